@@ -1,0 +1,1 @@
+"""make for edge models."""

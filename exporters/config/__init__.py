@@ -1,0 +1,1 @@
+"""Recipes and overrides in, validated plain data out."""

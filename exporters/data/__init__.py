@@ -1,0 +1,1 @@
+"""Finding, reading and preprocessing samples and their labels."""

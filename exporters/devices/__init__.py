@@ -1,0 +1,1 @@
+"""Accelerators: what maps to them, and their compilers."""

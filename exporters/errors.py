@@ -1,0 +1,28 @@
+"""Errors that users see as a message and an exit status, never as a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class EdgebakeError(Exception):
+    """The message names the cause and the remedy."""
+
+    exit_status = 1
+
+
+class StageError(EdgebakeError):
+    """A converter, compiler or runtime failed on valid input."""
+
+
+class InputError(EdgebakeError):
+    """The recipe, or a file that it names, cannot be used."""
+
+    exit_status = 2
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence to follow an 'unknown ...' message: the nearest choice, or else all of them."""
+    known = sorted(choices)
+    if close := get_close_matches(word, known, n=1):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(known)}."

@@ -1,0 +1,1 @@
+"""Task metrics, and the accumulators that carry them."""

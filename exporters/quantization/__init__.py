@@ -1,0 +1,1 @@
+"""From activation statistics to a quantized flatbuffer."""

@@ -1,0 +1,1 @@
+"""Functions from files and parameters to files."""

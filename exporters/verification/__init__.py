@@ -1,0 +1,1 @@
+"""Comparing an artifact with the original model, and the verdict."""

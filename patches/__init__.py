@@ -1,0 +1,1 @@
+"""Changes to other people's models, graphs and libraries, made in memory."""
