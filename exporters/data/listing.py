@@ -1,0 +1,65 @@
+"""Lists the files of a data set, in an order and under names that do not depend on where it lies."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from edgebake.data.text import normalize_name, read_lines
+from edgebake.errors import InputError
+
+IMAGE_SUFFIXES = frozenset(
+    {".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp"}
+    | {".pbm", ".pgm", ".pnm", ".ppm"}
+    | {".heic", ".heif"}  # listed so that reading fails aloud, instead of leaving part of a set out
+)
+ARRAY_SUFFIXES = frozenset({".npy", ".npz"})
+_SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
+
+
+def list_folder(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
+    """The files below a folder by relative name, sorted, without hidden files and system litter."""
+    try:
+        return dict(sorted(_walk(folder, "", suffixes, frozenset())))
+    except OSError as error:
+        raise InputError(f"Cannot list {error.filename}: {error.strerror}. Check the folder.") from None
+
+
+def _walk(
+    folder: Path, prefix: str, suffixes: Collection[str], ancestors: frozenset[Path]
+) -> Iterator[tuple[str, Path]]:
+    real = folder.resolve()
+    if real in ancestors:  # a link that leads back up
+        return
+    for entry in list(os.scandir(folder)):
+        if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+            continue
+        name, path = prefix + normalize_name(entry.name), folder / entry.name
+        if entry.is_dir():
+            yield from _walk(path, name + "/", suffixes, ancestors | {real})
+        elif path.suffix.lower() in suffixes:
+            if not entry.is_file():
+                raise InputError(f"{path} is a broken link or not a regular file. Restore or remove it.")
+            yield name, path
+
+
+def read_image_list(path: Path) -> list[Path]:
+    """The images that a text file names, one per line, absolute or relative to that file."""
+    images = []
+    for number, line in read_lines(path):
+        image = path.parent / line.strip("\"'").replace("\\", "/")
+        if image.suffix.lower() not in IMAGE_SUFFIXES:
+            raise InputError(f"{path}, line {number}: '{line[:80]}' is not an image. List one image path per line.")
+        if not os.path.isfile(image):  # noqa: PTH113 (Path.is_file raises on an overlong name)
+            raise InputError(f"{path}, line {number}: {image} does not exist. Paths are relative to the list.")
+        images.append(image)
+    return images
+
+
+def name_from_common_folder(files: Iterable[Path]) -> dict[str, Path]:
+    """Files from anywhere, sorted and named relative to the deepest folder that holds them all."""
+    # Links stay unresolved: labels lie beside the link, not beside its target.
+    absolute = {Path(os.path.normpath(file.absolute())) for file in files}
+    if not absolute:
+        return {}
+    root = os.path.commonpath({file.parent for file in absolute})
+    return dict(sorted((normalize_name(file.relative_to(root).as_posix()), file) for file in absolute))
