@@ -1,0 +1,99 @@
+"""edgebake inspect: the I/O, ops and device fit of any .tflite file."""
+
+import argparse
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from edgebake.devices.overview import ANALYSERS, inspect_file
+
+_DEVICES = {"edgetpu": "Edge TPU", "mobile_gpu": "GPU"}
+_SECTIONS = {
+    "blockers": ("Blockers (certain)", "red"),
+    "risks": ("Risks (not certain)", "yellow"),
+    "may_map": ("May map (counted as if they do)", "cyan"),
+    "conversions": ("Float conversions", "cyan"),
+}
+_EFFECTS = {"rejects_file": " The whole file is refused.", "cpu": "", "maps": ""}
+_PLACES_SHOWN = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", type=Path, help="a .tflite file, compiled or not")
+    parser.add_argument("--target", choices=list(ANALYSERS), help="predict which ops run on this device")
+    parser.add_argument("--json", action="store_true", help="print every finding as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    result = inspect_file(args.file, args.target)
+    if args.json:
+        print(json.dumps(result, indent=2))
+        return 0
+    # Names come from the file, and brackets or colons in them must not be read as styles.
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print(_io_table(result), _op_table(result))
+    if result["target"]:
+        _print_fit(console, result)
+    else:
+        console.print(f"{result['ops_total']} ops. Add --target {' or --target '.join(ANALYSERS)} for the device fit.")
+    return 0
+
+
+def _io_table(result: dict[str, Any]) -> Table:
+    table = Table("", "Name", "Shape", "Type", "Scale", "Zero point")
+    table.columns[1].overflow = "fold"
+    for side in ("input", "output"):
+        for tensor in result[f"{side}s"]:
+            scale = "" if tensor["scale"] is None else f"{tensor['scale']:.6g}"
+            zero_point = "" if tensor["zero_point"] is None else str(tensor["zero_point"])
+            table.add_row(side, _printable(tensor["name"]), str(tensor["shape"]), tensor["dtype"], scale, zero_point)
+    return table
+
+
+def _op_table(result: dict[str, Any]) -> Table:
+    counts = {"Count": result["ops"]}
+    if result["target"]:
+        counts = {_DEVICES[result["target"]]: result["mapped"], "CPU": result["unmapped"]}
+    table = Table("Op", *counts)
+    for name in result["ops"]:
+        table.add_row(_printable(name), *(str(column.get(name, "")) for column in counts.values()))
+    return table
+
+
+def _print_fit(console: Console, result: dict[str, Any]) -> None:
+    device, mapped, total = _DEVICES[result["target"]], result["ops_mapped"], result["ops_total"]
+    if result.get("compiled"):
+        runtime = f" It needs runtime {result['min_runtime']} or later." if result["min_runtime"] else ""
+        console.print(f"Partitions on the {device}: {mapped}. Ops on the CPU: {total - mapped}.{runtime}", style="bold")
+    else:
+        console.print(f"{mapped} of {total} ops are expected to map to the {device}.", style="bold")
+    if cut := result["cut"]:
+        verb = "The file is refused because of" if result["rejected"] else "The cut falls at"
+        stranded = f" Supported ops left on the CPU: {result['ops_stranded']}." if result["ops_stranded"] else ""
+        console.print(_printable(f"{verb} op {cut['index']}, {cut['op']} in {_place(cut)}.{stranded}"))
+
+    for key, (title, colour) in _SECTIONS.items():
+        alike = defaultdict(list)
+        for finding in result[key]:
+            alike[finding["op"], finding["reason"] + _EFFECTS[finding["effect"]], finding["remedy"]].append(finding)
+        if alike:
+            console.print(f"\n{title}", style=f"bold {colour}")
+        for (op, reason, remedy), findings in alike.items():
+            places = ", ".join(map(_place, findings[:_PLACES_SHOWN]))
+            more = f" and {len(findings) - _PLACES_SHOWN} more" if len(findings) > _PLACES_SHOWN else ""
+            for line in (f"  {op} in {places}{more}", f"    {reason}", f"    {remedy}"):
+                console.print(_printable(line), soft_wrap=True)
+    console.print(f"\n{result['note']}", style="dim")
+
+
+def _place(finding: dict[str, Any]) -> str:
+    # TensorFlow joins the names of fused ops with semicolons, into hundreds of characters.
+    return finding["module"] or finding["tensor"].split(";")[0]
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

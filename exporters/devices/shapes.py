@@ -1,0 +1,23 @@
+"""Static shapes, which both the Edge TPU compiler and the GPU delegate need."""
+
+from typing import Any
+
+from edgebake.devices.analysis import has_open_shape
+from edgebake.devices.rewriting import whole_file
+from edgebake.errors import InputError
+from edgebake.tflite.flatbuffer import Graph
+
+
+def pin_shapes(graph: Graph) -> list[dict[str, Any]]:
+    """Fixes a symbolic batch at the size that the file stores. Any other open size is stored as a meaningless 1."""
+    for tensor in graph.main.inputs:
+        signature = graph.tensors[tensor].shapeSignature
+        if has_open_shape(graph, tensor) and -1 in signature[1:]:
+            raise InputError(
+                f"Input '{graph.name(tensor)}' has the open shape {[int(size) for size in signature]}. "
+                "Export with a fixed input size."
+            )
+    open_tensors = [tensor for tensor in range(len(graph.tensors)) if has_open_shape(graph, tensor)]
+    for tensor in open_tensors:
+        graph.tensors[tensor].shapeSignature = None
+    return [whole_file("static_shapes")] if open_tensors else []
