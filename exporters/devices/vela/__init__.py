@@ -1,0 +1,1 @@
+"""Arm's Ethos-U compiler. Nothing is imported here, so that planning can use `options` at no cost."""
