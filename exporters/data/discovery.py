@@ -133,4 +133,6 @@ def _is_coco(labels: Path) -> bool:
         return False
     if labels.stat().st_size > _LARGEST_CLASS_LIST_BYTES:
         return True
-    return re.search(r'"(images|annotations)"\s*:\s*\[|"image_id"\s*:', read_text(labels)) is not None
+    if not (text := read_text(labels)).strip():
+        raise InputError(f"{labels} is empty. Export it again.")
+    return re.search(r'"(images|annotations)"\s*:\s*\[|"image_id"\s*:', text) is not None

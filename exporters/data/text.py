@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,9 @@ _NUMBERED_LINE = re.compile(r"([0-9]+)(?:\s*[:,]\s*|\s+)(\S.*)")
 
 
 def normalize_name(name: str) -> str:
-    """One spelling for accented letters, which macOS stores decomposed."""
+    """One spelling for accented letters, which macOS stores decomposed and an ASCII locale leaves undecoded."""
+    with suppress(UnicodeError):
+        name = name.encode(errors="surrogateescape").decode()
     return unicodedata.normalize("NFC", name)
 
 
@@ -80,6 +83,7 @@ def read_yaml(path: Path, *, literal: bool = False) -> Any:
     """Plain YAML data. With `literal`, every scalar stays text, so that classes named `no` or `007` survive."""
     # A tab at the end of a line means nothing, yet PyYAML refuses it.
     text = re.sub(r"(?<![ \t])[ \t]+$", "", read_text(path, MAX_YAML_BYTES), flags=re.MULTILINE)
+    text = text.replace(":\u00a0", ": ")  # pasted from a web page
     try:
         loader = (yaml.BaseLoader if literal else yaml.SafeLoader)(text)
         root = loader.get_single_node()

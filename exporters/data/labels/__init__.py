@@ -1,0 +1,55 @@
+"""Reads labels into what the task metrics compare predictions with."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgebake.data.labels.truth import Objects, Samples, Truth
+from edgebake.errors import InputError
+
+__all__ = ["Objects", "Truth", "read_truth"]
+
+# What each format is called in messages, and the tasks that it can score.
+_FORMATS = {
+    "class_folders": ("Class folders", ("classify",)),
+    "coco": ("COCO annotations", ("detect", "pose", "segment", "semantic")),
+    "yolo": ("YOLO label files", ("detect", "pose", "segment", "obb", "semantic")),
+    "masks": ("Per-image masks", ("semantic",)),
+    "array": ("Label arrays", ("classify", "semantic", "signal")),
+}
+
+
+def read_truth(
+    label_format: str,
+    label_files: dict[str, Path],
+    *,
+    task: str,
+    names: Sequence[str],
+    sizes: Sequence[Sequence[int]] | None = None,
+    rows: Sequence[int] | None = None,
+    class_names: Sequence[str] | None = None,
+    sample_count: int | None = None,
+) -> Truth:
+    """The truth of the chosen samples, in the model's class numbers.
+
+    `sizes` holds each image's [height, width]. Label arrays need `rows`, each sample's position in the whole set,
+    and are checked against `sample_count`, the size of that set.
+    """
+    title, tasks = _FORMATS[label_format]
+    if task not in tasks:
+        where = f" ({next(iter(label_files.values()))})" if label_files else ""
+        fitting = ", ".join(other for other, scored in _FORMATS.values() if task in scored)
+        raise InputError(f"{title}{where} cannot score a '{task}' model. Set eval.labels to one of: {fitting}.")
+    samples = Samples(task, list(names), sizes, rows, class_names, sample_count)
+    # Imported on demand, so that a classifier never loads pycocotools.
+    match label_format:
+        case "class_folders":
+            from edgebake.data.labels.class_folders import read_labels
+        case "coco":
+            from edgebake.data.labels.coco import read_labels
+        case "yolo":
+            from edgebake.data.labels.yolo import read_labels
+        case "masks":
+            from edgebake.data.labels.mask_files import read_labels
+        case _:
+            from edgebake.data.labels.label_arrays import read_labels
+    return read_labels(label_files, samples)

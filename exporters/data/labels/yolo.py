@@ -1,0 +1,106 @@
+"""Objects and class maps from YOLO label files. An image without a file shows only background."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from edgebake.data.labels.class_matching import has_real_names, match_classes, match_mask_classes
+from edgebake.data.labels.coco_file import note_missing_outlines
+from edgebake.data.labels.painting import Instance, paint, to_rle
+from edgebake.data.labels.truth import BOX_FILL, Objects, Rle, Samples, Truth
+from edgebake.data.labels.yolo_file import Shape, fit_rotated_box, read_shapes
+from edgebake.data.text import parse_class_names, read_class_list, read_yaml
+from edgebake.errors import InputError
+
+_Image = tuple[list[Shape], tuple[int, int]]
+
+
+def read_labels(files: dict[str, Path], samples: Samples) -> Truth:
+    source, names, keypoint_shape = _read_description(files)
+    images: list[_Image] = []
+    for index, name in enumerate(samples.names):
+        if (size := samples.size(index)) is None:
+            raise ValueError("YOLO labels need each image's size")
+        path = files.get(f"labels/{name}")
+        images.append((read_shapes(path, size, samples.task, keypoint_shape) if path else [], size))
+    shapes = [shape for found, _ in images for shape in found]
+    used = {shape.label for shape in shapes}
+    count = len(names or samples.class_names or ()) or max(used, default=0) + 1
+    _check_consistent(shapes, count)
+
+    notes = []
+    if missing := sum(f"labels/{name}" not in files for name in samples.names):
+        notes.append(f"{missing} of {len(images)} images have no label file and count as background.")
+    if samples.task in ("segment", "semantic"):
+        notes += note_missing_outlines([shape.outline is not None for shape in shapes], source)
+    by_name = has_real_names(names) and has_real_names(samples.class_names)
+    if samples.task == "semantic":
+        if by_name:
+            table, class_notes = match_mask_classes(names, used, samples.class_names, source)
+        else:
+            table = np.arange(count + 1, dtype=np.int32)
+            class_notes = ["Classes cannot be matched by name, so 0 is taken as background and label n as class n+1."]
+        return Truth(images, notes + class_notes, partial(_paint, table))
+    classes: list[int | None] = list(range(count))
+    if by_name:
+        classes, class_notes = match_classes(names, used, samples.class_names or (), source)
+        notes += class_notes
+    elif count > 1:
+        notes.append("Classes cannot be matched by name, so the label files' numbers are taken as the model's.")
+    return Truth([_to_objects(image, classes, samples.task) for image in images], notes)
+
+
+def _read_description(files: dict[str, Path]) -> tuple[Path, list[str], tuple[int, int] | None]:
+    """Where the labels are described, their class names, and their keypoint layout."""
+    if path := files.get("classes.txt") or files.get("obj.names"):
+        return path, read_class_list(path), None
+    if not (path := files.get("dataset.yaml")):
+        return next(iter(files.values())).parent, [], None
+    description = read_yaml(path, literal=True)
+    names = parse_class_names(description["names"], path) if description.get("names") else []
+    match description.get("kpt_shape"):
+        case None | "" | "null" | "~":
+            return path, names, None
+        case [str(points), "2" | "3" as values] if points.isdecimal():
+            return path, names, (int(points), int(values))
+    raise InputError(f"{path}: `kpt_shape` is {description['kpt_shape']}. Write [keypoints, 2] or [keypoints, 3].")
+
+
+def _check_consistent(shapes: list[Shape], class_count: int) -> None:
+    first = None
+    for shape in shapes:
+        if shape.label >= class_count:
+            raise InputError(f"{shape.where}: class {shape.label} is beyond the {class_count} known. Count from 0.")
+        if shape.keypoints is not None:
+            first = first or (len(shape.keypoints), shape.where)
+            if len(shape.keypoints) != first[0]:
+                raise InputError(
+                    f"{shape.where} has {len(shape.keypoints)} keypoints, but {first[1]} has {first[0]}. "
+                    "Give every object the same, and set `kpt_shape` in a dataset YAML."
+                )
+
+
+def _to_mask(shape: Shape, size: tuple[int, int]) -> Rle | None:
+    return None if shape.outline is None else to_rle([shape.outline.ravel().tolist()], size, shape.where)
+
+
+def _paint(table: np.ndarray, image: _Image) -> np.ndarray:
+    shapes, size = image
+    instances = [Instance(shape.label + 1, mask, False) for shape in shapes if (mask := _to_mask(shape, size))]
+    return table[paint(instances, size, len(table) - 1)]
+
+
+def _to_objects(image: _Image, classes: list[int | None], task: str) -> Objects:
+    shapes = [shape for shape in image[0] if classes[shape.label] is not None]
+    boxes = np.array([shape.box for shape in shapes]).reshape(-1, 4)
+    rotated = [fit_rotated_box(shape.outline) for shape in shapes if task == "obb" and shape.outline is not None]
+    return Objects(
+        labels=np.array([classes[shape.label] for shape in shapes], np.int64),
+        boxes=boxes,
+        areas=BOX_FILL * boxes[:, 2] * boxes[:, 3],
+        crowd=np.zeros(len(shapes), bool),
+        keypoints=np.array([shape.keypoints for shape in shapes]) if task == "pose" and shapes else None,
+        masks=[_to_mask(shape, image[1]) for shape in shapes] if task == "segment" else None,
+        rotated_boxes=np.array(rotated).reshape(-1, 5) if task == "obb" else None,
+    )

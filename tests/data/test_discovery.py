@@ -1,0 +1,88 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from edgebake.data.discovery import discover
+from edgebake.errors import InputError
+from tests.data.files import put
+
+
+def test_a_folder_is_sorted_without_litter_or_link_loops(tmp_path):
+    litter = [".DS_Store", "._a.jpg", "Thumbs.db", "__MACOSX/a.jpg", ".cache/a.jpg", "a.npy", "notes.txt"]
+    put(tmp_path, dict.fromkeys(["z/e\u0301.webp", "b.JPG", "a.png", *litter], ""))
+    (tmp_path / "z/up").symlink_to(tmp_path)
+    found = discover(tmp_path, split="val")
+    assert (found.kind, found.names, found.label_format) == ("images", ["a.png", "b.JPG", "z/é.webp"], None)
+    assert all(file.is_file() for file in found.files)
+
+
+def test_single_files_lists_and_arrays(tmp_path):
+    listing = f'\ufeff# mine\r\n"{tmp_path}/i/b/2.jpg"\r\n\r\n.\\i\\1.jpg \r\n'
+    put(tmp_path, {"i/1.jpg": "", "i/b/2.jpg": "", "list.txt": listing, "n/b.npz": "", "n/a.npy": ""})
+    assert discover(tmp_path / "list.txt", split="val").names == ["1.jpg", "b/2.jpg"]
+    assert discover(tmp_path / "i/1.jpg", split="val").names == ["1.jpg"]
+    arrays = discover(tmp_path / "n", split="val")
+    assert (arrays.kind, arrays.names) == ("arrays", ["a.npy", "b.npz"])
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        "train: train/images\nval: valid/images",
+        "train: ../train/images\nval: ../valid/images",
+        "path: /moved/from/here\ntrain: [train/images]\nval: valid\\images",
+        "path: valid\ntrain: ../train/images\nval: list.txt",
+    ],
+)
+def test_yolo_splits_and_label_keys_do_not_depend_on_location(description, tmp_path):
+    files = ["train/images/t.jpg", "valid/images/v.1.jpg", "valid/images/w.jpg", "valid/labels/v.1.txt"]
+    extra = {"data.yaml": description, "valid/list.txt": "images/w.jpg\nimages/v.1.jpg"}
+    first = put(tmp_path / "images/one", dict.fromkeys(files, "") | extra)
+    for root in (first, shutil.copytree(first, tmp_path / "two")):
+        assert discover(root / "data.yaml", split="train").names == ["t.jpg"]
+        found = discover(root / "data.yaml", split="val")
+        assert (found.names, found.label_format) == (["v.1.jpg", "w.jpg"], "yolo")
+        assert found.label_files == {"dataset.yaml": root / "data.yaml", "labels/v.1.jpg": root / files[3]}
+
+
+def test_only_calibration_falls_back_to_the_other_split(tmp_path):
+    put(tmp_path, {"i/a.jpg": "", "v.yaml": "train: absent\nval: i", "t.yaml": "train: i\nval:"})
+    assert discover(tmp_path / "v.yaml", split="train").names == ["a.jpg"]
+    with pytest.raises(InputError, match="no `val:`"):
+        discover(tmp_path / "t.yaml", split="val")
+
+
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [(["0", "1"], "class_folders"), (["cat", "dog"], None), (["1", "2"], None), (list(map(str, range(11))), None)],
+)
+def test_class_folders_without_a_list_are_labels_only_if_unambiguous(folders, expected, tmp_path):
+    put(tmp_path, {f"{folder}/a.jpg": "" for folder in folders})
+    assert discover(tmp_path, split="val").label_format == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "labels", "message"),
+    [
+        ("absent", None, "does not exist"),
+        ("empty", None, "holds no images"),
+        ("set.zip", None, "Unpack archives"),
+        ("list.txt", None, "line 2: .*gone.jpg does not exist"),
+        ("data.yaml", None, "never downloaded"),
+        ("i", "absent", "do not exist"),
+        ("i", "empty", "named after an image"),
+        ("i", "list.txt", "no class folders"),
+    ],
+)
+def test_unusable_sets_are_refused(path, labels, message, tmp_path):
+    files = {"list.txt": "i/a.jpg\ngone.jpg", "data.yaml": "val: gone\ndownload: echo"}
+    put(tmp_path, dict.fromkeys(["i/a.jpg", "empty/.DS_Store", "set.zip"], "") | files)
+    with pytest.raises(InputError, match=message):
+        discover(tmp_path / path, split="val", labels=labels and tmp_path / labels)
+
+
+def test_discovery_and_the_masks_parser_load_nothing_heavy():
+    code = "import sys, edgebake.data.discovery, edgebake.cli.masks; print(*{'numpy', 'PIL'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -1,0 +1,199 @@
+import pickle
+
+import numpy as np
+import pytest
+from pycocotools import mask as coco_masks
+
+from edgebake.data.discovery import discover
+from edgebake.data.labels import read_truth
+from edgebake.errors import InputError
+from edgebake.evaluation.overlap import rotated_iou
+from tests.data.files import coco, put, rectangle
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Reads the labels of 10 by 20 images in images/, by default a.jpg alone, as a build does."""
+
+    def read(task, labels, files, class_names=None, path="images", images=("a.jpg",)):
+        put(tmp_path, {f"images/{name}": None for name in images} | files)
+        found = discover(tmp_path / path, split="val", labels=labels and tmp_path / labels)
+        count = len(found.names)
+        truth = read_truth(
+            found.label_format,
+            found.label_files,
+            task=task,
+            names=found.names,
+            sizes=[[10, 20]] * count,
+            rows=range(count),
+            class_names=class_names,
+            sample_count=count,
+        )
+        return pickle.loads(pickle.dumps(truth))
+
+    return read
+
+
+def test_a_class_is_its_line_in_the_list(read):
+    images = ["Golden_Retriever/a.jpg", "loose.jpg", "n02/deep/a.jpg", "val/cat/a.jpg"]
+    truth = read("classify", "c.txt", {"c.txt": "n02 tench, Tinca\nunused\ncat\ngolden retriever"}, images=images)
+    assert list(truth) == [3, None, 0, 2]
+    assert "1 of 4 images, such as loose.jpg" in truth.notes[0]
+    with pytest.raises(InputError, match="Did you mean 'cats'"):
+        read("classify", "c.txt", {"c.txt": "cats"}, path="images/val", images=images)
+
+
+@pytest.mark.real_data
+def test_real_class_folders(real_data):
+    found = discover(real_data / "imagenet/val", split="val", labels=real_data / "imagenet/classes.txt")
+    truth = read_truth(found.label_format, found.label_files, task="classify", names=found.names)
+    classes = (real_data / "imagenet/classes.txt").read_text().split()
+    assert [classes[label] for label in truth] == [file.parent.name for file in found.files]
+
+
+@pytest.mark.parametrize(
+    ("class_names", "labels", "note"),
+    [
+        (["N/A", "dog", "N/A", "Potted_Plant", "horse"], [3, 1], None),
+        (["dog"], [0], "no class for 'potted plant'"),
+        (None, [0, 1], "ascending id"),
+        (["LABEL_0", "LABEL_1"], [0, 1], "ascending id"),
+    ],
+)
+def test_coco_categories_match_by_name_or_say_what_was_assumed(class_names, labels, note, read):
+    content = coco({}, {"category_id": 6}, names=["potted plant", "dog"])
+    truth = read("detect", "a.json", {"a.json": content}, class_names)
+    assert truth[0].labels.tolist() == labels
+    assert note in truth.notes[0] if note else not truth.notes
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "C:\\set\\a.jpg", "../images/a.jpg", "a.png", "http://example.com/a.jpg?x"])
+def test_coco_images_are_found_however_they_are_named(name, read):
+    content = coco({"iscrowd": "1", "category_id": "3", "image_id": 0.0}, images=[name, "b.jpg"])
+    first, empty, unlisted = read("detect", "a.json", {"a.json": content}, images=["a.jpg", "b.jpg", "c.jpg"])
+    assert (first.boxes.tolist(), first.crowd.tolist()) == ([[1, 2, 3, 4]], [True])
+    assert (len(empty.labels), unlisted) == (0, None)
+
+
+def test_lvis_names_and_federated_classes(read):
+    content = coco({}, names=["cat", "dog", "cow"])
+    extra = {"file_name": "", "coco_url": "http://example.com/a.jpg", "not_exhaustive_category_ids": [3]}
+    content["images"][0] |= extra | {"neg_category_ids": [9]}
+    (objects,) = read("detect", "a.json", {"a.json": content})
+    assert (objects.checked_classes, objects.incomplete_classes) == ({0, 2}, {0})
+
+
+@pytest.mark.parametrize(
+    ("task", "content", "message"),
+    [
+        ("detect", coco({}, names=["kitten", "dog"]), "Only the labels have 'kitten'; only the model has 'cat'"),
+        ("detect", coco({"category_id": 4}), "category 4"),
+        ("detect", coco({"bbox": [1, 2, 3]}), "annotation 0 of a.jpg is malformed"),
+        ("detect", coco({"image_id": 7}), "no annotation's `image_id`"),
+        ("detect", coco(images=["b.jpg"]), "no label for any"),
+        ("detect", coco(images=["x/a.jpg", "y/a.jpg"]), "fits both"),
+        ("detect", coco() | {"images": [{"id": 1, "file_name": "a.jpg", "height": 20, "width": 10}]}, "EXIF"),
+        ("detect", [{"image_id": 1}], "not detection results"),
+        ("pose", coco({}), "no keypoints"),
+        ("segment", coco({}), "no polygons or RLE"),
+        ("segment", coco({"segmentation": {"size": [10, 20], "counts": [5, 900]}}), "do not add up"),
+        ("segment", coco({"segmentation": {"size": [10, 20], "counts": "55"}}), "do not add up"),
+        ("segment", coco({"segmentation": [[0, 0, 1e9, 0, 0, 5]]}), "far outside"),
+        ("segment", coco({"segmentation": [[0, 0, None, 0, 0, 5]]}), "null, NaN"),
+        ("detect", "", "is empty"),
+        ("classify", coco(), "cannot score a 'classify' model"),
+    ],
+)
+def test_bad_coco_files_are_explained(task, content, message, read):
+    with pytest.raises(InputError, match=f"bad.json.*{message}"):
+        read(task, "bad.json", {"bad.json": content}, ["cat", "dog"])
+
+
+def test_yolo_boxes_are_renamed_and_a_missing_file_is_background(read):
+    files = {"d.yaml": "val: images\nnames: {0: cat, 1: dog}", "labels/a.txt": "\ufeff\r\n1.0\t.5 .5 .2 .4 \r\n"}
+    first, second = read("detect", None, files, ["dog", "cat"], path="d.yaml", images=["a.jpg", "b.jpg"])
+    assert (first.labels.tolist(), first.boxes.tolist(), len(second.labels)) == ([0], [[8, 3, 4, 4]], 0)
+
+
+def test_yolo_polygons_serve_boxes_masks_and_class_maps(read):
+    files = {"labels/a.txt": "0 .1 .2 .5 .2 .5 .6 .1 .6", "labels/classes.txt": "cat"}
+    expected = np.zeros((10, 20), int)
+    expected[2:6, 2:10] = 1
+    assert read("detect", "labels", files)[0].boxes.tolist() == [[2, 2, 8, 4]]
+    assert read("segment", "labels", files)[0].masks == [coco_masks.encode(np.asfortranarray(expected, np.uint8))]
+    np.testing.assert_array_equal(read("semantic", "labels", files, ["background", "dog", "cat"])[0], 2 * expected)
+
+
+@pytest.mark.parametrize("points", [".5 .5 2 0 0 0", ".5 .5 0 0"])
+@pytest.mark.parametrize("labels", [None, "labels"])
+def test_yolo_keypoints_with_and_without_flags_or_a_declared_shape(points, labels, read):
+    files = {
+        "labels/a.txt": f"0 .5 .5 .2 .4 {points}",
+        "d.yaml": f"val: images\nkpt_shape: [2, {len(points.split()) // 2}]",
+    }
+    (objects,) = read("pose", labels, files, path="d.yaml")
+    assert (objects.keypoints.tolist(), objects.areas.tolist()) == ([[[10, 5, 1], [0, 0, 0]]], [0.53 * 16])
+    assert read("detect", None, files, path="d.yaml")[0].boxes.tolist() == [[8, 3, 4, 4]]
+
+
+def test_yolo_rotated_boxes(read):
+    (objects,) = read("obb", "labels", {"labels/a.txt": "0 .25 0 .45 .4 .35 .6 .15 .2"})
+    expected = [6, 3, np.hypot(4, 4), np.hypot(2, 2), np.pi / 4]
+    assert rotated_iou(objects.rotated_boxes, np.array([expected]))[0, 0] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("task", "line", "message"),
+    [
+        ("detect", "0 0,5 0,5 0,1 0,1", "point for decimals"),
+        ("detect", "0 10 5 4 4", "Divide pixels"),
+        ("detect", "0 nan .5 .1 .1", "not a fraction"),
+        ("detect", "0 .5 .5 .1 .1 .9", "without a confidence"),
+        ("detect", "2 .5 .5 .1 .1", "beyond the 2 known"),
+        ("detect", "-1 .5 .5 .1 .1", "not a class"),
+        ("obb", "0 .5 .5 .1 .1", "four corners"),
+        ("pose", "0 .5 .5 .1 .1", "keypoints"),
+    ],
+)
+def test_bad_yolo_lines_are_explained(task, line, message, read):
+    with pytest.raises(InputError, match=f"a.txt, line 2.*{message}"):
+        read(task, "labels", {"labels/a.txt": f"\n{line}"}, ["cat", "dog"])
+
+
+@pytest.mark.parametrize(("values", "expected"), [([0, 255, 2, 1], [0, -1, 2, 1]), ([0, 255, 255, 0], [0, 1, 1, 0])])
+def test_255_in_a_png_is_ignored_unless_the_masks_are_binary(values, expected, read):
+    (mask,) = read("semantic", "masks", {"masks/a.png": np.tile(np.uint8(values), (10, 5))})
+    np.testing.assert_array_equal(mask, np.tile(expected, (10, 5)))
+
+
+@pytest.mark.parametrize(
+    ("mask", "message"),
+    [
+        (np.ones((5, 5)), "its image is"),
+        (np.ones((10, 20, 3)) * [1, 2, 3], "colour"),
+        (np.full((10, 20), 9), "class 9"),
+    ],
+)
+def test_bad_masks_are_explained(mask, message, read):
+    with pytest.raises(InputError, match=f"a.png.*{message}"):
+        list(read("semantic", "masks", {"masks/a.png": mask.astype(np.uint8)}, ["background", "cat"]))
+
+
+def test_coco_class_maps_follow_the_models_names(read):
+    content = coco({"segmentation": [rectangle(0, 0, 5, 10)]}, names=["airplane"])
+    assert read("semantic", "a.json", {"a.json": content}, ["__background__", "x", "aeroplane"])[0][
+        0, 4:6
+    ].tolist() == [2, 0]
+    assert read("semantic", "a.json", {"a.json": content}, ["airplane", "road"])[0][0, 4:6].tolist() == [0, -1]
+
+
+def test_label_arrays(read, tmp_path):
+    images = ["a.jpg", "b.jpg"]
+    for labels in (np.array([2, 0]), np.array([[2.0], [0.0]]), np.eye(3)[[2, 0]]):
+        assert list(read("classify", "y.npy", {"y.npy": labels}, images=images)) == [2, 0]
+    with pytest.raises(InputError, match="3 labels for 2 samples"):
+        read("classify", "y.npy", {"y.npy": np.arange(3)}, images=images)
+    np.savez(tmp_path / "s.npz", x=np.ones((3, 2)), output_0=np.eye(3), output_1=np.arange(3.0))
+    truth = read_truth("array", {"s": tmp_path / "s.npz"}, task="signal", names=["a", "b"], rows=[2, 0])
+    assert [[value.tolist() for value in label.values()] for label in truth] == [[[0, 0, 1], 2], [[1, 0, 0], 0]]
+    assert truth[1]["output_0"].tolist() == [1, 0, 0]

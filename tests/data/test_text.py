@@ -1,0 +1,62 @@
+import pytest
+
+from edgebake.data.text import normalize_name, read_class_list, read_json, read_text, read_yaml
+from edgebake.errors import InputError
+from tests.data.files import put
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("c.txt", "\r\nno \r\n\r\n\tcafe\u0301 noir\t\r\n007"),
+        ("c.txt", "0  no\r2\t007\r1: café noir\r"),
+        ("c.yaml", "names: [no, café noir, 007]\t\r\n"),
+        ("c.yaml", "names:\u00a0[no, café noir, 007]"),
+        ("c.YML", "2: 007\n0: no\n1: café noir\n"),
+        ("c.json", '{"id2label": {"1": "café noir", "0": "no", "2": "007"}}'),
+        ("c.json", '{"café noir": 1, "no": 0, "007": 2}'),
+    ],
+)
+def test_class_lists_in_any_form_and_encoding(name, text, encoding, tmp_path):
+    assert read_class_list(put(tmp_path, {name: text.encode(encoding)}) / name) == ["no", "café noir", "007"]
+
+
+def test_gaps_keep_their_index_and_numbers_in_names_are_not_indices(tmp_path):
+    put(tmp_path, {"gaps.txt": "0 cat\n2 dog", "signs.txt": "20 km/h\n30 km/h"})
+    assert read_class_list(tmp_path / "gaps.txt") == ["cat", "1", "dog"]
+    assert read_class_list(tmp_path / "signs.txt") == ["20 km/h", "30 km/h"]
+
+
+ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("reader", "content", "message"),
+    [
+        (read_text, "ok\ncafé".encode("cp1252"), "line 2: not valid UTF-8"),
+        (read_text, b"PK\3\4\0\0", "binary"),
+        (read_yaml, "a:\n\tb: 1", "line 2.*spaces, not tabs"),
+        (read_yaml, "a: 1\na: 2", "line 2: 'a' is set twice"),
+        (read_yaml, "a: !!python/name:int", "not valid YAML"),
+        (read_yaml, "a: &a [*a]", "refers to itself"),
+        (read_yaml, ALIAS_BOMB, "expands to more than"),
+        (read_json, '{"a": 1,\n}', "line \\d, column"),
+        (read_json, "[" * 5000, "nested too deeply"),
+        (read_class_list, "\n\n", "names no classes"),
+        (read_class_list, "0 a\n999999999999 b", "the limit is"),
+    ],
+    ids=lambda value: str(value)[:20] if isinstance(value, str) else "",
+)
+def test_bad_text_names_the_file_and_cause(reader, content, message, tmp_path):
+    with pytest.raises(InputError, match=f"given.*{message}"):
+        reader(put(tmp_path, {"given": content}) / "given")
+
+
+def test_a_file_name_reads_the_same_in_an_ascii_locale():
+    assert normalize_name("café".encode().decode("ascii", "surrogateescape")) == "café"
+
+
+def test_size_limit(tmp_path):
+    with pytest.raises(InputError, match="above the limit of 3"):
+        read_text(put(tmp_path, {"a": "1234"}) / "a", max_bytes=3)
