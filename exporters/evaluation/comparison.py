@@ -1,0 +1,176 @@
+"""Compares an artifact's predictions with the reference model's, and both with the labels."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import repeat
+from operator import itemgetter
+from typing import Any, Self
+
+import numpy as np
+
+from edgebake.errors import InputError, suggest
+from edgebake.evaluation.accumulators import Worst
+from edgebake.evaluation.bootstrap import find_interval, resample
+from edgebake.evaluation.predictions import Prediction
+from edgebake.evaluation.records import PixelCounts, Record, divide
+from edgebake.evaluation.tasks import AGREEMENT, METRICS, find_defect, make_scorer
+
+DRAWS = 999
+AP_DRAWS = 199
+WORST_COUNT = 5
+SMALL_SUPPORT = 30
+
+_Row = tuple[str, Record, Record]  # a sample's name, the reference's record and the candidate's
+
+_NOTHING_TO_COMPARE = {
+    "top5": "the model has fewer than five classes",
+    "box_ap": "the labels hold no objects of the model's classes",
+    "mask_ap": "the labels hold no masks of the model's classes",
+    "keypoint_ap": "the labels hold no keypoints of the model's classes",
+    "miou": "no pixel is labelled",
+    "sdr_db": "every label is silent",
+    "agreement_top5": "the model has fewer than five classes",
+    "agreement_box_ap": "the reference model detects nothing above 0.25",
+    "agreement_mask_ap": "the reference model detects no mask above 0.25",
+    "agreement_keypoint_ap": "the reference model detects nothing with visible keypoints above 0.25",
+    "agreement_miou": "both models predict nothing but class 0",
+    "agreement_sdr_db": "the reference model's outputs are all zero",
+}
+
+
+@dataclass
+class Tally:
+    """Per-sample records. Tallies of any split of the samples, merged in any order, give the same summary."""
+
+    task: str
+    samples: int = 0
+    labelled: bool = False
+    rows: dict[str, list[_Row]] = field(default_factory=dict)
+    defects: list[tuple[str, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def merge(self, other: Self) -> Self:
+        if other.task != self.task:
+            raise ValueError(f"cannot merge a {other.task} tally into a {self.task} tally")
+        return type(self)(
+            self.task,
+            self.samples + other.samples,
+            self.labelled or other.labelled,
+            {metric: self.rows.get(metric, []) + other.rows.get(metric, []) for metric in self.rows | other.rows},
+            self.defects + other.defects,
+            self.notes + other.notes,
+        )
+
+
+def compare(
+    task: str,
+    reference: Iterable[Prediction],
+    candidate: Iterable[Prediction],
+    *,
+    truth: Iterable[Any] | None = None,
+    names: Sequence[str],
+    sizes: Sequence[Sequence[int]] | None = None,
+    keypoint_sigmas: Sequence[float] | None = None,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """The task's metrics as plain JSON. Predictions and truth are read once, a sample at a time."""
+    counted = tally(task, reference, candidate, truth=truth, names=names, sizes=sizes, keypoint_sigmas=keypoint_sigmas)
+    return summarize(counted, seed=seed)
+
+
+def tally(
+    task: str,
+    reference: Iterable[Prediction],
+    candidate: Iterable[Prediction],
+    *,
+    truth: Iterable[Any] | None = None,
+    names: Sequence[str],
+    sizes: Sequence[Sequence[int]] | None = None,
+    keypoint_sigmas: Sequence[float] | None = None,
+) -> Tally:
+    if task not in METRICS:
+        raise InputError(f"Unknown task '{task}'. {suggest(task, METRICS)}")
+    result = Tally(task, len(names), truth is not None, notes=list(getattr(truth, "notes", ())))
+    score = make_scorer(task, keypoint_sigmas)
+    labels = repeat(None, len(names)) if truth is None else truth
+    for index, (name, before, after, label) in enumerate(zip(names, reference, candidate, labels, strict=True)):
+        size = None if sizes is None else sizes[index]
+        if defect := find_defect(task, before, before, size):
+            result.defects.append((name, f"the reference model's prediction {defect}"))
+        elif defect := find_defect(task, after, before, size):
+            result.defects.append((name, f"the prediction {defect}"))
+        else:
+            try:
+                for metric, reference_record, candidate_record in score(before, after, label):
+                    result.rows.setdefault(metric, []).append((name, reference_record, candidate_record))
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+    return result
+
+
+def summarize(counted: Tally, *, seed: int = 0) -> dict[str, Any]:
+    own, defects = METRICS[counted.task], sorted(counted.defects)
+    metrics, warnings = {}, sorted(set(counted.notes))
+    for metric in [*(own if counted.labelled else ()), *(AGREEMENT + name for name in own)]:
+        rows = sorted(counted.rows.get(metric, []), key=itemgetter(0))
+        support = sum(record.support for _, record, _ in rows)
+        if defects:
+            metrics[metric] = _unmeasured(f"{defects[0][0]}: {defects[0][1]}")
+        elif not support or (metric == "agreement_miou" and _is_all_background(rows)):
+            metrics[metric] = _unmeasured(
+                _NOTHING_TO_COMPARE.get(metric, "no sample has a label") if counted.samples else "no samples"
+            )
+        else:
+            metrics[metric] = _measure(metric, rows, support, seed)
+    measured = {metric: result for metric, result in metrics.items() if result["value"] is not None}
+    if thin := [f"{name} ({item['support']})" for name, item in measured.items() if item["support"] < SMALL_SUPPORT]:
+        warnings.append(f"Too few samples or objects for a reliable interval: {', '.join(thin)}. Evaluate on more.")
+    if own[0] in measured and own[0] != "sdr_db" and measured[own[0]]["reference"] < 0.01:
+        warnings.append(f"The reference model's {own[0]} is below 1%. Check the class order and the preprocessing.")
+    return {
+        "task": counted.task,
+        "samples": counted.samples,
+        "metrics": metrics,
+        "defects": [{"name": name, "problem": problem} for name, problem in defects[:WORST_COUNT]],
+        "warnings": warnings,
+    }
+
+
+def _is_all_background(rows: list[_Row]) -> bool:
+    return not any(isinstance(record, PixelCounts) and record.classes.any() for _, _, record in rows)
+
+
+def _unmeasured(reason: str) -> dict[str, Any]:
+    empty = dict.fromkeys(("value", "interval", "reference", "kept", "kept_interval"))
+    return empty | {"support": 0, "reason": reason, "worst": []}
+
+
+def _measure(metric: str, rows: list[_Row], support: int, seed: int) -> dict[str, Any]:
+    draws = 0 if len(rows) < 2 else AP_DRAWS if metric.endswith("_ap") else DRAWS
+    before = resample([record for _, record, _ in rows], draws, seed)
+    after = resample([record for _, _, record in rows], draws, seed)
+    if metric == "agreement_sdr_db":  # against itself, the reference's SDR is infinite
+        before[:] = np.nan
+    kept = divide(after, before)
+    bounds = (-np.inf, np.inf) if metric.endswith("_db") else (0.0, 1.0)
+    return {
+        "value": float(after[0]),
+        "interval": find_interval(after, *bounds),
+        "reference": None if np.isnan(before[0]) else float(before[0]),
+        "kept": None if np.isnan(kept[0]) else float(kept[0]),
+        "kept_interval": find_interval(kept, bounds[0]),
+        "support": support,
+        "reason": None,
+        "worst": _find_worst(rows),
+    }
+
+
+def _find_worst(rows: list[_Row]) -> list[dict[str, Any]]:
+    """The samples on which the candidate loses most against the reference."""
+    worst, scores = Worst(WORST_COUNT), {}
+    for name, reference_record, candidate_record in rows:
+        value, reference = candidate_record.score, reference_record.score
+        if value < reference:
+            worst.add(name, value - reference)
+            scores[name] = {"name": name, "value": value, "reference": reference}
+    return [scores[name] for name, _ in worst.value]
