@@ -14,6 +14,10 @@ class StageError(EdgebakeError):
     """A converter, compiler or runtime failed on valid input."""
 
 
+class NotRunnable(StageError):
+    """The artifact may be sound, but this machine has nothing that runs it."""
+
+
 class InputError(EdgebakeError):
     """The recipe, or a file that it names, cannot be used."""
 

@@ -1,0 +1,3 @@
+edgetpu:
+  min_sqnr_db: 6
+  min_agreement: 0.5

@@ -1,0 +1,2 @@
+onnx:
+  max_error: 1.0e-4

@@ -1,0 +1,2 @@
+pb:
+  max_error: 1.0e-4

@@ -1,0 +1,2 @@
+saved_model:
+  max_error: 1.0e-4

@@ -1,0 +1,3 @@
+tflite_dynamic:
+  min_sqnr_db: 6
+  min_agreement: 0.5

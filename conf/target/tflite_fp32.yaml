@@ -1,0 +1,2 @@
+tflite_fp32:
+  max_error: 1.0e-4

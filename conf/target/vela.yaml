@@ -1,0 +1,3 @@
+vela:
+  min_sqnr_db: 6
+  min_agreement: 0.5

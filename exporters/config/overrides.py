@@ -1,0 +1,74 @@
+"""Overrides as people type them, turned into what Hydra's grammar accepts."""
+
+from pathlib import Path
+from typing import get_origin
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from edgebake.config.checks import field_of
+from edgebake.errors import InputError
+
+GROUPS = ("model", "recipe")
+
+
+def parse(override: str) -> Override:
+    try:
+        return OverridesParser.create().parse_override(override)
+    except HydraException as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(
+            f"Cannot read the override '{override}': {reason}. Write KEY=VALUE, with lists as [a,b], "
+            "and put quotes around a value that has special characters."
+        ) from error
+
+
+def quote_literals(override: str, *, sweep: bool = False) -> str:
+    """Paths are taken as they are, whatever characters they hold."""
+    key, separator, value = override.partition("=")
+    if not separator and not key.startswith("~"):
+        raise InputError(f"'{override}' is not an override. Write KEY=VALUE, such as recipe=demo.")
+    if not separator or value in ("", "null") or value[0] in "'\"":
+        return override
+    field = field_of(key.lstrip("+"))
+    is_path = field is not None and field.metadata.get("path", False)
+    if field and is_path and get_origin(field.type) is list:
+        if value.startswith("[") and value.endswith("]") and not _parses(override):
+            return f"{key}=[{','.join(_quoted(item.strip()) for item in value[1:-1].split(','))}]"
+        return override
+    if not is_path and (value[0] in "[{" or "(" in value or _parses(override)):
+        return override
+    if sweep and not Path(value).exists():
+        is_function = value.startswith(("choice(", "sort(", "shuffle(")) and _parses(override)
+        return override if is_function else f"{key}={','.join(map(_quoted, value.split(',')))}"
+    return f"{key}={_quoted(value)}"
+
+
+def for_hydra(override: str) -> str:
+    """Plain keys are forced in, since they are checked against the schema afterwards."""
+    override = quote_literals(override)
+    parsed = parse(override)
+    if parsed.is_sweep_override():
+        key, _, value = override.partition("=")
+        raise InputError(
+            f"'{override}' names several values. Add -m to sweep them, or write {key}=[{value}] for a list."
+        )
+    if parsed.is_delete():
+        return override
+    key, _, value = override.lstrip("+").partition("=")
+    if key == "recipe":
+        return f"recipe@_global_={value}"
+    return f"{key}={value}" if key in GROUPS else f"++{key}={value}"
+
+
+def _parses(override: str) -> bool:
+    try:
+        parse(override)
+    except InputError:
+        return False
+    return True
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()

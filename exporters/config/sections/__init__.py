@@ -1,0 +1,1 @@
+"""The sections of a recipe, with their types and defaults."""

@@ -1,0 +1,96 @@
+"""The I/O contract that travels with every artifact: all that a program needs to feed it and read its outputs."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from edgebake.files import read_json, write_json
+
+
+@dataclass
+class Group:
+    """Channels of one output that hold one kind of quantity, and so have their error measured together."""
+
+    name: str
+    kind: str  # "coordinates", "probability", "index" or "value"
+    axis: int
+    ranges: list[list[int]]  # each is start, stop, step
+
+    @property
+    def channels(self) -> list[int]:
+        return [channel for bounds in self.ranges for channel in range(*bounds)]
+
+
+@dataclass
+class Tensor:
+    name: str
+    shape: list[int]  # as the file has it
+    dtype: str = "float32"
+    layout: str | None = None  # such as "NHWC", where the axes are known to mean that
+    permutation: list[int] | None = None  # the file's tensor is the source's, transposed by this
+    node: str | None = None  # what the file calls it, where that is not `name`
+    scale: float | None = None  # value = (stored - zero_point) * scale
+    zero_point: int | None = None
+    groups: list[Group] = field(default_factory=list)
+    unordered_axis: int | None = None  # rows along this axis come from a top-k, so their order may differ
+
+    @property
+    def source_shape(self) -> list[int]:
+        order = self.permutation or list(range(len(self.shape)))
+        return [self.shape[order.index(axis)] for axis in range(len(order))]
+
+
+@dataclass
+class Preprocessing:
+    """How a picture becomes the first input: resize, order the channels, then (pixel / divisor - mean) / std."""
+
+    size: list[int]
+    channels: int = 3
+    layout: str = "nchw"
+    resize: str = "stretch"  # or "letterbox" or "center_crop"
+    interpolation: str = "bilinear"
+    crop_fraction: float = 1.0
+    pad_value: int = 114
+    bgr: bool = False
+    divisor: float = 255.0
+    mean: list[float] = field(default_factory=lambda: [0.0])
+    std: list[float] = field(default_factory=lambda: [1.0])
+    folded: bool = False  # the file applies mean and std itself, and takes pixel / divisor
+
+
+@dataclass
+class Contract:
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    source_outputs: list[Tensor]
+    task: str = "signal"
+    preprocessing: Preprocessing | None = None
+    labels: list[str] | None = None
+    head: str = "original"
+    coordinates: str | None = None  # "pixels", "normalized" or "grid"
+    restore: dict[str, Any] | None = None  # turns `outputs` into `source_outputs`; None where they are the same
+    decoder: dict[str, Any] | None = None  # turns `source_outputs` into predictions
+    metadata: dict[str, str] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), separators=(",", ":"))
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Contract":
+        fields = {name: values[name] for name in cls.__dataclass_fields__ if name in values}
+        for side in ("inputs", "outputs", "source_outputs"):
+            fields[side] = [Tensor(**t | {"groups": [Group(**group) for group in t["groups"]]}) for t in values[side]]
+        if values["preprocessing"]:
+            fields["preprocessing"] = Preprocessing(**values["preprocessing"])
+        return cls(**fields)
+
+    @classmethod
+    def read(cls, path: Path) -> "Contract":
+        return cls.from_dict(read_json(path))
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / "contract.json", self.to_dict())

@@ -1,0 +1,101 @@
+"""Cache keys, and the ingredients that explain them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from edgebake.engine.code import code_digest, tool_version
+from edgebake.engine.graph import Node, Output
+from edgebake.engine.store import Entry, Store
+from edgebake.errors import InputError
+from edgebake.files import digest_path, digest_value
+
+Ingredients = dict[str, Any]
+
+
+class Keys:
+    """Finds the store entry of a node, reading each of the user's files once."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._files: dict[Path, tuple[str, tuple[int, ...]]] = {}
+
+    def ingredients(self, node: Node, done: Mapping[Node, Entry]) -> Ingredients:
+        inputs = {
+            name: done[source.node].digest(source.name) if isinstance(source, Output) else self._digest(source)
+            for name, source in node.inputs.items()
+        }
+        module = node.stage.function.partition(":")[0]
+        tools = {tool: tool_version(tool) for tool in ("numpy", *node.stage.tools)}
+        return {
+            "code": {node.stage.function: code_digest(module)},
+            "tools": tools,
+            "params": node.params,
+            "inputs": inputs,
+        }
+
+    def with_discovered(self, node: Node, ingredients: Ingredients, names: list[str]) -> Ingredients:
+        """Adds the files that a run of the stage said it depends on, as they are now."""
+        if not names:
+            return ingredients
+        paths = {name: _locate(name, node) for name in names}
+        return ingredients | {"files": {name: self._digest(p) if p.is_file() else None for name, p in paths.items()}}
+
+    def find(self, node: Node, ingredients: Ingredients) -> tuple[Ingredients, Entry | None]:
+        discovered = self._store.discovered(digest_value(ingredients))
+        complete = self.with_discovered(node, ingredients, discovered)
+        return complete, self._store.get(digest_value(complete))
+
+    def require_unchanged(self, node: Node) -> None:
+        """A file that changed while its stage ran would put a result under the wrong key."""
+        for source in node.inputs.values():
+            if isinstance(source, Path) and (not source.exists() or _stamp(source) != self._files[source][1]):
+                raise InputError(f"{source} changed during the build. Run the build again.")
+
+    def _digest(self, path: Path) -> str:
+        if path not in self._files:
+            try:
+                stamp = _stamp(path)
+                self._files[path] = digest_path(path), stamp
+            except OSError as error:
+                raise InputError(
+                    f"Cannot read {path}: {error.strerror}. Check the path and its permissions."
+                ) from error
+        return self._files[path][0]
+
+
+def differences(old: Ingredients, new: Ingredients) -> list[str]:
+    changes = []
+    for section, noun in {"inputs": "input", "files": "file", "params": "setting", "tools": "tool", "code": ""}.items():
+        before, now = _flatten(old.get(section, {})), _flatten(new.get(section, {}))
+        if section == "files" and not now:
+            continue  # not known until the stage has run
+        for name in sorted(before.keys() | now.keys()):
+            if before.get(name) == now.get(name):
+                continue
+            if section == "code":
+                changes.append("edgebake's code changed")
+            elif section in ("params", "tools"):
+                changes.append(f"{noun} {name}: {before.get(name)} -> {now.get(name)}")
+            else:
+                verb = "changed" if name in before and name in now else "is new" if name in now else "is gone"
+                changes.append(f"{noun} {name} {verb}")
+    return changes
+
+
+def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        flat |= _flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+    return flat
+
+
+def _locate(name: str, node: Node) -> Path:
+    input_name, _, relative = name.partition(":")
+    anchor = node.inputs.get(input_name)
+    return anchor.parent / relative if isinstance(anchor, Path) and relative else Path(name).absolute()
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ino

@@ -1,0 +1,180 @@
+"""Runs a graph: cached nodes are looked up, and the rest go to workers as soon as their inputs exist."""
+
+import shutil
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from edgebake.engine.graph import Node, Output, lineage
+from edgebake.engine.keys import Ingredients, Keys
+from edgebake.engine.pool import Pool, Worker
+from edgebake.engine.store import Entry, Store
+from edgebake.errors import EdgebakeError, InputError, StageError
+from edgebake.files import digest_value
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["running", "done", "failed", "skipped"]
+    cached: bool = False
+    seconds: float = 0.0
+    error: EdgebakeError | None = None
+    log: str = ""  # of a failed stage, since the store keeps no failures
+
+
+Observer = Callable[[Node, Outcome], None]
+
+
+@dataclass
+class _Attempt:
+    node: Node
+    ingredients: Ingredients
+    claim: IO[bytes]
+    workspace: Path
+    started: float
+
+
+class Scheduler:
+    def __init__(self, store: Store, workers: int, timeout: float, observer: Observer | None = None) -> None:
+        self.outcomes: dict[Node, Outcome] = {}
+        self.entries: dict[Node, Entry] = {}
+        self._store, self._keys, self._pool = store, Keys(store), Pool(workers)
+        self._timeout = timeout
+        self._observer = observer or (lambda node, outcome: None)
+        self._running: dict[Worker, _Attempt] = {}
+        self._missing: dict[Node, Ingredients] = {}
+
+    def run(self, goals: Iterable[Node]) -> None:
+        """May be called again with further goals; finished nodes are not revisited."""
+        pending = [node for node in lineage(goals) if node not in self.outcomes]
+        urgency = _longest_paths(pending)
+        try:
+            while True:
+                pending = [node for node in pending if not self._settle_without_running(node)]
+                if not pending and not self._running:
+                    return
+                ready = [node for node in pending if node in self._missing and self._cleared(node)]
+                started = [node for node in sorted(ready, key=lambda node: -urgency[node]) if self._start(node)]
+                pending = [node for node in pending if node not in started]
+                self._adjust_pool(pending)
+                self._collect()
+        finally:
+            self._pool.close()
+            for attempt in self._running.values():
+                _release(attempt)
+            self._running.clear()
+
+    def path(self, output: Output) -> Path:
+        return self.entries[output.node].path(output.name)
+
+    def _cleared(self, node: Node) -> bool:
+        return all(other in self.entries for other in node.after)
+
+    def _settle_without_running(self, node: Node) -> bool:
+        if any(other in self.outcomes and other not in self.entries for other in (*node.parents, *node.after)):
+            self._finish(node, Outcome("skipped"))
+        elif node not in self._missing and all(parent in self.entries for parent in node.parents):
+            try:
+                ingredients = self._keys.ingredients(node, self.entries)
+                if not self._reuse(node, ingredients):
+                    self._missing[node] = ingredients
+            except EdgebakeError as error:
+                self._finish(node, Outcome("failed", error=error))
+        return node in self.outcomes
+
+    def _reuse(self, node: Node, ingredients: Ingredients) -> bool:
+        if entry := self._keys.find(node, ingredients)[1]:
+            self._store.touch(entry)
+            self._finish(node, Outcome("done", cached=True), entry)
+        return entry is not None
+
+    def _start(self, node: Node) -> bool:
+        ingredients = self._missing[node]
+        key = digest_value(ingredients)
+        if not (claim := self._store.claim(key)):
+            return False
+        # Another build may have made it since we looked.
+        if self._reuse(node, ingredients) or not (worker := self._pool.take(node.stage.worker)):
+            claim.close()
+            return node in self.outcomes
+        attempt = self._running[worker] = _Attempt(
+            node, ingredients, claim, self._store.workspace(key), time.monotonic()
+        )
+        inputs = {name: str(self.path(s) if isinstance(s, Output) else s) for name, s in node.inputs.items()}
+        worker.send(
+            {
+                "function": node.stage.function,
+                "inputs": inputs,
+                "params": node.params,
+                "workspace": str(attempt.workspace),
+            }
+        )
+        self._observer(node, Outcome("running"))
+        return True
+
+    def _adjust_pool(self, pending: list[Node]) -> None:
+        self._pool.keep_only({node.stage.worker for node in pending})
+        if self._running:
+            for node in pending:
+                self._pool.warm(node.stage.worker, [node.stage.function.partition(":")[0]])
+
+    def _collect(self) -> None:
+        for worker in self._pool.finished(timeout=0.5 if self._running else 0.02):
+            self._conclude(self._running.pop(worker), worker.receive())
+        for worker, attempt in list(self._running.items()):
+            if time.monotonic() - attempt.started > self._timeout:
+                worker.stop()
+                message = f"It was stopped after {self._timeout:g} s. Allow it more with stage_timeout=SECONDS."
+                self._conclude(self._running.pop(worker), {"error": message, "bad_input": False})
+
+    def _conclude(self, attempt: _Attempt, reply: dict[str, Any]) -> None:
+        node, seconds = attempt.node, time.monotonic() - attempt.started
+        try:
+            if "error" in reply:
+                raise (InputError if reply["bad_input"] else StageError)(reply["error"])
+            entry = self._keep(attempt, reply)
+        except EdgebakeError as error:
+            log = attempt.workspace / "log.txt"
+            text = log.read_text(errors="replace") if log.exists() else ""
+            self._finish(node, Outcome("failed", seconds=seconds, error=error, log=f"{text}\n{error}\n"))
+        else:
+            self._finish(node, Outcome("done", seconds=seconds), entry)
+        finally:
+            _release(attempt)
+
+    def _keep(self, attempt: _Attempt, reply: dict[str, Any]) -> Entry:
+        node = attempt.node
+        self._keys.require_unchanged(node)
+        if missing := [name for name in node.wanted if not (attempt.workspace / "files" / name).exists()]:
+            raise StageError(f"It reported success but did not write {', '.join(sorted(missing))}.")
+        ingredients = self._keys.with_discovered(node, attempt.ingredients, reply["discovered"])
+        try:
+            if reply["discovered"]:
+                self._store.remember_discovered(digest_value(attempt.ingredients), reply["discovered"])
+            return self._store.put(attempt.workspace, node.name, ingredients, reply["warnings"], reply["shims"])
+        except OSError as error:
+            raise StageError(
+                f"Cannot write to the cache {self._store.cache}: {error.strerror}. Try `edgebake cache prune`."
+            ) from error
+
+    def _finish(self, node: Node, outcome: Outcome, entry: Entry | None = None) -> None:
+        self.outcomes[node] = outcome
+        if entry:
+            self.entries[node] = entry
+        self._observer(node, outcome)
+
+
+def _release(attempt: _Attempt) -> None:
+    shutil.rmtree(attempt.workspace, ignore_errors=True)
+    attempt.claim.close()
+
+
+def _longest_paths(nodes: list[Node]) -> dict[Node, int]:
+    """How many stages wait in line behind each. The longest line goes first."""
+    length = dict.fromkeys(nodes, 0)
+    for node in reversed(nodes):
+        for earlier in (*node.parents, *node.after):
+            length[earlier] = max(length.get(earlier, 0), length[node] + 1)
+    return length

@@ -1,0 +1,161 @@
+"""The content-addressed store: one folder per key, renamed into place when it is whole."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from edgebake.engine.graph import KEY
+from edgebake.errors import InputError, StageError
+from edgebake.files import combine_digests, digest_folder, digest_value, read_json, write_json
+from edgebake.locks import lock
+
+_RECORD_FIELDS = {"name", "key", "ingredients", "files", "warnings", "shims"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    record: dict[str, Any]
+
+    def path(self, name: str) -> Path:
+        return self.folder / "files" / name
+
+    def digest(self, name: str) -> str:
+        """Of a file, a folder, "." for all that the stage wrote, or KEY for all that it read."""
+        files = self.record["files"]
+        if name == ".":
+            return combine_digests(files)
+        if name == KEY:
+            return self.record["key"]
+        if name in files:
+            return files[name]
+        inside = {file.removeprefix(f"{name}/"): value for file, value in files.items() if file.startswith(f"{name}/")}
+        if not inside:
+            raise StageError(f"{self.record['name']} reported success but did not write {name}.")
+        return combine_digests(inside)
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "log.txt"
+
+
+@dataclass(frozen=True)
+class Usage:
+    folder: Path
+    stage: str
+    size: int
+    last_used: float
+
+
+class Store:
+    def __init__(self, cache: Path) -> None:
+        self.cache = cache
+        self._root = cache / "store-v1"
+        self._objects, self._locks, self._work, self._discovered, self._history = (
+            self._root / name for name in ("objects", "locks", "work", "discovered", "history")
+        )
+
+    @contextlib.contextmanager
+    def in_use(self, *, alone: bool = False) -> Iterator["Store"]:
+        """Builds share the store. Pruning has it alone, and so waits for them."""
+        try:
+            self._root.mkdir(parents=True, exist_ok=True)
+            held = lock(self._root / "lock", shared=not alone)
+            for folder in (self._objects, self._locks, self._work, self._discovered, self._history):
+                folder.mkdir(exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"Cannot use {self.cache} as the cache: {error.strerror}. Name a writable folder with cache=DIR."
+            ) from error
+        with held or contextlib.nullcontext():
+            yield self
+
+    def get(self, key: str) -> Entry | None:
+        """A damaged entry is a miss."""
+        folder = self._objects / key
+        try:
+            record = read_json(folder / "record.json")
+            seal = record.pop("seal")
+            if seal != digest_value(record) or record["key"] != key or record.keys() != _RECORD_FIELDS:
+                return None
+            if digest_folder(folder / "files") != record["files"]:
+                return None
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            return None
+        return Entry(folder, record)
+
+    def touch(self, entry: Entry) -> None:
+        with contextlib.suppress(OSError):
+            os.utime(entry.folder)
+
+    def claim(self, key: str) -> IO[bytes] | None:
+        """The right to build this key, or None while another build has it."""
+        return lock(self._locks / key, wait=False)
+
+    def workspace(self, key: str) -> Path:
+        for abandoned in self._work.glob(f"{key}-*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        folder = Path(tempfile.mkdtemp(prefix=f"{key}-", dir=self._work))
+        folder.chmod(self._work.stat().st_mode & 0o7777)
+        (folder / "files").mkdir()
+        return folder
+
+    def put(
+        self, workspace: Path, name: str, ingredients: dict[str, Any], warnings: list[str], shims: list[str]
+    ) -> Entry:
+        key = digest_value(ingredients)
+        record = {"name": name, "key": key, "ingredients": ingredients, "warnings": warnings, "shims": shims}
+        record["files"] = digest_folder(workspace / "files")
+        if not record["files"]:
+            raise StageError(f"{name} reported success but wrote nothing.")
+        write_json(workspace / "record.json", record | {"seal": digest_value(record)})
+        folder = self._objects / key
+        if existing := self.get(key):
+            return existing
+        shutil.rmtree(folder, ignore_errors=True)
+        workspace.rename(folder)
+        history = self._history / digest_value(name)
+        history.mkdir(exist_ok=True)
+        (history / key).touch()
+        return Entry(folder, record)
+
+    def discovered(self, key: str) -> list[str]:
+        try:
+            return [str(name) for name in read_json(self._discovered / key)]
+        except (OSError, ValueError, TypeError):
+            return []
+
+    def remember_discovered(self, key: str, names: list[str]) -> None:
+        write_json(self._discovered / key, names)
+
+    def earlier_ingredients(self, name: str, most: int = 30) -> Iterator[dict[str, Any]]:
+        """Of the latest runs of the stage with this name, newest first."""
+        marks = sorted((self._history / digest_value(name)).glob("*"), key=lambda mark: -mark.stat().st_mtime)
+        for mark in marks[:most]:
+            with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+                yield dict(read_json(self._objects / mark.name / "record.json")["ingredients"])
+
+    def usage(self) -> list[Usage]:
+        """Least recently used first."""
+        found = []
+        for folder in self._objects.glob("*"):
+            try:
+                stage = str(read_json(folder / "record.json")["name"])
+            except (OSError, ValueError, KeyError, TypeError):
+                stage = "(damaged)"
+            size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+            found.append(Usage(folder, stage, size, folder.stat().st_mtime))
+        return sorted(found, key=lambda usage: usage.last_used)
+
+    def remove(self, doomed: list[Usage]) -> None:
+        """Only while the store is in use `alone`. Also clears what killed builds left behind."""
+        for folder in (*(usage.folder for usage in doomed), *self._work.iterdir()):
+            shutil.rmtree(folder, ignore_errors=True)
+        stale_marks = [mark for mark in self._history.glob("*/*") if not (self._objects / mark.name).exists()]
+        for path in (*self._locks.iterdir(), *stale_marks):
+            path.unlink()
