@@ -23,6 +23,10 @@ class Graph:
 
     def __init__(self, content: bytes) -> None:
         self.model = schema.ModelT.InitFromPackedBuf(content, 0)
+        for buffer in self.model.buffers:
+            if buffer.offset > 1:  # large files keep their weights after the flatbuffer
+                buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+                buffer.offset = buffer.size = 0
         self.main = self.model.subgraphs[0]
         self.main.operators = self.main.operators or []
         for holder in (self.main, *self.main.operators):

@@ -1,0 +1,25 @@
+"""Real photos that scikit-image ships, for when the user names no data."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from edgebake.data.discovery import Dataset
+from edgebake.errors import InputError
+
+PORTRAIT = "astronaut.png"  # shows a person, so detectors have something to find
+_NAMES = (
+    *(PORTRAIT, "brick.png", "camera.png", "chelsea.png", "clock_motion.png", "coffee.png", "coins.png"),
+    *("grass.png", "gravel.png", "hubble_deep_field.jpg", "ihc.png", "moon.png", "motorcycle_left.png"),
+    *("motorcycle_right.png", "retina.jpg", "rocket.jpg"),
+)
+
+
+def photo(name: str) -> Path:
+    spec = find_spec("skimage")
+    if spec is None or spec.origin is None:
+        raise InputError("The sample photos come with scikit-image, which is not installed. Install it.")
+    return Path(spec.origin).parent / "data" / name
+
+
+def sample_photos() -> Dataset:
+    return Dataset("images", [photo(name) for name in _NAMES], list(_NAMES), None, {})

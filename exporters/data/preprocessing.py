@@ -1,0 +1,92 @@
+"""The one definition of how a picture becomes a model input, and of where it lands in it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from edgebake.contract import Preprocessing, Tensor
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The picture, resized to `width` x `height`, lies at `left`, `top` of the input. Negative where it is cropped."""
+
+    original_width: int
+    original_height: int
+    width: int
+    height: int
+    left: int
+    top: int
+
+    @property
+    def scale(self) -> np.ndarray:
+        return np.array([self.width / self.original_width, self.height / self.original_height], np.float32)
+
+    def to_original(self, points: np.ndarray) -> np.ndarray:
+        """The last axis is x, y."""
+        return (points - np.array([self.left, self.top], np.float32)) / self.scale
+
+
+def place(height: int, width: int, how: Preprocessing) -> Placement:
+    rows, columns = how.size
+    if how.resize == "letterbox":
+        ratio = min(rows / height, columns / width)
+        new_width, new_height = max(1, round(width * ratio)), max(1, round(height * ratio))
+        return Placement(width, height, new_width, new_height, (columns - new_width) // 2, (rows - new_height) // 2)
+    if how.resize == "center_crop":
+        # Rounded as torchvision's Resize and CenterCrop do, which is what classifiers were validated with.
+        least_rows, least_columns = (int(side / how.crop_fraction + 1e-6) for side in how.size)
+        new_width = max(least_columns, least_rows * width // height)
+        new_height = max(least_rows, least_columns * height // width)
+        left, top = -round((new_width - columns) / 2), -round((new_height - rows) / 2)
+        return Placement(width, height, new_width, new_height, left, top)
+    return Placement(width, height, columns, rows, 0, 0)
+
+
+def fit(image: np.ndarray, how: Preprocessing) -> np.ndarray:
+    """HxWxC pixels in, pixels of the input's size out."""
+    spot = place(image.shape[0], image.shape[1], how)
+    # Pillow would weigh colours by a fourth channel, taking it for opacity.
+    planes = [image] if image.shape[2] == 3 else [image[..., channel] for channel in range(image.shape[2])]
+    fitted = []
+    for plane in planes:
+        picture = Image.fromarray(np.ascontiguousarray(plane))
+        canvas = Image.new(picture.mode, (how.size[1], how.size[0]), (how.pad_value,) * len(picture.mode))
+        canvas.paste(resize(picture, spot.width, spot.height, how.interpolation), (spot.left, spot.top))
+        fitted.append(np.asarray(canvas))
+    return np.dstack(fitted)
+
+
+def resize(picture: Image.Image, width: int, height: int, interpolation: str) -> Image.Image:
+    if interpolation != "linear":
+        return picture.resize((width, height), Image.Resampling[interpolation.upper()])
+    # Bilinear without antialiasing, as OpenCV does it.
+    stretch = (picture.width / width, 0, 0, 0, picture.height / height, 0)
+    return picture.transform((width, height), Image.Transform.AFFINE, stretch, Image.Resampling.BILINEAR)
+
+
+def to_input(pixels: np.ndarray, how: Preprocessing) -> np.ndarray:
+    """Fitted pixels to a batch of one, as the source model takes it."""
+    if how.bgr and how.channels >= 3:
+        pixels = pixels[..., [2, 1, 0, *range(3, how.channels)]]
+    batch = pixels[None] if how.layout == "nhwc" else pixels.transpose(2, 0, 1)[None]
+    mean, std = channel_statistics(how)
+    return (np.ascontiguousarray(batch).astype(np.float32) / np.float32(how.divisor) - mean) / std
+
+
+def channel_statistics(how: Preprocessing) -> tuple[np.ndarray, np.ndarray]:
+    """Mean and std, shaped to broadcast over the source model's input."""
+    shape = (1, 1, 1, -1) if how.layout == "nhwc" else (1, -1, 1, 1)
+    return np.array(how.mean, np.float32).reshape(shape), np.array(how.std, np.float32).reshape(shape)
+
+
+def noise(inputs: list[Tensor], seed: int) -> list[np.ndarray]:
+    """Seeded inputs in the source's layout. Integers are 0 or 1, which are valid as ids and as masks."""
+    random = np.random.default_rng(seed)
+    return [
+        random.standard_normal(tensor.source_shape).astype(np.float32)
+        if "float" in tensor.dtype or tensor.scale
+        else random.integers(0, 2, tensor.source_shape).astype(tensor.dtype)
+        for tensor in inputs
+    ]

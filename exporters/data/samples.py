@@ -1,0 +1,33 @@
+"""Prepared samples: decoded and resized once, then streamed to every stage that needs them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from edgebake.contract import Contract
+from edgebake.data.images import read_image
+from edgebake.data.photos import PORTRAIT, photo
+from edgebake.data.preprocessing import fit, noise, to_input
+
+# A sample file is a run of .npy records. Each sample starts with the number of its arrays; none stands for a picture.
+PICTURE = 0
+
+
+def read_samples(path: Path, contract: Contract) -> Iterator[list[np.ndarray]]:
+    """Each sample's inputs, as the source model takes them."""
+    with path.open("rb") as stream:
+        while marker := stream.read(1):
+            if marker[0] == PICTURE:
+                assert contract.preprocessing
+                yield [to_input(np.load(stream), contract.preprocessing)]
+            else:
+                yield [np.load(stream) for _ in range(marker[0])]
+
+
+def example_inputs(contract: Contract) -> list[np.ndarray]:
+    """What a model is traced and probed with. It is not the user's data, so that changing that converts nothing."""
+    inputs = noise(contract.inputs, seed=0)
+    if how := contract.preprocessing:
+        inputs[0] = to_input(fit(read_image(photo(PORTRAIT), how.channels), how), how)
+    return inputs

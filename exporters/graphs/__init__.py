@@ -1,0 +1,1 @@
+"""ONNX and TensorFlow graphs: names, rewrites and conversion."""

@@ -1,0 +1,43 @@
+"""Which PyTorch module an ONNX node came from."""
+
+import ast
+import re
+from collections import Counter
+from typing import Any
+
+_SCOPES = "pkg.torch.onnx.name_scopes"
+
+
+def module_path(node_name: str) -> str:
+    """`/layer1/layer1.0/conv1/Conv` and `/layer1.0.conv1/Conv` both give `layer1.0.conv1`. Other styles give ""."""
+    path: list[str] = []
+    for scope in node_name.split("/")[1:-1] if node_name.startswith("/") else ():
+        # The exporter repeats a container's name in front of its numbered children.
+        if path and scope.startswith(f"{re.sub(r'_[0-9]+$', '', path[-1])}."):
+            path.pop()
+        path.append(scope)
+    return ".".join(path)
+
+
+def name_after_modules(model: Any, modules: set[str], wrapper: str) -> None:
+    """Gives the nodes of both exporters names of the form `/<module>/<op>`, and drops what tells of this machine."""
+    seen: Counter[str] = Counter()
+    for node in model.graph.node:
+        scopes = next((entry.value for entry in node.metadata_props if entry.key == _SCOPES), None)
+        path = (ast.literal_eval(scopes)[-2:-1] or [""])[0] if scopes else module_path(node.name)
+        path = f"{path}.".removeprefix(f"{wrapper}.").removesuffix(".")
+        if path not in modules:  # a module's second call gets a number
+            path = re.sub(r"_\d+$", "", path)
+        name = f"/{path}/{node.op_type}" if path else f"/{node.op_type}"
+        node.name = f"{name}_{seen[name]}" if seen[name] else name
+        seen[name] += 1
+        node.ClearField("doc_string")
+        node.ClearField("metadata_props")
+    for holder in (
+        model.graph,
+        *model.graph.input,
+        *model.graph.output,
+        *model.graph.value_info,
+        *model.graph.initializer,
+    ):
+        holder.ClearField("metadata_props")

@@ -1,0 +1,71 @@
+"""Writes TensorFlow graphs so that the same model gives the same bytes."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+_NUMBERED_FUNCTION = re.compile(r"^(__inference_.*_)(\d+)$")
+
+
+def freeze(function: Any) -> Any:
+    """A concrete function with constants for variables, and calls inlined."""
+    return convert_variables_to_constants_v2(function, aggressive_inlining=True)
+
+
+def write_saved_model(concrete: Any, specs: list[Any], output_names: list[str], folder: Path) -> None:
+    """It has the usual signature, and can also be called, as `model(x)` or `model.serving_default(x)`."""
+    frozen = freeze(concrete)
+
+    def call(*inputs: Any) -> Any:
+        outputs = tf.nest.flatten(frozen(*inputs))
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    module = tf.Module()
+    module.__call__ = module.serving_default = tf.function(call, input_signature=specs, autograph=False)
+
+    def serve(*inputs: Any) -> dict[str, Any]:
+        return dict(zip(output_names, tf.nest.flatten(module.serving_default(*inputs)), strict=True))
+
+    signature = tf.function(serve, input_signature=specs, autograph=False)
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, str(folder), {"serving_default": signature}, options)
+    _renumber_functions(folder / "saved_model.pb")
+    (folder / "fingerprint.pb").unlink(missing_ok=True)  # optional, and it holds a random id
+
+
+def _renumber_functions(path: Path) -> None:
+    """TensorFlow numbers functions with a counter that runs for the life of the process."""
+    saved = saved_model_pb2.SavedModel.FromString(path.read_bytes())
+    (meta,) = saved.meta_graphs
+    functions = meta.graph_def.library.function
+    matches = sorted(
+        filter(None, (_NUMBERED_FUNCTION.match(f.signature.name) for f in functions)), key=lambda m: int(m[2])
+    )
+    names = {match[0]: f"{match[1]}{rank}" for rank, match in enumerate(matches)}
+    for message in list(_messages(meta)):
+        for field, value in message.ListFields():
+            if field.type == field.TYPE_STRING and isinstance(value, str):
+                setattr(message, field.name, names.get(value, value))
+            elif field.type == field.TYPE_STRING:
+                value[:] = [names.get(item, item) for item in value]
+    by_name = meta.object_graph_def.concrete_functions
+    renamed = {names.get(name, name): function.SerializeToString() for name, function in by_name.items()}
+    by_name.clear()
+    for name, content in renamed.items():
+        by_name[name].ParseFromString(content)
+    functions.sort(key=lambda function: function.signature.name)
+    path.write_bytes(saved.SerializeToString(deterministic=True))
+
+
+def _messages(message: Any) -> Iterator[Any]:
+    yield message
+    for field, value in message.ListFields():
+        if field.type == field.TYPE_MESSAGE and field.message_type.name not in ("TensorProto", "TensorShapeProto"):
+            is_map = field.message_type.GetOptions().map_entry
+            for child in value.values() if is_map else [value] if hasattr(value, "ListFields") else value:
+                yield from _messages(child) if hasattr(child, "ListFields") else ()

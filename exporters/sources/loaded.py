@@ -1,0 +1,65 @@
+"""What every PyTorch source hands over."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from edgebake.contract import Contract, Tensor
+from edgebake.errors import InputError
+
+
+@dataclass
+class LoadedModel:
+    module: torch.nn.Module
+    inputs: list[Tensor]
+    task: str | None = None
+    preprocessing: dict[str, Any] = field(default_factory=dict)  # defaults, which the recipe may override
+    labels: list[str] | None = None
+    output_names: list[str] | None = None
+    # Picks the outputs that matter from all that the module returns.
+    select: Callable[[Any], Any] = lambda result: result
+    # Adds what only this source knows: channel groups, the decoder, metadata.
+    annotate: Callable[[Contract], None] = lambda contract: None
+    # Changes a copy of the module so that it traces well. It must compute the same.
+    make_exportable: Callable[[torch.nn.Module], None] = lambda module: None
+
+    def named_outputs(self, arrays: list[np.ndarray]) -> dict[str, np.ndarray]:
+        with torch.no_grad():
+            named = dict(flatten(self.select(self.module(*self.tensors(arrays)))))
+        return {name: tensor.numpy().copy() for name, tensor in named.items()}
+
+    def tensors(self, arrays: list[np.ndarray]) -> tuple[torch.Tensor, ...]:
+        """Copies, since a model may work in place."""
+        return tuple(torch.from_numpy(a.astype(spec.dtype)) for a, spec in zip(arrays, self.inputs, strict=True))
+
+    def exportable_copy(self) -> torch.nn.Module:
+        module = copy.deepcopy(self.module)
+        self.make_exportable(module)
+        return module
+
+
+def flatten(result: Any, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    """The tensors in a module's result, in order. Keys and field names become their names."""
+    if hasattr(result, "_asdict"):
+        result = result._asdict()
+    if isinstance(result, torch.Tensor):
+        yield path or "output_0", result
+    elif isinstance(result, Mapping):
+        for key, value in result.items():
+            yield from flatten(value, f"{path}_{key}" if path else str(key))
+    elif isinstance(result, list | tuple):
+        for index, value in enumerate(result):
+            yield from flatten(value, f"{path or 'output'}_{index}")
+    elif result is not None:
+        raise InputError(
+            f"The model returns a {type(result).__name__}, which cannot be exported. "
+            "Wrap it so that it returns tensors, or tuples or dicts of tensors."
+        )
+
+
+def image_input(settings: dict[str, Any], channels: int, size: list[int]) -> Tensor:
+    return Tensor("images", [1, settings["channels"] or channels, *(settings["size"] or size)])

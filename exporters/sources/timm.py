@@ -1,0 +1,68 @@
+"""model=timm."""
+
+import functools
+
+import timm
+from huggingface_hub import try_to_load_from_cache
+from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_model_data_config
+
+from edgebake.errors import InputError, suggest
+from edgebake.job import Job
+from edgebake.sources.loaded import LoadedModel, image_input
+from edgebake.sources.zoo import create_classifier
+
+
+def load(job: Job) -> LoadedModel:
+    model, settings = job.params["model"], job.params["input"]
+    name = model["name"]
+    _check_name(name)
+    create = functools.partial(timm.create_model, name, exportable=True)
+    arguments = {"in_chans": settings["channels"]} if settings["channels"] else {}
+    if settings["size"] and _has_fixed_size(name):
+        arguments["img_size"] = tuple(settings["size"])
+    module = create_classifier(job, create, **arguments)
+    config, published = resolve_model_data_config(module), module.pretrained_cfg
+    labels = None
+    if model["pretrained"] and "weights" not in job.inputs:
+        _track_download(job, published)
+        if module.num_classes == published.get("num_classes"):
+            subset = infer_imagenet_subset(module)
+            labels = published.get("label_names") or (ImageNetInfo(subset).label_descriptions() if subset else None)
+    channels = model["kwargs"].get("in_chans", config["input_size"][0])
+    preprocessing = {
+        "resize": "center_crop",
+        "crop_fraction": min(1.0, config["crop_pct"]),
+        "interpolation": config["interpolation"],
+        "mean": list(config["mean"]),
+        "std": list(config["std"]),
+    }
+    inputs = [image_input(settings, channels, list(config["input_size"][1:]))]
+    if not module.num_classes:
+        return LoadedModel(module, inputs, "signal", preprocessing)
+    return LoadedModel(module, inputs, "classify", preprocessing, labels, ["logits"])
+
+
+def _check_name(name: str) -> None:
+    if ":" in name:  # such as hf-hub:owner/model
+        return
+    architecture, _, tag = name.partition(".")
+    if not timm.is_model(architecture):
+        close = suggest(architecture, timm.list_models())
+        raise InputError(f"timm has no model '{name}'. {close if len(close) < 200 else 'See timm.list_models().'}")
+    if tag and name not in (tagged := timm.list_pretrained(f"{architecture}.*")):
+        raise InputError(f"timm has no weights '{name}'. {suggest(name, tagged or [architecture])}")
+
+
+def _has_fixed_size(name: str) -> bool:
+    config = None if ":" in name else timm.get_pretrained_cfg(name)
+    return bool(config and config.fixed_input_size)
+
+
+def _track_download(job: Job, published: dict) -> None:
+    repository, _, revision = published.get("hf_hub_id", "").partition("@")
+    for filename in (published.get("hf_hub_filename"), "model.safetensors", "pytorch_model.bin") if repository else ():
+        if filename and isinstance(
+            path := try_to_load_from_cache(repository, filename, revision=revision or None), str
+        ):
+            job.discovered.append(path)
+            return

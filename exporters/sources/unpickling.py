@@ -1,0 +1,80 @@
+"""Reads PyTorch checkpoints without running the code that a pickle may name."""
+
+import argparse
+import collections
+import contextlib
+import pathlib
+import pickle
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+
+from edgebake.errors import InputError
+
+_RECONSTRUCT, _SCALAR = np.empty(0).__reduce__()[0], np.float64(0).__reduce__()[0]
+# Plain data that trainers store beside the weights.
+_DATA: dict[str, Any] = {
+    "argparse.Namespace": argparse.Namespace,
+    "collections.defaultdict": collections.defaultdict,
+    "builtins.dict": dict,
+    "builtins.list": list,
+    "builtins.int": int,
+    "numpy.dtype": np.dtype,
+    "numpy.ndarray": np.ndarray,
+    **{f"{package}.PosixPath": pathlib.PurePosixPath for package in ("pathlib", "pathlib._local")},
+    **{f"{package}.WindowsPath": pathlib.PureWindowsPath for package in ("pathlib", "pathlib._local")},
+    **{f"numpy.{core}.multiarray._reconstruct": _RECONSTRUCT for core in ("core", "_core")},
+    **{f"numpy.{core}.multiarray.scalar": _SCALAR for core in ("core", "_core")},
+    **{
+        f"{module}.AttributeDict": dict
+        for module in (
+            "lightning.fabric.utilities.data",
+            "lightning_fabric.utilities.data",
+            "pytorch_lightning.utilities.parsing",
+        )
+    },
+}
+_DTYPES = [type(np.dtype(code)) for code in "?bhilBHILefd"]
+
+
+def read_checkpoint(path: Path, allow_pickle: bool, allow: Callable[[str], Any] = lambda name: None) -> Any:
+    """`allow` gives the object for a further name that this kind of checkpoint needs, or None."""
+    try:
+        if allow_pickle:
+            return torch.load(path, map_location="cpu", weights_only=False)
+        named = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else _DATA
+        allowed = {name: _DATA.get(name) or allow(name) for name in sorted(named)}
+        if refused := [name for name, value in allowed.items() if value is None]:
+            raise InputError(_refusal(path, ", ".join(refused)))
+        with contextlib.ExitStack() as guards:
+            guards.enter_context(torch.serialization.safe_globals([*((v, k) for k, v in allowed.items()), *_DTYPES]))
+            # An honest pickle restores modules from their state. Calling a constructor could run anything.
+            for value in allowed.values():
+                if isinstance(value, type) and issubclass(value, torch.nn.Module):
+                    guards.enter_context(mock.patch.object(value, "__init__", _no_constructors))
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except InputError:
+        raise
+    except Exception as error:
+        reason = " ".join(str(error).rpartition("WeightsUnpickler error:")[2].split()).split(". ")[0][:200]
+        if isinstance(error, pickle.UnpicklingError) and "operand" not in reason and not allow_pickle:
+            raise InputError(_refusal(path, f"what is not allowed ({reason})")) from error
+        raise InputError(
+            f"{path} is not a readable PyTorch checkpoint ({reason}). Save or download it again."
+        ) from error
+
+
+def _no_constructors(module: Any, *args: Any, **kwargs: Any) -> None:
+    raise pickle.UnpicklingError(f"a call of {type(module).__name__}")
+
+
+def _refusal(path: Path, what: str) -> str:
+    return (
+        f"Loading {path} would run pickled code: it refers to {what}. Save only the state dict, "
+        "or, if you trust the file, set model.allow_pickle=true."
+    )

@@ -1,0 +1,30 @@
+"""What a flatbuffer really computes in, whatever it was meant to."""
+
+from collections import Counter
+from typing import Any
+
+from edgebake.tflite.flatbuffer import Graph
+
+WEIGHTED = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"}
+_CONVERSIONS = {"QUANTIZE", "DEQUANTIZE"}
+
+
+def float_ops(graph: Graph) -> list[Any]:
+    return [
+        op
+        for op in graph.ops
+        if graph.op_name(op) not in _CONVERSIONS
+        and any(graph.dtype(tensor) == "float32" for tensor in (*op.inputs, *op.outputs) if tensor >= 0)
+    ]
+
+
+def summarize(graph: Graph) -> dict[str, Any]:
+    weights: Counter[str] = Counter()
+    for index, tensor in enumerate(graph.tensors):
+        if graph.is_constant(index):
+            weights[graph.dtype(index)] += len(graph.model.buffers[tensor.buffer].data)
+    return {
+        "ops": dict(sorted(Counter(map(graph.op_name, graph.ops)).items())),
+        "float_ops": len(float_ops(graph)),
+        "constant_bytes": dict(sorted(weights.items())),
+    }
