@@ -1,1 +1,41 @@
-"""make for edge models."""
+"""make for edge models: cached, verified ONNX, SavedModel, frozen PB and TFLite from one recipe."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from edgebake.api import build, plan
+    from edgebake.building import BuildResult
+    from edgebake.errors import EdgebakeError, InputError, StageError
+    from edgebake.model import Model, load
+    from edgebake.patches.heads.registry import HeadRequest, Replacement, register_head
+
+__all__ = [
+    "BuildResult",
+    "EdgebakeError",
+    "HeadRequest",
+    "InputError",
+    "Model",
+    "Replacement",
+    "StageError",
+    "build",
+    "load",
+    "plan",
+    "register_head",
+]
+
+# Imported on first use: running a model needs no Hydra, and a build with nothing to do needs no NumPy.
+_HOMES = {
+    "api": ("build", "plan"),
+    "building": ("BuildResult",),
+    "errors": ("EdgebakeError", "InputError", "StageError"),
+    "model": ("Model", "load"),
+    "patches.heads.registry": ("HeadRequest", "Replacement", "register_head"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"edgebake.{module}"), name)
+    raise AttributeError(f"module 'edgebake' has no attribute '{name}'")

@@ -1,4 +1,4 @@
-"""Runs mypy on the source. It cannot follow the package-dir mapping, so it gets a tree of links laid out as installed."""
+"""Runs mypy on the source. It cannot follow the package-dir mapping, so it gets links laid out as installed."""
 
 import subprocess
 import sys

@@ -1,0 +1,5 @@
+import sys
+
+from edgebake.cli.main import main
+
+sys.exit(main())

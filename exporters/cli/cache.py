@@ -1,0 +1,75 @@
+"""edgebake cache."""
+
+import argparse
+import json
+import re
+import time
+from collections import Counter
+
+from rich import box
+from rich.table import Table
+
+from edgebake.cli.terminal import console, format_size
+from edgebake.config.locations import cache_folder
+from edgebake.engine.store import Store, Usage
+from edgebake.errors import InputError
+
+_BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("action", choices=["info", "prune"])
+    parser.add_argument("location", nargs="?", metavar="cache=DIR", help="the same as --cache")
+    parser.add_argument("--cache", metavar="DIR", help="default: EDGEBAKE_CACHE, then your cache folder")
+    parser.add_argument("--max-size", metavar="SIZE", help="prune the least recently used down to this, such as 5GB")
+    parser.add_argument("--older-than", metavar="AGE", help="prune what was not used for this long, such as 30d")
+    parser.add_argument("--all", action="store_true", help="prune everything")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    store = Store(cache_folder(args.cache or (args.location or "").removeprefix("cache=")))
+    removed = _prune(store, args) if args.action == "prune" else []
+    usage = store.usage()
+    totals = {"path": str(store.cache), "entries": len(usage), "size": sum(entry.size for entry in usage)}
+    freed = sum(entry.size for entry in removed)
+    if args.json:
+        print(json.dumps(totals | {"removed": len(removed), "freed": freed}, indent=2))
+        return 0
+    if args.action == "prune":
+        print(f"Removed {len(removed)} entries ({format_size(freed)}).")
+    elif usage:
+        sizes, counts = Counter[str](), Counter[str]()
+        for entry in usage:
+            sizes[entry.stage.partition(":")[0]] += entry.size
+            counts[entry.stage.partition(":")[0]] += 1
+        table = Table("stage", "entries", "size", box=box.SIMPLE_HEAD)
+        for stage, size in sizes.most_common():
+            table.add_row(stage, str(counts[stage]), format_size(size))
+        console().print(table)
+    print(f"{store.cache} holds {len(usage)} entries ({format_size(sum(entry.size for entry in usage))}).")
+    return 0
+
+
+def _prune(store: Store, args: argparse.Namespace) -> list[Usage]:
+    """With no limit given, whatever has not been used for 30 days."""
+    budget = _amount(args.max_size.lower().removesuffix("b"), _BYTES, "--max-size", "5GB") if args.max_size else None
+    age = args.older_than or (None if args.max_size else "30d")
+    cutoff = time.time() - _amount(age.lower(), _SECONDS, "--older-than", "30d") if age else None
+    with store.in_use(alone=True):
+        usage, doomed = store.usage(), []
+        size = sum(entry.size for entry in usage)
+        for entry in usage:
+            if args.all or (cutoff is not None and entry.last_used < cutoff) or (budget is not None and size > budget):
+                doomed.append(entry)
+                size -= entry.size
+        store.remove(doomed)
+    return doomed
+
+
+def _amount(text: str, units: dict[str, int], flag: str, example: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]*)", text)
+    if not match or match[2] not in units:
+        raise InputError(f"Cannot read {flag} '{text}'. Give a number and a unit, such as {example}.")
+    return float(match[1]) * units[match[2]]

@@ -1,0 +1,66 @@
+"""edgebake doctor. It imports no framework."""
+
+import argparse
+import json
+import platform
+from importlib import metadata
+from typing import Any
+
+from packaging.requirements import Requirement
+from rich import box
+from rich.table import Table
+
+from edgebake.cli.terminal import console
+from edgebake.config.locations import cache_folder
+from edgebake.devices.edgetpu.locate import find_compiler
+from edgebake.engine.code import tool_version
+from edgebake.errors import EdgebakeError
+from edgebake.patches.shims.registry import ONNX2TF, name_of
+
+_EXTRAS = ("ultralytics", "vela")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cache", metavar="DIR", help="default: EDGEBAKE_CACHE, then your cache folder")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    cache, tools = cache_folder(args.cache), _tools()
+    shims = [{"name": name_of(s), "active": s.needed(), "purpose": str(s.__doc__).splitlines()[0]} for s in ONNX2TF]
+    try:
+        compiler = find_compiler(None, cache)
+        edgetpu = f"version {compiler.version}, at {compiler.path}"
+    except EdgebakeError as error:
+        edgetpu = str(error)
+    if args.json:
+        report = {"python": platform.python_version(), "cache": str(cache), "edgetpu_compiler": edgetpu}
+        print(json.dumps(report | {"tools": tools, "shims": shims}, indent=2))
+    else:
+        versions, active = Table("tool", "version", "", box=box.SIMPLE_HEAD), Table("shim", "", "", box=box.SIMPLE_HEAD)
+        for tool in tools:
+            versions.add_row(tool["name"], tool["version"] or "-", tool["problem"] or "")
+        for shim in shims:
+            active.add_row(shim["name"], "active" if shim["active"] else "not needed", shim["purpose"])
+        console().print(versions, active)
+        print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}")
+        print(f"Cache: {cache}\nEdge TPU compiler: {edgetpu}")
+    return int(any(tool["problem"] and not tool["extra"] for tool in tools))
+
+
+def _tools() -> list[dict[str, Any]]:
+    tools = []
+    for requirement in map(Requirement, metadata.requires("edgebake") or []):
+        marker = requirement.marker
+        extra = next((name for name in _EXTRAS if marker and marker.evaluate({"extra": name})), None)
+        if marker and not extra:
+            continue
+        version, problem = tool_version(requirement.name), None
+        if version is None:
+            problem = (
+                f"not installed; it comes with the extra [{extra}]" if extra else "missing; install edgebake again"
+            )
+        elif not requirement.specifier.contains(version, prereleases=True):
+            problem = f"edgebake needs {requirement.specifier}"
+        tools.append({"name": requirement.name, "version": version, "extra": extra, "problem": problem})
+    return tools

@@ -1,0 +1,60 @@
+"""The `edgebake` command."""
+
+import argparse
+import importlib
+import json
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from edgebake.errors import EdgebakeError, InputError, suggest
+
+COMMANDS = {
+    "build": "build and verify a recipe's artifacts",
+    "plan": "show what would run, what is cached, and why",
+    "explain": "show where a quantized model loses accuracy",
+    "inspect": "show the I/O, ops and device fit of a .tflite file",
+    "masks": "turn COCO or LVIS instances into semantic masks",
+    "doctor": "show the toolchain, and the shims that it needs",
+    "cache": "show or prune the store",
+    "install": "fetch the Edge TPU compiler",
+}
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # CI cancels with it
+    try:
+        return _dispatch(words)
+    except KeyboardInterrupt:
+        print("Interrupted. Finished stages are cached.", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:  # such as into `head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (EdgebakeError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        if "--json" in words:
+            status = "invalid" if isinstance(error, InputError) else "error"
+            print(json.dumps({"status": status, "stages": [], "errors": [str(error)]}, indent=2))
+        return error.exit_status if isinstance(error, EdgebakeError) else 1
+
+
+def _dispatch(words: list[str]) -> int:
+    if words == ["--version"]:
+        from importlib import metadata
+
+        print(f"edgebake {metadata.version('edgebake')}")
+        return 0
+    if not words or words[0] in ("-h", "--help"):
+        print("usage: edgebake COMMAND [--help] ...\n\nmake for edge models. Try: edgebake build recipe=demo\n")
+        print("\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items()))
+        return 0 if words else InputError.exit_status
+    if words[0] not in COMMANDS:
+        raise InputError(f"There is no command '{words[0]}'. {suggest(words[0], COMMANDS)}")
+    command = importlib.import_module(f"edgebake.cli.{words[0]}")
+    parser = argparse.ArgumentParser(f"edgebake {words[0]}", description=COMMANDS[words[0]])
+    command.add_arguments(parser)
+    return command.run(parser.parse_intermixed_args(words[1:]))

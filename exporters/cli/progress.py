@@ -1,0 +1,43 @@
+"""Progress on standard error: live in a terminal, plain lines anywhere else."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from edgebake.cli.terminal import console, is_live
+from edgebake.engine.graph import Node
+from edgebake.engine.scheduler import Observer, Outcome
+
+
+@contextlib.contextmanager
+def show_progress(total: int) -> Iterator[Observer]:
+    if not is_live():
+        yield _print_line
+        return
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    with Progress(*columns, console=console(stderr=True), transient=True) as progress:
+        overall, running, settled = progress.add_task("planning"), {}, set()
+
+        def observe(node: Node, outcome: Outcome) -> None:
+            if outcome.status == "running":
+                running[node] = progress.add_task(f"  {node.name}")
+            else:
+                settled.add(node)
+                if node in running:
+                    progress.remove_task(running.pop(node))
+                    progress.console.print(_line(node, outcome), style="dim" if outcome.status == "done" else "red")
+            progress.update(overall, description=f"{len(settled)} of {max(total, len(settled))} stages")
+
+        yield observe
+
+
+def _print_line(node: Node, outcome: Outcome) -> None:
+    if not outcome.cached:
+        print(_line(node, outcome), file=sys.stderr, flush=True)
+
+
+def _line(node: Node, outcome: Outcome) -> str:
+    took = f" in {outcome.seconds:.1f} s" if outcome.status in ("done", "failed") else ""
+    return f"{outcome.status:8}{node.name}{took}"

@@ -1,0 +1,35 @@
+"""What the commands share in talking to a person."""
+
+import argparse
+import os
+import sys
+
+from rich.console import Console
+
+_PIPED_WIDTH = 160
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Users' own text passes through it, so nothing is read as markup."""
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(
+        stderr=stderr, markup=False, highlight=False, emoji=False, width=None if is_terminal else _PIPED_WIDTH
+    )
+
+
+def is_live() -> bool:
+    return sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
+
+
+def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as recipe=demo or quant.method=kl")
+    parser.add_argument("--config-dir", metavar="DIR", help="your own recipes, in DIR/recipe; they win over ours")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if size < 1000:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} GB"

@@ -1,0 +1,106 @@
+"""Gathers what a run produced for one plan: the manifest, and the files that it lists."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from edgebake.engine.code import tool_version
+from edgebake.engine.graph import Node, lineage
+from edgebake.engine.scheduler import Scheduler
+from edgebake.files import read_json
+from edgebake.output.folder import PRIVATE, Content
+from edgebake.output.manifest import FORMAT_VERSION
+from edgebake.planning.plan import Deliverable, Plan
+from edgebake.planning.target import Built
+
+RECIPE = f"{PRIVATE}/recipe.json"
+_SAMPLE_DATA = (
+    "Calibrated on sample data: photos that scikit-image ships. For a model that you deploy, name your own with "
+    "calibration.path=."
+)
+
+
+@dataclass
+class Assembly:
+    manifest: dict[str, Any]
+    files: dict[str, Content] = field(default_factory=dict)
+
+
+def log_name(node: Node) -> str:
+    return f"logs/{re.sub(r'[^A-Za-z0-9_@.-]+', '-', node.name).strip('-')}.log"
+
+
+def assemble(plan: Plan, run: Scheduler) -> Assembly:
+    nodes = lineage(plan.goals)
+    entries = [run.entries[node] for node in nodes if node in run.entries]
+    files: dict[str, Content] = {RECIPE: json.dumps(asdict(plan.recipe), indent=2).encode()}
+    for node in nodes:
+        if node in run.entries and run.entries[node].log.is_file():
+            files[log_name(node)] = run.entries[node].log
+        elif run.outcomes[node].status == "failed":
+            files[log_name(node)] = run.outcomes[node].log.encode()
+    finished = [item for item in plan.deliverables if all(node in run.entries for node in item.goals)]
+    artifacts = {item.target: _deliverable(item, run, files) for item in finished}
+    verdicts = {artifact["verification"]["status"] for artifact in artifacts.values()}
+    warnings = [message for entry in entries for message in entry.record["warnings"]]
+    calibration = None
+    if plan.calibration in run.entries:
+        index = read_json(run.path(plan.calibration / "index.json"))
+        calibration = {"samples": len(index["samples"]), "sample_data": index["origin"] == "sample photos"}
+        warnings += [_SAMPLE_DATA] * calibration["sample_data"]
+    warnings += [message for artifact in artifacts.values() for message in artifact["verification"]["warnings"]]
+    status = "failed" if "failed" in verdicts else "unverified" if "not_run" in verdicts else "passed"
+    tools = {
+        tool: version for entry in entries for tool, version in entry.record["ingredients"]["tools"].items() if version
+    }
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "status": status if len(finished) == len(plan.deliverables) else "error",
+        "consumer": plan.recipe.consumer,
+        "artifacts": artifacts,
+        "not_built": [item.target for item in plan.deliverables if item.target not in artifacts],
+        "calibration": calibration,
+        "warnings": list(dict.fromkeys(warnings)),
+        "shims": sorted({shim for entry in entries for shim in entry.record["shims"]}),
+        "tools": dict(sorted((tools | {"edgebake": tool_version("edgebake")}).items())),
+    }
+    return Assembly(manifest, files)
+
+
+def _deliverable(item: Deliverable, run: Scheduler, files: dict[str, Content]) -> dict[str, Any]:
+    artifact = _artifact(item.built, item.verdict, run, files)
+    head, form = item.pipeline.head, artifact["contract"]["head"]
+    artifact["head"] = {"form": form, "reason": head.reason if form == head.form else "this model needs no patch"}
+    artifact["runtime_options"] = item.runtime_options
+    if item.built.twin and item.twin_verdict:
+        artifact["twin"] = _artifact(item.built.twin, item.twin_verdict, run, files)
+    if (verification := artifact["verification"])["status"] == "failed":
+        earlier = {
+            step: read_json(run.path(node / "verdict.json"))
+            for step, node in item.checkpoints().items()
+            if node in run.entries
+        }
+        step = next((step for step, verdict in earlier.items() if verdict["status"] == "failed"), item.target)
+        verification["diverged_at"] = step
+    return artifact
+
+
+def _artifact(built: Built, verdict: Node, run: Scheduler, files: dict[str, Content]) -> dict[str, Any]:
+    entry, own = run.entries[built.node], {}
+    for name, digest in entry.record["files"].items():
+        top, separator, rest = name.partition("/")
+        if top in (built.model_name, "beside"):
+            published = rest if top == "beside" else built.file + separator + rest
+            own[published], files[published] = digest, entry.path(name)
+    model = [entry.path(name) for name in entry.record["files"] if name.partition("/")[0] == built.model_name]
+    return {
+        "path": built.file,
+        "format": built.format,
+        "sha256": entry.digest(built.model_name),
+        "size": sum(path.stat().st_size for path in model),
+        "files": own,
+        **(read_json(entry.path("details.json")) if "details.json" in entry.record["files"] else {}),
+        "verification": read_json(run.path(verdict / "verdict.json")),
+        "contract": read_json(entry.path("contract.json")),
+    }

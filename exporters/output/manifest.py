@@ -1,0 +1,38 @@
+"""OUT/manifest.json."""
+
+from pathlib import Path
+from typing import Any
+
+from edgebake.errors import InputError, suggest
+from edgebake.files import digest_path, read_json
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+
+def read_manifest(out: Path) -> dict[str, Any]:
+    try:
+        manifest = read_json(out / MANIFEST)
+        version, _ = int(manifest["format_version"]), manifest["artifacts"].items()
+    except OSError as error:
+        raise InputError(
+            f"{out} has no readable {MANIFEST}. Name a folder that `edgebake build out=DIR` wrote."
+        ) from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{out / MANIFEST} is damaged, or is not edgebake's. Build again.") from error
+    if version > FORMAT_VERSION:
+        raise InputError(f"{out} has format version {version}, and this edgebake reads {FORMAT_VERSION}. Upgrade it.")
+    return manifest
+
+
+def read_artifact(out: Path, target: str, *, twin: bool = False) -> dict[str, Any]:
+    """Its entry, once its file is known to be the one that was verified."""
+    artifacts = read_manifest(out)["artifacts"]
+    if target not in artifacts:
+        remedy = suggest(target, artifacts) if artifacts else "Its build failed; see its logs."
+        raise InputError(f"{out} has no '{target}'. {remedy}")
+    artifact = artifacts[target].get("twin", artifacts[target]) if twin else artifacts[target]
+    path = out / artifact["path"]
+    if not path.exists() or digest_path(path) != artifact["sha256"]:
+        raise InputError(f"{path} is {'not the file that was built' if path.exists() else 'missing'}. Build again.")
+    return artifact

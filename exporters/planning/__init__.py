@@ -1,0 +1,1 @@
+"""From a recipe to the graph of stages that builds and verifies it. Imports no framework."""

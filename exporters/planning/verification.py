@@ -1,0 +1,105 @@
+"""The stages that check an artifact."""
+
+from dataclasses import asdict
+from typing import Any
+
+from edgebake.config.sections.verification import Gate, Tolerance
+from edgebake.engine.graph import Node, Stage
+from edgebake.planning.datasets import MAIN_SET
+from edgebake.planning.pipeline import LITERT, TENSORFLOW, Pipeline
+from edgebake.planning.target import Built, find_target
+
+_RUNTIME_TOOLS = {"onnx": ("onnxruntime",), "saved_model": TENSORFLOW, "pb": TENSORFLOW}
+_VERIFY = Stage("edgebake.stages.verify:verify")
+
+
+def runtime_options(pipeline: Pipeline, built: Built) -> dict[str, Any]:
+    runtime = pipeline.recipe.runtime
+    if built.format == "onnx":
+        return {"providers": runtime.providers, "session_options": runtime.session_options}
+    return {"gpu": runtime.tensorflow_gpu} if built.format in ("saved_model", "pb") else {}
+
+
+def verdict(
+    pipeline: Pipeline,
+    target: str,
+    built: Built,
+    *,
+    label: str | None = None,
+    not_run: str | None = None,
+    gated: Built | None = None,
+) -> Node:
+    """`built` is run. The compiler's report of `gated` counts too, and `not_run` rules out a pass."""
+    originals, recipe, label = pipeline.originals, pipeline.recipe, label or target
+    inputs: dict[str, Any] = {}
+    for name, samples in originals.sets.items():
+        suffix = label if name == MAIN_SET else f"{label}@{name}"
+        measured = _measure(pipeline, f"measure:{suffix}", built, name)
+        shared = {"index": originals.evaluation_inputs(name)["index"], "measurements": measured / "measurements.json"}
+        compared = {
+            "contract": measured / "contract.json",
+            "reference": originals.reference(name) / "predictions.bin",
+            "predictions": measured / "predictions.bin",
+        }
+        stage = Stage("edgebake.stages.score:score", tools=("pycocotools", "pillow"))
+        scored = pipeline.add(f"score:{suffix}", stage, shared | compared | samples.label_files, samples.label_params)
+        inputs |= {f"set/{name}/{key}": value for key, value in (shared | {"scores": scored / "scores.json"}).items()}
+    inputs["contract"] = built.node / "contract.json"
+    if find_target(target).activations != "float":
+        inputs["calibration"] = originals.calibration / "index.json"
+    if gated and gated.min_mapped:
+        inputs["details"] = gated.node / "details.json"
+    params = _params(list(originals.sets), recipe.target[target], target, recipe.gate)
+    return pipeline.add(
+        f"verify:{label}",
+        _VERIFY,
+        inputs,
+        params | {"not_run": not_run, "min_mapped": gated.min_mapped if gated else {}},
+    )
+
+
+def checkpoints(pipeline: Pipeline, target: str) -> dict[str, Node]:
+    """Verdicts on the float stages that lead to a target, in order. They run only to find where a failure began."""
+    originals, measured = pipeline.originals, {}
+    name = next(iter(originals.sets))
+    if pipeline.head.form != "original":
+        stage = Stage("edgebake.stages.export:measure_patched", "torch")
+        inputs = originals.evaluation_inputs(name) | {"outputs": originals.reference(name) / "outputs.bin"}
+        measured["head patch"] = pipeline.with_patched_model(
+            "measure:patch", stage, inputs, {"count": pipeline.recipe.verify.count}
+        )
+    for earlier in ("onnx", "saved_model", "tflite_fp32"):
+        is_on_the_way = earlier != "tflite_fp32" or target not in ("pb", "tflite_fp16", "tflite_dynamic")
+        if earlier == target or not is_on_the_way:
+            break
+        measured[earlier] = _measure(pipeline, f"measure:{earlier}", find_target(earlier).plan(pipeline), name)
+    verdicts = {}
+    for step, node in measured.items():
+        held_to = step if step in pipeline.recipe.target else "onnx"
+        files = {
+            f"set/{name}/index": originals.evaluation_inputs(name)["index"],
+            f"set/{name}/measurements": node / "measurements.json",
+        }
+        params = _params([name], pipeline.recipe.target[held_to], held_to, Gate()) | {"not_run": None}
+        verdicts[step] = pipeline.add(
+            f"trace:{step.replace(' ', '_')}", _VERIFY, files | {"contract": node / "contract.json"}, params
+        )
+    return verdicts
+
+
+def _params(sets: list[str], tolerance: Tolerance, target: str, gate: Gate) -> dict[str, Any]:
+    return {"sets": sets, "tolerance": asdict(tolerance), "tolerance_key": f"target.{target}", "gate": asdict(gate)}
+
+
+def _measure(pipeline: Pipeline, name: str, built: Built, sample_set: str) -> Node:
+    originals, tools = pipeline.originals, _RUNTIME_TOOLS.get(built.format, LITERT)
+    stage = Stage(
+        "edgebake.stages.measure:measure", "tensorflow" if tools is TENSORFLOW else "plain", (*tools, "pillow")
+    )
+    params = {
+        "format": built.format,
+        "options": runtime_options(pipeline, built),
+        "count": pipeline.recipe.verify.count,
+    }
+    inputs = originals.evaluation_inputs(sample_set) | {"outputs": originals.reference(sample_set) / "outputs.bin"}
+    return pipeline.from_model(name, stage, built.node / built.model_name, params, **inputs)

@@ -1,0 +1,62 @@
+"""What reads a tensor, where that makes some of its values interchangeable."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgebake.contract import Contract
+from edgebake.decoding.activations import sigmoid
+from edgebake.tflite.flatbuffer import Graph
+
+# Ops whose output holds nothing but values of their inputs.
+MOVERS = {
+    *("RESHAPE", "TRANSPOSE", "SQUEEZE", "EXPAND_DIMS", "CONCATENATION", "SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V"),
+    *("PAD", "RESIZE_NEAREST_NEIGHBOR", "MAX_POOL_2D", "PACK", "UNPACK", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"),
+}
+
+
+@dataclass(frozen=True)
+class Activation:
+    function: Callable[[np.ndarray], np.ndarray]
+    low: float = -math.inf  # beyond these, the result no longer changes by a step of 8 bits
+    high: float = math.inf
+
+
+IDENTITY = Activation(lambda x: x)
+_SILU = Activation(lambda x: x * sigmoid(x), -6.3)
+_SIGMOID = Activation(sigmoid, -8, 8)
+_BY_OP = {
+    "LOGISTIC": _SIGMOID,
+    "TANH": Activation(np.tanh, -4, 4),
+    "RELU": Activation(lambda x: np.maximum(x, 0), 0),
+    "RELU6": Activation(lambda x: np.clip(x, 0, 6), 0, 6),
+    "HARD_SWISH": Activation(lambda x: x * np.clip(x + 3, 0, 6) / 6, -3),
+    "GELU": Activation(lambda x: x * sigmoid(1.702 * x), -4),
+}
+
+
+def find_activations(graph: Graph, contract: Contract) -> dict[int, Activation]:
+    """For each tensor whose values all go through one such function, in the graph or on the host."""
+    consumers = graph.consumers()
+    found = {
+        index: _SIGMOID if [group.kind for group in tensor.groups] == ["logit"] else IDENTITY
+        for index, tensor in zip(graph.main.outputs, contract.outputs, strict=True)
+    }
+    for tensor in reversed([tensor for op in graph.ops for tensor in op.outputs]):
+        readers = {graph.op_name(op): op for op in consumers[tensor]}
+        if tensor in found:
+            found[tensor] = IDENTITY if readers else found[tensor]
+        elif len(consumers[tensor]) == 2 and readers.keys() == {"LOGISTIC", "MUL"}:
+            (gate,) = readers["LOGISTIC"].outputs
+            if set(readers["MUL"].inputs) == {tensor, gate} and len(consumers[gate]) == 1:
+                found[tensor] = _SILU
+        else:
+            uses = {
+                found.get(output, IDENTITY) if graph.op_name(op) in MOVERS else _BY_OP.get(graph.op_name(op), IDENTITY)
+                for op in consumers[tensor]
+                for output in op.outputs
+            }
+            found[tensor] = uses.pop() if len(uses) == 1 else IDENTITY
+    return found

@@ -1,0 +1,62 @@
+"""PyTorch to ONNX, and the check of a patched model before it gets that far."""
+
+import numpy as np
+import onnx
+import torch
+
+from edgebake.contract import Contract
+from edgebake.data.samples import example_inputs
+from edgebake.errors import StageError
+from edgebake.graphs.modules import name_after_modules
+from edgebake.job import Job
+from edgebake.runtimes.pytorch import TorchRunner
+from edgebake.sources.patching import exportable
+from edgebake.sources.pytorch import open_model
+from edgebake.verification.measuring import record_measurements
+
+
+def export(job: Job) -> None:
+    source, path = Contract.read(job.inputs["contract"]), job.out / "model.onnx"
+    dynamo = job.params["exporter"] == "dynamo"
+    with open_model(job) as (loaded, code):
+        module, contract = exportable(loaded, source, job, code)
+        example = loaded.tensors(example_inputs(source))
+        try:
+            with torch.no_grad():
+                module(*example)  # fills whatever the model caches on its first call, so that is traced as constant
+                torch.onnx.export(
+                    module,
+                    example,
+                    str(path),
+                    input_names=[tensor.name for tensor in contract.inputs],
+                    output_names=[tensor.name for tensor in contract.outputs],
+                    opset_version=job.params["opset"] or (18 if dynamo else 17),
+                    dynamo=dynamo,
+                    external_data=False,
+                )
+        except Exception as error:
+            other = "torchscript" if dynamo else "dynamo"
+            reason = " ".join(str(error).split())[:400]
+            raise StageError(
+                f"ONNX export failed: {reason} Try another onnx.opset, or onnx.exporter={other}."
+            ) from error
+    model = onnx.load(path)
+    name_after_modules(model, {name for name, _ in module.wrapped.named_modules(remove_duplicate=False)}, "wrapped")
+    _restore_unused_inputs(model, contract)
+    onnx.save(model, path)
+    contract.write(job.out)
+
+
+def measure_patched(job: Job) -> None:
+    with open_model(job) as (loaded, code):
+        module, contract = exportable(loaded, Contract.read(job.inputs["contract"]), job, code)
+        record_measurements(lambda: TorchRunner(module, contract), contract, job)
+
+
+def _restore_unused_inputs(model: onnx.ModelProto, contract: Contract) -> None:
+    """The exporter drops them, but every artifact takes the source's inputs."""
+    present = {value.name for value in model.graph.input}
+    for position, tensor in enumerate(contract.inputs):
+        if tensor.name not in present:
+            kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype))
+            model.graph.input.insert(position, onnx.helper.make_tensor_value_info(tensor.name, kind, tensor.shape))

@@ -1,0 +1,37 @@
+"""SavedModel to a frozen GraphDef."""
+
+from dataclasses import replace
+
+import tensorflow as tf
+
+from edgebake.contract import Contract
+from edgebake.errors import StageError
+from edgebake.graphs.saving import freeze
+from edgebake.job import Job
+
+
+def freeze_graph(job: Job) -> None:
+    contract = Contract.read(job.inputs["contract"])
+    saved = tf.saved_model.load(str(job.inputs["model"]))
+    frozen = freeze(saved.serving_default.get_concrete_function())
+    definition = frozen.graph.as_graph_def()
+    if calls := [node.name for node in definition.node if node.op.endswith("PartitionedCall")]:
+        raise StageError(f"The frozen graph still calls a function, at {calls[0]}. Use the saved_model target instead.")
+    input_names = job.params["input_names"] or [tensor.node for tensor in contract.inputs]
+    output_names = [tensor.node for tensor in contract.outputs]
+    ends = zip((*frozen.inputs, *frozen.outputs), (*input_names, *output_names), strict=True)
+    kept = {tensor.op.name: name for tensor, name in ends}
+    definition = tf.compat.v1.graph_util.extract_sub_graph(definition, list(kept))
+    # Inlined nodes are named after the calls that they were in, which says nothing.
+    names = {node.name: f"model/{node.op}_{index}" for index, node in enumerate(definition.node)} | kept
+    for node in definition.node:
+        node.name = names[node.name]
+        node.ClearField("experimental_debug_info")
+        for position, reference in enumerate(node.input):
+            producer, colon, output = reference.lstrip("^").partition(":")
+            node.input[position] = "^" * reference.startswith("^") + names[producer] + colon + output
+    if not any(value.HasField("func") for node in definition.node for value in node.attr.values()):
+        definition.ClearField("library")
+    (job.out / "model.pb").write_bytes(definition.SerializeToString(deterministic=True))
+    inputs = [replace(tensor, node=f"{name}:0") for tensor, name in zip(contract.inputs, input_names, strict=True)]
+    replace(contract, inputs=inputs, outputs=[replace(t, node=f"{t.node}:0") for t in contract.outputs]).write(job.out)

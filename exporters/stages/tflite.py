@@ -1,0 +1,40 @@
+"""SavedModel to the TFLite forms that need no calibration."""
+
+import re
+
+import tensorflow as tf
+
+from edgebake.contract import Contract
+from edgebake.errors import StageError
+from edgebake.files import read_json
+from edgebake.job import Job
+from edgebake.tflite.finishing import adopt, write_model
+from edgebake.tflite.flatbuffer import Graph
+from edgebake.tflite.precision import summarize
+
+
+def convert(job: Job) -> None:
+    weights = job.params["weights"]
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(job.inputs["model"]))
+    converter.exclude_conversion_metadata = True
+    converter.unfold_batchmatmul = False  # unfolding copies weights, and can make INT8 larger than float
+    if job.params["allow_flex"]:
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
+    if weights != "float32":
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if weights == "float16":
+        converter.target_spec.supported_types = [tf.float16]
+    try:
+        graph = Graph(converter.convert())
+    except Exception as error:
+        if not (flex := re.search(r"TF Select ops: (.*)", str(error))):
+            raise
+        raise StageError(
+            f"TFLite has no builtin for {flex[1]}. Rewrite that part of the model, or set tflite.allow_flex=true, "
+            "which needs TensorFlow's Flex delegate on the device."
+        ) from error
+    contract = Contract.read(job.inputs["contract"])
+    adopt(graph, contract, read_json(job.inputs["nodes"]))
+    if weights != "float32" and weights not in summarize(graph)["constant_bytes"]:
+        job.warnings.append(f"No weights are large enough to be stored as {weights}, so this file is plain float32.")
+    write_model(graph, contract, job.out)

@@ -1,0 +1,11 @@
+"""TFLite with 8-bit weights and float activations."""
+
+from edgebake.planning.pipeline import Pipeline
+from edgebake.planning.target import Built, Target
+
+
+def plan(pipeline: Pipeline) -> Built:
+    return Built(pipeline.tflite("tflite_dynamic", "int8"), "tflite", "model_dynamic.tflite")
+
+
+TARGET = Target(plan)
