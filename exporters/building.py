@@ -78,6 +78,7 @@ def make_scheduler(store: Store, recipe: Recipe, observer: Observer | None) -> S
 
 def check_output(plan: Plan) -> None:
     names = [built.file for item in plan.deliverables for built in (item.built, item.built.twin) if built]
+    names += map(log_name, lineage(plan.goals))
     OutputFolder(Path(plan.recipe.out)).check(names, plan.input_files)
 
 
@@ -110,7 +111,7 @@ def _land(plan: Plan, run: Scheduler, traces: list[Node]) -> BuildResult:
     failures = {node: outcome.error for node, outcome in outcomes.items() if outcome.error}
     if bad_input := [str(error) for error in failures.values() if isinstance(error, InputError)]:
         return BuildResult("invalid", out, stages, list(dict.fromkeys(bad_input)))  # the output folder stays as it was
-    assembly = assemble(plan, run)
+    assembly = assemble(plan, run, traces)
     status = assembly.manifest["status"]
     errors = [
         f"The stage {node.name} failed. {error} Its log is {out / log_name(node)}" for node, error in failures.items()

@@ -36,11 +36,15 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
+def json_bytes(value: Any) -> bytes:
+    return (json.dumps(value, indent=2, allow_nan=False) + "\n").encode()
+
+
 def write_json(path: Path, value: Any) -> None:
     """Readers see the old content or the new, never a part."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_text(json.dumps(value, indent=2, allow_nan=False) + "\n")
+        partial.write_bytes(json_bytes(value))
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import sys
 import time
 from collections import Counter
 
@@ -57,7 +58,7 @@ def _prune(store: Store, args: argparse.Namespace) -> list[Usage]:
     budget = _amount(args.max_size.lower().removesuffix("b"), _BYTES, "--max-size", "5GB") if args.max_size else None
     age = args.older_than or (None if args.max_size else "30d")
     cutoff = time.time() - _amount(age.lower(), _SECONDS, "--older-than", "30d") if age else None
-    with store.in_use(alone=True):
+    with store.in_use(alone=True, on_wait=lambda: print("Waiting for running builds.", file=sys.stderr)):
         usage, doomed = store.usage(), []
         size = sum(entry.size for entry in usage)
         for entry in usage:

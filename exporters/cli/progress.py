@@ -8,6 +8,8 @@ from edgebake.cli.terminal import console, is_live
 from edgebake.engine.graph import Node
 from edgebake.engine.scheduler import Observer, Outcome
 
+_WAITING = " (for another build)"
+
 
 @contextlib.contextmanager
 def show_progress(total: int) -> Iterator[Observer]:
@@ -21,12 +23,13 @@ def show_progress(total: int) -> Iterator[Observer]:
         overall, running, settled = progress.add_task("planning"), {}, set()
 
         def observe(node: Node, outcome: Outcome) -> None:
-            if outcome.status == "running":
-                running[node] = progress.add_task(f"  {node.name}")
+            if node in running:
+                progress.remove_task(running.pop(node))
+            if outcome.status in ("waiting", "running"):
+                running[node] = progress.add_task(f"  {node.name}{_WAITING * (outcome.status == 'waiting')}")
             else:
                 settled.add(node)
-                if node in running:
-                    progress.remove_task(running.pop(node))
+                if outcome.status != "skipped" and not outcome.cached:
                     progress.console.print(_line(node, outcome), style="dim" if outcome.status == "done" else "red")
             progress.update(overall, description=f"{len(settled)} of {max(total, len(settled))} stages")
 
@@ -40,4 +43,4 @@ def _print_line(node: Node, outcome: Outcome) -> None:
 
 def _line(node: Node, outcome: Outcome) -> str:
     took = f" in {outcome.seconds:.1f} s" if outcome.status in ("done", "failed") else ""
-    return f"{outcome.status:8}{node.name}{took}"
+    return f"{outcome.status:8}{node.name}{took}{_WAITING * (outcome.status == 'waiting')}"

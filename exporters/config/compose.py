@@ -11,6 +11,7 @@ import yaml
 # Hydra application, and it ranks a user's folder below the packaged configs.
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
+from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
@@ -22,6 +23,7 @@ from edgebake.config.checks import check_keys, check_values
 from edgebake.config.models import MODEL_SCHEMAS
 from edgebake.config.overrides import for_hydra
 from edgebake.config.schema import Recipe
+from edgebake.config.user_configs import UserConfigs
 from edgebake.errors import InputError, suggest
 
 
@@ -32,7 +34,8 @@ def config_loader(config_dir: str | Path | None) -> ConfigLoaderImpl:
         folder = Path(config_dir).expanduser().absolute()
         if not folder.is_dir():
             raise InputError(f"--config-dir {config_dir} is not a folder. Name the folder that holds recipe/NAME.yaml.")
-        search.append("user", f"file://{folder}")
+        SourcesRegistry.instance().register(UserConfigs)
+        search.append("user", f"{UserConfigs.scheme()}://{folder}")
     search.append("edgebake", f"file://{edgebake.conf.__path__[0]}")
     search.append("hydra", "pkg://hydra.conf")
     search.append("schema", "structured://")
@@ -40,6 +43,8 @@ def config_loader(config_dir: str | Path | None) -> ConfigLoaderImpl:
 
 
 def compose(overrides: Sequence[str], config_dir: str | Path | None = None) -> Recipe:
+    if isinstance(overrides, str):
+        raise InputError(f"Give the overrides as a list, such as {overrides.split()}.")
     loader = config_loader(config_dir)
     try:
         with warnings.catch_warnings(action="ignore"):  # such as a recipe that leaves out _self_
@@ -48,6 +53,8 @@ def compose(overrides: Sequence[str], config_dir: str | Path | None = None) -> R
     except MissingConfigException as error:
         raise InputError(_missing_config(error, loader)) from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
+        if isinstance(error.__cause__, InputError):
+            raise error.__cause__ from None
         cause = f" {error.__cause__}" if error.__cause__ else ""
         chosen = "".join(f" {item}" for item in overrides if item.startswith("recipe="))
         raise InputError(f"Cannot compose the recipe{chosen}: {' '.join(f'{error}{cause}'.split())}") from error

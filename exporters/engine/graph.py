@@ -1,5 +1,6 @@
 """Stages, and the graph that their uses form."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -63,12 +64,17 @@ class Graph:
         after: Iterable[Node] = (),
     ) -> Node:
         wiring = {key: str(s) if isinstance(s, Path) else (id(s.node), s.name) for key, s in inputs.items()}
-        identity = digest_value([stage.function, wiring, params])
+        identity = digest_value([stage.function, stage.tools, wiring, params, node_order(inputs, params or {})])
         after = list(after)
         node = self._nodes.setdefault(identity, Node(name, stage, dict(inputs), dict(params or {}), after))
         # Work that two recipes share must not wait for, or fail with, what only one of them needs.
         node.after = [other for other in node.after if other in after]
         return node
+
+
+def node_order(inputs: Mapping[str, Any], params: Mapping[str, Any]) -> str:
+    """A stage sees its inputs and settings in order, which a digest of sorted JSON would not cover."""
+    return digest_value([list(inputs), json.dumps(params)])
 
 
 def lineage(nodes: Iterable[Node], *, with_after: bool = True) -> list[Node]:

@@ -1,11 +1,12 @@
 """Cache keys, and the ingredients that explain them."""
 
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from edgebake.engine.code import code_digest, tool_version
-from edgebake.engine.graph import Node, Output
+from edgebake.engine.graph import Node, Output, node_order
 from edgebake.engine.store import Entry, Store
 from edgebake.errors import InputError
 from edgebake.files import digest_path, digest_value
@@ -32,6 +33,7 @@ class Keys:
             "tools": tools,
             "params": node.params,
             "inputs": inputs,
+            "order": node_order(node.inputs, node.params),
         }
 
     def with_discovered(self, node: Node, ingredients: Ingredients, names: list[str]) -> Ingredients:
@@ -45,6 +47,19 @@ class Keys:
         discovered = self._store.discovered(digest_value(ingredients))
         complete = self.with_discovered(node, ingredients, discovered)
         return complete, self._store.get(digest_value(complete))
+
+    def edited_since(self, node: Node, names: list[str], start: float) -> bool:
+        """Whether a discovered file may no longer be what the stage read. If so, it is read afresh."""
+        edited = False
+        for path in (path for name in names if (path := _locate(name, node)).is_file()):
+            if path in self._files:
+                stale = _stamp(path) != self._files[path][1]
+            else:  # other files may be the stage's own downloads
+                stale = path.suffix == ".py" and start < path.stat().st_mtime <= time.time()
+            if stale and path not in node.inputs.values():
+                self._files.pop(path, None)
+                edited = True
+        return edited
 
     def require_unchanged(self, node: Node) -> None:
         """A file that changed while its stage ran would put a result under the wrong key."""
@@ -80,6 +95,8 @@ def differences(old: Ingredients, new: Ingredients) -> list[str]:
             else:
                 verb = "changed" if name in before and name in now else "is new" if name in now else "is gone"
                 changes.append(f"{noun} {name} {verb}")
+    if not changes and old.get("order") != new.get("order"):
+        return ["its inputs or settings are in another order"]
     return changes
 
 
@@ -97,5 +114,5 @@ def _locate(name: str, node: Node) -> Path:
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ino
+    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    return tuple(n for status in map(Path.stat, files) for n in (status.st_size, status.st_mtime_ns, status.st_ino))

@@ -22,20 +22,25 @@ _ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
 }
+# Leads a worker's process group, and ends all of it once our end of its input closes, as it does however we die.
+_GUARD = ("/bin/sh", "-c", "read line; kill -KILL 0")
+REQUEST = "request.json"
 
 
 class Worker:
     def __init__(self, kind: WorkerKind, preload: Iterable[str] = ()) -> None:
         self.kind = kind
         self.busy = False
+        quiet = subprocess.DEVNULL
+        self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0)
         # -P keeps the user's folder, with whatever modules it holds, off the import path.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", "edgebake.engine.worker", *preload],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            stderr=quiet,
             env=os.environ | _ENVIRONMENT,
-            start_new_session=True,
+            process_group=self._guard.pid,
         )
         assert self._process.stdin and self._process.stdout
         self._requests, self.replies = self._process.stdin, self._process.stdout
@@ -45,33 +50,43 @@ class Worker:
         return self._process.poll() is None
 
     def send(self, request: dict[str, Any]) -> None:
+        """The request goes by file: a pipe would block us on a worker that is still importing."""
+        Path(request["workspace"], REQUEST).write_text(json.dumps(request | {"cwd": str(Path.cwd())}))
         self.busy = True
         with contextlib.suppress(BrokenPipeError):  # its death shows when the reply is read
-            self._requests.write(json.dumps(request | {"cwd": str(Path.cwd())}).encode() + b"\n")
+            self._requests.write(json.dumps(f"{request['workspace']}/{REQUEST}").encode() + b"\n")
             self._requests.flush()
 
     def receive(self) -> dict[str, Any]:
         self.busy = False
-        if line := self.replies.readline():
+        if not self.alive:
+            self._kill_group()  # a child of its own could hold the pipe open
+        if (line := self.replies.readline()).endswith(b"\n"):
             return json.loads(line)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         self.stop()
         status = self._process.returncode
-        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        names = {-member.value: member.name for member in signal.Signals}
+        how = f"was killed by {names[status]}" if status in names else f"exited with status {status}"
         hint = " The machine may have run out of memory." if status == -signal.SIGKILL else ""
         return {"error": f"Its worker process {how}.{hint}", "bad_input": False}
 
     def stop(self) -> None:
         if self.replies.closed:
             return
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._kill_group()
+        self._process.kill()  # in case a stage took it out of the group
         self._process.wait()
+        self._guard.communicate()
         for pipe in (self._requests, self.replies):
             with contextlib.suppress(OSError):
                 pipe.close()
         self.busy = False
+
+    def _kill_group(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._guard.pid, signal.SIGKILL)
 
 
 class Pool:
@@ -103,7 +118,8 @@ class Pool:
             for worker in self._workers:
                 if worker.busy:
                     selector.register(worker.replies, selectors.EVENT_READ, worker)
-            return [key.data for key, _ in selector.select(timeout)]
+            replied = [key.data for key, _ in selector.select(timeout)]
+        return [worker for worker in self._workers if worker in replied or (worker.busy and not worker.alive)]
 
     def keep_only(self, kinds: set[WorkerKind]) -> None:
         """Gives back the memory of frameworks that no remaining stage needs."""

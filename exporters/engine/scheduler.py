@@ -1,11 +1,13 @@
 """Runs a graph: cached nodes are looked up, and the rest go to workers as soon as their inputs exist."""
 
+import contextlib
 import shutil
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import Any, Literal
 
 from edgebake.engine.graph import Node, Output, lineage
 from edgebake.engine.keys import Ingredients, Keys
@@ -14,10 +16,12 @@ from edgebake.engine.store import Entry, Store
 from edgebake.errors import EdgebakeError, InputError, StageError
 from edgebake.files import digest_value
 
+_MOST_TRIES = 3
+
 
 @dataclass(frozen=True)
 class Outcome:
-    status: Literal["running", "done", "failed", "skipped"]
+    status: Literal["waiting", "running", "done", "failed", "skipped"]
     cached: bool = False
     seconds: float = 0.0
     error: EdgebakeError | None = None
@@ -31,9 +35,9 @@ Observer = Callable[[Node, Outcome], None]
 class _Attempt:
     node: Node
     ingredients: Ingredients
-    claim: IO[bytes]
+    held: contextlib.ExitStack  # its claim and its workspace
     workspace: Path
-    started: float
+    started: float = field(default_factory=time.monotonic)
 
 
 class Scheduler:
@@ -45,6 +49,8 @@ class Scheduler:
         self._observer = observer or (lambda node, outcome: None)
         self._running: dict[Worker, _Attempt] = {}
         self._missing: dict[Node, Ingredients] = {}
+        self._waiting: set[Node] = set()
+        self._tries = Counter[Node]()
 
     def run(self, goals: Iterable[Node]) -> None:
         """May be called again with further goals; finished nodes are not revisited."""
@@ -52,19 +58,19 @@ class Scheduler:
         urgency = _longest_paths(pending)
         try:
             while True:
-                pending = [node for node in pending if not self._settle_without_running(node)]
-                if not pending and not self._running:
+                pending = [node for node in pending if node not in self.outcomes]
+                running = {attempt.node for attempt in self._running.values()}
+                idle = [node for node in pending if node not in running and not self._settle_without_running(node)]
+                if not idle and not running:
                     return
-                ready = [node for node in pending if node in self._missing and self._cleared(node)]
-                started = [node for node in sorted(ready, key=lambda node: -urgency[node]) if self._start(node)]
-                pending = [node for node in pending if node not in started]
-                self._adjust_pool(pending)
+                ready = [node for node in idle if node in self._missing and self._cleared(node)]
+                started = {node for node in sorted(ready, key=lambda node: -urgency[node]) if self._start(node)}
+                self._adjust_pool([node for node in idle if node not in started])
                 self._collect()
         finally:
             self._pool.close()
-            for attempt in self._running.values():
-                _release(attempt)
-            self._running.clear()
+            while self._running:
+                self._running.popitem()[1].held.close()
 
     def path(self, output: Output) -> Path:
         return self.entries[output.node].path(output.name)
@@ -81,7 +87,7 @@ class Scheduler:
                 if not self._reuse(node, ingredients):
                     self._missing[node] = ingredients
             except EdgebakeError as error:
-                self._finish(node, Outcome("failed", error=error))
+                self._fail(node, error)
         return node in self.outcomes
 
     def _reuse(self, node: Node, ingredients: Ingredients) -> bool:
@@ -91,28 +97,37 @@ class Scheduler:
         return entry is not None
 
     def _start(self, node: Node) -> bool:
+        """Whether the node is now running or settled."""
         ingredients = self._missing[node]
         key = digest_value(ingredients)
-        if not (claim := self._store.claim(key)):
-            return False
-        # Another build may have made it since we looked.
-        if self._reuse(node, ingredients) or not (worker := self._pool.take(node.stage.worker)):
-            claim.close()
-            return node in self.outcomes
-        attempt = self._running[worker] = _Attempt(
-            node, ingredients, claim, self._store.workspace(key), time.monotonic()
-        )
-        inputs = {name: str(self.path(s) if isinstance(s, Output) else s) for name, s in node.inputs.items()}
-        worker.send(
-            {
-                "function": node.stage.function,
-                "inputs": inputs,
-                "params": node.params,
-                "workspace": str(attempt.workspace),
-            }
-        )
-        self._observer(node, Outcome("running"))
+        try:
+            with contextlib.ExitStack() as held:
+                if not (claim := self._store.claim(key)):
+                    self._note_waiting(node)
+                    return False
+                held.enter_context(claim)
+                # Another build may have made it since we looked.
+                if self._reuse(node, ingredients) or not (worker := self._pool.take(node.stage.worker)):
+                    return node in self.outcomes
+                workspace = self._store.workspace(key)
+                held.callback(shutil.rmtree, workspace, ignore_errors=True)
+                inputs = {name: str(self.path(s) if isinstance(s, Output) else s) for name, s in node.inputs.items()}
+                request = {"function": node.stage.function, "inputs": inputs, "params": node.params}
+                worker.send(request | {"workspace": str(workspace)})
+                self._running[worker] = _Attempt(node, ingredients, held.pop_all(), workspace)
+        except OSError as error:
+            self._fail(node, self._store.cannot_write(error))
+        except EdgebakeError as error:
+            self._fail(node, error)
+        else:
+            self._observer(node, Outcome("running"))
         return True
+
+    def _note_waiting(self, node: Node) -> None:
+        is_ours = any(attempt.ingredients == self._missing[node] for attempt in self._running.values())
+        if not is_ours and node not in self._waiting:
+            self._waiting.add(node)
+            self._observer(node, Outcome("waiting"))
 
     def _adjust_pool(self, pending: list[Node]) -> None:
         self._pool.keep_only({node.stage.worker for node in pending})
@@ -131,33 +146,34 @@ class Scheduler:
 
     def _conclude(self, attempt: _Attempt, reply: dict[str, Any]) -> None:
         node, seconds = attempt.node, time.monotonic() - attempt.started
-        try:
-            if "error" in reply:
-                raise (InputError if reply["bad_input"] else StageError)(reply["error"])
-            entry = self._keep(attempt, reply)
-        except EdgebakeError as error:
-            log = attempt.workspace / "log.txt"
-            text = log.read_text(errors="replace") if log.exists() else ""
-            self._finish(node, Outcome("failed", seconds=seconds, error=error, log=f"{text}\n{error}\n"))
-        else:
-            self._finish(node, Outcome("done", seconds=seconds), entry)
-        finally:
-            _release(attempt)
+        self._tries[node] += 1
+        with attempt.held:
+            try:
+                if "error" in reply:
+                    raise (InputError if reply["bad_input"] else StageError)(reply["error"])
+                if self._keys.edited_since(node, reply["discovered"], time.time() - seconds):
+                    if self._tries[node] < _MOST_TRIES:
+                        return  # it is still pending, and so starts again
+                    raise InputError(f"The files that {node.name} reads keep changing. Build again once they rest.")
+                self._finish(node, Outcome("done", seconds=seconds), self._keep(attempt, reply))
+            except EdgebakeError as error:
+                log = attempt.workspace / "log.txt"
+                self._fail(node, error, seconds, log.read_text(errors="replace") if log.exists() else "")
 
     def _keep(self, attempt: _Attempt, reply: dict[str, Any]) -> Entry:
         node = attempt.node
         self._keys.require_unchanged(node)
-        if missing := [name for name in node.wanted if not (attempt.workspace / "files" / name).exists()]:
+        if missing := [name for name in node.wanted if _is_empty(attempt.workspace / "files" / name)]:
             raise StageError(f"It reported success but did not write {', '.join(sorted(missing))}.")
         ingredients = self._keys.with_discovered(node, attempt.ingredients, reply["discovered"])
         try:
-            if reply["discovered"]:
-                self._store.remember_discovered(digest_value(attempt.ingredients), reply["discovered"])
+            self._store.remember_discovered(digest_value(attempt.ingredients), reply["discovered"])
             return self._store.put(attempt.workspace, node.name, ingredients, reply["warnings"], reply["shims"])
         except OSError as error:
-            raise StageError(
-                f"Cannot write to the cache {self._store.cache}: {error.strerror}. Try `edgebake cache prune`."
-            ) from error
+            raise self._store.cannot_write(error) from error
+
+    def _fail(self, node: Node, error: EdgebakeError, seconds: float = 0.0, log: str = "") -> None:
+        self._finish(node, Outcome("failed", seconds=seconds, error=error, log=f"{log}\n{error}\n"))
 
     def _finish(self, node: Node, outcome: Outcome, entry: Entry | None = None) -> None:
         self.outcomes[node] = outcome
@@ -166,9 +182,8 @@ class Scheduler:
         self._observer(node, outcome)
 
 
-def _release(attempt: _Attempt) -> None:
-    shutil.rmtree(attempt.workspace, ignore_errors=True)
-    attempt.claim.close()
+def _is_empty(path: Path) -> bool:
+    return not path.is_file() and not any(file.is_file() for file in path.rglob("*"))
 
 
 def _longest_paths(nodes: list[Node]) -> dict[Node, int]:

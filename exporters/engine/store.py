@@ -1,10 +1,11 @@
 """The content-addressed store: one folder per key, renamed into place when it is whole."""
 
 import contextlib
+import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -61,19 +62,28 @@ class Store:
         )
 
     @contextlib.contextmanager
-    def in_use(self, *, alone: bool = False) -> Iterator["Store"]:
+    def in_use(self, *, alone: bool = False, on_wait: Callable[[], None] = lambda: None) -> Iterator["Store"]:
         """Builds share the store. Pruning has it alone, and so waits for them."""
         try:
             self._root.mkdir(parents=True, exist_ok=True)
-            held = lock(self._root / "lock", shared=not alone)
+            if not (held := lock(self._root / "lock", shared=not alone, wait=False)):
+                on_wait()
+                held = lock(self._root / "lock", shared=not alone)
             for folder in (self._objects, self._locks, self._work, self._discovered, self._history):
                 folder.mkdir(exist_ok=True)
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise self.cannot_write(error) from error
             raise InputError(
                 f"Cannot use {self.cache} as the cache: {error.strerror}. Name a writable folder with cache=DIR."
             ) from error
         with held or contextlib.nullcontext():
             yield self
+
+    def cannot_write(self, error: OSError) -> StageError:
+        return StageError(
+            f"Cannot write to the cache {self.cache}: {error.strerror}. Make room, such as with `edgebake cache prune`."
+        )
 
     def get(self, key: str) -> Entry | None:
         """A damaged entry is a miss."""
@@ -117,11 +127,12 @@ class Store:
         folder = self._objects / key
         if existing := self.get(key):
             return existing
-        shutil.rmtree(folder, ignore_errors=True)
+        _delete(folder)
         workspace.rename(folder)
         history = self._history / digest_value(name)
-        history.mkdir(exist_ok=True)
-        (history / key).touch()
+        with contextlib.suppress(OSError):  # it only helps `plan` to explain
+            history.mkdir(exist_ok=True)
+            (history / key).touch()
         return Entry(folder, record)
 
     def discovered(self, key: str) -> list[str]:
@@ -131,7 +142,10 @@ class Store:
             return []
 
     def remember_discovered(self, key: str, names: list[str]) -> None:
-        write_json(self._discovered / key, names)
+        if names:
+            write_json(self._discovered / key, names)
+        else:
+            (self._discovered / key).unlink(missing_ok=True)
 
     def earlier_ingredients(self, name: str, most: int = 30) -> Iterator[dict[str, Any]]:
         """Of the latest runs of the stage with this name, newest first."""
@@ -148,14 +162,25 @@ class Store:
                 stage = str(read_json(folder / "record.json")["name"])
             except (OSError, ValueError, KeyError, TypeError):
                 stage = "(damaged)"
-            size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-            found.append(Usage(folder, stage, size, folder.stat().st_mtime))
+            with contextlib.suppress(FileNotFoundError):  # pruned just now
+                size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+                found.append(Usage(folder, stage, size, folder.stat().st_mtime))
         return sorted(found, key=lambda usage: usage.last_used)
 
     def remove(self, doomed: list[Usage]) -> None:
         """Only while the store is in use `alone`. Also clears what killed builds left behind."""
         for folder in (*(usage.folder for usage in doomed), *self._work.iterdir()):
-            shutil.rmtree(folder, ignore_errors=True)
+            _delete(folder)
         stale_marks = [mark for mark in self._history.glob("*/*") if not (self._objects / mark.name).exists()]
         for path in (*self._locks.iterdir(), *stale_marks):
             path.unlink()
+        if not any(self._objects.iterdir()):
+            for path in self._discovered.iterdir():
+                path.unlink()
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

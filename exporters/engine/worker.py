@@ -1,22 +1,18 @@
-"""A worker process: runs one stage after another, taking requests and giving replies as lines of JSON."""
+"""A worker process: runs one stage after another, and replies to each request with a line of JSON."""
 
 import contextlib
-import ctypes
+import errno
 import importlib
 import json
 import os
-import queue
-import signal
 import sys
-import threading
 import traceback
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from edgebake.errors import EdgebakeError, InputError
+from edgebake.files import read_json
 from edgebake.job import Job
-
-_PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
@@ -24,42 +20,44 @@ def main() -> None:
     requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    if sys.platform == "linux":  # ends even a converter that hangs while holding the interpreter lock
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    inbox: queue.SimpleQueue[str] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     for module in sys.argv[1:]:
         with contextlib.suppress(Exception):  # the stage that needs it fails with the reason
             importlib.import_module(module)
-    while True:
-        print(json.dumps(execute(json.loads(inbox.get()))), file=replies)
-
-
-def _listen(requests: IO[str], inbox: "queue.SimpleQueue[str]") -> None:
     for line in requests:
-        inbox.put(line)
-    os.killpg(0, signal.SIGKILL)  # the parent is gone
+        path = Path(json.loads(line))
+        request = read_json(path)
+        path.unlink()
+        print(json.dumps(execute(request)), file=replies)
 
 
 def execute(request: dict[str, Any]) -> dict[str, Any]:
     workspace = Path(request["workspace"])
-    os.chdir(request["cwd"])
-    with (workspace / "log.txt").open("ab") as log:
-        os.dup2(log.fileno(), 1)
-        os.dup2(log.fileno(), 2)
     job = Job({name: Path(path) for name, path in request["inputs"].items()}, request["params"], workspace / "files")
     module, _, function = request["function"].partition(":")
     try:
+        os.chdir(request["cwd"])
+        with (workspace / "log.txt").open("ab") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
         getattr(importlib.import_module(module), function)(job)
     except (Exception, SystemExit) as error:  # converters call sys.exit
         with contextlib.suppress(OSError):
             traceback.print_exc()
+        if _is_disk_full(error):
+            return {"error": "The disk is full. Make room, such as with `edgebake cache prune`.", "bad_input": False}
         return {"error": _describe(error), "bad_input": isinstance(error, InputError)}
     finally:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError):
                 stream.flush()
     return {"warnings": job.warnings, "shims": sorted(set(job.shims)), "discovered": sorted(set(job.discovered))}
+
+
+def _is_disk_full(error: BaseException | None) -> bool:
+    if error is None:
+        return False
+    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return is_full or os.strerror(errno.ENOSPC) in str(error) or _is_disk_full(error.__cause__)
 
 
 def _describe(error: BaseException) -> str:

@@ -31,11 +31,11 @@ def log_name(node: Node) -> str:
     return f"logs/{re.sub(r'[^A-Za-z0-9_@.-]+', '-', node.name).strip('-')}.log"
 
 
-def assemble(plan: Plan, run: Scheduler) -> Assembly:
+def assemble(plan: Plan, run: Scheduler, traces: list[Node]) -> Assembly:
     nodes = lineage(plan.goals)
     entries = [run.entries[node] for node in nodes if node in run.entries]
     files: dict[str, Content] = {RECIPE: json.dumps(asdict(plan.recipe), indent=2).encode()}
-    for node in nodes:
+    for node in lineage([*nodes, *traces]):
         if node in run.entries and run.entries[node].log.is_file():
             files[log_name(node)] = run.entries[node].log
         elif run.outcomes[node].status == "failed":
@@ -61,6 +61,7 @@ def assemble(plan: Plan, run: Scheduler) -> Assembly:
         "artifacts": artifacts,
         "not_built": [item.target for item in plan.deliverables if item.target not in artifacts],
         "calibration": calibration,
+        "other_files": sorted(name for name in files if name.startswith("logs/")),
         "warnings": list(dict.fromkeys(warnings)),
         "shims": sorted({shim for entry in entries for shim in entry.record["shims"]}),
         "tools": dict(sorted((tools | {"edgebake": tool_version("edgebake")}).items())),

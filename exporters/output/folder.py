@@ -1,6 +1,7 @@
 """Puts a build's files into the output folder, touching nothing that we did not write."""
 
 import contextlib
+import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -8,13 +9,14 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from edgebake.errors import InputError, StageError
-from edgebake.files import digest_file, read_json, write_json
+from edgebake.files import digest_file, digest_value, json_bytes, read_json, write_json
 from edgebake.locks import lock
 from edgebake.output.manifest import MANIFEST
 
 PRIVATE = ".edgebake"
 PREVIOUS = "previous"
 Content = Path | bytes
+Owned = dict[str, set[str]]  # by name, the digests of what we may have written there
 
 
 class OutputFolder:
@@ -29,6 +31,12 @@ class OutputFolder:
             raise InputError(
                 f"Cannot write to {self.path}: {nearest} is not a writable folder. Choose another out=DIR."
             )
+        # Another build may be landing here just now.
+        held = lock(self._private / "lock", shared=True) if os.access(self._private / "lock", os.W_OK) else None
+        with held or contextlib.nullcontext():
+            self._check_names(names, inputs)
+
+    def _check_names(self, names: Iterable[str], inputs: set[Path]) -> None:
         owned = self._owned()
         real = {(self.path / name).resolve() for name in owned}
         if clash := next((path for path in inputs if real and path.resolve() in real), None):
@@ -39,38 +47,47 @@ class OutputFolder:
                 self._require_ours(file.relative_to(self.path).as_posix(), owned)
 
     def publish(self, files: dict[str, Content], manifest: dict[str, Any], *, good: bool) -> None:
-        """The manifest goes away first and comes back last, so it never describes files that are not there.
-
-        Until a good build has landed, the last good one stays whole under `previous`.
-        """
+        """Until a good build has landed, the last good one stays whole under `previous`."""
         try:
             with self._alone():
-                owned = self._owned()
-                for name in files:
-                    self._require_ours(name, owned)
-                staged = self._stage(files)
-                kept = {name for name in owned if name.startswith(f"{PREVIOUS}/")}
-                if previous := self._last_good_files():
-                    kept = {f"{PREVIOUS}/{name}" for name in previous}
-                    for name in kept:
-                        self._require_ours(name, owned)
-                self._own(owned | kept | {*files, MANIFEST})
-                for name in previous:
-                    self._keep_as_previous(name)
-                (self.path / MANIFEST).unlink(missing_ok=True)
-                for name, file in staged.items():
-                    (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-                    file.replace(self.path / name)
-                write_json(self.path / MANIFEST, manifest)
-                current = {*files, MANIFEST} | (set() if good else kept)
-                for name in (owned | kept) - current:
-                    self._remove(name)
-                self._own(current)
+                self._publish(files | {MANIFEST: json_bytes(manifest)}, good)
         except OSError as error:
             raise StageError(
                 f"Cannot write to {self.path}: {error.strerror}. Make room or choose another out=DIR; "
                 "the build itself is cached."
             ) from error
+
+    def _publish(self, files: dict[str, Content], good: bool) -> None:
+        """The manifest goes away first and comes back last, so it never describes files that are not there."""
+        owned, (listed, was_good) = self._owned(), self._listed()
+        for name in files:
+            self._require_ours(name, owned)
+        digests = {name: _digest(content) for name, content in files.items()}
+        staged = self._stage(
+            {name: content for name, content in files.items() if not self._holds(name, {digests[name]})}
+        )
+        is_replaced = any(name in staged for name in listed if name != MANIFEST)
+        kept = {name: owned[name] for name in owned if name.startswith(f"{PREVIOUS}/")}
+        previous = []
+        if was_good and (is_replaced or not good) and all(self._holds(name, owned[name]) for name in listed):
+            previous, kept = listed, {f"{PREVIOUS}/{name}": owned[name] for name in listed}
+            for name in kept:
+                self._require_ours(name, owned)
+        current = {name: {digest} for name, digest in digests.items()}
+        everything = _merged(owned, kept, current)
+        self._own(everything)
+        self._keep_as_previous(previous)
+        if is_replaced:
+            staged |= self._stage({MANIFEST: files[MANIFEST]})
+            (self.path / MANIFEST).unlink(missing_ok=True)
+        for name, file in staged.items():
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            file.replace(self.path / name)
+        current |= {} if good else kept
+        for name in sorted(everything.keys() - current.keys(), key=lambda name: not name.endswith(MANIFEST)):
+            if not (self.path / name).exists() or self._holds(name, everything[name]):  # or someone has edited it
+                self._remove(name)
+        self._own(current)
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
@@ -81,62 +98,73 @@ class OutputFolder:
             finally:
                 shutil.rmtree(self._private / "staging", ignore_errors=True)
 
+    def _holds(self, name: str, digests: set[str]) -> bool:
+        return (self.path / name).is_file() and digest_file(self.path / name) in digests
+
     def _stage(self, files: dict[str, Content]) -> dict[str, Path]:
-        """Copies, so that nothing done to an output can damage the store. Files that are already right stay."""
+        """Copies, so that nothing done to an output can damage the store."""
         staging = self._private / "staging"
         staging.mkdir(exist_ok=True)
-        staged = {}
-        for number, (name, content) in enumerate(files.items()):
-            present = self.path / name
+        staged = {name: staging / digest_value(name) for name in files}
+        for name, content in files.items():
             if isinstance(content, bytes):
-                (staging / str(number)).write_bytes(content)
-            elif present.is_file() and digest_file(present) == digest_file(content):
-                continue
+                staged[name].write_bytes(content)
             else:
-                shutil.copyfile(content, staging / str(number))
-            staged[name] = staging / str(number)
+                shutil.copyfile(content, staged[name])
         return staged
 
     def _listed(self) -> tuple[list[str], bool]:
-        """The files of the build that is there now, and whether it was good."""
+        """The artifact files of the build that is there now, then its manifest, and whether it was good."""
+        if not (manifest := self._manifest()):
+            return [], False
+        return [*_artifact_files(manifest), MANIFEST], manifest["status"] in ("passed", "unverified")
+
+    def _manifest(self) -> dict[str, Any] | None:
         try:
             manifest = read_json(self.path / MANIFEST)
-            artifacts = [*manifest["artifacts"].values()]
-            artifacts += [artifact["twin"] for artifact in artifacts if "twin" in artifact]
-            names = [name for artifact in artifacts for name in artifact["files"]]
-            is_good = manifest["format_version"] > 0 and manifest["status"] in ("passed", "unverified")
-            return [*filter(_is_inside, dict.fromkeys(names)), MANIFEST], is_good
+            _artifact_files(manifest)
+            return manifest if manifest["format_version"] > 0 and manifest["status"] else None
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
-            return [], False
+            return None
 
-    def _last_good_files(self) -> list[str]:
-        names, is_good = self._listed()
-        return names if is_good and all((self.path / name).is_file() for name in names) else []
+    def _keep_as_previous(self, names: list[str]) -> None:
+        if names:
+            (self.path / PREVIOUS / MANIFEST).unlink(missing_ok=True)
+        for name in names:
+            copy = self.path / PREVIOUS / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            link = self._private / "staging" / "previous"
+            link.unlink(missing_ok=True)
+            try:
+                os.link(self.path / name, link)
+            except OSError:
+                shutil.copyfile(self.path / name, link)
+            link.replace(copy)
 
-    def _keep_as_previous(self, name: str) -> None:
-        copy = self.path / PREVIOUS / name
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.unlink(missing_ok=True)
+    def _owned(self) -> Owned:
+        """A copy of the folder may lack our own record, so what its manifest lists counts too."""
         try:
-            os.link(self.path / name, copy)
-        except OSError:
-            shutil.copyfile(self.path / name, copy)
+            record = read_json(self._private / "owned.json")
+            recorded = {name: set(digests) for name, digests in record.items() if _is_inside(name)}
+        except (OSError, ValueError, TypeError, AttributeError):
+            recorded = {}
+        if not (manifest := self._manifest()):
+            return recorded
+        listed = _artifact_files(manifest) | {MANIFEST: digest_file(self.path / MANIFEST)}
+        others: Owned = {name: set() for name in manifest.get("other_files", []) if _is_inside(name)}
+        return _merged(recorded, others, {name: {digest} for name, digest in listed.items()})
 
-    def _owned(self) -> set[str]:
-        try:
-            recorded = set(filter(_is_inside, read_json(self._private / "owned.json")))
-        except (OSError, ValueError, TypeError):
-            recorded = set()
-        return recorded | set(self._listed()[0])
+    def _own(self, owned: Owned) -> None:
+        write_json(self._private / "owned.json", {name: sorted(owned[name]) for name in sorted(owned)})
 
-    def _own(self, names: set[str]) -> None:
-        write_json(self._private / "owned.json", sorted(names))
-
-    def _require_ours(self, name: str, owned: set[str]) -> None:
-        is_log = name.startswith(("logs/", f"{PRIVATE}/"))
-        if name not in owned and not is_log and os.path.lexists(self.path / name):
+    def _require_ours(self, name: str, owned: Owned) -> None:
+        path = self.path / name
+        is_foreign = name not in owned and not name.startswith(f"{PRIVATE}/") and os.path.lexists(path)
+        blocked = [self.path / parent for parent in PurePosixPath(name).parents[:-1] if (self.path / parent).is_file()]
+        if is_foreign or blocked or path.is_dir():
             raise InputError(
-                f"{self.path / name} is not edgebake's, and would be replaced. Move it, or choose another out=DIR."
+                f"{blocked[0] if blocked else path} is not edgebake's, and would be replaced. "
+                "Move it, or choose another out=DIR."
             )
 
     def _remove(self, name: str) -> None:
@@ -144,6 +172,20 @@ class OutputFolder:
         for parent in PurePosixPath(name).parents[:-1]:
             with contextlib.suppress(OSError):  # it still holds something
                 (self.path / parent).rmdir()
+
+
+def _artifact_files(manifest: dict[str, Any]) -> dict[str, str]:
+    artifacts = [*manifest["artifacts"].values()]
+    artifacts += [artifact["twin"] for artifact in artifacts if "twin" in artifact]
+    return {name: digest for artifact in artifacts for name, digest in artifact["files"].items() if _is_inside(name)}
+
+
+def _digest(content: Content) -> str:
+    return hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else digest_file(content)
+
+
+def _merged(*records: Owned) -> Owned:
+    return {name: set().union(*(record.get(name, ()) for record in records)) for some in records for name in some}
 
 
 def _is_inside(name: str) -> bool:

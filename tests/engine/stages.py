@@ -1,0 +1,51 @@
+"""Small stage functions, and the ways in which real ones go wrong."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+
+def join(job):
+    (job.out / "text").write_text("".join(path.read_text() for path in job.inputs.values()) + job.params.get("end", ""))
+
+
+def length(job):
+    (job.out / "text").write_text(str(len(job.inputs["text"].read_text())))
+
+
+def misbehave(job):
+    print("before the fault")
+    match job.params["fault"]:
+        case "raise":
+            raise ValueError("bad graph")
+        case "exit":
+            sys.exit(0)
+        case "empty folder":
+            (job.out / "text").mkdir()
+            (job.out / "other").write_text("x")
+        case "kill":
+            (job.out / "text").write_text("half")
+            if os.fork() == 0:  # holds the worker's pipes open
+                time.sleep(600)
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "hang":
+            Path(job.params["note"]).write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+            time.sleep(600)
+
+
+def edit_own_input(job):
+    join(job)
+    job.inputs["text"].write_text("edited meanwhile")
+
+
+def read_helper(job):
+    """As if someone saved the helper just after the stage had read it."""
+    helper = job.inputs["text"].with_name("helper.py")
+    (job.out / "text").write_text(helper.read_text())
+    job.discovered.append("text:helper.py")
+    if helper.read_text() == "about to change":
+        time.sleep(0.05)
+        helper.write_text("changed")

@@ -1,0 +1,104 @@
+import shutil
+
+import pytest
+
+from edgebake.engine.forecast import forecast
+from edgebake.engine.graph import Graph
+from tests.engine.support import is_running, stage, wait_for
+
+
+@pytest.fixture
+def text(tmp_path):
+    (tmp_path / "input.txt").write_text("abc")
+    return tmp_path / "input.txt"
+
+
+def test_a_stage_whose_inputs_come_out_the_same_is_not_run_again(run, text):
+    graph = Graph()
+    counted = graph.add("count", stage("length"), {"text": text})
+    last = graph.add("last", stage("join"), {"text": counted / "text"})
+    run(last)
+    text.write_text("xyz")
+
+    again = run(last)
+
+    assert (again.outcomes[counted].cached, again.outcomes[last].cached) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("raise", "ValueError: bad graph"),
+        ("exit", "exited with status 0"),
+        ("nothing", "did not write text"),
+        ("empty folder", "did not write text"),
+        ("kill", "killed by SIGKILL"),
+    ],
+)
+def test_a_fault_fails_its_stage_skips_only_dependents_and_is_not_cached(run, store, text, fault, message):
+    graph = Graph()
+    broken = graph.add("broken", stage("misbehave"), {}, {"fault": fault})
+    dependent = graph.add("dependent", stage("join"), {"text": broken / "text"})
+    other = graph.add("other", stage("join"), {"text": text})
+
+    outcomes = run(dependent, other).outcomes
+
+    assert [outcomes[node].status for node in (broken, dependent, other)] == ["failed", "skipped", "done"]
+    assert message in str(outcomes[broken].error)
+    assert "before the fault" in outcomes[broken].log
+    assert [usage.stage for usage in store.usage()] == ["other"]
+    assert not list(store.cache.glob("*/work/*"))
+
+
+def test_a_hung_stage_is_stopped_with_its_children(run, tmp_path):
+    hung = Graph().add("hung", stage("misbehave"), {}, {"fault": "hang", "note": str(tmp_path / "pid")})
+
+    assert "stage_timeout" in str(run(hung, timeout=3).outcomes[hung].error)
+    assert wait_for(lambda: not is_running(int((tmp_path / "pid").read_text())))
+
+
+def replace_with_file(folder):
+    shutil.rmtree(folder)
+    folder.write_text("a file")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda folder: (folder / "files/text").write_text("abd"),
+        lambda folder: (folder / "files/text").unlink(),
+        lambda folder: (folder / "files/stray").write_text(""),
+        lambda folder: (folder / "record.json").write_text("[]"),
+        lambda folder: (folder / "record.json").write_bytes((folder / "record.json").read_bytes()[:40]),
+        replace_with_file,
+    ],
+)
+def test_a_damaged_entry_is_built_again(run, store, text, damage):
+    node = Graph().add("copy", stage("join"), {"text": text})
+    damage(run(node).entries[node].folder)
+    assert not forecast([node], store)[0].cached
+
+    repaired = run(node)
+
+    assert not repaired.outcomes[node].cached
+    assert repaired.path(node / "text").read_text() == "abc"
+    assert run(node).outcomes[node].cached
+
+
+def test_an_input_edited_during_its_stage_caches_nothing(run, store, text):
+    node = Graph().add("copy", stage("edit_own_input"), {"text": text})
+
+    assert "changed during the build" in str(run(node).outcomes[node].error)
+    assert store.usage() == []
+
+
+def test_code_that_a_stage_discovers_is_in_its_key_also_when_saved_meanwhile(run, store, text):
+    helper = text.with_name("helper.py")
+    helper.write_text("about to change")
+    node = Graph().add("read", stage("read_helper"), {"text": text})
+
+    assert run(node).path(node / "text").read_text() == "changed"
+    assert run(node).outcomes[node].cached
+    helper.write_text("third")
+    assert forecast([node], store)[0].reason == "file text:helper.py changed"
+    assert run(node).path(node / "text").read_text() == "third"
