@@ -16,11 +16,11 @@ def show_progress(total: int) -> Iterator[Observer]:
     if not is_live():
         yield _print_line
         return
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     with Progress(*columns, console=console(stderr=True), transient=True) as progress:
-        overall, running, settled = progress.add_task("planning"), {}, set()
+        overall, running, settled = progress.add_task("planning"), dict[Node, TaskID](), set()
 
         def observe(node: Node, outcome: Outcome) -> None:
             if node in running:
