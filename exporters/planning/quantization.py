@@ -6,25 +6,64 @@ from typing import Any
 from edgebake.engine.graph import Node, Stage
 from edgebake.planning.pipeline import LITERT, TENSORFLOW, Pipeline
 
+_CLUSTER_SHARDS = 4
+
 
 def statistics(pipeline: Pipeline) -> Node:
-    stage = Stage("edgebake.stages.calibrate:calibrate", tools=LITERT)
-    samples = pipeline.originals.calibration / "samples.bin"
-    return pipeline.from_model("calibrate", stage, pipeline.float_tflite / "model.tflite", samples=samples)
+    """On a cluster, shards are observed side by side. They merge to the very bytes of a single pass."""
+    shards = 1 if pipeline.recipe.executor == "local" else _CLUSTER_SHARDS
+    parts = [
+        pipeline.from_model(
+            "calibrate" if shards == 1 else f"calibrate:{shard}",
+            Stage("edgebake.stages.calibrate:calibrate", tools=LITERT),
+            pipeline.float_tflite / "model.tflite",
+            {"shard": shard, "shards": shards},
+            samples=pipeline.originals.calibration / "samples.bin",
+        )
+        for shard in range(shards)
+    ]
+    if shards == 1:
+        return parts[0]
+    inputs = {f"shard/{shard}": part / "statistics.bin" for shard, part in enumerate(parts)}
+    return pipeline.add("calibrate", Stage("edgebake.stages.calibrate:merge"), inputs)
 
 
 def quantized(pipeline: Pipeline, name: str, function: str, params: dict[str, Any]) -> Node:
+    model, samples, quant = (
+        pipeline.float_tflite / "model.tflite",
+        pipeline.originals.calibration,
+        pipeline.recipe.quant,
+    )
+    inputs = {"statistics": statistics(pipeline) / "statistics.bin"}
+    if quant.rounding == "adaptive":
+        stage = Stage("edgebake.stages.round_weights:round_weights", tools=LITERT)
+        data = {"samples": samples / "samples.bin", "index": samples / "index.json"}
+        rounded = pipeline.from_model("round_weights", stage, model, {"granularity": quant.granularity}, **data)
+        inputs["weights"] = rounded / "weights.bin"
     stage = Stage(f"edgebake.stages.quantize:{function}", "tensorflow", (*TENSORFLOW, *LITERT))
-    observed = statistics(pipeline) / "statistics.bin"
-    return pipeline.from_model(name, stage, pipeline.float_tflite / "model.tflite", params, statistics=observed)
+    return pipeline.from_model(name, stage, model, params, **inputs)
 
 
-def int8(pipeline: Pipeline, name: str, **changes: Any) -> Node:
+def int8(pipeline: Pipeline, name: str = "tflite_int8", **changes: Any) -> Node:
     params = asdict(pipeline.recipe.quant) | {"per_channel_dense": True} | changes
     params["percentile"] = params["percentile"] if params["method"] == "percentile" else None
+    params["float_tail"] = bool(params["float_tail"])
     return quantized(pipeline, name, "int8", params)
 
 
 def int8_for_npu(pipeline: Pipeline) -> Node:
     """NPU compilers take neither float ops nor per-channel dense weights."""
-    return int8(pipeline, "int8_for_npu", per_channel_dense=False, float_tail=False, allow_float=False)
+    return int8(pipeline, "int8_for_npu", per_channel_dense=False)
+
+
+def sensitivity(pipeline: Pipeline, *, for_npu: bool = False) -> Node:
+    """Its layers.json ranks the INT8 model's layers by the accuracy that they cost."""
+    return pipeline.from_model(
+        "sensitivity",
+        Stage("edgebake.stages.sensitivity:rank_layers", tools=LITERT),
+        pipeline.float_tflite / "model.tflite",
+        quantized=(int8_for_npu(pipeline) if for_npu else int8(pipeline)) / "model.tflite",
+        statistics=statistics(pipeline) / "statistics.bin",
+        samples=pipeline.originals.calibration / "samples.bin",
+        index=pipeline.originals.calibration / "index.json",
+    )

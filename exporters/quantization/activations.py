@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgebake.contract import Contract
+from edgebake.contract import Contract, Tensor
 from edgebake.decoding.activations import sigmoid
 from edgebake.tflite.flatbuffer import Graph
 
@@ -22,18 +22,25 @@ class Activation:
     function: Callable[[np.ndarray], np.ndarray]
     low: float = -math.inf  # beyond these, the result no longer changes by a step of 8 bits
     high: float = math.inf
+    keeps_low: bool = False  # clipping above `low` would turn near-zero results into a bias, so no method may
+    headroom: float = 0  # for rare values that matter most: they are never clipped, and get this much to spare
+    bounds_are_exact: bool = False
 
 
 IDENTITY = Activation(lambda x: x)
-_SILU = Activation(lambda x: x * sigmoid(x), -6.3)
-_SIGMOID = Activation(sigmoid, -8, 8)
+_RESULT = Activation(lambda x: x, headroom=1e-12)  # a clipped result loses the very values that win
+_SILU = Activation(lambda x: x * sigmoid(x), -5.5, keeps_low=True)
+_SIGMOID = Activation(sigmoid, -6.3, 6.3)
+_SCORE = Activation(sigmoid, -6.5, 6.5, headroom=1)
+# On the grid of TFLite's sigmoid, so that scores join the coordinates without being rounded again.
+_UNIT = Activation(lambda x: np.clip(x, 0, 1), 0, 255 / 256, bounds_are_exact=True)
 _BY_OP = {
     "LOGISTIC": _SIGMOID,
     "TANH": Activation(np.tanh, -4, 4),
     "RELU": Activation(lambda x: np.maximum(x, 0), 0),
     "RELU6": Activation(lambda x: np.clip(x, 0, 6), 0, 6),
-    "HARD_SWISH": Activation(lambda x: x * np.clip(x + 3, 0, 6) / 6, -3),
-    "GELU": Activation(lambda x: x * sigmoid(1.702 * x), -4),
+    "HARD_SWISH": Activation(lambda x: x * np.clip(x + 3, 0, 6) / 6, -3, keeps_low=True),
+    "GELU": Activation(lambda x: x * sigmoid(1.702 * x), -3.5, keeps_low=True),
 }
 
 
@@ -41,7 +48,7 @@ def find_activations(graph: Graph, contract: Contract) -> dict[int, Activation]:
     """For each tensor whose values all go through one such function, in the graph or on the host."""
     consumers = graph.consumers()
     found = {
-        index: _SIGMOID if [group.kind for group in tensor.groups] == ["logit"] else IDENTITY
+        index: _on_the_host(tensor, contract)
         for index, tensor in zip(graph.main.outputs, contract.outputs, strict=True)
     }
     for tensor in reversed([tensor for op in graph.ops for tensor in op.outputs]):
@@ -60,3 +67,11 @@ def find_activations(graph: Graph, contract: Contract) -> dict[int, Activation]:
             }
             found[tensor] = uses.pop() if len(uses) == 1 else IDENTITY
     return found
+
+
+def _on_the_host(output: Tensor, contract: Contract) -> Activation:
+    kinds = {group.kind for group in output.groups}
+    if kinds == {"logit"}:
+        return _SCORE
+    is_unit = contract.coordinates == "normalized" and kinds == {"coordinates", "probability"}
+    return _UNIT if is_unit else _RESULT

@@ -7,10 +7,23 @@ from edgebake.quantization.statistics import TensorStatistics
 
 Range = tuple[float, float]
 _STEPS = 255
+# Rounding errors cancel in the next layer's sums. Clipping errors all have one sign, and add up.
+_CLIPPING_WEIGHT = 3
 
 
 def choose_range(statistics: TensorStatistics, activation: Activation, method: str, percentile: float) -> Range:
     low, high = min(max(statistics.low, activation.low), 0.0), max(min(statistics.high, activation.high), 0.0)
+    if activation.bounds_are_exact:
+        return activation.low, activation.high
+    if activation.headroom:
+        return max(low - activation.headroom, activation.low), min(high + activation.headroom, activation.high)
+    chosen_low, chosen_high = _by_method(statistics, low, high, activation, method, percentile)
+    return low if activation.keeps_low else chosen_low, chosen_high
+
+
+def _by_method(
+    statistics: TensorStatistics, low: float, high: float, activation: Activation, method: str, percentile: float
+) -> Range:
     values, counts = statistics.histogram()
     if method == "minmax" or high - low < 1e-30 or len(values) < 2:
         return low, high
@@ -30,7 +43,7 @@ def _least_squared_error(
 ) -> Range:
     """Clipping error plus rounding noise, both as they come out of the activation that reads the tensor."""
     function, shrink = activation.function, np.geomspace(1, 1 / 64, 96)
-    lows, highs = low * shrink, high * shrink
+    lows, highs = low * shrink[: 1 if activation.keeps_low else None], high * shrink
     results = function(values)
     slopes = (function(values + 1e-3) - function(values - 1e-3)) / 2e-3
     # Zero is always exact, and after a ReLU that is most of a tensor.
@@ -39,7 +52,8 @@ def _least_squared_error(
     clipped_under = (under * (results - function(lows)[:, None]) ** 2) @ counts
     clipped_over = (over * (results - function(highs)[:, None]) ** 2) @ counts
     rounded = sensitivity.sum() - (under @ sensitivity)[:, None] - over @ sensitivity
-    errors = clipped_under[:, None] + clipped_over + rounded * ((highs - lows[:, None]) / _STEPS) ** 2 / 12
+    errors = rounded * ((highs - lows[:, None]) / _STEPS) ** 2 / 12
+    errors += _CLIPPING_WEIGHT * (clipped_under[:, None] + clipped_over)
     best_low, best_high = np.unravel_index(errors.argmin(), errors.shape)
     return float(lows[best_low]), float(highs[best_high])
 

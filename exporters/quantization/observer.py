@@ -1,6 +1,6 @@
 """Runs a model with chosen activations exposed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -21,14 +21,14 @@ class Observer:
             graph.main.outputs = outputs
         self._inputs, self._tensors = list(graph.main.inputs), list(tensors)
 
-    def observe(self, inputs: Sequence[np.ndarray]) -> dict[int, np.ndarray]:
-        for index, array in zip(self._inputs, inputs, strict=True):
+    def observe(self, inputs: Sequence[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+        """One tensor at a time, so that each is still in the processor's cache when it is used."""
+        given = dict(zip(self._inputs, inputs, strict=True))
+        for index, array in given.items():
             self._interpreter.set_tensor(index, array)
         self._interpreter.invoke()
-        given = dict(zip(self._inputs, inputs, strict=True))
-        return {
-            index: given[index] if index in given else self._interpreter.get_tensor(index) for index in self._tensors
-        }
+        for index in self._tensors:
+            yield index, given[index] if index in given else self._interpreter.get_tensor(index)
 
 
 def float_activations(graph: Graph) -> list[int]:

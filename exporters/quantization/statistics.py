@@ -12,7 +12,7 @@ import numpy as np
 # A bin is the top bits of a float32: sign, exponent and 5 bits of mantissa, so it is at most 3% wide.
 _DROPPED_BITS = 18
 _BINS = 1 << (32 - _DROPPED_BITS)
-_COUNTED_PER_SAMPLE = 16384
+_COUNTED_PER_SAMPLE = 8192
 
 
 @dataclass
@@ -29,7 +29,7 @@ class TensorStatistics:
         step = max(1, flat.size // _COUNTED_PER_SAMPLE)
         while math.gcd(step, flat.size) > 1:  # so that every channel, row and column has its turn
             step += 1
-        self.counts += np.bincount(flat[::step].view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
+        np.add.at(self.counts, flat[::step].view(np.uint32) >> _DROPPED_BITS, 1)
 
     def merge(self, other: "TensorStatistics") -> "TensorStatistics":
         low, high = float(np.minimum(self.low, other.low)), float(np.maximum(self.high, other.high))
@@ -45,12 +45,12 @@ class TensorStatistics:
         )
 
 
-Statistics = dict[str, TensorStatistics]  # by tensor name
+Statistics = dict[int, TensorStatistics]  # by the float model's tensor index
 
 
 def save(statistics: Statistics, path: Path) -> None:
     with path.open("wb") as stream:
-        np.save(stream, np.array(list(statistics), str))
+        np.save(stream, np.array(list(statistics), np.int64))
         for tensor in statistics.values():
             used = np.flatnonzero(tensor.counts)
             np.save(stream, np.array([tensor.low, tensor.high]))
@@ -60,8 +60,8 @@ def save(statistics: Statistics, path: Path) -> None:
 def load(path: Path) -> Statistics:
     statistics = {}
     with path.open("rb") as stream:
-        for name in np.load(stream).tolist():
-            statistics[name] = TensorStatistics(*np.load(stream).tolist())
+        for index in np.load(stream).tolist():
+            statistics[index] = TensorStatistics(*np.load(stream).tolist())
             used, counts = np.load(stream)
-            statistics[name].counts[used] = counts
+            statistics[index].counts[used] = counts
     return statistics

@@ -1,48 +1,60 @@
 """The float TFLite model and its statistics, to integers."""
 
+import math
 from collections import Counter
 
 from edgebake.contract import Contract
 from edgebake.errors import StageError
 from edgebake.job import Job
-from edgebake.quantization import backend, statistics
-from edgebake.quantization.activations import IDENTITY
+from edgebake.quantization import backend, rounding, statistics
 from edgebake.quantization.io_types import set_input_type, set_output_type
-from edgebake.quantization.methods import choose_range
-from edgebake.quantization.observer import float_activations
-from edgebake.quantization.ranges import choose_ranges
+from edgebake.quantization.ranges import choose_ranges, error_by_layer, extremes
 from edgebake.quantization.rules import kept_in_float
 from edgebake.tflite.finishing import write_model
 from edgebake.tflite.flatbuffer import Graph
+from edgebake.tflite.naming import name_outputs_by_origin
 from edgebake.tflite.precision import float_ops
 
 
 def int8(job: Job) -> None:
-    settings = job.params
-    graph, contract = Graph.read(job.inputs["model"]), Contract.read(job.inputs["contract"])
-    ranges = choose_ranges(graph, contract, statistics.load(job.inputs["statistics"]), settings)
+    settings, per_channel = job.params, job.params["granularity"] == "channel"
+    graph, contract, observed = _read(job)
     in_float = kept_in_float(graph, settings["rules"], settings["float_tail"])
-    quantized = backend.to_int8(
-        graph, ranges, settings["granularity"] == "channel", settings["per_channel_dense"], in_float
-    )
+    if "weights" in job.inputs:
+        rounding.apply_saved(graph, job.inputs["weights"], per_channel, settings["per_channel_dense"], in_float)
+    ranges = choose_ranges(graph, contract, observed, settings)
+    quantized = backend.to_int8(graph, ranges, per_channel, settings["per_channel_dense"], in_float)
     _require_integers(quantized, in_float, job)
+    layers = error_by_layer(graph, contract, observed, quantized)
     set_input_type(quantized, settings["io"])
     set_output_type(quantized, "float32" if settings["float_tail"] else settings["io"])
-    write_model(quantized, contract, job.out)
+    _check_interface(quantized, job)
+    chosen = {key: settings[key] for key in ("method", "granularity", "rounding", "float_tail", "rules")}
+    write_model(
+        quantized, contract, job.out, quantization=chosen, kept_in_float=len(float_ops(quantized)), layers=layers
+    )
 
 
 def int16x8(job: Job) -> None:
     """With 16 bits there is nothing to gain from clipping, and inputs and outputs are float."""
-    graph, contract = Graph.read(job.inputs["model"]), Contract.read(job.inputs["contract"])
-    observed = statistics.load(job.inputs["statistics"])
-    ranges = {t: choose_range(observed[graph.name(t)], IDENTITY, "minmax", 100) for t in float_activations(graph)}
-    quantized = backend.to_int16x8(graph, ranges, job.params["granularity"] == "channel")
+    (graph, contract, observed), per_channel = _read(job), job.params["granularity"] == "channel"
+    if "weights" in job.inputs:
+        rounding.apply_saved(graph, job.inputs["weights"], per_channel, False, set())
+    quantized = backend.to_int16x8(graph, extremes(graph, observed), per_channel)
     _require_integers(quantized, set(), job)
-    write_model(quantized, contract, job.out)
+    write_model(quantized, contract, job.out, kept_in_float=len(float_ops(quantized)))
+
+
+def _read(job: Job) -> tuple[Graph, Contract, statistics.Statistics]:
+    graph = Graph.read(job.inputs["model"])
+    name_outputs_by_origin(graph)
+    return graph, Contract.read(job.inputs["contract"]), statistics.load(job.inputs["statistics"])
 
 
 def _require_integers(graph: Graph, in_float: set[str], job: Job) -> None:
-    left = [op for op in float_ops(graph) if graph.name(op.outputs[0]) not in in_float]
+    # Where the quantizer needs a name twice, it adds a digit to one of them.
+    names = ((op, graph.name(op.outputs[0])) for op in float_ops(graph))
+    left = [op for op, name in names if name not in in_float and name[:-1] not in in_float]
     if not left:
         return
     counts = ", ".join(f"{count} {name}" for name, count in Counter(map(graph.op_name, left)).items())
@@ -50,3 +62,13 @@ def _require_integers(graph: Graph, in_float: set[str], job: Job) -> None:
     if not job.params["allow_float"]:
         raise StageError(f"{message} Set quant.allow_float=true to keep those ops in float.")
     job.warnings.append(f"{message} They stay in float.")
+
+
+def _check_interface(graph: Graph, job: Job) -> None:
+    settings, first = job.params, graph.main.inputs[0]
+    ends = [*graph.main.inputs, *([] if settings["float_tail"] else graph.main.outputs)]
+    if settings["io"] != "float32" and any(graph.dtype(tensor) == "float32" for tensor in ends):
+        job.warnings.append(f"Inputs and outputs next to an op that stays in float are float32, not {settings['io']}.")
+    scales, pinned = graph.scales(first), settings["input_scale"]
+    if pinned and len(scales) and not math.isclose(scales[0], pinned, rel_tol=1e-5):
+        raise StageError(f"The model's first ops force the input scale {scales[0]:g}. Drop quant.input_scale.")

@@ -1,5 +1,6 @@
 """Gives a converter's flatbuffer the source model's names and order, and reads its contract back from it."""
 
+import json
 import re
 from collections import Counter
 from dataclasses import replace
@@ -10,10 +11,12 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from edgebake.contract import Contract, Tensor
+from edgebake.devices.grouped import grouped_conv_as_depthwise
+from edgebake.devices.rewriting import apply
 from edgebake.errors import StageError
 from edgebake.files import write_json
 from edgebake.tflite.flatbuffer import Graph
-from edgebake.tflite.naming import METADATA_NAME
+from edgebake.tflite.naming import METADATA_NAME, output_origins
 from edgebake.tflite.precision import WEIGHTED, summarize
 
 _LAYER = re.compile(r"\bnode(\d+)_\d+/")
@@ -40,6 +43,8 @@ def adopt(graph: Graph, contract: Contract, nodes: list[dict[str, str]]) -> None
             name = origins[id(op)]
             graph.tensors[tensor].name = (f"{name}_{seen[name]}" if seen[name] else name).encode()
             seen[name] += 1
+    # onnx2tf writes some depthwise convolutions as grouped ones, which are slower and which NPUs refuse.
+    apply(graph, ["CONV_2D"], grouped_conv_as_depthwise)
 
 
 def _origin(op_name: str, candidates: list[int], nodes: list[dict[str, str]]) -> str:
@@ -55,6 +60,9 @@ def write_model(graph: Graph, contract: Contract, folder: Path, **details: Any) 
     """Inputs and outputs get the source's names, in the file and in its signature."""
     if len(graph.main.inputs) != len(contract.inputs) or len(graph.main.outputs) != len(contract.outputs):
         raise StageError("The converter changed the number of inputs or outputs.")
+    origins = output_origins(graph)
+    for index, tensor in zip(graph.main.outputs, contract.outputs, strict=True):
+        origins.setdefault(tensor.name, graph.name(index))
     signature = schema.SignatureDefT()
     signature.signatureKey, signature.inputs, signature.outputs = b"serving_default", [], []
     sides: dict[str, Any] = {}
@@ -67,7 +75,7 @@ def write_model(graph: Graph, contract: Contract, folder: Path, **details: Any) 
             sides[side].append(_describe(graph, index, tensor))
     graph.model.signatureDefs = [signature]
     marker, buffer = schema.MetadataT(), schema.BufferT()
-    buffer.data = np.frombuffer(b"{}", np.uint8)
+    buffer.data = np.frombuffer(json.dumps({"origins": origins}).encode(), np.uint8)
     marker.name, marker.buffer = METADATA_NAME, len(graph.model.buffers)
     graph.model.buffers.append(buffer)
     graph.model.metadata = [*(m for m in graph.model.metadata or [] if m.name == b"min_runtime_version"), marker]

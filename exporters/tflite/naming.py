@@ -1,5 +1,9 @@
-"""In files that we build, an op's output is named `<pytorch.module.path>/<OnnxOp>`, with a suffix if that repeats."""
+"""In files that we build, an op's output is named `<pytorch.module.path>/<OnnxOp>`, with a suffix if that repeats.
 
+The model's own outputs carry the source's names, and a metadata entry keeps what they were called before.
+"""
+
+import json
 from typing import Any
 
 from edgebake.tflite.flatbuffer import Graph
@@ -11,5 +15,24 @@ def module_of(graph: Graph, op: Any) -> str | None:
     """None for other people's files, and for ops that belong to no submodule."""
     if not any(entry.name == METADATA_NAME for entry in graph.model.metadata or []):
         return None
-    module, separator, _ = graph.name(op.outputs[0]).partition("/")
+    name = graph.name(op.outputs[0])
+    if op.outputs[0] in graph.main.outputs:
+        name = output_origins(graph).get(name, name)
+    module, separator, _ = name.partition("/")
     return module if separator and module else None
+
+
+def output_origins(graph: Graph) -> dict[str, str]:
+    for entry in graph.model.metadata or []:
+        if entry.name == METADATA_NAME:
+            try:
+                return dict(json.loads(bytes(graph.model.buffers[entry.buffer].data))["origins"])
+            except (ValueError, KeyError, TypeError):
+                break
+    return {}
+
+
+def name_outputs_by_origin(graph: Graph) -> None:
+    origins = output_origins(graph)
+    for tensor in graph.main.outputs:
+        graph.tensors[tensor].name = origins.get(graph.name(tensor), graph.name(tensor)).encode()

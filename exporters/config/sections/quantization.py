@@ -21,7 +21,6 @@ class Quant:
     input_scale: float | None = number(None, 1e-12)
     input_zero_point: int = number(0, 0, 255)
     consumer_ranges: bool = True
-    equalize: bool = True
     rounding: str = choice("adaptive", "nearest")
     float_tail: bool | None = None
     allow_float: bool = False
