@@ -7,6 +7,7 @@ from typing import Any
 
 from edgebake.config.schema import Recipe
 from edgebake.consumers.consumer import find_consumer
+from edgebake.engine.code import tool_version
 from edgebake.engine.graph import Graph, Node, lineage
 from edgebake.errors import InputError, suggest
 from edgebake.planning import verification
@@ -18,6 +19,7 @@ from edgebake.planning.sources import identify
 from edgebake.planning.target import Built, find_target
 
 _DEFAULT_TARGETS = ["onnx", "saved_model", "pb", "tflite_fp32"]
+_INSTALL = "In edgebake's folder, run `pip install -c constraints.txt '.[convert]'`."
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Plan:
 
 def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
     """Plans that share a graph share their common stages."""
+    if tool_version("scikit-image") is None:
+        raise InputError(f"Only the runtime is installed, and building needs the converters. {_INSTALL}")
     recipe, consumer = copy.deepcopy(recipe), find_consumer(recipe.consumer)
     targets = recipe.targets = _targets(recipe, consumer.default_targets)
     consumer.configure(recipe)
@@ -74,7 +78,16 @@ def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
         deliverables.append(
             _deliverable(pipeline, name, consumer.package(pipeline, name, find_target(name).plan(pipeline)))
         )
-    return Plan(recipe, deliverables, calibration)
+    plan = Plan(recipe, deliverables, calibration)
+    _require_tools(plan)
+    return plan
+
+
+def _require_tools(plan: Plan) -> None:
+    """Sources check for their own extras."""
+    tools = {tool for node in lineage(plan.goals) for tool in node.stage.tools} - {"ultralytics", "transformers"}
+    if missing := sorted(tool for tool in tools if tool_version(tool) is None):
+        raise InputError(f"This build needs {', '.join(missing)}. {_INSTALL}")
 
 
 def _targets(recipe: Recipe, consumers_own: tuple[str, ...]) -> list[str]:

@@ -31,7 +31,7 @@ IDENTITY = Activation(lambda x: x)
 _RESULT = Activation(lambda x: x, headroom=1e-12)  # a clipped result loses the very values that win
 _SILU = Activation(lambda x: x * sigmoid(x), -5.5, keeps_low=True)
 _SIGMOID = Activation(sigmoid, -6.3, 6.3)
-_SCORE = Activation(sigmoid, -6.5, 6.5, headroom=1)
+_SCORE = Activation(sigmoid, -8, 8, headroom=1)
 # On the grid of TFLite's sigmoid, so that scores join the coordinates without being rounded again.
 _UNIT = Activation(lambda x: np.clip(x, 0, 1), 0, 255 / 256, bounds_are_exact=True)
 _BY_OP = {
