@@ -17,7 +17,7 @@ from edgebake.engine.code import tool_version
 from edgebake.errors import EdgebakeError
 from edgebake.patches.shims.registry import ONNX2TF, name_of
 
-_EXTRAS = ("ultralytics", "vela")
+_EXTRAS = ("convert", "ray", "transformers", "ultralytics", "vela")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

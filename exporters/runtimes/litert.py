@@ -45,7 +45,12 @@ class LiteRtRunner(Runner):
             self.warnings.append(f"XNNPACK, LiteRT's default CPU delegate, cannot prepare this file: {refusal}")
         inputs = {detail["name"]: detail["index"] for detail in self._interpreter.get_input_details()}
         self._inputs = [inputs[tensor.node or tensor.name] for tensor in contract.inputs]
-        self._outputs = {detail["name"]: detail["index"] for detail in self._interpreter.get_output_details()}
+        outputs = self._interpreter.get_output_details()
+        self._outputs = {detail["name"]: detail["index"] for detail in outputs}
+        # Outputs that are equal share one tensor, which has only one of their names.
+        indices = [detail["index"] for detail in outputs]
+        shared = zip(contract.outputs, indices, strict=False)
+        self._outputs |= {tensor.node or tensor.name: index for tensor, index in shared if indices.count(index) > 1}
 
     def invoke(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
         for index, array in zip(self._inputs, inputs, strict=True):

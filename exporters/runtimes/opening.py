@@ -9,10 +9,13 @@ from edgebake.errors import InputError
 from edgebake.runtimes.runner import Runner
 
 # Stages run side by side, and runtimes that spin on more cores than there are slow each other down.
-STAGE_THREADS = max(1, (os.cpu_count() or 1) // 2)
+STAGE_THREADS = int(os.environ.get("EDGEBAKE_STAGE_THREADS") or max(1, (os.cpu_count() or 1) // 2))
+_OPTIONS = {"onnx": {"providers", "session_options"}, "saved_model": {"gpu"}, "pb": {"gpu"}, "tflite": {"delegates"}}
 
 
 def open_runner(runtime: str, path: Path, contract: Contract, threads: int | None = None, **options: Any) -> Runner:
+    if unknown := sorted(options.keys() - _OPTIONS.get(runtime, options)):
+        raise InputError(f"A {runtime} artifact takes no option '{unknown[0]}'. Leave it out.")
     match runtime:
         case "onnx":
             from edgebake.runtimes.onnxruntime import OnnxRunner

@@ -1,5 +1,8 @@
 """PyTorch to ONNX, and the check of a patched model before it gets that far."""
 
+import contextlib
+from collections.abc import Iterator
+
 import numpy as np
 import onnx
 import torch
@@ -22,7 +25,7 @@ def export(job: Job) -> None:
         module, contract = exportable(loaded, source, job, code)
         example = loaded.tensors(example_inputs(source))
         try:
-            with torch.no_grad():
+            with torch.no_grad(), _without_fused_attention():
                 module(*example)  # fills whatever the model caches on its first call, so that is traced as constant
                 torch.onnx.export(
                     module,
@@ -51,6 +54,17 @@ def measure_patched(job: Job) -> None:
     with open_model(job) as (loaded, code):
         module, contract = exportable(loaded, Contract.read(job.inputs["contract"]), job, code)
         record_measurements(lambda: TorchRunner(module, contract), contract, job)
+
+
+@contextlib.contextmanager
+def _without_fused_attention() -> Iterator[None]:
+    """In inference, PyTorch's transformer layers run as one fused op, which ONNX does not have."""
+    before = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(before)
 
 
 def _restore_unused_inputs(model: onnx.ModelProto, contract: Contract) -> None:

@@ -1,0 +1,84 @@
+import argparse
+import fractions
+import re
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+import edgebake
+from tests.conftest import CLASSIFIER
+from tests.models import classifier
+
+X = np.random.default_rng(0).random((1, 3, 32, 32), np.float32)
+
+
+@pytest.fixture
+def trained():
+    torch.manual_seed(7)
+    return classifier()
+
+
+def assert_holds(result, module):
+    (found,) = edgebake.load(result.out, "onnx").run(X)
+    np.testing.assert_allclose(found, module(torch.from_numpy(X)).detach(), atol=1e-5)
+
+
+def save_lightning(state, path):
+    state = {f"net.{key}": value for key, value in state.items()} | {"loss.weight": torch.ones(10)}
+    extras = {"hyper_parameters": argparse.Namespace(folder=path.parent), "best": np.float64(0.5), "epoch": 9}
+    torch.save({"state_dict": state, **extras}, path)
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("plain.pt", torch.save),
+        ("old.pth", lambda state, path: torch.save(state, path, _use_new_zipfile_serialization=False)),
+        ("model.safetensors", safetensors.torch.save_file),
+        ("my models/模型/epoch=9-step=87.ckpt", save_lightning),
+    ],
+)
+def test_each_format_gives_the_trained_model(build, tmp_path, trained, name, save):
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    save(trained.state_dict(), tmp_path / name)
+    assert_holds(build(*CLASSIFIER, f"model.weights={tmp_path / name}", "targets=[onnx]"), trained)
+
+
+def test_weights_replaced_at_the_same_path_are_rebuilt(build, tmp_path, trained):
+    for module in (trained, classifier()):
+        torch.save(module.state_dict(), tmp_path / "w.pt")
+        assert_holds(build(*CLASSIFIER, f"model.weights={tmp_path / 'w.pt'}", "targets=[onnx]"), module)
+
+
+def test_a_pickle_is_refused_by_name_until_the_user_opts_in(build, tmp_path, trained):
+    torch.save({"model": trained, "split": fractions.Fraction(1, 3)}, tmp_path / "whole.pt")
+    recipe = [*CLASSIFIER, f"model.weights={tmp_path / 'whole.pt'}", "targets=[onnx]"]
+    with pytest.raises(edgebake.InputError, match=r"fractions\.Fraction.*model\.allow_pickle=true"):
+        build(*recipe)
+    assert_holds(build(*recipe, "model.allow_pickle=true"), trained)
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda path: torch.save(classifier(classes=4).state_dict(), path), "[4, 32] in the file, [10, 32] in the"),
+        (lambda path: torch.save({"epoch": 3}, path), "holds no state dict"),
+        (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "not a readable PyTorch"),
+        (lambda path: path.write_bytes(b""), "not a readable PyTorch"),
+    ],
+)
+def test_unusable_weights_are_explained(build, tmp_path, write, message):
+    write(tmp_path / "w.pt")
+    with pytest.raises(edgebake.InputError, match=re.escape(message)):
+        build(*CLASSIFIER, f"model.weights={tmp_path / 'w.pt'}", "targets=[onnx]")
+
+
+def test_two_copies_in_one_checkpoint_need_a_choice(build, tmp_path, trained):
+    both = torch.nn.ModuleDict({"student": classifier(), "ema": trained})
+    torch.save(both.state_dict(), tmp_path / "w.pt")
+    recipe = [*CLASSIFIER, f"model.weights={tmp_path / 'w.pt'}", "targets=[onnx]"]
+    with pytest.raises(edgebake.InputError, match=r"model\.weights_prefix"):
+        build(*recipe)
+    assert_holds(build(*recipe, "model.weights_prefix=ema"), trained)
