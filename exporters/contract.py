@@ -36,6 +36,11 @@ class Tensor:
     unordered_axis: int | None = None  # rows along this axis come from a top-k, so their order may differ
 
     @property
+    def varies(self) -> bool:
+        """A size of -1 depends on the input, as the number of detections does."""
+        return -1 in self.shape
+
+    @property
     def source_shape(self) -> list[int]:
         order = self.permutation or list(range(len(self.shape)))
         return [self.shape[order.index(axis)] for axis in range(len(order))]
@@ -72,6 +77,7 @@ class Contract:
     restore: dict[str, Any] | None = None  # turns `outputs` into `source_outputs`; None where they are the same
     decoder: dict[str, Any] | None = None  # turns `source_outputs` into predictions
     metadata: dict[str, str] = field(default_factory=dict)
+    conversion: dict[str, Any] | None = None  # how it got from ONNX to TensorFlow: method, rewrites, onnx2tf's fault
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

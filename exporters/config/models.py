@@ -52,6 +52,8 @@ class TorchModel(WithWeights):
 class OnnxModel(Model):
     path: str = location(MISSING)
     input_shapes: list[list[int]] | None = None
+    inputs: list[str] | None = None
+    outputs: list[str] | None = None
     task: str | None = choice(None, "classify", "semantic", "signal")
 
 

@@ -2,33 +2,46 @@
 
 import contextlib
 import io
+import json
 import re
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import onnx
 
 from edgebake.errors import StageError
-from edgebake.graphs.modules import module_path
+from edgebake.graphs.faults import Fault
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 @dataclass
 class Conversion:
-    model: Any  # Keras
-    nodes: list[dict[str, str]]  # a layer named node<i>_... came from nodes[i]
+    model: Any  # Keras; a layer named node<i>_... came from the graph's node i
+    tensors: dict[str, Any]  # Keras's, by their ONNX names
+
+    def inner_tensors(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
+        results = type(self.model)(self.model.inputs, self.tensors)(inputs)
+        return {name: np.asarray(result) for name, result in results.items()}
 
 
-def to_keras(model: onnx.ModelProto, *, strict: bool) -> Conversion:
-    """Needs onnx2tf's shims to be active. `strict` lets it run trial inferences to settle layouts, which is slow."""
+def to_keras(
+    original: onnx.ModelProto, *, strict: bool, keep_order: bool = False, rules: Sequence[dict[str, Any]] = ()
+) -> Conversion:
+    """Needs onnx2tf's shims to be active. `strict` lets it run trial inferences to settle layouts, which is slow.
+
+    Inputs are channel-last, unless `keep_order`.
+    """
     import onnx2tf.onnx2tf as converter
     import tf_keras
 
     tf_keras.backend.clear_session()
-    model, nodes = _with_plain_names(model)
+    model, names, rules = with_plain_names(original, rules)
     tensors: dict[str, Any] = {}
     get_inputs = converter.get_tf_model_inputs
 
@@ -44,9 +57,12 @@ def to_keras(model: onnx.ModelProto, *, strict: bool) -> Conversion:
             mock.patch.object(converter, "get_tf_model_inputs", remember_tensors),
             contextlib.redirect_stdout(said),
         ):
+            Path(scratch, "rules.json").write_text(json.dumps({"operations": rules}))
             keras_model = converter.convert(
                 onnx_graph=model,
                 output_folder_path=scratch,
+                param_replacement_file=str(Path(scratch, "rules.json")),
+                keep_shape_absolutely_input_names=[value.name for value in model.graph.input if keep_order],
                 not_use_onnxsim=True,
                 not_use_opname_auto_generate=True,
                 disable_strict_mode=not strict,
@@ -54,25 +70,32 @@ def to_keras(model: onnx.ModelProto, *, strict: bool) -> Conversion:
                 verbosity="error",
             )
     except (Exception, SystemExit) as error:
-        raise StageError(_failure(error, _COLOUR.sub("", said.getvalue()), model, nodes, tensors)) from error
+        raise _failure(error, _COLOUR.sub("", said.getvalue()), original, names, tensors) from error
     finally:
         print(_COLOUR.sub("", said.getvalue()))
     _name_layers(model, tensors)
-    return Conversion(keras_model, nodes)
+    made = {name: tensors.get(plain, {}).get("tf_node") for name, plain in names.items()}
+    return Conversion(keras_model, {name: x for name, x in made.items() if hasattr(x, "_keras_history")})
 
 
-def _with_plain_names(original: onnx.ModelProto) -> tuple[onnx.ModelProto, list[dict[str, str]]]:
-    """TensorFlow refuses many names that ONNX allows."""
+def with_plain_names(
+    original: onnx.ModelProto, rules: Sequence[dict[str, Any]]
+) -> tuple[onnx.ModelProto, dict[str, str], list[dict[str, Any]]]:
+    """TensorFlow refuses many names that ONNX allows. Also gives each tensor's new name, and the rules in those."""
     model = onnx.ModelProto()
     model.CopyFrom(original)
     graph = model.graph
-    nodes = [{"name": node.name, "module": module_path(node.name), "op": node.op_type} for node in graph.node]
-    names = {value.name: f"input{index}" for index, value in enumerate(graph.input)}
+    names, nodes = {value.name: f"input{index}" for index, value in enumerate(graph.input)}, {}
     for index, node in enumerate(graph.node):
-        node.name = f"node{index}"
+        nodes[node.name] = node.name = f"node{index}"
         names |= {name: f"node{index}_out{position}" for position, name in enumerate(node.output) if name}
     _rename(graph, names)
-    return model, nodes
+    renamed = [
+        rule | {"op_name": nodes[rule["op_name"]], "param_name": names.get(name := rule.get("param_name", ""), name)}
+        for rule in rules
+        if rule["op_name"] in nodes
+    ]
+    return model, names, renamed
 
 
 def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
@@ -99,13 +122,12 @@ def _name_layers(model: onnx.ModelProto, tensors: dict[str, Any]) -> None:
 
 
 def _failure(
-    error: BaseException, said: str, model: onnx.ModelProto, nodes: list[dict[str, str]], tensors: dict[str, Any]
-) -> str:
+    error: BaseException, said: str, model: onnx.ModelProto, names: dict[str, str], tensors: dict[str, Any]
+) -> StageError:
     cause = error.__context__ if isinstance(error, SystemExit) else error
-    reason = " ".join((str(cause) if cause else said).split())[:300]
-    for node, origin in zip(model.graph.node, nodes, strict=True):
-        if tensors and "tf_node" not in tensors.get(node.output[0], {}):
-            module = f" in the module {origin['module']}" if origin["module"] else ""
-            reason = "it does not implement that op" if isinstance(cause, ModuleNotFoundError) else reason
-            return f"onnx2tf cannot convert the {origin['op']} node '{origin['name']}'{module}: {reason}."
-    return f"onnx2tf failed: {reason}."
+    reason = " ".join((str(cause) if cause else said).split())
+    reason = re.sub(r"^Exception encountered when calling layer .*?\)\. ", "", reason).partition(" Call arguments")[0]
+    for node in model.graph.node if tensors else ():
+        if "tf_node" not in tensors.get(names[node.output[0]], {}):
+            return Fault(node, "that op is not implemented" if isinstance(cause, ModuleNotFoundError) else reason)
+    return StageError(f"failed: {reason[:300]}")

@@ -1,7 +1,6 @@
 """Which way round a converted model has its tensors. Outputs are settled by their values, never by their shapes."""
 
 import itertools
-import math
 
 import numpy as np
 
@@ -18,22 +17,17 @@ def artifact_permutation(tensor: Tensor) -> list[int] | None:
     return channels_last(4) if len(tensor.shape) == 4 and tensor.layout != "NHWC" else None
 
 
-def find_permutation(
-    expected: np.ndarray, found: np.ndarray, unordered_axis: int | None
-) -> tuple[list[int] | None, float]:
-    """The permutation that takes `expected` closest to `found`, and the error that remains, relative to its range."""
+def find_permutation(expected: np.ndarray, found: np.ndarray, unordered_axis: int | None) -> list[int] | None:
+    """The permutation that takes `expected` closest to `found`, if any gives its shape."""
     if expected.ndim != found.ndim:
-        return None, math.inf
-    expected, found = (np.nan_to_num(array.astype(np.float64)) for array in (expected, found))
-    if unordered_axis is not None:
-        expected = np.sort(expected, unordered_axis)
-    best: tuple[list[int] | None, float] = None, math.inf
+        return None
+    expected, found = (np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0) for array in (expected, found))
+
+    def distance(order: list[int]) -> float:
+        pair = [expected, found.transpose(np.argsort(order))]
+        return np.abs(np.subtract(*(pair if unordered_axis is None else np.sort(pair, unordered_axis + 1)))).sum()
+
     # The usual one first, since with axes of length 1 several are right, and it needs no transpose.
-    for order in (channels_last(expected.ndim), *map(list, itertools.permutations(range(expected.ndim)))):
-        if tuple(expected.shape[axis] for axis in order) == found.shape:
-            candidate = found.transpose(np.argsort(order))
-            if unordered_axis is not None:
-                candidate = np.sort(candidate, unordered_axis)
-            error = np.abs(candidate - expected).mean() / (np.abs(expected).mean() or 1) if expected.size else 0.0
-            best = min(best, (order, float(error)), key=lambda pair: pair[1])
-    return best
+    orders = (channels_last(expected.ndim), *map(list, itertools.permutations(range(expected.ndim))))
+    fitting = [order for order in orders if tuple(expected.shape[axis] for axis in order) == found.shape]
+    return min(fitting, key=distance, default=None)

@@ -19,6 +19,11 @@ def module_path(node_name: str) -> str:
     return ".".join(path)
 
 
+def node_label(op: str, name: str) -> str:
+    module = module_path(name)
+    return f"the {op} node '{name}'" + (f" in the module {module}" if module else "")
+
+
 def name_after_modules(model: Any, modules: set[str], wrapper: str) -> None:
     """Gives the nodes of both exporters names of the form `/<module>/<op>`, and drops what tells of this machine."""
     seen: Counter[str] = Counter()

@@ -20,7 +20,4 @@ def rewritten(model: onnx.ModelProto, rewrites: Iterable[Rewrite]) -> onnx.Model
             changed = True
     if not changed:
         return model
-    # Before version 4, every initializer had to be listed as an input.
-    return onnx.shape_inference.infer_shapes(
-        gs.export_onnx(graph, do_type_check=False, ir_version=max(model.ir_version, 4))
-    )
+    return onnx.shape_inference.infer_shapes(gs.export_onnx(graph, do_type_check=False, ir_version=model.ir_version))

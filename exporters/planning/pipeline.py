@@ -9,7 +9,7 @@ from edgebake.config.schema import Recipe
 from edgebake.engine.graph import KEY, Graph, Node, Output, Stage
 from edgebake.planning.datasets import Samples
 from edgebake.planning.heads import Head
-from edgebake.planning.sources import Source, existing_file, function_reference
+from edgebake.planning.sources import Source, existing_file, function_reference, other_interpreter
 
 TENSORFLOW = ("tensorflow", "tf_keras")
 LITERT = ("ai-edge-litert", "flatbuffers")
@@ -111,9 +111,12 @@ class Pipeline:
     @cached_property
     def saved_model(self) -> Node:
         tools = (*TENSORFLOW, "onnx2tf", "onnx", "onnx-graphsurgeon", "onnxruntime")
-        return self.from_model(
-            "saved_model", Stage("edgebake.stages.convert:convert", "tensorflow", tools), self.onnx / "model.onnx"
-        )
+        stage, settings = Stage("edgebake.stages.convert:convert", "tensorflow", tools), self.recipe.convert
+        python = other_interpreter(settings.python) if settings.python else None
+        params = {"method": settings.method, "skip_rewrites": sorted(settings.skip_rewrites), "python": python}
+        rules = settings.replacements
+        files = {"replacements": existing_file(rules, "convert.replacements")} if rules else {}
+        return self.from_model("saved_model", stage, self.onnx / "model.onnx", params, **files)
 
     def tflite(self, name: str, weights: str) -> Node:
         stage = Stage("edgebake.stages.tflite:convert", "tensorflow", (*TENSORFLOW, *LITERT))

@@ -1,10 +1,11 @@
 """Combinations of settings that cannot work."""
 
 from edgebake.config.schema import Recipe
-from edgebake.errors import InputError
+from edgebake.errors import InputError, suggest
 from edgebake.planning.target import find_target
 
 _LARGEST_SIDE = 16384
+_REWRITES = ("opset", "gelu", "erf", "channel_shuffle")
 
 
 def refuse_impossible(recipe: Recipe) -> None:
@@ -28,6 +29,10 @@ def refuse_impossible(recipe: Recipe) -> None:
             raise InputError(f"{name} runs integers only, but {setting} brings float ops. Drop it, or use tflite_int8.")
     if recipe.model.kind == "onnx" and recipe.head not in ("auto", "original"):
         raise InputError(f"head={recipe.head} patches a PyTorch model, and model=onnx has none. Use head=original.")
+    for name in set(recipe.convert.skip_rewrites).difference(_REWRITES):
+        raise InputError(f"convert.skip_rewrites: there is no rewrite '{name}'. {suggest(name, _REWRITES)}")
+    if recipe.convert.method == "pinned" and (recipe.convert.replacements or recipe.convert.python):
+        raise InputError("convert.replacements and convert.python steer onnx2tf. Drop convert.method=pinned.")
     size = recipe.input.size
     if size is not None and (len(size) != 2 or not all(0 < side <= _LARGEST_SIDE for side in size)):
         raise InputError(f"input.size is {size}. Give [H,W], each from 1 to {_LARGEST_SIDE}.")

@@ -1,6 +1,7 @@
 """The files and settings that identify a source model, and the checks that need no framework."""
 
 import re
+import subprocess
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +16,7 @@ _TOOLS = {
     "torchvision": ("torch", "torchvision"),
     "ultralytics": ("torch", "ultralytics"),
     "torch": ("torch", "torchvision", "timm", "ultralytics"),
-    "onnx": ("onnx", "onnxruntime"),
+    "onnx": ("onnx", "onnxruntime", "onnx-graphsurgeon"),
 }
 _DTYPES = ("float32", "int64", "int32", "int16", "int8", "uint8", "bool")
 
@@ -75,6 +76,18 @@ def function_reference(reference: str, key: str) -> tuple[str, Path | None]:
             f"{key}: there is no module '{top}' here or installed. Install it, or name a file.py:function."
         )
     return reference, None
+
+
+def other_interpreter(path: str) -> dict[str, str]:
+    """With the versions of its converters, which belong in the key."""
+    query = "from importlib.metadata import version; print(version('onnx2tf'), version('tensorflow'))"
+    try:
+        run = subprocess.run([existing_file(path, "convert.python"), "-I", "-c", query], capture_output=True, text=True)
+    except OSError as error:
+        raise InputError(f"convert.python: cannot run {path}: {error.strerror}. Name a Python interpreter.") from error
+    if run.returncode or len(versions := run.stdout.split()) != 2:
+        raise InputError(f"convert.python: {path} is not a Python with onnx2tf and tensorflow. Install both there.")
+    return {"path": path, "onnx2tf": versions[0], "tensorflow": versions[1]}
 
 
 def _check_signature(model: dict[str, Any]) -> None:

@@ -8,11 +8,67 @@ from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 
 from edgebake.contract import Tensor
-from edgebake.errors import InputError
+from edgebake.data.preprocessing import noise
+from edgebake.errors import InputError, suggest
+from edgebake.graphs.cutting import cut
+from edgebake.graphs.evaluating import evaluate, relative_error
+from edgebake.graphs.preparing import opset_of, upgraded
+from edgebake.graphs.rewriting import rewritten
 from edgebake.job import Job
+from edgebake.patches.graph.constant_inputs import drop_constant_inputs
+from edgebake.patches.shims.registry import GRAPHSURGEON, shimmed
+
+_OLDEST_RUNNABLE_OPSET = 7
 
 
 def read_model(job: Job) -> onnx.ModelProto:
+    """The model that the recipe means: cut where it says, in float32, and in an opset that ONNX Runtime has."""
+    model, settings = _read_whole(job), job.params["model"]
+    for index, node in enumerate(model.graph.node):
+        node.name = node.name or f"{node.op_type}_{index}"
+    if opset_of(model) < _OLDEST_RUNNABLE_OPSET:
+        try:
+            model = upgraded(model)
+        except RuntimeError as error:
+            raise InputError(f"Cannot upgrade opset {opset_of(model)}: {error}. Export the model again.") from error
+    drop_constant_inputs(model)
+    with shimmed(GRAPHSURGEON) as job.shims:
+        from edgebake.patches.graph import float16
+
+        if settings["inputs"] or settings["outputs"]:
+            model = _cut(model, settings["inputs"] or [], settings["outputs"] or [])
+        if (widened := rewritten(model, [float16.rewrite])) is not model:
+            _check_widening(model, widened, job)
+    return widened
+
+
+def _cut(model: onnx.ModelProto, inputs: list[str], outputs: list[str]) -> onnx.ModelProto:
+    graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    known = {value.name: value for value in (*graph.input, *graph.value_info, *graph.output)}
+    for name in (*inputs, *outputs):
+        if name not in known:
+            raise InputError(
+                f"The graph has no tensor '{name}' of a known type to cut at. {suggest(name, known)[:300]}"
+            )
+    part = cut(model, [known[name] for name in inputs], [known[name] for name in outputs] or graph.output)
+    for name in sorted(set(inputs) - {value.name for value in part.graph.input}):
+        raise InputError(f"model.inputs: the graph cannot start at '{name}', or no output needs it. Name another.")
+    return part
+
+
+def _check_widening(half: onnx.ModelProto, widened: onnx.ModelProto, job: Job) -> None:
+    inputs = static_inputs(half, job.params["model"]["input_shapes"], job.params["input"])
+    example = [array.astype(tensor.dtype) for array, tensor in zip(noise(inputs, seed=0), inputs, strict=True)]
+    try:
+        found = evaluate(widened, [x.astype("float32") if x.dtype == "float16" else x for x in example])
+        error = max(map(relative_error, evaluate(half, example).values(), found.values()))
+        compared = f"On noise, that moves its outputs by {error:.2g} of their range."
+    except Exception:  # ONNX Runtime's errors share no base class
+        compared = "ONNX Runtime cannot run both forms, so they were not compared."
+    job.warnings.append(f"The file computes in float16; every artifact, and the reference, use float32. {compared}")
+
+
+def _read_whole(job: Job) -> onnx.ModelProto:
     """With its external data inside it."""
     path = job.inputs["path"]
     try:
@@ -39,8 +95,7 @@ def read_model(job: Job) -> onnx.ModelProto:
 
 def static_inputs(model: onnx.ModelProto, shapes: list[list[int]] | None, settings: dict[str, Any]) -> list[Tensor]:
     """A symbolic batch becomes 1. Any other symbolic axis needs a size from the recipe."""
-    constants = {initializer.name for initializer in model.graph.initializer}
-    declared = [value for value in model.graph.input if value.name not in constants]
+    declared = model.graph.input
     if shapes and len(shapes) != len(declared):
         names = ", ".join(value.name for value in declared)
         raise InputError(f"model.input_shapes has {len(shapes)} shapes. Give one for each of: {names}.")

@@ -1,98 +1,87 @@
 """ONNX to SavedModel."""
 
-import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import onnx
 import tensorflow as tf
 import tf_keras  # noqa: F401 (slow to import, so a warming worker does it ahead of time)
 
 from edgebake.contract import Contract, Tensor
 from edgebake.data.samples import example_inputs
-from edgebake.errors import StageError
+from edgebake.errors import InputError, StageError
 from edgebake.files import write_json
-from edgebake.graphs.keras_conversion import Conversion, to_keras
-from edgebake.graphs.layouts import artifact_permutation, channels_last, find_permutation
+from edgebake.graphs.elsewhere import with_interpreter
+from edgebake.graphs.faults import Fault
+from edgebake.graphs.layouts import artifact_permutation
+from edgebake.graphs.methods import Method, with_onnx2tf, with_pinned_layouts
+from edgebake.graphs.modules import module_path
+from edgebake.graphs.pinned.tensors import Pinned
+from edgebake.graphs.preparing import prepared
+from edgebake.graphs.repairing import ROUNDING, Attempt, Trial
+from edgebake.graphs.replacements import read_rules
 from edgebake.graphs.saving import write_saved_model
 from edgebake.job import Job
 from edgebake.patches.shims.registry import ONNX2TF, shimmed
-from edgebake.runtimes.onnxruntime import OnnxRunner
-from edgebake.runtimes.opening import STAGE_THREADS
 from edgebake.runtimes.runner import encode_inputs
-
-_CLOSE_ENOUGH = 1e-4
-
-
-@dataclass
-class _Probed:
-    conversion: Conversion
-    orders: list[list[int]]  # how each Keras output is transposed from the ONNX one
-    error: float
 
 
 def convert(job: Job) -> None:
-    model, source = onnx.load(job.inputs["model"]), Contract.read(job.inputs["contract"])
+    source = Contract.read(job.inputs["contract"])
+    if varying := [tensor.name for tensor in source.outputs if tensor.varies]:
+        raise InputError(
+            f"The length of {varying[0]} depends on the input, and TensorFlow and TFLite artifacts have fixed shapes. "
+            "Use targets=[onnx], or cut the graph before that point with model.outputs."
+        )
+    trial = Trial(onnx.load(job.inputs["model"]), encode_inputs(example_inputs(source), source), source.outputs)
     with shimmed(ONNX2TF) as job.shims:
-        best = _best_conversion(model, source)
+        trial.model, rewrites = prepared(trial.model, trial.error_of_model, job.params["skip_rewrites"], job.warnings)
+        attempts = trial.attempts(_methods(job, trial.model))
+        chosen = _choose(attempts, trial, job)
     taken: set[str] = set()
     inputs, outputs = ([_as_converted(tensor, taken) for tensor in side] for side in (source.inputs, source.outputs))
 
     def call(*tensors: Any) -> list[Any]:
-        arranged = [
-            _rearrange(x, t.permutation, channels_last(len(t.shape))) for x, t in zip(tensors, inputs, strict=True)
-        ]
-        results = tf.nest.flatten(best.conversion.model(arranged))
-        arranged = [
-            _rearrange(y, order, t.permutation) for y, order, t in zip(results, best.orders, outputs, strict=True)
-        ]
-        return [tf.ensure_shape(tf.cast(y, t.dtype), t.shape) for y, t in zip(arranged, outputs, strict=True)]
+        assert chosen.function
+        results = chosen.function([Pinned.of(x, t.permutation) for x, t in zip(tensors, inputs, strict=True)])
+        described = zip(results, outputs, strict=True)
+        return [tf.ensure_shape(tf.cast(y.arranged(t.permutation), t.dtype), t.shape) for y, t in described]
 
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype, tensor.node) for tensor in inputs]
     concrete = tf.function(call, autograph=False).get_concrete_function(*specs)
     write_saved_model(concrete, specs, [str(tensor.node) for tensor in outputs], job.out / "saved_model")
-    write_json(job.out / "nodes.json", best.conversion.nodes)
-    replace(source, inputs=inputs, outputs=outputs).write(job.out)
+    nodes = [{"name": n.name, "module": module_path(n.name), "op": n.op_type} for n in trial.model.graph.node]
+    write_json(job.out / "nodes.json", nodes)
+    fault = attempts[0].problem.to_dict() if isinstance(attempts[0].problem, Fault) else None
+    conversion = {"method": chosen.name, "rewrites": rewrites, "fault": fault}
+    replace(source, inputs=inputs, outputs=outputs, conversion=conversion).write(job.out)
 
 
-def _best_conversion(model: onnx.ModelProto, contract: Contract) -> _Probed:
-    """The quick way first. If no way is right, the closest is kept, for verification to describe."""
-    example = encode_inputs(example_inputs(contract), contract)
-    expected = OnnxRunner(model.SerializeToString(), contract, threads=STAGE_THREADS).invoke(example)
-    attempts, failures = [], []
-    for strict in (False, True):
-        try:
-            attempts.append(_probe(to_keras(model, strict=strict), example, expected, contract))
-        except StageError as failure:
-            failures.append(failure)
-            continue
-        print(f"strict={strict}: relative error {attempts[-1].error:.3g} on the example input")
-        if attempts[-1].error < _CLOSE_ENOUGH:
-            break
-    if not attempts:
-        raise StageError(f"{failures[-1]} Rewrite that part in the model, or with onnx.rewrites.") from failures[-1]
-    return min(attempts, key=lambda attempt: attempt.error)
+def _methods(job: Job, model: onnx.ModelProto) -> dict[str, Method]:
+    rules = read_rules(job.inputs["replacements"], model) if "replacements" in job.inputs else []
+    first = with_interpreter(job.params["python"], rules) if job.params["python"] else with_onnx2tf(rules=rules)
+    methods = {"onnx2tf": first, "pinned": with_pinned_layouts, "onnx2tf_strict": with_onnx2tf(True, rules)}
+    return methods if (name := job.params["method"]) == "auto" else {name: methods[name]}
 
 
-def _probe(
-    conversion: Conversion, example: list[np.ndarray], expected: dict[str, np.ndarray], contract: Contract
-) -> _Probed:
-    try:
-        results = tf.nest.flatten(conversion.model([array.transpose(channels_last(array.ndim)) for array in example]))
-    except (tf.errors.OpError, ValueError) as cause:
-        raise StageError(f"The converted model does not run: {' '.join(str(cause).split())[:300]}") from cause
-    if len(results) != len(contract.outputs):
-        raise StageError(f"The converted model has {len(results)} outputs, not {len(contract.outputs)}.")
-    orders, worst = [], 0.0
-    for tensor, result in zip(contract.outputs, results, strict=True):
-        order, error = find_permutation(expected[tensor.name], np.asarray(result), tensor.unordered_axis)
-        if order is None or math.isinf(error):
-            raise StageError(f"onnx2tf gave {tensor.name} the shape {list(result.shape)}, not {tensor.shape}.")
-        orders.append(order)
-        worst = max(worst, error)
-    return _Probed(conversion, orders, worst)
+def _choose(attempts: list[Attempt], trial: Trial, job: Job) -> Attempt:
+    """A repair is kept only if it is right. Otherwise the first result stands, for verification to describe."""
+    if (best := min(attempts, key=lambda attempt: attempt.error)).error <= ROUNDING:
+        return best
+    first = attempts[0]
+    # Where the layout repair stops is the real obstacle: it got past whatever else stopped onnx2tf.
+    blocker = next((attempt for attempt in reversed(attempts[:2]) if isinstance(attempt.problem, Fault)), first)
+    is_plain = blocker.name != "pinned" or (blocker is not first and blocker.node_name == first.node_name)
+    message = f"{'onnx2tf' if is_plain else 'The layout repair'} {blocker.problem}."
+    if isinstance(blocker.problem, Fault):
+        trial.save_reproducer(blocker, job.out / "evidence")
+    message += " Change that part of the model, or cut it off or rewrite it (model.outputs, onnx.rewrites)"
+    message += "." if job.params["method"] == "auto" else ", or allow repairs with convert.method=auto."
+    if first.function is None:
+        raise StageError(message) from blocker.problem
+    job.warnings.append(message)
+    return first
 
 
 def _as_converted(tensor: Tensor, taken: set[str]) -> Tensor:
@@ -105,15 +94,7 @@ def _as_converted(tensor: Tensor, taken: set[str]) -> Tensor:
     return replace(
         tensor,
         node=node,
-        dtype="float32" if "float" in tensor.dtype else tensor.dtype,
         shape=[tensor.shape[axis] for axis in order] if order else tensor.shape,
         layout="NHWC" if tensor.layout else None,
         permutation=order,
     )
-
-
-def _rearrange(tensor: Any, has: list[int] | None, wants: list[int] | None) -> Any:
-    """Both orders are relative to the source's."""
-    axes = list(range(len(has or wants or [])))
-    order = [(has or axes).index(axis) for axis in wants or axes]
-    return tensor if order == axes else tf.transpose(tensor, order)

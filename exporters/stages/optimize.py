@@ -18,9 +18,9 @@ from edgebake.sources.user_code import UserCode
 def optimize(job: Job) -> None:
     model, contract = onnx.load(job.inputs["model"]), Contract.read(job.inputs["contract"])
     with shimmed(GRAPHSURGEON) as job.shims, UserCode(job) as code:
-        from edgebake.patches.graph import constant_inputs, fold_normalization
+        from edgebake.patches.graph import fold_normalization
 
-        rewrites: list[Rewrite] = [constant_inputs.rewrite]
+        rewrites: list[Rewrite] = []
         how = contract.preprocessing
         if job.params["fold_normalization"]:
             if how is None:

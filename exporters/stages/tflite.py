@@ -7,6 +7,7 @@ import tensorflow as tf
 from edgebake.contract import Contract
 from edgebake.errors import StageError
 from edgebake.files import read_json
+from edgebake.graphs.modules import node_label
 from edgebake.job import Job
 from edgebake.tflite.finishing import adopt, write_model
 from edgebake.tflite.flatbuffer import Graph
@@ -14,7 +15,7 @@ from edgebake.tflite.precision import summarize
 
 
 def convert(job: Job) -> None:
-    weights = job.params["weights"]
+    weights, nodes = job.params["weights"], read_json(job.inputs["nodes"])
     converter = tf.lite.TFLiteConverter.from_saved_model(str(job.inputs["model"]))
     converter.exclude_conversion_metadata = True
     converter.unfold_batchmatmul = False  # unfolding copies weights, and can make INT8 larger than float
@@ -29,12 +30,14 @@ def convert(job: Job) -> None:
     except Exception as error:
         if not (flex := re.search(r"TF Select ops: (.*)", str(error))):
             raise
+        first = re.search(r"\bnode(\d+)_\d+/", str(error))
+        where = f", first at {node_label(nodes[int(first[1])]['op'], nodes[int(first[1])]['name'])}" if first else ""
         raise StageError(
-            f"TFLite has no builtin for {flex[1]}. Rewrite that part of the model, or set tflite.allow_flex=true, "
-            "which needs TensorFlow's Flex delegate on the device."
+            f"TFLite has no builtin for {flex[1]}{where}. Rewrite that part of the model, or set "
+            "tflite.allow_flex=true, which needs TensorFlow's Flex delegate on the device."
         ) from error
     contract = Contract.read(job.inputs["contract"])
-    adopt(graph, contract, read_json(job.inputs["nodes"]))
+    adopt(graph, contract, nodes)
     if weights != "float32" and weights not in summarize(graph)["constant_bytes"]:
         job.warnings.append(f"No weights are large enough to be stored as {weights}, so this file is plain float32.")
     write_model(graph, contract, job.out)

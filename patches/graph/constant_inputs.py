@@ -1,12 +1,11 @@
 """Old exporters list every weight as a graph input too, which stops other tools from treating it as constant."""
 
-from typing import Any
-
-import onnx_graphsurgeon as gs
+import onnx
 
 
-def rewrite(graph: Any) -> bool:
-    real = [tensor for tensor in graph.inputs if not isinstance(tensor, gs.Constant)]
-    changed = len(real) != len(graph.inputs)
-    graph.inputs = real
-    return changed
+def drop_constant_inputs(model: onnx.ModelProto) -> None:
+    """On the model itself: graphsurgeon hides such inputs, so a rewrite there could not tell that it has work to do."""
+    constants = {tensor.name for tensor in model.graph.initializer}
+    for value in [value for value in model.graph.input if value.name in constants]:
+        model.graph.input.remove(value)
+    model.ir_version = max(model.ir_version, 4)  # earlier versions demand that listing

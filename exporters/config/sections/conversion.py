@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from edgebake.config.fields import choice, locations, number
+from edgebake.config.fields import choice, location, locations, number
 
 
 @dataclass
@@ -39,4 +39,7 @@ class Tflite:
 
 @dataclass
 class Convert:
-    pass
+    method: str = choice("auto", "onnx2tf", "pinned", "onnx2tf_strict")
+    skip_rewrites: list[str] = field(default_factory=list)
+    replacements: str | None = location()
+    python: str | None = location()

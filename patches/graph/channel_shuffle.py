@@ -1,0 +1,26 @@
+"""Turns reshape, transpose, reshape over the channels into one Gather, which needs no transpose in any layout."""
+
+from typing import Any
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from edgebake.patches.graph.matching import become, producer
+
+
+def rewrite(graph: Any) -> bool:
+    changed = False
+    for merge in graph.nodes:
+        swap = producer(merge.inputs[0], "Transpose") if merge.op == "Reshape" else None
+        if not swap or not (split := producer(swap.inputs[0], "Reshape")):
+            continue
+        x = split.inputs[0]
+        before, grouped, after = (list(tensor.shape or []) for tensor in (x, swap.inputs[0], merge.outputs[0]))
+        if len(before) < 3 or len(grouped) < 4 or not all(isinstance(size, int) for size in before + grouped):
+            continue
+        swaps_groups = list(swap.attrs.get("perm", [])) == [0, 2, 1, *range(3, len(grouped))]
+        if swaps_groups and after == before and [grouped[0], grouped[1] * grouped[2]] == before[:2]:
+            order = np.arange(before[1], dtype=np.int32).reshape(grouped[1:3]).T.ravel()
+            become(merge, "Gather", [x, gs.Constant(f"{merge.outputs[0].name}_order", order)], axis=1)
+            changed = True
+    return changed

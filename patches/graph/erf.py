@@ -1,0 +1,37 @@
+"""Computes Erf as tanh(x * P(x * x)), from ops that TFLite has builtins for. It is within 2e-6 of the true value."""
+
+from typing import Any
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from edgebake.patches.graph.matching import become
+
+# A least-squares fit on 0..4, highest power first. Beyond 4, erf is 1 in float32.
+_POLYNOMIAL = (-3.139908e-06, 7.1889322e-05, -0.0005774393, -0.00024102343, 0.1027905, 1.128377)
+_LIMIT = 4.0
+
+
+def rewrite(graph: Any) -> bool:
+    nodes = [node for node in graph.nodes if node.op == "Erf"]
+    for node in nodes:
+        _expand(graph, node)
+    return bool(nodes)
+
+
+def _expand(graph: Any, erf: Any) -> None:
+    def apply(op: str, *operands: Any) -> Any:
+        name, source = f"{erf.outputs[0].name}_{len(graph.nodes)}", erf.inputs[0]
+        inputs = [
+            gs.Constant(f"{name}_constant", np.array(x, np.float32)) if isinstance(x, float) else x for x in operands
+        ]
+        result = gs.Variable(name, source.dtype, source.shape)
+        graph.nodes.append(gs.Node(op, f"{erf.name}_{len(graph.nodes)}", inputs=inputs, outputs=[result]))
+        return result
+
+    x = apply("Min", apply("Max", erf.inputs[0], -_LIMIT), _LIMIT)
+    square = apply("Mul", x, x)
+    total: Any = _POLYNOMIAL[0]
+    for coefficient in _POLYNOMIAL[1:]:
+        total = apply("Add", apply("Mul", square, total), coefficient)
+    become(erf, "Tanh", [apply("Mul", x, total)])
