@@ -4,9 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from edgebake.api import build, plan
+    from edgebake.api import build, plan, sweep
     from edgebake.building import BuildResult
     from edgebake.errors import EdgebakeError, InputError, StageError
+    from edgebake.explaining import explain
     from edgebake.model import Model, load
     from edgebake.patches.heads.registry import HeadRequest, Replacement, register_head
 
@@ -19,16 +20,19 @@ __all__ = [
     "Replacement",
     "StageError",
     "build",
+    "explain",
     "load",
     "plan",
     "register_head",
+    "sweep",
 ]
 
 # Imported on first use: running a model needs no Hydra, and a build with nothing to do needs no NumPy.
 _HOMES = {
-    "api": ("build", "plan"),
+    "api": ("build", "plan", "sweep"),
     "building": ("BuildResult",),
     "errors": ("EdgebakeError", "InputError", "StageError"),
+    "explaining": ("explain",),
     "model": ("Model", "load"),
     "patches.heads.registry": ("HeadRequest", "Replacement", "register_head"),
 }

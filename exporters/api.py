@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgebake.building import BuildResult, check_output, execute, open_store
+from edgebake.building import BuildResult, check_output, execute, goals, open_store
 from edgebake.config.compose import compose
 from edgebake.engine.forecast import Forecast, forecast
 from edgebake.errors import InputError
 from edgebake.planning.plan import make_plan
+from edgebake.sweeps.running import SweepResult, plan_sweep, run_sweep
 
 
 def build(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> BuildResult:
@@ -18,8 +19,13 @@ def build(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> 
     return result
 
 
+def sweep(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> SweepResult:
+    """Builds every combination of the swept values. Raises InputError only if no point can be planned."""
+    return run_sweep(plan_sweep(overrides, config_dir))
+
+
 def plan(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> list[Forecast]:
     """Each stage of the build, whether it is cached, and why not."""
     planned = make_plan(compose(overrides, config_dir))
     check_output(planned)
-    return forecast(planned.goals, open_store(planned.recipe))
+    return forecast(goals(planned), open_store(planned.recipe))

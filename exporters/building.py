@@ -1,7 +1,8 @@
 """Runs plans, and lands their results in their output folders."""
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,12 @@ from edgebake.errors import InputError
 from edgebake.files import read_json
 from edgebake.output.assembly import assemble, log_name
 from edgebake.output.folder import OutputFolder
+from edgebake.output.manifest import MANIFEST, REPORT
 from edgebake.planning.plan import Plan
+from edgebake.report.galleries import plan_galleries, read_galleries
+from edgebake.report.page import Page, model_title, render
+from edgebake.report.stage_graph import draw_stages
+from edgebake.sweeps.rows import Comparison
 
 EXIT_STATUSES = {"passed": 0, "unverified": 0, "error": 1, "invalid": 2, "failed": 3}
 
@@ -76,9 +82,21 @@ def make_scheduler(store: Store, recipe: Recipe, observer: Observer | None) -> S
     return Scheduler(store, recipe.workers or max(2, os.cpu_count() or 1), recipe.stage_timeout, observer)
 
 
+@contextlib.contextmanager
+def running(recipe: Recipe, observer: Observer | None = None) -> Iterator[Scheduler]:
+    """A scheduler on the recipe's store, which cannot be pruned meanwhile."""
+    with open_store(recipe).in_use() as store, make_scheduler(store, recipe, observer) as run:
+        yield run
+
+
+def goals(plan: Plan) -> list[Node]:
+    """The artifacts and their verdicts, and the pictures for the report."""
+    return [*plan.goals, *plan_galleries(plan).values()]
+
+
 def check_output(plan: Plan) -> None:
     names = [built.file for item in plan.deliverables for built in (item.built, item.built.twin) if built]
-    names += map(log_name, lineage(plan.goals))
+    names += [MANIFEST, REPORT, *map(log_name, lineage(goals(plan)))]
     OutputFolder(Path(plan.recipe.out)).check(names, plan.input_files)
 
 
@@ -86,12 +104,14 @@ def execute(plans: Sequence[Plan], observer: Observer | None = None) -> list[Bui
     """The plans share one graph, and the first one's cache and workers."""
     for plan in plans:
         check_output(plan)
-    with open_store(plans[0].recipe).in_use() as store:
-        run = make_scheduler(store, plans[0].recipe, observer)
-        run.run(node for plan in plans for node in plan.goals)
-        traces = [_traces(plan, run) for plan in plans]
-        run.run(node for nodes in traces for node in nodes)
-        return [_land(plan, run, nodes) for plan, nodes in zip(plans, traces, strict=True)]
+    with running(plans[0].recipe, observer) as run:
+        run_plans(plans, run)
+        return [land(plan, run) for plan in plans]
+
+
+def run_plans(plans: Sequence[Plan], run: Scheduler) -> None:
+    run.run(node for plan in plans for node in goals(plan))
+    run.run(node for plan in plans for node in _traces(plan, run))
 
 
 def _traces(plan: Plan, run: Scheduler) -> list[Node]:
@@ -104,14 +124,16 @@ def _traces(plan: Plan, run: Scheduler) -> list[Node]:
     ]
 
 
-def _land(plan: Plan, run: Scheduler, traces: list[Node]) -> BuildResult:
-    out = Path(plan.recipe.out)
-    outcomes = {node: run.outcomes[node] for node in lineage([*plan.goals, *traces])}
+def land(plan: Plan, run: Scheduler, comparison: Comparison | None = None) -> BuildResult:
+    """Writes the output folder of a plan that has run. Its report may show the builds that it was chosen from."""
+    out, galleries = Path(plan.recipe.out), plan_galleries(plan)
+    nodes = lineage([*plan.goals, *galleries.values(), *_traces(plan, run)])
+    outcomes = {node: run.outcomes[node] for node in nodes}
     stages = [StageRun(node.name, o.cached, round(o.seconds, 3), o.status) for node, o in outcomes.items()]
     failures = {node: outcome.error for node, outcome in outcomes.items() if outcome.error}
     if bad_input := [str(error) for error in failures.values() if isinstance(error, InputError)]:
         return BuildResult("invalid", out, stages, list(dict.fromkeys(bad_input)))  # the output folder stays as it was
-    assembly = assemble(plan, run, traces)
+    assembly = assemble(plan, run, nodes)
     status = assembly.manifest["status"]
     errors = [
         f"The stage {node.name} failed. {error} Its log is {out / log_name(node)}" for node, error in failures.items()
@@ -122,5 +144,8 @@ def _land(plan: Plan, run: Scheduler, traces: list[Node]) -> BuildResult:
                 f"{name} failed its gate; the first stage to diverge is {verdict['diverged_at']}. "
                 f"{' '.join(verdict['failures'][:3])}"
             )
+    told = [message.replace(f"{out}{os.sep}", "") for message in errors]
+    page = Page(model_title(plan.recipe), status, told, draw_stages(nodes, run), comparison)
+    assembly.files[REPORT] = render(page.with_build(assembly.manifest, read_galleries(galleries, run)))
     OutputFolder(out).publish(assembly.files, assembly.manifest, good=EXIT_STATUSES[status] == 0)
     return BuildResult(status, out, stages, errors, assembly.manifest)

@@ -8,9 +8,17 @@ from rich.table import Table
 from rich.text import Text
 
 from edgebake.building import BuildResult
-from edgebake.cli.terminal import console, format_size
+from edgebake.cli.terminal import console
+from edgebake.output.manifest import REPORT
+from edgebake.report.figures import error_figures, format_size, headline
+from edgebake.sweeps.rows import Comparison
+from edgebake.sweeps.running import SweepResult
 
-STYLES = {"passed": "green", "failed": "bold red", "not_run": "yellow", "error": "bold red", "unverified": "yellow"}
+STYLES = {
+    "passed": "green",
+    **dict.fromkeys(("not_run", "unverified"), "yellow"),
+    **dict.fromkeys(("failed", "error", "invalid"), "bold red"),
+}
 
 
 def print_summary(result: BuildResult) -> None:
@@ -19,12 +27,7 @@ def print_summary(result: BuildResult) -> None:
     table = Table("artifact", "file", "size", "max error", "SQNR", "task metric", "verdict", box=box.SIMPLE_HEAD)
     for name, artifact in result.artifacts.items():
         verdict = artifact["verification"]
-        parts = [part for output in verdict.get("outputs", []) for part in output["groups"] or [output]]
-        errors = (
-            [f"{max(p['relative_error'] for p in parts):.1e}", f"{min(p['sqnr_db'] for p in parts):.0f} dB"]
-            if parts
-            else ["", ""]
-        )
+        errors = error_figures(verdict)
         status = Text(verdict["status"], STYLES[verdict["status"]])
         table.add_row(name, artifact["path"], format_size(artifact["size"]), *errors, headline(verdict), status)
     for name in result.manifest["not_built"]:
@@ -39,30 +42,37 @@ def print_summary(result: BuildResult) -> None:
     lines = [f"head={form}, because {reason}." for form, reason in sorted(heads)]
     for name, artifact in result.artifacts.items():
         lines += [f"{name}: {note}" for note in _notes(artifact)]
-    ran = sum(stage.status != "skipped" and not stage.cached for stage in result.stages)
-    cached = sum(stage.cached for stage in result.stages)
     for line in (*lines, *(f"warning: {message}" for message in result.warnings)):
         out.print(line, soft_wrap=True)
-    out.print(
-        f"{result.status}: {result.out} ({ran} stages ran, {cached} cached)",
-        style=STYLES[result.status],
-        soft_wrap=True,
-    )
+    _print_status(result)
+
+
+def print_sweep(result: SweepResult) -> None:
+    print_comparison(result.comparison)
+    _print_status(result)
+
+
+def print_comparison(comparison: Comparison) -> None:
+    header, *lines = comparison.cells()
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
+    for title in header:
+        table.add_column(title, overflow="fold")
+    for row, (*cells, status) in zip(comparison.rows, lines, strict=True):
+        table.add_row(*map(Text, cells), Text(status, STYLES[row.status]))
+    console().print(table)
+    console().print(" ".join(comparison.footnotes()), soft_wrap=True)
+
+
+def _print_status(result: BuildResult | SweepResult) -> None:
+    ran = sum(stage.status != "skipped" and not stage.cached for stage in result.stages)
+    cached = sum(stage.cached for stage in result.stages)
+    text = f"{result.status}: {result.out} ({ran} stages ran, {cached} cached); see {REPORT} there"
+    console().print(text, style=STYLES[result.status], soft_wrap=True)
 
 
 def print_errors(errors: list[str]) -> None:
     for message in errors:
         print(f"error: {message}", file=sys.stderr)
-
-
-def headline(verdict: dict[str, Any]) -> str:
-    """The task's main metric, against labels where there are any."""
-    for name, metric in verdict.get("metrics", {}).items():
-        if metric["value"] is not None:
-            value = f"{metric['value']:.1f}" if name.endswith("_db") else f"{metric['value']:.1%}"
-            shows_kept = metric["kept"] is not None and not name.startswith("agreement_")
-            return f"{name} {value}" + (f" ({metric['kept']:.1%} of float)" if shows_kept else "")
-    return ""
 
 
 def _notes(artifact: dict[str, Any]) -> list[str]:

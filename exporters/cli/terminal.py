@@ -6,6 +6,8 @@ import sys
 
 from rich.console import Console
 
+from edgebake.report.figures import format_size as format_size
+
 _PIPED_WIDTH = 160
 
 
@@ -25,11 +27,3 @@ def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as recipe=demo or quant.method=kl")
     parser.add_argument("--config-dir", metavar="DIR", help="your own recipes, in DIR/recipe; they win over ours")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
-
-
-def format_size(size: float) -> str:
-    for unit in ("B", "kB", "MB"):
-        if size < 1000:
-            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:.1f} GB"

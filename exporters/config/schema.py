@@ -8,6 +8,7 @@ from edgebake.config.sections.conversion import Convert, Input, Onnx, Tflite
 from edgebake.config.sections.data import Calibration, Eval
 from edgebake.config.sections.devices import EdgeTpu, Vela
 from edgebake.config.sections.quantization import Quant
+from edgebake.config.sections.reporting import Latency, Report
 from edgebake.config.sections.running import Running
 from edgebake.config.sections.verification import Gate, Runtime, Tolerance, Verify
 
@@ -33,3 +34,5 @@ class Recipe(Running):
     runtime: Runtime = field(default_factory=Runtime)
     edgetpu: EdgeTpu = field(default_factory=EdgeTpu)
     vela: Vela = field(default_factory=Vela)
+    report: Report = field(default_factory=Report)
+    latency: Latency = field(default_factory=Latency)

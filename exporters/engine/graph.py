@@ -19,6 +19,7 @@ class Stage:
     function: str  # "module:name", taking a Job. A string, so that planning imports no framework.
     worker: WorkerKind = "plain"
     tools: tuple[str, ...] = ()  # distributions whose versions shape the result
+    alone: bool = False  # a timing: no other stage on this store runs meanwhile
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ _ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
 }
+# Stages run side by side, and libraries that each spin on every core slow one another down.
+_THREADS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(max(1, (os.cpu_count() or 1) // 2)))
 # Leads a worker's process group, and ends all of it once our end of its input closes, as it does however we die.
 _GUARD = ("/bin/sh", "-c", "read line; kill -KILL 0")
 REQUEST = "request.json"
@@ -39,7 +41,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=quiet,
-            env=os.environ | _ENVIRONMENT,
+            env=_THREADS | os.environ | _ENVIRONMENT,
             process_group=self._guard.pid,
         )
         assert self._process.stdin and self._process.stdout

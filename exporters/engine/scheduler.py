@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from edgebake.engine.graph import Node, Output, lineage
 from edgebake.engine.keys import Ingredients, Keys
@@ -26,6 +26,7 @@ class Outcome:
     seconds: float = 0.0
     error: EdgebakeError | None = None
     log: str = ""  # of a failed stage, since the store keeps no failures
+    evidence: dict[str, bytes] = field(default_factory=dict)  # likewise: what it wrote to `evidence`
 
 
 Observer = Callable[[Node, Outcome], None]
@@ -50,33 +51,49 @@ class Scheduler:
         self._running: dict[Worker, _Attempt] = {}
         self._missing: dict[Node, Ingredients] = {}
         self._waiting: set[Node] = set()
+        self._keep_warm = False
         self._tries = Counter[Node]()
 
-    def run(self, goals: Iterable[Node]) -> None:
-        """May be called again with further goals; finished nodes are not revisited."""
-        pending = [node for node in lineage(goals) if node not in self.outcomes]
-        urgency = _longest_paths(pending)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop_workers()
+
+    def _stop_workers(self) -> None:
+        self._pool.close()
+        while self._running:
+            self._running.popitem()[1].held.close()
+
+    def run(self, goals: Iterable[Node], *, keep_warm: bool = False) -> None:
+        """May be called again with further goals; `keep_warm` keeps idle workers for those, until `with` ends."""
+        self._keep_warm = keep_warm
         try:
-            while True:
-                pending = [node for node in pending if node not in self.outcomes]
-                running = {attempt.node for attempt in self._running.values()}
-                idle = [node for node in pending if node not in running and not self._settle_without_running(node)]
-                if not idle and not running:
-                    return
-                ready = [node for node in idle if node in self._missing and self._cleared(node)]
-                started = {node for node in sorted(ready, key=lambda node: -urgency[node]) if self._start(node)}
-                self._adjust_pool([node for node in idle if node not in started])
-                self._collect()
+            self._run([node for node in lineage(goals) if node not in self.outcomes])
         finally:
-            self._pool.close()
-            while self._running:
-                self._running.popitem()[1].held.close()
+            if not keep_warm:
+                self._stop_workers()
+
+    def _run(self, pending: list[Node]) -> None:
+        urgency = _longest_paths(pending)
+        while True:
+            pending = [node for node in pending if node not in self.outcomes]
+            running = {attempt.node for attempt in self._running.values()}
+            idle = [node for node in pending if node not in running and not self._settle_without_running(node)]
+            if not idle and not running:
+                return
+            reserved = set()
+            for node in sorted((node for node in idle if node in self._missing), key=lambda node: -urgency[node]):
+                if not (checks := {other for other in node.after if other not in self.entries}):
+                    if node.stage.worker not in reserved and self._start(node):
+                        running.add(node)
+                elif checks <= running and node.stage.worker != "plain":
+                    reserved.add(node.stage.worker)  # it is next in line for a scarce worker
+            self._adjust_pool([node for node in idle if node not in running])
+            self._collect()
 
     def path(self, output: Output) -> Path:
         return self.entries[output.node].path(output.name)
-
-    def _cleared(self, node: Node) -> bool:
-        return all(other in self.entries for other in node.after)
 
     def _settle_without_running(self, node: Node) -> bool:
         if any(other in self.outcomes and other not in self.entries for other in (*node.parents, *node.after)):
@@ -107,8 +124,14 @@ class Scheduler:
                     return False
                 held.enter_context(claim)
                 # Another build may have made it since we looked.
-                if self._reuse(node, ingredients) or not (worker := self._pool.take(node.stage.worker)):
-                    return node in self.outcomes
+                if self._reuse(node, ingredients):
+                    return True
+                if not (turn := self._store.turn(alone=node.stage.alone)):
+                    self._note_waiting(node)
+                    return False
+                held.enter_context(turn)
+                if not (worker := self._pool.take(node.stage.worker)):
+                    return False
                 workspace = self._store.workspace(key)
                 held.callback(shutil.rmtree, workspace, ignore_errors=True)
                 inputs = {name: str(self.path(s) if isinstance(s, Output) else s) for name, s in node.inputs.items()}
@@ -124,14 +147,14 @@ class Scheduler:
         return True
 
     def _note_waiting(self, node: Node) -> None:
-        is_ours = any(attempt.ingredients == self._missing[node] for attempt in self._running.values())
-        if not is_ours and node not in self._waiting:
+        if not self._running and node not in self._waiting:
             self._waiting.add(node)
             self._observer(node, Outcome("waiting"))
 
     def _adjust_pool(self, pending: list[Node]) -> None:
-        self._pool.keep_only({node.stage.worker for node in pending})
-        if self._running:
+        if not self._keep_warm:
+            self._pool.keep_only({node.stage.worker for node in pending})
+        if self._running and not any(node.stage.alone for node in pending):
             for node in pending:
                 self._pool.warm(node.stage.worker, [node.stage.function.partition(":")[0]])
 
@@ -155,12 +178,11 @@ class Scheduler:
                     if self._tries[node] < _MOST_TRIES:
                         return  # it is still pending, and so starts again
                     raise InputError(f"The files that {node.name} reads keep changing. Build again once they rest.")
-                self._finish(node, Outcome("done", seconds=seconds), self._keep(attempt, reply))
+                self._finish(node, Outcome("done", seconds=seconds), self._keep(attempt, reply, seconds))
             except EdgebakeError as error:
-                log = attempt.workspace / "log.txt"
-                self._fail(node, error, seconds, log.read_text(errors="replace") if log.exists() else "")
+                self._fail(node, error, seconds, attempt.workspace)
 
-    def _keep(self, attempt: _Attempt, reply: dict[str, Any]) -> Entry:
+    def _keep(self, attempt: _Attempt, reply: dict[str, Any], seconds: float) -> Entry:
         node = attempt.node
         self._keys.require_unchanged(node)
         if missing := [name for name in node.wanted if _is_empty(attempt.workspace / "files" / name)]:
@@ -168,12 +190,18 @@ class Scheduler:
         ingredients = self._keys.with_discovered(node, attempt.ingredients, reply["discovered"])
         try:
             self._store.remember_discovered(digest_value(attempt.ingredients), reply["discovered"])
-            return self._store.put(attempt.workspace, node.name, ingredients, reply["warnings"], reply["shims"])
+            facts = {"warnings": reply["warnings"], "shims": reply["shims"], "seconds": round(seconds, 3)}
+            return self._store.put(attempt.workspace, node.name, ingredients, **facts)
         except OSError as error:
             raise self._store.cannot_write(error) from error
 
-    def _fail(self, node: Node, error: EdgebakeError, seconds: float = 0.0, log: str = "") -> None:
-        self._finish(node, Outcome("failed", seconds=seconds, error=error, log=f"{log}\n{error}\n"))
+    def _fail(self, node: Node, error: EdgebakeError, seconds: float = 0.0, workspace: Path | None = None) -> None:
+        log, evidence = "", {}
+        if workspace:
+            with contextlib.suppress(OSError):
+                log = (workspace / "log.txt").read_text(errors="replace")
+                evidence = {path.name: path.read_bytes() for path in workspace.glob("files/evidence/*")}
+        self._finish(node, Outcome("failed", False, seconds, error, f"{log}\n{error}\n", evidence))
 
     def _finish(self, node: Node, outcome: Outcome, entry: Entry | None = None) -> None:
         self.outcomes[node] = outcome

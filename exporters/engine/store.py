@@ -91,7 +91,7 @@ class Store:
         try:
             record = read_json(folder / "record.json")
             seal = record.pop("seal")
-            if seal != digest_value(record) or record["key"] != key or record.keys() != _RECORD_FIELDS:
+            if seal != digest_value(record) or record["key"] != key or not record.keys() >= _RECORD_FIELDS:
                 return None
             if digest_folder(folder / "files") != record["files"]:
                 return None
@@ -107,6 +107,10 @@ class Store:
         """The right to build this key, or None while another build has it."""
         return lock(self._locks / key, wait=False)
 
+    def turn(self, *, alone: bool) -> IO[bytes] | None:
+        """The right to run a stage now, or None while a stage that runs alone rules that out."""
+        return lock(self._root / "turn", shared=not alone, wait=False)
+
     def workspace(self, key: str) -> Path:
         for abandoned in self._work.glob(f"{key}-*"):
             shutil.rmtree(abandoned, ignore_errors=True)
@@ -115,11 +119,9 @@ class Store:
         (folder / "files").mkdir()
         return folder
 
-    def put(
-        self, workspace: Path, name: str, ingredients: dict[str, Any], warnings: list[str], shims: list[str]
-    ) -> Entry:
+    def put(self, workspace: Path, name: str, ingredients: dict[str, Any], **facts: Any) -> Entry:
         key = digest_value(ingredients)
-        record = {"name": name, "key": key, "ingredients": ingredients, "warnings": warnings, "shims": shims}
+        record = {"name": name, "key": key, "ingredients": ingredients, "warnings": [], "shims": [], **facts}
         record["files"] = digest_folder(workspace / "files")
         if not record["files"]:
             raise StageError(f"{name} reported success but wrote nothing.")

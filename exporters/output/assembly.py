@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ from edgebake.engine.graph import Node, lineage
 from edgebake.engine.scheduler import Scheduler
 from edgebake.files import read_json
 from edgebake.output.folder import PRIVATE, Content
-from edgebake.output.manifest import FORMAT_VERSION
+from edgebake.output.manifest import FORMAT_VERSION, REPORT
 from edgebake.planning.plan import Deliverable, Plan
 from edgebake.planning.target import Built
 
@@ -31,15 +32,17 @@ def log_name(node: Node) -> str:
     return f"logs/{re.sub(r'[^A-Za-z0-9_@.-]+', '-', node.name).strip('-')}.log"
 
 
-def assemble(plan: Plan, run: Scheduler, traces: list[Node]) -> Assembly:
-    nodes = lineage(plan.goals)
-    entries = [run.entries[node] for node in nodes if node in run.entries]
+def assemble(plan: Plan, run: Scheduler, logged: Iterable[Node] = ()) -> Assembly:
+    entries = [run.entries[node] for node in lineage(plan.goals) if node in run.entries]
     files: dict[str, Content] = {RECIPE: json.dumps(asdict(plan.recipe), indent=2).encode()}
-    for node in lineage([*nodes, *traces]):
+    for node in logged:
         if node in run.entries and run.entries[node].log.is_file():
             files[log_name(node)] = run.entries[node].log
         elif run.outcomes[node].status == "failed":
-            files[log_name(node)] = run.outcomes[node].log.encode()
+            files[log_name(node)] = run.outcomes[node].log.encode(errors="backslashreplace")
+        files |= {f"logs/{name}": content for name, content in run.outcomes[node].evidence.items()}
+        if node in run.entries:
+            files |= {f"logs/{path.name}": path for path in run.entries[node].path("evidence").glob("*")}
     finished = [item for item in plan.deliverables if all(node in run.entries for node in item.goals)]
     artifacts = {item.target: _deliverable(item, run, files) for item in finished}
     verdicts = {artifact["verification"]["status"] for artifact in artifacts.values()}
@@ -61,7 +64,7 @@ def assemble(plan: Plan, run: Scheduler, traces: list[Node]) -> Assembly:
         "artifacts": artifacts,
         "not_built": [item.target for item in plan.deliverables if item.target not in artifacts],
         "calibration": calibration,
-        "other_files": sorted(name for name in files if name.startswith("logs/")),
+        "other_files": [REPORT, *sorted(name for name in files if name.startswith("logs/"))],
         "warnings": list(dict.fromkeys(warnings)),
         "shims": sorted({shim for entry in entries for shim in entry.record["shims"]}),
         "tools": dict(sorted((tools | {"edgebake": tool_version("edgebake")}).items())),

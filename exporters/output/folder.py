@@ -37,31 +37,39 @@ class OutputFolder:
             self._check_names(names, inputs)
 
     def _check_names(self, names: Iterable[str], inputs: set[Path]) -> None:
-        owned = self._owned()
+        owned = self._all_owned()
         real = {(self.path / name).resolve() for name in owned}
         if clash := next((path for path in inputs if real and path.resolve() in real), None):
             raise InputError(f"{clash} is an input, and this build would replace it. Choose another out=DIR.")
-        for name in (*names, MANIFEST):
+        for name in names:
             path = self.path / name
             for file in [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]:
                 self._require_ours(file.relative_to(self.path).as_posix(), owned)
 
     def publish(self, files: dict[str, Content], manifest: dict[str, Any], *, good: bool) -> None:
         """Until a good build has landed, the last good one stays whole under `previous`."""
-        try:
-            with self._alone():
-                self._publish(files | {MANIFEST: json_bytes(manifest)}, good)
-        except OSError as error:
-            raise StageError(
-                f"Cannot write to {self.path}: {error.strerror}. Make room or choose another out=DIR; "
-                "the build itself is cached."
-            ) from error
+        with self._alone():
+            self._publish(files | {MANIFEST: json_bytes(manifest)}, good)
+
+    def publish_beside(self, kind: str, files: dict[str, Content]) -> None:
+        """Files that are no part of a build, such as a sweep's tables. They replace the last ones of their kind."""
+        record = f"owned-{kind}"
+        with self._alone():
+            ours, earlier = self._all_owned(), self._recorded(record)
+            for name in files:
+                self._require_ours(name, ours)
+            current, staged = {name: {_digest(content)} for name, content in files.items()}, self._stage(files)
+            self._own(_merged(earlier, current), record)
+            self._install(staged)
+            self._remove_all_but(current, earlier)
+            self._own(current, record)
 
     def _publish(self, files: dict[str, Content], good: bool) -> None:
         """The manifest goes away first and comes back last, so it never describes files that are not there."""
         owned, (listed, was_good) = self._owned(), self._listed()
+        ours = self._all_owned()
         for name in files:
-            self._require_ours(name, owned)
+            self._require_ours(name, ours)
         digests = {name: _digest(content) for name, content in files.items()}
         staged = self._stage(
             {name: content for name, content in files.items() if not self._holds(name, {digests[name]})}
@@ -80,23 +88,35 @@ class OutputFolder:
         if is_replaced:
             staged |= self._stage({MANIFEST: files[MANIFEST]})
             (self.path / MANIFEST).unlink(missing_ok=True)
+        self._install(staged)
+        current |= {} if good else kept
+        self._remove_all_but(current, everything)
+        self._own(current)
+
+    def _install(self, staged: dict[str, Path]) -> None:
         for name, file in staged.items():
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             file.replace(self.path / name)
-        current |= {} if good else kept
-        for name in sorted(everything.keys() - current.keys(), key=lambda name: not name.endswith(MANIFEST)):
-            if not (self.path / name).exists() or self._holds(name, everything[name]):  # or someone has edited it
+
+    def _remove_all_but(self, current: Owned, earlier: Owned) -> None:
+        for name in sorted(earlier.keys() - current.keys(), key=lambda name: not name.endswith(MANIFEST)):
+            if not (self.path / name).exists() or self._holds(name, earlier[name]):  # or someone has edited it
                 self._remove(name)
-        self._own(current)
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
-        self._private.mkdir(parents=True, exist_ok=True)
-        with lock(self._private / "lock") or contextlib.nullcontext():
-            try:
-                yield
-            finally:
-                shutil.rmtree(self._private / "staging", ignore_errors=True)
+        try:
+            self._private.mkdir(parents=True, exist_ok=True)
+            with lock(self._private / "lock") or contextlib.nullcontext():
+                try:
+                    yield
+                finally:
+                    shutil.rmtree(self._private / "staging", ignore_errors=True)
+        except OSError as error:
+            raise StageError(
+                f"Cannot write to {self.path}: {error.strerror}. Make room or choose another out=DIR; "
+                "the build itself is cached."
+            ) from error
 
     def _holds(self, name: str, digests: set[str]) -> bool:
         return (self.path / name).is_file() and digest_file(self.path / name) in digests
@@ -141,21 +161,27 @@ class OutputFolder:
                 shutil.copyfile(self.path / name, link)
             link.replace(copy)
 
-    def _owned(self) -> Owned:
-        """A copy of the folder may lack our own record, so what its manifest lists counts too."""
+    def _recorded(self, record: str) -> Owned:
         try:
-            record = read_json(self._private / "owned.json")
-            recorded = {name: set(digests) for name, digests in record.items() if _is_inside(name)}
+            names = read_json(self._private / f"{record}.json")
+            return {name: set(digests) for name, digests in names.items() if _is_inside(name)}
         except (OSError, ValueError, TypeError, AttributeError):
-            recorded = {}
+            return {}
+
+    def _all_owned(self) -> Owned:
+        return _merged(self._owned(), *(self._recorded(path.stem) for path in self._private.glob("owned-*.json")))
+
+    def _owned(self) -> Owned:
+        """A build's files. A copy of the folder may lack our own record, so what its manifest lists counts too."""
+        recorded = self._recorded("owned")
         if not (manifest := self._manifest()):
             return recorded
         listed = _artifact_files(manifest) | {MANIFEST: digest_file(self.path / MANIFEST)}
         others: Owned = {name: set() for name in manifest.get("other_files", []) if _is_inside(name)}
         return _merged(recorded, others, {name: {digest} for name, digest in listed.items()})
 
-    def _own(self, owned: Owned) -> None:
-        write_json(self._private / "owned.json", {name: sorted(owned[name]) for name in sorted(owned)})
+    def _own(self, owned: Owned, record: str = "owned") -> None:
+        write_json(self._private / f"{record}.json", {name: sorted(owned[name]) for name in sorted(owned)})
 
     def _require_ours(self, name: str, owned: Owned) -> None:
         path = self.path / name

@@ -8,6 +8,7 @@ from edgebake.files import digest_path, read_json
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+REPORT = "report.html"
 
 
 def read_manifest(out: Path) -> dict[str, Any]:

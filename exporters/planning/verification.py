@@ -1,10 +1,10 @@
 """The stages that check an artifact."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from edgebake.config.sections.verification import Gate, Tolerance
-from edgebake.engine.graph import Node, Stage
+from edgebake.engine.graph import Node, Output, Stage
 from edgebake.planning.datasets import MAIN_SET
 from edgebake.planning.pipeline import LITERT, TENSORFLOW, Pipeline
 from edgebake.planning.target import Built, find_target
@@ -87,15 +87,34 @@ def checkpoints(pipeline: Pipeline, target: str) -> dict[str, Node]:
     return verdicts
 
 
+def gallery(pipeline: Pipeline, target: str, judged: Node) -> Node:
+    """The worst samples of the first evaluation set, as the verdict `judged` saw them."""
+    name = next(iter(pipeline.originals.sets))
+    scores = judged.inputs[f"set/{name}/scores"]
+    assert isinstance(scores, Output)
+    inputs = {key: scores.node.inputs[key] for key in ("contract", "reference", "predictions")}
+    inputs |= pipeline.originals.evaluation_inputs(name) | {"scores": scores}
+    stage = Stage("edgebake.report.drawing:draw_worst", tools=("pillow",))
+    return pipeline.add(f"gallery:{target}", stage, inputs, {"count": pipeline.recipe.report.samples})
+
+
+def timing(pipeline: Pipeline, name: str, built: Built, params: dict[str, Any]) -> Node:
+    stage = replace(_on_runtime("edgebake.sweeps.timing:time_artifact", built), alone=True)
+    params = params | {"format": built.format, "options": runtime_options(pipeline, built)}
+    return pipeline.from_model(name, stage, built.node / built.model_name, params)
+
+
+def _on_runtime(function: str, built: Built) -> Stage:
+    tools = _RUNTIME_TOOLS.get(built.format, LITERT)
+    return Stage(function, "tensorflow" if tools is TENSORFLOW else "plain", (*tools, "pillow"))
+
+
 def _params(sets: list[str], tolerance: Tolerance, target: str, gate: Gate) -> dict[str, Any]:
     return {"sets": sets, "tolerance": asdict(tolerance), "tolerance_key": f"target.{target}", "gate": asdict(gate)}
 
 
 def _measure(pipeline: Pipeline, name: str, built: Built, sample_set: str) -> Node:
-    originals, tools = pipeline.originals, _RUNTIME_TOOLS.get(built.format, LITERT)
-    stage = Stage(
-        "edgebake.stages.measure:measure", "tensorflow" if tools is TENSORFLOW else "plain", (*tools, "pillow")
-    )
+    originals, stage = pipeline.originals, _on_runtime("edgebake.stages.measure:measure", built)
     params = {
         "format": built.format,
         "options": runtime_options(pipeline, built),

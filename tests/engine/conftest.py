@@ -20,8 +20,8 @@ def run(store, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
 
     def run_goals(*goals, timeout=60):
-        scheduler = Scheduler(store, 2, timeout)
-        scheduler.run(goals)
+        with Scheduler(store, 2, timeout) as scheduler:
+            scheduler.run(goals)
         return scheduler
 
     return run_goals

@@ -20,6 +20,8 @@ def misbehave(job):
     print("before the fault")
     match job.params["fault"]:
         case "raise":
+            (job.out / "evidence").mkdir()
+            (job.out / "evidence/fault.txt").write_text("the node")
             raise ValueError("bad graph")
         case "exit":
             sys.exit(0)
@@ -34,6 +36,12 @@ def misbehave(job):
         case "hang":
             Path(job.params["note"]).write_text(str(subprocess.Popen(["sleep", "600"]).pid))
             time.sleep(600)
+
+
+def note_times(job):
+    start = time.time()
+    time.sleep(0.3)
+    (job.out / "text").write_text(f"{start} {time.time()}")
 
 
 def edit_own_input(job):

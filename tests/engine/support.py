@@ -56,6 +56,8 @@ def write_onnx(path, seed=0, width=8):
         helper.make_node("Flatten", ["pooled"], ["flat"]),
         helper.make_node("MatMul", ["flat", "dense"], ["logits"]),
     ]
+    for node, module in zip(nodes, ("conv", "relu", "pool", "flatten", "dense"), strict=True):
+        node.name = f"/{module}/{node.op_type}"  # as PyTorch's exporter names them
     graph = helper.make_graph(
         nodes,
         "tiny",

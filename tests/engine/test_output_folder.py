@@ -22,7 +22,7 @@ def out(tmp_path):
     return tmp_path / "out"
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "manifest.json", "logs/source.log"])
+@pytest.mark.parametrize("name", ["model.onnx", "manifest.json", "report.html", "logs/source.log"])
 def test_someone_elses_file_is_never_replaced(build, job, out, name):
     (out / name).write_text("{}")
 

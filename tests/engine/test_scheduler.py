@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -46,6 +47,7 @@ def test_a_fault_fails_its_stage_skips_only_dependents_and_is_not_cached(run, st
     assert [outcomes[node].status for node in (broken, dependent, other)] == ["failed", "skipped", "done"]
     assert message in str(outcomes[broken].error)
     assert "before the fault" in outcomes[broken].log
+    assert outcomes[broken].evidence == ({"fault.txt": b"the node"} if fault == "raise" else {})
     assert [usage.stage for usage in store.usage()] == ["other"]
     assert not list(store.cache.glob("*/work/*"))
 
@@ -55,6 +57,18 @@ def test_a_hung_stage_is_stopped_with_its_children(run, tmp_path):
 
     assert "stage_timeout" in str(run(hung, timeout=3).outcomes[hung].error)
     assert wait_for(lambda: not is_running(int((tmp_path / "pid").read_text())))
+
+
+def test_stages_overlap_unless_one_has_to_run_alone(run):
+    graph, timed = Graph(), stage("note_times")
+    nodes = [graph.add("n", replace(timed, alone=index in (2, 3)), {}, {"index": index}) for index in range(6)]
+
+    done = run(*nodes)
+
+    spans = [[float(time) for time in done.path(node / "text").read_text().split()] for node in nodes]
+    crowded = {i for i, a in enumerate(spans) for j, b in enumerate(spans) if i != j and a[0] < b[1] and b[0] < a[1]}
+    assert crowded
+    assert not crowded & {2, 3}
 
 
 def replace_with_file(folder):

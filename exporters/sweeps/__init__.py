@@ -1,0 +1,1 @@
+"""Many builds as one graph, and the table that compares them."""
