@@ -76,6 +76,7 @@ def _choose(attempts: list[Attempt], trial: Trial, job: Job) -> Attempt:
     message = f"{'onnx2tf' if is_plain else 'The layout repair'} {blocker.problem}."
     if isinstance(blocker.problem, Fault):
         trial.save_reproducer(blocker, job.out / "evidence")
+        message += " logs/fault.onnx reproduces it."
     message += " Change that part of the model, or cut it off or rewrite it (model.outputs, onnx.rewrites)"
     message += "." if job.params["method"] == "auto" else ", or allow repairs with convert.method=auto."
     if first.function is None:

@@ -81,5 +81,5 @@ def test_a_lost_layout_is_repaired_and_recorded(build):
     assert_passed(result)
     conversion = result.artifacts["tflite_fp32"]["contract"]["conversion"]
     assert conversion["method"] == "pinned"
-    assert conversion["fault"]["node"] in {"/Add", "/across.1/BatchNormalization"}
+    assert conversion["fault"]["module"] == "across.1"
     assert tflite_ops(result).count("TRANSPOSE") <= 4
