@@ -59,7 +59,7 @@ class Model:
         return [np.concatenate([np.atleast_1d(part) for part in parts]) for parts in zip(*results, strict=True)]
 
     def predict(
-        self, images: Any, *, min_score: float = 0.25, iou: float = 0.7, max_results: int | None = None
+        self, images: Any, *, min_score: float = 0.25, iou: float | None = None, max_results: int | None = None
     ) -> dict[str, list[np.ndarray]]:
         """For each key, a list with an entry per image. Images are paths, or RGB uint8 arrays of any size."""
         how = self.contract.preprocessing

@@ -49,6 +49,11 @@ class TorchModel(WithWeights):
 
 
 @dataclass
+class TransformersModel(Model):
+    name: str = MISSING  # on the Hub, or a folder
+
+
+@dataclass
 class OnnxModel(Model):
     path: str = location(MISSING)
     input_shapes: list[list[int]] | None = None
@@ -61,6 +66,7 @@ MODEL_SCHEMAS: dict[str, type[Model]] = {
     "timm": ZooModel,
     "torchvision": ZooModel,
     "ultralytics": UltralyticsModel,
+    "transformers": TransformersModel,
     "torch": TorchModel,
     "onnx": OnnxModel,
 }

@@ -7,14 +7,25 @@ from PIL import Image
 
 from edgebake.contract import Contract, Preprocessing
 from edgebake.data.preprocessing import place
+from edgebake.decoding import anchors, yolo
 from edgebake.decoding.activations import softmax
-from edgebake.decoding.yolo import detect
+from edgebake.decoding.detections import from_queries, from_rows, in_original
+
+_USUAL_IOU = 0.7
 
 
 def predict(
-    outputs: list[np.ndarray], contract: Contract, size: Sequence[int] | None, min_score: float, iou: float, most: int
+    outputs: list[np.ndarray],
+    contract: Contract,
+    size: Sequence[int] | None,
+    min_score: float,
+    iou: float | None,
+    most: int,
 ) -> dict[str, np.ndarray]:
-    """`size` is the original picture's height and width; None where the sample was not a picture."""
+    """`size` is the original picture's height and width; None where the sample was not a picture.
+
+    Without `iou`, suppression uses the model's own threshold.
+    """
     decoder, how = contract.decoder or {"name": "signal"}, contract.preprocessing
     if decoder["name"] == "classify":
         values = outputs[0].ravel().astype(np.float32)
@@ -27,7 +38,18 @@ def predict(
     if decoder["name"] == "semantic":
         return {"pred_masks": _class_map(outputs[0][0], how, size)}
     height, width = size or how.size
-    return detect(outputs, decoder, how.size, place(height, width, how), min_score, iou, most)
+    spot, iou = place(height, width, how), decoder.get("iou", _USUAL_IOU) if iou is None else iou
+    match decoder["name"]:
+        case "yolo":
+            return yolo.detect(outputs, decoder, how.size, spot, min_score, iou, most)
+        case "anchors":
+            found = anchors.detect(outputs, decoder, how.size, min_score, iou, most)
+        case "queries":
+            found = from_queries(outputs, decoder, how.size, min_score, most)
+        case _:
+            named = zip(contract.source_outputs, outputs, strict=True)
+            found = from_rows({tensor.name: output for tensor, output in named}, min_score, most)
+    return in_original(found, spot)
 
 
 def _class_map(logits: np.ndarray, how: Preprocessing, size: Sequence[int] | None) -> np.ndarray:

@@ -10,6 +10,7 @@ from edgebake.data.discovery import Dataset, discover
 from edgebake.data.photos import sample_photos
 from edgebake.data.selection import select
 from edgebake.errors import InputError
+from edgebake.planning.sources import function_reference
 
 MAIN_SET = "eval"
 _PHOTOS_FOR_CALIBRATION = 11  # the others are held out
@@ -35,6 +36,9 @@ def plan_samples(recipe: Recipe) -> tuple[Samples | None, dict[str, Samples]]:
         raise InputError(f"eval.sets.{MAIN_SET} is the name of the main set. Use eval.path, or another name.")
     named = {MAIN_SET: recipe.eval} if recipe.eval.path or recipe.eval.labels else {}
     sets = {name: _named(name, chosen) for name, chosen in (named | recipe.eval.sets).items()}
+    if settings.function:
+        held_out = _from_function(settings.function, recipe.eval.count or recipe.verify.count, avoiding=count)
+        return _from_function(settings.function, count), sets or {MAIN_SET: held_out}
     if not sets:
         most = recipe.eval.count or recipe.verify.count
         if dataset is None:
@@ -47,6 +51,14 @@ def plan_samples(recipe: Recipe) -> tuple[Samples | None, dict[str, Samples]]:
             else:
                 sets[MAIN_SET] = _take(dataset, origin, most, avoiding=count)
     return _take(dataset, origin, count) if dataset else None, sets
+
+
+def _from_function(location: str, count: int, avoiding: int = 0) -> Samples:
+    # Composing has made it an absolute path, also where it names a module.
+    given = location if location.rpartition(":")[0].endswith(".py") else Path(location).name
+    reference, file = function_reference(given, "calibration.function")
+    params = {"kind": "function", "origin": "calibration.function", "function": reference}
+    return Samples({"function": file} if file else {}, params | {"count": count, "avoiding": avoiding})
 
 
 def _named(name: str, chosen: EvalSet) -> Samples:

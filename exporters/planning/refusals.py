@@ -10,8 +10,18 @@ _REWRITES = ("opset", "gelu", "erf", "channel_shuffle")
 
 def refuse_impossible(recipe: Recipe) -> None:
     targets = {name: find_target(name) for name in recipe.targets or []}
+    is_two_stage = recipe.model.kind == "torchvision" and "rcnn_" in recipe.model.name
+    if is_two_stage and (beyond := [name for name in targets if name != "onnx"]):
+        raise InputError(
+            f"{recipe.model.name} cannot become {beyond[0]}: an R-CNN crops features for a number of proposals that "
+            "depends on the picture, and TensorFlow and TFLite artifacts have fixed shapes. Use targets=[onnx], or a "
+            "one-stage detector such as ssdlite320_mobilenet_v3_large."
+        )
     calibrated = [name for name, target in targets.items() if target.activations != "float"]
-    if calibrated and not (recipe.calibration.path or recipe.calibration.sample_data):
+    calibration = recipe.calibration
+    if calibration.path and calibration.function:
+        raise InputError("calibration.path and calibration.function both name the samples. Drop one.")
+    if calibrated and not (calibration.path or calibration.function or calibration.sample_data):
         raise InputError(
             f"{calibrated[0]} needs real samples to calibrate on. Name some with calibration.path=DIR. "
             "For a trial, calibration.sample_data=true uses bundled photos."

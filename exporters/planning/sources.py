@@ -15,6 +15,7 @@ _TOOLS = {
     "timm": ("torch", "timm"),
     "torchvision": ("torch", "torchvision"),
     "ultralytics": ("torch", "ultralytics"),
+    "transformers": ("torch", "transformers", "timm"),
     "torch": ("torch", "torchvision", "timm", "ultralytics"),
     "onnx": ("onnx", "onnxruntime", "onnx-graphsurgeon"),
 }
@@ -31,12 +32,13 @@ class Source:
 def identify(recipe: Recipe) -> Source:
     """Paths become inputs, so that a key holds their content and not their place."""
     model, files = asdict(recipe.model), {}
-    if model["kind"] == "ultralytics":
-        if tool_version("ultralytics") is None:
-            raise InputError(
-                "model=ultralytics needs the extra of that name. "
-                "Run `pip install '.[ultralytics]'` in edgebake's folder."
-            )
+    if (kind := model["kind"]) in ("transformers", "ultralytics") and tool_version(kind) is None:
+        raise InputError(
+            f"model={kind} needs the extra of that name. Run `pip install '.[{kind}]'` in edgebake's folder."
+        )
+    if kind == "transformers" and (folder := Path(model["name"]).expanduser()).is_dir():
+        files["folder"], model["name"] = folder.absolute(), None
+    if kind == "ultralytics":
         model["weights"], model["scale"] = _ultralytics_file(Path(model["weights"]))
     for name in ("weights", "path", "labels"):
         if path := model.pop(name, None):

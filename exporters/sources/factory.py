@@ -1,6 +1,7 @@
 """model=torch: the user's own function builds the module."""
 
 import inspect
+import sys
 from typing import Any
 
 import torch
@@ -27,6 +28,11 @@ def load(job: Job, code: UserCode) -> LoadedModel:
     names = model["input_names"] or _argument_names(module, len(shapes))
     dtypes = model["input_dtypes"] or ["float32"] * len(shapes)
     inputs = [Tensor(*description) for description in zip(names, shapes, dtypes, strict=True)]
+    if "torchvision" in sys.modules:  # otherwise it cannot be one of its detectors
+        from edgebake.sources import detectors
+
+        if detectors.family_of(module):
+            return detectors.adapt(module, inputs[0], None)
     return LoadedModel(module, inputs, model["task"], output_names=model["output_names"])
 
 

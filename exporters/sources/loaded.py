@@ -26,6 +26,8 @@ class LoadedModel:
     annotate: Callable[[Contract], None] = lambda contract: None
     # Changes a copy of the module so that it traces well. It must compute the same.
     make_exportable: Callable[[torch.nn.Module], None] = lambda module: None
+    # Takes a picture and its outputs. Raises if the contract's decoder is wrong on them, and counts what was found.
+    check_decoder: Callable[[np.ndarray, list[np.ndarray], Contract], int] | None = None
 
     def named_outputs(self, arrays: list[np.ndarray]) -> dict[str, np.ndarray]:
         with torch.no_grad():

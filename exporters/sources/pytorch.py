@@ -23,6 +23,10 @@ def open_model(job: Job) -> Iterator[tuple[LoadedModel, UserCode]]:
                 from edgebake.sources import torchvision
 
                 loaded = torchvision.load(job)
+            case "transformers":
+                from edgebake.sources import transformers
+
+                loaded = transformers.load(job)
             case "ultralytics":
                 from edgebake.sources import ultralytics
 

@@ -9,7 +9,7 @@ from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_model_data_co
 from edgebake.errors import InputError, suggest
 from edgebake.job import Job
 from edgebake.sources.loaded import LoadedModel, image_input
-from edgebake.sources.zoo import create_classifier
+from edgebake.sources.zoo import create_model
 
 
 def load(job: Job) -> LoadedModel:
@@ -20,7 +20,7 @@ def load(job: Job) -> LoadedModel:
     arguments = {"in_chans": settings["channels"]} if settings["channels"] else {}
     if settings["size"] and _has_fixed_size(name):
         arguments["img_size"] = tuple(settings["size"])
-    module = create_classifier(job, create, **arguments)
+    module = create_model(job, create, **arguments)
     config, published = resolve_model_data_config(module), module.pretrained_cfg
     labels = None
     if model["pretrained"] and "weights" not in job.inputs:

@@ -10,8 +10,10 @@ from edgebake.job import Job
 from edgebake.sources.weights import load_weights, read_state_dict, strip_prefix
 
 
-def create_classifier(job: Job, create: Callable[..., torch.nn.Module], **settings: Any) -> torch.nn.Module:
-    """`create` takes `pretrained` and the architecture's own arguments."""
+def create_model(
+    job: Job, create: Callable[..., torch.nn.Module], classes: int = 0, **settings: Any
+) -> torch.nn.Module:
+    """`create` takes `pretrained` and the architecture's own arguments. `classes` is how many it has by default."""
     model, path = job.params["model"], job.inputs.get("weights")
     arguments = settings | model["kwargs"]
     if model["num_classes"] is not None:
@@ -30,9 +32,13 @@ def create_classifier(job: Job, create: Callable[..., torch.nn.Module], **settin
         ) from error
     if path:
         state = strip_prefix(read_state_dict(path, model["allow_pickle"]), module, path, model["weights_prefix"])
-        last, own = next(reversed(module.state_dict().items()))
-        if "num_classes" not in arguments and last in state and state[last].shape[:1] != own.shape[:1]:
-            module = create(pretrained=False, num_classes=len(state[last]), **arguments)  # a fine-tuned classifier
+        own = module.state_dict()
+        # A segmenter's second head helps in training only.
+        state = {key: value for key, value in state.items() if key in own or not key.startswith("aux_classifier.")}
+        resized = [key for key in own if key in state and state[key].shape[:1] != own[key].shape[:1]]
+        if resized and "num_classes" not in arguments:  # fine-tuned: the last layer that differs has rows per class
+            rows, own_rows = len(state[resized[-1]]), len(own[resized[-1]])
+            module = create(pretrained=False, num_classes=max(1, (classes or own_rows) * rows // own_rows), **arguments)
         load_weights(module, state, path)
     elif not pretrained:
         job.warnings.append(f"{model['name']} has random weights, because model.pretrained is false.")

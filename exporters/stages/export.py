@@ -9,7 +9,7 @@ import torch
 
 from edgebake.contract import Contract
 from edgebake.data.samples import example_inputs
-from edgebake.errors import StageError
+from edgebake.errors import InputError, StageError
 from edgebake.graphs.modules import name_after_modules
 from edgebake.job import Job
 from edgebake.runtimes.pytorch import TorchRunner
@@ -21,6 +21,8 @@ from edgebake.verification.measuring import record_measurements
 def export(job: Job) -> None:
     source, path = Contract.read(job.inputs["contract"]), job.out / "model.onnx"
     dynamo = job.params["exporter"] == "dynamo"
+    if dynamo and any(tensor.varies for tensor in source.outputs):
+        raise InputError("torchvision's R-CNNs can only be traced. Use onnx.exporter=torchscript.")
     with open_model(job) as (loaded, code):
         module, contract = exportable(loaded, source, job, code)
         example = loaded.tensors(example_inputs(source))
@@ -35,6 +37,7 @@ def export(job: Job) -> None:
                     output_names=[tensor.name for tensor in contract.outputs],
                     opset_version=job.params["opset"] or (18 if dynamo else 17),
                     dynamo=dynamo,
+                    dynamic_axes={t.name: {0: "detections"} for t in contract.outputs if t.varies} or None,
                     external_data=False,
                 )
         except Exception as error:

@@ -29,11 +29,16 @@ def optimize(job: Job) -> None:
             rewrites.append(functools.partial(fold_normalization.rewrite, mean=mean, std=std))
             contract.preprocessing = replace(how, folded=True)
         model = rewritten(model, rewrites)
-        if job.params["slim"]:
+        # onnxslim fixes the shape of what a Loop carries, which is wrong where that grows, as Mask R-CNN's masks do.
+        if job.params["slim"] and not any(node.op_type == "Loop" for node in model.graph.node):
             model = _slim(model)
         for index, reference in enumerate(job.params["rewrites"]):
             with code.running(f"onnx.rewrites[{index}]"):
                 model = rewritten(model, [code.function(reference, f"rewrite/{index}")])
+    for value, tensor in zip(model.graph.output, contract.outputs, strict=False):
+        if tensor.varies:  # the tracer knows only the first axis by name, and the others not at all
+            shape = ["detections", *tensor.shape[1:]]
+            value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, shape))
     model = onnx.shape_inference.infer_shapes(model)
     try:
         onnx.checker.check_model(model)
@@ -41,7 +46,11 @@ def optimize(job: Job) -> None:
         raise StageError(f"The ONNX checker refuses the model: {error} Try onnx.slim=false.") from error
     if contract.restore is None:
         contract.outputs = contract.source_outputs = [
-            replace(tensor, groups=tensor.groups or concatenated_groups(model, tensor.name))
+            replace(
+                tensor,
+                groups=tensor.groups
+                or ([] if contract.task == "detect" or tensor.varies else concatenated_groups(model, tensor.name)),
+            )
             for tensor in contract.source_outputs
         ]
     contract.metadata |= job.params["metadata"]

@@ -1,6 +1,7 @@
 """Reads every sample once, so that bad data stops the build before anything is converted."""
 
 import hashlib
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from edgebake.contract import Contract
 from edgebake.data.arrays import count_rows, read_rows
+from edgebake.data.generated import as_inputs
 from edgebake.data.images import read_image
 from edgebake.data.preprocessing import fit, noise
 from edgebake.data.samples import PICTURE
@@ -16,6 +18,7 @@ from edgebake.data.selection import select
 from edgebake.errors import InputError
 from edgebake.files import write_json
 from edgebake.job import Job
+from edgebake.sources.user_code import UserCode
 
 _Sample = tuple[dict[str, Any], list[np.ndarray]]
 
@@ -26,10 +29,10 @@ def prepare(job: Job) -> None:
     if origin == "fallback":
         kind = "images" if _takes_pictures(contract) else "noise" if job.params["noise"] else "none"
         origin = "sample photos" if kind == "images" else kind
-    readers = {"images": _pictures, "arrays": _rows, "noise": _noise, "none": lambda job, contract: iter(())}
+    readers = {"images": _pictures, "arrays": _rows, "function": _generated, "noise": _noise}
     index = []
     with (job.out / "samples.bin").open("wb") as stream:
-        for description, arrays in readers[kind](job, contract):
+        for description, arrays in readers[kind](job, contract) if kind != "none" else ():
             stream.write(bytes([PICTURE if kind == "images" else len(arrays)]))
             digest = hashlib.sha256()
             for array in arrays:
@@ -70,6 +73,21 @@ def _rows(job: Job, contract: Contract) -> Iterator[_Sample]:
         typed = zip(arrays, contract.inputs, strict=True)
         cast = [array.astype("float32" if "float" in tensor.dtype else tensor.dtype) for array, tensor in typed]
         yield {"name": f"row {row}", "row": row}, cast
+
+
+def _generated(job: Job, contract: Contract) -> Iterator[_Sample]:
+    """Samples past those that calibrate are held out. If there are none, the first ones serve again."""
+    count, found = job.params["count"], False
+    with UserCode(job) as code:
+        function = code.function(job.params["function"], "function")
+        for start in dict.fromkeys([job.params["avoiding"], 0]):
+            with code.running("calibration.function"):
+                for row, sample in enumerate(itertools.islice(function(), start, start + count), start):
+                    found = True
+                    yield {"name": f"sample {row}", "row": row}, as_inputs(sample, contract.inputs, row)
+            if found:
+                return
+    raise InputError("calibration.function gave no samples. Make it yield arrays.")
 
 
 def _noise(job: Job, contract: Contract) -> Iterator[_Sample]:

@@ -1,7 +1,9 @@
 """Stages that run the unpatched PyTorch model."""
 
+import itertools
+
 from edgebake.contract import Contract, Tensor
-from edgebake.data.samples import example_inputs
+from edgebake.data.samples import example_inputs, read_samples
 from edgebake.errors import InputError
 from edgebake.job import Job
 from edgebake.runtimes.pytorch import TorchRunner
@@ -34,3 +36,8 @@ def reference(job: Job) -> None:
     contract = Contract.read(job.inputs["contract"])
     with open_model(job) as (loaded, code), code.running("Running the model on the samples"):
         record_reference(TorchRunner(lambda *inputs: loaded.select(loaded.module(*inputs)), contract), job)
+        if loaded.check_decoder:
+            samples = itertools.islice(read_samples(job.inputs["samples"], contract), job.params["count"])
+            counts = [loaded.check_decoder(x[0], list(loaded.named_outputs(x).values()), contract) for x in samples]
+            if not any(counts):
+                job.warnings.append("The model finds nothing in the samples, so its decoder could not be checked.")

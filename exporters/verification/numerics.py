@@ -10,6 +10,7 @@ from edgebake.contract import Group, Tensor
 from edgebake.evaluation.accumulators import Max, Mean, Min, Sum
 
 _EXACT_DB = 200.0  # stands in for infinity, which JSON lacks
+TOLERATED_STRAYS = 0.02  # rounding can tip a suppression either way, so this share of detections may lack a partner
 
 
 @dataclass
@@ -54,19 +55,30 @@ class Comparison:
         self._outputs = outputs
         self._whole = [Errors() for _ in outputs]
         self._groups = [[Errors() for _ in tensor.groups] for tensor in outputs]
-        self.problems: dict[str, None] = {}
+        self._problems: dict[str, None] = {}
+        self._detections = self._strays = 0
+
+    @property
+    def problems(self) -> list[str]:
+        strays = f"{self._strays} of {self._detections} detections have no partner with their class, score and box."
+        return [*self._problems, *[strays] * (self._strays > TOLERATED_STRAYS * self._detections)]
 
     def add(self, expected: list[np.ndarray], found: list[np.ndarray]) -> None:
         if len(found) != len(expected):
-            self.problems[f"It gives {len(found)} outputs, and the original {len(expected)}."] = None
+            self._problems[f"It gives {len(found)} outputs, and the original {len(expected)}."] = None
             return
+        if self._outputs[0].varies:
+            ours, theirs, strays = match_detections(expected, found)
+            self._detections += len(expected[0]) + len(found[0])
+            self._strays += strays
+            expected, found = [array[ours] for array in expected], [array[theirs] for array in found]
         for tensor, whole, groups, want, have in zip(
             self._outputs, self._whole, self._groups, expected, found, strict=True
         ):
             if have.shape != want.shape:
-                self.problems[f"{tensor.name} has the shape {list(have.shape)}, not {list(want.shape)}."] = None
+                self._problems[f"{tensor.name} has the shape {list(have.shape)}, not {list(want.shape)}."] = None
             elif not np.isfinite(have).all():
-                self.problems[f"{tensor.name} holds NaN or infinity."] = None
+                self._problems[f"{tensor.name} holds NaN or infinity."] = None
             else:
                 if tensor.unordered_axis is not None:
                     want, have = match_rows(want, have, tensor)
@@ -103,6 +115,24 @@ def match_rows(expected: np.ndarray, found: np.ndarray, tensor: Tensor) -> tuple
     half = (len(want) + 1) // 2
     ours, theirs = linear_sum_assignment(cost[:half]), linear_sum_assignment(cost[:, :half])
     return expected[:, np.concatenate([ours[0], theirs[0]])], found[:, np.concatenate([ours[1], theirs[1]])]
+
+
+def match_detections(expected: list[np.ndarray], found: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each starts with boxes, labels and scores. Gives the rows that pair up, and how many others there are.
+
+    Where both have as many rows, those that tie for the last place are not counted: either may make the cut.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    shift = np.abs(expected[0][:, None] - found[0]).max(2, initial=0)
+    is_same = (shift < 0.5) & (expected[1][:, None] == found[1]) & (np.abs(expected[2][:, None] - found[2]) < 1e-3)
+    rows, columns = linear_sum_assignment(np.where(is_same, shift, 1e6))
+    paired = is_same[rows, columns]
+    rows, columns = rows[paired], columns[paired]
+    unpaired = np.concatenate([np.delete(expected[2], rows), np.delete(found[2], columns)])
+    if len(expected[2]) == len(found[2]) and len(rows):
+        unpaired = unpaired[~(np.abs(unpaired - expected[2].min()) < 1e-6)]
+    return rows, columns, len(unpaired)
 
 
 def _channels(values: np.ndarray, group: Group) -> np.ndarray:

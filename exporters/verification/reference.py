@@ -16,8 +16,7 @@ from edgebake.files import read_json
 from edgebake.job import Job
 from edgebake.runtimes.runner import Runner
 
-# As COCO's own evaluation has them.
-_MIN_SCORE, _NMS_IOU = 0.01, 0.7
+_MIN_SCORE = 0.01
 _MOST_RESULTS = {"classify": 5, "pose": 20}
 
 
@@ -29,7 +28,7 @@ def run_samples(runner: Runner, contract: Contract, job: Job) -> Iterator[list[n
     with PredictionWriter(job.out / "predictions.bin") as predictions:
         for position, inputs in enumerate(read_samples(job.inputs["samples"], contract)):
             outputs = restore(runner.run(inputs), contract)
-            predictions.add(predict(outputs, contract, samples[position].get("size"), _MIN_SCORE, _NMS_IOU, most))
+            predictions.add(predict(outputs, contract, samples[position].get("size"), _MIN_SCORE, None, most))
             if position in compared:
                 yield outputs
 

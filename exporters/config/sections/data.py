@@ -8,6 +8,7 @@ from edgebake.config.fields import location, number
 @dataclass
 class Calibration:
     path: str | None = location()
+    function: str | None = location()
     count: int = number(300, 1)
     sample_data: bool = False
 

@@ -1,0 +1,77 @@
+"""model=transformers: Hugging Face image classifiers, and detectors of the DETR kind."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import try_to_load_from_cache
+from PIL import Image
+
+from edgebake.contract import Contract
+from edgebake.errors import InputError
+from edgebake.job import Job
+from edgebake.sources.loaded import LoadedModel, image_input
+
+_FILES = ("config.json", "preprocessor_config.json", "model.safetensors", "pytorch_model.bin")
+
+
+def load(job: Job) -> LoadedModel:
+    name = str(job.inputs.get("folder") or job.params["model"]["name"])
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        architecture = (config.architectures or [config.model_type])[0]
+        detects = architecture.endswith("ForObjectDetection")
+        if not detects and "ForImageClassification" not in architecture:
+            raise InputError(
+                f"{name} is a {architecture}, not an image classifier or a detector. Wrap it in a model=torch factory."
+            )
+        kind = transformers.AutoModelForObjectDetection if detects else transformers.AutoModelForImageClassification
+        module, report = kind.from_pretrained(name, trust_remote_code=False, output_loading_info=True)
+        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        reason = " ".join(str(error).split())[:240]
+        raise InputError(
+            f"Cannot load {name}: {reason} Name a model on the Hub, or a folder with a saved model and its processor."
+        ) from error
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Name a fully trained model.")
+    for file in () if "folder" in job.inputs else _FILES:
+        job.discovered += [path] if isinstance(path := try_to_load_from_cache(name, file), str) else []
+    size, preprocessing = _preprocessing(processor)
+    inputs = [image_input(job.params["input"], getattr(config, "num_channels", 3), size)]
+    labels = [config.id2label.get(index, str(index)) for index in range(config.num_labels)]
+    names = ["logits", "pred_boxes"] if detects else ["logits"]
+    loaded = LoadedModel(module, inputs, "detect" if detects else "classify", preprocessing, labels, names)
+    loaded.select, loaded.make_exportable = lambda result: [result[key] for key in names], _use_plain_attention
+    if detects:
+        loaded.annotate = _annotate_queries
+    return loaded
+
+
+def _preprocessing(processor: Any) -> tuple[list[int], dict[str, Any]]:
+    size = resized = _sides(processor.size)
+    found: dict[str, Any] = {"interpolation": Image.Resampling(int(processor.resample)).name.lower()}
+    if getattr(processor, "do_center_crop", False):
+        size = _sides(processor.crop_size)
+        found |= {"resize": "center_crop", "crop_fraction": min(1.0, size[0] / resized[0])}
+    elif getattr(processor, "crop_pct", None) and size[0] < 384:  # ConvNeXt's processor, which ResNets use too
+        found |= {"resize": "center_crop", "crop_fraction": processor.crop_pct}
+    if getattr(processor, "do_normalize", False):
+        found |= {"mean": list(processor.image_mean), "std": list(processor.image_std)}
+    found["divisor"] = 1 / processor.rescale_factor if processor.do_rescale else 1.0
+    return size, found | {"bgr": bool(getattr(processor, "do_flip_channel_order", False))}
+
+
+def _sides(size: Mapping[str, int]) -> list[int]:
+    return [size.get("height") or size["shortest_edge"], size.get("width") or size["shortest_edge"]]
+
+
+def _use_plain_attention(module: torch.nn.Module) -> None:
+    module.set_attn_implementation("eager")
+
+
+def _annotate_queries(contract: Contract) -> None:
+    assert contract.labels
+    has_empty_class = contract.source_outputs[0].shape[-1] > len(contract.labels)
+    contract.coordinates, contract.decoder = "normalized", {"name": "queries", "softmax": has_empty_class}
