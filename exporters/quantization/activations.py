@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from edgebake.contract import Contract, Tensor
 from edgebake.decoding.activations import sigmoid
+from edgebake.quantization.rules import tail
 from edgebake.tflite.flatbuffer import Graph
 
 # Ops whose output holds nothing but values of their inputs.
@@ -23,12 +25,12 @@ class Activation:
     low: float = -math.inf  # beyond these, the result no longer changes by a step of 8 bits
     high: float = math.inf
     keeps_low: bool = False  # clipping above `low` would turn near-zero results into a bias, so no method may
-    headroom: float = 0  # for rare values that matter most: they are never clipped, and get this much to spare
+    headroom: float | None = None  # where rare values matter most: they are never clipped, and get this to spare
     bounds_are_exact: bool = False
 
 
 IDENTITY = Activation(lambda x: x)
-_RESULT = Activation(lambda x: x, headroom=1e-12)  # a clipped result loses the very values that win
+_RESULT = Activation(lambda x: x, headroom=0)  # a clipped result loses the very values that win
 _SILU = Activation(lambda x: x * sigmoid(x), -5.5, keeps_low=True)
 _SIGMOID = Activation(sigmoid, -6.3, 6.3)
 _SCORE = Activation(sigmoid, -8, 8, headroom=1)
@@ -45,28 +47,36 @@ _BY_OP = {
 
 
 def find_activations(graph: Graph, contract: Contract) -> dict[int, Activation]:
-    """For each tensor whose values all go through one such function, in the graph or on the host."""
-    consumers = graph.consumers()
-    found = {
-        index: _on_the_host(tensor, contract)
-        for index, tensor in zip(graph.main.outputs, contract.outputs, strict=True)
-    }
+    """For each tensor, the function that all its values go through next, in the graph or on the host."""
+    consumers, decoding = graph.consumers(), tail(graph)
+    found = {index: _on_the_host(t, contract) for index, t in zip(graph.main.outputs, contract.outputs, strict=True)}
+
+    def through(op: Any, output: int) -> Activation:
+        name = graph.op_name(op)
+        if name in MOVERS:
+            return found[output]
+        if graph.name(output) in decoding:
+            return _SCORE if name == "LOGISTIC" else _BY_OP.get(name, _RESULT)
+        return _BY_OP.get(name, IDENTITY)
+
     for tensor in reversed([tensor for op in graph.ops for tensor in op.outputs]):
-        readers = {graph.op_name(op): op for op in consumers[tensor]}
+        readers = consumers[tensor]
         if tensor in found:
-            found[tensor] = IDENTITY if readers else found[tensor]
-        elif len(consumers[tensor]) == 2 and readers.keys() == {"LOGISTIC", "MUL"}:
-            (gate,) = readers["LOGISTIC"].outputs
-            if set(readers["MUL"].inputs) == {tensor, gate} and len(consumers[gate]) == 1:
-                found[tensor] = _SILU
+            found[tensor] = _RESULT if readers else found[tensor]
+        elif _is_silu(graph, tensor, consumers):
+            found[tensor] = _SILU
         else:
-            uses = {
-                found.get(output, IDENTITY) if graph.op_name(op) in MOVERS else _BY_OP.get(graph.op_name(op), IDENTITY)
-                for op in consumers[tensor]
-                for output in op.outputs
-            }
+            uses = {through(op, output) for op in readers for output in op.outputs}
             found[tensor] = uses.pop() if len(uses) == 1 else IDENTITY
     return found
+
+
+def _is_silu(graph: Graph, tensor: int, consumers: dict[int, list[Any]]) -> bool:
+    readers = {graph.op_name(op): op for op in consumers[tensor]}
+    if len(consumers[tensor]) != 2 or readers.keys() != {"LOGISTIC", "MUL"}:
+        return False
+    (gate,) = readers["LOGISTIC"].outputs
+    return set(readers["MUL"].inputs) == {tensor, gate} and len(consumers[gate]) == 1
 
 
 def _on_the_host(output: Tensor, contract: Contract) -> Activation:

@@ -15,7 +15,7 @@ def choose_range(statistics: TensorStatistics, activation: Activation, method: s
     low, high = min(max(statistics.low, activation.low), 0.0), max(min(statistics.high, activation.high), 0.0)
     if activation.bounds_are_exact:
         return activation.low, activation.high
-    if activation.headroom:
+    if activation.headroom is not None:
         return max(low - activation.headroom, activation.low), min(high + activation.headroom, activation.high)
     chosen_low, chosen_high = _by_method(statistics, low, high, activation, method, percentile)
     return low if activation.keeps_low else chosen_low, chosen_high

@@ -11,7 +11,7 @@ from edgebake.tflite.precision import WEIGHTED
 
 def kept_in_float(graph: Graph, rules: list[dict[str, str]], float_tail: bool) -> set[str]:
     """The names of those ops' outputs. The last rule that matches an op decides."""
-    kept = _tail(graph) if float_tail else set()
+    kept = tail(graph) if float_tail else set()
     modules = [module_of(graph, op) or "" for op in graph.ops]
     for rule in rules:
         matched = {
@@ -42,8 +42,8 @@ def _is_of_type(graph: Graph, op: Any, pattern: str) -> bool:
     return fnmatchcase(graph.op_name(op), pattern.upper())
 
 
-def _tail(graph: Graph) -> set[str]:
-    """Everything that no trained layer comes after."""
+def tail(graph: Graph) -> set[str]:
+    """The names of the outputs of every op that no trained layer comes after."""
     producers, body = graph.producers(), set[int]()
     for op in reversed(graph.ops):
         if body.intersection(op.outputs) or _is_trained(graph, op, producers):
