@@ -33,9 +33,7 @@ def run(args: argparse.Namespace) -> int:
     for layer in report["layers"][: args.top]:
         bar = "#" * round(layer["share"] * _BAR_WIDTH)
         table.add_row(layer["module"], f"{layer['share']:.1%}", bar, f"{layer['sqnr_db']:.1f} dB", layer["hurts"])
-    print(
-        f"{report['target']}: output error with one layer quantized at a time, on {report['samples']} samples"
-    )
+    print(f"{report['target']}: output error with one layer quantized at a time, on {report['samples']} samples")
     console().print(table)
     for flag in report["flags"][: args.top]:
         print(f"{flag['tensor']}: {flag['message']}")
