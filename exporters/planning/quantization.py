@@ -35,9 +35,11 @@ def quantized(pipeline: Pipeline, name: str, function: str, params: dict[str, An
         pipeline.recipe.quant,
     )
     inputs = {"statistics": statistics(pipeline) / "statistics.bin"}
+    data = {"samples": samples / "samples.bin", "index": samples / "index.json"}
+    if params.get("refine"):
+        inputs |= data
     if quant.rounding == "adaptive":
         stage = Stage("edgebake.stages.round_weights:round_weights", tools=LITERT)
-        data = {"samples": samples / "samples.bin", "index": samples / "index.json"}
         rounded = pipeline.from_model("round_weights", stage, model, {"granularity": quant.granularity}, **data)
         inputs["weights"] = rounded / "weights.bin"
     stage = Stage(f"edgebake.stages.quantize:{function}", "tensorflow", (*TENSORFLOW, *LITERT))
@@ -47,6 +49,7 @@ def quantized(pipeline: Pipeline, name: str, function: str, params: dict[str, An
 def int8(pipeline: Pipeline, name: str = "tflite_int8", **changes: Any) -> Node:
     params = asdict(pipeline.recipe.quant) | {"per_channel_dense": True} | changes
     params["percentile"] = params["percentile"] if params["method"] == "percentile" else None
+    params["refine"] = params["method"] == "mse" if params["refine"] is None else params["refine"]
     params["float_tail"] = bool(params["float_tail"])
     return quantized(pipeline, name, "int8", params)
 

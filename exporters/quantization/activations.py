@@ -63,7 +63,7 @@ def find_activations(graph: Graph, contract: Contract) -> dict[int, Activation]:
         readers = consumers[tensor]
         if tensor in found:
             found[tensor] = _RESULT if readers else found[tensor]
-        elif is_silu(graph, tensor, consumers):
+        elif _is_silu(graph, tensor, consumers):
             found[tensor] = _SILU
         else:
             uses = {through(op, output) for op in readers for output in op.outputs}
@@ -71,7 +71,7 @@ def find_activations(graph: Graph, contract: Contract) -> dict[int, Activation]:
     return found
 
 
-def is_silu(graph: Graph, tensor: int, consumers: dict[int, list[Any]]) -> bool:
+def _is_silu(graph: Graph, tensor: int, consumers: dict[int, list[Any]]) -> bool:
     readers = {graph.op_name(op): op for op in consumers[tensor]}
     if len(consumers[tensor]) != 2 or readers.keys() != {"LOGISTIC", "MUL"}:
         return False

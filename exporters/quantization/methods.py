@@ -6,9 +6,9 @@ from edgebake.quantization.activations import Activation
 from edgebake.quantization.statistics import TensorStatistics
 
 Range = tuple[float, float]
-STEPS = 255
+_STEPS = 255
 # Rounding errors cancel in the next layer's sums. Clipping errors all have one sign, and add up.
-CLIPPING_WEIGHT = 3
+_CLIPPING_WEIGHT = 3
 
 
 def choose_range(statistics: TensorStatistics, activation: Activation, method: str, percentile: float) -> Range:
@@ -52,8 +52,8 @@ def _least_squared_error(
     clipped_under = (under * (results - function(lows)[:, None]) ** 2) @ counts
     clipped_over = (over * (results - function(highs)[:, None]) ** 2) @ counts
     rounded = sensitivity.sum() - (under @ sensitivity)[:, None] - over @ sensitivity
-    errors = rounded * ((highs - lows[:, None]) / STEPS) ** 2 / 12
-    errors += CLIPPING_WEIGHT * (clipped_under[:, None] + clipped_over)
+    errors = rounded * ((highs - lows[:, None]) / _STEPS) ** 2 / 12
+    errors += _CLIPPING_WEIGHT * (clipped_under[:, None] + clipped_over)
     best_low, best_high = np.unravel_index(errors.argmin(), errors.shape)
     return float(lows[best_low]), float(highs[best_high])
 
@@ -68,7 +68,7 @@ def _least_divergence(values: np.ndarray, counts: np.ndarray, low: float, high: 
     best, least = (low, high), np.inf
     for reach in max(-low, high) * np.geomspace(1, 1 / 16, 33):
         start, stop = max(low, -reach), min(high, reach)
-        edges = np.interp(np.linspace(start, stop, (STEPS + 1) * 8 + 1), values, below)
+        edges = np.interp(np.linspace(start, stop, (_STEPS + 1) * 8 + 1), values, below)
         inside = np.diff(edges) + 1e-9
         original = inside.copy()
         original[0] += edges[0] * (start > low)

@@ -6,7 +6,6 @@ import numpy as np
 
 from edgebake.contract import Contract
 from edgebake.quantization.activations import IDENTITY, find_activations
-from edgebake.quantization.lattice import fit_silu_outputs
 from edgebake.quantization.methods import Range, choose_range
 from edgebake.quantization.observer import float_activations
 from edgebake.quantization.statistics import Statistics, TensorStatistics
@@ -38,13 +37,10 @@ def choose_ranges(
     graph: Graph, contract: Contract, statistics: Statistics, settings: dict[str, Any]
 ) -> dict[int, Range]:
     activations = find_activations(graph, contract) if settings["consumer_ranges"] else {}
-    observed = complete(graph, statistics)
     ranges = {
         tensor: choose_range(found, activations.get(tensor, IDENTITY), settings["method"], settings["percentile"])
-        for tensor, found in observed.items()
+        for tensor, found in complete(graph, statistics).items()
     }
-    if settings["consumer_ranges"] and settings["method"] == "mse":
-        fit_silu_outputs(graph, ranges, observed)
     if (scale := settings["input_scale"]) and graph.main.inputs[0] in ranges:
         ranges[graph.main.inputs[0]] = (
             -settings["input_zero_point"] * scale,

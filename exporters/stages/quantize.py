@@ -9,27 +9,34 @@ from edgebake.job import Job
 from edgebake.quantization import backend, rounding, statistics
 from edgebake.quantization.io_types import set_input_type, set_output_type
 from edgebake.quantization.ranges import choose_ranges, error_by_layer, extremes
+from edgebake.quantization.refinement import OutputError, refine
 from edgebake.quantization.rules import kept_in_float
+from edgebake.quantization.subset import few_samples
 from edgebake.tflite.finishing import write_model
 from edgebake.tflite.flatbuffer import Graph
 from edgebake.tflite.naming import name_outputs_by_origin
 from edgebake.tflite.precision import float_ops
+
+_TRIAL_SAMPLES = 5
 
 
 def int8(job: Job) -> None:
     settings, per_channel = job.params, job.params["granularity"] == "channel"
     graph, contract, observed = _read(job)
     in_float = kept_in_float(graph, settings["rules"], settings["float_tail"])
+    error_of = OutputError(graph, contract, few_samples(job, contract, _TRIAL_SAMPLES)) if settings["refine"] else None
     if "weights" in job.inputs:
         rounding.apply_saved(graph, job.inputs["weights"], per_channel, settings["per_channel_dense"], in_float)
     ranges = choose_ranges(graph, contract, observed, settings)
     quantized = backend.to_int8(graph, ranges, per_channel, settings["per_channel_dense"], in_float)
     _require_integers(quantized, in_float, job)
+    if error_of:
+        quantized = Graph(refine(quantized.to_bytes(), error_of))
     layers = error_by_layer(graph, contract, observed, quantized)
     set_input_type(quantized, settings["io"])
     set_output_type(quantized, "float32" if settings["float_tail"] else settings["io"])
     _check_interface(quantized, job)
-    chosen = {key: settings[key] for key in ("method", "granularity", "rounding", "float_tail", "rules")}
+    chosen = {key: settings[key] for key in ("method", "granularity", "rounding", "refine", "float_tail", "rules")}
     write_model(
         quantized, contract, job.out, quantization=chosen, kept_in_float=len(float_ops(quantized)), layers=layers
     )

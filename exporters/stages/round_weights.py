@@ -3,13 +3,11 @@
 import math
 
 from edgebake.contract import Contract
-from edgebake.data.samples import read_samples
-from edgebake.files import read_json
 from edgebake.job import Job
 from edgebake.quantization import rounding
 from edgebake.quantization.observer import Observer
+from edgebake.quantization.subset import few_samples
 from edgebake.quantization.windows import Windows
-from edgebake.runtimes.runner import encode_inputs
 from edgebake.tflite.flatbuffer import Graph
 
 _SAMPLES = 48
@@ -19,19 +17,15 @@ _WINDOWS = 3072
 def round_weights(job: Job) -> None:
     graph, contract = Graph.read(job.inputs["model"]), Contract.read(job.inputs["contract"])
     ops = list(rounding.roundable_ops(graph))
-    # Chosen and ordered by content, so that the result does not depend on the order of the samples.
-    digests = [sample["digest"] for sample in read_json(job.inputs["index"])["samples"]]
-    wanted = set(sorted(set(digests))[:_SAMPLES])
-    stream = zip(digests, read_samples(job.inputs["samples"], contract), strict=True)
-    chosen = {digest: sample for digest, sample in stream if digest in wanted}
+    chosen = few_samples(job, contract, _SAMPLES)
     kernels = [graph.shape(op.inputs[1]) for op in ops]
     layers = [
         (op, Windows(graph, op), rounding.Moments(math.prod(k[1:-1]), k[-1]))
         for op, k in zip(ops, kernels, strict=True)
     ]
     observer = Observer(graph, list(dict.fromkeys(op.inputs[0] for op in ops)))
-    for digest in sorted(chosen):
-        for tensor, values in observer.observe(encode_inputs(chosen[digest], contract)):
+    for sample in chosen:
+        for tensor, values in observer.observe(sample):
             for op, windows, moments in layers:
                 if op.inputs[0] == tensor:
                     moments.add(windows.draw(values, _WINDOWS // len(chosen)))

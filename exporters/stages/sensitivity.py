@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 
 from edgebake.contract import Contract
-from edgebake.data.samples import read_samples
-from edgebake.data.selection import select
 from edgebake.decoding.restore import restore
-from edgebake.files import read_json, write_json
+from edgebake.files import write_json
 from edgebake.job import Job
 from edgebake.quantization import statistics
 from edgebake.quantization.layers import Simulator, find_layers, rules_for
 from edgebake.quantization.ranges import complete
 from edgebake.quantization.stepping import Stepper
-from edgebake.runtimes.runner import encode_inputs
+from edgebake.quantization.subset import few_samples
 from edgebake.tflite.flatbuffer import Graph
 from edgebake.tflite.naming import module_of
 from edgebake.verification.numerics import Comparison
@@ -26,9 +24,8 @@ _UNLIKE_RANGES = 10
 
 def rank_layers(job: Job) -> None:
     graph, contract = Graph.read(job.inputs["model"]), Contract.read(job.inputs["contract"])
-    chosen = set(select(len(read_json(job.inputs["index"])["samples"]), _SAMPLES))
-    stream = enumerate(read_samples(job.inputs["samples"], contract))
-    stepper = Stepper(graph, [encode_inputs(sample, contract) for position, sample in stream if position in chosen])
+    chosen = few_samples(job, contract, _SAMPLES)
+    stepper = Stepper(graph, chosen)
     simulator = Simulator(graph, Graph.read(job.inputs["quantized"]))
     flags = list(_flags(graph, simulator, complete(graph, statistics.load(job.inputs["statistics"]))))
 

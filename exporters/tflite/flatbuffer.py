@@ -21,7 +21,7 @@ _LAST_ONE_BYTE_CODE = 127
 class Graph:
     """The main subgraph of a model. Tensors are addressed by index."""
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes | bytearray) -> None:
         self.model = schema.ModelT.InitFromPackedBuf(content, 0)
         for buffer in self.model.buffers:
             if buffer.offset > 1:  # large files keep their weights after the flatbuffer

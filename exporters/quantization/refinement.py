@@ -1,0 +1,122 @@
+"""Nudges the scales of a model's first tensors, keeping each nudge that brings its outputs closer to float.
+
+Where a picture is flat, as in a letterbox's bars or a clear sky, every pixel rounds the same way. Those errors add up
+instead of cancelling, grow from layer to layer, and depend on exactly where the steps fall. No statistic of a single
+tensor shows that, but a few samples through the whole model do.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from edgebake.contract import Contract
+from edgebake.quantization.activations import MOVERS, find_activations
+from edgebake.runtimes.litert import open_interpreter
+from edgebake.runtimes.opening import STAGE_THREADS
+from edgebake.tflite.flatbuffer import Graph
+from edgebake.tflite.precision import WEIGHTED
+
+_TENSORS = 10
+_FACTORS = (0.85, 0.9, 0.95, 1.05, 1.1)
+_FREE_SCALE = {*WEIGHTED, "MUL", "ADD", "SUB", "HARD_SWISH"}  # ops that can write any scale
+_SAME_SCALE = {*MOVERS, "AVERAGE_POOL_2D", "RESIZE_BILINEAR"}
+_TAKES_ANY_SCALE = {
+    *_FREE_SCALE - {"TRANSPOSE_CONV"},
+    *_SAME_SCALE,
+    "LOGISTIC",
+    "TANH",
+    "MEAN",
+    "QUANTIZE",
+    "DEQUANTIZE",
+}
+
+
+class OutputError:
+    """Noise over signal, averaged over a model's outputs. The models that it is given have float inputs and outputs."""
+
+    def __init__(self, original: Graph, contract: Contract, samples: list[list[np.ndarray]]) -> None:
+        activations = find_activations(original, contract)
+        self._contract, self._samples = contract, samples
+        self._bounds = [(activations[tensor].low, activations[tensor].high) for tensor in original.main.outputs]
+        self._expected = self._outputs(original.to_bytes())
+
+    def __call__(self, content: bytes) -> float:
+        ratios = [
+            np.square(found.clip(*bounds) - expected.clip(*bounds)).mean() / expected.var()
+            for found, expected, bounds in zip(self._outputs(content), self._expected, self._bounds, strict=True)
+            if expected.size and expected.var() > 0
+        ]
+        return float(np.mean(ratios)) if ratios else 0.0
+
+    def _outputs(self, content: bytes) -> list[np.ndarray]:
+        interpreter, _ = open_interpreter(content, STAGE_THREADS)
+        results = []
+        for sample in self._samples:
+            for detail, array in zip(interpreter.get_input_details(), sample, strict=True):
+                interpreter.set_tensor(detail["index"], array)
+            interpreter.invoke()
+            results.append([interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()])
+        stacked = [np.stack(arrays).astype(np.float32) for arrays in zip(*results, strict=True)]
+        axes = [tensor.unordered_axis for tensor in self._contract.outputs]
+        return [array if axis is None else np.sort(array, axis + 1) for array, axis in zip(stacked, axes, strict=True)]
+
+
+def refine(content: bytes, error_of: Callable[[bytes], float]) -> bytes:
+    # The graph's arrays are views of this buffer, so that a trial needs no repacking.
+    editable = bytearray(content)
+    graph, least = Graph(editable), error_of(content)
+    for group in _adjustable_groups(graph)[:_TENSORS]:
+        biases = [op.inputs[2] for op in graph.ops if _has_bias(graph, op) and op.inputs[0] in group]
+        arrays = [graph.scales(tensor) for tensor in (*group, *biases)] + [graph.constant(bias) for bias in biases]
+        originals, best = [array.copy() for array in arrays], 1.0
+        for factor in _FACTORS:
+            _rescale(arrays, originals, factor)
+            if (error := error_of(bytes(editable))) < least:
+                best, least = factor, error
+        _rescale(arrays, originals, best)
+    return bytes(editable)
+
+
+def _rescale(arrays: list[np.ndarray], originals: list[np.ndarray], factor: float) -> None:
+    """A bias counts in steps of its op's input, so its integers shrink as those grow."""
+    limits = np.iinfo(np.int32)
+    for array, original in zip(arrays, originals, strict=True):
+        is_scale = array.dtype.kind == "f"
+        array[...] = (
+            original * np.float32(factor) if is_scale else np.clip(np.rint(original / factor), limits.min, limits.max)
+        )
+
+
+def _adjustable_groups(graph: Graph) -> list[set[int]]:
+    """Sets of tensors that must have one scale, which nothing else dictates. In the order that they are computed."""
+    groups = {tensor: {tensor} for tensor in range(len(graph.tensors)) if graph.dtype(tensor) == "int8"}
+    for op in graph.ops:
+        if graph.op_name(op) in _SAME_SCALE:
+            joined = set().union(*(groups.get(tensor, ()) for tensor in (*op.inputs, *op.outputs)))
+            groups |= dict.fromkeys(joined, joined)
+    producers, consumers, sharers = graph.producers(), graph.consumers(), defaultdict(list)
+    for op in graph.ops:
+        if _has_bias(graph, op):
+            sharers[graph.tensors[op.inputs[2]].buffer].append(op)
+
+    def is_free(tensor: int) -> bool:
+        return (
+            tensor in producers
+            and tensor not in graph.main.outputs
+            and graph.op_name(producers[tensor]) in _FREE_SCALE | _SAME_SCALE
+            and all(graph.op_name(op) in _TAKES_ANY_SCALE for op in consumers[tensor])
+            and all(
+                len(sharers[graph.tensors[op.inputs[2]].buffer]) == 1
+                for op in consumers[tensor]
+                if _has_bias(graph, op)
+            )
+        )
+
+    in_order = {id(groups[t]): groups[t] for op in graph.ops for t in op.outputs if t in groups}
+    return [group for group in in_order.values() if all(map(is_free, group))]
+
+
+def _has_bias(graph: Graph, op: Any) -> bool:
+    return graph.op_name(op) in WEIGHTED - {"TRANSPOSE_CONV"} and len(op.inputs) > 2 and op.inputs[2] >= 0
