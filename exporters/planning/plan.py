@@ -97,7 +97,7 @@ def _targets(recipe: Recipe, consumers_own: tuple[str, ...]) -> list[str]:
             raise InputError(f"There is no target '{name}'. {suggest(name, known)}")
     if recipe.targets == []:
         raise InputError(f"targets is empty. Choose from: {', '.join(known)}.")
-    has_data = recipe.calibration.path or recipe.calibration.sample_data
+    has_data = recipe.calibration.path or recipe.calibration.function or recipe.calibration.sample_data
     return list(dict.fromkeys(recipe.targets or consumers_own or _DEFAULT_TARGETS + ["tflite_int8"] * bool(has_data)))
 
 
