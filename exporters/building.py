@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from edgebake.cluster.dispatch import Cluster
 from edgebake.config.locations import cache_folder
 from edgebake.config.schema import Recipe
+from edgebake.engine.code import tool_version
 from edgebake.engine.graph import Node, lineage
 from edgebake.engine.scheduler import Observer, Scheduler
 from edgebake.engine.store import Store
@@ -79,7 +81,14 @@ def open_store(recipe: Recipe) -> Store:
 
 
 def make_scheduler(store: Store, recipe: Recipe, observer: Observer | None) -> Scheduler:
-    return Scheduler(store, recipe.workers or max(2, os.cpu_count() or 1), recipe.stage_timeout, observer)
+    workers, cluster = recipe.workers or max(2, os.cpu_count() or 1), None
+    if recipe.executor == "ray":
+        if not tool_version("ray"):
+            raise InputError(
+                "executor=ray needs the extra of that name. Run `pip install '.[ray]'` in edgebake's folder."
+            )
+        cluster = Cluster(recipe.ray.address, workers)
+    return Scheduler(store, workers, recipe.stage_timeout, observer, cluster)
 
 
 @contextlib.contextmanager

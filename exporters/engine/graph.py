@@ -20,6 +20,13 @@ class Stage:
     worker: WorkerKind = "plain"
     tools: tuple[str, ...] = ()  # distributions whose versions shape the result
     alone: bool = False  # a timing: no other stage on this store runs meanwhile
+    at_caller: bool = False  # it needs this very machine, and never goes to a cluster
+    cpus: int = 1
+    memory_gb: float | None = None  # by default, what its kind of worker usually needs
+
+    @property
+    def memory_bytes(self) -> int:
+        return int((self.memory_gb or {"plain": 1, "torch": 2, "tensorflow": 3}[self.worker]) * 10**9)
 
 
 @dataclass(frozen=True)

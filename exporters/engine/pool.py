@@ -22,11 +22,15 @@ _ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
 }
-# Stages run side by side, and libraries that each spin on every core slow one another down.
-_THREADS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(max(1, (os.cpu_count() or 1) // 2)))
 # Leads a worker's process group, and ends all of it once our end of its input closes, as it does however we die.
 _GUARD = ("/bin/sh", "-c", "read line; kill -KILL 0")
 REQUEST = "request.json"
+
+
+def thread_limits() -> dict[str, str]:
+    """Stages run side by side, and libraries that each spin on every core slow one another down."""
+    half = str(max(1, (os.cpu_count() or 1) // 2))
+    return {name: os.environ.get(name, half) for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")}
 
 
 class Worker:
@@ -41,7 +45,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=quiet,
-            env=_THREADS | os.environ | _ENVIRONMENT,
+            env=os.environ | thread_limits() | _ENVIRONMENT,
             process_group=self._guard.pid,
         )
         assert self._process.stdin and self._process.stdout
@@ -53,7 +57,7 @@ class Worker:
 
     def send(self, request: dict[str, Any]) -> None:
         """The request goes by file: a pipe would block us on a worker that is still importing."""
-        Path(request["workspace"], REQUEST).write_text(json.dumps(request | {"cwd": str(Path.cwd())}))
+        Path(request["workspace"], REQUEST).write_text(json.dumps({"cwd": str(Path.cwd())} | request))
         self.busy = True
         with contextlib.suppress(BrokenPipeError):  # its death shows when the reply is read
             self._requests.write(json.dumps(f"{request['workspace']}/{REQUEST}").encode() + b"\n")
@@ -72,7 +76,7 @@ class Worker:
         names = {-member.value: member.name for member in signal.Signals}
         how = f"was killed by {names[status]}" if status in names else f"exited with status {status}"
         hint = " The machine may have run out of memory." if status == -signal.SIGKILL else ""
-        return {"error": f"Its worker process {how}.{hint}", "bad_input": False}
+        return {"error": f"Its worker process {how}.{hint}", "bad_input": False, "lost": True}
 
     def stop(self) -> None:
         if self.replies.closed:

@@ -7,14 +7,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from edgebake.engine.graph import Node, Output, lineage
+from edgebake.engine.graph import KEY, Node, Output, lineage
 from edgebake.engine.keys import Ingredients, Keys
 from edgebake.engine.pool import Pool, Worker
 from edgebake.engine.store import Entry, Store
 from edgebake.errors import EdgebakeError, InputError, StageError
 from edgebake.files import digest_value
+
+if TYPE_CHECKING:
+    from edgebake.cluster.dispatch import Cluster, Task
 
 _MOST_TRIES = 3
 
@@ -38,20 +41,29 @@ class _Attempt:
     ingredients: Ingredients
     held: contextlib.ExitStack  # its claim and its workspace
     workspace: Path
+    is_remote: bool
     started: float = field(default_factory=time.monotonic)
 
 
 class Scheduler:
-    def __init__(self, store: Store, workers: int, timeout: float, observer: Observer | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        workers: int,
+        timeout: float,
+        observer: Observer | None = None,
+        cluster: "Cluster | None" = None,
+    ) -> None:
         self.outcomes: dict[Node, Outcome] = {}
         self.entries: dict[Node, Entry] = {}
         self._store, self._keys, self._pool = store, Keys(store), Pool(workers)
-        self._timeout = timeout
+        self._timeout, self._cluster = timeout, cluster
         self._observer = observer or (lambda node, outcome: None)
-        self._running: dict[Worker, _Attempt] = {}
+        self._running: dict[Worker | Task, _Attempt] = {}
         self._missing: dict[Node, Ingredients] = {}
         self._waiting: set[Node] = set()
         self._keep_warm = False
+        self._called_back: set[Node] = set()
         self._tries = Counter[Node]()
 
     def __enter__(self) -> Self:
@@ -59,11 +71,15 @@ class Scheduler:
 
     def __exit__(self, *_: object) -> None:
         self._stop_workers()
+        if self._cluster:
+            self._cluster.close()
 
     def _stop_workers(self) -> None:
-        self._pool.close()
         while self._running:
-            self._running.popitem()[1].held.close()
+            worker, attempt = self._running.popitem()
+            with attempt.held:
+                worker.stop()
+        self._pool.close()
 
     def run(self, goals: Iterable[Node], *, keep_warm: bool = False) -> None:
         """May be called again with further goals; `keep_warm` keeps idle workers for those, until `with` ends."""
@@ -130,14 +146,15 @@ class Scheduler:
                     self._note_waiting(node)
                     return False
                 held.enter_context(turn)
-                if not (worker := self._pool.take(node.stage.worker)):
+                cluster = self._cluster if self._travels(node) else None
+                if not (worker := cluster.take(node, ingredients) if cluster else self._pool.take(node.stage.worker)):
                     return False
                 workspace = self._store.workspace(key)
                 held.callback(shutil.rmtree, workspace, ignore_errors=True)
                 inputs = {name: str(self.path(s) if isinstance(s, Output) else s) for name, s in node.inputs.items()}
                 request = {"function": node.stage.function, "inputs": inputs, "params": node.params}
                 worker.send(request | {"workspace": str(workspace)})
-                self._running[worker] = _Attempt(node, ingredients, held.pop_all(), workspace)
+                self._running[worker] = _Attempt(node, ingredients, held.pop_all(), workspace, bool(cluster))
         except OSError as error:
             self._fail(node, self._store.cannot_write(error))
         except EdgebakeError as error:
@@ -145,6 +162,18 @@ class Scheduler:
         else:
             self._observer(node, Outcome("running"))
         return True
+
+    def _travels(self, node: Node) -> bool:
+        """The user's code, and whatever it opens beside itself, exists only on this machine."""
+        files = [source for source in node.inputs.values() if isinstance(source, Path)]
+        keyed = [s.node for s in node.inputs.values() if isinstance(s, Output) and s.name == KEY]
+        return bool(node.parents) and not (
+            node.stage.at_caller
+            or node in self._called_back
+            or "compiler" in node.inputs  # a program, with its libraries beside it
+            or any(path.suffix == ".py" or path.is_dir() for path in files)
+            or any("files" in self.entries[n].record["ingredients"] for n in keyed if n in self.entries)
+        )
 
     def _note_waiting(self, node: Node) -> None:
         if not self._running and node not in self._waiting:
@@ -154,12 +183,13 @@ class Scheduler:
     def _adjust_pool(self, pending: list[Node]) -> None:
         if not self._keep_warm:
             self._pool.keep_only({node.stage.worker for node in pending})
-        if self._running and not any(node.stage.alone for node in pending):
+        if self._running and not self._cluster and not any(node.stage.alone for node in pending):
             for node in pending:
                 self._pool.warm(node.stage.worker, [node.stage.function.partition(":")[0]])
 
     def _collect(self) -> None:
-        for worker in self._pool.finished(timeout=0.5 if self._running else 0.02):
+        finished: list[Worker | Task] = [*self._pool.finished(0.5 if self._running and not self._cluster else 0.02)]
+        for worker in finished + (self._cluster.finished() if self._cluster else []):
             self._conclude(self._running.pop(worker), worker.receive())
         for worker, attempt in list(self._running.items()):
             if time.monotonic() - attempt.started > self._timeout:
@@ -169,18 +199,26 @@ class Scheduler:
 
     def _conclude(self, attempt: _Attempt, reply: dict[str, Any]) -> None:
         node, seconds = attempt.node, time.monotonic() - attempt.started
-        self._tries[node] += 1
+        self._tries[node] += "refused" not in reply
         with attempt.held:
+            if attempt.is_remote and self._runs_again(node, reply):
+                return  # it is still pending
             try:
                 if "error" in reply:
                     raise (InputError if reply["bad_input"] else StageError)(reply["error"])
                 if self._keys.edited_since(node, reply["discovered"], time.time() - seconds):
                     if self._tries[node] < _MOST_TRIES:
-                        return  # it is still pending, and so starts again
+                        return
                     raise InputError(f"The files that {node.name} reads keep changing. Build again once they rest.")
                 self._finish(node, Outcome("done", seconds=seconds), self._keep(attempt, reply, seconds))
             except EdgebakeError as error:
                 self._fail(node, error, seconds, attempt.workspace)
+
+    def _runs_again(self, node: Node, reply: dict[str, Any]) -> bool:
+        if reply.get("bad_input") or reply.get("discovered"):  # it may have looked for a file that only we have
+            self._called_back.add(node)
+            return True
+        return "refused" in reply or ("lost" in reply and self._tries[node] < _MOST_TRIES)
 
     def _keep(self, attempt: _Attempt, reply: dict[str, Any], seconds: float) -> Entry:
         node = attempt.node

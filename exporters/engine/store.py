@@ -103,9 +103,9 @@ class Store:
         with contextlib.suppress(OSError):
             os.utime(entry.folder)
 
-    def claim(self, key: str) -> IO[bytes] | None:
+    def claim(self, key: str, *, wait: bool = False) -> IO[bytes] | None:
         """The right to build this key, or None while another build has it."""
-        return lock(self._locks / key, wait=False)
+        return lock(self._locks / key, wait=wait)
 
     def turn(self, *, alone: bool) -> IO[bytes] | None:
         """The right to run a stage now, or None while a stage that runs alone rules that out."""

@@ -25,9 +25,9 @@ def main() -> None:
             importlib.import_module(module)
     for line in requests:
         path = Path(json.loads(line))
-        request = read_json(path)
-        path.unlink()
-        print(json.dumps(execute(request)), file=replies)
+        reply = execute(read_json(path))
+        path.unlink(missing_ok=True)
+        print(json.dumps(reply), file=replies)
 
 
 def execute(request: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from edgebake.planning.target import Built, find_target
 
 _RUNTIME_TOOLS = {"onnx": ("onnxruntime",), "saved_model": TENSORFLOW, "pb": TENSORFLOW}
 _VERIFY = Stage("edgebake.stages.verify:verify")
+_SHARDING = "edgebake.evaluation.sharding"
 
 
 def runtime_options(pipeline: Pipeline, built: Built) -> dict[str, Any]:
@@ -99,14 +100,19 @@ def gallery(pipeline: Pipeline, target: str, judged: Node) -> Node:
 
 
 def timing(pipeline: Pipeline, name: str, built: Built, params: dict[str, Any]) -> Node:
-    stage = replace(_on_runtime("edgebake.sweeps.timing:time_artifact", built), alone=True)
+    stage = replace(_on_runtime("edgebake.sweeps.timing:time_artifact", built), alone=True, at_caller=True)
     params = params | {"format": built.format, "options": runtime_options(pipeline, built)}
     return pipeline.from_model(name, stage, built.node / built.model_name, params)
 
 
 def _on_runtime(function: str, built: Built) -> Stage:
     tools = _RUNTIME_TOOLS.get(built.format, LITERT)
-    return Stage(function, "tensorflow" if tools is TENSORFLOW else "plain", (*tools, "pillow"))
+    return Stage(
+        function,
+        "tensorflow" if tools is TENSORFLOW else "plain",
+        (*tools, "pillow"),
+        at_caller=built.format == "edgetpu",
+    )
 
 
 def _params(sets: list[str], tolerance: Tolerance, target: str, gate: Gate) -> dict[str, Any]:
@@ -114,11 +120,19 @@ def _params(sets: list[str], tolerance: Tolerance, target: str, gate: Gate) -> d
 
 
 def _measure(pipeline: Pipeline, name: str, built: Built, sample_set: str) -> Node:
-    originals, stage = pipeline.originals, _on_runtime("edgebake.stages.measure:measure", built)
-    params = {
-        "format": built.format,
-        "options": runtime_options(pipeline, built),
-        "count": pipeline.recipe.verify.count,
-    }
-    inputs = originals.evaluation_inputs(sample_set) | {"outputs": originals.reference(sample_set) / "outputs.bin"}
-    return pipeline.from_model(name, stage, built.node / built.model_name, params, **inputs)
+    originals, recipe, model = pipeline.originals, pipeline.recipe, built.node / built.model_name
+    params = {"format": built.format, "options": runtime_options(pipeline, built)}
+    samples, count = originals.evaluation_inputs(sample_set), {"count": recipe.verify.count}
+    expected = originals.reference(sample_set) / "outputs.bin"
+    if recipe.executor == "local" or recipe.ray.shards == 1 or built.format == "edgetpu":
+        stage = _on_runtime("edgebake.stages.measure:measure", built)
+        return pipeline.from_model(name, stage, model, params | count, **samples, outputs=expected)
+    split = originals.graph.add(
+        f"split:{sample_set}", Stage(f"{_SHARDING}:split"), samples, count | {"shards": recipe.ray.shards}
+    )
+    inputs = {"contract": built.node / "contract.json", "outputs": expected}
+    for shard in range(recipe.ray.shards):
+        own = {"samples": split / f"{shard}/samples.bin", "index": split / f"{shard}/index.json"}
+        stage = _on_runtime(f"{_SHARDING}:run_shard", built)
+        inputs[f"shard/{shard}"] = pipeline.from_model(f"{name}#{shard}", stage, model, params, **own) / "."
+    return pipeline.add(name, Stage(f"{_SHARDING}:merge"), inputs)

@@ -1,0 +1,1 @@
+"""Runs stages as Ray tasks, on nodes that share no file system with the caller."""
