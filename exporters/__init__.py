@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from edgebake.api import build, plan, sweep
+    from edgebake.api import build, plan, sweep, tune
     from edgebake.building import BuildResult
     from edgebake.errors import EdgebakeError, InputError, StageError
     from edgebake.explaining import explain
@@ -25,11 +25,12 @@ __all__ = [
     "plan",
     "register_head",
     "sweep",
+    "tune",
 ]
 
 # Imported on first use: running a model needs no Hydra, and a build with nothing to do needs no NumPy.
 _HOMES = {
-    "api": ("build", "plan", "sweep"),
+    "api": ("build", "plan", "sweep", "tune"),
     "building": ("BuildResult",),
     "errors": ("EdgebakeError", "InputError", "StageError"),
     "explaining": ("explain",),

@@ -1,4 +1,4 @@
-"""The Python side of `edgebake build` and `edgebake plan`."""
+"""The Python side of `edgebake build`, `tune` and `plan`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +9,7 @@ from edgebake.engine.forecast import Forecast, forecast
 from edgebake.errors import InputError
 from edgebake.planning.plan import make_plan
 from edgebake.sweeps.running import SweepResult, plan_sweep, run_sweep
+from edgebake.tuning.running import TuneResult, run_tuning
 
 
 def build(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> BuildResult:
@@ -22,6 +23,11 @@ def build(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> 
 def sweep(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> SweepResult:
     """Builds every combination of the swept values. Raises InputError only if no point can be planned."""
     return run_sweep(plan_sweep(overrides, config_dir))
+
+
+def tune(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> TuneResult:
+    """Searches for the cheapest INT8 build that meets the recipe's gate."""
+    return run_tuning(compose(overrides, config_dir))
 
 
 def plan(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> list[Forecast]:

@@ -14,6 +14,7 @@ from edgebake.errors import EdgebakeError, InputError, suggest
 COMMANDS = {
     "build": "build and verify a recipe's artifacts",
     "plan": "show what would run, what is cached, and why",
+    "tune": "search for the cheapest INT8 build that meets an accuracy floor",
     "explain": "show where a quantized model loses accuracy",
     "inspect": "show the I/O, ops and device fit of a .tflite file",
     "masks": "turn COCO or LVIS instances into semantic masks",

@@ -13,6 +13,7 @@ _WAITING = " (for another build)"
 
 @contextlib.contextmanager
 def show_progress(total: int) -> Iterator[Observer]:
+    """`total` is 0 where the number of stages is not known ahead."""
     if not is_live():
         yield _print_line
         return
@@ -31,7 +32,9 @@ def show_progress(total: int) -> Iterator[Observer]:
                 settled.add(node)
                 if outcome.status != "skipped" and not outcome.cached:
                     progress.console.print(_line(node, outcome), style="dim" if outcome.status == "done" else "red")
-            progress.update(overall, description=f"{len(settled)} of {max(total, len(settled))} stages")
+            progress.update(
+                overall, description=f"{len(settled)}{f' of {max(total, len(settled))}' * bool(total)} stages"
+            )
 
         yield observe
 

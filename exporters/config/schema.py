@@ -10,6 +10,7 @@ from edgebake.config.sections.devices import EdgeTpu, Vela
 from edgebake.config.sections.quantization import Quant
 from edgebake.config.sections.reporting import Latency, Report
 from edgebake.config.sections.running import Running
+from edgebake.config.sections.tuning import Tune
 from edgebake.config.sections.verification import Gate, Runtime, Tolerance, Verify
 
 
@@ -36,3 +37,4 @@ class Recipe(Running):
     vela: Vela = field(default_factory=Vela)
     report: Report = field(default_factory=Report)
     latency: Latency = field(default_factory=Latency)
+    tune: Tune = field(default_factory=Tune)

@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from edgebake.config.sections.tuning import Tune
 from edgebake.config.sections.verification import Gate, Tolerance
 from edgebake.engine.graph import Node, Output, Stage
 from edgebake.planning.datasets import MAIN_SET
@@ -43,7 +44,8 @@ def verdict(
             "predictions": measured / "predictions.bin",
         }
         stage = Stage("edgebake.stages.score:score", tools=("pycocotools", "pillow"))
-        scored = pipeline.add(f"score:{suffix}", stage, shared | compared | samples.label_files, samples.label_params)
+        settings = samples.label_params | {"part": _part(recipe.tune)}
+        scored = pipeline.add(f"score:{suffix}", stage, shared | compared | samples.label_files, settings)
         inputs |= {f"set/{name}/{key}": value for key, value in (shared | {"scores": scored / "scores.json"}).items()}
     inputs["contract"] = built.node / "contract.json"
     if find_target(target).activations != "float":
@@ -113,6 +115,10 @@ def _on_runtime(function: str, built: Built) -> Stage:
         (*tools, "pillow"),
         at_caller=built.format == "edgetpu",
     )
+
+
+def _part(tune: Tune) -> dict[str, Any] | None:
+    return None if tune.part == "all" else {"part": tune.part, "held_back": tune.held_back, "seed": tune.seed}
 
 
 def _params(sets: list[str], tolerance: Tolerance, target: str, gate: Gate) -> dict[str, Any]:

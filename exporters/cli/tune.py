@@ -1,0 +1,27 @@
+"""edgebake tune."""
+
+import argparse
+import json
+
+from edgebake.cli.progress import show_progress
+from edgebake.cli.summary import print_comparison, print_errors, print_summary
+from edgebake.cli.terminal import add_recipe_arguments
+from edgebake.config.compose import compose
+from edgebake.tuning.running import run_tuning
+
+add_arguments = add_recipe_arguments
+
+
+def run(args: argparse.Namespace) -> int:
+    recipe = compose(args.overrides, args.config_dir)
+    with show_progress(0) as observer:
+        result = run_tuning(recipe, observer)
+    if args.json:
+        print(json.dumps(result.to_dict(), indent=2))
+    else:
+        print_comparison(result.comparison)
+        if result.build:
+            print_summary(result.build)
+        print(f"To build it again: {result.command}")
+    print_errors(result.errors)
+    return result.exit_status

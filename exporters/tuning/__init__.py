@@ -1,0 +1,1 @@
+"""Searches for the cheapest INT8 build that meets an accuracy floor."""

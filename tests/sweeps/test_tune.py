@@ -1,0 +1,94 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import edgebake
+from edgebake.cli.main import main
+from edgebake.evaluation.parts import positions_of
+
+FLOOR = "gate.min.agreement_sdr_db=22"
+
+
+@pytest.fixture
+def job(warm_workers, tmp_path):
+    """Five convolutions. The third adds an offset that the fourth takes away, which leaves 8 bits few steps."""
+    random, nodes, weights = np.random.default_rng(0), [], {}
+    for index in range(5):
+        weights[f"w{index}"] = np.linalg.qr(random.normal(size=(32, 32)))[0][..., None, None]
+        weights[f"b{index}"] = np.zeros(32)
+        inputs = [f"x{index}", f"w{index}", f"b{index}"]
+        nodes.append(helper.make_node("Conv", inputs, [f"x{index + 1}"], f"/conv{index}/Conv", kernel_shape=[1, 1]))
+    weights["b2"] += 150
+    weights["b3"] -= 150 * weights["w3"].sum((1, 2, 3))
+    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 32, 4, 4])] for name in ("x0", "x5")]
+    constants = [numpy_helper.from_array(array.astype(np.float32), name) for name, array in weights.items()]
+    graph = helper.make_graph(nodes, "offset", *ends, constants)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), tmp_path / "n.onnx")
+    for name in ("calibration", "eval"):
+        np.save(tmp_path / f"{name}.npy", random.normal(size=(40, 32, 4, 4)).astype(np.float32))
+    data = [f"{name}.path={tmp_path / name}.npy" for name in ("calibration", "eval")]
+    return ["model=onnx", f"model.path={tmp_path / 'n.onnx'}", *data, "targets=[tflite_int8]", f"out={tmp_path}/tuned"]
+
+
+def test_tune_meets_a_floor_that_the_defaults_miss_and_build_reproduces_it(job, build):
+    assert build(*job, FLOOR).status == "failed"
+
+    result = edgebake.tune([*job, FLOOR, "tune.trials=9"])
+
+    summary = json.loads((result.out / "tune.json").read_text())
+    assert (result.exit_status, summary["status"]) == (0, "passed")
+    assert 5 < len(summary["trials"]) <= 9
+    assert "conv2" in summary["winner"]["in_float"]
+    assert summary["winner"]["size"] <= 1.01 * min(t["size"] for t in summary["trials"] if not t["problems"])
+    held_back = summary["held_back"]["agreement_sdr_db"]
+    assert held_back["support"] == 20
+    assert 22 <= held_back["value"] != summary["winner"]["value"]
+    assert "On the held-back part" in (result.out / "report.html").read_text()
+    assert build("recipe=tuned", config_dir=result.out).artifacts == result.build.artifacts
+
+
+def test_when_nothing_meets_the_floor_within_the_limits_it_shows_the_closest(job, build, tmp_path, capsys):
+    size = build(*job, f"out={tmp_path / 'out'}").artifacts["tflite_int8"]["size"]
+
+    status = main(["tune", *job, FLOOR, f"tune.max_size={size + 200}", "tune.methods=[mse]", "tune.trials=3"])
+
+    printed, summary = capsys.readouterr(), json.loads((tmp_path / "tuned/tune.json").read_text())
+    assert status == 3
+    assert "Nothing met the floor" in printed.err
+    assert "The closest is trial 1" in printed.out
+    assert any("tune.max_size" in " ".join(trial["problems"]) for trial in summary["trials"])
+    assert [path.name for path in (tmp_path / "tuned/recipe").iterdir()] == ["closest.yaml"]
+    assert not (tmp_path / "tuned/manifest.json").exists()
+
+
+def test_a_spent_time_budget_leaves_one_trial(job):
+    result = edgebake.tune([*job, "gate.min.agreement_sdr_db=7", "tune.objective=latency", "tune.seconds=0"])
+
+    assert (result.status, len(result.trials)) == ("passed", 1)
+    assert result.chosen.cost == result.chosen.row.latency_ms > 0
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ([], "needs an accuracy floor"),
+        ([FLOOR, "targets=[onnx]"], "one INT8 target"),
+        ([FLOOR, "tune.methods=[best]"], "tune.methods.*Choose from"),
+        (["gate.min.top9=1", "tune.trials=1"], "no metric 'top9'"),
+    ],
+)
+def test_a_search_that_cannot_work_is_refused(job, overrides, message):
+    with pytest.raises(edgebake.InputError, match=message):
+        edgebake.tune([*job, *overrides])
+
+
+@pytest.mark.parametrize(("count", "share", "held"), [(2, 0.05, 1), (2, 0.95, 1), (100, 0.3, 30)])
+def test_the_parts_are_disjoint_and_cover_the_set(count, share, held):
+    names = [f"{index}.png" for index in range(count)]
+    search, held_back = (positions_of(part, names, share, 0) for part in ("search", "held_back"))
+
+    assert sorted(search + held_back) == list(range(count))
+    assert len(held_back) == held
