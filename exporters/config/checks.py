@@ -77,7 +77,9 @@ def check_values(section: Any, prefix: str = "") -> None:
 def _absolute(key: str, value: str) -> str:
     if not value:
         raise InputError(f"{key} is empty. Give it a path.")
-    names_a_module = key in ("model.factory", "onnx.rewrites") and not value.rpartition(":")[0].endswith(".py")
+    names_a_module = key in ("model.factory", "onnx.rewrites", "calibration.function") and not value.rpartition(":")[
+        0
+    ].endswith(".py")
     return value if names_a_module else str(Path(value).expanduser().absolute())
 
 

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from edgebake.output.manifest import read_artifact
+from tests.engine.conftest import ROOT
 from tests.engine.support import contents, is_running, start, wait_for, write_onnx
 
 # A rewrite that holds the build at a known point for as long as the file `hold` exists.
@@ -177,3 +178,11 @@ def test_a_full_or_read_only_output_folder_keeps_its_build(on_small_disk, job, t
     assert "not a writable folder" in done.stderr
     assert "model.onnx" in contents(tmp_path / "before")
     assert contents(tmp_path / "after") == contents(tmp_path / "before")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the fault tool finds orphans in a way that only Linux has")
+def test_builds_killed_at_random_moments_leave_nothing_wrong():
+    done = subprocess.run([sys.executable, ROOT / "tools/faults.py", "--kills", "4"], capture_output=True, text=True)
+
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    assert done.stdout.startswith("4 kills")
