@@ -11,7 +11,7 @@ from edgebake.tflite.precision import WEIGHTED
 
 def kept_in_float(graph: Graph, rules: list[dict[str, str]], float_tail: bool) -> set[str]:
     """The names of those ops' outputs. The last rule that matches an op decides."""
-    kept = tail(graph) if float_tail else set()
+    kept = _tail_with_joined_layers(graph) if float_tail else set()
     modules = [module_of(graph, op) or "" for op in graph.ops]
     for rule in rules:
         matched = {
@@ -49,6 +49,20 @@ def tail(graph: Graph) -> set[str]:
         if body.intersection(op.outputs) or _is_trained(graph, op, producers):
             body.update(op.inputs, op.outputs)
     return {graph.name(tensor) for op in graph.ops for tensor in op.outputs if tensor not in body}
+
+
+def _tail_with_joined_layers(graph: Graph) -> set[str]:
+    """Last layers whose results the tail concatenates would have to share one scale, so they stay in float with it."""
+    kept, consumers = tail(graph), graph.consumers()
+    joined: set[int] = set()
+    for op in reversed(graph.ops):
+        kind, result = graph.op_name(op), op.outputs[0]
+        if graph.name(result) in kept:
+            if kind == "CONCATENATION" or (kind in ("RESHAPE", "TRANSPOSE") and result in joined):
+                joined.update(op.inputs)
+        elif kind in WEIGHTED and result in joined and all(graph.name(o.outputs[0]) in kept for o in consumers[result]):
+            kept.add(graph.name(result))
+    return kept
 
 
 def _is_trained(graph: Graph, op: Any, producers: dict[int, Any]) -> bool:

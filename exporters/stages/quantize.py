@@ -17,7 +17,7 @@ from edgebake.tflite.flatbuffer import Graph
 from edgebake.tflite.naming import name_outputs_by_origin
 from edgebake.tflite.precision import float_ops
 
-_TRIAL_SAMPLES = 5
+_TRIAL_SAMPLES = 8
 
 
 def int8(job: Job) -> None:
