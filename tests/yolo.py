@@ -49,5 +49,5 @@ def write_yolo(path, pictures, head="Detect", generation=11, classes=3, keypoint
     if end2end:
         model.end2end = True
     model.names = {index: f"thing {index}" for index in range(classes)}
-    torch.save({"model": model.eval(), "train_args": {"imgsz": 96}}, path)
+    torch.save({"model": model.eval(), "train_args": {"imgsz": 96, "task": head.lower()}}, path)
     return path

@@ -26,7 +26,7 @@ class Activation:
     high: float = math.inf
     keeps_low: bool = False  # clipping above `low` would turn near-zero results into a bias, so no method may
     headroom: float | None = None  # where rare values matter most: they are never clipped, and get this to spare
-    bounds_are_exact: bool = False
+    bounds_are_exact: bool = False  # the range is just these, unless much lies outside them
 
 
 IDENTITY = Activation(lambda x: x)

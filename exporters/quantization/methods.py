@@ -9,12 +9,17 @@ Range = tuple[float, float]
 _STEPS = 255
 # Rounding errors cancel in the next layer's sums. Clipping errors all have one sign, and add up.
 _CLIPPING_WEIGHT = 3
+_NEGLIGIBLE_LOSS = 0.01  # of a tensor's energy
 
 
 def choose_range(statistics: TensorStatistics, activation: Activation, method: str, percentile: float) -> Range:
     low, high = min(max(statistics.low, activation.low), 0.0), max(min(statistics.high, activation.high), 0.0)
     if activation.bounds_are_exact:
-        return activation.low, activation.high
+        values, counts = statistics.histogram()
+        lost = counts @ (values - activation.function(values)) ** 2
+        if lost <= _NEGLIGIBLE_LOSS * (counts @ values**2):
+            return activation.low, activation.high
+        return min(statistics.low, 0.0), max(statistics.high, 0.0)
     if activation.headroom is not None:
         return max(low - activation.headroom, activation.low), min(high + activation.headroom, activation.high)
     chosen_low, chosen_high = _by_method(statistics, low, high, activation, method, percentile)

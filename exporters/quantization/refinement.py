@@ -19,7 +19,8 @@ from edgebake.tflite.flatbuffer import Graph
 from edgebake.tflite.precision import WEIGHTED
 
 _TENSORS = 10
-_FACTORS = (0.85, 0.9, 0.95, 1.05, 1.1)
+# Hardly below 1: a few samples cannot show what clipping rare large values would cost.
+_FACTORS = (0.98, 1.02, 1.05, 1.09, 1.14)
 _FREE_SCALE = {*WEIGHTED, "MUL", "ADD", "SUB", "HARD_SWISH"}  # ops that can write any scale
 _SAME_SCALE = {*MOVERS, "AVERAGE_POOL_2D", "RESIZE_BILINEAR"}
 _TAKES_ANY_SCALE = {

@@ -75,7 +75,7 @@ def check_vela(options: VelaOptions) -> str:
     """Vela's version, once it is known to be installed and to have the configuration that the options name."""
     version = _distribution().version
     if int(version.split(".")[0]) < OLDEST_RELEASE:
-        raise InputError(f"{DISTRIBUTION} {version} is too old. Run `pip install --upgrade 'edgebake[vela]'`.")
+        raise InputError(f"{DISTRIBUTION} {version} is too old. Run `pip install -U '.[vela]'` in edgebake's folder.")
     options.system()
     return version
 
@@ -84,4 +84,6 @@ def _distribution() -> importlib.metadata.Distribution:
     try:
         return importlib.metadata.distribution(DISTRIBUTION)
     except importlib.metadata.PackageNotFoundError as error:
-        raise InputError(f"The vela target needs {DISTRIBUTION}. Run `pip install 'edgebake[vela]'`.") from error
+        raise InputError(
+            f"The vela target needs {DISTRIBUTION}. Run `pip install '.[vela]'` in edgebake's folder."
+        ) from error

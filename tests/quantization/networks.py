@@ -1,0 +1,67 @@
+"""Models with known trouble for a quantizer."""
+
+from collections import OrderedDict
+
+import torch
+from torch import nn
+
+
+def settled(module, shape):
+    for layer in module.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1.0
+    with torch.no_grad():
+        module.train()(torch.rand(8, 3, 1, 1) + torch.rand(8, *shape[1:]) * 0.3 - 0.15)
+    return module.eval()
+
+
+def plain():
+    layers = OrderedDict()
+    for index, (before, after) in enumerate([(3, 12), (12, 16), (16, 16), (16, 24)]):
+        layers[f"conv{index}"] = nn.Conv2d(before, after, 3, 2 if index < 2 else 1, 1)
+        layers[f"norm{index}"], layers[f"act{index}"] = nn.BatchNorm2d(after), nn.ReLU()
+    layers.update(pool=nn.AdaptiveAvgPool2d(1), flat=nn.Flatten(), head=nn.Linear(24, 10, bias=False))
+    model = settled(nn.Sequential(layers), (1, 3, 32, 32))
+    model.head.weight.data -= model.head.weight.data.mean(1, keepdim=True)  # or else the logits are mostly an offset
+    return model
+
+
+def with_outliers():
+    """Computes what `plain` does, but one channel of conv1 is 3000 times too large, and conv2 undoes that."""
+    model = plain()
+    with torch.no_grad():
+        model.norm1.weight[0] *= 3000
+        model.conv2.weight[:, 0] /= 3000
+    return model
+
+
+class Sine(nn.Module):
+    """TFLite has no integer sine."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(3, 8, 3), nn.Conv2d(8, 4, 3)
+
+    def forward(self, x):
+        return self.second(torch.sin(self.first(x) * 2))
+
+
+class BoxesAndScores(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.boxes, self.scores = nn.Conv2d(3, 4, 8, 8), nn.Conv2d(3, 2, 8, 8)
+
+    def forward(self, x):
+        return torch.cat([self.boxes(x).flatten(2) * 900, (self.scores(x).flatten(2) * 4).sigmoid()], 1)
+
+
+def awkward_for_npus():
+    layers = [nn.Conv2d(3, 8, 3, 2, 1), nn.LeakyReLU(0.1), nn.Conv2d(8, 8, 3, 1, 1, groups=2), nn.ReLU()]
+    layers += [
+        nn.Conv2d(8, 8, 3, 1, 1, groups=8),
+        nn.BatchNorm2d(8),
+        nn.ReLU(),
+        nn.ConvTranspose2d(8, 8, 2, 2),
+        nn.ReLU(),
+    ]
+    return settled(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 6)), (1, 3, 32, 32))
