@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from edgebake.building import make_scheduler, open_store
+from edgebake.building import running
 from edgebake.config.compose import from_values
 from edgebake.engine.scheduler import Observer
 from edgebake.errors import InputError
@@ -36,8 +36,7 @@ def explain(
     deliverable = next(item for item in make_plan(recipe).deliverables if item.target == target)
     is_npu = find_target(target).is_npu
     node = sensitivity(deliverable.pipeline, for_npu=is_npu)
-    with open_store(recipe).in_use() as store:
-        run = make_scheduler(store, recipe, observer)
+    with running(recipe, observer) as run:
         run.run([node, deliverable.built.node])
         if failure := next((outcome.error for outcome in run.outcomes.values() if outcome.error), None):
             raise failure

@@ -14,8 +14,9 @@ def main() -> int:
         package.mkdir()
         for source in (*(ROOT / "exporters").iterdir(), ROOT / "patches"):
             (package / source.name).symlink_to(source)
+        Path(folder, "tools").symlink_to(ROOT / "tools")
         options = ["--config-file", ROOT / "pyproject.toml", "--cache-dir", ROOT / ".mypy_cache"]
-        command = [sys.executable, "-m", "mypy", *map(str, options), "edgebake", *map(str, ROOT.glob("tools/*.py"))]
+        command = [sys.executable, "-m", "mypy", *map(str, options), "--explicit-package-bases", "edgebake", "tools"]
         return subprocess.run(command, cwd=folder, check=False).returncode
 
 

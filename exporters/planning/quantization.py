@@ -6,12 +6,10 @@ from typing import Any
 from edgebake.engine.graph import Node, Stage
 from edgebake.planning.pipeline import LITERT, TENSORFLOW, Pipeline
 
-_CLUSTER_SHARDS = 4
-
 
 def statistics(pipeline: Pipeline) -> Node:
     """On a cluster, shards are observed side by side. They merge to the very bytes of a single pass."""
-    shards = 1 if pipeline.recipe.executor == "local" else _CLUSTER_SHARDS
+    shards = 1 if pipeline.recipe.executor == "local" else pipeline.recipe.ray.shards
     parts = [
         pipeline.from_model(
             "calibrate" if shards == 1 else f"calibrate:{shard}",

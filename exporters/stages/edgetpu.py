@@ -26,7 +26,8 @@ def prepare_model(job: Job) -> None:
             f"{len(blockers)} ops cannot run on the Edge TPU, first {first['op']} at {first['tensor']}: "
             f"{first['reason']} {first['remedy']}"
         )
-    write_model(graph, Contract.read(job.inputs["contract"]), job.out, rewrites=rewrites, analysis=analysis)
+    details = read_json(job.inputs["details"]) | {"rewrites": rewrites, "analysis": analysis}
+    write_model(graph, Contract.read(job.inputs["contract"]), job.out, **details)
 
 
 def compile_prepared(job: Job) -> None:

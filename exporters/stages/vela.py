@@ -3,7 +3,7 @@
 from edgebake.contract import Contract
 from edgebake.devices.vela.compiler import compile_model
 from edgebake.devices.vela.options import VelaOptions
-from edgebake.files import write_json
+from edgebake.files import read_json, write_json
 from edgebake.job import Job
 
 
@@ -13,5 +13,5 @@ def compile_prepared(job: Job) -> None:
     )
     print(compilation.output)
     compilation.file.rename(job.out / "model.tflite")
-    write_json(job.out / "details.json", {"vela": compilation.report})
+    write_json(job.out / "details.json", read_json(job.inputs["details"]) | {"vela": compilation.report})
     Contract.read(job.inputs["contract"]).write(job.out)

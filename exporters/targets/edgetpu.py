@@ -20,7 +20,10 @@ def plan(pipeline: Pipeline) -> Built:
     settings = pipeline.recipe.edgetpu
     stage = Stage("edgebake.stages.edgetpu:prepare_model", tools=LITERT)
     params = {"approximate": settings.approximate, "multiple_subgraphs": settings.multiple_subgraphs}
-    prepared = pipeline.from_model("edgetpu_prepare", stage, int8_for_npu(pipeline) / "model.tflite", params)
+    quantized = int8_for_npu(pipeline)
+    prepared = pipeline.from_model(
+        "edgetpu_prepare", stage, quantized / "model.tflite", params, details=quantized / "details.json"
+    )
     twin = Built(prepared, "tflite", "model_edgetpu_cpu.tflite")
     if not settings.compile:
         return twin
@@ -30,7 +33,7 @@ def plan(pipeline: Pipeline) -> Built:
     compiler = find_compiler(settings.compiler, cache_folder(pipeline.recipe.cache))
     compiled = pipeline.from_model(
         "edgetpu",
-        Stage("edgebake.stages.edgetpu:compile_prepared", tools=LITERT),
+        Stage("edgebake.stages.edgetpu:compile_prepared", tools=LITERT, at_caller=True),
         prepared / "model.tflite",
         {"options": options, "version": compiler.version},
         details=prepared / "details.json",

@@ -17,7 +17,14 @@ def plan(pipeline: Pipeline) -> Built:
     del settings["config"]
     prepared = int8_for_npu(pipeline)
     stage = Stage("edgebake.stages.vela:compile_prepared", tools=(*LITERT, DISTRIBUTION))
-    compiled = pipeline.from_model("vela", stage, prepared / "model.tflite", settings, config=options.config_file())
+    compiled = pipeline.from_model(
+        "vela",
+        stage,
+        prepared / "model.tflite",
+        settings,
+        config=options.config_file(),
+        details=prepared / "details.json",
+    )
     twin = Built(prepared, "tflite", "model_vela_cpu.tflite")
     return Built(compiled, "vela", "model_vela.tflite", twin, {"vela": min_mapped}, "It runs only on an Ethos-U.")
 

@@ -82,7 +82,7 @@ def write_model(graph: Graph, contract: Contract, folder: Path, **details: Any) 
     graph.drop_unused()
     (folder / "model.tflite").write_bytes(graph.to_bytes())
     replace(contract, **sides).write(folder)
-    write_json(folder / "details.json", {"graph": summarize(graph), **details})
+    write_json(folder / "details.json", details | {"graph": summarize(graph)})
 
 
 def _describe(graph: Graph, index: int, tensor: Tensor) -> Tensor:
