@@ -56,7 +56,7 @@ def _origin(op_name: str, candidates: list[int], nodes: list[dict[str, str]]) ->
     return f"{nodes[chosen]['module']}/{nodes[chosen]['op']}"
 
 
-def write_model(graph: Graph, contract: Contract, folder: Path, **details: Any) -> None:
+def write_model(graph: Graph, contract: Contract, folder: Path, /, **details: Any) -> None:
     """Inputs and outputs get the source's names, in the file and in its signature."""
     if len(graph.main.inputs) != len(contract.inputs) or len(graph.main.outputs) != len(contract.outputs):
         raise StageError("The converter changed the number of inputs or outputs.")
