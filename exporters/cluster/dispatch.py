@@ -89,7 +89,7 @@ class Task:
             "tools": self.stage.tools,
             "toolchain": toolchain(self.stage.function, self.stage.tools),
             # Sums depend on how many threads share them, so a node computes with as many as the caller would.
-            "environment": thread_limits() | {"EDGEBAKE_STAGE_THREADS": str(self.stage.cpus)},
+            "environment": thread_limits(),
         }
 
         # Defined here so that it travels by value, and can answer from a node that has no edgebake.

@@ -13,8 +13,8 @@ from unittest import mock
 
 from edgebake.errors import InputError
 
-# Despite its name, the last one keeps Ray on the loopback interface on every system. Ray reads it on import.
-_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# Despite its name, the first keeps Ray on the loopback interface on every system.
+_ENVIRONMENT = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
 @contextlib.contextmanager
@@ -24,7 +24,9 @@ def private_ray() -> Iterator[Any]:
     With both the dashboard and usage statistics off, Ray still starts that process, which then asks cloud metadata
     servers where it runs and reports that statistics are off.
     """
-    with mock.patch.dict(os.environ, _LOOPBACK | {"RAY_USAGE_STATS_ENABLED": "0"}):
+    before = {name: os.environ.get(name) for name in _ENVIRONMENT}
+    os.environ.update(_ENVIRONMENT)
+    try:
         import ray._private.node
 
         with (
@@ -32,13 +34,17 @@ def private_ray() -> Iterator[Any]:
             mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
         ):
             yield ray
+    finally:  # only ours: Ray keeps settings of its own there, such as how it authenticates
+        for name, value in before.items():
+            del os.environ[name]
+            os.environ.update({} if value is None else {name: value})
 
 
 @contextlib.contextmanager
 def connected(address: str | None, cpus: int) -> Iterator[Any]:
     """A connection that the calling program already has is used, and left open."""
     with contextlib.ExitStack() as starting:
-        if address:
+        if address and not address.startswith(("127.", "localhost:")):
             import ray
         else:
             ray = starting.enter_context(private_ray())
@@ -59,7 +65,7 @@ def _init(ray: Any, address: str | None, cpus: int) -> None:
             where = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
             socket.create_connection((where.hostname, where.port or 0), timeout=10).close()
         ray.init(**({"address": address} if address else local), logging_level=logging.ERROR, log_to_driver=False)
-    except (OSError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(
             f"Cannot use Ray at {address or 'this machine'}: {' '.join(str(error).split())[:300]}. "
             "Set ray.address=HOST:PORT of a running head node, or use executor=local."

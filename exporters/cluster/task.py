@@ -36,7 +36,7 @@ def run_stage(order: dict[str, Any], fetch: Callable[[str], bytes]) -> dict[str,
         if found.get(name) != wanted:
             return {"refused": f"{name} is {found.get(name) or 'missing'} there, and {wanted or 'missing'} here"}
     with Store(cache_folder()).in_use() as store:
-        workspace = store.workspace(f"task{os.getpid()}")
+        workspace = store.workspace(f"task{digest_value([platform.node(), os.getpid()])[:16]}")
         try:
             return _run_in(workspace, order, store, fetch)
         finally:

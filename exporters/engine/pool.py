@@ -22,6 +22,7 @@ _ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
 }
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "EDGEBAKE_STAGE_THREADS")
 # Leads a worker's process group, and ends all of it once our end of its input closes, as it does however we die.
 _GUARD = ("/bin/sh", "-c", "read line; kill -KILL 0")
 REQUEST = "request.json"
@@ -30,7 +31,7 @@ REQUEST = "request.json"
 def thread_limits() -> dict[str, str]:
     """Stages run side by side, and libraries that each spin on every core slow one another down."""
     half = str(max(1, (os.cpu_count() or 1) // 2))
-    return {name: os.environ.get(name, half) for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")}
+    return {name: os.environ.get(name, half) for name in _THREAD_COUNTS}
 
 
 class Worker:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import time
 from importlib.util import find_spec
@@ -93,7 +94,7 @@ def test_two_nodes_give_the_local_results_though_one_is_killed(warm_workers, nod
     assert all(stage.cached for stage in again.stages)
 
 
-def test_a_node_with_another_toolchain_is_refused_and_own_code_runs_here(build, nodes, tmp_path, capsys):
+def test_a_node_with_another_toolchain_is_refused_and_own_code_runs_here(build, cli, nodes, tmp_path):
     (other := tmp_path / "other/onnxruntime-0.1.dist-info").mkdir(parents=True)
     (other / "METADATA").write_text("Metadata-Version: 2.1\nName: onnxruntime\nVersion: 0.1\n")
     (tmp_path / "beside.py").write_text("def rewrite(graph):\n    pass\n")
@@ -102,9 +103,10 @@ def test_a_node_with_another_toolchain_is_refused_and_own_code_runs_here(build, 
     job += [f"onnx.rewrites=[{tmp_path / 'own.py'}:rewrite]"]
     nodes.add("odd", PYTHONPATH=str(other.parent))
 
-    with pytest.raises(edgebake.InputError, match=r"No Ray node can be used.*onnxruntime is 0\.1 there"):
-        build(*job)
-    assert "is refused" in capsys.readouterr().err
+    refused = cli("build", *job)
+    assert refused.returncode == 2
+    assert "is refused" in refused.stderr
+    assert re.search(r"No Ray node can be used.*onnxruntime is 0\.1 there", refused.stderr)
 
     nodes.add("sound")
     assert build(*job).status == "passed"
