@@ -92,7 +92,7 @@ def _unknown_key(prefix: str, name: str, value: Any, siblings: list[str], model:
     if close := get_close_matches(name, siblings, n=1):
         remedy = f"Did you mean '{prefix}{close[0]}{rest}'?"
     elif close := [key for key in everywhere if key.endswith(f".{name}")]:
-        remedy = f"Did you mean '{close[0]}'?"
+        remedy = f"Did you mean {' or '.join(map(repr, close))}?"
     else:
         remedy = suggest(name, siblings)
     return f"There is no key '{typed}{rest}'. {remedy}"

@@ -9,6 +9,7 @@ from edgebake.engine.graph import Node
 from edgebake.engine.scheduler import Scheduler
 
 BOX_WIDTH, BOX_HEIGHT, _ACROSS, _DOWN = 178, 40, 192, 62
+_GAP, _CLEARANCE = _DOWN - BOX_HEIGHT, 6
 
 
 @dataclass
@@ -66,7 +67,9 @@ def draw_stages(nodes: list[Node], run: Scheduler) -> StageGraph:
     left = min(box.x for box in graph.boxes)
     for box in graph.boxes:
         box.x = round(box.x - left)
-    graph.edges = [_edge(boxes[parent], boxes[name]) for name in groups for parent in sorted(parents[name])]
+    graph.edges = [
+        _edge(boxes[parent], boxes[name], graph.boxes) for name in groups for parent in sorted(parents[name])
+    ]
     graph.width = max(box.x for box in graph.boxes) + BOX_WIDTH
     graph.height = max(box.y for box in graph.boxes) + BOX_HEIGHT
     return graph
@@ -93,7 +96,16 @@ def _box(name: str, nodes: list[Node], run: Scheduler) -> Box:
     return Box(name, len(nodes), state, caption)
 
 
-def _edge(start: Box, end: Box) -> str:
+def _edge(start: Box, end: Box, boxes: list[Box]) -> str:
+    """It runs down the nearest lane that no box stands in, since passing behind one would look like feeding it."""
     x1, y1, x2, y2 = start.x + BOX_WIDTH / 2, start.y + BOX_HEIGHT, end.x + BOX_WIDTH / 2, end.y
-    bend = y2 - (_DOWN - BOX_HEIGHT)
-    return f"M{x1:g} {y1:g}V{bend:g}C{x1:g} {y2:g} {x2:g} {bend:g} {x2:g} {y2:g}"
+    if not (between := [box.x for box in boxes if start.y < box.y < end.y]):
+        return f"M{x1:g} {y1:g}{_bend(x1, y1, x2)}"
+    lanes = [x1, x2, *(x + offset for x in between for offset in (-_CLEARANCE, BOX_WIDTH + _CLEARANCE))]
+    free = (lane for lane in lanes if not any(x - _CLEARANCE < lane < x + BOX_WIDTH + _CLEARANCE for x in between))
+    lane = min(free, key=lambda lane: abs(lane - x1) + abs(lane - x2))
+    return f"M{x1:g} {y1:g}{_bend(x1, y1, lane)}V{y2 - _GAP:g}{_bend(lane, y2 - _GAP, x2)}"
+
+
+def _bend(x: float, y: float, to_x: float) -> str:
+    return f"C{x:g} {y + _GAP:g} {to_x:g} {y:g} {to_x:g} {y + _GAP:g}"

@@ -68,7 +68,7 @@ def test_a_broken_recipe_is_refused_with_its_cause(tmp_path, content, message):
         ("quant.metod=kl", "Did you mean 'quant.method'"),
         ("+quant.metod=kl", "Did you mean 'quant.method'"),
         ("qaunt.method=kl", "Did you mean 'quant.method'"),
-        ("method=kl", "Did you mean 'quant.method'"),
+        ("method=kl", "Did you mean .*'quant.method'"),
         ("+typo=1", "no key 'typo'"),
         ("model.pth=x", "Did you mean 'model.path'"),
         ("recipe=dmeo", "Did you mean 'demo'"),

@@ -11,7 +11,7 @@ from edgebake.sweeps.points import expand
         ("quant.method=choice(kl,mse)", ["kl", "mse"]),
         ("calibration.count=range(10,40,10)", ["10", "20", "30"]),
         ("input.size=[32,32],[64,48]", ["[32,32]", "[64,48]"]),
-        ("model=glob(t*,exclude=torch)", ["timm", "torchvision"]),
+        ("model=glob([ti*,torch*],exclude=torch)", ["timm", "torchvision"]),
         ("model.name=resnet18.a1_in1k,resnet50.a1_in1k", ["resnet18.a1_in1k", "resnet50.a1_in1k"]),
         ("quant.method=kl,kl,mse", ["kl", "mse"]),
     ],

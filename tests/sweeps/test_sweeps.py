@@ -24,7 +24,7 @@ def killed(graph):
 
 
 def test_a_sweep_converts_once_and_compares_its_points(warm_workers, build, cli, pictures, other_pictures, tmp_path):
-    job = [*write_onnx(tmp_path / "net.onnx", seed=11), f"calibration.path={pictures}", f"eval.path={other_pictures}"]
+    job = [*write_onnx(tmp_path / "net.onnx", seed=14), f"calibration.path={pictures}", f"eval.path={other_pictures}"]
     job += ["targets=[tflite_int8]", f"out={tmp_path / 'sweep'}"]
     swept = ["quant.method=minmax,mse", "calibration.count=4,12"]
 
