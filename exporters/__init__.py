@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from edgebake.explaining import explain
     from edgebake.model import Model, load
     from edgebake.patches.heads.registry import HeadRequest, Replacement, register_head
+    from edgebake.release.releasing import make_release
+    from edgebake.release.verifying import verify
 
 __all__ = [
     "BuildResult",
@@ -22,10 +24,12 @@ __all__ = [
     "build",
     "explain",
     "load",
+    "make_release",
     "plan",
     "register_head",
     "sweep",
     "tune",
+    "verify",
 ]
 
 # Imported on first use: running a model needs no Hydra, and a build with nothing to do needs no NumPy.
@@ -36,6 +40,8 @@ _HOMES = {
     "explaining": ("explain",),
     "model": ("Model", "load"),
     "patches.heads.registry": ("HeadRequest", "Replacement", "register_head"),
+    "release.releasing": ("make_release",),
+    "release.verifying": ("verify",),
 }
 
 

@@ -17,6 +17,8 @@ COMMANDS = {
     "tune": "search for the cheapest INT8 build that meets an accuracy floor",
     "explain": "show where a quantized model loses accuracy",
     "inspect": "show the I/O, ops and device fit of a .tflite file",
+    "release": "build, and publish a bundle if every gate passes",
+    "verify": "check a bundle or an output folder, and run its artifacts",
     "masks": "turn COCO or LVIS instances into semantic masks",
     "doctor": "show the toolchain, and the shims that it needs",
     "cache": "show or prune the store",

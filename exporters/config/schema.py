@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from edgebake.config.fields import choice, locations
+from edgebake.config.fields import choice, location, locations
 from edgebake.config.sections.conversion import Convert, Input, Onnx, Tflite
 from edgebake.config.sections.data import Calibration, Eval
 from edgebake.config.sections.devices import EdgeTpu, Vela
 from edgebake.config.sections.quantization import Quant
+from edgebake.config.sections.release import Release
 from edgebake.config.sections.reporting import Latency, Report
 from edgebake.config.sections.running import Running
 from edgebake.config.sections.tuning import Tune
@@ -38,3 +39,5 @@ class Recipe(Running):
     report: Report = field(default_factory=Report)
     latency: Latency = field(default_factory=Latency)
     tune: Tune = field(default_factory=Tune)
+    release: Release = field(default_factory=Release)
+    baseline: str | None = location()

@@ -1,0 +1,26 @@
+"""edgebake release."""
+
+import argparse
+
+from edgebake.building import goals
+from edgebake.cli.progress import show_progress
+from edgebake.cli.terminal import add_recipe_arguments
+from edgebake.engine.graph import lineage
+from edgebake.release.checks import Findings
+from edgebake.release.releasing import plan_release, run_release
+from edgebake.release.reporting import add_report_arguments, report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_recipe_arguments(parser)
+    add_report_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    def work() -> Findings:
+        planned = plan_release(args.overrides, args.config_dir)
+        stages = lineage(node for candidate in planned.candidates for node in goals(candidate.plan))
+        with show_progress(len(stages)) as observer:
+            return run_release(planned, observer)
+
+    return report("release", args, work)

@@ -1,0 +1,1 @@
+"""Release bundles: making them, and checking them with only a runtime installed."""
