@@ -1,5 +1,6 @@
 """State dicts from safetensors, plain PyTorch files and trainers' checkpoints."""
 
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -70,4 +71,6 @@ def load_weights(module: torch.nn.Module, state: dict[str, torch.Tensor], path: 
             f"The weights in {path} do not fit the model: {'; '.join(found)}. "
             "Check the architecture and its settings (model.kwargs), or set model.weights_prefix."
         )
-    module.load_state_dict(state, strict=False)
+    versioned = OrderedDict(state)
+    vars(versioned).update(vars(own))  # a module's own dict carries the version marks that some layers insist on
+    module.load_state_dict(versioned, strict=False)

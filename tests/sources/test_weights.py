@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 
 import edgebake
+from edgebake.sources.weights import load_weights
 from tests.conftest import CLASSIFIER
 from tests.models import classifier
 
@@ -82,3 +83,11 @@ def test_two_copies_in_one_checkpoint_need_a_choice(build, tmp_path, trained):
     with pytest.raises(edgebake.InputError, match=r"model\.weights_prefix"):
         build(*recipe)
     assert_holds(build(*recipe, "model.weights_prefix=ema"), trained)
+
+
+def test_a_module_that_checks_the_version_of_its_state_dict_loads(tmp_path):
+    from torchvision.models import mnasnet0_5
+
+    saved, fresh = mnasnet0_5(), mnasnet0_5()
+    load_weights(fresh, dict(saved.state_dict()), tmp_path / "w.pt")
+    assert torch.equal(fresh.layers[0].weight, saved.layers[0].weight)
