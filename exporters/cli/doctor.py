@@ -18,6 +18,13 @@ from edgebake.errors import EdgebakeError
 from edgebake.patches.shims.registry import ONNX2TF, name_of
 
 _EXTRAS = ("convert", "ray", "transformers", "ultralytics", "vela")
+_CONVERTERS = ("tensorflow", "onnx2tf", "onnx", "onnx-graphsurgeon")
+# The release lines of those that have been tested together; see tools/matrix.py.
+_TESTED_SETS = {
+    "pinned": ["2.21", "1.28", "1.24", "0.6"],
+    "old": ["2.19", "1.28", "1.22", "0.5"],
+    "newest": ["2.22", "1.28", "1.24", "0.6"],
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,9 +40,14 @@ def run(args: argparse.Namespace) -> int:
         edgetpu = f"version {compiler.version}, at {compiler.path}"
     except EdgebakeError as error:
         edgetpu = str(error)
+    tested_set, warnings = _tested_set()
     if args.json:
         report = {"python": platform.python_version(), "cache": str(cache), "edgetpu_compiler": edgetpu}
-        print(json.dumps(report | {"tools": tools, "shims": shims}, indent=2))
+        print(
+            json.dumps(
+                report | {"tools": tools, "shims": shims, "tested_set": tested_set, "warnings": warnings}, indent=2
+            )
+        )
     else:
         versions, active = Table("tool", "version", "", box=box.SIMPLE_HEAD), Table("shim", "", "", box=box.SIMPLE_HEAD)
         for tool in tools:
@@ -45,7 +57,19 @@ def run(args: argparse.Namespace) -> int:
         console().print(versions, active)
         print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}")
         print(f"Cache: {cache}\nEdge TPU compiler: {edgetpu}")
+        for line in [f"Warning: {warning}" for warning in warnings] + [f"Tested set: {tested_set}"] * bool(tested_set):
+            print(line)
     return int(any(tool["problem"] and not tool["extra"] for tool in tools))
+
+
+def _tested_set() -> tuple[str | None, list[str]]:
+    versions = [tool_version(name) for name in _CONVERTERS]
+    lines = [".".join(version.split(".")[:2]) for version in versions if version]
+    name = next((name for name, tested in _TESTED_SETS.items() if tested == lines), None)
+    if name or not lines:  # without converters, this install only runs artifacts
+        return name, []
+    here = ", ".join(f"{tool} {version or 'missing'}" for tool, version in zip(_CONVERTERS, versions, strict=True))
+    return None, [f"This set of converters has not been tested: {here}. docs/toolchain.md lists those that have."]
 
 
 def _tools() -> list[dict[str, Any]]:

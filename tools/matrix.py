@@ -1,0 +1,127 @@
+"""Builds an environment for each version set, runs a conformance set in it, and prints a table of what passed.
+
+    python tools/matrix.py WORK [--sets NAME ...] [--python312 PATH]
+
+The conformance models are ONNX files, so no environment needs PyTorch. Environments in WORK are reused.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import onnx
+from packaging.requirements import Requirement
+
+ROOT = Path(__file__).resolve().parent.parent
+CONVERTERS = ("tensorflow", "onnx2tf", "onnx", "onnx-graphsurgeon")
+# What each set asks for in place of the project's own requirement. `pinned` is the environment that runs this tool.
+SETS = {
+    "pinned": [],
+    "old": ["tensorflow==2.19.*", "tf-keras==2.19.*", "onnx-graphsurgeon==0.5.*"],
+    "newest": ["tensorflow", "tf-keras"],
+    "onnx2tf2": ["onnx2tf[tensorflow]>=2,<3"],
+}
+_UNUSED = {"torch", "torchvision", "timm", "onnxscript", "optuna"}
+TARGETS = ["onnx", "saved_model", "pb", *(f"tflite_{form}" for form in ("fp32", "fp16", "dynamic", "int8", "int16x8"))]
+CASES = {
+    "convolutions": """(float[1,3,32,48] x) => (float[1,10] y) {
+        a = Conv<pads=[1,1,1,1]>(x, w16x3x3x3) b = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(a)
+        c = Conv<group=16, pads=[1,1,1,1]>(b, w16x1x3x3) d = Conv<group=2>(c, w128x8x1x1) e = Relu(d)
+        f = GlobalAveragePool(e) g = Flatten(f) y = MatMul(g, w128x10) }""",
+    "layout": """(float[1,4,64,16] x) => (float[1,8,16,64] y) {
+        a = Conv(x, w8x4x1x1) b = Transpose<perm=[0,1,3,2]>(a) c = Conv<pads=[1,1,1,1]>(b, w8x8x3x3)
+        d = MatMul(c, w64x64) e = BatchNormalization(d, w8, w8, w8, ones) f = Relu(e) y = Add(c, f) }""",
+    "gelu_top_k": """(float[1,64] x) => (float[1,5] y) {
+        a = MatMul(x, w64x64) b = Div(a, root) c = Erf(b) d = Add(c, one) e = Mul(a, d) f = Mul(e, half)
+        y, rows = TopK(f, five) }""",
+}
+_CONSTANTS = {"ones": np.ones(8, "f"), "root": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
+
+
+def write_case(name: str, folder: Path) -> None:
+    """A weight's name spells its shape."""
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {name} {CASES[name]}')
+    random, arrays = np.random.default_rng(0), {**_CONSTANTS, "five": np.array([5])}
+    for tensor in dict.fromkeys(tensor for node in model.graph.node for tensor in node.input):
+        if tensor.startswith("w"):
+            arrays[tensor] = random.standard_normal([int(size) for size in tensor[1:].split("x")], "f") / 4
+        if tensor in arrays:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(arrays[tensor]), tensor))
+    onnx.save(model, folder / f"{name}.onnx")
+    shape = [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim]
+    np.save(folder / f"{name}.npy", random.standard_normal([24, *shape[1:]], "f"))
+
+
+def environment(folder: Path, base: str, requirements: list[str]) -> str:
+    python, done = str(folder / "bin" / "python"), folder / "requirements.json"
+    if not done.is_file() or json.loads(done.read_text()) != requirements:
+        subprocess.run([base, "-m", "venv", "--clear", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-compile", *requirements], check=True)
+        done.write_text(json.dumps(requirements))
+    return python
+
+
+def with_edgebake(folder: Path, changes: list[str]) -> str:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    left_out = _UNUSED | {Requirement(change).name for change in changes}
+    own = project["dependencies"] + project["optional-dependencies"]["convert"]
+    python = environment(folder, sys.executable, [r for r in own if Requirement(r).name not in left_out] + changes)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-deps", "--editable", ROOT], check=True)
+    return python
+
+
+def conform(python: str, work: Path, name: str, case: str, overrides: list[str]) -> str:
+    out = work / "out" / name / case
+    recipe = ["model=onnx", f"model.path={work / case}.onnx", f"calibration.path={work / case}.npy", *overrides]
+    recipe += ["calibration.count=16", f"targets=[{','.join(TARGETS)}]", f"out={out}", f"cache={work / 'cache' / name}"]
+    recipe += ["quant.allow_float=true"] * ("TopK" in CASES[case])  # it has no 16-bit kernel
+    run = subprocess.run([python, "-m", "edgebake", "build", *recipe, "--json"], capture_output=True, text=True)
+    if not run.stdout.startswith("{"):
+        return f"failed: {run.stderr.strip()[-200:]}"
+    report = json.loads(run.stdout)
+    if missed := [target for target in TARGETS if report["artifacts"].get(target, {}).get("status") != "passed"]:
+        print(*report["errors"], sep="\n", file=sys.stderr)
+        return f"failed: {', '.join(missed)}"
+    conversion = json.loads((out / "manifest.json").read_text())["artifacts"]["saved_model"]["contract"]["conversion"]
+    return "passed" if conversion["method"] == "onnx2tf" else f"passed ({conversion['method']})"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--sets", nargs="+", choices=list(SETS), default=list(SETS))
+    parser.add_argument("--python312", default="python3.12", help="the interpreter for onnx2tf 2")
+    args = parser.parse_args()
+    work, failed = args.work.resolve(), False
+    work.mkdir(parents=True, exist_ok=True)
+    for case in CASES:
+        write_case(case, work)
+    columns = ["Set", *CONVERTERS, *CASES]
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+    for name in args.sets:
+        python, converter, overrides = sys.executable, sys.executable, []
+        try:
+            if name == "onnx2tf2":
+                converter = environment(work / name, args.python312, SETS[name])
+                overrides = [f"convert.python={converter}"]
+            elif SETS[name]:
+                python = converter = with_edgebake(work / name, SETS[name])
+        except (subprocess.CalledProcessError, OSError) as error:
+            print(f"| {name} | not run: its environment cannot be built ({type(error).__name__}) |", flush=True)
+            failed = True
+            continue
+        query = "from importlib import metadata as m; print(*(f'{d.name} {d.version}' for d in m.distributions()))"
+        words = subprocess.check_output([converter, "-c", query], text=True).lower().replace("_", "-").split()
+        versions = dict(zip(words[::2], words[1::2], strict=True))
+        results = [conform(python, work, name, case, overrides) for case in CASES]
+        print(f"| {' | '.join([name, *(versions.get(tool, '-') for tool in CONVERTERS), *results])} |", flush=True)
+        failed |= any(result.startswith("failed") for result in results)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
