@@ -36,9 +36,16 @@ class Row:
         mapping = next((artifact[key] for key in ("edgetpu", "vela", "analysis") if key in artifact), None)
         self.npu_share = mapping and mapping["mapped_share"]
         if found := main_metric(artifact["verification"]):
-            self.metric, figures = found
-            self.value, self.interval, self.kept = figures["value"], figures["interval"], figures["kept"]
+            self.show(*found)
         return self
+
+    def show(self, metric: str, figures: dict[str, Any]) -> None:
+        self.metric, self.value, self.interval, self.kept = (
+            metric,
+            figures["value"],
+            figures["interval"],
+            figures["kept"],
+        )
 
 
 @dataclass

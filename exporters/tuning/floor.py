@@ -11,6 +11,7 @@ _INTERVAL_IN_ERRORS = 1.96
 
 @dataclass(frozen=True)
 class Standing:
+    metric: str
     text: str
     slack: float  # above the floor, as a share of it; negative below it
     error: float  # the standard error of `slack`
@@ -32,5 +33,5 @@ def standings(verdict: dict[str, Any], gate: Gate) -> list[Standing]:
             text = f"{name} keeps {value:.1%} of float" if field == "kept" else f"{name} is {value:.4g}"
             text += f" on {set_name}" * (len(verdict["sets"]) > 1)
             text += f" (floor {floor:.1%})" if field == "kept" else f" (floor {floor:g})"
-            found.append(Standing(text, (value - floor) / scale, (value - low) / _INTERVAL_IN_ERRORS / scale))
+            found.append(Standing(name, text, (value - floor) / scale, (value - low) / _INTERVAL_IN_ERRORS / scale))
     return found

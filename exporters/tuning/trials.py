@@ -119,6 +119,8 @@ class Trials:
                 return Trial(candidate, row, problems=[str(error)], error=error)
         verdict = read_json(self._run.path(plan.deliverables[0].verdict / "verdict.json"))
         found = standings(verdict, self._recipe.gate)
+        if found and found[0].metric in verdict.get("metrics", {}):  # the table shows what the search goes by
+            row.show(found[0].metric, verdict["metrics"][found[0].metric])
         limits = {"max_size": row.size, "max_latency_ms": row.latency_ms}
         over = [
             f"tune.{key} allows {limit:g}, and it {'was not measured' if value is None else f'has {value:g}'}."

@@ -64,10 +64,13 @@ def test_when_nothing_meets_the_floor_within_the_limits_it_shows_the_closest(job
     assert not (tmp_path / "tuned/manifest.json").exists()
 
 
-def test_a_spent_time_budget_leaves_one_trial(job):
-    result = edgebake.tune([*job, "gate.min.agreement_sdr_db=7", "tune.objective=latency", "tune.seconds=0"])
+def test_a_spent_time_budget_leaves_one_trial_which_shows_the_floors_metric(job, tmp_path):
+    job += [f"eval.labels={tmp_path / 'eval.npy'}", "gate.min.agreement_sdr_db=7"]
 
-    assert (result.status, len(result.trials)) == ("passed", 1)
+    result = edgebake.tune([*job, "tune.objective=latency", "tune.seconds=0"])
+
+    assert (result.status, len(result.trials), result.chosen.row.metric) == ("passed", 1, "agreement_sdr_db")
+    assert next(iter(result.to_dict()["held_back"])) == "sdr_db"
     assert result.chosen.cost == result.chosen.row.latency_ms > 0
 
 
