@@ -58,8 +58,9 @@ def agreement_failures(task: str, metrics: dict[str, Any], tolerance: dict[str, 
     metric = metrics[name]
     if floor is None or task == "signal" or metric["support"] < _FEWEST_TO_JUDGE:
         return
-    if (metric["interval"] or [metric["value"]])[-1] < floor:
-        yield f"{name} is {metric['value']:.3f}; {key}.min_agreement asks for {floor:g}."
+    # The share that is kept, since a limit on detections can put even the original's agreement below 1.
+    if metric["kept"] is not None and (metric["kept_interval"] or [metric["kept"]])[-1] < floor:
+        yield f"{name} is {metric['kept']:.3f}; {key}.min_agreement asks for {floor:g}."
 
 
 def task_gates(task: str, metrics: dict[str, Any], gate: dict[str, Any]) -> tuple[list[str], list[str]]:

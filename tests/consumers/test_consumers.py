@@ -13,8 +13,9 @@ from tests.quantization.conftest import network
 from tests.yolo import write_yolo
 
 
-def test_ultralytics_loads_every_format(build, pictures, other_pictures, tmp_path):
-    weights = write_yolo(tmp_path / "pose.pt", pictures, "Pose")
+@pytest.mark.parametrize("head", [{"head": "Pose"}, {"head": "Segment"}, {"generation": 26, "end2end": True}], ids=str)
+def test_ultralytics_loads_every_format(build, pictures, other_pictures, tmp_path, head):
+    weights = write_yolo(tmp_path / "tiny.pt", pictures, **head)
     result = build(
         "recipe=ultralytics", f"model.weights={weights}", f"calibration.path={pictures}", "input.size=[64,96]"
     )

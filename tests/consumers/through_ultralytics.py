@@ -29,10 +29,20 @@ def assert_same_objects(expected, found, is_exact):
         overlaps = box_iou(np.array(wanted["boxes"]).reshape(-1, 4)[confident], np.array(given["boxes"]))
         matched += list(overlaps.max(1, initial=0) > 0.7)
         if is_exact:
-            for key, tolerance in (("boxes", 0.05), ("scores", 1e-3), ("keypoints", 0.05)):
+            for key, tolerance in (("boxes", 0.05), ("scores", 1e-3), ("keypoints", 0.05), ("mask_shares", 2e-3)):
                 np.testing.assert_allclose(given[key], wanted[key], atol=tolerance)
     assert len(matched) >= 4
     assert np.mean(matched) >= 0.95
+
+
+def describe(result):
+    boxes = result.boxes if result.obb is None else result.obb
+    return {
+        "boxes": boxes.xyxy.tolist(),
+        "scores": boxes.conf.tolist(),
+        "keypoints": [] if result.keypoints is None else result.keypoints.data.tolist(),
+        "mask_shares": [] if result.masks is None else result.masks.data.float().mean((1, 2)).tolist(),
+    }
 
 
 def main():
@@ -45,11 +55,7 @@ def main():
         model = YOLO(path)
         options = {"imgsz": size, "rect": False} if path.endswith(".pt") else {}  # the others must know their size
         results = [model.predict(image, verbose=False, **options)[0] for image in images]
-        objects = [
-            {"boxes": r.boxes.xyxy.tolist(), "scores": r.boxes.conf.tolist(), "keypoints": r.keypoints.data.tolist()}
-            for r in results
-        ]
-        found.append({"names": model.names, "images": objects})
+        found.append({"names": model.names, "images": list(map(describe, results))})
     Path("found.json").write_text(json.dumps(found))
 
 
