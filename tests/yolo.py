@@ -6,7 +6,7 @@ import numpy as np
 
 HEADS = {
     "Detect": lambda classes: [classes],
-    "Segment": lambda classes: [classes, 6, 16],
+    "Segment": lambda classes: [classes, 8, 16],
     "Pose": lambda classes: [classes, "kpt_shape"],
     "OBB": lambda classes: [classes, 1],
 }

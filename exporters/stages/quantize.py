@@ -59,8 +59,8 @@ def _read(job: Job) -> tuple[Graph, Contract, statistics.Statistics]:
 
 
 def _require_integers(graph: Graph, in_float: set[str], job: Job) -> None:
-    # Where the quantizer needs a name twice, it adds a digit to one of them.
-    names = ((op, graph.name(op.outputs[0])) for op in float_ops(graph))
+    # The quantizer joins the names of an op's several outputs, and adds a digit where it needs a name twice.
+    names = ((op, graph.name(op.outputs[0]).partition(";")[0]) for op in float_ops(graph))
     left = [op for op, name in names if name not in in_float and name[:-1] not in in_float]
     if not left:
         return

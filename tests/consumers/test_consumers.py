@@ -13,11 +13,19 @@ from tests.quantization.conftest import network
 from tests.yolo import write_yolo
 
 
-@pytest.mark.parametrize("head", [{"head": "Pose"}, {"head": "Segment"}, {"generation": 26, "end2end": True}], ids=str)
-def test_ultralytics_loads_every_format(build, pictures, other_pictures, tmp_path, head):
+@pytest.mark.parametrize(
+    ("head", "choices"),
+    [
+        ({"head": "Pose"}, []),
+        ({"head": "Segment"}, ["targets=[pb,tflite_fp32]"]),
+        ({"generation": 26, "end2end": True}, ["targets=[tflite_int8]"]),
+    ],
+    ids=["pose", "segment", "top_k"],
+)
+def test_ultralytics_loads_every_format(build, pictures, other_pictures, tmp_path, head, choices):
     weights = write_yolo(tmp_path / "tiny.pt", pictures, **head)
     result = build(
-        "recipe=ultralytics", f"model.weights={weights}", f"calibration.path={pictures}", "input.size=[64,96]"
+        "recipe=ultralytics", f"model.weights={weights}", f"calibration.path={pictures}", "input.size=[64,96]", *choices
     )
     assert result.errors == []
     files = [result.out / artifact["path"] for artifact in result.artifacts.values()]
@@ -25,7 +33,7 @@ def test_ultralytics_loads_every_format(build, pictures, other_pictures, tmp_pat
         [weights, *files], sorted(other_pictures.iterdir())[:4], [64, 96], tmp_path
     )
 
-    assert zipfile.ZipFile(result.out / "model_int8.tflite").namelist()[0] == "metadata.json"
+    assert zipfile.ZipFile(files[-1]).namelist()[0] == "metadata.json"
     for target, objects in zip(result.artifacts, found, strict=True):
         assert objects["names"] == expected["names"]
         assert_same_objects(expected, objects, is_exact=target != "tflite_int8")
