@@ -3,8 +3,17 @@
 from dataclasses import asdict
 from typing import Any
 
-from edgebake.engine.graph import Node, Stage
+from edgebake.engine.graph import Node, Output, Stage
 from edgebake.planning.pipeline import LITERT, TENSORFLOW, Pipeline
+
+
+def float_model(pipeline: Pipeline) -> Output:
+    """The one that is observed and quantized."""
+    model, quant = pipeline.float_tflite / "model.tflite", pipeline.recipe.quant
+    if quant.granularity == "tensor" if quant.equalize is None else quant.equalize:
+        stage = Stage("edgebake.stages.equalize:equalize_channels", tools=LITERT)
+        return pipeline.from_model("equalize", stage, model) / "model.tflite"
+    return model
 
 
 def statistics(pipeline: Pipeline) -> Node:
@@ -14,7 +23,7 @@ def statistics(pipeline: Pipeline) -> Node:
         pipeline.from_model(
             "calibrate" if shards == 1 else f"calibrate:{shard}",
             Stage("edgebake.stages.calibrate:calibrate", tools=LITERT),
-            pipeline.float_tflite / "model.tflite",
+            float_model(pipeline),
             {"shard": shard, "shards": shards},
             samples=pipeline.originals.calibration / "samples.bin",
         )
@@ -28,7 +37,7 @@ def statistics(pipeline: Pipeline) -> Node:
 
 def quantized(pipeline: Pipeline, name: str, function: str, params: dict[str, Any]) -> Node:
     model, samples, quant = (
-        pipeline.float_tflite / "model.tflite",
+        float_model(pipeline),
         pipeline.originals.calibration,
         pipeline.recipe.quant,
     )
@@ -62,7 +71,7 @@ def sensitivity(pipeline: Pipeline, *, for_npu: bool = False) -> Node:
     return pipeline.from_model(
         "sensitivity",
         Stage("edgebake.stages.sensitivity:rank_layers", tools=LITERT),
-        pipeline.float_tflite / "model.tflite",
+        float_model(pipeline),
         quantized=(int8_for_npu(pipeline) if for_npu else int8(pipeline)) / "model.tflite",
         statistics=statistics(pipeline) / "statistics.bin",
         samples=pipeline.originals.calibration / "samples.bin",

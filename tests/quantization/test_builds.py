@@ -68,6 +68,11 @@ def test_adaptive_rounding_lowers_the_error(int8):
     assert worst_sqnr(int8("plain", *coarse)) > worst_sqnr(int8("plain", *coarse, "quant.rounding=nearest"))
 
 
+def test_equalization_rescues_per_tensor_weights(int8):
+    assert int8("with_outliers", "quant.granularity=tensor", "quant.equalize=false").status == "failed"
+    assert worst_sqnr(int8("with_outliers", "quant.granularity=tensor")) > 25
+
+
 def test_a_folded_model_with_a_pinned_scale_takes_raw_pixels(int8, other_pictures):
     normalized = ["input.mean=[0.2,0.1,0.3]", "input.std=[0.7,0.9,0.8]", "targets=[tflite_int8,onnx]"]
     pinned = ["input.fold_normalization=true", f"quant.input_scale={1 / 255}", "quant.io=uint8"]

@@ -22,6 +22,7 @@ class Quant:
     input_zero_point: int = number(0, 0, 255)
     consumer_ranges: bool = True
     rounding: str = choice("adaptive", "nearest")
+    equalize: bool | None = None
     refine: bool | None = None
     float_tail: bool | None = None
     allow_float: bool = False
