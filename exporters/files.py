@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 
@@ -30,6 +30,11 @@ def combine_digests(digests: dict[str, str]) -> str:
 
 def digest_path(path: Path) -> str:
     return combine_digests(digest_folder(path)) if path.is_dir() else digest_file(path)
+
+
+def is_inside(name: str) -> bool:
+    path = PurePosixPath(name)
+    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts and "\0" not in name
 
 
 def read_json(path: Path) -> Any:

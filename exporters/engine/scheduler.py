@@ -170,7 +170,6 @@ class Scheduler:
         return bool(node.parents) and not (
             node.stage.at_caller
             or node in self._called_back
-            or "compiler" in node.inputs  # a program, with its libraries beside it
             or any(path.suffix == ".py" or path.is_dir() for path in files)
             or any("files" in self.entries[n].record["ingredients"] for n in keyed if n in self.entries)
         )

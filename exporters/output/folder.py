@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from edgebake.errors import InputError, StageError
-from edgebake.files import digest_file, digest_value, json_bytes, read_json, write_json
+from edgebake.files import digest_file, digest_value, is_inside, json_bytes, read_json, write_json
 from edgebake.locks import lock
 from edgebake.output.manifest import MANIFEST
 
@@ -164,7 +164,7 @@ class OutputFolder:
     def _recorded(self, record: str) -> Owned:
         try:
             names = read_json(self._private / f"{record}.json")
-            return {name: set(digests) for name, digests in names.items() if _is_inside(name)}
+            return {name: set(digests) for name, digests in names.items() if is_inside(name)}
         except (OSError, ValueError, TypeError, AttributeError):
             return {}
 
@@ -177,7 +177,7 @@ class OutputFolder:
         if not (manifest := self._manifest()):
             return recorded
         listed = _artifact_files(manifest) | {MANIFEST: digest_file(self.path / MANIFEST)}
-        others: Owned = {name: set() for name in manifest.get("other_files", []) if _is_inside(name)}
+        others: Owned = {name: set() for name in manifest.get("other_files", []) if is_inside(name)}
         return _merged(recorded, others, {name: {digest} for name, digest in listed.items()})
 
     def _own(self, owned: Owned, record: str = "owned") -> None:
@@ -203,7 +203,7 @@ class OutputFolder:
 def _artifact_files(manifest: dict[str, Any]) -> dict[str, str]:
     artifacts = [*manifest["artifacts"].values()]
     artifacts += [artifact["twin"] for artifact in artifacts if "twin" in artifact]
-    return {name: digest for artifact in artifacts for name, digest in artifact["files"].items() if _is_inside(name)}
+    return {name: digest for artifact in artifacts for name, digest in artifact["files"].items() if is_inside(name)}
 
 
 def _digest(content: Content) -> str:
@@ -212,7 +212,3 @@ def _digest(content: Content) -> str:
 
 def _merged(*records: Owned) -> Owned:
     return {name: set().union(*(record.get(name, ()) for record in records)) for some in records for name in some}
-
-
-def _is_inside(name: str) -> bool:
-    return not PurePosixPath(name).is_absolute() and ".." not in PurePosixPath(name).parts

@@ -102,12 +102,12 @@ def gallery(pipeline: Pipeline, target: str, judged: Node) -> Node:
 
 
 def timing(pipeline: Pipeline, name: str, built: Built, params: dict[str, Any]) -> Node:
-    stage = replace(_on_runtime("edgebake.sweeps.timing:time_artifact", built), alone=True, at_caller=True)
+    stage = replace(on_runtime("edgebake.sweeps.timing:time_artifact", built), alone=True, at_caller=True)
     params = params | {"format": built.format, "options": runtime_options(pipeline, built)}
     return pipeline.from_model(name, stage, built.node / built.model_name, params)
 
 
-def _on_runtime(function: str, built: Built) -> Stage:
+def on_runtime(function: str, built: Built) -> Stage:
     tools = _RUNTIME_TOOLS.get(built.format, LITERT)
     return Stage(
         function,
@@ -131,7 +131,7 @@ def _measure(pipeline: Pipeline, name: str, built: Built, sample_set: str) -> No
     samples, count = originals.evaluation_inputs(sample_set), {"count": recipe.verify.count}
     expected = originals.reference(sample_set) / "outputs.bin"
     if recipe.executor == "local" or recipe.ray.shards == 1 or built.format == "edgetpu":
-        stage = _on_runtime("edgebake.stages.measure:measure", built)
+        stage = on_runtime("edgebake.stages.measure:measure", built)
         return pipeline.from_model(name, stage, model, params | count, **samples, outputs=expected)
     split = originals.graph.add(
         f"split:{sample_set}", Stage(f"{_SHARDING}:split"), samples, count | {"shards": recipe.ray.shards}
@@ -139,6 +139,6 @@ def _measure(pipeline: Pipeline, name: str, built: Built, sample_set: str) -> No
     inputs = {"contract": built.node / "contract.json", "outputs": expected}
     for shard in range(recipe.ray.shards):
         own = {"samples": split / f"{shard}/samples.bin", "index": split / f"{shard}/index.json"}
-        stage = _on_runtime(f"{_SHARDING}:run_shard", built)
+        stage = on_runtime(f"{_SHARDING}:run_shard", built)
         inputs[f"shard/{shard}"] = pipeline.from_model(f"{name}#{shard}", stage, model, params, **own) / "."
     return pipeline.add(name, Stage(f"{_SHARDING}:merge"), inputs)

@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path, PurePosixPath
 
 from edgebake.errors import InputError
-from edgebake.release.layout import is_inside
+from edgebake.files import is_inside
 
 _DEFAULT_TIME = 315532800  # 1980, before which some tools refuse a file
 _LATEST_TIME = 8**11 - 1  # what a tar header holds

@@ -15,7 +15,7 @@ from edgebake.output.assembly import assemble
 from edgebake.output.folder import Content
 from edgebake.output.manifest import MANIFEST
 from edgebake.planning.plan import Plan
-from edgebake.planning.verification import _on_runtime, runtime_options
+from edgebake.planning.verification import on_runtime, runtime_options
 from edgebake.release import layout
 from edgebake.release.card import model_card
 from edgebake.release.integrity import format_sums
@@ -45,7 +45,7 @@ def plan_golden(plan: Plan, manifest: dict[str, Any]) -> dict[str, Node]:
                 params = {"label": label, "count": plan.recipe.release.golden, "format": built.format}
                 nodes[label] = item.pipeline.from_model(
                     f"golden:{label}",
-                    _on_runtime("edgebake.release.golden:record", built),
+                    on_runtime("edgebake.release.golden:record", built),
                     built.node / built.model_name,
                     params | {"options": runtime_options(item.pipeline, built)},
                     **originals.evaluation_inputs(next(iter(originals.sets))),

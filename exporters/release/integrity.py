@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from edgebake.errors import InputError
-from edgebake.files import digest_file, digest_path, read_json
+from edgebake.files import digest_file, digest_path, is_inside, read_json
 from edgebake.output.manifest import MANIFEST, read_manifest
 from edgebake.release import layout
 from edgebake.release.archive import unpack
-from edgebake.release.layout import PROVENANCE, SUMS, each_artifact, is_inside, is_litter
+from edgebake.release.layout import PROVENANCE, SUMS, each_artifact, is_litter
 
 _SUM_LINE = re.compile(r"([0-9a-f]{64})  (.+)")
 

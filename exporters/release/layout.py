@@ -15,11 +15,6 @@ DIGEST_SUFFIX = ".sha256"
 TWIN_SUFFIX = "_twin"
 
 
-def is_inside(name: str) -> bool:
-    path = PurePosixPath(name)
-    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts and "\0" not in name
-
-
 def is_litter(name: str) -> bool:
     """What file managers leave in any folder that they show."""
     last = PurePosixPath(name).name
