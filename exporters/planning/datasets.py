@@ -54,9 +54,7 @@ def plan_samples(recipe: Recipe) -> tuple[Samples | None, dict[str, Samples]]:
 
 
 def _from_function(location: str, count: int, avoiding: int = 0) -> Samples:
-    # Composing has made it an absolute path, also where it names a module.
-    given = location if location.rpartition(":")[0].endswith(".py") else Path(location).name
-    reference, file = function_reference(given, "calibration.function")
+    reference, file = function_reference(location, "calibration.function")
     params = {"kind": "function", "origin": "calibration.function", "function": reference}
     return Samples({"function": file} if file else {}, params | {"count": count, "avoiding": avoiding})
 

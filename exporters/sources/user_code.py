@@ -50,7 +50,8 @@ class UserCode:
         modules = {name: sys.modules[name] for name in sys.modules.keys() - self._before}
         own = {name: module for name, module in modules.items() if self._is_users(name, module)}
         sources = [Path(str(module.__file__)) for module in own.values() if getattr(module, "__file__", None)]
-        read = [path for path in map(Path, self._files) if path.is_file() and _is_data(path)]
+        opened = set(map(Path, self._files)) - set(self._job.inputs.values())  # those are in the key already
+        read = [p for p in opened if p.is_file() and _is_data(p) and not p.is_relative_to(self._job.out.parent)]
         self._job.discovered += [self._name(path) for path in (*sources, *read, *_installed_records(sources))]
         for name in own:
             del sys.modules[name]

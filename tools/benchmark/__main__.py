@@ -37,6 +37,7 @@ def main() -> None:
         if not number:
             print("| Build | Wall time | Peak memory | Size | Latency |", " | ".join(metrics), "|")
             print("|---" * (5 + len(metrics)) + "|")
+            print("| Float | | | | |", " | ".join(f"{100 * m['reference']:.1f}" for m in metrics.values()), "|")
         spent = f"{cost.seconds:.1f} s | {cost.peak_bytes / 1e9:.2f} GB" if cost else " | "
         scores = " | ".join(f"{100 * metric['value']:.1f}" for metric in metrics.values())
         print(f"| {name} | {spent} | {file.stat().st_size / 1e6:.2f} MB | {latency_ms(model):.1f} ms | {scores} |")
