@@ -89,7 +89,7 @@ def test_a_stopped_build_leaves_no_process_and_the_next_one_resumes(paused, cli,
 
     process.send_signal(sign)
 
-    assert "Traceback" not in process.communicate()[1]
+    assert "Traceback" not in process.communicate(timeout=120)[1]
     assert process.returncode == status
     assert wait_for(lambda: not any(is_running(member.pid) for member in family), 10)
     assert not (tmp_path / "out/manifest.json").exists()
@@ -108,7 +108,7 @@ def test_builds_share_a_store_and_an_output_folder_while_a_prune_waits(paused, c
             assert "Waiting" in prune.stderr.readline()
         finally:
             (tmp_path / "hold").unlink()
-        results = [json.loads(process.communicate()[0]) for process in (first, second)]
+        results = [json.loads(process.communicate(timeout=120)[0]) for process in (first, second)]
 
     assert [result["status"] for result in results] == ["passed", "passed"]
     executed = [stage["name"] for result in results for stage in result["stages"] if not stage["cached"]]
