@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from edgebake.cluster.dispatch import Cluster
 from edgebake.config.locations import cache_folder
 from edgebake.config.schema import Recipe
 from edgebake.engine.code import tool_version
@@ -87,6 +86,8 @@ def make_scheduler(store: Store, recipe: Recipe, observer: Observer | None) -> S
             raise InputError(
                 "executor=ray needs the extra of that name. Run `pip install '.[ray]'` in edgebake's folder."
             )
+        from edgebake.cluster.dispatch import Cluster
+
         cluster = Cluster(recipe.ray.address, workers)
     return Scheduler(store, workers, recipe.stage_timeout, observer, cluster)
 

@@ -43,6 +43,8 @@ def main() -> int:
         sys.exit(__doc__)
     extras, command = ACTIONS[action]
     install(extras)
+    # pip compiles what it copies, but an editable install stays where it is.
+    subprocess.run([PYTHON, "-m", "compileall", "-q", "exporters", "patches"], cwd=ROOT, check=False)
     return subprocess.run([str(PYTHON), *command, *arguments], cwd=ROOT, check=False).returncode if command else 0
 
 

@@ -159,7 +159,7 @@ _TORCHVISION = {
 }
 _YOLO = ("yolov8n", "yolov8n-seg", "yolo11n-pose", "yolo11n-obb", "yolo11n-cls", "yolo26n", "yolo26n-pose")
 ZOO: dict[str, Entry] = {
-    "resnet18": pretrained("model=timm", "model.name=resnet18.a1_in1k"),
+    **{name: pretrained("model=timm", f"model.name={name}.a1_in1k") for name in ("resnet18", "resnet50")},
     **{f"{kind} audio": functools.partial(audio, kind) for kind in ("spectrogram", "waveform")},
     **{name: functools.partial(from_library, "timm", name, 128) for name in _TIMM},
     "swin_tiny": functools.partial(from_library, "timm", "swin_tiny_patch4_window7_224", 224),

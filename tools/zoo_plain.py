@@ -20,7 +20,7 @@ import onnx2tf
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 
-CPU_SECONDS = 40
+CPU_SECONDS = 90
 
 
 def error_in_best_order(expected: np.ndarray, found: np.ndarray) -> float:
@@ -35,7 +35,9 @@ def convert(path: Path) -> dict[str, Any]:
     random = np.random.default_rng(0)
     np.save("calibration_image_sample_data_20x128x128x3_float32.npy", random.random((20, 128, 128, 3), np.float32))
     try:
-        onnx2tf.convert("model.onnx", output_folder_path="out", not_use_onnxsim=True, verbosity="error")
+        # Without signature definitions it refuses PyTorch's node names, which says nothing about an architecture.
+        options = {"not_use_onnxsim": True, "output_signaturedefs": True, "verbosity": "error"}
+        onnx2tf.convert("model.onnx", output_folder_path="out", **options)
     except (Exception, SystemExit) as error:
         return {"result": "fails", "reason": repr(error)[:300]}
     content = Path("out/model_float32.tflite").read_bytes()

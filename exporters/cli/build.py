@@ -2,19 +2,21 @@
 
 import argparse
 import json
+from collections.abc import Callable
 from dataclasses import asdict
+from typing import Any
 
 import yaml
 
-from edgebake.building import BuildResult, execute, goals
+from edgebake.building import execute, goals
 from edgebake.cli.progress import show_progress
 from edgebake.cli.summary import print_errors, print_summary, print_sweep
 from edgebake.cli.terminal import add_recipe_arguments
-from edgebake.config.compose import compose
+from edgebake.config.remembered import compose_once
 from edgebake.engine.graph import lineage
 from edgebake.planning.plan import make_plan
-from edgebake.sweeps.points import expand
-from edgebake.sweeps.running import SweepResult, plan_sweep, run_sweep
+
+# Whatever needs Hydra is imported where it is used, since a remembered recipe does without.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,26 +28,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.cfg:
         return _print_recipes(args)
-    result: BuildResult | SweepResult
     if args.multirun:
+        from edgebake.sweeps.running import plan_sweep, run_sweep
+
         sweep = plan_sweep(args.overrides, args.config_dir)
         with show_progress(len(lineage(sweep.goals))) as observer:
-            result = run_sweep(sweep, observer)
-    else:
-        plan = make_plan(compose(args.overrides, args.config_dir))
-        with show_progress(len(lineage(goals(plan)))) as observer:
-            (result,) = execute([plan], observer)
+            points = run_sweep(sweep, observer)
+        return _conclude(points, print_sweep, args)
+    plan = make_plan(compose_once(args.overrides, args.config_dir))
+    with show_progress(len(lineage(goals(plan)))) as observer:
+        (result,) = execute([plan], observer)
+    return _conclude(result, print_summary, args)
+
+
+def _conclude(result: Any, print_table: Callable[[Any], None], args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(result.to_dict(), indent=2))
-    elif isinstance(result, SweepResult):
-        print_sweep(result)
     else:
-        print_summary(result)
+        print_table(result)
     print_errors(result.errors)
     return result.exit_status
 
 
 def _print_recipes(args: argparse.Namespace) -> int:
+    from edgebake.config.compose import compose
+    from edgebake.sweeps.points import expand
+
     points = [p.overrides for p in expand(args.overrides, args.config_dir)] if args.multirun else [args.overrides]
     recipes = [asdict(compose(overrides, args.config_dir)) for overrides in points]
     if args.json:

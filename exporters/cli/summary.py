@@ -1,7 +1,7 @@
 """The table that ends a build."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.table import Table
@@ -12,7 +12,9 @@ from edgebake.cli.terminal import console
 from edgebake.output.manifest import REPORT
 from edgebake.report.figures import error_figures, format_size, headline
 from edgebake.sweeps.rows import Comparison
-from edgebake.sweeps.running import SweepResult
+
+if TYPE_CHECKING:
+    from edgebake.sweeps.running import SweepResult
 
 STYLES = {
     "passed": "green",
@@ -47,7 +49,7 @@ def print_summary(result: BuildResult) -> None:
     _print_status(result)
 
 
-def print_sweep(result: SweepResult) -> None:
+def print_sweep(result: "SweepResult") -> None:
     print_comparison(result.comparison)
     _print_status(result)
 
@@ -63,7 +65,7 @@ def print_comparison(comparison: Comparison) -> None:
     console().print(" ".join(comparison.footnotes()), soft_wrap=True)
 
 
-def _print_status(result: BuildResult | SweepResult) -> None:
+def _print_status(result: "BuildResult | SweepResult") -> None:
     ran = sum(stage.status != "skipped" and not stage.cached for stage in result.stages)
     cached = sum(stage.cached for stage in result.stages)
     text = f"{result.status}: {result.out} ({ran} stages ran, {cached} cached); see {REPORT} there"

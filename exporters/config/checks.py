@@ -1,8 +1,8 @@
-"""Walks the schema: unknown keys, choices, bounds and paths."""
+"""Walks the schema: plain values to sections, unknown keys, choices, bounds and paths."""
 
 import types
 from collections.abc import Iterator
-from dataclasses import Field, fields, is_dataclass
+from dataclasses import Field, fields, is_dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -72,6 +72,22 @@ def check_values(section: Any, prefix: str = "") -> None:
             absolute = [_absolute(key, item) for item in value] if isinstance(value, list) else _absolute(key, value)
             setattr(section, field.name, absolute)
         check_values(value, f"{key}.")
+
+
+def restored(values: dict[str, Any]) -> Recipe:
+    """The inverse of `asdict`, for values that have been checked before."""
+
+    def build(value: Any, kind: Any) -> Any:
+        kind = _required(kind)
+        if value is not None and isinstance(kind, type) and is_dataclass(kind):
+            return kind(**{field.name: build(value[field.name], field.type) for field in fields(kind)})
+        if isinstance(value, dict) and get_origin(kind) is dict:
+            return {name: build(item, get_args(kind)[1]) for name, item in value.items()}
+        if isinstance(value, list) and get_origin(kind) is list:
+            return [build(item, get_args(kind)[0]) for item in value]
+        return value
+
+    return replace(build(values, Recipe), model=build(values["model"], MODEL_SCHEMAS[values["model"]["kind"]]))
 
 
 def _absolute(key: str, value: str) -> str:

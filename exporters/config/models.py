@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from omegaconf import MISSING
-
 from edgebake.config.fields import choice, location, locations, number
+
+MISSING: Any = "???"  # OmegaConf's, which is slow to import
 
 
 @dataclass

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from edgebake.files import digest_value
 
 # Importing TensorFlow and torchvision into one process crashes it, so each has workers of its own.
-WorkerKind = Literal["plain", "torch", "tensorflow"]
+WorkerKind = Literal["plain", "torch", "tensorflow", "quantizer"]  # the last has a part of TensorFlow loaded
 # The output of this name stands for everything that its node read, the files that it discovered included.
 KEY = "(key)"
 
@@ -26,7 +26,7 @@ class Stage:
 
     @property
     def memory_bytes(self) -> int:
-        return int((self.memory_gb or {"plain": 1, "torch": 2, "tensorflow": 3}[self.worker]) * 10**9)
+        return int((self.memory_gb or {"plain": 1, "torch": 2, "tensorflow": 3, "quantizer": 2}[self.worker]) * 10**9)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import importlib
 import json
 import os
@@ -20,14 +21,16 @@ def main() -> None:
     requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    for module in sys.argv[1:]:
+    gc.set_threshold(200_000)  # imports and converters make millions of objects, and few of them are garbage
+    for name in sys.argv[1:]:
         with contextlib.suppress(Exception):  # the stage that needs it fails with the reason
-            importlib.import_module(module)
+            getattr(importlib.import_module(name), "warm_up", lambda: None)()
     for line in requests:
         path = Path(json.loads(line))
         reply = execute(read_json(path))
         path.unlink(missing_ok=True)
         print(json.dumps(reply), file=replies)
+        gc.collect(1)
 
 
 def execute(request: dict[str, Any]) -> dict[str, Any]:

@@ -43,8 +43,8 @@ def with_onnx2tf(strict: bool = False, rules: Sequence[dict[str, Any]] = ()) -> 
     return convert
 
 
-def with_pinned_layouts(model: onnx.ModelProto, example: Arrays, *_: Any) -> Converted:
-    lowering = Lowering(model)
+def with_pinned_layouts(model: onnx.ModelProto, example: Arrays, *_: Any, may_delegate: bool = True) -> Converted:
+    lowering = Lowering(model, may_delegate)
 
     def inspect() -> Callable[[str, np.ndarray], np.ndarray | None]:
         values = lowering.compute(as_variables(example), {name for node in model.graph.node for name in node.output})

@@ -9,12 +9,19 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+BARE_GRAPH = "graph.pb"
 _NUMBERED_FUNCTION = re.compile(r"^(__inference_.*_)(\d+)$")
 
 
 def freeze(function: Any) -> Any:
     """A concrete function with constants for variables, and calls inlined."""
     return convert_variables_to_constants_v2(function, aggressive_inlining=True)
+
+
+def write_graph(concrete: Any, folder: Path) -> None:
+    """For a function that calls no other. Its placeholders are the inputs, and its last nodes the outputs."""
+    folder.mkdir()
+    (folder / BARE_GRAPH).write_bytes(concrete.graph.as_graph_def().SerializeToString(deterministic=True))
 
 
 def write_saved_model(concrete: Any, specs: list[Any], output_names: list[str], folder: Path) -> None:

@@ -108,22 +108,36 @@ class Pipeline:
         )
         return self.from_model("onnx", stage, exported / "model.onnx", params, **files)
 
+    @property
+    def may_be_direct(self) -> bool:
+        """Any setting that is meant for onnx2tf asks for onnx2tf."""
+        settings = self.recipe.convert
+        return settings.method == "auto" and not settings.replacements and not settings.python
+
+    @cached_property
+    def tensorflow_graph(self) -> Node:
+        """What TFLite files are made from. It does not depend on the targets, so neither do they."""
+        return self._converted("convert", "to_graph") if self.may_be_direct else self.saved_model
+
     @cached_property
     def saved_model(self) -> Node:
+        earlier = {"graph": self.tensorflow_graph / "."} if self.may_be_direct else {}
+        return self._converted("saved_model", "to_saved_model", **earlier)
+
+    def _converted(self, name: str, function: str, **inputs: Output) -> Node:
         tools = (*TENSORFLOW, "onnx2tf", "onnx", "onnx-graphsurgeon", "onnxruntime")
-        stage, settings = Stage("edgebake.stages.convert:convert", "tensorflow", tools), self.recipe.convert
+        stage, settings = Stage(f"edgebake.stages.convert:{function}", "tensorflow", tools), self.recipe.convert
         python = other_interpreter(settings.python) if settings.python else None
         params = {"method": settings.method, "skip_rewrites": sorted(settings.skip_rewrites), "python": python}
         rules = settings.replacements
         files = {"replacements": existing_file(rules, "convert.replacements")} if rules else {}
-        return self.from_model("saved_model", stage, self.onnx / "model.onnx", params, **files)
+        return self.from_model(name, stage, self.onnx / "model.onnx", params, **files, **inputs)
 
     def tflite(self, name: str, weights: str) -> Node:
         stage = Stage("edgebake.stages.tflite:convert", "tensorflow", (*TENSORFLOW, *LITERT))
         params = {"weights": weights, "allow_flex": self.recipe.tflite.allow_flex}
-        return self.from_model(
-            name, stage, self.saved_model / "saved_model", params, nodes=self.saved_model / "nodes.json"
-        )
+        graph = self.tensorflow_graph
+        return self.from_model(name, stage, graph / "saved_model", params, nodes=graph / "nodes.json")
 
     @cached_property
     def float_tflite(self) -> Node:

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from edgebake.engine.graph import Node, Output, Stage
+from edgebake.engine.graph import Node, Output, Stage, WorkerKind
 from edgebake.planning.pipeline import LITERT, TENSORFLOW, Pipeline
 
 
@@ -49,7 +49,8 @@ def quantized(pipeline: Pipeline, name: str, function: str, params: dict[str, An
         stage = Stage("edgebake.stages.round_weights:round_weights", tools=LITERT)
         rounded = pipeline.from_model("round_weights", stage, model, {"granularity": quant.granularity}, **data)
         inputs["weights"] = rounded / "weights.bin"
-    stage = Stage(f"edgebake.stages.quantize:{function}", "tensorflow", (*TENSORFLOW, *LITERT))
+    worker: WorkerKind = "quantizer" if function == "int8" else "tensorflow"
+    stage = Stage(f"edgebake.stages.quantize:{function}", worker, (*TENSORFLOW, *LITERT))
     return pipeline.from_model(name, stage, model, params, **inputs)
 
 

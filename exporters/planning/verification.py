@@ -75,6 +75,8 @@ def checkpoints(pipeline: Pipeline, target: str) -> dict[str, Node]:
         is_on_the_way = earlier != "tflite_fp32" or target not in ("pb", "tflite_fp16", "tflite_dynamic")
         if earlier == target or not is_on_the_way:
             break
+        if earlier == "saved_model" and target != "pb" and pipeline.may_be_direct:
+            continue
         measured[earlier] = _measure(pipeline, f"measure:{earlier}", find_target(earlier).plan(pipeline), name)
     verdicts = {}
     for step, node in measured.items():

@@ -4,14 +4,28 @@ These entry points are not public. The public converter calls them too, but only
 calibration again for every variant.
 """
 
+import importlib.util
+from functools import cache
+from importlib import metadata
+from typing import Any
+
 import numpy as np
-import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
-from tensorflow.lite.python.convert import mlir_quantize
-from tensorflow.lite.python.optimize.calibrator import Calibrator
 
 from edgebake.quantization.methods import Range
 from edgebake.tflite.flatbuffer import Graph
+
+_CONVERTER_API = "tensorflow.compiler.mlir.lite.python._pywrap_converter_api"
+
+
+@cache
+def load_int8_quantizer() -> Any:
+    """TensorFlow's compiled module alone, which loads in a quarter of the time that `import tensorflow` takes."""
+    path = metadata.distribution("tensorflow").locate_file(f"{_CONVERTER_API.replace('.', '/')}.so")
+    spec = importlib.util.spec_from_file_location(_CONVERTER_API, str(path))
+    assert spec and spec.loader
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module.ExperimentalMlirQuantizeModel
 
 
 def to_int8(
@@ -19,17 +33,22 @@ def to_int8(
 ) -> Graph:
     """Inputs and outputs stay float."""
     return Graph(
-        mlir_quantize(
+        load_int8_quantizer()(
             _with_ranges(graph, ranges),
+            fully_quantize=False,
             disable_per_channel=not per_channel,
             disable_per_channel_for_dense_layers=not (per_channel and per_channel_dense),
-            denylisted_nodes=sorted(in_float),
+            node_blocklist=sorted(in_float),
+            debug_options_proto_txt_raw="",
         )
     )
 
 
 def to_int16x8(graph: Graph, ranges: dict[int, Range], per_channel: bool) -> Graph:
     """Inputs and outputs stay float. Fed no sample, the calibrator leaves our ranges as they are."""
+    import tensorflow as tf
+    from tensorflow.lite.python.optimize.calibrator import Calibrator
+
     calibrator = Calibrator(_with_ranges(graph, ranges))
     return Graph(
         calibrator.calibrate_and_quantize(

@@ -5,8 +5,11 @@ instead of cancelling, grow from layer to layer, and depend on exactly where the
 tensor shows that, but a few samples through the whole model do.
 """
 
+import functools
+import math
+import os
 from collections import defaultdict
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -14,10 +17,13 @@ import numpy as np
 from edgebake.contract import Contract
 from edgebake.quantization.activations import MOVERS, find_activations
 from edgebake.runtimes.litert import open_interpreter
-from edgebake.runtimes.opening import STAGE_THREADS
 from edgebake.tflite.flatbuffer import Graph
 from edgebake.tflite.precision import WEIGHTED
 
+SAMPLES = 16
+# Every nudge is tried on the first few samples, and only the best on the rest.
+_SCREENING, _CONFIRMING = slice(4), slice(4, None)
+_WORTH_CONFIRMING = 1.03
 _TENSORS = 10
 # Hardly below 1: a few samples cannot show what clipping rare large values would cost.
 _FACTORS = (0.98, 1.02, 1.05, 1.09, 1.14)
@@ -41,42 +47,62 @@ class OutputError:
         activations = find_activations(original, contract)
         self._contract, self._samples = contract, samples
         self._bounds = [(activations[tensor].low, activations[tensor].high) for tensor in original.main.outputs]
-        self._expected = self._outputs(original.to_bytes())
+        expected = self._outputs(original.to_bytes(), samples)
+        self._expected = [a.clip(*b) for a, b in zip(expected, self._bounds, strict=True)]
+        self._variances = [array.var() if array.size else 0 for array in expected]
 
-    def __call__(self, content: bytes) -> float:
+    def __call__(self, content: bytes, part: slice) -> float:
+        """Of some of the samples. The errors of parts add up to that of the whole."""
+        if not (samples := self._samples[part]):
+            return 0.0
+        compared = zip(self._outputs(content, samples), self._expected, self._bounds, self._variances, strict=True)
         ratios = [
-            np.square(found.clip(*bounds) - expected.clip(*bounds)).mean() / expected.var()
-            for found, expected, bounds in zip(self._outputs(content), self._expected, self._bounds, strict=True)
-            if expected.size and expected.var() > 0
+            np.square(found.clip(*bounds) - expected[part]).sum() / (variance * expected.size)
+            for found, expected, bounds, variance in compared
+            if variance > 0
         ]
         return float(np.mean(ratios)) if ratios else 0.0
 
-    def _outputs(self, content: bytes) -> list[np.ndarray]:
-        interpreter, _ = open_interpreter(content, STAGE_THREADS)
-        results = []
-        for sample in self._samples:
-            for detail, array in zip(interpreter.get_input_details(), sample, strict=True):
-                interpreter.set_tensor(detail["index"], array)
-            interpreter.invoke()
-            results.append([interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()])
+    def _outputs(self, content: bytes, samples: list[list[np.ndarray]]) -> list[np.ndarray]:
+        # The rest of a build waits for this, so it takes every core. Each thread has its own interpreter.
+        share = math.ceil(len(samples) / (os.cpu_count() or 1))
+        parts = [samples[start : start + share] for start in range(0, len(samples), share)]
+        with ThreadPoolExecutor(len(parts)) as threads:
+            results = [outputs for part in threads.map(functools.partial(_run, content), parts) for outputs in part]
         stacked = [np.stack(arrays).astype(np.float32) for arrays in zip(*results, strict=True)]
         axes = [tensor.unordered_axis for tensor in self._contract.outputs]
         return [array if axis is None else np.sort(array, axis + 1) for array, axis in zip(stacked, axes, strict=True)]
 
 
-def refine(content: bytes, error_of: Callable[[bytes], float]) -> bytes:
+def _run(content: bytes, samples: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
+    interpreter, _ = open_interpreter(content, threads=1)
+    results = []
+    for sample in samples:
+        for detail, array in zip(interpreter.get_input_details(), sample, strict=True):
+            interpreter.set_tensor(detail["index"], array)
+        interpreter.invoke()
+        results.append([interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()])
+    return results
+
+
+def refine(content: bytes, error_of: OutputError) -> bytes:
     # The graph's arrays are views of this buffer, so that a trial needs no repacking.
     editable = bytearray(content)
-    graph, least = Graph(editable), error_of(content)
+    graph, least = Graph(editable), (error_of(content, _SCREENING), error_of(content, _CONFIRMING))
     for group in _adjustable_groups(graph)[:_TENSORS]:
         biases = [op.inputs[2] for op in graph.ops if _has_bias(graph, op) and op.inputs[0] in group]
         arrays = [graph.scales(tensor) for tensor in (*group, *biases)] + [graph.constant(bias) for bias in biases]
-        originals, best = [array.copy() for array in arrays], 1.0
+        originals, screened = [array.copy() for array in arrays], []
         for factor in _FACTORS:
             _rescale(arrays, originals, factor)
-            if (error := error_of(bytes(editable))) < least:
-                best, least = factor, error
-        _rescale(arrays, originals, best)
+            screened.append((error_of(bytes(editable), _SCREENING), factor))
+        error, factor = min(screened)
+        _rescale(arrays, originals, factor)
+        rest = error_of(bytes(editable), _CONFIRMING) if error < _WORTH_CONFIRMING * least[0] else math.inf
+        if error + rest < sum(least):
+            least = error, rest
+        else:
+            _rescale(arrays, originals, 1)
     return bytes(editable)
 
 

@@ -9,7 +9,7 @@ from edgebake.job import Job
 from edgebake.quantization import backend, rounding, statistics
 from edgebake.quantization.io_types import set_input_type, set_output_type
 from edgebake.quantization.ranges import choose_ranges, error_by_layer, extremes
-from edgebake.quantization.refinement import OutputError, refine
+from edgebake.quantization.refinement import SAMPLES, OutputError, refine
 from edgebake.quantization.rules import kept_in_float
 from edgebake.quantization.subset import few_samples
 from edgebake.tflite.finishing import write_model
@@ -17,14 +17,16 @@ from edgebake.tflite.flatbuffer import Graph
 from edgebake.tflite.naming import name_outputs_by_origin
 from edgebake.tflite.precision import float_ops
 
-_TRIAL_SAMPLES = 8
+
+def warm_up() -> None:
+    backend.load_int8_quantizer()
 
 
 def int8(job: Job) -> None:
     settings, per_channel = job.params, job.params["granularity"] == "channel"
     graph, contract, observed = _read(job)
     in_float = kept_in_float(graph, settings["rules"], settings["float_tail"])
-    error_of = OutputError(graph, contract, few_samples(job, contract, _TRIAL_SAMPLES)) if settings["refine"] else None
+    error_of = OutputError(graph, contract, few_samples(job, contract, SAMPLES)) if settings["refine"] else None
     if "weights" in job.inputs:
         rounding.apply_saved(graph, job.inputs["weights"], per_channel, settings["per_channel_dense"], in_float)
     ranges = choose_ranges(graph, contract, observed, settings)

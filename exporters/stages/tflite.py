@@ -1,6 +1,8 @@
-"""SavedModel to the TFLite forms that need no calibration."""
+"""A TensorFlow graph to the TFLite forms that need no calibration."""
 
 import re
+from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
@@ -8,6 +10,7 @@ from edgebake.contract import Contract
 from edgebake.errors import StageError
 from edgebake.files import read_json
 from edgebake.graphs.modules import node_label
+from edgebake.graphs.saving import BARE_GRAPH
 from edgebake.job import Job
 from edgebake.tflite.finishing import adopt, write_model
 from edgebake.tflite.flatbuffer import Graph
@@ -16,7 +19,8 @@ from edgebake.tflite.precision import summarize
 
 def convert(job: Job) -> None:
     weights, nodes = job.params["weights"], read_json(job.inputs["nodes"])
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(job.inputs["model"]))
+    contract = Contract.read(job.inputs["contract"])
+    converter = _converter(job.inputs["model"], contract)
     converter.exclude_conversion_metadata = True
     converter.unfold_batchmatmul = False  # unfolding copies weights, and can make INT8 larger than float
     if job.params["allow_flex"]:
@@ -36,8 +40,16 @@ def convert(job: Job) -> None:
             f"TFLite has no builtin for {flex[1]}{where}. Rewrite that part of the model, or set "
             "tflite.allow_flex=true, which needs TensorFlow's Flex delegate on the device."
         ) from error
-    contract = Contract.read(job.inputs["contract"])
     adopt(graph, contract, nodes)
     if weights != "float32" and weights not in summarize(graph)["constant_bytes"]:
         job.warnings.append(f"No weights are large enough to be stored as {weights}, so this file is plain float32.")
     write_model(graph, contract, job.out)
+
+
+def _converter(folder: Path, contract: Contract) -> Any:
+    if not (folder / BARE_GRAPH).exists():
+        return tf.lite.TFLiteConverter.from_saved_model(str(folder))
+    graph = tf.compat.v1.GraphDef.FromString((folder / BARE_GRAPH).read_bytes())
+    names = [node.name for node in graph.node]
+    inputs = [(name, tensor.shape) for name, tensor in zip(names, contract.inputs, strict=False)]
+    return tf.compat.v1.lite.TFLiteConverter(graph, None, None, inputs, names[-len(contract.outputs) :])

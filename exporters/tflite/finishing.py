@@ -24,11 +24,11 @@ _WEIGHTED_IN_ONNX = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 
 
 def adopt(graph: Graph, contract: Contract, nodes: list[dict[str, str]]) -> None:
-    """For a file fresh from the converter, whose signature still has the SavedModel's names."""
-    (signature,) = graph.model.signatureDefs
-    for side, entries in (("inputs", signature.inputs), ("outputs", signature.outputs)):
-        indices = {entry.name.decode(): entry.tensorIndex for entry in entries}
-        setattr(graph.main, side, [indices[tensor.node] for tensor in getattr(contract, side)])
+    """For a file fresh from the converter. One from a bare graph has no signature, and is in order already."""
+    for signature in graph.model.signatureDefs or []:
+        for side, entries in (("inputs", signature.inputs), ("outputs", signature.outputs)):
+            indices = {entry.name.decode(): entry.tensorIndex for entry in entries}
+            setattr(graph.main, side, [indices[tensor.node] for tensor in getattr(contract, side)])
     origins = {}
     for op in graph.ops:
         # An output of the graph has lost its name, but the op's constants and its input have not.

@@ -48,13 +48,17 @@ class _WithOwnPad:
         if any(dilation != 1 for dilation in self._node.attrs.get("dilations", [])):
             lowest = tf.reduce_min(tensor)  # a dilated window can reach the padding and miss the edge
             return tf.pad(tensor - lowest, paddings) + lowest
-        # A window that reaches the padding also covers the edge, so copies of the edge change no maximum.
-        for axis, (before, after) in enumerate(paddings):
-            if before or after:
-                leading = (slice(None),) * axis
-                first, last = tensor[(*leading, slice(0, 1))], tensor[(*leading, slice(tensor.shape[axis] - 1, None))]
-                tensor = tf.concat([first] * before + [tensor] + [last] * after, axis)
-        return tensor
+        return padded_with_edges(tf, tensor, paddings)
+
+
+def padded_with_edges(tf: Any, tensor: Any, paddings: list[list[int]]) -> Any:
+    """A window that reaches the padding also covers the edge, so copies of the edge change no maximum."""
+    for axis, (before, after) in enumerate(paddings):
+        if before or after:
+            leading = (slice(None),) * axis
+            first, last = tensor[(*leading, slice(0, 1))], tensor[(*leading, slice(tensor.shape[axis] - 1, None))]
+            tensor = tf.concat([first] * before + [tensor] + [last] * after, axis)
+    return tensor
 
 
 def _never_negative(tensor: Any) -> bool:

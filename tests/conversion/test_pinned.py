@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import pytest
 
 from tests.conversion.helpers import assert_passed, factory, onnx_model, onnx_recipe, tflite_ops
 
@@ -55,6 +56,14 @@ up = ConvTranspose<strides=[2,2], pads=[1,1,1,1], output_padding=[1,1]>(t, w, b)
 longer = ConvTranspose<strides=[2], pads=[1,0], output_padding=[1]>(row, line_w)
 largest = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(t)
 larger = Resize<mode="linear">(t, , scales)
+corners = Resize<mode="linear", coordinate_transformation_mode="align_corners">(t, , scales)
+nearest = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(t, , scales)
+rectified = Relu(t)
+zero_padded = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(rectified)
+same = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(t)
+rounded_up = MaxPool<kernel_shape=[3,2], strides=[2,3], ceil_mode=1>(t)
+with_zeros = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(t)
+without = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(t)
 running = CumSum(t, last)
 """
 WEIGHTS = {"w": (4, 4, 3, 3), "half_w": (4, 2, 3, 3), "thin_w": (8, 1, 3, 3), "line_w": (4, 4, 3), "b": (4,)}
@@ -64,22 +73,43 @@ WEIGHTS |= {"far": [-99], "last": -1, "table": [[3, 0], [-1, 1]], "full": [1, 4,
 WEIGHTS |= {"pads": [0, 1, 0, -1, 0, 0, 2, 1], "seven_axes": [1, 2, 2, 2, 2, 2, 2]}
 
 
-def test_each_op_equals_onnx_runtime_in_a_layout_that_is_not_its_own(build, tmp_path):
+@pytest.mark.parametrize("method", ["pinned", "direct"])
+def test_each_op_equals_onnx_runtime_in_a_layout_that_is_not_its_own(build, tmp_path, method):
     header = '<ir_version: 8, opset_import: ["" : 17]> net (float[1,4,4,4] x) => (float[1,4,4,4] c)'
-    model = onnx_model(f"{header} {{{NODES}}}", **WEIGHTS)
+    nodes = NODES.partition("running = ")[0] if method == "direct" else NODES  # CumSum is left to onnx2tf
+    model = onnx_model(f"{header} {{{nodes}}}", **WEIGHTS)
     inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
     model.graph.output.extend(value for value in inferred if value.name not in ("deep", "stirred", "size"))
-    assert len(model.graph.output) == NODES.count(" = ") - 1
-    recipe = ["convert.method=pinned", "onnx.slim=false", "targets=[saved_model,tflite_fp32]"]
+    assert len(model.graph.output) == nodes.count(" = ") - 1
+    recipe = ["convert.method=pinned", "targets=[saved_model,tflite_fp32]"]
+    recipe = recipe if method == "pinned" else ["targets=[tflite_fp32]"]
 
-    assert_passed(build(*onnx_recipe(model, tmp_path), *recipe))
+    result = build(*onnx_recipe(model, tmp_path), "onnx.slim=false", *recipe)
+
+    assert_passed(result)
+    assert result.artifacts["tflite_fp32"]["contract"]["conversion"]["method"] == method
+
+
+@pytest.mark.parametrize(("last", "method"), [("Relu(c)", "direct"), ("Softplus(c)", "onnx2tf")])
+def test_asking_for_a_saved_model_too_repeats_no_conversion(build, tmp_path, last, method):
+    header = '<ir_version: 8, opset_import: ["" : 17]> net (float[1,4,6,8] x) => (float[1,4,4,6] y)'
+    job = onnx_recipe(onnx_model(f"{header} {{c = Conv(x, w) y = {last}}}", w=(4, 4, 3, 3)), tmp_path)
+    alone = build(*job, "targets=[tflite_fp32]")
+    both = build(*job, "targets=[saved_model,tflite_fp32]")
+
+    assert_passed(both)
+    assert both.artifacts["tflite_fp32"] == alone.artifacts["tflite_fp32"]
+    assert [a["contract"]["conversion"]["method"] for a in both.artifacts.values()] == ["onnx2tf", method]
+    assert all(stage.cached for stage in both.stages if stage.name in ("convert", "tflite_fp32"))
+    logs = "".join((both.out / f"logs/{stage}.log").read_text() for stage in ("convert", "saved_model"))
+    assert logs.count("onnx2tf: error") == 1
 
 
 def test_a_lost_layout_is_repaired_and_recorded(build):
-    result = build(*factory("spectrogram_block", [1, 4, 32, 16]), "targets=[tflite_fp32]")
+    result = build(*factory("spectrogram_block", [1, 4, 32, 16]), "targets=[saved_model,tflite_fp32]")
 
     assert_passed(result)
-    conversion = result.artifacts["tflite_fp32"]["contract"]["conversion"]
+    conversion = result.artifacts["saved_model"]["contract"]["conversion"]
     assert conversion["method"] == "pinned"
     assert conversion["fault"]["module"] == "across.1"
     assert tflite_ops(result).count("TRANSPOSE") <= 4

@@ -1,6 +1,7 @@
 import pytest
 
 from edgebake.config.compose import compose
+from edgebake.config.remembered import compose_once
 from edgebake.errors import InputError
 
 ONNX = ["model=onnx", "model.path=net.onnx"]
@@ -95,3 +96,18 @@ def test_paths_are_taken_as_typed(tmp_path, monkeypatch, path):
     recipe = compose(["model=onnx", f"model.path={path}", f"out={path}"])
 
     assert recipe.model.path == recipe.out == str(tmp_path / path)
+
+
+def test_a_remembered_recipe_equals_the_composed_one_and_follows_what_it_depends_on(tmp_path, monkeypatch):
+    words = ["recipe=audio", "model.path=a.onnx", "quant.rules=[{op:ADD}]", "eval.sets.b.path=b", f"cache={tmp_path}"]
+    expected = compose(words)
+    assert compose_once(words) == expected
+    with monkeypatch.context() as patch:
+        patch.setattr("edgebake.config.compose.compose", None)
+        assert compose_once(words) == expected
+
+    monkeypatch.chdir(tmp_path)
+    assert compose_once(words).model.path == str(tmp_path / "a.onnx")
+    for value in ("kl", "minmax"):
+        monkeypatch.setenv("METHOD", value)
+        assert compose_once([*words, "quant.method=${oc.env:METHOD}"]).quant.method == value

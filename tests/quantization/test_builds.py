@@ -30,7 +30,7 @@ def test_every_method_works_from_the_same_statistics(int8):
         digests[method] = result.artifacts["tflite_int8"]["sha256"]
 
         assert result.status == "passed"
-        assert not ran(result) & {"export", "saved_model", "tflite_fp32", "calibrate", "round_weights"}
+        assert not ran(result) & {"export", "convert", "tflite_fp32", "calibrate", "round_weights"}
     assert digests["percentile"] != digests["minmax"]
 
 

@@ -78,14 +78,14 @@ def test_two_nodes_give_the_local_results_though_one_is_killed(warm_workers, nod
     def observe(node, outcome):
         starts.extend([node] * (outcome.status == "running"))
         # The slowest stage, so that it is sure to be caught in the middle.
-        if node.name == "saved_model" and outcome.status == "running" and not killed:
+        if node.name == "convert" and outcome.status == "running" and not killed:
             killed.append(wait_for(lambda: next(filter(nodes.is_converting, nodes.workers), None)))
             nodes.kill(killed[0])
 
     remote = run_sweep(plan_sweep([*job, *nodes.overrides, f"out={tmp_path}/ray", f"cache={tmp_path}/own"]), observe)
 
     assert remote.errors == []
-    assert [node.name for node in starts].count("saved_model") == 2
+    assert [node.name for node in starts].count("convert") == 2
     assert nodes.has_worked("a")
     assert nodes.has_worked("b")
     assert {"measure:tflite_int8#2", "calibrate:2"} <= {stage.name for stage in remote.stages}

@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import edgebake
 from edgebake.contract import Tensor
 from edgebake.data.discovery import discover
 from edgebake.data.images import read_image
 from edgebake.data.labels import read_truth
-from edgebake.data.samples import example_inputs
 from edgebake.evaluation.comparison import compare
 from edgebake.runtimes.litert import LiteRtRunner, open_interpreter
-from edgebake.runtimes.runner import encode_inputs
 
 
 class Evaluator:
@@ -58,11 +58,17 @@ def open_foreign(path: Path, like: edgebake.Model) -> edgebake.Model:
     return edgebake.Model(LiteRtRunner(path, contract))
 
 
-def latency_ms(model: edgebake.Model, runs: int = 100) -> float:
-    """Of the file alone, without preprocessing or decoding."""
-    inputs, times = encode_inputs(example_inputs(model.contract), model.contract), []
+def latencies_ms(files: list[Path], runs: int = 100) -> list[float]:
+    """Of the files alone, on one thread. They take turns, so that a drift in the machine's speed hits all alike."""
+    interpreters = [open_interpreter(file.read_bytes(), 1)[0] for file in files]
+    times: list[list[float]] = [[] for _ in files]
+    for interpreter in interpreters:
+        (detail,) = interpreter.get_input_details()
+        pixels = np.random.default_rng(0).uniform(0, 1 if detail["dtype"] == np.float32 else 127, detail["shape"])
+        interpreter.set_tensor(detail["index"], pixels.astype(detail["dtype"]))
     for _ in range(runs):
-        started = time.perf_counter()
-        model.runner.invoke(inputs)
-        times.append(time.perf_counter() - started)
-    return 1000 * statistics.median(times)
+        for interpreter, taken in zip(interpreters, times, strict=True):
+            started = time.perf_counter()
+            interpreter.invoke()
+            taken.append(time.perf_counter() - started)
+    return [1000 * statistics.median(taken) for taken in times]

@@ -10,7 +10,7 @@ import tensorflow as tf
 from edgebake.graphs.pinned.arithmetic import broadcast
 from edgebake.graphs.pinned.tensors import Pinned
 
-_NHWC = [0, 2, 3, 1]
+NHWC = [0, 2, 3, 1]
 
 
 def _convolution(planar: Callable[..., Any]) -> Callable[..., Pinned]:
@@ -26,11 +26,22 @@ def _convolution(planar: Callable[..., Any]) -> Callable[..., Pinned]:
             for name, filler in (("strides", 1), ("dilations", 1), ("pads", 0), ("output_padding", 0)):
                 if name in attributes:
                     attributes[name] = [entry for value in attributes[name] for entry in (filler, value)]
-        result = planar(x.arranged(_NHWC), weight.constant.transpose(2, 3, 1, 0), **attributes)
-        y = Pinned(tf.nn.bias_add(result, bias.tensor) if bias else result, _NHWC)
+        result = planar(x.arranged(NHWC), weight.constant.transpose(2, 3, 1, 0), **attributes)
+        y = Pinned(tf.nn.bias_add(result, bias.tensor) if bias else result, NHWC)
         return y.reshaped([*y.shape[:2], y.shape[3]]) if is_linear else y
 
     return convolve
+
+
+def same_pads(
+    sizes: Sequence[int], kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> list[int]:
+    """What TensorFlow's SAME padding is in ONNX's terms."""
+    totals = [
+        max(0, (math.ceil(size / stride) - 1) * stride + (reach - 1) * dilation + 1 - size)
+        for size, reach, stride, dilation in zip(sizes, kernel, strides, dilations, strict=False)
+    ]
+    return [total // 2 for total in totals] + [total - total // 2 for total in totals]
 
 
 def _conv(
@@ -41,11 +52,7 @@ def _conv(
     pads: Sequence[int] = (0, 0, 0, 0),
     group: int = 1,
 ) -> Any:
-    totals = [
-        max(0, (math.ceil(size / stride) - 1) * stride + (reach - 1) * dilation + 1 - size)
-        for size, reach, stride, dilation in zip(x.shape[1:3], kernel.shape, strides, dilations, strict=False)
-    ]
-    is_same = list(pads) == [total // 2 for total in totals] + [total - total // 2 for total in totals]
+    is_same = list(pads) == same_pads(x.shape[1:3], kernel.shape, strides, dilations)
     if any(pads) and not is_same:
         x = tf.pad(x, [[0, 0], list(pads[::2]), list(pads[1::2]), [0, 0]])
     padding = "SAME" if is_same and any(pads) else "VALID"

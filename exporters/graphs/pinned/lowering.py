@@ -12,11 +12,11 @@ from edgebake.graphs.cutting import node_alone
 from edgebake.graphs.evaluating import TOLERANCE, evaluate, relative_error
 from edgebake.graphs.faults import Fault
 from edgebake.graphs.keras_conversion import to_keras
-from edgebake.graphs.pinned import arithmetic, layers, movement
+from edgebake.graphs.pinned import arithmetic, layers, movement, windows
 from edgebake.graphs.pinned.tensors import Pinned
 from edgebake.graphs.settling import Function, settle
 
-_OPS = arithmetic.OPS | layers.OPS | movement.OPS
+_OPS = arithmetic.OPS | layers.OPS | movement.OPS | windows.OPS
 _SHAPE_DEPENDS_ON_DATA = {"Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Scan", "Unique"}
 _Step = Callable[..., Any]
 
@@ -24,8 +24,9 @@ _Step = Callable[..., Any]
 class Lowering:
     """The first call must be eager: it chooses how each node is converted. Later ones may be traced."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, may_delegate: bool = True) -> None:
         self._model = model
+        self._candidates = [self._folded, _written_out, *[self._delegated] * may_delegate]
         self._constants = {t.name: Pinned.of(onnx.numpy_helper.to_array(t)) for t in model.graph.initializer}
         self._steps: dict[int, _Step] = {}
 
@@ -50,12 +51,12 @@ class Lowering:
     def _choose(self, index: int, operands: list[Pinned | None]) -> Any:
         node = self._model.graph.node[index]
         try:
-            for candidate in (self._folded, _written_out, self._delegated):
+            for candidate in self._candidates:
                 try:
                     step = candidate(node, operands)
                     results = step(*operands)
                 except NotImplementedError:
-                    if candidate == self._delegated:
+                    if candidate == self._candidates[-1]:
                         raise
                 else:
                     self._steps[index] = step
@@ -104,7 +105,7 @@ def _selecting(function: Function, positions: list[int]) -> _Step:
 
 
 def _written_out(node: onnx.NodeProto, operands: list[Pinned | None]) -> _Step:
-    if node.op_type not in _OPS:
+    if node.op_type not in _OPS or (node.op_type == "MaxPool" and len(node.output) > 1):
         raise NotImplementedError
     attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
     attributes |= {"num_outputs": len(node.output)} if node.op_type == "Split" else {}
