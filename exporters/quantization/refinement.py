@@ -5,10 +5,10 @@ instead of cancelling, grow from layer to layer, and depend on exactly where the
 tensor shows that, but a few samples through the whole model do.
 """
 
-import functools
 import math
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -20,10 +20,7 @@ from edgebake.runtimes.litert import open_interpreter
 from edgebake.tflite.flatbuffer import Graph
 from edgebake.tflite.precision import WEIGHTED
 
-SAMPLES = 16
-# Every nudge is tried on the first few samples, and only the best on the rest.
-_SCREENING, _CONFIRMING = slice(4), slice(4, None)
-_WORTH_CONFIRMING = 1.03
+SAMPLES = 8
 _TENSORS = 10
 # Hardly below 1: a few samples cannot show what clipping rare large values would cost.
 _FACTORS = (0.98, 1.02, 1.05, 1.09, 1.14)
@@ -41,68 +38,57 @@ _TAKES_ANY_SCALE = {
 
 
 class OutputError:
-    """Noise over signal, averaged over a model's outputs. The models that it is given have float inputs and outputs."""
+    """Noise over signal, summed over a model's outputs. The models that it is given have float inputs and outputs."""
 
     def __init__(self, original: Graph, contract: Contract, samples: list[list[np.ndarray]]) -> None:
         activations = find_activations(original, contract)
         self._contract, self._samples = contract, samples
         self._bounds = [(activations[tensor].low, activations[tensor].high) for tensor in original.main.outputs]
-        expected = self._outputs(original.to_bytes(), samples)
-        self._expected = [a.clip(*b) for a, b in zip(expected, self._bounds, strict=True)]
-        self._variances = [array.var() if array.size else 0 for array in expected]
+        expected = [np.stack(arrays) for arrays in zip(*self._outputs(original.to_bytes()), strict=True)]
+        self._weights = [1 / (a.var() * a.size) if a.size and a.var() > 0 else 0 for a in expected]
+        self._expected = [array.clip(*bounds) for array, bounds in zip(expected, self._bounds, strict=True)]
 
-    def __call__(self, content: bytes, part: slice) -> float:
-        """Of some of the samples. The errors of parts add up to that of the whole."""
-        if not (samples := self._samples[part]):
-            return 0.0
-        compared = zip(self._outputs(content, samples), self._expected, self._bounds, self._variances, strict=True)
-        ratios = [
-            np.square(found.clip(*bounds) - expected[part]).sum() / (variance * expected.size)
-            for found, expected, bounds, variance in compared
-            if variance > 0
-        ]
-        return float(np.mean(ratios)) if ratios else 0.0
+    def __call__(self, content: bytes, enough: float = math.inf) -> float:
+        """Once the samples so far add up to `enough`, the rest are not run."""
+        error = 0.0
+        for sample, outputs in enumerate(self._outputs(content)):
+            for found, expected, bounds, weight in zip(
+                outputs, self._expected, self._bounds, self._weights, strict=True
+            ):
+                error += float(weight * np.square(found.clip(*bounds) - expected[sample]).sum())
+            if error >= enough:
+                break
+        return error
 
-    def _outputs(self, content: bytes, samples: list[list[np.ndarray]]) -> list[np.ndarray]:
-        # The rest of a build waits for this, so it takes every core. Each thread has its own interpreter.
-        share = math.ceil(len(samples) / (os.cpu_count() or 1))
-        parts = [samples[start : start + share] for start in range(0, len(samples), share)]
-        with ThreadPoolExecutor(len(parts)) as threads:
-            results = [outputs for part in threads.map(functools.partial(_run, content), parts) for outputs in part]
-        stacked = [np.stack(arrays).astype(np.float32) for arrays in zip(*results, strict=True)]
+    def _outputs(self, content: bytes) -> Iterator[list[np.ndarray]]:
+        interpreter, _ = open_interpreter(content, threads=1)
+        feeds, fetches = interpreter.get_input_details(), interpreter.get_output_details()
         axes = [tensor.unordered_axis for tensor in self._contract.outputs]
-        return [array if axis is None else np.sort(array, axis + 1) for array, axis in zip(stacked, axes, strict=True)]
-
-
-def _run(content: bytes, samples: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
-    interpreter, _ = open_interpreter(content, threads=1)
-    results = []
-    for sample in samples:
-        for detail, array in zip(interpreter.get_input_details(), sample, strict=True):
-            interpreter.set_tensor(detail["index"], array)
-        interpreter.invoke()
-        results.append([interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()])
-    return results
+        for sample in self._samples:
+            for detail, array in zip(feeds, sample, strict=True):
+                interpreter.set_tensor(detail["index"], array)
+            interpreter.invoke()
+            arrays = [interpreter.get_tensor(detail["index"]).astype(np.float32) for detail in fetches]
+            yield [array if axis is None else np.sort(array, axis) for array, axis in zip(arrays, axes, strict=True)]
 
 
 def refine(content: bytes, error_of: OutputError) -> bytes:
     # The graph's arrays are views of this buffer, so that a trial needs no repacking.
     editable = bytearray(content)
-    graph, least = Graph(editable), (error_of(content, _SCREENING), error_of(content, _CONFIRMING))
-    for group in _adjustable_groups(graph)[:_TENSORS]:
-        biases = [op.inputs[2] for op in graph.ops if _has_bias(graph, op) and op.inputs[0] in group]
-        arrays = [graph.scales(tensor) for tensor in (*group, *biases)] + [graph.constant(bias) for bias in biases]
-        originals, screened = [array.copy() for array in arrays], []
-        for factor in _FACTORS:
-            _rescale(arrays, originals, factor)
-            screened.append((error_of(bytes(editable), _SCREENING), factor))
-        error, factor = min(screened)
-        _rescale(arrays, originals, factor)
-        rest = error_of(bytes(editable), _CONFIRMING) if error < _WORTH_CONFIRMING * least[0] else math.inf
-        if error + rest < sum(least):
-            least = error, rest
-        else:
-            _rescale(arrays, originals, 1)
+    graph, least = Graph(editable), error_of(content)
+    # The rest of a build waits for this, so it takes every core. A third thread on two keeps both busy to the end.
+    with ThreadPoolExecutor((os.cpu_count() or 1) + 1) as threads:
+        for group in _adjustable_groups(graph)[:_TENSORS]:
+            biases = [op.inputs[2] for op in graph.ops if _has_bias(graph, op) and op.inputs[0] in group]
+            arrays = [graph.scales(tensor) for tensor in (*group, *biases)] + [graph.constant(bias) for bias in biases]
+            originals, trials = [array.copy() for array in arrays], {}
+            for factor in _FACTORS:
+                _rescale(arrays, originals, factor)
+                trials[factor] = threads.submit(error_of, bytes(editable), least)
+            errors = {1.0: least} | {factor: trial.result() for factor, trial in trials.items()}
+            best = min(errors, key=errors.__getitem__)
+            least = errors[best]
+            _rescale(arrays, originals, best)
     return bytes(editable)
 
 
