@@ -1,6 +1,7 @@
 """SavedModel to a frozen GraphDef."""
 
 from dataclasses import replace
+from typing import Any
 
 import tensorflow as tf
 
@@ -21,6 +22,7 @@ def freeze_graph(job: Job) -> None:
     output_names = [tensor.node for tensor in contract.outputs]
     ends = zip((*frozen.inputs, *frozen.outputs), (*input_names, *output_names), strict=True)
     kept = {tensor.op.name: name for tensor, name in ends}
+    _drop_ordering(definition)
     definition = tf.compat.v1.graph_util.extract_sub_graph(definition, list(kept))
     # Inlined nodes are named after the calls that they were in, which says nothing.
     names = {node.name: f"model/{node.op}_{index}" for index, node in enumerate(definition.node)} | kept
@@ -35,3 +37,12 @@ def freeze_graph(job: Job) -> None:
     (job.out / "model.pb").write_bytes(definition.SerializeToString(deterministic=True))
     inputs = [replace(tensor, node=f"{name}:0") for tensor, name in zip(contract.inputs, input_names, strict=True)]
     replace(contract, inputs=inputs, outputs=[replace(t, node=f"{t.node}:0") for t in contract.outputs]).write(job.out)
+
+
+def _drop_ordering(definition: Any) -> None:
+    """NoOps only order reads of weights that are now constants. Loaders that guess outputs mistake them for one."""
+    if any(node.op == "Switch" for node in definition.node):  # branches and loops do rely on such edges
+        return
+    edges = {f"^{node.name}" for node in definition.node if node.op == "NoOp"}
+    for node in definition.node:
+        node.input[:] = [name for name in node.input if name not in edges]

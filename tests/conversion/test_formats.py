@@ -28,7 +28,7 @@ def test_the_frozen_graph_has_no_calls_and_its_recorded_nodes(build):
     assert contract["outputs"][0]["node"].removesuffix(":0") in ops
     assert "Conv2D" in ops.values()
     assert not functions
-    assert not [op for op in ops.values() if "Call" in op or "Variable" in op]
+    assert not [op for op in ops.values() if "Call" in op or "Variable" in op or op == "NoOp"]
 
 
 def test_a_fresh_worker_and_a_warm_one_write_the_same_bytes(build, cli, tmp_path):
