@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from edgebake.config.locations import cache_folder
 from edgebake.config.schema import Recipe
 from edgebake.engine.code import tool_version
 from edgebake.engine.graph import Node, lineage
@@ -15,14 +14,15 @@ from edgebake.engine.scheduler import Observer, Scheduler
 from edgebake.engine.store import Store
 from edgebake.errors import InputError
 from edgebake.files import read_json
+from edgebake.locations import cache_folder
 from edgebake.output.assembly import assemble, log_name
 from edgebake.output.folder import OutputFolder
 from edgebake.output.manifest import MANIFEST, REPORT
 from edgebake.planning.plan import Plan
 from edgebake.report.galleries import plan_galleries, read_galleries
 from edgebake.report.page import Page, model_title, render
+from edgebake.report.rows import Comparison
 from edgebake.report.stage_graph import draw_stages
-from edgebake.sweeps.rows import Comparison
 
 EXIT_STATUSES = {"passed": 0, "unverified": 0, "error": 1, "invalid": 2, "failed": 3}
 

@@ -1,15 +1,39 @@
+"""The manual's links and commands. Commands run in a project of tiny models, under the names that the pages use."""
+
+import json
 import re
 import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
+import edgebake
 from edgebake.cli.main import main
 from tests.conftest import MODELS
+from tests.conversion.helpers import onnx_model
+from tests.data.files import coco, rectangle
+from tests.devices.standin import put_on_path
+from tests.sources.test_signals import CLIPS, NET
+from tests.yolo import write_yolo
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# These download a model or the compiler, or need another interpreter. Builds among them are only composed.
+NEEDS_MORE = re.compile(r"model=timm|model=transformers|convert\.python|^install ")
+# What has to be there before a page's commands.
+BUILT_BEFORE = {"devices.md": ["recipe=sorter", "--config-dir", "conf"]}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("edgebake ")]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -22,13 +46,45 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-def test_the_example_recipe_builds(warm_workers, pictures, tmp_path, monkeypatch):
-    page = (ROOT / "docs/recipes.md").read_text()
-    (tmp_path / "conf/recipe").mkdir(parents=True)
-    (tmp_path / "conf/recipe/sorter.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
-    (tmp_path / "network.py").write_text(MODELS.read_text() + "\nbuild = classifier\n")
-    shutil.copytree(pictures, tmp_path / "images")
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(scope="module")
+def template(tmp_path_factory, pictures, other_pictures):
+    root = tmp_path_factory.mktemp("project")
+    (root / "conf/recipe").mkdir(parents=True)
+    for name in ("sorter", "other"):
+        (root / f"conf/recipe/{name}.yaml").write_text(blocks(ROOT / "docs/recipes.md", "yaml")[0])
+    (root / "network.py").write_text(MODELS.read_text() + "\nbuild = classifier\n")
+    for name, source in {"images/train": pictures, "images/val": other_pictures, "frames": pictures}.items():
+        shutil.copytree(source, root / name)
+    shutil.copy(next(pictures.iterdir()), root / "street.jpg")
+    write_yolo(root / "yolo11n-pose.pt", pictures, "Pose")
+    write_yolo(root / "best.pt", pictures)
+    onnx.save(onnx_model(NET, analysis=(8, 2, 16), synthesis=(8, 2, 16)), root / "mdx.onnx")
+    (root / "clips.py").write_text(CLIPS + "\nspectrograms = endless\n")
+    (root / "dist/logs").mkdir(parents=True)
+    shutil.copy(root / "mdx.onnx", root / "dist/logs/fault.onnx")
+    np.savez(root / "dist/logs/fault.npz", np.random.default_rng(0).random((1, 1, 2, 16000), np.float32))
+    instances = coco({"category_id": 3, "segmentation": [rectangle(0, 0, 4, 4)]})
+    (root / "instances_val2017.json").write_text(json.dumps(instances))
+    return root
 
-    assert main(shlex.split(re.search(r"```sh\nedgebake (.*)", page)[1])) == 0
-    assert (tmp_path / "dist/model_int8.tflite").is_file()
+
+@pytest.fixture
+def project(template, warm_workers, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(template, tmp_path / "project"))
+    put_on_path(tmp_path / "bin", monkeypatch)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_every_command_runs(page, project, tmp_path, monkeypatch, capsys):
+    if page.name == "cache.md":  # it empties the store
+        monkeypatch.setenv("EDGEBAKE_CACHE", str(tmp_path / "cache"))
+    if page.name in BUILT_BEFORE:
+        assert main(["build", *BUILT_BEFORE[page.name]]) == 0
+    for words in commands(page):
+        if NEEDS_MORE.search(" ".join(words)):
+            words = [*words, "--cfg"] if words[0] == "build" else None
+        assert words is None or main(words) == 0, (words, capsys.readouterr().err[-1000:])
+    if page.name in ("README.md", "recipes.md"):
+        names = {"edgebake": edgebake}
+        exec("".join(blocks(page, "python")), names)
+        assert names.get("found") or names.get("steps")

@@ -1,35 +1,44 @@
-"""Imports go one way."""
+"""Imports go one way: down the table of packages in the architecture page."""
 
 import ast
+import re
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).resolve().parent.parent
-WORK = ["stages", "sources", "graphs", "tflite", "quantization", "devices", "data", "runtimes", "decoding"]
-WORK += ["verification", "evaluation"]
-ORCHESTRATION = ["cli", "api", "building", "config", "planning", "targets", "consumers", "engine", "cluster"]
 
 
 def imported_by(folder):
+    """Each file, with each package of ours that it imports when it runs."""
     for file in folder.rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
+        tree = ast.parse(file.read_text())
+        tree.body = [node for node in tree.body if not ast.unparse(node).startswith("if TYPE_CHECKING")]
+        for node in ast.walk(tree):
             names = [node.module] if isinstance(node, ast.ImportFrom) else []
             names += [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            yield from ((file.name, name.split(".")[1]) for name in names if name and name.startswith("edgebake."))
+            yield from ((file, name.split(".")[1]) for name in names if name and name.startswith("edgebake."))
+
+
+def layers():
+    table = (ROOT / "docs/architecture.md").read_text().partition("| Package | Job |")[2].partition("\n\n")[0]
+    return [name for row in table.splitlines()[2:] for name in re.findall(r"`(\w+)`", row.split("|")[1])]
+
+
+def package_of(file):
+    return file.relative_to(ROOT / "exporters").parts[0].removesuffix(".py")
 
 
 def test_patches_import_nothing_else_of_ours():
     assert {package for _, package in imported_by(ROOT / "patches")} == {"patches"}
 
 
-@pytest.mark.parametrize("package", WORK)
-def test_stages_and_their_libraries_know_nothing_of_recipes_or_the_engine(package):
-    found = list(imported_by(ROOT / "exporters" / package))
+def test_a_package_imports_only_those_listed_after_it():
+    order = ["__main__", "__init__", *layers(), "patches", "conf"]
+    assert {package_of(file) for file in (ROOT / "exporters").rglob("*.py")} == set(order[:-2])
 
-    assert found
-    assert [pair for pair in found if pair[1] in ORCHESTRATION] == []
+    imports = {(package_of(file), package) for file, package in imported_by(ROOT / "exporters")}
+    assert [pair for pair in sorted(imports) if order.index(pair[0]) > order.index(pair[1])] == []
 
 
 def test_the_engine_knows_no_stage():
-    assert [pair for pair in imported_by(ROOT / "exporters/engine") if pair[1] in WORK] == []
+    shared = layers()[layers().index("job") :]
+    assert {package for _, package in imported_by(ROOT / "exporters/engine")} <= {"engine", "patches", *shared}

@@ -11,10 +11,10 @@ from rich import box
 from rich.table import Table
 
 from edgebake.cli.terminal import console
-from edgebake.config.locations import cache_folder
 from edgebake.devices.edgetpu.locate import find_compiler
 from edgebake.engine.code import tool_version
 from edgebake.errors import EdgebakeError
+from edgebake.locations import cache_folder
 from edgebake.patches.shims.registry import ONNX2TF, name_of
 
 _EXTRAS = ("convert", "ray", "transformers", "ultralytics", "vela")

@@ -11,7 +11,7 @@ from edgebake.building import BuildResult
 from edgebake.cli.terminal import console
 from edgebake.output.manifest import REPORT
 from edgebake.report.figures import error_figures, format_size, headline
-from edgebake.sweeps.rows import Comparison
+from edgebake.report.rows import Comparison
 
 if TYPE_CHECKING:
     from edgebake.sweeps.running import SweepResult

@@ -11,12 +11,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from edgebake.config.locations import cache_folder
 from edgebake.engine.code import code_digest, tool_version
 from edgebake.engine.pool import Pool
 from edgebake.engine.store import Store
 from edgebake.errors import StageError
 from edgebake.files import digest_folder, digest_value
+from edgebake.locations import cache_folder
 
 
 def toolchain(function: str, tools: Iterable[str]) -> dict[str, str | None]:

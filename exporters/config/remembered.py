@@ -5,15 +5,16 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import edgebake.conf
 from edgebake.config.checks import restored
-from edgebake.config.locations import cache_folder
 from edgebake.config.schema import Recipe
 from edgebake.engine.code import code_digest, tool_version
 from edgebake.engine.store import Store
 from edgebake.errors import EdgebakeError
 from edgebake.files import digest_value, read_json, write_json
+from edgebake.locations import cache_folder
 
 
 def compose_once(overrides: Sequence[str], config_dir: str | Path | None = None) -> Recipe:
@@ -39,7 +40,7 @@ def compose_once(overrides: Sequence[str], config_dir: str | Path | None = None)
     return recipe
 
 
-def _keep(recipe: Recipe, store: Store, ingredients: dict[str, object]) -> None:
+def _keep(recipe: Recipe, store: Store, ingredients: dict[str, Any]) -> None:
     if not (claim := store.claim(key := digest_value(ingredients))):
         return
     with claim:

@@ -3,7 +3,7 @@
 import math
 
 from edgebake.config.schema import Recipe
-from edgebake.consumers.consumer import Consumer
+from edgebake.planning.consumer import Consumer
 from edgebake.planning.heads import Head
 
 

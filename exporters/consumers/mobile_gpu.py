@@ -1,7 +1,7 @@
 """TFLite's GPU delegate on phones."""
 
 from edgebake.config.schema import Recipe
-from edgebake.consumers.consumer import Consumer
+from edgebake.planning.consumer import Consumer
 from edgebake.planning.heads import Head
 
 

@@ -1,7 +1,7 @@
 """ultralytics.YOLO(file)."""
 
 from edgebake.config.schema import Recipe
-from edgebake.consumers.consumer import Consumer
+from edgebake.planning.consumer import Consumer
 from edgebake.planning.heads import Head
 from edgebake.planning.target import find_target
 

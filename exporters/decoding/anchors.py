@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from edgebake.decoding.activations import sigmoid, softmax
+from edgebake.decoding.overlap import box_iou
 from edgebake.decoding.suppression import suppress
-from edgebake.evaluation.overlap import box_iou
 
 
 def detect(

@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 
 from edgebake.data.preprocessing import Placement
+from edgebake.decoding.overlap import box_iou, rotated_iou
 from edgebake.decoding.suppression import suppress
-from edgebake.evaluation.overlap import box_iou, rotated_iou
 
 _MOST_CANDIDATES = 3000
 

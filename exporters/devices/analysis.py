@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from edgebake.tflite.flatbuffer import Graph
-from edgebake.tflite.naming import module_of
+from edgebake.tflite.naming import identify
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,6 @@ def risk(reason: str, remedy: str, expect_cpu: bool = False) -> Finding:
 
 def may_map(reason: str) -> Finding:
     return Finding("may_map", "maps", reason, "Confirm it on the real toolchain.")
-
-
-def identify(graph: Graph, op: Any) -> dict[str, Any]:
-    if not op.outputs:
-        return {"op": graph.op_name(op), "tensor": "", "module": None}
-    return {"op": graph.op_name(op), "tensor": graph.name(op.outputs[0]), "module": module_of(graph, op)}
 
 
 def activations(graph: Graph, op: Any) -> list[int]:

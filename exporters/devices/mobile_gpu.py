@@ -7,11 +7,11 @@ from typing import Any
 from ai_edge_litert import schema_py_generated as schema
 
 from edgebake.devices.analysis import Finding, activations, blocker, fatal, has_open_shape, may_map, phases, report
-from edgebake.devices.grouped import group_count, ungroup
-from edgebake.devices.rewriting import whole_file
 from edgebake.devices.shapes import pin_shapes
 from edgebake.devices.versions import set_versions
 from edgebake.tflite.flatbuffer import Graph
+from edgebake.tflite.grouped import group_count, ungroup
+from edgebake.tflite.rewriting import whole_file
 
 _ONE_COMPUTED_INPUT = {
     *("MEAN", "MIRROR_PAD", "PAD", "PADV2", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "RESHAPE", "RESIZE_BILINEAR"),

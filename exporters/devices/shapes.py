@@ -3,9 +3,9 @@
 from typing import Any
 
 from edgebake.devices.analysis import has_open_shape
-from edgebake.devices.rewriting import whole_file
 from edgebake.errors import InputError
 from edgebake.tflite.flatbuffer import Graph
+from edgebake.tflite.rewriting import whole_file
 
 
 def pin_shapes(graph: Graph) -> list[dict[str, Any]]:

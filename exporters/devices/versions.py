@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import Any
 
 from edgebake.devices.analysis import data_input
-from edgebake.devices.grouped import group_count
 from edgebake.tflite.flatbuffer import Graph
+from edgebake.tflite.grouped import group_count
 
 _ALWAYS_FIRST = {"EXPAND_DIMS", "HARD_SWISH", "LEAKY_RELU", "PRELU", "RELU_N1_TO_1", "RESHAPE", "SQUEEZE"}
 _INT8_IN_SECOND = {

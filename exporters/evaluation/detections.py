@@ -7,9 +7,9 @@ from pycocotools import mask as coco_masks
 from pycocotools.cocoeval import Params
 
 from edgebake.data.labels.truth import BOX_FILL, Objects, Rle
+from edgebake.decoding.overlap import rotated_iou
 from edgebake.errors import InputError
 from edgebake.evaluation.average_precision import CONFIDENT_SCORE
-from edgebake.evaluation.overlap import rotated_iou
 from edgebake.evaluation.predictions import Prediction
 
 VISIBLE_SCORE = 0.5

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from edgebake.config.schema import Recipe
-from edgebake.consumers.consumer import find_consumer
 from edgebake.engine.code import tool_version
 from edgebake.engine.graph import Graph, Node, lineage
 from edgebake.errors import InputError, suggest
 from edgebake.planning import verification
+from edgebake.planning.consumer import find_consumer
 from edgebake.planning.datasets import plan_samples
 from edgebake.planning.heads import Head
 from edgebake.planning.pipeline import Originals, Pipeline

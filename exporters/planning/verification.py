@@ -12,7 +12,7 @@ from edgebake.planning.target import Built, find_target
 
 _RUNTIME_TOOLS = {"onnx": ("onnxruntime",), "saved_model": TENSORFLOW, "pb": TENSORFLOW}
 _VERIFY = Stage("edgebake.stages.verify:verify")
-_SHARDING = "edgebake.evaluation.sharding"
+_SHARDING = "edgebake.stages.sharding"
 
 
 def runtime_options(pipeline: Pipeline, built: Built) -> dict[str, Any]:

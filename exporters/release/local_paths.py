@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from edgebake.config.locations import cache_folder
+from edgebake.locations import cache_folder
 from edgebake.output.folder import Content
 from edgebake.planning.plan import Plan
 

@@ -9,7 +9,7 @@ import jinja2
 
 from edgebake.config.schema import Recipe
 from edgebake.report import figures, plots, stage_graph
-from edgebake.sweeps.rows import Comparison
+from edgebake.report.rows import Comparison
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from edgebake.sweeps.rows import Comparison, Row
+from edgebake.report.rows import Comparison, Row
 
 LEFT, RIGHT, TOP, BOTTOM = 52, 470, 14, 250
 _LABEL_WIDTH = 16

@@ -12,9 +12,9 @@ from edgebake.data.samples import example_inputs
 from edgebake.errors import InputError, StageError
 from edgebake.graphs.modules import name_after_modules
 from edgebake.job import Job
-from edgebake.runtimes.pytorch import TorchRunner
 from edgebake.sources.patching import exportable
 from edgebake.sources.pytorch import open_model
+from edgebake.sources.runner import TorchRunner
 from edgebake.verification.measuring import record_measurements
 
 

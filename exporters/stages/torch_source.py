@@ -6,9 +6,9 @@ from edgebake.contract import Contract, Tensor
 from edgebake.data.samples import example_inputs, read_samples
 from edgebake.errors import InputError
 from edgebake.job import Job
-from edgebake.runtimes.pytorch import TorchRunner
 from edgebake.sources.describe import describe_inputs, describe_outputs
 from edgebake.sources.pytorch import open_model
+from edgebake.sources.runner import TorchRunner
 from edgebake.verification.reference import record_reference
 
 

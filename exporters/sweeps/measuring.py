@@ -12,7 +12,7 @@ from edgebake.files import read_json
 from edgebake.output.assembly import assemble
 from edgebake.planning import verification
 from edgebake.planning.plan import Deliverable, Plan
-from edgebake.sweeps.rows import Row
+from edgebake.report.rows import Row
 
 
 @cache

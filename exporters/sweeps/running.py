@@ -19,10 +19,10 @@ from edgebake.output.manifest import FORMAT_VERSION, REPORT
 from edgebake.planning.plan import Plan, make_plan
 from edgebake.report.galleries import plan_galleries, read_galleries
 from edgebake.report.page import Page, model_title, render
+from edgebake.report.rows import Comparison, Row
 from edgebake.report.stage_graph import draw_stages
 from edgebake.sweeps.measuring import describe_host, plan_latencies, rows_of
 from edgebake.sweeps.points import Point, expand
-from edgebake.sweeps.rows import Comparison, Row
 from edgebake.sweeps.tables import to_csv, to_markdown
 
 _WORST_FIRST = ("error", "invalid", "failed", "unverified", "passed")

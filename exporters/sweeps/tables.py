@@ -5,7 +5,7 @@ import io
 import re
 from typing import Any
 
-from edgebake.sweeps.rows import Comparison
+from edgebake.report.rows import Comparison
 
 _FIGURES = "target", "status", "metric", "value", "low", "high", "kept", "size", "host_latency_ms", "npu_share"
 # An underscore between letters is plain text already, and keys are full of them.

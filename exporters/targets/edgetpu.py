@@ -5,10 +5,10 @@ import sys
 from dataclasses import asdict, fields
 from pathlib import Path
 
-from edgebake.config.locations import cache_folder
 from edgebake.devices.edgetpu.locate import find_compiler
 from edgebake.devices.edgetpu.options import CompilerOptions
 from edgebake.engine.graph import Stage
+from edgebake.locations import cache_folder
 from edgebake.planning.pipeline import LITERT, Pipeline
 from edgebake.planning.quantization import int8_for_npu
 from edgebake.planning.target import Built, Target

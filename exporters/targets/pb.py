@@ -1,7 +1,7 @@
 """A frozen GraphDef."""
 
-from edgebake.consumers.consumer import find_consumer
 from edgebake.engine.graph import Stage
+from edgebake.planning.consumer import find_consumer
 from edgebake.planning.pipeline import TENSORFLOW, Pipeline
 from edgebake.planning.target import Built, Target
 

@@ -11,13 +11,13 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from edgebake.contract import Contract, Tensor
-from edgebake.devices.grouped import grouped_conv_as_depthwise
-from edgebake.devices.rewriting import apply
 from edgebake.errors import StageError
 from edgebake.files import write_json
 from edgebake.tflite.flatbuffer import Graph
+from edgebake.tflite.grouped import grouped_conv_as_depthwise
 from edgebake.tflite.naming import METADATA_NAME, output_origins
 from edgebake.tflite.precision import WEIGHTED, summarize
+from edgebake.tflite.rewriting import apply
 
 _LAYER = re.compile(r"\bnode(\d+)_\d+/")
 _WEIGHTED_IN_ONNX = {"Conv", "ConvTranspose", "Gemm", "MatMul"}

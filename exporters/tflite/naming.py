@@ -22,6 +22,12 @@ def module_of(graph: Graph, op: Any) -> str | None:
     return module if separator and module else None
 
 
+def identify(graph: Graph, op: Any) -> dict[str, Any]:
+    if not op.outputs:
+        return {"op": graph.op_name(op), "tensor": "", "module": None}
+    return {"op": graph.op_name(op), "tensor": graph.name(op.outputs[0]), "module": module_of(graph, op)}
+
+
 def output_origins(graph: Graph) -> dict[str, str]:
     for entry in graph.model.metadata or []:
         if entry.name == METADATA_NAME:

@@ -22,9 +22,9 @@ from edgebake.planning.plan import make_plan
 from edgebake.planning.target import find_target
 from edgebake.report.figures import format_size
 from edgebake.report.page import Page, model_title, render
+from edgebake.report.rows import Comparison
 from edgebake.report.stage_graph import draw_stages
 from edgebake.sweeps.measuring import describe_host
-from edgebake.sweeps.rows import Comparison
 from edgebake.tuning.floor import standings
 from edgebake.tuning.search import closest, search, winner
 from edgebake.tuning.trials import Candidate, Trial, Trials

@@ -15,8 +15,8 @@ from edgebake.errors import EdgebakeError
 from edgebake.files import read_json
 from edgebake.planning.plan import Plan, make_plan
 from edgebake.planning.quantization import sensitivity
+from edgebake.report.rows import Row
 from edgebake.sweeps.measuring import plan_latencies, rows_of
-from edgebake.sweeps.rows import Row
 from edgebake.tuning.floor import Standing, standings
 
 

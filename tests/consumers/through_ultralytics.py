@@ -21,7 +21,7 @@ def predict_with_ultralytics(models, images, size, folder):
 
 def assert_same_objects(expected, found, is_exact):
     """In INT8, a neighbouring cell may win, so an object counts as found by its overlap."""
-    from edgebake.evaluation.overlap import box_iou
+    from edgebake.decoding.overlap import box_iou
 
     matched = []
     for wanted, given in zip(expected["images"], found["images"], strict=True):

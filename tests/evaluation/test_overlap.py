@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edgebake.evaluation.overlap import box_iou, rotated_iou
+from edgebake.decoding.overlap import box_iou, rotated_iou
 
 
 def test_box_iou():

@@ -12,9 +12,9 @@ from edgebake.decoding.predict import predict
 from edgebake.decoding.restore import restore
 from edgebake.job import Job
 from edgebake.planning.sources import identify
-from edgebake.runtimes.pytorch import TorchRunner
 from edgebake.sources.patching import exportable
 from edgebake.sources.pytorch import open_model
+from edgebake.sources.runner import TorchRunner
 from edgebake.stages.torch_source import describe
 from edgebake.verification.numerics import Comparison
 from tests.conftest import CLASSIFIER

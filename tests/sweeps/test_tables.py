@@ -3,7 +3,7 @@ import io
 
 from markdown_it import MarkdownIt
 
-from edgebake.sweeps.rows import Comparison, Row
+from edgebake.report.rows import Comparison, Row
 from edgebake.sweeps.tables import to_csv, to_markdown
 
 

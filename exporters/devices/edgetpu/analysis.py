@@ -8,9 +8,9 @@ from edgebake.devices.analysis import Finding, fatal, has_open_shape, phases, re
 from edgebake.devices.edgetpu import support
 from edgebake.devices.edgetpu.compiled import CUSTOM_OP, is_compiled, min_runtime
 from edgebake.devices.edgetpu.rules import has_broken_scale, judge
-from edgebake.devices.grouped import group_count
 from edgebake.devices.versions import needed_version
 from edgebake.tflite.flatbuffer import OP_NAMES, Graph
+from edgebake.tflite.grouped import group_count
 
 _PREDICTION = "A prediction: the compiler's size limits are unpublished, so only compiling shows that a model compiles."
 _COMPILED = f"Already compiled: each {CUSTOM_OP} counts as one op, since the file does not say how many it replaced."

@@ -6,8 +6,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from edgebake.devices.edgetpu.rewrites import scalar
-from edgebake.devices.rewriting import Chain, Rewrite
 from edgebake.tflite.flatbuffer import quantization
+from edgebake.tflite.rewriting import Chain, Rewrite
 
 _GELU_SLOPE = 1.702  # x * sigmoid(1.702 x) stays within 0.021 of GELU
 

@@ -2,17 +2,18 @@
 
 from typing import Any
 
-from edgebake.devices.analysis import activations, identify
+from edgebake.devices.analysis import activations
 from edgebake.devices.edgetpu.approximations import APPROXIMATE
 from edgebake.devices.edgetpu.compiled import is_compiled
 from edgebake.devices.edgetpu.rewrites import EXACT
 from edgebake.devices.edgetpu.rules import converts_io, has_broken_scale
-from edgebake.devices.grouped import ungroup
-from edgebake.devices.rewriting import apply, whole_file
 from edgebake.devices.shapes import pin_shapes
 from edgebake.devices.versions import set_versions
 from edgebake.errors import InputError
 from edgebake.tflite.flatbuffer import Graph
+from edgebake.tflite.grouped import ungroup
+from edgebake.tflite.naming import identify
+from edgebake.tflite.rewriting import apply, whole_file
 
 _TOO_WIDE = ("float64", "float32", "float16", "bfloat16", "int16")
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgebake.devices.analysis import identify
 from edgebake.devices.process import run_group
 from edgebake.devices.vela.options import VelaOptions, check_vela
 from edgebake.errors import InputError, StageError
 from edgebake.tflite.flatbuffer import Graph
+from edgebake.tflite.naming import identify
 
 CUSTOM_OP = "ethos-u"
 DEADLINE_SECONDS = 1800

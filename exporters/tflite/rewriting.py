@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from edgebake.devices.analysis import identify
 from edgebake.tflite.flatbuffer import Graph
+from edgebake.tflite.naming import identify
 
 
 class Chain:
