@@ -18,7 +18,7 @@ from edgebake.locations import cache_folder
 from edgebake.output.assembly import assemble, log_name
 from edgebake.output.folder import OutputFolder
 from edgebake.output.manifest import MANIFEST, REPORT
-from edgebake.planning.plan import Plan
+from edgebake.planning.plan import Deliverable, Plan
 from edgebake.report.galleries import plan_galleries, read_galleries
 from edgebake.report.page import Page, model_title, render
 from edgebake.report.rows import Comparison
@@ -121,17 +121,22 @@ def execute(plans: Sequence[Plan], observer: Observer | None = None) -> list[Bui
 
 def run_plans(plans: Sequence[Plan], run: Scheduler) -> None:
     run.run(node for plan in plans for node in goals(plan))
+    for plan in plans:
+        for item, verdict in _failed(plan, run):
+            item.reconsider(verdict)
+    run.run(node for plan in plans for node in goals(plan))
     run.run(node for plan in plans for node in _traces(plan, run))
+
+
+def _failed(plan: Plan, run: Scheduler) -> list[tuple[Deliverable, dict[str, Any]]]:
+    judged = [item for item in plan.deliverables if item.verdict in run.entries]
+    verdicts = [(item, read_json(run.path(item.verdict / "verdict.json"))) for item in judged]
+    return [(item, verdict) for item, verdict in verdicts if verdict["status"] == "failed"]
 
 
 def _traces(plan: Plan, run: Scheduler) -> list[Node]:
     """The stages that find where each failed artifact began to diverge."""
-    return [
-        node
-        for item in plan.deliverables
-        if item.verdict in run.entries and read_json(run.path(item.verdict / "verdict.json"))["status"] == "failed"
-        for node in item.checkpoints().values()
-    ]
+    return [node for item, _ in _failed(plan, run) for node in item.checkpoints().values()]
 
 
 def land(plan: Plan, run: Scheduler, comparison: Comparison | None = None) -> BuildResult:

@@ -61,6 +61,11 @@ class Originals:
             f"reference:{name}", self._source_stage("reference"), self.evaluation_inputs(name), params, []
         )
 
+    def rounding(self, name: str) -> Node:
+        inputs = self.evaluation_inputs(name) | {"outputs": self.reference(name) / "outputs.bin"}
+        params = {"count": self.recipe.verify.count}
+        return self.with_model(f"rounding:{name}", self._source_stage("rounding"), inputs, params, [])
+
 
 class Pipeline:
     """The conversions of the model with one form of head."""

@@ -22,7 +22,7 @@ _DEFAULT_TARGETS = ["onnx", "saved_model", "pb", "tflite_fp32"]
 _INSTALL = "In edgebake's folder, run `pip install -c constraints.txt '.[convert]'`."
 
 
-@dataclass(frozen=True)
+@dataclass
 class Deliverable:
     target: str
     pipeline: Pipeline
@@ -38,6 +38,10 @@ class Deliverable:
     @property
     def runtime_options(self) -> dict[str, Any]:
         return verification.runtime_options(self.pipeline, self.built)
+
+    def reconsider(self, verdict: dict[str, Any]) -> None:
+        """`verdict` failed. If the original's own rounding could be why, another takes its place."""
+        self.verdict = verification.second_opinion(self.pipeline, self.verdict, verdict) or self.verdict
 
     def checkpoints(self) -> dict[str, Node]:
         return verification.checkpoints(self.pipeline, self.target)

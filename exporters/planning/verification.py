@@ -12,6 +12,7 @@ from edgebake.planning.target import Built, find_target
 
 _RUNTIME_TOOLS = {"onnx": ("onnxruntime",), "saved_model": TENSORFLOW, "pb": TENSORFLOW}
 _VERIFY = Stage("edgebake.stages.verify:verify")
+_USUAL_LIMIT, _MOST_ROUNDING = 1e-4, 2e-3  # a tighter limit is meant literally, and a larger error is a fault
 _SHARDING = "edgebake.stages.sharding"
 
 
@@ -59,6 +60,17 @@ def verdict(
         inputs,
         params | {"not_run": not_run, "min_mapped": gated.min_mapped if gated else {}},
     )
+
+
+def second_opinion(pipeline: Pipeline, first: Node, verdict: dict[str, Any]) -> Node | None:
+    """For a narrow miss of `max_error`: the same verdict, knowing how much the original itself rounds."""
+    originals, limit = pipeline.originals, first.params["tolerance"]["max_error"]
+    outputs = [output for judged in verdict["sets"].values() for output in judged["outputs"]]
+    worst = max((part["relative_error"] for output in outputs for part in output["groups"] or [output]), default=0)
+    if originals.is_onnx or limit is None or not _USUAL_LIMIT <= limit < worst <= _MOST_ROUNDING:
+        return None
+    inputs = {f"set/{name}/rounding": originals.rounding(name) / "rounding.json" for name in originals.sets}
+    return originals.graph.add(first.name, first.stage, first.inputs | inputs, first.params, first.after)
 
 
 def checkpoints(pipeline: Pipeline, target: str) -> dict[str, Node]:

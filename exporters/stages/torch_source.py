@@ -1,14 +1,20 @@
 """Stages that run the unpatched PyTorch model."""
 
 import itertools
+from typing import Any
+
+import torch
 
 from edgebake.contract import Contract, Tensor
 from edgebake.data.samples import example_inputs, read_samples
+from edgebake.data.selection import select
 from edgebake.errors import InputError
+from edgebake.files import read_json, write_json
 from edgebake.job import Job
 from edgebake.sources.describe import describe_inputs, describe_outputs
 from edgebake.sources.pytorch import open_model
 from edgebake.sources.runner import TorchRunner
+from edgebake.verification.measuring import compare_outputs
 from edgebake.verification.reference import record_reference
 
 
@@ -41,3 +47,21 @@ def reference(job: Job) -> None:
             counts = [loaded.check_decoder(x[0], list(loaded.named_outputs(x).values()), contract) for x in samples]
             if not any(counts):
                 job.warnings.append("The model finds nothing in the samples, so its decoder could not be checked.")
+
+
+def rounding(job: Job) -> None:
+    """How far the model's float32 results are from its own in float64."""
+    contract, comparison = Contract.read(job.inputs["contract"]), None
+    with open_model(job) as (loaded, _):
+
+        def in_float64(*inputs: torch.Tensor) -> Any:
+            return loaded.select(loaded.module.double()(*(x.double() if x.is_floating_point() else x for x in inputs)))
+
+        runner, samples = TorchRunner(in_float64, contract), read_samples(job.inputs["samples"], contract)
+        chosen = select(len(read_json(job.inputs["index"])["samples"]), job.params["count"])
+        results = (runner.run(inputs) for position, inputs in enumerate(samples) if position in chosen)
+        try:
+            comparison = compare_outputs(results, contract, job)
+        except Exception as error:  # many models assume float32 somewhere, and then the first verdict stands
+            print(f"The model does not run in float64: {error}")
+    write_json(job.out / "rounding.json", comparison["outputs"] if comparison and not comparison["problems"] else [])

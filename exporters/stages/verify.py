@@ -27,7 +27,7 @@ def verify(job: Job) -> None:
             not_run = measured.get("not_run", _NO_SAMPLES)
             continue
         seen = sum(sample["digest"] in calibrated for sample in index["samples"])
-        sets[name], failed, warned = _judge(contract, measured, files.get("scores"), job.params)
+        sets[name], failed, warned = _judge(contract, measured, files, job.params)
         sets[name] |= {"samples": len(index["samples"]), "origin": index["origin"], "calibration_overlap": seen}
         if seen:
             warned.append(
@@ -50,18 +50,25 @@ def verify(job: Job) -> None:
 
 
 def _judge(
-    contract: Contract, measured: dict[str, Any], scores_file: Path | None, params: dict[str, Any]
+    contract: Contract, measured: dict[str, Any], files: dict[str, Path], params: dict[str, Any]
 ) -> tuple[dict[str, Any], list[str], list[str]]:
     tolerance, key = params["tolerance"], params["tolerance_key"]
-    failures = measured["problems"] or list(gates.numeric_failures(measured["outputs"], tolerance, key))
     found, warnings = {"runtime": measured["runtime"], "outputs": measured["outputs"]}, list[str]()
-    if scores_file:
+    rounding = read_json(files["rounding"]) if "rounding" in files else []
+    if rounding and (errors := gates.explained_by_rounding(measured["outputs"], rounding, tolerance["max_error"])):
+        tolerance = tolerance | {"max_error": None}
+        warnings.append(
+            f"An error of {errors[0]:.2g} of the range is over {key}.max_error, but is rounding: the original in "
+            f"float32 is itself {errors[1]:.2g} from its result in float64."
+        )
+    failures = measured["problems"] or list(gates.numeric_failures(measured["outputs"], tolerance, key))
+    if scores_file := files.get("scores"):
         scores = read_json(scores_file)
         found["metrics"] = scores["metrics"]
-        failed, warnings = gates.task_gates(contract.task, scores["metrics"], params["gate"])
+        failed, warned = gates.task_gates(contract.task, scores["metrics"], params["gate"])
         failures += [f"On {defect['name']}, {defect['problem']}." for defect in scores["defects"][:1]]
         failures += [*gates.agreement_failures(contract.task, scores["metrics"], tolerance, key), *failed]
-        warnings += scores["warnings"]
+        warnings += [*warned, *scores["warnings"]]
         if all(metric["value"] is None for metric in scores["metrics"].values()):
             warnings.append(f"Only tensors were compared: {list(scores['metrics'].values())[-1]['reason']}.")
     return found, failures, warnings

@@ -52,6 +52,21 @@ def numeric_failures(outputs: list[dict[str, Any]], tolerance: dict[str, Any], k
                 yield f"{where} has an SQNR of {part['sqnr_db']:.1f} dB; {key}.min_sqnr_db asks for {floor:g}."
 
 
+def explained_by_rounding(
+    outputs: list[dict[str, Any]], rounding: list[dict[str, Any]], limit: float
+) -> tuple[float, float] | None:
+    """The largest error over the limit and the original's own there, if none is more than twice the original's.
+
+    Two sound float32 results can lie on opposite sides of the exact one.
+    """
+    errors = (
+        [part["relative_error"] for output in side for part in output["groups"] or [output]]
+        for side in (outputs, rounding)
+    )
+    over = [(error, own) for error, own in zip(*errors, strict=False) if error > limit]
+    return max(over) if over and all(error <= 2 * own for error, own in over) else None
+
+
 def agreement_failures(task: str, metrics: dict[str, Any], tolerance: dict[str, Any], key: str) -> Iterator[str]:
     """This gate is on by default, so it fails only what is certainly below it."""
     name, floor = AGREEMENT + METRICS[task][0], tolerance["min_agreement"]

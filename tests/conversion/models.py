@@ -79,3 +79,15 @@ class Determinant(nn.Module):
 
 def needs_flex():
     return nn.Sequential(nn.Linear(3, 3), Determinant())
+
+
+class Cancelling(nn.Module):
+    """Its features pass through a large sum, which costs float32 three digits."""
+
+    def __init__(self, fault=0.0, size=1000):
+        super().__init__()
+        self.conv, self.fault, self.size = nn.Conv2d(4, 4, 3), fault, size
+
+    def forward(self, x):
+        shifted = self.conv(x + self.size) - self.conv(x * 0 + self.size)
+        return shifted * (1 + self.fault) if torch.onnx.is_in_onnx_export() else shifted

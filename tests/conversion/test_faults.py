@@ -60,3 +60,15 @@ def test_an_interpreter_without_the_converter_is_refused_while_planning(tmp_path
     (tmp_path / "python").chmod(0o755)
     with pytest.raises(edgebake.InputError, match="not a Python with onnx2tf"):
         edgebake.plan([*factory("Cube", [1, 8, 8, 8]), f"convert.python={tmp_path / 'python'}"])
+
+
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [("model.kwargs.size=1000", 0), ("target.onnx.max_error=5e-5", 3), ("model.kwargs={size:1,fault:0.001}", 3)],
+)
+def test_only_the_originals_own_rounding_excuses_an_error(build, change, status):
+    result = build(*factory("Cancelling", [1, 4, 8, 8]), "targets=[onnx]", change)
+
+    assert 1e-4 < result.artifacts["onnx"]["verification"]["outputs"][0]["relative_error"] < 2e-3
+    assert result.exit_status == status
+    assert any("is rounding" in warning for warning in result.warnings) == (status == 0)
