@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def _latency(item: Deliverable) -> Node | None:
     if not settings.runs:
         return None
     built = item.built.twin or item.built
-    params = {"runs": settings.runs, "threads": settings.threads, "host": describe_host()}
+    params = asdict(settings) | {"host": describe_host()}
     return verification.timing(item.pipeline, f"latency:{item.target}", built, params)
 
 

@@ -11,7 +11,7 @@ from edgebake.job import Job
 from edgebake.runtimes.opening import open_runner
 from edgebake.runtimes.runner import encode_inputs
 
-_WARM_UP_RUNS = 3
+_WARM_UP_RUNS, _FEWEST_RUNS = 2, 7
 
 
 def time_artifact(job: Job) -> None:
@@ -27,4 +27,6 @@ def time_artifact(job: Job) -> None:
         start = time.perf_counter()
         runner.invoke(inputs)
         seconds.append(time.perf_counter() - start)
+        if len(timed := seconds[_WARM_UP_RUNS:]) >= _FEWEST_RUNS and sum(timed) >= params["seconds"]:
+            break
     write_json(job.out / "latency.json", {"median_ms": round(statistics.median(seconds[_WARM_UP_RUNS:]) * 1000, 4)})

@@ -35,7 +35,7 @@ def images(bench: Bench) -> None:
 
 def points(bench: Bench) -> None:
     """The points are cheap, so that any cost of the sweep's own shows."""
-    job = ["-m", *bench.pose_job(320), "verify.count=4", "latency.runs=5", "quant.method=percentile", _COUNTS]
+    job = ["-m", *bench.pose_job(320), "verify.count=4", "quant.method=percentile", _COUNTS]
     percentiles = [f"{99.999 - step / 1000:.3f}" for step in range(40)]
     _compare(bench, {f"{3 * n} points": [*job, f"quant.percentile={','.join(percentiles[:n])}"] for n in (4, 40)})
 
@@ -50,4 +50,4 @@ def _compare(bench: Bench, jobs: dict[str, list[str]]) -> None:
     print("| Run | Wall time | Peak memory |\n|---|---|---|")
     for name, cost in zip(jobs, costs, strict=True):
         ratio = cost.seconds / costs[0].seconds
-        print(f"| {name} | {cost.seconds:.1f} s ({ratio:.2g}x) | {cost.peak_bytes / 1e9:.2f} GB |", flush=True)
+        print(f"| {name} | {cost.seconds:.1f} s ({ratio:.2f}x) | {cost.peak_bytes / 1e9:.2f} GB |", flush=True)

@@ -110,7 +110,7 @@ def _print_table(entrants: list[Entrant], reference: edgebake.Model, evaluator: 
     for entrant, latency, metrics in zip(entrants, latencies, scores, strict=True):
         cost = median(entrant.costs)
         cells = [
-            f"{cost.seconds:.1f} s ({cost.seconds / first.seconds:.2g}x)",
+            f"{cost.seconds:.1f} s ({cost.seconds / first.seconds:.3f}x)",
             f"{cost.peak_bytes / 1e9:.2f} GB ({cost.peak_bytes / first.peak_bytes:.2f}x)",
             f"{entrant.file.stat().st_size / 1e6:.2f} MB",
             f"{latency:.1f} ms ({latency / latencies[0]:.2f}x)",

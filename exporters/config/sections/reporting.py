@@ -13,4 +13,5 @@ class Report:
 @dataclass
 class Latency:
     runs: int = number(30, 0)
+    seconds: float = number(0.2, 0)
     threads: int = number(1, 1, 256)
