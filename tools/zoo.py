@@ -66,8 +66,8 @@ def describe(name: str, folder: Path) -> list[str]:
         plain += f" ({count_transposes(folder / 'plain.tflite')})" if plain == "right" else ""
     in_float = f"{row['verdicts']['tflite_fp32']} ({row['transposes']})" if "method" in row else "not built"
     in_int8 = {"passed": "passed", "failed": "runs"}.get(row["verdicts"].get("tflite_int8"), "not built")
-    error, repair = f"{largest_error(folder):.0e}" if "method" in row else "", row.get("method", "onnx2tf")
-    repairs = ", ".join([*row.get("rewrites", []), *[repair] * (repair != "onnx2tf")])
+    error = f"{largest_error(folder):.0e}" if "method" in row else ""
+    repairs = ", ".join([*row.get("rewrites", []), row.get("method", "")])
     return [name, "trained" if row["trained"] else "random", in_float, error, in_int8, repairs, plain]
 
 
@@ -91,7 +91,7 @@ def main() -> None:
     if not args.no_plain:
         subprocess.run([sys.executable, Path(__file__).with_name("zoo_plain.py"), *folders.values()], check=True)
     print(
-        "| Model | Weights | Float TFLite (transposes) | Error | INT8 | Rewrites, repair | Plain onnx2tf (transposes) |"
+        "| Model | Weights | Float TFLite (transposes) | Error | INT8 | Rewrites, method | Plain onnx2tf (transposes) |"
     )
     print("|---" * 7 + "|")
     for name, folder in folders.items():
