@@ -11,6 +11,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 BARE_GRAPH = "graph.pb"
 _NUMBERED_FUNCTION = re.compile(r"^(__inference_.*_)(\d+)$")
+_NUMBERED_CONSTANT = re.compile(r"^(.*/|)(\d+)$")
 
 
 def freeze(function: Any) -> Any:
@@ -41,25 +42,30 @@ def write_saved_model(concrete: Any, specs: list[Any], output_names: list[str], 
     signature = tf.function(serve, input_signature=specs, autograph=False)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(folder), {"serving_default": signature}, options)
-    _renumber_functions(folder / "saved_model.pb")
+    _renumber(folder / "saved_model.pb")
     (folder / "fingerprint.pb").unlink(missing_ok=True)  # optional, and it holds a random id
 
 
-def _renumber_functions(path: Path) -> None:
-    """TensorFlow numbers functions with a counter that runs for the life of the process."""
+def _renumber(path: Path) -> None:
+    """TensorFlow numbers functions and captured constants with a counter that runs for the life of the process."""
     saved = saved_model_pb2.SavedModel.FromString(path.read_bytes())
     (meta,) = saved.meta_graphs
     functions = meta.graph_def.library.function
-    matches = sorted(
-        filter(None, (_NUMBERED_FUNCTION.match(f.signature.name) for f in functions)), key=lambda m: int(m[2])
+    names = _ranked(_NUMBERED_FUNCTION, [function.signature.name for function in functions], "")
+    names |= _ranked(
+        _NUMBERED_CONSTANT, [node.name for function in functions for node in function.node_def], "captured_"
     )
-    names = {match[0]: f"{match[1]}{rank}" for rank, match in enumerate(matches)}
+
+    def rename(reference: str) -> str:
+        name, colon, output = reference.removeprefix("^").partition(":")
+        return "^" * reference.startswith("^") + names.get(name, name) + colon + output
+
     for message in list(_messages(meta)):
         for field, value in message.ListFields():
             if field.type == field.TYPE_STRING and isinstance(value, str):
-                setattr(message, field.name, names.get(value, value))
+                setattr(message, field.name, rename(value))
             elif field.type == field.TYPE_STRING:
-                value[:] = [names.get(item, item) for item in value]
+                value[:] = list(map(rename, value))
     by_name = meta.object_graph_def.concrete_functions
     renamed = {names.get(name, name): function.SerializeToString() for name, function in by_name.items()}
     by_name.clear()
@@ -67,6 +73,11 @@ def _renumber_functions(path: Path) -> None:
         by_name[name].ParseFromString(content)
     functions.sort(key=lambda function: function.signature.name)
     path.write_bytes(saved.SerializeToString(deterministic=True))
+
+
+def _ranked(numbered: re.Pattern[str], names: list[str], label: str) -> dict[str, str]:
+    matches = sorted(filter(None, map(numbered.match, dict.fromkeys(names))), key=lambda match: int(match[2]))
+    return {match[0]: f"{match[1]}{label}{rank}" for rank, match in enumerate(matches)}
 
 
 def _messages(message: Any) -> Iterator[Any]:

@@ -33,7 +33,7 @@ def test_the_frozen_graph_has_no_calls_and_its_recorded_nodes(build):
 
 def test_a_fresh_worker_and_a_warm_one_write_the_same_bytes(build, cli, tmp_path):
     recipe = [*CLASSIFIER, "targets=[onnx,saved_model,pb,tflite_fp32]"]
-    build(*factory("Cube", [1, 8, 8, 8]), "targets=[tflite_fp32]", f"cache={tmp_path / 'warm'}")
+    build(*factory("Cube", [1, 8, 8, 8]), "targets=[saved_model,tflite_fp32]", f"cache={tmp_path / 'warm'}")
     warm = build(*recipe, f"cache={tmp_path / 'warm'}")
     assert cli("build", *recipe, "cache=fresh", "out=second").returncode == 0
 
