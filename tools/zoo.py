@@ -19,6 +19,7 @@ from zoo_models import ZOO
 import edgebake
 from edgebake.engine.pool import Pool
 from edgebake.tflite.flatbuffer import Graph
+from edgebake.verification.parts import judged_parts
 
 COMMON = ["targets=[onnx,tflite_fp32,tflite_int8]", "calibration.count=8", "verify.count=4"]
 COMMON += ["quant.method=minmax", "quant.rounding=nearest"]
@@ -56,7 +57,7 @@ def count_transposes(path: Path) -> int:
 
 def largest_error(folder: Path) -> float:
     verdict = json.loads((folder / "out" / "manifest.json").read_text())["artifacts"]["tflite_fp32"]["verification"]
-    return max(part["relative_error"] for output in verdict["outputs"] for part in output["groups"] or [output])
+    return max(part["relative_error"] for part in judged_parts(verdict["outputs"]))
 
 
 def describe(name: str, folder: Path) -> list[str]:

@@ -15,6 +15,7 @@ from edgebake.graphs.faults import Fault, first_divergence, reproducer
 from edgebake.graphs.methods import Arrays, Converted, Method
 from edgebake.graphs.settling import Function
 from edgebake.verification.numerics import Comparison
+from edgebake.verification.parts import judged_parts
 
 ROUNDING = 1e-3  # an error below this may be float rounding in a deep model, which is for verification to judge
 
@@ -44,7 +45,7 @@ class Trial:
             return max(map(relative_error, self._expected, results))
         comparison = Comparison(self._outputs)
         comparison.add(self._expected, results)
-        parts = [part for output in comparison.summary() for part in output["groups"] or [output]]
+        parts = judged_parts(comparison.summary())
         return math.inf if comparison.problems else max(part["relative_error"] for part in parts)
 
     def error_of_model(self, other: onnx.ModelProto) -> float:

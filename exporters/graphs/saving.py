@@ -46,6 +46,12 @@ def write_saved_model(concrete: Any, specs: list[Any], output_names: list[str], 
     (folder / "fingerprint.pb").unlink(missing_ok=True)  # optional, and it holds a random id
 
 
+def renamed_reference(reference: str, names: dict[str, str]) -> str:
+    """A node is referred to as `name`, `name:output` or, for order alone, `^name`."""
+    name, colon, output = reference.removeprefix("^").partition(":")
+    return "^" * reference.startswith("^") + names.get(name, name) + colon + output
+
+
 def _renumber(path: Path) -> None:
     """TensorFlow numbers functions and captured constants with a counter that runs for the life of the process."""
     saved = saved_model_pb2.SavedModel.FromString(path.read_bytes())
@@ -55,17 +61,12 @@ def _renumber(path: Path) -> None:
     names |= _ranked(
         _NUMBERED_CONSTANT, [node.name for function in functions for node in function.node_def], "captured_"
     )
-
-    def rename(reference: str) -> str:
-        name, colon, output = reference.removeprefix("^").partition(":")
-        return "^" * reference.startswith("^") + names.get(name, name) + colon + output
-
     for message in list(_messages(meta)):
         for field, value in message.ListFields():
             if field.type == field.TYPE_STRING and isinstance(value, str):
-                setattr(message, field.name, rename(value))
+                setattr(message, field.name, renamed_reference(value, names))
             elif field.type == field.TYPE_STRING:
-                value[:] = list(map(rename, value))
+                value[:] = [renamed_reference(item, names) for item in value]
     by_name = meta.object_graph_def.concrete_functions
     renamed = {names.get(name, name): function.SerializeToString() for name, function in by_name.items()}
     by_name.clear()

@@ -9,6 +9,7 @@ from edgebake.engine.graph import Node, Output, Stage
 from edgebake.planning.datasets import MAIN_SET
 from edgebake.planning.pipeline import LITERT, TENSORFLOW, Pipeline
 from edgebake.planning.target import Built, find_target
+from edgebake.verification.parts import judged_parts
 
 _RUNTIME_TOOLS = {"onnx": ("onnxruntime",), "saved_model": TENSORFLOW, "pb": TENSORFLOW}
 _VERIFY = Stage("edgebake.stages.verify:verify")
@@ -66,7 +67,7 @@ def second_opinion(pipeline: Pipeline, first: Node, verdict: dict[str, Any]) -> 
     """For a narrow miss of `max_error`: the same verdict, knowing how much the original itself rounds."""
     originals, limit = pipeline.originals, first.params["tolerance"]["max_error"]
     outputs = [output for judged in verdict["sets"].values() for output in judged["outputs"]]
-    worst = max((part["relative_error"] for output in outputs for part in output["groups"] or [output]), default=0)
+    worst = max((part["relative_error"] for part in judged_parts(outputs)), default=0)
     if originals.is_onnx or limit is None or not _USUAL_LIMIT <= limit < worst <= _MOST_ROUNDING:
         return None
     inputs = {f"set/{name}/rounding": originals.rounding(name) / "rounding.json" for name in originals.sets}

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from edgebake.verification.parts import judged_parts
+
 
 def format_size(size: float) -> str:
     for unit in ("B", "kB", "MB"):
@@ -36,6 +38,6 @@ def headline(verdict: dict[str, Any]) -> str:
 
 def error_figures(verdict: dict[str, Any]) -> list[str]:
     """The largest relative error and the lowest SQNR of any output or channel group."""
-    if not (parts := [part for output in verdict.get("outputs", []) for part in output["groups"] or [output]]):
+    if not (parts := judged_parts(verdict.get("outputs", []))):
         return ["", ""]
     return [f"{max(p['relative_error'] for p in parts):.1e}", f"{min(p['sqnr_db'] for p in parts):.0f} dB"]

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from edgebake.contract import Contract
 from edgebake.errors import StageError
-from edgebake.graphs.saving import freeze
+from edgebake.graphs.saving import freeze, renamed_reference
 from edgebake.job import Job
 
 
@@ -21,7 +21,7 @@ def freeze_graph(job: Job) -> None:
     input_names = job.params["input_names"] or [tensor.node for tensor in contract.inputs]
     output_names = [tensor.node for tensor in contract.outputs]
     ends = zip((*frozen.inputs, *frozen.outputs), (*input_names, *output_names), strict=True)
-    kept = {tensor.op.name: name for tensor, name in ends}
+    kept = {tensor.op.name: str(name) for tensor, name in ends}
     _drop_ordering(definition)
     definition = tf.compat.v1.graph_util.extract_sub_graph(definition, list(kept))
     # Inlined nodes are named after the calls that they were in, which says nothing.
@@ -29,9 +29,7 @@ def freeze_graph(job: Job) -> None:
     for node in definition.node:
         node.name = names[node.name]
         node.ClearField("experimental_debug_info")
-        for position, reference in enumerate(node.input):
-            producer, colon, output = reference.lstrip("^").partition(":")
-            node.input[position] = "^" * reference.startswith("^") + names[producer] + colon + output
+        node.input[:] = [renamed_reference(reference, names) for reference in node.input]
     if not any(value.HasField("func") for node in definition.node for value in node.attr.values()):
         definition.ClearField("library")
     (job.out / "model.pb").write_bytes(definition.SerializeToString(deterministic=True))

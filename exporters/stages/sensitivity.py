@@ -17,6 +17,7 @@ from edgebake.quantization.subset import few_samples
 from edgebake.tflite.flatbuffer import Graph
 from edgebake.tflite.naming import module_of
 from edgebake.verification.numerics import Comparison
+from edgebake.verification.parts import judged_parts
 
 _SAMPLES = 8
 _UNLIKE_RANGES = 10
@@ -48,7 +49,7 @@ def rank_layers(job: Job) -> None:
         ops = [new for op in graph.ops[start:] for new in (simulator.rounded(op) if op in layer.ops else [op])]
         for pair in zip(expected, outputs(ops), strict=True):
             comparison.add(*pair)
-        parts = [part for output in comparison.summary() for part in output["groups"] or [output]]
+        parts = judged_parts(comparison.summary())
         worst = min((part for part in parts if part.get("kind") != "index"), key=lambda part: part["sqnr_db"])
         sqnr = 0.0 if comparison.problems else worst["sqnr_db"]
         layers.append({"module": layer.name, "sqnr_db": sqnr, "hurts": worst["name"], "rules": rules_for(graph, layer)})

@@ -6,6 +6,7 @@ from typing import Any
 from edgebake.contract import Contract
 from edgebake.errors import InputError, suggest
 from edgebake.evaluation.tasks import AGREEMENT, METRICS
+from edgebake.verification.parts import judged_parts
 
 _COARSEST_SCORE_STEP = 0.1
 _NEGLIGIBLE_SCORE = 0.02
@@ -38,7 +39,7 @@ def numeric_failures(outputs: list[dict[str, Any]], tolerance: dict[str, Any], k
     if not any(output["values"] for output in outputs):
         yield "There was nothing to compare: every output is empty."
     for output in outputs:
-        for part in output["groups"] or [output]:
+        for part in judged_parts([output]):
             where = output["name"] if part is output else f"{output['name']} ({part['name']})"
             limit, floor = tolerance["max_error"], tolerance["min_sqnr_db"]
             if limit is not None and part["relative_error"] > limit:
@@ -59,10 +60,7 @@ def explained_by_rounding(
 
     Two sound float32 results can lie on opposite sides of the exact one.
     """
-    errors = (
-        [part["relative_error"] for output in side for part in output["groups"] or [output]]
-        for side in (outputs, rounding)
-    )
+    errors = ([part["relative_error"] for part in judged_parts(side)] for side in (outputs, rounding))
     over = [(error, own) for error, own in zip(*errors, strict=False) if error > limit]
     return max(over) if over and all(error <= 2 * own for error, own in over) else None
 
