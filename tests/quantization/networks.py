@@ -35,6 +35,19 @@ def with_outliers():
     return model
 
 
+class LongTailed(nn.Module):
+    """Contrast times colour is mostly near zero in a photo, and now and then far out: a range is a real choice."""
+
+    def __init__(self):
+        super().__init__()
+        self.contrast, self.colour = (nn.Conv2d(3, 16, 3, bias=False) for _ in range(2))
+        self.contrast.weight.data -= self.contrast.weight.data.mean((2, 3), keepdim=True)
+        self.mix = nn.Conv2d(16, 4, 1, bias=False)
+
+    def forward(self, x):
+        return self.mix(self.contrast(x) * self.colour(x))
+
+
 class Sine(nn.Module):
     """TFLite has no integer sine."""
 

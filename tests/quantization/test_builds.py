@@ -23,15 +23,22 @@ def ran(result):
     return {stage.name for stage in result.stages if not stage.cached}
 
 
-def test_every_method_works_from_the_same_statistics(int8):
-    digests = {"mse": int8("plain").artifacts["tflite_int8"]["sha256"]}
-    for method in ("minmax", "percentile", "kl"):
-        result = int8("plain", f"quant.method={method}")
-        digests[method] = result.artifacts["tflite_int8"]["sha256"]
+def test_every_method_makes_its_own_file_from_the_same_statistics(int8):
+    digests, steps = set(), {}
+    for method in ("minmax", "mse", "percentile", "kl"):
+        # Refinement would set mse's file apart even if its ranges were another method's.
+        result = int8("LongTailed", f"quant.method={method}", "quant.refine=false")
+        graph = graph_of(result)
+        (product,) = (op.outputs[0] for op in graph.ops if graph.op_name(op) == "MUL")
+        steps[method] = float(graph.scales(product)[0])
+        digests.add(result.artifacts["tflite_int8"]["sha256"])
 
         assert result.status == "passed"
-        assert not ran(result) & {"export", "convert", "tflite_fp32", "calibrate", "round_weights"}
-    assert digests["percentile"] != digests["minmax"]
+        if method != "minmax":
+            assert not ran(result) & {"export", "convert", "tflite_fp32", "calibrate", "round_weights"}
+            assert steps[method] < steps["minmax"]  # it gives up the tail for finer steps
+
+    assert len(digests) == len(set(steps.values())) == 4
 
 
 def test_the_order_of_the_samples_changes_no_byte(int8, pictures, tmp_path):
