@@ -182,7 +182,9 @@ def test_a_full_or_read_only_output_folder_keeps_its_build(on_small_disk, job, t
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the fault tool finds orphans in a way that only Linux has")
 def test_builds_killed_at_random_moments_leave_nothing_wrong():
-    done = subprocess.run([sys.executable, ROOT / "tools/faults.py", "--kills", "3"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, ROOT / "tools/faults.py", "--kills", "4"], capture_output=True, text=True)
 
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
-    assert done.stdout.startswith("3 kills")
+    assert done.stdout.startswith("4 kills")
+    for fault in ("SIGKILL", "SIGKILL while landing", "SIGKILL of a worker", "Ctrl-C"):  # they take turns
+        assert f"'{fault}': 1" in done.stdout
