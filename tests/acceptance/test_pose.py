@@ -28,16 +28,18 @@ def test_every_target_verifies(pose):
         assert max(errors.values()) < 1e-4
 
 
-def test_int8_keeps_its_accuracy(pose):
-    artifact = pose("targets=[tflite_int8]").artifacts["tflite_int8"]
+def test_int8_keeps_its_accuracy(pose, real_data):
+    """On 400 people. On the 100 images of coco/val, another processor's rounding moves AP by a point or two."""
+    people = [f"eval.path={real_data / 'people/images'}", f"eval.labels={real_data / 'people/person_keypoints.json'}"]
+    artifact = pose("targets=[tflite_int8]", *people).artifacts["tflite_int8"]
     metrics = artifact["verification"]["metrics"]
 
     assert artifact["graph"]["float_ops"] == 0
-    assert metrics["keypoint_ap"]["reference"] == pytest.approx(0.38, abs=0.005)
-    # Any change in rounding, as on another processor, moves AP on 100 images by a point or two.
-    assert metrics["agreement_box_ap"]["interval"][1] >= 0.95
-    assert metrics["agreement_keypoint_ap"]["interval"][1] >= 0.93
-    assert min(metrics[f"agreement_{name}_ap"]["value"] for name in ("box", "keypoint")) > 0.9
+    assert metrics["keypoint_ap"]["support"] == 400
+    assert metrics["keypoint_ap"]["reference"] == pytest.approx(0.508, abs=0.005)
+    assert metrics["keypoint_ap"]["kept"] >= 0.95
+    assert metrics["agreement_box_ap"]["value"] >= 0.95
+    assert metrics["agreement_keypoint_ap"]["value"] >= 0.93
 
 
 def test_it_fits_both_npus(pose):
