@@ -8,6 +8,7 @@ from edgebake.config.compose import compose
 from edgebake.engine.forecast import Forecast, forecast
 from edgebake.errors import InputError
 from edgebake.planning.plan import make_plan
+from edgebake.records.manifest import Status
 from edgebake.sweeps.running import SweepResult, plan_sweep, run_sweep
 from edgebake.tuning.running import TuneResult, run_tuning
 
@@ -15,7 +16,7 @@ from edgebake.tuning.running import TuneResult, run_tuning
 def build(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> BuildResult:
     """Raises InputError for a bad recipe or input. A failed stage or gate is in the result's `status` and `errors`."""
     (result,) = execute([make_plan(compose(overrides, config_dir))])
-    if result.status == "invalid":
+    if result.status == Status.invalid:
         raise InputError("\n".join(result.errors))
     return result
 

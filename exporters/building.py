@@ -4,27 +4,31 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from edgebake.config.schema import Recipe
+from edgebake.config.sections import Executor
 from edgebake.engine.code import tool_version
 from edgebake.engine.graph import Node, lineage
 from edgebake.engine.scheduler import Observer, Scheduler
 from edgebake.engine.store import Store
 from edgebake.errors import InputError
-from edgebake.files import read_json
+from edgebake.files import plain
 from edgebake.locations import cache_folder
 from edgebake.output.assembly import assemble, log_name
 from edgebake.output.folder import OutputFolder
-from edgebake.output.manifest import MANIFEST, REPORT
 from edgebake.planning.plan import Deliverable, Plan
+from edgebake.records.manifest import EXIT_STATUSES, MANIFEST, REPORT, Manifest, Status
+from edgebake.records.stage import StageStatus
+from edgebake.records.verdict import Verdict
 from edgebake.report.galleries import plan_galleries, read_galleries
 from edgebake.report.page import Page, model_title, render
 from edgebake.report.rows import Comparison
 from edgebake.report.stage_graph import draw_stages
-
-EXIT_STATUSES = {"passed": 0, "unverified": 0, "error": 1, "invalid": 2, "failed": 3}
 
 
 @dataclass(frozen=True)
@@ -32,16 +36,20 @@ class StageRun:
     name: str
     cached: bool
     seconds: float
-    status: str  # "done", "failed" or "skipped"
+    status: StageStatus
 
 
 @dataclass(frozen=True)
 class BuildResult:
-    status: str  # a key of EXIT_STATUSES
+    status: Status
     out: Path
     stages: list[StageRun] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
-    manifest: dict[str, Any] = field(default_factory=dict)
+    manifest: dict[str, Any] = field(default_factory=dict)  # as in manifest.json
+
+    @cached_property
+    def record(self) -> Manifest | None:
+        return msgspec.convert(self.manifest, Manifest) if self.manifest else None
 
     @property
     def exit_status(self) -> int:
@@ -81,7 +89,7 @@ def open_store(recipe: Recipe) -> Store:
 
 def make_scheduler(store: Store, recipe: Recipe, observer: Observer | None) -> Scheduler:
     workers, cluster = recipe.workers or max(2, os.cpu_count() or 1), None
-    if recipe.executor == "ray":
+    if recipe.executor == Executor.ray:
         if not tool_version("ray"):
             raise InputError(
                 "executor=ray needs the extra of that name. Run `pip install '.[ray]'` in edgebake's folder."
@@ -128,10 +136,10 @@ def run_plans(plans: Sequence[Plan], run: Scheduler) -> None:
     run.run(node for plan in plans for node in _traces(plan, run))
 
 
-def _failed(plan: Plan, run: Scheduler) -> list[tuple[Deliverable, dict[str, Any]]]:
+def _failed(plan: Plan, run: Scheduler) -> list[tuple[Deliverable, Verdict]]:
     judged = [item for item in plan.deliverables if item.verdict in run.entries]
-    verdicts = [(item, read_json(run.path(item.verdict / "verdict.json"))) for item in judged]
-    return [(item, verdict) for item, verdict in verdicts if verdict["status"] == "failed"]
+    verdicts = [(item, run.read(item.verdict / "verdict.json", Verdict)) for item in judged]
+    return [(item, verdict) for item, verdict in verdicts if verdict.has_failed]
 
 
 def _traces(plan: Plan, run: Scheduler) -> list[Node]:
@@ -147,20 +155,22 @@ def land(plan: Plan, run: Scheduler, comparison: Comparison | None = None) -> Bu
     stages = [StageRun(node.name, o.cached, round(o.seconds, 3), o.status) for node, o in outcomes.items()]
     failures = {node: outcome.error for node, outcome in outcomes.items() if outcome.error}
     if bad_input := [str(error) for error in failures.values() if isinstance(error, InputError)]:
-        return BuildResult("invalid", out, stages, list(dict.fromkeys(bad_input)))  # the output folder stays as it was
+        return BuildResult(
+            Status.invalid, out, stages, list(dict.fromkeys(bad_input))
+        )  # the output folder stays as it was
     assembly = assemble(plan, run, nodes)
-    status = assembly.manifest["status"]
+    status = assembly.manifest.status
     errors = [
         f"The stage {node.name} failed. {error} Its log is {out / log_name(node)}" for node, error in failures.items()
     ]
-    for name, artifact in assembly.manifest["artifacts"].items():
-        if (verdict := artifact["verification"])["status"] == "failed":
+    for name, artifact in assembly.manifest.artifacts.items():
+        if (verdict := artifact.verification).has_failed:
             errors.append(
-                f"{name} failed its gate; the first stage to diverge is {verdict['diverged_at']}. "
-                f"{' '.join(verdict['failures'][:3])}"
+                f"{name} failed its gate; the first stage to diverge is {verdict.diverged_at}. "
+                f"{' '.join(verdict.failures[:3])}"
             )
     told = [message.replace(f"{out}{os.sep}", "") for message in errors]
     page = Page(model_title(plan.recipe), status, told, draw_stages(nodes, run), comparison)
     assembly.files[REPORT] = render(page.with_build(assembly.manifest, read_galleries(galleries, run)))
-    OutputFolder(out).publish(assembly.files, assembly.manifest, good=EXIT_STATUSES[status] == 0)
-    return BuildResult(status, out, stages, errors, assembly.manifest)
+    OutputFolder(out).publish(assembly.files, assembly.manifest)
+    return BuildResult(status, out, stages, errors, plain(assembly.manifest))

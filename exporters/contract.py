@@ -1,14 +1,23 @@
 """The I/O contract that travels with every artifact: all that a program needs to feed it and read its outputs."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from edgebake.files import read_json, write_json
+import msgspec
+
+from edgebake.files import plain, read_record, write_json
+
+Task = StrEnum("Task", "classify detect pose segment obb semantic signal")
+HeadForm = StrEnum("HeadForm", "original normalized raw")
+Resize = StrEnum("Resize", "stretch letterbox center_crop")
+Layout = StrEnum("Layout", "nchw nhwc")
 
 
-@dataclass
+# These have slots, since msgspec leaves a default that it fills in out of a plain instance, and so out of its JSON.
+@dataclass(slots=True)
 class Group:
     """Channels of one output that hold one kind of quantity, and so have their error measured together."""
 
@@ -22,7 +31,7 @@ class Group:
         return [channel for bounds in self.ranges for channel in range(*bounds)]
 
 
-@dataclass
+@dataclass(slots=True)
 class Tensor:
     name: str
     shape: list[int]  # as the file has it
@@ -46,14 +55,14 @@ class Tensor:
         return [self.shape[order.index(axis)] for axis in range(len(order))]
 
 
-@dataclass
+@dataclass(slots=True)
 class Preprocessing:
     """How a picture becomes the first input: resize, order the channels, then (pixel / divisor - mean) / std."""
 
     size: list[int]
     channels: int = 3
-    layout: str = "nchw"
-    resize: str = "stretch"  # or "letterbox" or "center_crop"
+    layout: Layout = Layout.nchw
+    resize: Resize = Resize.stretch
     interpolation: str = "bilinear"
     crop_fraction: float = 1.0
     pad_value: int = 114
@@ -64,39 +73,42 @@ class Preprocessing:
     folded: bool = False  # the file applies mean and std itself, and takes pixel / divisor
 
 
-@dataclass
+class Conversion(TypedDict):
+    """How a model got from ONNX to TensorFlow."""
+
+    method: str
+    rewrites: list[str]
+    fault: dict[str, str] | None  # where onnx2tf went wrong
+
+
+@dataclass(slots=True)
 class Contract:
     inputs: list[Tensor]
     outputs: list[Tensor]
     source_outputs: list[Tensor]
-    task: str = "signal"
+    task: Task = Task.signal
     preprocessing: Preprocessing | None = None
     labels: list[str] | None = None
-    head: str = "original"
+    head: HeadForm = HeadForm.original
     coordinates: str | None = None  # "pixels", "normalized" or "grid"
     restore: dict[str, Any] | None = None  # turns `outputs` into `source_outputs`; None where they are the same
     decoder: dict[str, Any] | None = None  # turns `source_outputs` into predictions
     metadata: dict[str, str] = field(default_factory=dict)
-    conversion: dict[str, Any] | None = None  # how it got from ONNX to TensorFlow: method, rewrites, onnx2tf's fault
+    conversion: Conversion | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return plain(self)
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), separators=(",", ":"))
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Contract":
-        fields = {name: values[name] for name in cls.__dataclass_fields__ if name in values}
-        for side in ("inputs", "outputs", "source_outputs"):
-            fields[side] = [Tensor(**t | {"groups": [Group(**group) for group in t["groups"]]}) for t in values[side]]
-        if values["preprocessing"]:
-            fields["preprocessing"] = Preprocessing(**values["preprocessing"])
-        return cls(**fields)
+        return msgspec.convert(values, cls)
 
     @classmethod
     def read(cls, path: Path) -> "Contract":
-        return cls.from_dict(read_json(path))
+        return read_record(path, cls)
 
     def write(self, folder: Path) -> None:
-        write_json(folder / "contract.json", self.to_dict())
+        write_json(folder / "contract.json", self)

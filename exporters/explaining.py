@@ -5,15 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from edgebake.building import running
-from edgebake.config.compose import from_values
+from edgebake.config.validation import from_values
+from edgebake.contract import Contract
 from edgebake.engine.scheduler import Observer
 from edgebake.errors import InputError
-from edgebake.files import read_json
+from edgebake.files import plain, read_json
 from edgebake.output.assembly import RECIPE
-from edgebake.output.manifest import read_manifest
 from edgebake.planning.plan import make_plan
 from edgebake.planning.quantization import sensitivity
 from edgebake.planning.target import find_target
+from edgebake.records.manifest import read_manifest
+from edgebake.records.quantization import Sensitivity
 
 _WORTH_FIXING = 0.1  # share of the error
 _MOST_FIXES = 3
@@ -23,7 +25,7 @@ def explain(
     out: Path, target: str | None = None, cache: str | None = None, observer: Observer | None = None
 ) -> dict[str, Any]:
     """It needs the build's model and calibration data where they were, and takes all else from the store."""
-    artifacts = read_manifest(out)["artifacts"]
+    artifacts = read_manifest(out).artifacts
     integer = [name for name in artifacts if find_target(name).activations == "int8"]
     if (target := target or next(iter(integer), None)) not in integer or target is None:
         remedy = f"Choose from: {', '.join(integer)}." if integer else "Build with targets=[tflite_int8]."
@@ -40,11 +42,11 @@ def explain(
         run.run([node, deliverable.built.node])
         if failure := next((outcome.error for outcome in run.outcomes.values() if outcome.error), None):
             raise failure
-        if run.entries[deliverable.built.node].digest(deliverable.built.model_name) != artifacts[target]["sha256"]:
+        if run.entries[deliverable.built.node].digest(deliverable.built.model_name) != artifacts[target].sha256:
             raise InputError(f"The model, the data or the toolchain changed since {out} was built. Build again.")
-        report = read_json(run.path(node / "layers.json"))
-    existing = [vars(rule) for rule in recipe.quant.rules]
-    return {"target": target, **report, "overrides": _overrides(report, artifacts[target], existing, is_npu)}
+        report = run.read(node / "layers.json", Sensitivity)
+    overrides = _overrides(report, artifacts[target].contract, plain(recipe.quant.rules), is_npu)
+    return {"target": target, **plain(report), "overrides": overrides}
 
 
 def rules_override(rules: list[dict[str, str]]) -> str:
@@ -54,15 +56,12 @@ def rules_override(rules: list[dict[str, str]]) -> str:
     return f"quant.rules=[{','.join(f'{{{entry}}}' for entry in entries)}]"
 
 
-def _overrides(
-    report: dict[str, Any], artifact: dict[str, Any], existing: list[dict[str, str]], is_npu: bool
-) -> list[str]:
-    contract = artifact["contract"]
-    if contract["coordinates"] == "pixels" and any(tensor["scale"] for tensor in contract["outputs"]):
+def _overrides(report: Sensitivity, contract: Contract, existing: list[dict[str, str]], is_npu: bool) -> list[str]:
+    if contract.coordinates == "pixels" and any(tensor.scale for tensor in contract.outputs):
         return ["head=raw"]
     if is_npu:  # it has no float to fall back on
         return []
-    first, *others = report["layers"][:_MOST_FIXES]
-    worst = [first, *(layer for layer in others if layer["share"] >= _WORTH_FIXING)]
-    rules = [rule for layer in worst for rule in layer["rules"]]
+    first, *others = report.layers[:_MOST_FIXES]
+    worst = [first, *(layer for layer in others if layer.share >= _WORTH_FIXING)]
+    rules = [rule for layer in worst for rule in layer.rules]
     return [rules_override([*existing, *(rule for position, rule in enumerate(rules) if rule not in rules[:position])])]

@@ -1,10 +1,19 @@
-"""Digests and JSON files, written the same way everywhere so that equal content means equal bytes."""
+"""Digests, and records as JSON files, written the same way everywhere so that equal content means equal bytes."""
 
 import hashlib
 import json
 import os
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
+
+_Record = TypeVar("_Record")
+
+
+def plain(value: object) -> Any:
+    """Records as dicts, enums as their values, and NumPy's floats as Python's."""
+    return msgspec.to_builtins(value, enc_hook=float)
 
 
 def digest_file(path: Path) -> str:
@@ -13,7 +22,7 @@ def digest_file(path: Path) -> str:
 
 
 def digest_value(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=plain).encode()).hexdigest()
 
 
 def digest_folder(folder: Path) -> dict[str, str]:
@@ -41,8 +50,12 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
+def read_record(path: Path, kind: type[_Record]) -> _Record:
+    return msgspec.convert(read_json(path), kind)  # its own parser refuses the names of undecodable files
+
+
 def json_bytes(value: Any) -> bytes:
-    return (json.dumps(value, indent=2, allow_nan=False) + "\n").encode()
+    return (json.dumps(value, indent=2, allow_nan=False, default=plain) + "\n").encode()
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from edgebake.contract import Contract
 from edgebake.data.images import read_image
 from edgebake.data.preprocessing import fit, to_input
 from edgebake.decoding.predict import predict
 from edgebake.decoding.restore import restore
 from edgebake.errors import InputError
-from edgebake.output.manifest import read_artifact
-from edgebake.runtimes.opening import open_runner
+from edgebake.records.manifest import read_artifact
+from edgebake.runtimes.formats import open_runner
 from edgebake.runtimes.runner import Runner
 
 
@@ -98,10 +97,10 @@ def load(
 ) -> Model:
     """`twin` picks the CPU twin of an NPU artifact. ONNX takes `providers` and `session_options`; TensorFlow, `gpu`."""
     artifact = read_artifact(Path(out), target, twin=twin)
-    contract, path = Contract.from_dict(artifact["contract"]), Path(out) / artifact["path"]
-    options = artifact.get("runtime_options", {}) | options
-    runner = open_runner(artifact["format"], path, contract, threads, **options)
-    failed = [f"{target} failed verification."] if artifact["verification"]["status"] == "failed" else []
+    contract, path = artifact.contract, Path(out) / artifact.path
+    options = {**(artifact.runtime_options or {}), **options}
+    runner = open_runner(artifact.format, path, contract, threads, **options)
+    failed = [f"{target} failed verification."] if artifact.verification.has_failed else []
     for message in (*failed, *runner.warnings):
         warnings.warn(message, stacklevel=2)
     return Model(runner)

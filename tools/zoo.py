@@ -18,8 +18,9 @@ from zoo_models import ZOO
 
 import edgebake
 from edgebake.engine.pool import Pool
+from edgebake.records.manifest import read_manifest
+from edgebake.records.verdict import judged_parts
 from edgebake.tflite.flatbuffer import Graph
-from edgebake.verification.parts import judged_parts
 
 COMMON = ["targets=[onnx,tflite_fp32,tflite_int8]", "calibration.count=8", "verify.count=4"]
 COMMON += ["quant.method=minmax", "quant.rounding=nearest"]
@@ -56,8 +57,8 @@ def count_transposes(path: Path) -> int:
 
 
 def largest_error(folder: Path) -> float:
-    verdict = json.loads((folder / "out" / "manifest.json").read_text())["artifacts"]["tflite_fp32"]["verification"]
-    return max(part["relative_error"] for part in judged_parts(verdict["outputs"]))
+    verdict = read_manifest(folder / "out").artifacts["tflite_fp32"].verification
+    return max(part.relative_error for part in judged_parts(verdict.outputs))
 
 
 def describe(name: str, folder: Path) -> list[str]:

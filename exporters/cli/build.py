@@ -3,7 +3,6 @@
 import argparse
 import json
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
 
 import yaml
@@ -14,6 +13,7 @@ from edgebake.cli.summary import print_errors, print_summary, print_sweep
 from edgebake.cli.terminal import add_recipe_arguments
 from edgebake.config.remembered import compose_once
 from edgebake.engine.graph import lineage
+from edgebake.files import plain
 from edgebake.planning.plan import make_plan
 
 # Whatever needs Hydra is imported where it is used, since a remembered recipe does without.
@@ -55,7 +55,7 @@ def _print_recipes(args: argparse.Namespace) -> int:
     from edgebake.sweeps.points import expand
 
     points = [p.overrides for p in expand(args.overrides, args.config_dir)] if args.multirun else [args.overrides]
-    recipes = [asdict(compose(overrides, args.config_dir)) for overrides in points]
+    recipes = [plain(compose(overrides, args.config_dir)) for overrides in points]
     if args.json:
         print(json.dumps(recipes if args.multirun else recipes[0], indent=2))
     else:

@@ -4,18 +4,17 @@ import argparse
 import json
 import platform
 from importlib import metadata
-from typing import Any
 
 from packaging.requirements import Requirement
 from rich import box
 from rich.table import Table
 
 from edgebake.cli.terminal import console
-from edgebake.devices.edgetpu.locate import find_compiler
 from edgebake.engine.code import tool_version
 from edgebake.errors import EdgebakeError
 from edgebake.locations import cache_folder
 from edgebake.patches.shims.registry import ONNX2TF, name_of
+from edgebake.targets.edgetpu.locate import find_compiler
 
 _EXTRAS = ("convert", "ray", "transformers", "ultralytics", "vela")
 _CONVERTERS = ("tensorflow", "onnx2tf", "onnx", "onnx-graphsurgeon")
@@ -72,7 +71,7 @@ def _tested_set() -> tuple[str | None, list[str]]:
     return None, [f"This set of converters has not been tested: {here}. docs/toolchain.md lists those that have."]
 
 
-def _tools() -> list[dict[str, Any]]:
+def _tools() -> list[dict[str, str | None]]:
     tools = []
     for requirement in map(Requirement, metadata.requires("edgebake") or []):
         marker = requirement.marker

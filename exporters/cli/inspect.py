@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from edgebake.devices.overview import ANALYSERS, inspect_file
+from edgebake.records.devices import Place
 
 _DEVICES = {"edgetpu": "Edge TPU", "mobile_gpu": "GPU"}
 _SECTIONS = {
@@ -90,7 +91,7 @@ def _print_fit(console: Console, result: dict[str, Any]) -> None:
     console.print(f"\n{result['note']}", style="dim")
 
 
-def _place(finding: dict[str, Any]) -> str:
+def _place(finding: Place) -> str:
     # TensorFlow joins the names of fused ops with semicolons, into hundreds of characters.
     return finding["module"] or finding["tensor"].split(";")[0]
 

@@ -2,8 +2,8 @@
 
 import argparse
 
-from edgebake.devices.edgetpu import install
 from edgebake.locations import cache_folder
+from edgebake.targets.edgetpu import install
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,8 @@
 """The table that ends a build."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.table import Table
@@ -9,7 +10,9 @@ from rich.text import Text
 
 from edgebake.building import BuildResult
 from edgebake.cli.terminal import console
-from edgebake.output.manifest import REPORT
+from edgebake.contract import HeadForm
+from edgebake.records.manifest import REPORT, Artifact
+from edgebake.records.verdict import VerdictStatus
 from edgebake.report.figures import error_figures, format_size, headline
 from edgebake.report.rows import Comparison
 
@@ -24,25 +27,25 @@ STYLES = {
 
 
 def print_summary(result: BuildResult) -> None:
-    if not result.manifest:
+    if not (manifest := result.record):
         return
     table = Table("artifact", "file", "size", "max error", "SQNR", "task metric", "verdict", box=box.SIMPLE_HEAD)
-    for name, artifact in result.artifacts.items():
-        verdict = artifact["verification"]
+    for name, artifact in manifest.artifacts.items():
+        verdict = artifact.verification
         errors = error_figures(verdict)
-        status = Text(verdict["status"], STYLES[verdict["status"]])
-        table.add_row(name, artifact["path"], format_size(artifact["size"]), *errors, headline(verdict), status)
-    for name in result.manifest["not_built"]:
+        status = Text(verdict.status, STYLES[verdict.status])
+        table.add_row(name, artifact.path, format_size(artifact.size), *errors, headline(verdict), status)
+    for name in manifest.not_built:
         table.add_row(name, *[""] * 5, Text("not built", STYLES["error"]))
     out = console()
     out.print(table)
     heads = {
-        (a["head"]["form"], a["head"]["reason"])
-        for a in result.artifacts.values()
-        if a["contract"]["coordinates"] or a["contract"]["head"] != "original"
+        (a.head.form, a.head.reason)
+        for a in manifest.artifacts.values()
+        if a.head and (a.contract.coordinates or a.contract.head != HeadForm.original)
     }
     lines = [f"head={form}, because {reason}." for form, reason in sorted(heads)]
-    for name, artifact in result.artifacts.items():
+    for name, artifact in manifest.artifacts.items():
         lines += [f"{name}: {note}" for note in _notes(artifact)]
     for line in (*lines, *(f"warning: {message}" for message in result.warnings)):
         out.print(line, soft_wrap=True)
@@ -77,18 +80,11 @@ def print_errors(errors: list[str]) -> None:
         print(f"error: {message}", file=sys.stderr)
 
 
-def _notes(artifact: dict[str, Any]) -> list[str]:
-    notes = []
-    for device in ("edgetpu", "vela"):
-        if report := artifact.get(device):
-            notes.append(f"{report['ops_mapped']} of {report['ops_total']} ops are on the NPU.")
-    if "analysis" in artifact and "edgetpu" not in artifact:
-        report = artifact["analysis"]
-        notes.append(
-            f"{report['ops_mapped']} of {report['ops_total']} ops are predicted to map; see `edgebake inspect`."
-        )
-    if artifact.get("kept_in_float"):
-        notes.append(f"{artifact['kept_in_float']} ops compute in float.")
-    if artifact["verification"]["status"] == "not_run":
-        notes.append(artifact["verification"]["reason"])
-    return notes
+def _notes(artifact: Artifact) -> Iterator[str]:
+    if report := artifact.mapping:
+        where = "on the NPU" if artifact.compilers else "predicted to map; see `edgebake inspect`"
+        yield f"{report['ops_mapped']} of {report['ops_total']} ops are {where}."
+    if artifact.kept_in_float:
+        yield f"{artifact.kept_in_float} ops compute in float."
+    if artifact.verification.status == VerdictStatus.not_run:
+        yield str(artifact.verification.reason)

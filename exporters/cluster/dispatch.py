@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from edgebake.cluster.starting import connected
-from edgebake.cluster.task import toolchain
-from edgebake.engine.graph import Node, Stage
-from edgebake.engine.keys import Ingredients
+from edgebake.cluster.task import Order, toolchain
+from edgebake.engine.graph import Node
 from edgebake.engine.pool import thread_limits
+from edgebake.engine.stage import Stage
 from edgebake.errors import InputError
 from edgebake.files import digest_folder
+from edgebake.records.stage import Ingredients, Request, StageResult
 
 
 class Cluster:
@@ -24,7 +27,7 @@ class Cluster:
         self.ray: Any = None
         self.refused: dict[str, str] = {}  # why, by node
         self._tasks: list[Task] = []
-        self._objects: dict[str, Any] = {}
+        self._objects: dict[str, object] = {}
 
     def take(self, node: Node, ingredients: Ingredients) -> "Task | None":
         """None while every CPU is spoken for: time in Ray's queue would count towards the stage's timeout."""
@@ -33,7 +36,7 @@ class Cluster:
             reasons = "; ".join(dict.fromkeys(self.refused.values())) or "none is alive and has a CPU"
             raise InputError(f"No Ray node can be used: {reasons}. Install the same toolchain on every node.")
         self._tasks = [task for task in self._tasks if task.reference]
-        if self._tasks and sum(task.stage.cpus for task in self._tasks) >= sum(found["CPU"] for found in nodes):
+        if self._tasks and len(self._tasks) >= sum(found["CPU"] for found in nodes):
             return None
         self._tasks.append(Task(self, node.stage, ingredients["inputs"], _resources(node.stage, nodes)))
         return self._tasks[-1]
@@ -74,26 +77,27 @@ class Task:
         self.is_stranded = False
         self._cluster, self._digests = cluster, digests
 
-    def send(self, request: dict[str, Any]) -> None:
-        self._workspace, inputs, objects = Path(request["workspace"]), {}, dict[str, Any]()
-        for name, location in request["inputs"].items():
+    def send(self, request: Request) -> None:
+        self._workspace, inputs, objects = Path(request.workspace), {}, dict[str, object]()
+        for name, location in request.inputs.items():
             path = Path(location)
             files = {".": self._digests[name]} if path.is_file() else digest_folder(path)  # a KEY has no files
             objects |= {digest: self._cluster.offer(digest, path / relative) for relative, digest in files.items()}
             inputs[name] = path.name, files
-        order = {
+        order: Order = {
             "function": self.stage.function,
-            "params": request["params"],
+            "modules": self.stage.modules,
+            "params": request.params,
             "inputs": inputs,
             "worker": self.stage.worker,
             "tools": self.stage.tools,
-            "toolchain": toolchain(self.stage.function, self.stage.tools),
+            "toolchain": toolchain(self.stage.function, self.stage.modules, self.stage.tools),
             # Sums depend on how many threads share them, so a node computes with as many as the caller would.
             "environment": thread_limits(),
         }
 
         # Defined here so that it travels by value, and can answer from a node that has no edgebake.
-        def run_stage(order: dict[str, Any], objects: dict[str, Any]) -> dict[str, Any]:
+        def run_stage(order: "Order", objects: Any) -> dict[str, object]:
             import socket
 
             import ray
@@ -105,40 +109,36 @@ class Task:
                 return where | {"refused": f"edgebake does not import there ({error})"}
             return where | task.run_stage(order, lambda digest: ray.get(objects[digest]))
 
-        options: dict[str, Any] = {
-            "num_cpus": self.resources["CPU"],
-            "memory": self.resources["memory"],
-            "max_retries": 0,
-        }
+        options: dict[str, object] = {"num_cpus": self.resources["CPU"], "memory": self.resources["memory"]}
         if self._cluster.refused:
             options["label_selector"] = {"ray.io/node-id": f"!in({','.join(self._cluster.refused)})"}
-        self.reference = self._cluster.ray.remote(run_stage).options(**options).remote(order, objects)
+        self.reference = self._cluster.ray.remote(run_stage).options(max_retries=0, **options).remote(order, objects)
 
-    def receive(self) -> dict[str, Any]:
+    def receive(self) -> StageResult:
         ray = self._cluster.ray
         try:
             if self.is_stranded:
                 self.stop()
-                return _lost("The Ray nodes that could run it are gone.")
+                return StageResult("The Ray nodes that could run it are gone.", lost=True)
             reply = ray.get(self.reference)
         except ray.exceptions.RayTaskError as error:
-            return _lost(f"Its Ray node could not run it: {error.cause}")
+            return StageResult(f"Its Ray node could not run it: {error.cause}", lost=True)
         except ray.exceptions.RayError as error:
-            return _lost(f"Its Ray worker was lost ({type(error).__name__}).")
+            return StageResult(f"Its Ray worker was lost ({type(error).__name__}).", lost=True)
         finally:
             self.reference = None
         if reason := reply.get("refused"):
             if reply["node"] not in self._cluster.refused:
                 self._cluster.refused[reply["node"]] = reason = f"on {reply['host']}, {reason}"
                 print(f"warning: the Ray node {reply['node'][:8]} is refused: {reason}.", file=sys.stderr)
-            return reply
+            return StageResult(refused=reason)
         try:
             for name, content in reply.pop("written").items():
                 (self._workspace / name).parent.mkdir(parents=True, exist_ok=True)
                 (self._workspace / name).write_bytes(content)
         except OSError as error:
-            return {"error": f"Cannot keep its result: {error.strerror}. Make room in the cache.", "bad_input": False}
-        return reply
+            return StageResult(f"Cannot keep its result: {error.strerror}. Make room in the cache.")
+        return msgspec.convert(reply, StageResult)
 
     def stop(self) -> None:
         if self.reference:
@@ -147,13 +147,9 @@ class Task:
             self.reference = None
 
 
-def _lost(message: str) -> dict[str, Any]:
-    return {"error": message, "bad_input": False, "lost": True}
-
-
 def _resources(stage: Stage, nodes: list[dict[str, float]]) -> dict[str, float]:
     """What the stage declares, or else all that the largest node has."""
-    wanted = {"CPU": stage.cpus, "memory": stage.memory_bytes}
+    wanted = {"CPU": 1, "memory": stage.memory_bytes}
     if any(_fits(wanted, found) for found in nodes):
         return dict(wanted)
     largest = max(nodes, key=lambda found: found.get("memory", 0))

@@ -9,29 +9,43 @@ import sys
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from edgebake.engine.code import code_digest, tool_version
+from edgebake.engine.code import stage_code, tool_version
 from edgebake.engine.pool import Pool
+from edgebake.engine.stage import WorkerKind
 from edgebake.engine.store import Store
 from edgebake.errors import StageError
-from edgebake.files import digest_folder, digest_value
+from edgebake.files import digest_folder, digest_value, plain
 from edgebake.locations import cache_folder
+from edgebake.records.stage import Ingredients, Request, StageResult
 
 
-def toolchain(function: str, tools: Iterable[str]) -> dict[str, str | None]:
+class Order(TypedDict):
+    """It and the answer travel as plain dicts, so that a node with another edgebake, or none, can still refuse."""
+
+    function: str
+    modules: tuple[str, ...]
+    params: dict[str, Any]
+    inputs: dict[str, tuple[str, dict[str, str]]]  # each one's base name, and the digests of its files
+    worker: WorkerKind
+    tools: tuple[str, ...]
+    toolchain: dict[str, str | None]
+    environment: dict[str, str]
+
+
+def toolchain(function: str, modules: Iterable[str], tools: Iterable[str]) -> dict[str, str | None]:
     """All that has to be the same on a node for its result to stand under the caller's key."""
-    code = [code_digest(module) for module in (function.partition(":")[0], __name__)]
     return {
         "Python": f"{sys.version_info.major}.{sys.version_info.minor}",
         "the platform": f"{sys.platform} {platform.machine()}",
-        "edgebake's code": digest_value(code)[:12],
+        "edgebake's code": digest_value(stage_code(function, [*modules, __name__]))[:12],
         **{tool: tool_version(tool) for tool in ("numpy", *tools)},
     }
 
 
-def run_stage(order: dict[str, Any], fetch: Callable[[str], bytes]) -> dict[str, Any]:
-    found = toolchain(order["function"], order["tools"])
+def run_stage(order: Order, fetch: Callable[[str], bytes]) -> dict[str, object]:
+    found = toolchain(order["function"], order["modules"], order["tools"])
     for name, wanted in order["toolchain"].items():
         if found.get(name) != wanted:
             return {"refused": f"{name} is {found.get(name) or 'missing'} there, and {wanted or 'missing'} here"}
@@ -43,7 +57,7 @@ def run_stage(order: dict[str, Any], fetch: Callable[[str], bytes]) -> dict[str,
             shutil.rmtree(workspace, ignore_errors=True)
 
 
-def _run_in(workspace: Path, order: dict[str, Any], store: Store, fetch: Callable[[str], bytes]) -> dict[str, Any]:
+def _run_in(workspace: Path, order: Order, store: Store, fetch: Callable[[str], bytes]) -> dict[str, object]:
     inputs = {}
     for number, (name, (base, files)) in enumerate(order["inputs"].items()):
         inputs[name] = str(workspace / "inputs" / str(number) / base)
@@ -54,22 +68,21 @@ def _run_in(workspace: Path, order: dict[str, Any], store: Store, fetch: Callabl
     os.environ.update(order["environment"])
     worker = _pool().take(order["worker"])
     assert worker
-    request = {"function": order["function"], "inputs": inputs, "params": order["params"]}
-    worker.send(request | {"workspace": str(workspace), "cwd": str(workspace)})
+    worker.send(Request(order["function"], inputs, order["params"], str(workspace), str(workspace)))
     while not _pool().finished(timeout=1):
         pass
     reply, digests = worker.receive(), digest_folder(workspace / "files")
     written = {f"files/{name}": (workspace / "files" / name).read_bytes() for name in digests}
-    for name, digest in digests.items() if "error" not in reply else ():
+    for name, digest in digests.items() if reply.error is None else ():
         _blob(store, digest, {digest: written[f"files/{name}"]}.__getitem__)
     if (log := workspace / "log.txt").exists():
         written[log.name] = log.read_bytes()
-    return reply | {"written": written}
+    return plain(reply) | {"written": written}
 
 
 def _blob(store: Store, digest: str, fetch: Callable[[str], bytes]) -> Path:
     """The node keeps each file as a store entry of its own, so that it is checked on reuse and can be pruned."""
-    ingredients = {"blob": digest}
+    ingredients = Ingredients(code={}, tools={}, params={}, inputs={"blob": digest}, order="")
     key = digest_value(ingredients)
     if not (entry := store.get(key)):
         with store.claim(key, wait=True) or contextlib.nullcontext():
@@ -78,7 +91,7 @@ def _blob(store: Store, digest: str, fetch: Callable[[str], bytes]) -> Path:
             try:
                 if digest_folder(workspace / "files") != {"blob": digest}:
                     raise StageError("A file changed on its way to the node. Run the build again.")
-                entry = store.put(workspace, "ray", ingredients)
+                entry = store.put(workspace, "ray", ingredients, StageResult())
             finally:
                 shutil.rmtree(workspace, ignore_errors=True)
     store.touch(entry)

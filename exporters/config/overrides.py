@@ -7,7 +7,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from edgebake.config.checks import field_of
+from edgebake.config.schema import path_field
 from edgebake.errors import InputError
 
 GROUPS = ("model", "recipe")
@@ -31,13 +31,12 @@ def quote_literals(override: str, *, sweep: bool = False) -> str:
         raise InputError(f"'{override}' is not an override. Write KEY=VALUE, such as recipe=demo.")
     if not separator or value in ("", "null") or value[0] in "'\"":
         return override
-    field = field_of(key.lstrip("+"))
-    is_path = field is not None and field.metadata.get("path", False)
-    if field and is_path and get_origin(field.type) is list:
+    field = path_field(key.lstrip("+"))
+    if field and get_origin(field.type) is list:
         if value.startswith("[") and value.endswith("]") and not _parses(override):
             return f"{key}=[{','.join(_quoted(item.strip()) for item in value[1:-1].split(','))}]"
         return override
-    if not is_path and (value[0] in "[{" or "(" in value or _parses(override)):
+    if not field and (value[0] in "[{" or "(" in value or _parses(override)):
         return override
     if sweep and not Path(value).exists():
         is_function = value.startswith(("choice(", "sort(", "shuffle(")) and _parses(override)

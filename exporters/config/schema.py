@@ -1,28 +1,46 @@
 """The schema of a recipe."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import Field, dataclass, field, fields, is_dataclass, make_dataclass
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any, TypeVar, get_args, get_origin
 
-from edgebake.config.fields import choice, location, locations
-from edgebake.config.sections.conversion import Convert, Input, Onnx, Tflite
-from edgebake.config.sections.data import Calibration, Eval
-from edgebake.config.sections.devices import EdgeTpu, Vela
-from edgebake.config.sections.quantization import Quant
-from edgebake.config.sections.release import Release
-from edgebake.config.sections.reporting import Latency, Report
-from edgebake.config.sections.running import Running
-from edgebake.config.sections.tuning import Tune
-from edgebake.config.sections.verification import Gate, Runtime, Tolerance, Verify
+from edgebake.config.fields import location, locations
+from edgebake.config.plugins import plugins
+from edgebake.config.sections import (
+    Calibration,
+    Convert,
+    Eval,
+    Gate,
+    Input,
+    Latency,
+    ModelSettings,
+    Onnx,
+    Release,
+    Report,
+    Running,
+    Runtime,
+    Tflite,
+    Tolerance,
+    Tune,
+    Verify,
+)
+from edgebake.records.quantization import Quant
+
+HeadSetting = StrEnum("HeadSetting", "auto original normalized raw")
+_Section = TypeVar("_Section")
 
 
 @dataclass
 class Recipe(Running):
-    model: Any = None  # one of MODEL_SCHEMAS, chosen by model.kind
+    model: ModelSettings = field(default_factory=ModelSettings)
     input: Input = field(default_factory=Input)
-    head: str = choice("auto", "original", "normalized", "raw")
+    head: HeadSetting = HeadSetting.auto
     per_stride: bool | None = None
     plugins: list[str] = locations()
-    consumer: str = choice("generic", "ultralytics", "frigate", "mobile_gpu")
+    consumer: str = "generic"
     targets: list[str] | None = None
     target: dict[str, Tolerance] = field(default_factory=dict)
     onnx: Onnx = field(default_factory=Onnx)
@@ -34,10 +52,38 @@ class Recipe(Running):
     verify: Verify = field(default_factory=Verify)
     gate: Gate = field(default_factory=Gate)
     runtime: Runtime = field(default_factory=Runtime)
-    edgetpu: EdgeTpu = field(default_factory=EdgeTpu)
-    vela: Vela = field(default_factory=Vela)
     report: Report = field(default_factory=Report)
     latency: Latency = field(default_factory=Latency)
     tune: Tune = field(default_factory=Tune)
     release: Release = field(default_factory=Release)
     baseline: str | None = location()
+
+    def section(self, kind: type[_Section]) -> _Section:
+        """The settings that a target or a consumer has declared."""
+        return next(value for value in vars(self).values() if type(value) is kind)
+
+
+@cache
+def schema(source: str | None) -> type[Recipe]:
+    """A recipe with this source's settings under `model`, and each target's and consumer's under its name."""
+    sections = {"model": plugins("source")[source].settings if source else ModelSettings}
+    sections |= {
+        name: p.settings for name, p in (*plugins("target").items(), *plugins("consumer").items()) if p.settings
+    }
+    added = [(name, kind, field(default_factory=kind)) for name, kind in sections.items()]
+    return make_dataclass("Recipe", added, bases=(Recipe,))
+
+
+def keys(kind: Any, prefix: str = "") -> Iterator[tuple[str, Field]]:
+    """Each dotted key with its field. A star stands for a name that the user chooses."""
+    for item in fields(kind):
+        yield prefix + item.name, item
+        inner, name = (get_args(item.type)[1], ".*.") if get_origin(item.type) is dict else (item.type, ".")
+        yield from keys(inner, prefix + item.name + name) if is_dataclass(inner) else ()
+
+
+@cache
+def path_field(key: str) -> Field | None:
+    """The field of a key that is a path with any source."""
+    paths = (pair for source in plugins("source") for pair in keys(schema(source)) if pair[1].metadata.get("path"))
+    return next((item for pattern, item in paths if fnmatchcase(key, pattern)), None)

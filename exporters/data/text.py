@@ -79,13 +79,21 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path} is nested too deeply or holds an absurd number. Export it again.") from None
 
 
+class _Loader(yaml.SafeLoader):
+    """As Hydra reads values: 1e-4 is a number, and a date is text."""
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d[\d_]*(\.[\d_]*)?[eE][-+]?\d+$"), None)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
 def read_yaml(path: Path, *, literal: bool = False) -> Any:
     """Plain YAML data. With `literal`, every scalar stays text, so that classes named `no` or `007` survive."""
     # A tab at the end of a line means nothing, yet PyYAML refuses it.
     text = re.sub(r"(?<![ \t])[ \t]+$", "", read_text(path, MAX_YAML_BYTES), flags=re.MULTILINE)
     text = text.replace(":\u00a0", ": ")  # pasted from a web page
     try:
-        loader = (yaml.BaseLoader if literal else yaml.SafeLoader)(text)
+        loader = (yaml.BaseLoader if literal else _Loader)(text)
         root = loader.get_single_node()
         if root is None:
             return None

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from edgebake.records.devices import Analysis, Effect, OpFinding
 from edgebake.tflite.flatbuffer import Graph
 from edgebake.tflite.naming import identify
 
@@ -14,7 +15,7 @@ class Finding:
     """`effect` is what the prediction assumes. It is certain for a blocker, and the likelier case otherwise."""
 
     section: Literal["blockers", "risks", "may_map", "conversions"]
-    effect: Literal["rejects_file", "cpu", "maps"]
+    effect: Effect
     reason: str
     remedy: str
 
@@ -70,13 +71,22 @@ def phases(graph: Graph, findings: list[list[Finding]]) -> list[int]:
     return turns
 
 
-def report(graph: Graph, findings: list[list[Finding]], mapped: Iterable[int], partitions: int) -> dict[str, Any]:
+def report(
+    target: str, graph: Graph, findings: list[list[Finding]], mapped: Iterable[int], partitions: int, note: str
+) -> Analysis:
     """`mapped` holds the indices of the ops on the device."""
-    sections: dict[str, list[dict[str, Any]]] = {"blockers": [], "risks": [], "may_map": [], "conversions": []}
+    sections: dict[str, list[OpFinding]] = {"blockers": [], "risks": [], "may_map": [], "conversions": []}
     for index, (op, found) in enumerate(zip(graph.ops, findings, strict=True)):
         for finding in found:
-            details = {"effect": finding.effect, "reason": finding.reason, "remedy": finding.remedy}
-            sections[finding.section].append({"index": index, **identify(graph, op), **details})
+            sections[finding.section].append(
+                {
+                    "index": index,
+                    **identify(graph, op),
+                    "effect": finding.effect,
+                    "reason": finding.reason,
+                    "remedy": finding.remedy,
+                }
+            )
 
     causes = [entry for entry in (*sections["blockers"], *sections["risks"]) if entry["effect"] != "maps"]
     causes.sort(key=lambda entry: entry["index"])
@@ -85,6 +95,7 @@ def report(graph: Graph, findings: list[list[Finding]], mapped: Iterable[int], p
     excluded = {entry["index"] for entry in (*causes, *sections["conversions"])}
     names = [graph.op_name(op) for op in graph.ops]
     return {
+        "target": target,
         "ops_total": len(names),
         "ops_mapped": len(on_device),
         "mapped_share": len(on_device) / len(names) if names else 0.0,
@@ -94,11 +105,15 @@ def report(graph: Graph, findings: list[list[Finding]], mapped: Iterable[int], p
         "cut": rejections[0] if rejections else _cut(graph, causes, on_device),
         "mapped": _tally(name for index, name in enumerate(names) if index in on_device),
         "unmapped": _tally(name for index, name in enumerate(names) if index not in on_device),
-        **sections,
+        "blockers": sections["blockers"],
+        "risks": sections["risks"],
+        "may_map": sections["may_map"],
+        "conversions": sections["conversions"],
+        "note": note,
     }
 
 
-def _cut(graph: Graph, causes: list[dict[str, Any]], on_device: set[int]) -> dict[str, Any] | None:
+def _cut(graph: Graph, causes: list[OpFinding], on_device: set[int]) -> OpFinding | None:
     """The op that ends the device's part; failing that, the one that delays its start."""
     results = {tensor for index in on_device for tensor in graph.ops[index].outputs}
     following = (entry for entry in causes if results.intersection(graph.ops[entry["index"]].inputs))

@@ -9,6 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 from edgebake.devices.analysis import Finding, activations, blocker, fatal, has_open_shape, may_map, phases, report
 from edgebake.devices.shapes import pin_shapes
 from edgebake.devices.versions import set_versions
+from edgebake.records.devices import Analysis, Change
 from edgebake.tflite.flatbuffer import Graph
 from edgebake.tflite.grouped import group_count, ungroup
 from edgebake.tflite.rewriting import whole_file
@@ -35,7 +36,7 @@ _ON_HOST = "End the model before it (head=raw) and do this step on the host."
 _NOTE = "A prediction from the delegate's own checks: its release and the phone's driver can refuse more, or less."
 
 
-def prepare(graph: Graph) -> list[dict[str, Any]]:
+def prepare(graph: Graph) -> list[Change]:
     """Edits a float32, float16 or fully quantized graph in place, and returns a record of each change."""
     done = [*pin_shapes(graph), *ungroup(graph)]
     graph.drop_unused()
@@ -44,7 +45,7 @@ def prepare(graph: Graph) -> list[dict[str, Any]]:
     return done
 
 
-def analyse(graph: Graph) -> dict[str, Any]:
+def analyse(graph: Graph) -> Analysis:
     """By default the delegate takes one partition, the largest."""
     findings = [_judge(graph, op) for op in graph.ops]
     for op, found in zip(graph.ops, findings, strict=True):
@@ -54,7 +55,7 @@ def analyse(graph: Graph) -> dict[str, Any]:
     turns = phases(graph, findings)
     largest = [turn for turn, _ in Counter(turn for turn in turns if turn % 2).most_common(1)]
     mapped = [index for index, turn in enumerate(turns) if turn in largest]
-    return {"target": "mobile_gpu", **report(graph, findings, mapped, len(largest)), "note": _NOTE}
+    return report("mobile_gpu", graph, findings, mapped, len(largest), _NOTE)
 
 
 def _judge(graph: Graph, op: Any) -> list[Finding]:

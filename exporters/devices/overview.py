@@ -2,17 +2,19 @@
 
 import struct
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from edgebake.devices import mobile_gpu
 from edgebake.devices.analysis import has_open_shape
-from edgebake.devices.edgetpu import analysis as edgetpu
-from edgebake.devices.edgetpu.compiled import is_compiled
 from edgebake.errors import InputError
+from edgebake.records.devices import Analysis
+from edgebake.targets.edgetpu import analysis as edgetpu
+from edgebake.targets.edgetpu.compiled import is_compiled
 from edgebake.tflite.flatbuffer import Graph
 
-ANALYSERS: dict[str, Any] = {"edgetpu": edgetpu.analyse, "mobile_gpu": mobile_gpu.analyse}
+ANALYSERS: dict[str, Callable[[Graph], Analysis]] = {"edgetpu": edgetpu.analyse, "mobile_gpu": mobile_gpu.analyse}
 
 
 def inspect_file(path: Path, target: str | None = None) -> dict[str, Any]:
@@ -20,7 +22,7 @@ def inspect_file(path: Path, target: str | None = None) -> dict[str, Any]:
     graph = Graph.read(path)
     try:
         target = target or ("edgetpu" if is_compiled(graph) else None)
-        no_device: dict[str, Any] = {"target": None, "ops_total": len(graph.ops), "ops_mapped": None, "blockers": []}
+        no_device: dict[str, object] = {"target": None, "ops_total": len(graph.ops), "ops_mapped": None, "blockers": []}
         return {
             "inputs": [_tensor(graph, tensor) for tensor in graph.main.inputs],
             "outputs": [_tensor(graph, tensor) for tensor in graph.main.outputs],
@@ -32,7 +34,7 @@ def inspect_file(path: Path, target: str | None = None) -> dict[str, Any]:
         raise InputError(f"{path} is not a consistent TFLite model ({error}). Build or download it again.") from error
 
 
-def _tensor(graph: Graph, tensor: int) -> dict[str, Any]:
+def _tensor(graph: Graph, tensor: int) -> dict[str, object]:
     scales, entry = graph.scales(tensor), graph.tensors[tensor]
     quantized = scales.size == 1 and abs(scales[0]) < float("inf")
     return {

@@ -1,14 +1,13 @@
 """Static shapes, which both the Edge TPU compiler and the GPU delegate need."""
 
-from typing import Any
-
 from edgebake.devices.analysis import has_open_shape
 from edgebake.errors import InputError
+from edgebake.records.devices import Change
 from edgebake.tflite.flatbuffer import Graph
 from edgebake.tflite.rewriting import whole_file
 
 
-def pin_shapes(graph: Graph) -> list[dict[str, Any]]:
+def pin_shapes(graph: Graph) -> list[Change]:
     """Fixes a symbolic batch at the size that the file stores. Any other open size is stored as a meaningless 1."""
     for tensor in graph.main.inputs:
         signature = graph.tensors[tensor].shapeSignature

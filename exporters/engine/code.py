@@ -1,15 +1,16 @@
 """What a stage's result depends on besides its inputs: our own code, and the versions of its tools."""
 
+import importlib
 import re
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import metadata
+from importlib.util import resolve_name
 from pathlib import Path
 
-import edgebake
-import edgebake.patches
 from edgebake.files import combine_digests, digest_file
 
-_IMPORT = re.compile(r"^\s*(?:from (edgebake[\w.]*) import (\([^)]*\)|.*)|import (edgebake[\w.]*))", re.MULTILINE)
+_IMPORT = re.compile(r"^ *(?:from ([\w.]+) import (\([^)]*\)|.*)|import ([\w.]+))", re.MULTILINE)
 
 
 @cache
@@ -22,33 +23,36 @@ def tool_version(distribution: str) -> str | None:
 
 @cache
 def code_digest(module: str) -> str:
-    """Covers the module and every module of ours that it imports, inside functions too."""
+    """Covers the module, and every module of ours or of its own package that it imports, inside functions too."""
     found: dict[str, str] = {}
-    waiting = [module]
+    waiting, followed = [module], ("edgebake", module.partition(".")[0])
     while waiting:
         name = waiting.pop()
-        if name not in found and (scanned := _scan(name)):
+        # Our top-level module only forwards to the public API, which no stage calls.
+        if name not in found and name != "edgebake" and name.partition(".")[0] in followed and (scanned := _scan(name)):
             found[name] = scanned[0]
             waiting += scanned[1]
     return combine_digests(found)
 
 
+def imports_in(source: str, package: str) -> Iterator[str]:
+    """By their full names. Some may be names inside a module."""
+    for origin, names, plain in _IMPORT.findall(source):
+        yield (module := plain or resolve_name(origin, package))
+        yield from (f"{module}.{name}" for name in re.findall(r"\w+", names))
+
+
 @cache
 def _scan(module: str) -> tuple[str, list[str]] | None:
-    """The digest of a module's source and the names that it imports, some of which may not be modules."""
-    if not (path := _source_of(module)):
-        return None
-    imported = []
-    for package, names, plain in _IMPORT.findall(path.read_text(encoding="utf-8")):
-        imported += [plain] if plain else [package, *(f"{package}.{name}" for name in re.findall(r"\w+", names))]
-    # The top-level module only forwards to the public API, which no stage calls.
-    return digest_file(path), [name for name in imported if name != "edgebake"]
+    """The digest of a module's source, and what it imports."""
+    top = "edgebake.patches" if module.startswith("edgebake.patches") else module.partition(".")[0]
+    root = importlib.import_module(top)
+    stem = Path(getattr(root, "__path__", [str(root.__file__)])[0], *module.removeprefix(top).split("."))
+    for path, package in ((stem / "__init__.py", module), (stem.with_suffix(".py"), module.rpartition(".")[0])):
+        if path.is_file():
+            return digest_file(path), list(imports_in(path.read_text(encoding="utf-8"), package))
+    return None
 
 
-def _source_of(module: str) -> Path | None:
-    top, *parts = module.split(".")
-    if top != "edgebake":
-        return None
-    is_patch = parts[:1] == ["patches"]
-    stem = Path(edgebake.patches.__path__[0], *parts[1:]) if is_patch else Path(edgebake.__path__[0], *parts)
-    return next((path for path in (stem / "__init__.py", stem.with_suffix(".py")) if path.is_file()), None)
+def stage_code(function: str, modules: Iterable[str]) -> dict[str, str]:
+    return {function: code_digest(function.partition(":")[0])} | {module: code_digest(module) for module in modules}

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from edgebake.engine.graph import Node, lineage
-from edgebake.engine.keys import Ingredients, Keys, differences
+from edgebake.engine.keys import Keys, differences
 from edgebake.engine.store import Entry, Store
+from edgebake.records.stage import Ingredients
 
 
 @dataclass(frozen=True)

@@ -1,32 +1,16 @@
-"""Stages, and the graph that their uses form."""
+"""The graph that the uses of stages form."""
 
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from edgebake.engine.stage import Stage, is_among, required
 from edgebake.files import digest_value
 
-# Importing TensorFlow and torchvision into one process crashes it, so each has workers of its own.
-WorkerKind = Literal["plain", "torch", "tensorflow", "quantizer"]  # the last has a part of TensorFlow loaded
 # The output of this name stands for everything that its node read, the files that it discovered included.
 KEY = "(key)"
-
-
-@dataclass(frozen=True)
-class Stage:
-    function: str  # "module:name", taking a Job. A string, so that planning imports no framework.
-    worker: WorkerKind = "plain"
-    tools: tuple[str, ...] = ()  # distributions whose versions shape the result
-    alone: bool = False  # a timing: no other stage on this store runs meanwhile
-    at_caller: bool = False  # it needs this very machine, and never goes to a cluster
-    cpus: int = 1
-    memory_gb: float | None = None  # by default, what its kind of worker usually needs
-
-    @property
-    def memory_bytes(self) -> int:
-        return int((self.memory_gb or {"plain": 1, "torch": 2, "tensorflow": 3, "quantizer": 2}[self.worker]) * 10**9)
 
 
 @dataclass(frozen=True)
@@ -44,12 +28,11 @@ class Node:
     name: str
     stage: Stage
     inputs: dict[str, "Path | Output"]
-    params: dict[str, Any]
     after: list["Node"] = field(default_factory=list)  # must succeed first, but does not shape the result
-    wanted: set[str] = field(default_factory=set)  # outputs that others refer to; without them the stage has failed
 
     def __truediv__(self, name: str) -> Output:
-        self.wanted |= {name} - {KEY}
+        if not is_among(name, (*self.stage.writes, KEY, ".")):
+            raise TypeError(f"{self.stage.function} does not declare that it writes {name}")
         return Output(self, name)
 
     @property
@@ -63,18 +46,13 @@ class Graph:
     def __init__(self) -> None:
         self._nodes: dict[str, Node] = {}
 
-    def add(
-        self,
-        name: str,
-        stage: Stage,
-        inputs: Mapping[str, Path | Output],
-        params: Mapping[str, Any] | None = None,
-        after: Iterable[Node] = (),
-    ) -> Node:
+    def add(self, name: str, stage: Stage, inputs: Mapping[str, Path | Output], after: Iterable[Node] = ()) -> Node:
+        if odd := [key for key in inputs if not is_among(key, stage.reads)] or required(stage.reads) - inputs.keys():
+            raise TypeError(f"{stage.function} declares that it reads {stage.reads}, which does not fit {odd}")
         wiring = {key: str(s) if isinstance(s, Path) else (id(s.node), s.name) for key, s in inputs.items()}
-        identity = digest_value([stage.function, stage.tools, wiring, params, node_order(inputs, params or {})])
+        identity = digest_value([stage.function, stage.tools, wiring, node_order(inputs, stage.params)])
         after = list(after)
-        node = self._nodes.setdefault(identity, Node(name, stage, dict(inputs), dict(params or {}), after))
+        node = self._nodes.setdefault(identity, Node(name, stage, dict(inputs), after))
         # Work that two recipes share must not wait for, or fail with, what only one of them needs.
         node.after = [other for other in node.after if other in after]
         return node

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from edgebake.engine.code import code_digest, tool_version
+from edgebake.engine.code import stage_code, tool_version
 from edgebake.engine.graph import Node, Output, node_order
 from edgebake.engine.store import Entry, Store
 from edgebake.errors import InputError
 from edgebake.files import digest_path, digest_value
-
-Ingredients = dict[str, Any]
+from edgebake.records.stage import Ingredients
 
 
 class Keys:
@@ -26,14 +25,13 @@ class Keys:
             name: done[source.node].digest(source.name) if isinstance(source, Output) else self._digest(source)
             for name, source in node.inputs.items()
         }
-        module = node.stage.function.partition(":")[0]
         tools = {tool: tool_version(tool) for tool in ("numpy", *node.stage.tools)}
         return {
-            "code": {node.stage.function: code_digest(module)},
+            "code": stage_code(node.stage.function, node.stage.modules),
             "tools": tools,
-            "params": node.params,
+            "params": node.stage.params,
             "inputs": inputs,
-            "order": node_order(node.inputs, node.params),
+            "order": node_order(node.inputs, node.stage.params),
         }
 
     def with_discovered(self, node: Node, ingredients: Ingredients, names: list[str]) -> Ingredients:
@@ -41,7 +39,7 @@ class Keys:
         if not names:
             return ingredients
         paths = {name: _locate(name, node) for name in names}
-        return ingredients | {"files": {name: self._digest(p) if p.is_file() else None for name, p in paths.items()}}
+        return {**ingredients, "files": {name: self._digest(p) if p.is_file() else None for name, p in paths.items()}}
 
     def find(self, node: Node, ingredients: Ingredients) -> tuple[Ingredients, Entry | None]:
         discovered = self._store.discovered(digest_value(ingredients))
@@ -100,8 +98,8 @@ def differences(old: Ingredients, new: Ingredients) -> list[str]:
     return changes
 
 
-def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def _flatten(values: Any, prefix: str = "") -> dict[str, object]:
+    flat: dict[str, object] = {}
     for name, value in values.items():
         flat |= _flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
     return flat

@@ -9,9 +9,12 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-from edgebake.engine.graph import WorkerKind
+import msgspec
+
+from edgebake.engine.stage import WorkerKind
+from edgebake.files import plain
+from edgebake.records.stage import Request, StageResult
 
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # converters iterate over sets, and their output must not vary
@@ -56,20 +59,20 @@ class Worker:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def send(self, request: dict[str, Any]) -> None:
+    def send(self, request: Request) -> None:
         """The request goes by file: a pipe would block us on a worker that is still importing."""
-        Path(request["workspace"], REQUEST).write_text(json.dumps({"cwd": str(Path.cwd())} | request))
+        Path(request.workspace, REQUEST).write_text(json.dumps(plain(request)))
         self.busy = True
         with contextlib.suppress(BrokenPipeError):  # its death shows when the reply is read
-            self._requests.write(json.dumps(f"{request['workspace']}/{REQUEST}").encode() + b"\n")
+            self._requests.write(json.dumps(f"{request.workspace}/{REQUEST}").encode() + b"\n")
             self._requests.flush()
 
-    def receive(self) -> dict[str, Any]:
+    def receive(self) -> StageResult:
         self.busy = False
         if not self.alive:
             self._kill_group()  # a child of its own could hold the pipe open
         if (line := self.replies.readline()).endswith(b"\n"):
-            return json.loads(line)
+            return msgspec.convert(json.loads(line), StageResult)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         self.stop()
@@ -77,7 +80,7 @@ class Worker:
         names = {-member.value: member.name for member in signal.Signals}
         how = f"was killed by {names[status]}" if status in names else f"exited with status {status}"
         hint = " The machine may have run out of memory." if status == -signal.SIGKILL else ""
-        return {"error": f"Its worker process {how}.{hint}", "bad_input": False, "lost": True}
+        return StageResult(f"Its worker process {how}.{hint}", lost=True)
 
     def stop(self) -> None:
         if self.replies.closed:

@@ -7,24 +7,27 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from edgebake.engine.graph import KEY, Node, Output, lineage
-from edgebake.engine.keys import Ingredients, Keys
+from edgebake.engine.keys import Keys
 from edgebake.engine.pool import Pool, Worker
+from edgebake.engine.stage import required
 from edgebake.engine.store import Entry, Store
 from edgebake.errors import EdgebakeError, InputError, StageError
-from edgebake.files import digest_value
+from edgebake.files import digest_value, read_record
+from edgebake.records.stage import Ingredients, Request, StageResult, StageStatus
 
 if TYPE_CHECKING:
     from edgebake.cluster.dispatch import Cluster, Task
 
 _MOST_TRIES = 3
+_Record = TypeVar("_Record")
 
 
 @dataclass(frozen=True)
 class Outcome:
-    status: Literal["waiting", "running", "done", "failed", "skipped"]
+    status: StageStatus
     cached: bool = False
     seconds: float = 0.0
     error: EdgebakeError | None = None
@@ -111,9 +114,12 @@ class Scheduler:
     def path(self, output: Output) -> Path:
         return self.entries[output.node].path(output.name)
 
+    def read(self, output: Output, kind: type[_Record]) -> _Record:
+        return read_record(self.path(output), kind)
+
     def _settle_without_running(self, node: Node) -> bool:
         if any(other in self.outcomes and other not in self.entries for other in (*node.parents, *node.after)):
-            self._finish(node, Outcome("skipped"))
+            self._finish(node, Outcome(StageStatus.skipped))
         elif node not in self._missing and all(parent in self.entries for parent in node.parents):
             try:
                 ingredients = self._keys.ingredients(node, self.entries)
@@ -126,7 +132,7 @@ class Scheduler:
     def _reuse(self, node: Node, ingredients: Ingredients) -> bool:
         if entry := self._keys.find(node, ingredients)[1]:
             self._store.touch(entry)
-            self._finish(node, Outcome("done", cached=True), entry)
+            self._finish(node, Outcome(StageStatus.done, cached=True), entry)
         return entry is not None
 
     def _start(self, node: Node) -> bool:
@@ -152,15 +158,14 @@ class Scheduler:
                 workspace = self._store.workspace(key)
                 held.callback(shutil.rmtree, workspace, ignore_errors=True)
                 inputs = {name: str(self.path(s) if isinstance(s, Output) else s) for name, s in node.inputs.items()}
-                request = {"function": node.stage.function, "inputs": inputs, "params": node.params}
-                worker.send(request | {"workspace": str(workspace)})
+                worker.send(Request(node.stage.function, inputs, node.stage.params, str(workspace), str(Path.cwd())))
                 self._running[worker] = _Attempt(node, ingredients, held.pop_all(), workspace, bool(cluster))
         except OSError as error:
             self._fail(node, self._store.cannot_write(error))
         except EdgebakeError as error:
             self._fail(node, error)
         else:
-            self._observer(node, Outcome("running"))
+            self._observer(node, Outcome(StageStatus.running))
         return True
 
     def _travels(self, node: Node) -> bool:
@@ -171,20 +176,20 @@ class Scheduler:
             node.stage.at_caller
             or node in self._called_back
             or any(path.suffix == ".py" or path.is_dir() for path in files)
-            or any("files" in self.entries[n].record["ingredients"] for n in keyed if n in self.entries)
+            or any("files" in self.entries[n].record.ingredients for n in keyed if n in self.entries)
         )
 
     def _note_waiting(self, node: Node) -> None:
         if not self._running and node not in self._waiting:
             self._waiting.add(node)
-            self._observer(node, Outcome("waiting"))
+            self._observer(node, Outcome(StageStatus.waiting))
 
     def _adjust_pool(self, pending: list[Node]) -> None:
         if not self._keep_warm:
             self._pool.keep_only({node.stage.worker for node in pending})
         if self._running and not self._cluster and not any(node.stage.alone for node in pending):
             for node in pending:
-                self._pool.warm(node.stage.worker, [node.stage.function.partition(":")[0]])
+                self._pool.warm(node.stage.worker, [node.stage.function])
 
     def _collect(self) -> None:
         finished: list[Worker | Task] = [*self._pool.finished(0.5 if self._running and not self._cluster else 0.02)]
@@ -194,41 +199,40 @@ class Scheduler:
             if time.monotonic() - attempt.started > self._timeout:
                 worker.stop()
                 message = f"It was stopped after {self._timeout:g} s. Allow it more with stage_timeout=SECONDS."
-                self._conclude(self._running.pop(worker), {"error": message, "bad_input": False})
+                self._conclude(self._running.pop(worker), StageResult(message))
 
-    def _conclude(self, attempt: _Attempt, reply: dict[str, Any]) -> None:
+    def _conclude(self, attempt: _Attempt, reply: StageResult) -> None:
         node, seconds = attempt.node, time.monotonic() - attempt.started
-        self._tries[node] += "refused" not in reply
+        self._tries[node] += not reply.refused
         with attempt.held:
             if attempt.is_remote and self._runs_again(node, reply):
                 return  # it is still pending
             try:
-                if "error" in reply:
-                    raise (InputError if reply["bad_input"] else StageError)(reply["error"])
-                if self._keys.edited_since(node, reply["discovered"], time.time() - seconds):
+                if reply.error is not None:
+                    raise (InputError if reply.bad_input else StageError)(reply.error)
+                if self._keys.edited_since(node, reply.discovered, time.time() - seconds):
                     if self._tries[node] < _MOST_TRIES:
                         return
                     raise InputError(f"The files that {node.name} reads keep changing. Build again once they rest.")
-                self._finish(node, Outcome("done", seconds=seconds), self._keep(attempt, reply, seconds))
+                self._finish(node, Outcome(StageStatus.done, seconds=seconds), self._keep(attempt, reply, seconds))
             except EdgebakeError as error:
                 self._fail(node, error, seconds, attempt.workspace)
 
-    def _runs_again(self, node: Node, reply: dict[str, Any]) -> bool:
-        if reply.get("bad_input") or reply.get("discovered"):  # it may have looked for a file that only we have
+    def _runs_again(self, node: Node, reply: StageResult) -> bool:
+        if reply.bad_input or reply.discovered:  # it may have looked for a file that only we have
             self._called_back.add(node)
             return True
-        return "refused" in reply or ("lost" in reply and self._tries[node] < _MOST_TRIES)
+        return bool(reply.refused) or (reply.lost and self._tries[node] < _MOST_TRIES)
 
-    def _keep(self, attempt: _Attempt, reply: dict[str, Any], seconds: float) -> Entry:
+    def _keep(self, attempt: _Attempt, reply: StageResult, seconds: float) -> Entry:
         node = attempt.node
         self._keys.require_unchanged(node)
-        if missing := [name for name in node.wanted if _is_empty(attempt.workspace / "files" / name)]:
+        if missing := [name for name in required(node.stage.writes) if _is_empty(attempt.workspace / "files" / name)]:
             raise StageError(f"It reported success but did not write {', '.join(sorted(missing))}.")
-        ingredients = self._keys.with_discovered(node, attempt.ingredients, reply["discovered"])
+        ingredients = self._keys.with_discovered(node, attempt.ingredients, reply.discovered)
         try:
-            self._store.remember_discovered(digest_value(attempt.ingredients), reply["discovered"])
-            facts = {"warnings": reply["warnings"], "shims": reply["shims"], "seconds": round(seconds, 3)}
-            return self._store.put(attempt.workspace, node.name, ingredients, **facts)
+            self._store.remember_discovered(digest_value(attempt.ingredients), reply.discovered)
+            return self._store.put(attempt.workspace, node.name, ingredients, reply, seconds)
         except OSError as error:
             raise self._store.cannot_write(error) from error
 
@@ -238,7 +242,7 @@ class Scheduler:
             with contextlib.suppress(OSError):
                 log = (workspace / "log.txt").read_text(errors="replace")
                 evidence = {path.name: path.read_bytes() for path in workspace.glob("files/evidence/*")}
-        self._finish(node, Outcome("failed", False, seconds, error, f"{log}\n{error}\n", evidence))
+        self._finish(node, Outcome(StageStatus.failed, False, seconds, error, f"{log}\n{error}\n", evidence))
 
     def _finish(self, node: Node, outcome: Outcome, entry: Entry | None = None) -> None:
         self.outcomes[node] = outcome

@@ -8,36 +8,37 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
+
+import msgspec
 
 from edgebake.engine.graph import KEY
 from edgebake.errors import InputError, StageError
-from edgebake.files import combine_digests, digest_folder, digest_value, read_json, write_json
+from edgebake.files import combine_digests, digest_folder, digest_value, plain, read_json, read_record, write_json
 from edgebake.locks import lock
-
-_RECORD_FIELDS = {"name", "key", "ingredients", "files", "warnings", "shims"}
+from edgebake.records.stage import Ingredients, StageResult, StoredStage
 
 
 @dataclass(frozen=True)
 class Entry:
     folder: Path
-    record: dict[str, Any]
+    record: StoredStage
 
     def path(self, name: str) -> Path:
         return self.folder / "files" / name
 
     def digest(self, name: str) -> str:
         """Of a file, a folder, "." for all that the stage wrote, or KEY for all that it read."""
-        files = self.record["files"]
+        files = self.record.files
         if name == ".":
             return combine_digests(files)
         if name == KEY:
-            return self.record["key"]
+            return self.record.key
         if name in files:
             return files[name]
         inside = {file.removeprefix(f"{name}/"): value for file, value in files.items() if file.startswith(f"{name}/")}
         if not inside:
-            raise StageError(f"{self.record['name']} reported success but did not write {name}.")
+            raise StageError(f"{self.record.name} reported success but did not write {name}.")
         return combine_digests(inside)
 
     @property
@@ -89,13 +90,11 @@ class Store:
         """A damaged entry is a miss."""
         folder = self._objects / key
         try:
-            record = read_json(folder / "record.json")
-            seal = record.pop("seal")
-            if seal != digest_value(record) or record["key"] != key or not record.keys() >= _RECORD_FIELDS:
+            stored = read_json(folder / "record.json")
+            seal, record = stored.pop("seal"), msgspec.convert(stored, StoredStage)
+            if seal != digest_value(stored) or record.key != key or digest_folder(folder / "files") != record.files:
                 return None
-            if digest_folder(folder / "files") != record["files"]:
-                return None
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, msgspec.ValidationError):
             return None
         return Entry(folder, record)
 
@@ -119,13 +118,14 @@ class Store:
         (folder / "files").mkdir()
         return folder
 
-    def put(self, workspace: Path, name: str, ingredients: dict[str, Any], **facts: Any) -> Entry:
-        key = digest_value(ingredients)
-        record = {"name": name, "key": key, "ingredients": ingredients, "warnings": [], "shims": [], **facts}
-        record["files"] = digest_folder(workspace / "files")
-        if not record["files"]:
+    def put(
+        self, workspace: Path, name: str, ingredients: Ingredients, result: StageResult, seconds: float = 0.0
+    ) -> Entry:
+        key, files = digest_value(ingredients), digest_folder(workspace / "files")
+        if not files:
             raise StageError(f"{name} reported success but wrote nothing.")
-        write_json(workspace / "record.json", record | {"seal": digest_value(record)})
+        record = StoredStage(name, key, ingredients, files, result.warnings, result.shims, round(seconds, 3))
+        write_json(workspace / "record.json", plain(record) | {"seal": digest_value(record)})
         folder = self._objects / key
         if existing := self.get(key):
             return existing
@@ -149,12 +149,12 @@ class Store:
         else:
             (self._discovered / key).unlink(missing_ok=True)
 
-    def earlier_ingredients(self, name: str, most: int = 30) -> Iterator[dict[str, Any]]:
+    def earlier_ingredients(self, name: str, most: int = 30) -> Iterator[Ingredients]:
         """Of the latest runs of the stage with this name, newest first."""
         marks = sorted((self._history / digest_value(name)).glob("*"), key=lambda mark: -mark.stat().st_mtime)
         for mark in marks[:most]:
-            with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-                yield dict(read_json(self._objects / mark.name / "record.json")["ingredients"])
+            with contextlib.suppress(OSError, ValueError, msgspec.ValidationError):
+                yield read_record(self._objects / mark.name / "record.json", StoredStage).ingredients
 
     def usage(self) -> list[Usage]:
         """Least recently used first."""

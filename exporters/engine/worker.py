@@ -4,16 +4,22 @@ import contextlib
 import errno
 import gc
 import importlib
+import inspect
 import json
 import os
 import sys
 import traceback
+import typing
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from edgebake.engine.code import imports_in
+from edgebake.engine.stage import Job, Stage
 from edgebake.errors import EdgebakeError, InputError
-from edgebake.files import read_json
-from edgebake.job import Job
+from edgebake.files import plain, read_record
+from edgebake.records.stage import Request, StageResult
 
 
 def main() -> None:
@@ -22,38 +28,50 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     gc.set_threshold(200_000)  # imports and converters make millions of objects, and few of them are garbage
-    for name in sys.argv[1:]:
+    for function in sys.argv[1:]:
         with contextlib.suppress(Exception):  # the stage that needs it fails with the reason
-            getattr(importlib.import_module(name), "warm_up", lambda: None)()
+            _warm_up(_stage(function))
     for line in requests:
         path = Path(json.loads(line))
-        reply = execute(read_json(path))
+        reply = execute(read_record(path, Request))
         path.unlink(missing_ok=True)
-        print(json.dumps(reply), file=replies)
+        print(json.dumps(plain(reply)), file=replies)
         gc.collect(1)
 
 
-def execute(request: dict[str, Any]) -> dict[str, Any]:
-    workspace = Path(request["workspace"])
-    job = Job({name: Path(path) for name, path in request["inputs"].items()}, request["params"], workspace / "files")
-    module, _, function = request["function"].partition(":")
+def _stage(function: str) -> Stage:
+    module, _, name = function.partition(":")
+    return getattr(importlib.import_module(module), name)
+
+
+def _warm_up(stage: Stage) -> None:
+    for name in imports_in(inspect.getsource(stage.run), str(sys.modules[stage.run.__module__].__package__)):
+        with contextlib.suppress(ModuleNotFoundError):  # it is a name inside a module
+            getattr(importlib.import_module(name), "warm_up", lambda: None)()
+
+
+def execute(request: Request) -> StageResult:
+    workspace = Path(request.workspace)
+    job = Job({name: Path(path) for name, path in request.inputs.items()}, workspace / "files")
     try:
-        os.chdir(request["cwd"])
+        os.chdir(request.cwd)
         with (workspace / "log.txt").open("ab") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
-        getattr(importlib.import_module(module), function)(job)
+        run = _stage(request.function).run
+        kinds = typing.get_type_hints(run)
+        run(job, **{name: msgspec.convert(value, kinds.get(name, Any)) for name, value in request.params.items()})
     except (Exception, SystemExit) as error:  # converters call sys.exit
         with contextlib.suppress(OSError):
             traceback.print_exc()
         if _is_disk_full(error):
-            return {"error": "The disk is full. Make room, such as with `edgebake cache prune`.", "bad_input": False}
-        return {"error": _describe(error), "bad_input": isinstance(error, InputError)}
+            return StageResult("The disk is full. Make room, such as with `edgebake cache prune`.")
+        return StageResult(_describe(error), bad_input=isinstance(error, InputError))
     finally:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError):
                 stream.flush()
-    return {"warnings": job.warnings, "shims": sorted(set(job.shims)), "discovered": sorted(set(job.discovered))}
+    return StageResult(warnings=job.warnings, shims=sorted(set(job.shims)), discovered=sorted(set(job.discovered)))
 
 
 def _is_disk_full(error: BaseException | None) -> bool:

@@ -13,7 +13,9 @@ from edgebake.evaluation.accumulators import Worst
 from edgebake.evaluation.bootstrap import find_interval, resample
 from edgebake.evaluation.predictions import Prediction
 from edgebake.evaluation.records import PixelCounts, Record, divide
-from edgebake.evaluation.tasks import AGREEMENT, METRICS, find_defect, make_scorer
+from edgebake.evaluation.tasks import METRICS, find_defect, make_scorer
+from edgebake.files import plain
+from edgebake.records.verdict import AGREEMENT, Defect, Metric, Scores, WorstSample
 
 DRAWS = 999
 AP_DRAWS = 199
@@ -122,30 +124,24 @@ def summarize(counted: Tally, *, seed: int = 0) -> dict[str, Any]:
             )
         else:
             metrics[metric] = _measure(metric, rows, support, seed)
-    measured = {metric: result for metric, result in metrics.items() if result["value"] is not None}
-    if thin := [f"{name} ({item['support']})" for name, item in measured.items() if item["support"] < SMALL_SUPPORT]:
+    measured = {metric: result for metric, result in metrics.items() if result.value is not None}
+    if thin := [f"{name} ({item.support})" for name, item in measured.items() if item.support < SMALL_SUPPORT]:
         warnings.append(f"Too few samples or objects for a reliable interval: {', '.join(thin)}. Evaluate on more.")
-    if own[0] in measured and own[0] != "sdr_db" and measured[own[0]]["reference"] < 0.01:
+    if own[0] in measured and own[0] != "sdr_db" and (measured[own[0]].reference or 0) < 0.01:
         warnings.append(f"The reference model's {own[0]} is below 1%. Check the class order and the preprocessing.")
-    return {
-        "task": counted.task,
-        "samples": counted.samples,
-        "metrics": metrics,
-        "defects": [{"name": name, "problem": problem} for name, problem in defects[:WORST_COUNT]],
-        "warnings": warnings,
-    }
+    listed = [Defect(*defect) for defect in defects[:WORST_COUNT]]
+    return plain(Scores(counted.task, counted.samples, metrics, listed, warnings))
 
 
 def _is_all_background(rows: list[_Row]) -> bool:
     return not any(isinstance(record, PixelCounts) and record.classes.any() for _, _, record in rows)
 
 
-def _unmeasured(reason: str) -> dict[str, Any]:
-    empty = dict.fromkeys(("value", "interval", "reference", "kept", "kept_interval"))
-    return empty | {"support": 0, "reason": reason, "worst": []}
+def _unmeasured(reason: str) -> Metric:
+    return Metric(None, None, None, None, None, 0, reason, [])
 
 
-def _measure(metric: str, rows: list[_Row], support: int, seed: int) -> dict[str, Any]:
+def _measure(metric: str, rows: list[_Row], support: int, seed: int) -> Metric:
     draws = 0 if len(rows) < 2 else AP_DRAWS if metric.endswith("_ap") else DRAWS
     before = resample([record for _, record, _ in rows], draws, seed)
     after = resample([record for _, _, record in rows], draws, seed)
@@ -153,24 +149,17 @@ def _measure(metric: str, rows: list[_Row], support: int, seed: int) -> dict[str
         before[:] = np.nan
     kept = divide(after, before)
     bounds = (-np.inf, np.inf) if metric.endswith("_db") else (0.0, 1.0)
-    return {
-        "value": float(after[0]),
-        "interval": find_interval(after, *bounds),
-        "reference": None if np.isnan(before[0]) else float(before[0]),
-        "kept": None if np.isnan(kept[0]) else float(kept[0]),
-        "kept_interval": find_interval(kept, bounds[0]),
-        "support": support,
-        "reason": None,
-        "worst": _find_worst(rows),
-    }
+    reference, share = (None if np.isnan(values[0]) else float(values[0]) for values in (before, kept))
+    interval, kept_interval = find_interval(after, *bounds), find_interval(kept, bounds[0])
+    return Metric(float(after[0]), interval, reference, share, kept_interval, support, None, _find_worst(rows))
 
 
-def _find_worst(rows: list[_Row]) -> list[dict[str, Any]]:
+def _find_worst(rows: list[_Row]) -> list[WorstSample]:
     """The samples on which the candidate loses most against the reference."""
     worst, scores = Worst(WORST_COUNT), {}
     for name, reference_record, candidate_record in rows:
         value, reference = candidate_record.score, reference_record.score
         if value < reference:
             worst.add(name, value - reference)
-            scores[name] = {"name": name, "value": value, "reference": reference}
+            scores[name] = WorstSample(name, value, reference)
     return [scores[name] for name, _ in worst.value]

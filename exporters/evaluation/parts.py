@@ -2,7 +2,15 @@
 
 from collections.abc import Sequence
 
+from msgspec import Struct
+
 from edgebake.files import digest_value
+
+
+class Part(Struct):
+    name: str
+    held_back: float
+    seed: int
 
 
 def positions_of(part: str, names: Sequence[str], held_back: float, seed: int) -> list[int]:

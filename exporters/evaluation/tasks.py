@@ -9,11 +9,10 @@ import numpy as np
 from edgebake.errors import InputError
 from edgebake.evaluation.predictions import Prediction
 from edgebake.evaluation.records import PixelCounts, Record, Score, signal_to_distortion
+from edgebake.records.verdict import AGREEMENT
 
 if TYPE_CHECKING:
     from edgebake.evaluation.matching import Matcher
-
-AGREEMENT = "agreement_"
 
 # Each task's metrics, the one that sums it up best first.
 METRICS = {

@@ -8,8 +8,9 @@ from typing import Any
 import onnx
 import tensorflow as tf
 
-from edgebake.contract import Contract, Tensor
+from edgebake.contract import Contract, Conversion, Tensor
 from edgebake.data.samples import example_inputs
+from edgebake.engine.stage import Job
 from edgebake.errors import InputError, StageError
 from edgebake.files import write_json
 from edgebake.graphs.elsewhere import with_interpreter
@@ -23,12 +24,13 @@ from edgebake.graphs.preparing import prepared
 from edgebake.graphs.repairing import ROUNDING, Attempt, Trial
 from edgebake.graphs.replacements import read_rules
 from edgebake.graphs.saving import write_graph, write_saved_model
-from edgebake.job import Job
 from edgebake.patches.shims.registry import GRAPHSURGEON, ONNX2TF, shimmed
 from edgebake.runtimes.runner import encode_inputs
 
 
-def convert(job: Job, *, try_direct: bool) -> None:
+def convert(
+    job: Job, method: str, skip_rewrites: list[str], python: dict[str, str] | None, *, try_direct: bool
+) -> None:
     """Writes a SavedModel or, if the direct method is tried and is right, a bare graph."""
     source = Contract.read(job.inputs["contract"])
     if varying := [tensor.name for tensor in source.outputs if tensor.varies]:
@@ -38,13 +40,13 @@ def convert(job: Job, *, try_direct: bool) -> None:
         )
     trial = Trial(onnx.load(job.inputs["model"]), encode_inputs(example_inputs(source), source), source.outputs)
     with shimmed(GRAPHSURGEON) as job.shims:
-        trial.model, rewrites = prepared(trial.model, trial.error_of_model, job.params["skip_rewrites"], job.warnings)
+        trial.model, rewrites = prepared(trial.model, trial.error_of_model, skip_rewrites, job.warnings)
     if direct := _direct(trial) if try_direct else None:
         attempts, chosen = [direct], direct
     else:
         with shimmed(ONNX2TF) as job.shims:
-            attempts = trial.attempts(_methods(job, trial.model))
-            chosen = _choose(attempts, trial, job)
+            attempts = trial.attempts(_methods(job, trial.model, method, python))
+            chosen = _choose(attempts, trial, job, method)
     taken: set[str] = set()
     inputs, outputs = ([_as_converted(tensor, taken) for tensor in side] for side in (source.inputs, source.outputs))
 
@@ -63,7 +65,7 @@ def convert(job: Job, *, try_direct: bool) -> None:
     nodes = [{"name": n.name, "module": module_path(n.name), "op": n.op_type} for n in trial.model.graph.node]
     write_json(job.out / "nodes.json", nodes)
     fault = attempts[0].problem.to_dict() if isinstance(attempts[0].problem, Fault) else None
-    conversion = {"method": chosen.name, "rewrites": rewrites, "fault": fault}
+    conversion = Conversion(method=chosen.name, rewrites=rewrites, fault=fault)
     replace(source, inputs=inputs, outputs=outputs, conversion=conversion).write(job.out)
 
 
@@ -74,14 +76,14 @@ def _direct(trial: Trial) -> Attempt | None:
     return attempt if attempt.error <= TOLERANCE else None
 
 
-def _methods(job: Job, model: onnx.ModelProto) -> dict[str, Method]:
+def _methods(job: Job, model: onnx.ModelProto, method: str, python: dict[str, str] | None) -> dict[str, Method]:
     rules = read_rules(job.inputs["replacements"], model) if "replacements" in job.inputs else []
-    first = with_interpreter(job.params["python"], rules) if job.params["python"] else with_onnx2tf(rules=rules)
+    first = with_interpreter(python, rules) if python else with_onnx2tf(rules=rules)
     methods = {"onnx2tf": first, "pinned": with_pinned_layouts, "onnx2tf_strict": with_onnx2tf(True, rules)}
-    return methods if (name := job.params["method"]) == "auto" else {name: methods[name]}
+    return methods if method == "auto" else {method: methods[method]}
 
 
-def _choose(attempts: list[Attempt], trial: Trial, job: Job) -> Attempt:
+def _choose(attempts: list[Attempt], trial: Trial, job: Job, method: str) -> Attempt:
     """A repair is kept only if it is right. Otherwise the first result stands, for verification to describe."""
     if (best := min(attempts, key=lambda attempt: attempt.error)).error <= ROUNDING:
         return best
@@ -94,7 +96,7 @@ def _choose(attempts: list[Attempt], trial: Trial, job: Job) -> Attempt:
         trial.save_reproducer(blocker, job.out / "evidence")
         message += " logs/fault.onnx reproduces it."
     message += " Change that part of the model, or cut it off or rewrite it (model.outputs, onnx.rewrites)"
-    message += "." if job.params["method"] == "auto" else ", or allow repairs with convert.method=auto."
+    message += "." if method == "auto" else ", or allow repairs with convert.method=auto."
     if first.function is None:
         raise StageError(message) from blocker.problem
     job.warnings.append(message)

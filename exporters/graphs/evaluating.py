@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from edgebake.runtimes.opening import STAGE_THREADS
+from edgebake.runtimes.formats import STAGE_THREADS
 
 TOLERANCE = 1e-4  # of a tensor's range, as for float artifacts
 

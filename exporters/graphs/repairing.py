@@ -14,8 +14,8 @@ from edgebake.graphs.evaluating import TOLERANCE, evaluate, relative_error
 from edgebake.graphs.faults import Fault, first_divergence, reproducer
 from edgebake.graphs.methods import Arrays, Converted, Method
 from edgebake.graphs.settling import Function
+from edgebake.records.verdict import judged_parts
 from edgebake.verification.numerics import Comparison
-from edgebake.verification.parts import judged_parts
 
 ROUNDING = 1e-3  # an error below this may be float rounding in a deep model, which is for verification to judge
 
@@ -46,7 +46,7 @@ class Trial:
         comparison = Comparison(self._outputs)
         comparison.add(self._expected, results)
         parts = judged_parts(comparison.summary())
-        return math.inf if comparison.problems else max(part["relative_error"] for part in parts)
+        return math.inf if comparison.problems else max(part.relative_error for part in parts)
 
     def error_of_model(self, other: onnx.ModelProto) -> float:
         return self.error_of(list(evaluate(other, self._example).values()))

@@ -3,17 +3,30 @@
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
+import msgspec
+
+from edgebake.contract import Contract
 from edgebake.engine.code import tool_version
 from edgebake.engine.graph import Node, lineage
 from edgebake.engine.scheduler import Scheduler
-from edgebake.files import read_json
+from edgebake.files import plain, read_record
 from edgebake.output.folder import PRIVATE, Content
-from edgebake.output.manifest import FORMAT_VERSION, REPORT
 from edgebake.planning.plan import Deliverable, Plan
 from edgebake.planning.target import Built
+from edgebake.records.manifest import (
+    FORMAT_VERSION,
+    REPORT,
+    Artifact,
+    CalibrationData,
+    Details,
+    HeadChoice,
+    Manifest,
+    Status,
+)
+from edgebake.records.samples import SAMPLE_PHOTOS, SampleIndex
+from edgebake.records.verdict import Verdict, VerdictStatus
 
 RECIPE = f"{PRIVATE}/recipe.json"
 _SAMPLE_DATA = (
@@ -24,7 +37,7 @@ _SAMPLE_DATA = (
 
 @dataclass
 class Assembly:
-    manifest: dict[str, Any]
+    manifest: Manifest
     files: dict[str, Content] = field(default_factory=dict)
 
 
@@ -34,7 +47,7 @@ def log_name(node: Node) -> str:
 
 def assemble(plan: Plan, run: Scheduler, logged: Iterable[Node] = ()) -> Assembly:
     entries = [run.entries[node] for node in lineage(plan.goals) if node in run.entries]
-    files: dict[str, Content] = {RECIPE: json.dumps(asdict(plan.recipe), indent=2).encode()}
+    files: dict[str, Content] = {RECIPE: json.dumps(plain(plan.recipe), indent=2).encode()}
     for node in logged:
         if node in run.entries and run.entries[node].log.is_file():
             files[log_name(node)] = run.entries[node].log
@@ -45,66 +58,64 @@ def assemble(plan: Plan, run: Scheduler, logged: Iterable[Node] = ()) -> Assembl
             files |= {f"logs/{path.name}": path for path in run.entries[node].path("evidence").glob("*")}
     finished = [item for item in plan.deliverables if all(node in run.entries for node in item.goals)]
     artifacts = {item.target: _deliverable(item, run, files) for item in finished}
-    verdicts = {artifact["verification"]["status"] for artifact in artifacts.values()}
-    warnings = [message for entry in entries for message in entry.record["warnings"]]
+    verdicts = {artifact.verification.status for artifact in artifacts.values()}
+    warnings = [message for entry in entries for message in entry.record.warnings]
     calibration = None
     if plan.calibration in run.entries:
-        index = read_json(run.path(plan.calibration / "index.json"))
-        calibration = {"samples": len(index["samples"]), "sample_data": index["origin"] == "sample photos"}
-        warnings += [_SAMPLE_DATA] * calibration["sample_data"]
-    warnings += [message for artifact in artifacts.values() for message in artifact["verification"]["warnings"]]
-    status = "failed" if "failed" in verdicts else "unverified" if "not_run" in verdicts else "passed"
+        index = run.read(plan.calibration / "index.json", SampleIndex)
+        calibration = CalibrationData(len(index.samples), index.origin == SAMPLE_PHOTOS)
+        warnings += [_SAMPLE_DATA] * calibration.sample_data
+    warnings += [message for artifact in artifacts.values() for message in artifact.verification.warnings]
+    status = Status.unverified if VerdictStatus.not_run in verdicts else Status.passed
+    status = Status.failed if VerdictStatus.failed in verdicts else status
     tools = {
-        tool: version for entry in entries for tool, version in entry.record["ingredients"]["tools"].items() if version
+        tool: version for entry in entries for tool, version in entry.record.ingredients["tools"].items() if version
     }
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "status": status if len(finished) == len(plan.deliverables) else "error",
-        "consumer": plan.recipe.consumer,
-        "artifacts": artifacts,
-        "not_built": [item.target for item in plan.deliverables if item.target not in artifacts],
-        "calibration": calibration,
-        "other_files": [REPORT, *sorted(name for name in files if name.startswith("logs/"))],
-        "warnings": list(dict.fromkeys(warnings)),
-        "shims": sorted({shim for entry in entries for shim in entry.record["shims"]}),
-        "tools": dict(sorted((tools | {"edgebake": tool_version("edgebake")}).items())),
-    }
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        status=status if len(finished) == len(plan.deliverables) else Status.error,
+        consumer=plan.recipe.consumer,
+        artifacts=artifacts,
+        not_built=[item.target for item in plan.deliverables if item.target not in artifacts],
+        calibration=calibration,
+        other_files=[REPORT, *sorted(name for name in files if name.startswith("logs/"))],
+        warnings=list(dict.fromkeys(warnings)),
+        shims=sorted({shim for entry in entries for shim in entry.record.shims}),
+        tools=dict(sorted((tools | {"edgebake": tool_version("edgebake")}).items())),
+    )
     return Assembly(manifest, files)
 
 
-def _deliverable(item: Deliverable, run: Scheduler, files: dict[str, Content]) -> dict[str, Any]:
+def _deliverable(item: Deliverable, run: Scheduler, files: dict[str, Content]) -> Artifact:
     artifact = _artifact(item.built, item.verdict, run, files)
-    head, form = item.pipeline.head, artifact["contract"]["head"]
-    artifact["head"] = {"form": form, "reason": head.reason if form == head.form else "this model needs no patch"}
-    artifact["runtime_options"] = item.runtime_options
+    head, form = item.pipeline.head, artifact.contract.head
+    artifact.head = HeadChoice(form, head.reason if form == head.form else "this model needs no patch")
+    artifact.runtime_options = item.runtime_options
     if item.built.twin and item.twin_verdict:
-        artifact["twin"] = _artifact(item.built.twin, item.twin_verdict, run, files)
-    if (verification := artifact["verification"])["status"] == "failed":
-        earlier = {
-            step: read_json(run.path(node / "verdict.json"))
-            for step, node in item.checkpoints().items()
-            if node in run.entries
-        }
-        step = next((step for step, verdict in earlier.items() if verdict["status"] == "failed"), item.target)
-        verification["diverged_at"] = step
+        artifact.twin = _artifact(item.built.twin, item.twin_verdict, run, files)
+    if artifact.verification.has_failed:
+        traced = {step: node for step, node in item.checkpoints().items() if node in run.entries}
+        failed = (step for step, node in traced.items() if run.read(node / "verdict.json", Verdict).has_failed)
+        artifact.verification.diverged_at = next(failed, item.target)
     return artifact
 
 
-def _artifact(built: Built, verdict: Node, run: Scheduler, files: dict[str, Content]) -> dict[str, Any]:
+def _artifact(built: Built, verdict: Node, run: Scheduler, files: dict[str, Content]) -> Artifact:
     entry, own = run.entries[built.node], {}
-    for name, digest in entry.record["files"].items():
+    for name, digest in entry.record.files.items():
         top, separator, rest = name.partition("/")
         if top in (built.model_name, "beside"):
             published = rest if top == "beside" else built.file + separator + rest
             own[published], files[published] = digest, entry.path(name)
-    model = [entry.path(name) for name in entry.record["files"] if name.partition("/")[0] == built.model_name]
-    return {
-        "path": built.file,
-        "format": built.format,
-        "sha256": entry.digest(built.model_name),
-        "size": sum(path.stat().st_size for path in model),
-        "files": own,
-        **(read_json(entry.path("details.json")) if "details.json" in entry.record["files"] else {}),
-        "verification": read_json(run.path(verdict / "verdict.json")),
-        "contract": read_json(entry.path("contract.json")),
-    }
+    model = [entry.path(name) for name in entry.record.files if name.partition("/")[0] == built.model_name]
+    details = read_record(entry.path("details.json"), Details) if "details.json" in entry.record.files else Details()
+    return Artifact(
+        path=built.file,
+        format=built.format,
+        sha256=entry.digest(built.model_name),
+        size=sum(path.stat().st_size for path in model),
+        files=own,
+        verification=run.read(verdict / "verdict.json", Verdict),
+        contract=Contract.read(entry.path("contract.json")),
+        **msgspec.structs.asdict(details),
+    )

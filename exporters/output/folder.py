@@ -6,12 +6,11 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from edgebake.errors import InputError, StageError
 from edgebake.files import digest_file, digest_value, is_inside, json_bytes, read_json, write_json
 from edgebake.locks import lock
-from edgebake.output.manifest import MANIFEST
+from edgebake.records.manifest import EXIT_STATUSES, MANIFEST, Manifest, read_manifest
 
 PRIVATE = ".edgebake"
 PREVIOUS = "previous"
@@ -46,10 +45,10 @@ class OutputFolder:
             for file in [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]:
                 self._require_ours(file.relative_to(self.path).as_posix(), owned)
 
-    def publish(self, files: dict[str, Content], manifest: dict[str, Any], *, good: bool) -> None:
+    def publish(self, files: dict[str, Content], manifest: Manifest) -> None:
         """Until a good build has landed, the last good one stays whole under `previous`."""
         with self._alone():
-            self._publish(files | {MANIFEST: json_bytes(manifest)}, good)
+            self._publish(files | {MANIFEST: json_bytes(manifest)}, not EXIT_STATUSES[manifest.status])
 
     def publish_beside(self, kind: str, files: dict[str, Content]) -> None:
         """Files that are no part of a build, such as a sweep's tables. They replace the last ones of their kind."""
@@ -137,14 +136,12 @@ class OutputFolder:
         """The artifact files of the build that is there now, then its manifest, and whether it was good."""
         if not (manifest := self._manifest()):
             return [], False
-        return [*_artifact_files(manifest), MANIFEST], manifest["status"] in ("passed", "unverified")
+        return [*_artifact_files(manifest), MANIFEST], not EXIT_STATUSES[manifest.status]
 
-    def _manifest(self) -> dict[str, Any] | None:
+    def _manifest(self) -> Manifest | None:
         try:
-            manifest = read_json(self.path / MANIFEST)
-            _artifact_files(manifest)
-            return manifest if manifest["format_version"] > 0 and manifest["status"] else None
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            return read_manifest(self.path)
+        except InputError:
             return None
 
     def _keep_as_previous(self, names: list[str]) -> None:
@@ -177,7 +174,7 @@ class OutputFolder:
         if not (manifest := self._manifest()):
             return recorded
         listed = _artifact_files(manifest) | {MANIFEST: digest_file(self.path / MANIFEST)}
-        others: Owned = {name: set() for name in manifest.get("other_files", []) if is_inside(name)}
+        others: Owned = {name: set() for name in manifest.other_files if is_inside(name)}
         return _merged(recorded, others, {name: {digest} for name, digest in listed.items()})
 
     def _own(self, owned: Owned, record: str = "owned") -> None:
@@ -200,10 +197,8 @@ class OutputFolder:
                 (self.path / parent).rmdir()
 
 
-def _artifact_files(manifest: dict[str, Any]) -> dict[str, str]:
-    artifacts = [*manifest["artifacts"].values()]
-    artifacts += [artifact["twin"] for artifact in artifacts if "twin" in artifact]
-    return {name: digest for artifact in artifacts for name, digest in artifact["files"].items() if is_inside(name)}
+def _artifact_files(manifest: Manifest) -> dict[str, str]:
+    return {name: digest for _, a in manifest.each_artifact() for name, digest in a.files.items() if is_inside(name)}
 
 
 def _digest(content: Content) -> str:

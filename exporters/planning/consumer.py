@@ -1,53 +1,66 @@
-"""What a consumer can decide. The generic one decides nothing."""
+"""What a consumer, the program that loads our files, can decide."""
 
-import importlib
 from dataclasses import replace
 
-from edgebake.config.schema import Recipe
-from edgebake.engine.graph import Node, Stage
+from edgebake.config.plugins import find
+from edgebake.config.schema import HeadSetting, Recipe
+from edgebake.contract import HeadForm
+from edgebake.engine.graph import Node
+from edgebake.engine.stage import Stage
 from edgebake.errors import InputError
-from edgebake.planning.heads import Head, default_head
-from edgebake.planning.pipeline import LITERT, Originals, Pipeline
-from edgebake.planning.target import Built
+from edgebake.planning.heads import Head
+from edgebake.planning.pipeline import Originals, Pipeline
+from edgebake.planning.source import find_source
+from edgebake.planning.target import Built, find_target
+from edgebake.records.manifest import TWIN_SUFFIX
 
 
 class Consumer:
-    name = "generic"
+    settings: type | None = None  # a dataclass, which recipes hold under the consumer's name
     default_targets: tuple[str, ...] = ()
     frozen_input_names: tuple[str, ...] = ()
     loads: tuple[str, ...] = ()  # the targets that are packaged for it, and checked against its needs
-    checks_source = False
+    check_source: Stage[[]] | None = None  # reads the source's `contract`, before anything is converted
+    package: Stage[[str]] | None = None  # reads a folder `artifact` of the format given, and writes one like it
+
+    def targets(self, recipe: Recipe) -> list[str]:
+        """For a recipe that names none."""
+        return list(self.default_targets) or find_consumer(Recipe.consumer).targets(recipe)
 
     def configure(self, recipe: Recipe) -> None:
         """Sets what it needs, and refuses what it cannot use."""
 
     def head(self, recipe: Recipe, target: str) -> Head:
-        return default_head(recipe)
+        """One head serves all targets of a build, so that the model is converted once."""
+        per_stride = recipe.per_stride is not False
+        if recipe.head != HeadSetting.auto:
+            form = HeadForm(recipe.head)
+            return Head(form, "the recipe asks for it", True, form == HeadForm.raw and per_stride)
+        if not find_source(recipe).patches_head:
+            return Head(HeadForm.original, "this kind of model needs no patch")
+        if not any(find_target(name).is_integer for name in recipe.targets or []):
+            return Head(HeadForm.original, "every target computes in float")
+        if recipe.quant.float_tail:
+            return Head(HeadForm.normalized, "quant.float_tail decodes inside the file")
+        return Head(HeadForm.raw, "decoding on the host keeps integer targets most accurate", per_stride=per_stride)
 
     def preconditions(self, originals: Originals) -> list[Node]:
-        if not self.checks_source:
-            return []
-        stage = Stage(f"edgebake.stages.package_{self.name}:check_source")
-        return [originals.graph.add(f"check:{self.name}", stage, {"contract": originals.source / "contract.json"})]
+        name, contract = f"check:{originals.recipe.consumer}", originals.source / "contract.json"
+        return [originals.graph.add(name, self.check_source, {"contract": contract})] if self.check_source else []
 
-    def package(self, pipeline: Pipeline, target: str, built: Built) -> Built:
-        if target not in self.loads:
+    def packaged(self, pipeline: Pipeline, target: str, built: Built, suffix: str = "") -> Built:
+        if target not in self.loads or not self.package:
             return built
-        twin = built.twin and self._packaged(pipeline, f"{target}_twin", built.twin)
-        return replace(self._packaged(pipeline, target, built), twin=twin)
-
-    def _packaged(self, pipeline: Pipeline, label: str, built: Built) -> Built:
-        stage = Stage(f"edgebake.stages.package_{self.name}:package", tools=LITERT)
-        node = pipeline.add(f"package:{label}", stage, {"artifact": built.node / "."}, {"format": built.format})
-        return replace(built, node=node)
-
-    def refuse(self, problem: str) -> InputError:
-        return InputError(f"consumer={self.name} {problem}")
-
-    def require_a_target(self, recipe: Recipe) -> None:
-        if not set(self.loads) & set(recipe.targets or []):
-            raise self.refuse(f"loads none of these targets. Add one of: {', '.join(self.loads)}.")
+        twin = built.twin and self.packaged(pipeline, target, built.twin, TWIN_SUFFIX)
+        stage = replace(self.package(built.format), writes=built.node.stage.writes)
+        return replace(
+            built, node=pipeline.add(f"package:{target}{suffix}", stage, {"artifact": built.node / "."}), twin=twin
+        )
 
 
 def find_consumer(name: str) -> Consumer:
-    return Consumer() if name == "generic" else importlib.import_module(f"edgebake.consumers.{name}").CONSUMER
+    return find("consumer", name)
+
+
+def refusal(recipe: Recipe, problem: str) -> InputError:
+    return InputError(f"consumer={recipe.consumer} {problem}")

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from edgebake.config.schema import Recipe
-from edgebake.config.sections.data import EvalSet
+from edgebake.config.sections import EvalSet
 from edgebake.data.discovery import Dataset, discover
 from edgebake.data.photos import sample_photos
 from edgebake.data.selection import select
 from edgebake.errors import InputError
-from edgebake.planning.sources import function_reference
+from edgebake.planning.source import function_reference
+from edgebake.records.samples import SAMPLE_PHOTOS, Choice, Labelling, SampleKind
 
 MAIN_SET = "eval"
 _PHOTOS_FOR_CALIBRATION = 11  # the others are held out
@@ -19,9 +20,9 @@ _PHOTOS_FOR_CALIBRATION = 11  # the others are held out
 @dataclass(frozen=True)
 class Samples:
     files: dict[str, Path]
-    params: dict[str, Any]
+    choice: Choice
     label_files: dict[str, Path] = field(default_factory=dict)
-    label_params: dict[str, Any] = field(default_factory=lambda: {"label_format": None})
+    labelling: Labelling | None = None
 
 
 def plan_samples(recipe: Recipe) -> tuple[Samples | None, dict[str, Samples]]:
@@ -31,7 +32,7 @@ def plan_samples(recipe: Recipe) -> tuple[Samples | None, dict[str, Samples]]:
     if settings.path:
         dataset = _discover("calibration.path", settings.path, "train")
     elif settings.sample_data:
-        dataset, origin, count = sample_photos(), "sample photos", min(count, _PHOTOS_FOR_CALIBRATION)
+        dataset, origin, count = sample_photos(), SAMPLE_PHOTOS, min(count, _PHOTOS_FOR_CALIBRATION)
     if MAIN_SET in recipe.eval.sets:
         raise InputError(f"eval.sets.{MAIN_SET} is the name of the main set. Use eval.path, or another name.")
     named = {MAIN_SET: recipe.eval} if recipe.eval.path or recipe.eval.labels else {}
@@ -42,8 +43,8 @@ def plan_samples(recipe: Recipe) -> tuple[Samples | None, dict[str, Samples]]:
     if not sets:
         most = recipe.eval.count or recipe.verify.count
         if dataset is None:
-            photos = _take(sample_photos(), "fallback", most)
-            sets[MAIN_SET] = Samples(photos.files, photos.params | {"noise": recipe.verify.noise})
+            sets[MAIN_SET] = _take(sample_photos(), SAMPLE_PHOTOS, most)
+            sets[MAIN_SET].choice.otherwise = SampleKind.noise if recipe.verify.noise else SampleKind.none
         else:
             validation = _discover("calibration.path", settings.path, "val", optional=True) if settings.path else None
             if validation and validation.files != dataset.files:
@@ -55,8 +56,8 @@ def plan_samples(recipe: Recipe) -> tuple[Samples | None, dict[str, Samples]]:
 
 def _from_function(location: str, count: int, avoiding: int = 0) -> Samples:
     reference, file = function_reference(location, "calibration.function")
-    params = {"kind": "function", "origin": "calibration.function", "function": reference}
-    return Samples({"function": file} if file else {}, params | {"count": count, "avoiding": avoiding})
+    choice = Choice(SampleKind.function, "calibration.function", count, avoiding, reference)
+    return Samples({"function": file} if file else {}, choice)
 
 
 def _named(name: str, chosen: EvalSet) -> Samples:
@@ -81,14 +82,16 @@ def _discover(key: str, path: str, split: Any, labels: str | None = None, option
 
 
 def _take(dataset: Dataset, origin: str, count: int | None, avoiding: int | None = None) -> Samples:
-    params: dict[str, Any] = {"kind": dataset.kind, "origin": origin}
+    choice = Choice(SampleKind(dataset.kind), origin)
     rows = total = None
     if dataset.kind == "arrays":  # counting their rows means opening them, which is the stage's work
         chosen = list(range(len(dataset.files)))
-        params |= {"count": count, "avoiding": avoiding}
+        choice.count, choice.avoiding = count, avoiding
     else:
         total = len(dataset.files)
         chosen = rows = select(total, count, avoiding)
     files = {f"sample/{dataset.names[index]}": dataset.files[index] for index in chosen}
     labels = {f"label/{name}": path for name, path in dataset.label_files.items()}
-    return Samples(files, params, labels, {"label_format": dataset.label_format, "rows": rows, "total": total})
+    return Samples(
+        files, choice, labels, Labelling(dataset.label_format, rows, total) if dataset.label_format else None
+    )

@@ -3,22 +3,21 @@
 import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from edgebake.config.schema import Recipe
 from edgebake.engine.code import tool_version
 from edgebake.engine.graph import Graph, Node, lineage
-from edgebake.errors import InputError, suggest
+from edgebake.errors import InputError
 from edgebake.planning import verification
-from edgebake.planning.consumer import find_consumer
-from edgebake.planning.datasets import plan_samples
+from edgebake.planning.consumer import Consumer, find_consumer, refusal
 from edgebake.planning.heads import Head
 from edgebake.planning.pipeline import Originals, Pipeline
 from edgebake.planning.refusals import refuse_impossible
-from edgebake.planning.sources import identify
+from edgebake.planning.source import find_source
 from edgebake.planning.target import Built, find_target
+from edgebake.records.manifest import TWIN_SUFFIX, RuntimeOptions
+from edgebake.records.verdict import Verdict
 
-_DEFAULT_TARGETS = ["onnx", "saved_model", "pb", "tflite_fp32"]
 _INSTALL = "In edgebake's folder, run `pip install -c constraints.txt '.[convert]'`."
 
 
@@ -36,15 +35,15 @@ class Deliverable:
         return [self.built.node, self.verdict, *twin]
 
     @property
-    def runtime_options(self) -> dict[str, Any]:
+    def runtime_options(self) -> RuntimeOptions:
         return verification.runtime_options(self.pipeline, self.built)
 
-    def reconsider(self, verdict: dict[str, Any]) -> None:
+    def reconsider(self, verdict: Verdict) -> None:
         """`verdict` failed. If the original's own rounding could be why, another takes its place."""
-        self.verdict = verification.second_opinion(self.pipeline, self.verdict, verdict) or self.verdict
+        self.verdict = verification.second_opinion(self.pipeline, self.target, self.verdict, verdict) or self.verdict
 
     def checkpoints(self) -> dict[str, Node]:
-        return verification.checkpoints(self.pipeline, self.target)
+        return verification.checkpoints(self.pipeline, self.target, self.built)
 
 
 @dataclass(frozen=True)
@@ -67,11 +66,14 @@ def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
     if tool_version("scikit-image") is None:
         raise InputError(f"Only the runtime is installed, and building needs the converters. {_INSTALL}")
     recipe, consumer = copy.deepcopy(recipe), find_consumer(recipe.consumer)
-    targets = recipe.targets = _targets(recipe, consumer.default_targets)
+    targets = recipe.targets = _targets(recipe, consumer)
+    if consumer.loads and not set(consumer.loads) & set(targets):
+        raise refusal(recipe, f"loads none of these targets. Add one of: {', '.join(consumer.loads)}.")
     consumer.configure(recipe)
+    find_source(recipe).check(recipe)
     refuse_impossible(recipe)
-    originals = Originals(graph or Graph(), recipe, identify(recipe), *plan_samples(recipe))
-    calibration = originals.calibration if any(find_target(name).activations != "float" for name in targets) else None
+    originals = Originals(graph or Graph(), recipe)
+    calibration = originals.calibration if any(find_target(name).is_integer for name in targets) else None
     evaluation = [originals.samples(name, samples) for name, samples in originals.sets.items()]
     originals.preconditions = [*([calibration] if calibration else []), *evaluation, *consumer.preconditions(originals)]
     pipelines: dict[Head, Pipeline] = {}
@@ -79,36 +81,35 @@ def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
     for name in targets:
         head = consumer.head(recipe, name)
         pipeline = pipelines.setdefault(head, Pipeline(originals, head, f"[{head.form}]" if pipelines else ""))
-        deliverables.append(
-            _deliverable(pipeline, name, consumer.package(pipeline, name, find_target(name).plan(pipeline)))
-        )
+        built = consumer.packaged(pipeline, name, find_target(name).plan(pipeline))
+        deliverables.append(_deliverable(pipeline, name, built))
     plan = Plan(recipe, deliverables, calibration)
     _require_tools(plan)
     return plan
 
 
 def _require_tools(plan: Plan) -> None:
-    """Sources check for their own extras."""
-    tools = {tool for node in lineage(plan.goals) for tool in node.stage.tools} - {"ultralytics", "transformers"}
+    tools = {tool for node in lineage(plan.goals) for tool in node.stage.tools} - {
+        *find_source(plan.recipe).optional_tools
+    }
     if missing := sorted(tool for tool in tools if tool_version(tool) is None):
         raise InputError(f"This build needs {', '.join(missing)}. {_INSTALL}")
 
 
-def _targets(recipe: Recipe, consumers_own: tuple[str, ...]) -> list[str]:
-    known = [name for name in recipe.target if (Path(__file__).parent.parent / "targets" / f"{name}.py").is_file()]
-    for name in (*recipe.target, *(recipe.targets or [])):
-        if name not in known:
-            raise InputError(f"There is no target '{name}'. {suggest(name, known)}")
+def _targets(recipe: Recipe, consumer: Consumer) -> list[str]:
     if recipe.targets == []:
-        raise InputError(f"targets is empty. Choose from: {', '.join(known)}.")
-    has_data = recipe.calibration.path or recipe.calibration.function or recipe.calibration.sample_data
-    return list(dict.fromkeys(recipe.targets or consumers_own or _DEFAULT_TARGETS + ["tflite_int8"] * bool(has_data)))
+        raise InputError(f"targets is empty. Choose from: {', '.join(recipe.target)}.")
+    targets = list(dict.fromkeys(recipe.targets or consumer.targets(recipe)))
+    for name in (*recipe.target, *targets):
+        if find_target(name) and name not in recipe.target:
+            raise InputError(f"The target '{name}' has no limits. Its package must ship conf/target/{name}.yaml.")
+    return targets
 
 
 def _deliverable(pipeline: Pipeline, target: str, built: Built) -> Deliverable:
     if built.twin is None:
         return Deliverable(target, pipeline, built, verification.verdict(pipeline, target, built, gated=built), None)
-    on_cpu = verification.verdict(pipeline, target, built.twin, label=f"{target}_twin")
+    on_cpu = verification.verdict(pipeline, target, built.twin, label=target + TWIN_SUFFIX)
     if built.cannot_run:
         reason = f"{built.cannot_run} Its figures are those of its CPU twin."
         verdict = verification.verdict(pipeline, target, built.twin, not_run=reason, gated=built)

@@ -1,80 +1,62 @@
-"""The stages that quantize a model."""
+"""Plans the stages that quantize a model."""
 
-from dataclasses import asdict
-from typing import Any
+from dataclasses import replace
 
-from edgebake.engine.graph import Node, Output, Stage, WorkerKind
-from edgebake.planning.pipeline import LITERT, TENSORFLOW, Pipeline
+from edgebake.config.sections import Executor
+from edgebake.engine.graph import Node, Output
+from edgebake.engine.stage import Stage
+from edgebake.planning.pipeline import Pipeline
+from edgebake.quantization import stages
+from edgebake.records.quantization import Granularity, Quant, RangeMethod, WeightRounding
 
 
 def float_model(pipeline: Pipeline) -> Output:
     """The one that is observed and quantized."""
     model, quant = pipeline.float_tflite / "model.tflite", pipeline.recipe.quant
-    if quant.granularity == "tensor" if quant.equalize is None else quant.equalize:
-        stage = Stage("edgebake.stages.equalize:equalize_channels", tools=LITERT)
-        return pipeline.from_model("equalize", stage, model) / "model.tflite"
+    if quant.granularity == Granularity.tensor if quant.equalize is None else quant.equalize:
+        return pipeline.from_model("equalize", stages.equalize, model) / "model.tflite"
     return model
 
 
-def statistics(pipeline: Pipeline) -> Node:
+def statistics(pipeline: Pipeline) -> Output:
     """On a cluster, shards are observed side by side. They merge to the very bytes of a single pass."""
-    shards = 1 if pipeline.recipe.executor == "local" else pipeline.recipe.ray.shards
-    parts = [
-        pipeline.from_model(
-            "calibrate" if shards == 1 else f"calibrate:{shard}",
-            Stage("edgebake.stages.calibrate:calibrate", tools=LITERT),
-            float_model(pipeline),
-            {"shard": shard, "shards": shards},
-            samples=pipeline.originals.calibration / "samples.bin",
+    shards = 1 if pipeline.recipe.executor == Executor.local else pipeline.recipe.ray.shards
+    model, samples, parts = float_model(pipeline), _samples(pipeline)["samples"], {}
+    for shard in range(shards):
+        name = "calibrate" if shards == 1 else f"calibrate:{shard}"
+        part = pipeline.from_model(name, stages.calibrate(shard, shards), model, samples=samples)
+        parts[f"shard/{shard}"] = part / "statistics.bin"
+    return (part if shards == 1 else pipeline.add("calibrate", stages.merge_statistics, parts)) / "statistics.bin"
+
+
+def quantized(pipeline: Pipeline, name: str, stage: Stage, *, with_samples: bool = False) -> Node:
+    model, quant = float_model(pipeline), pipeline.recipe.quant
+    inputs = {"statistics": statistics(pipeline)} | (_samples(pipeline) if with_samples else {})
+    if quant.rounding == WeightRounding.adaptive:
+        rounded = pipeline.from_model(
+            "round_weights", stages.round_weights(quant.granularity), model, **_samples(pipeline)
         )
-        for shard in range(shards)
-    ]
-    if shards == 1:
-        return parts[0]
-    inputs = {f"shard/{shard}": part / "statistics.bin" for shard, part in enumerate(parts)}
-    return pipeline.add("calibrate", Stage("edgebake.stages.calibrate:merge"), inputs)
-
-
-def quantized(pipeline: Pipeline, name: str, function: str, params: dict[str, Any]) -> Node:
-    model, samples, quant = (
-        float_model(pipeline),
-        pipeline.originals.calibration,
-        pipeline.recipe.quant,
-    )
-    inputs = {"statistics": statistics(pipeline) / "statistics.bin"}
-    data = {"samples": samples / "samples.bin", "index": samples / "index.json"}
-    if params.get("refine"):
-        inputs |= data
-    if quant.rounding == "adaptive":
-        stage = Stage("edgebake.stages.round_weights:round_weights", tools=LITERT)
-        rounded = pipeline.from_model("round_weights", stage, model, {"granularity": quant.granularity}, **data)
         inputs["weights"] = rounded / "weights.bin"
-    worker: WorkerKind = "quantizer" if function == "int8" else "tensorflow"
-    stage = Stage(f"edgebake.stages.quantize:{function}", worker, (*TENSORFLOW, *LITERT))
-    return pipeline.from_model(name, stage, model, params, **inputs)
+    return pipeline.from_model(name, stage, model, **inputs)
 
 
-def int8(pipeline: Pipeline, name: str = "tflite_int8", **changes: Any) -> Node:
-    params = asdict(pipeline.recipe.quant) | {"per_channel_dense": True} | changes
-    params["percentile"] = params["percentile"] if params["method"] == "percentile" else None
-    params["refine"] = params["method"] == "mse" if params["refine"] is None else params["refine"]
-    params["float_tail"] = bool(params["float_tail"])
-    return quantized(pipeline, name, "int8", params)
-
-
-def int8_for_npu(pipeline: Pipeline) -> Node:
+def int8(pipeline: Pipeline, *, for_npu: bool = False) -> Node:
     """NPU compilers take neither float ops nor per-channel dense weights."""
-    return int8(pipeline, "int8_for_npu", per_channel_dense=False)
+    quant = pipeline.recipe.quant
+    refine = quant.method == RangeMethod.mse if quant.refine is None else quant.refine
+    percentile = quant.percentile if quant.method == RangeMethod.percentile else Quant.percentile
+    stage = stages.int8(
+        replace(quant, percentile=percentile, refine=refine, float_tail=bool(quant.float_tail)), not for_npu
+    )
+    return quantized(pipeline, "int8_for_npu" if for_npu else "tflite_int8", stage, with_samples=refine)
 
 
 def sensitivity(pipeline: Pipeline, *, for_npu: bool = False) -> Node:
     """Its layers.json ranks the INT8 model's layers by the accuracy that they cost."""
-    return pipeline.from_model(
-        "sensitivity",
-        Stage("edgebake.stages.sensitivity:rank_layers", tools=LITERT),
-        float_model(pipeline),
-        quantized=(int8_for_npu(pipeline) if for_npu else int8(pipeline)) / "model.tflite",
-        statistics=statistics(pipeline) / "statistics.bin",
-        samples=pipeline.originals.calibration / "samples.bin",
-        index=pipeline.originals.calibration / "index.json",
-    )
+    inputs = {"quantized": int8(pipeline, for_npu=for_npu) / "model.tflite", "statistics": statistics(pipeline)}
+    return pipeline.from_model("sensitivity", stages.rank_layers, float_model(pipeline), **inputs, **_samples(pipeline))
+
+
+def _samples(pipeline: Pipeline) -> dict[str, Output]:
+    samples = pipeline.originals.calibration
+    return {"samples": samples / "samples.bin", "index": samples / "index.json"}

@@ -1,8 +1,10 @@
 """Combinations of settings that cannot work."""
 
 from edgebake.config.schema import Recipe
+from edgebake.config.sections import ConvertMethod
 from edgebake.errors import InputError, suggest
 from edgebake.planning.target import find_target
+from edgebake.records.quantization import IoType, Precision
 
 _LARGEST_SIDE = 16384
 _REWRITES = ("opset", "gelu", "erf", "channel_shuffle")
@@ -10,38 +12,29 @@ _REWRITES = ("opset", "gelu", "erf", "channel_shuffle")
 
 def refuse_impossible(recipe: Recipe) -> None:
     targets = {name: find_target(name) for name in recipe.targets or []}
-    is_two_stage = recipe.model.kind == "torchvision" and "rcnn_" in recipe.model.name
-    if is_two_stage and (beyond := [name for name in targets if name != "onnx"]):
-        raise InputError(
-            f"{recipe.model.name} cannot become {beyond[0]}: an R-CNN crops features for a number of proposals that "
-            "depends on the picture, and TensorFlow and TFLite artifacts have fixed shapes. Use targets=[onnx], or a "
-            "one-stage detector such as ssdlite320_mobilenet_v3_large."
-        )
-    calibrated = [name for name, target in targets.items() if target.activations != "float"]
+    calibrated = [name for name, target in targets.items() if target.is_integer]
     calibration = recipe.calibration
     if calibration.path and calibration.function:
         raise InputError("calibration.path and calibration.function both name the samples. Drop one.")
-    if calibrated and not (calibration.path or calibration.function or calibration.sample_data):
+    if calibrated and not calibration.has_samples:
         raise InputError(
             f"{calibrated[0]} needs real samples to calibrate on. Name some with calibration.path=DIR. "
             "For a trial, calibration.sample_data=true uses bundled photos."
         )
     quant = recipe.quant
     in_float = {
-        "quant.io=float32": quant.io == "float32",
+        "quant.io=float32": quant.io == IoType.float32,
         "quant.float_tail": quant.float_tail,
         "quant.allow_float": quant.allow_float,
-        "quant.rules": any(rule.precision == "float32" for rule in quant.rules),
+        "quant.rules": any(rule.precision == Precision.float32 for rule in quant.rules),
         "tflite.allow_flex": recipe.tflite.allow_flex,
     }
     for name, target in targets.items():
         if target.is_npu and (setting := next((key for key, is_set in in_float.items() if is_set), None)):
             raise InputError(f"{name} runs integers only, but {setting} brings float ops. Drop it, or use tflite_int8.")
-    if recipe.model.kind == "onnx" and recipe.head not in ("auto", "original"):
-        raise InputError(f"head={recipe.head} patches a PyTorch model, and model=onnx has none. Use head=original.")
     for name in set(recipe.convert.skip_rewrites).difference(_REWRITES):
         raise InputError(f"convert.skip_rewrites: there is no rewrite '{name}'. {suggest(name, _REWRITES)}")
-    if recipe.convert.method == "pinned" and (recipe.convert.replacements or recipe.convert.python):
+    if recipe.convert.method == ConvertMethod.pinned and (recipe.convert.replacements or recipe.convert.python):
         raise InputError("convert.replacements and convert.python steer onnx2tf. Drop convert.method=pinned.")
     size = recipe.input.size
     if size is not None and (len(size) != 2 or not all(0 < side <= _LARGEST_SIDE for side in size)):

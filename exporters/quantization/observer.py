@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from edgebake.runtimes.formats import STAGE_THREADS
 from edgebake.runtimes.litert import open_interpreter
-from edgebake.runtimes.opening import STAGE_THREADS
 from edgebake.tflite.flatbuffer import Graph
 
 

@@ -9,6 +9,7 @@ from edgebake.quantization.activations import IDENTITY, find_activations
 from edgebake.quantization.methods import Range, choose_range
 from edgebake.quantization.observer import float_activations
 from edgebake.quantization.statistics import Statistics, TensorStatistics
+from edgebake.records.quantization import LayerNoise, Quant
 from edgebake.tflite.flatbuffer import Graph
 from edgebake.tflite.naming import module_of
 
@@ -33,18 +34,16 @@ def complete(graph: Graph, statistics: Statistics) -> dict[int, TensorStatistics
     return {tensor: known[tensor] for tensor in float_activations(graph)}
 
 
-def choose_ranges(
-    graph: Graph, contract: Contract, statistics: Statistics, settings: dict[str, Any]
-) -> dict[int, Range]:
-    activations = find_activations(graph, contract) if settings["consumer_ranges"] else {}
+def choose_ranges(graph: Graph, contract: Contract, statistics: Statistics, settings: Quant) -> dict[int, Range]:
+    activations = find_activations(graph, contract) if settings.consumer_ranges else {}
     ranges = {
-        tensor: choose_range(found, activations.get(tensor, IDENTITY), settings["method"], settings["percentile"])
+        tensor: choose_range(found, activations.get(tensor, IDENTITY), settings.method, settings.percentile)
         for tensor, found in complete(graph, statistics).items()
     }
-    if (scale := settings["input_scale"]) and graph.main.inputs[0] in ranges:
+    if (scale := settings.input_scale) and graph.main.inputs[0] in ranges:
         ranges[graph.main.inputs[0]] = (
-            -settings["input_zero_point"] * scale,
-            (255 - settings["input_zero_point"]) * scale,
+            -settings.input_zero_point * scale,
+            (255 - settings.input_zero_point) * scale,
         )
     for op in graph.ops:
         if _is_copy(graph, op) and op.inputs[0] in ranges:
@@ -58,7 +57,7 @@ def extremes(graph: Graph, statistics: Statistics) -> dict[int, Range]:
     }
 
 
-def error_by_layer(graph: Graph, contract: Contract, statistics: Statistics, quantized: Graph) -> list[dict[str, Any]]:
+def error_by_layer(graph: Graph, contract: Contract, statistics: Statistics, quantized: Graph) -> list[LayerNoise]:
     """Each module's lowest SQNR, from its own outputs' rounding and clipping alone. Costs no inference."""
     activations, worst = find_activations(graph, contract), dict[str, float]()
     by_name = {quantized.name(index): index for index in range(len(quantized.tensors)) if len(quantized.scales(index))}
@@ -72,7 +71,7 @@ def error_by_layer(graph: Graph, contract: Contract, statistics: Statistics, qua
             signal, noise = counts @ function(values) ** 2, counts @ (function(stored) - function(values)) ** 2
             if signal and noise:
                 worst[module] = min(worst.get(module, np.inf), round(float(10 * np.log10(signal / noise)), 1))
-    return [{"module": module, "sqnr_db": sqnr} for module, sqnr in worst.items()]
+    return [LayerNoise(module, sqnr) for module, sqnr in worst.items()]
 
 
 def _is_copy(graph: Graph, op: Any) -> bool:

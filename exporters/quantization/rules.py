@@ -4,12 +4,13 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from edgebake.errors import InputError, suggest
+from edgebake.records.quantization import Precision, Rule
 from edgebake.tflite.flatbuffer import Graph
 from edgebake.tflite.naming import module_of
 from edgebake.tflite.precision import WEIGHTED
 
 
-def kept_in_float(graph: Graph, rules: list[dict[str, str]], float_tail: bool) -> set[str]:
+def kept_in_float(graph: Graph, rules: list[Rule], float_tail: bool) -> set[str]:
     """The names of those ops' outputs. The last rule that matches an op decides."""
     kept = _tail_with_joined_layers(graph) if float_tail else set()
     modules = [module_of(graph, op) or "" for op in graph.ops]
@@ -17,20 +18,18 @@ def kept_in_float(graph: Graph, rules: list[dict[str, str]], float_tail: bool) -
         matched = {
             graph.name(tensor)
             for op, module in zip(graph.ops, modules, strict=True)
-            if _is_within(module, rule["module"]) and _is_of_type(graph, op, rule["op"])
+            if _is_within(module, rule.module) and _is_of_type(graph, op, rule.op)
             for tensor in op.outputs
         }
         if not matched:
-            knows_module = any(_is_within(module, rule["module"]) for module in modules)
+            knows_module = any(_is_within(module, rule.module) for module in modules)
             hint = (
-                suggest(rule["op"], set(map(graph.op_name, graph.ops)))
+                suggest(rule.op, set(map(graph.op_name, graph.ops)))
                 if knows_module
-                else suggest(rule["module"], set(modules) - {""})
+                else suggest(rule.module, set(modules) - {""})
             )
-            raise InputError(
-                f"quant.rules: no op matches module '{rule['module']}' and op '{rule['op']}'. {hint[:300]}"
-            )
-        kept = kept | matched if rule["precision"] == "float32" else kept - matched
+            raise InputError(f"quant.rules: no op matches module '{rule.module}' and op '{rule.op}'. {hint[:300]}")
+        kept = kept | matched if rule.precision == Precision.float32 else kept - matched
     return kept
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from edgebake.runtimes.formats import STAGE_THREADS
 from edgebake.runtimes.litert import open_interpreter
-from edgebake.runtimes.opening import STAGE_THREADS
 from edgebake.tflite.flatbuffer import Graph
 
 Values = dict[int, list[np.ndarray]]  # for each tensor, an array per sample

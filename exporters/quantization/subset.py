@@ -4,14 +4,15 @@ import numpy as np
 
 from edgebake.contract import Contract
 from edgebake.data.samples import read_samples
-from edgebake.files import read_json
-from edgebake.job import Job
+from edgebake.engine.stage import Job
+from edgebake.files import read_record
+from edgebake.records.samples import SampleIndex
 from edgebake.runtimes.runner import encode_inputs
 
 
 def few_samples(job: Job, contract: Contract, count: int) -> list[list[np.ndarray]]:
     """As the float file takes them. Chosen and ordered by content, so that the order of the set does not matter."""
-    digests = [sample["digest"] for sample in read_json(job.inputs["index"])["samples"]]
+    digests = [sample.digest for sample in read_record(job.inputs["index"], SampleIndex).samples]
     wanted = sorted(set(digests))[:count]
     stream = zip(digests, read_samples(job.inputs["samples"], contract), strict=True)
     chosen = {digest: encode_inputs(sample, contract) for digest, sample in stream if digest in wanted}

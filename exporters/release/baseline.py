@@ -6,9 +6,12 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from edgebake.config.sections.release import Release
+from edgebake.config.sections import Release
+from edgebake.contract import Contract
 from edgebake.errors import InputError
-from edgebake.output.manifest import MANIFEST
+from edgebake.files import plain
+from edgebake.records.manifest import MANIFEST, Manifest
+from edgebake.records.verdict import Verdict
 from edgebake.release.checks import Check, judged
 from edgebake.release.integrity import opened
 from edgebake.release.layout import ARCHIVE_SUFFIX, SUMS
@@ -19,14 +22,14 @@ _SCALES = ("scale", "zero_point")
 _INAUDIBLE_DB = 80.0  # above it, a ratio measures only float rounding
 
 
-def read_baseline(path: Path, name: str, version: str | None) -> dict[str, Any]:
+def read_baseline(path: Path, name: str, version: str | None) -> Manifest:
     """The manifest of `path`, or of the latest other release of this name that the folder `path` holds."""
     if not path.is_dir() or (path / MANIFEST).exists() or (path / SUMS).exists():
         return _intact(path)
     places = [p for p in sorted(path.glob(f"{name}-*")) if p.name.endswith(ARCHIVE_SUFFIX) or (p / MANIFEST).is_file()]
     one_each = {place.name.removesuffix(ARCHIVE_SUFFIX): place for place in reversed(places)}
-    manifests = [manifest for manifest in map(_intact, one_each.values()) if "release" in manifest]
-    found = {m["release"]["version"]: m for m in manifests if m["release"]["name"] == name}
+    manifests = map(_intact, one_each.values())
+    found = {m.release.version: m for m in manifests if m.release and m.release.name == name}
     if not (versions := [other for other in found if other != version] or list(found)):
         raise InputError(f"baseline: {path} holds no release of {name}. Make its first one without baseline=.")
     try:
@@ -37,28 +40,28 @@ def read_baseline(path: Path, name: str, version: str | None) -> dict[str, Any]:
         ) from error
 
 
-def _intact(path: Path) -> dict[str, Any]:
+def _intact(path: Path) -> Manifest:
     try:
         with opened(path) as found:
-            if found.problems or not found.manifest["artifacts"]:
+            if not found.manifest or not found.manifest.artifacts:
                 raise InputError(f"{path}: {(found.problems or ['It holds no artifact.'])[0]} Name an intact release.")
             return found.manifest
     except InputError as error:
         raise InputError(f"baseline: {error}") from error
 
 
-def compare(name: str, before: dict[str, Any], now: dict[str, Any], limits: Release) -> Iterator[Check]:
-    for target, old in before["artifacts"].items():
-        new = now["artifacts"].get(target)
-        changes = _contract_changes(old["contract"], new["contract"], limits) if new else ["It is no longer built."]
+def compare(name: str, before: Manifest, now: Manifest, limits: Release) -> Iterator[Check]:
+    for target, old in before.artifacts.items():
+        new = now.artifacts.get(target)
+        changes = _contract_changes(old.contract, new.contract, limits) if new else ["It is no longer built."]
         if changes and limits.allow_contract_change:
             yield Check(name, f"{target} contract", "passed", f"Changed, with permission: {' '.join(changes)}")
         else:
             remedy = ["If that is meant, set release.allow_contract_change=true."] * bool(changes)
             yield judged(name, f"{target} contract", changes + remedy, "It fits the baseline's.")
         if new:
-            yield _size(name, target, old["size"], new["size"], limits.max_size_growth)
-            yield _accuracy(name, target, old["verification"], new["verification"], limits)
+            yield _size(name, target, old.size, new.size, limits.max_size_growth)
+            yield _accuracy(name, target, old.verification, new.verification, limits)
 
 
 def _size(name: str, target: str, old: int, new: int, most: float) -> Check:
@@ -67,15 +70,15 @@ def _size(name: str, target: str, old: int, new: int, most: float) -> Check:
     return judged(name, f"{target} size", problems, f"{stated}.")
 
 
-def _accuracy(name: str, target: str, old: dict[str, Any], new: dict[str, Any], limits: Release) -> Check:
+def _accuracy(name: str, target: str, old: Verdict, new: Verdict, limits: Release) -> Check:
     problems, notes = [], []
-    for sample_set, verdict in old["sets"].items():
-        values = {key: m["value"] for key, m in verdict.get("metrics", {}).items() if m["value"] is not None}
+    for sample_set, verdict in old.sets.items():
+        values = {key: m.value for key, m in verdict.metrics.items() if m.value is not None}
         # Agreement is with each release's own source model, so it only stands in where there are no labels.
         labelled = {key: value for key, value in values.items() if not key.startswith("agreement_")}
         for metric, was in (labelled or values).items():
-            value = new["sets"].get(sample_set, {}).get("metrics", {}).get(metric, {}).get("value")
-            if value is None:
+            measured = new.sets[sample_set].metrics.get(metric) if sample_set in new.sets else None
+            if (value := measured.value if measured else None) is None:
                 problems.append(f"The baseline has {metric} on {sample_set}, and this build has not. Evaluate it too.")
                 continue
             key = "max_db_loss" if metric.endswith("_db") else "max_accuracy_loss"
@@ -87,14 +90,14 @@ def _accuracy(name: str, target: str, old: dict[str, Any], new: dict[str, Any], 
     return judged(name, f"{target} accuracy", problems, f"{'; '.join(notes)}.")
 
 
-def _contract_changes(old: dict[str, Any], new: dict[str, Any], limits: Release) -> list[str]:
-    changes = [change for key in _MEANING for change in _differences(key, old.get(key), new.get(key))]
-    rescaled = []
+def _contract_changes(old: Contract, new: Contract, limits: Release) -> list[str]:
+    before, now, rescaled = plain(old), plain(new), []
+    changes = [change for key in _MEANING for change in _differences(key, before[key], now[key])]
     for side in ("inputs", "outputs"):
-        if len(old[side]) != len(new[side]):
-            changes.append(f"The number of {side}: {len(old[side])} -> {len(new[side])}.")
+        if len(before[side]) != len(now[side]):
+            changes.append(f"The number of {side}: {len(before[side])} -> {len(now[side])}.")
             continue
-        for was, tensor in zip(old[side], new[side], strict=True):
+        for was, tensor in zip(before[side], now[side], strict=True):
             changes += [c for key in _FORM for c in _differences(f"{was['name']} {key}", was[key], tensor[key])]
             rescaled += [c for key in _SCALES for c in _differences(f"{was['name']} {key}", was[key], tensor[key])]
     if rescaled and not limits.allow_new_scales:

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-Status = Literal["passed", "not_run", "failed", "error", "invalid"]
+CheckStatus = Literal["passed", "not_run", "failed", "error", "invalid"]
 # The worst first, each with the exit status that it gives.
 _EXIT_STATUSES = {"invalid": 2, "error": 1, "failed": 3}
 
@@ -13,7 +13,7 @@ _EXIT_STATUSES = {"invalid": 2, "error": 1, "failed": 3}
 class Check:
     subject: str  # a release, or the path that was verified
     name: str
-    status: Status
+    status: CheckStatus
     message: str = ""
 
     @property

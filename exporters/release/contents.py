@@ -4,20 +4,21 @@ import copy
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from edgebake.engine.graph import Node
 from edgebake.engine.scheduler import Scheduler
-from edgebake.files import digest_file, digest_value, json_bytes, read_json
+from edgebake.files import digest_file, digest_value, json_bytes, read_record
 from edgebake.output.assembly import assemble
 from edgebake.output.folder import Content
-from edgebake.output.manifest import MANIFEST
 from edgebake.planning.plan import Plan
-from edgebake.planning.verification import on_runtime, runtime_options
+from edgebake.planning.verification import run_artifact, runtime_options
+from edgebake.records.manifest import MANIFEST, TWIN_SUFFIX, Golden, Manifest, Released
+from edgebake.records.verdict import VerdictStatus
 from edgebake.release import layout
 from edgebake.release.card import model_card
+from edgebake.release.golden import record_golden
 from edgebake.release.integrity import format_sums
 from edgebake.release.local_paths import without_folders
 from edgebake.release.provenance import describe_sources, statement
@@ -30,26 +31,23 @@ _FILE_OPTIONS = ("filepath", "file_path", "file_prefix", "file_name", "folder_pa
 class Contents:
     name: str  # with the version
     destination: Path
-    manifest: dict[str, Any]
+    release: Released
     files: dict[str, Content]
     digests: dict[str, str]
 
 
-def plan_golden(plan: Plan, manifest: dict[str, Any]) -> dict[str, Node]:
+def plan_golden(plan: Plan, manifest: Manifest) -> dict[str, Node]:
     """A stage for each artifact that was run and compared."""
-    nodes, artifacts = {}, dict(layout.each_artifact(manifest))
+    nodes, artifacts = {}, dict(manifest.each_artifact())
     for item in plan.deliverables if plan.recipe.release.golden else []:
         originals = item.pipeline.originals
-        for label, built in ((item.target, item.built), (item.target + layout.TWIN_SUFFIX, item.built.twin)):
-            if built and artifacts[label]["verification"]["status"] == "passed":
-                params = {"label": label, "count": plan.recipe.release.golden, "format": built.format}
-                nodes[label] = item.pipeline.from_model(
-                    f"golden:{label}",
-                    on_runtime("edgebake.release.golden:record", built),
-                    built.node / built.model_name,
-                    params | {"options": runtime_options(item.pipeline, built)},
-                    **originals.evaluation_inputs(next(iter(originals.sets))),
+        for label, built in ((item.target, item.built), (item.target + TWIN_SUFFIX, item.built.twin)):
+            if built and artifacts[label].verification.status == VerdictStatus.passed:
+                stage = record_golden(
+                    built.format, runtime_options(item.pipeline, built), label, plan.recipe.release.golden
                 )
+                samples = originals.evaluation_inputs(next(iter(originals.sets)))
+                nodes[label] = run_artifact(item.pipeline, f"golden:{label}", stage, built, **samples)
     return nodes
 
 
@@ -58,15 +56,15 @@ def gather(candidate: Candidate, golden: dict[str, Node], run: Scheduler) -> Con
     plan = candidate.plan
     assembly, sources = assemble(plan, run), describe_sources(plan, run)
     manifest, files = _for_others(assembly.manifest, plan), dict[str, Content]()
-    for label, artifact in layout.each_artifact(manifest):
-        files |= {name: assembly.files[name] for name in artifact["files"]}
-        files[f"contracts/{label}.json"] = json_bytes(artifact["contract"])
-        if labels := artifact["contract"]["labels"]:
+    for label, artifact in manifest.each_artifact():
+        files |= {name: assembly.files[name] for name in artifact.files}
+        files[f"contracts/{label}.json"] = json_bytes(artifact.contract)
+        if labels := artifact.contract.labels:
             files[layout.LABELS] = "".join(f"{' '.join(name.splitlines())}\n" for name in labels).encode()
         if label in golden:
             entry = run.entries[golden[label]]
-            artifact["golden"] = {"samples": read_json(entry.path("samples.json"))}
-            files |= {name: entry.path(name) for name in entry.record["files"] if name.startswith("golden/")}
+            artifact.golden = read_record(entry.path("samples.json"), Golden)
+            files |= {name: entry.path(name) for name in entry.record.files if name.startswith("golden/")}
     files[layout.RECIPE] = yaml.safe_dump(candidate.portable, sort_keys=False, allow_unicode=True).encode()
     digests: dict[str, str] = {}
 
@@ -77,29 +75,24 @@ def gather(candidate: Candidate, golden: dict[str, Node], run: Scheduler) -> Con
     attested = statement(digested(), candidate.portable, manifest, sources)
     version = candidate.version or digest_value([attested, manifest])[:12]
     evaluation = [item for item in sources if item["name"].startswith("evaluation/")]
-    manifest["release"] = {
-        "format_version": layout.BUNDLE_VERSION,
-        "name": candidate.name,
-        "version": version,
-        "evaluation_data": digest_value(evaluation),
-    }
-    files |= {MANIFEST: json_bytes(manifest), layout.CARD: model_card(manifest).encode()}
+    release = manifest.release = Released(layout.BUNDLE_VERSION, candidate.name, version, digest_value(evaluation))
+    files |= {MANIFEST: json_bytes(manifest), layout.CARD: model_card(manifest, release).encode()}
     files[layout.PROVENANCE] = json_bytes(statement(digested(), candidate.portable, manifest, sources))
     files[layout.SUMS] = format_sums(digested())
-    return Contents(f"{candidate.name}-{version}", candidate.destination, manifest, files, digested())
+    return Contents(f"{candidate.name}-{version}", candidate.destination, release, files, digested())
 
 
-def _for_others(built: dict[str, Any], plan: Plan) -> dict[str, Any]:
+def _for_others(built: Manifest, plan: Plan) -> Manifest:
     """Without the report, the logs, the names of samples, or folders of this machine."""
-    manifest: dict[str, Any] = copy.deepcopy(built) | {"other_files": []}
-    manifest["warnings"] = without_folders(manifest["warnings"], plan)
-    for _, artifact in layout.each_artifact(manifest):
-        verdict = artifact["verification"]
-        verdict["warnings"] = without_folders(verdict["warnings"], plan)
-        for measured in (verdict, *verdict["sets"].values()):
-            for metric in measured.get("metrics", {}).values():
-                metric["worst"] = []
-        options = artifact.get("runtime_options", {}).get("session_options", {})
+    manifest = copy.deepcopy(built)
+    manifest.other_files, manifest.warnings = [], without_folders(manifest.warnings, plan)
+    for _, artifact in manifest.each_artifact():
+        verdict = artifact.verification
+        verdict.warnings = without_folders(verdict.warnings, plan)
+        for metrics in (verdict.metrics, *(measured.metrics for measured in verdict.sets.values())):
+            for metric in metrics.values():
+                metric.worst = []
+        options = (artifact.runtime_options or {}).get("session_options", {})
         for key in [key for key in options if key.endswith(_FILE_OPTIONS)]:
             del options[key]
     return manifest

@@ -1,18 +1,18 @@
 """Whether replayed outputs are close enough to the golden ones. It uses NumPy only."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from edgebake.contract import Tensor
+from edgebake.records.verdict import Deviation
 
 ROUNDING = 1e-4  # of an output's range: what another CPU's order of float sums may change
 Outputs = list[np.ndarray]
 
 
 def drift_problems(
-    golden: list[Outputs], replayed: list[Outputs], tensors: list[Tensor], verified: list[dict[str, Any]]
+    golden: list[Outputs], replayed: list[Outputs], tensors: list[Tensor], verified: list[Deviation]
 ) -> Iterator[str]:
     """`verified` holds each output's error against the source model, which sets its tolerance."""
     pairs = [_aligned(want, have, tensors) for want, have in zip(golden, replayed, strict=True)]
@@ -24,18 +24,18 @@ def drift_problems(
         errors = [np.abs(have.astype(np.float64) - want) for want, have in own]
         parts = [
             (f"{tensor.name} ({group.name})", [error.take(group.channels, group.axis) for error in errors], figures)
-            for group, figures in zip(tensor.groups, measured["groups"], strict=True)
+            for group, figures in zip(tensor.groups, measured.groups or [], strict=True)
         ]
         for name, part, figures in parts or [(tensor.name, errors, measured)]:
             yield from _excess(name, np.concatenate([error.ravel() for error in part]), figures)
 
 
-def _excess(name: str, errors: np.ndarray, figures: dict[str, Any]) -> list[str]:
+def _excess(name: str, errors: np.ndarray, figures: Deviation) -> list[str]:
     if not np.isfinite(errors).all():
         return [f"{name} holds NaN or infinity."]
     for words, statistic, key in (("by up to", np.max, "max_error"), ("on average by", np.mean, "mean_error")):
         # Other kernels round differently. Two runs that each lie this far from the source can be twice as far apart.
-        allowed = 2 * figures[key] + ROUNDING * figures["range"]
+        allowed = 2 * getattr(figures, key) + ROUNDING * figures.range
         if errors.size and (found := statistic(errors)) > allowed:
             return [f"{name} differs from its golden values {words} {found:.3g}, and {allowed:.3g} is allowed."]
     return []

@@ -1,34 +1,36 @@
 """The stage that records an artifact's outputs on a few evaluation samples."""
 
-import numpy as np
+from typing import Any
 
 from edgebake.contract import Contract
-from edgebake.data.samples import read_samples
 from edgebake.data.selection import select
-from edgebake.decoding.restore import restore
-from edgebake.files import read_json, write_json
-from edgebake.job import Job
-from edgebake.runtimes.opening import open_runner
+from edgebake.engine.stage import Job, stage
+from edgebake.files import read_record, write_json
+from edgebake.records.manifest import Golden, GoldenSample, RuntimeOptions
+from edgebake.records.samples import SampleIndex
+from edgebake.runtimes.formats import open_runner
 
 
-def record(job: Job) -> None:
-    contract, samples = Contract.read(job.inputs["contract"]), list[dict[str, list[str]]]()
-    chosen = select(len(read_json(job.inputs["index"])["samples"]), job.params["count"])
+@stage("model contract samples index", "samples.json")
+def record_golden(job: Job, runtime: str, options: RuntimeOptions, label: str, count: int) -> None:
+    from edgebake.data.samples import read_samples
+    from edgebake.decoding.restore import restore
+
+    contract, samples = Contract.read(job.inputs["contract"]), list[GoldenSample]()
+    chosen = select(len(read_record(job.inputs["index"], SampleIndex).samples), count)
     # One thread, since the order of a float sum can depend on how many there are.
-    runner = open_runner(job.params["format"], job.inputs["model"], contract, 1, **job.params["options"])
+    runner = open_runner(runtime, job.inputs["model"], contract, 1, **options)
     for position, inputs in enumerate(read_samples(job.inputs["samples"], contract)):
         if position in chosen:
             folder, outputs = f"golden/{len(samples)}", restore(runner.run(inputs), contract)
-            samples.append(
-                {
-                    "inputs": _save(job, f"{folder}/input", inputs),
-                    "outputs": _save(job, f"{folder}/{job.params['label']}/output", outputs),
-                }
-            )
-    write_json(job.out / "samples.json", samples)
+            saved = _save(job, f"{folder}/input", inputs), _save(job, f"{folder}/{label}/output", outputs)
+            samples.append(GoldenSample(*saved))
+    write_json(job.out / "samples.json", Golden(samples))
 
 
-def _save(job: Job, stem: str, arrays: list[np.ndarray]) -> list[str]:
+def _save(job: Job, stem: str, arrays: list[Any]) -> list[str]:
+    import numpy as np
+
     names = [f"{stem}_{index}.npy" for index in range(len(arrays))]
     (job.out / stem).parent.mkdir(parents=True, exist_ok=True)
     for name, array in zip(names, arrays, strict=True):

@@ -7,14 +7,13 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from edgebake.errors import InputError
 from edgebake.files import digest_file, digest_path, is_inside, read_json
-from edgebake.output.manifest import MANIFEST, read_manifest
+from edgebake.records.manifest import MANIFEST, Manifest, read_manifest
 from edgebake.release import layout
 from edgebake.release.archive import unpack
-from edgebake.release.layout import PROVENANCE, SUMS, each_artifact, is_litter
+from edgebake.release.layout import PROVENANCE, SUMS, is_litter
 
 _SUM_LINE = re.compile(r"([0-9a-f]{64})  (.+)")
 
@@ -23,7 +22,7 @@ _SUM_LINE = re.compile(r"([0-9a-f]{64})  (.+)")
 class Opened:
     folder: Path
     problems: list[str]
-    manifest: dict[str, Any]  # empty where there are problems, since it cannot be trusted then
+    manifest: Manifest | None  # None where there are problems, since it cannot be trusted then
     file_count: int = 0
 
 
@@ -46,7 +45,7 @@ def opened(path: Path) -> Iterator[Opened]:
         if beside.is_file() and beside.read_bytes()[:64] != digest_file(path).encode():
             problems.append(f"{path.name} does not match its digest in {beside.name}.")
         if problems:
-            yield Opened(folder, problems + (_check_sums(folder)[1] if (folder / SUMS).is_file() else []), {})
+            yield Opened(folder, problems + (_check_sums(folder)[1] if (folder / SUMS).is_file() else []), None)
         else:
             yield _inspect(folder, path)
 
@@ -56,7 +55,7 @@ def _inspect(folder: Path, shown: Path) -> Opened:
     if (folder / PROVENANCE).exists() or _has_our_sums(folder):
         sums, problems = _check_sums(folder)
         if problems:
-            return Opened(folder, problems, {})
+            return Opened(folder, problems, None)
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{shown} has no {MANIFEST}. Name a bundle, its archive, or a build's output folder.")
     manifest = read_manifest(folder)
@@ -64,7 +63,7 @@ def _inspect(folder: Path, shown: Path) -> Opened:
         listed, problems = _check_manifest(folder, shown, manifest, sums)
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise InputError(f"{shown} is not as edgebake writes it ({error!r}). Build or fetch it again.") from error
-    return Opened(folder, problems, {} if problems else manifest, len(sums or listed))
+    return Opened(folder, problems, None if problems else manifest, len(sums or listed))
 
 
 def _has_our_sums(folder: Path) -> bool:
@@ -73,26 +72,24 @@ def _has_our_sums(folder: Path) -> bool:
 
 
 def _check_manifest(
-    folder: Path, shown: Path, manifest: dict[str, Any], sums: dict[str, str]
+    folder: Path, shown: Path, manifest: Manifest, sums: dict[str, str]
 ) -> tuple[dict[str, str], list[str]]:
-    if (version := manifest.get("release", {}).get("format_version", 0)) > layout.BUNDLE_VERSION:
+    if manifest.release and (version := manifest.release.format_version) > layout.BUNDLE_VERSION:
         raise InputError(
             f"{shown} is a bundle of version {version}, and this edgebake reads {layout.BUNDLE_VERSION}. Upgrade it."
         )
-    artifacts = [artifact for _, artifact in each_artifact(manifest)]
-    if lacking := {key for a in artifacts for key in ("format", "size", "contract", "verification") if key not in a}:
-        raise KeyError(min(lacking))
-    listed = {name: digest for artifact in artifacts for name, digest in artifact["files"].items()}
-    listed |= {artifact["path"]: artifact["sha256"] for artifact in artifacts}
-    samples = [sample for artifact in artifacts for sample in artifact.get("golden", {}).get("samples", [])]
-    golden = [name for sample in samples for name in (*sample["inputs"], *sample["outputs"])]
+    artifacts = [artifact for _, artifact in manifest.each_artifact()]
+    listed = {name: digest for artifact in artifacts for name, digest in artifact.files.items()}
+    listed |= {artifact.path: artifact.sha256 for artifact in artifacts}
+    samples = [sample for artifact in artifacts if artifact.golden for sample in artifact.golden.samples]
+    golden = [name for sample in samples for name in (*sample.inputs, *sample.outputs)]
     for name in (*listed, *golden):
         if not is_inside(name) or not (folder / name).resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{MANIFEST} in {shown} names {name}, which lies outside it. Build or fetch it again.")
     problems = _mismatches(folder, listed, MANIFEST)
-    if "release" in manifest and PROVENANCE not in sums:
+    if manifest.release and PROVENANCE not in sums:
         problems.append(f"{PROVENANCE if sums else SUMS} is missing.")
-    elif "release" in manifest:
+    elif manifest.release:
         attested = {item["name"]: item["digest"]["sha256"] for item in read_json(folder / PROVENANCE)["subject"]}
         differing = [name for name in sorted({*sums, *attested} - {PROVENANCE}) if sums.get(name) != attested.get(name)]
         problems += [f"{name} does not match its digest in {PROVENANCE}." for name in differing]

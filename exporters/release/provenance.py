@@ -3,7 +3,7 @@
 import sys
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import edgebake
 import edgebake.conf
@@ -12,20 +12,24 @@ from edgebake.engine.graph import lineage
 from edgebake.engine.scheduler import Scheduler
 from edgebake.files import combine_digests, digest_file, digest_value
 from edgebake.planning.plan import Plan
-from edgebake.release.layout import BUNDLE_VERSION, each_artifact
+from edgebake.records.manifest import Manifest
+from edgebake.release.layout import BUNDLE_VERSION
 
 
-def statement(
-    digests: dict[str, str], recipe: dict[str, Any], manifest: dict[str, Any], sources: list[dict[str, Any]]
-) -> dict[str, Any]:
+class Resource(TypedDict):
+    name: str
+    digest: NotRequired[dict[str, str]]
+    annotations: NotRequired[dict[str, object]]
+
+
+def statement(digests: dict[str, str], recipe: object, manifest: Manifest, sources: list[Resource]) -> object:
     compilers = {
-        f"{device}-compiler": artifact[device]["compiler_version"]
-        for _, artifact in each_artifact(manifest)
-        for device in ("edgetpu", "vela")
-        if device in artifact
+        f"{device}-compiler": report["compiler_version"]
+        for _, artifact in manifest.each_artifact()
+        for device, report in artifact.compilers.items()
     }
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    tools = [_resource(tool, _tool_digest(tool), version=version) for tool, version in manifest["tools"].items()]
+    tools = [_resource(tool, _tool_digest(tool), version=version) for tool, version in manifest.tools.items()]
     return {
         "_type": "https://in-toto.io/Statement/v1",
         "subject": [_resource(name, digests[name]) for name in sorted(digests)],
@@ -34,13 +38,13 @@ def statement(
             "buildDefinition": {
                 "buildType": f"urn:edgebake:release:v{BUNDLE_VERSION}",
                 "externalParameters": {"recipe": recipe},
-                "internalParameters": {"shims": manifest["shims"]},
+                "internalParameters": {"shims": manifest.shims},
                 "resolvedDependencies": sources,
             },
             "runDetails": {
                 "builder": {
                     "id": "urn:edgebake:builder",
-                    "version": manifest["tools"] | compilers | {"python": python},
+                    "version": manifest.tools | compilers | {"python": python},
                     "builderDependencies": tools,
                 }
             },
@@ -48,11 +52,11 @@ def statement(
     }
 
 
-def describe_sources(plan: Plan, run: Scheduler) -> list[dict[str, Any]]:
+def describe_sources(plan: Plan, run: Scheduler) -> list[Resource]:
     """Every outside file that a stage read, by its role. A set of samples or labels gets one digest."""
     found = []
     for node in lineage(plan.goals):
-        ingredients = run.entries[node].record["ingredients"]
+        ingredients = run.entries[node].record.ingredients
         own = {name: ingredients["inputs"][name] for name, source in node.inputs.items() if isinstance(source, Path)}
         for kind in ("sample", "label"):
             if group := [own.pop(name) for name in list(own) if name.startswith(f"{kind}/")]:
@@ -71,9 +75,9 @@ def describe_sources(plan: Plan, run: Scheduler) -> list[dict[str, Any]]:
     return [distinct[key] for key in sorted(distinct)]
 
 
-def _resource(name: str, digest: str | None, **annotations: Any) -> dict[str, Any]:
-    described: dict[str, Any] = {"name": name, **({"digest": {"sha256": digest}} if digest else {})}
-    return described | ({"annotations": annotations} if annotations else {})
+def _resource(name: str, digest: str | None, **annotations: object) -> Resource:
+    described = Resource(name=name, digest={"sha256": digest}) if digest else Resource(name=name)
+    return {**described, "annotations": annotations} if annotations else described
 
 
 def _tool_digest(tool: str) -> str | None:

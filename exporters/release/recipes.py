@@ -2,23 +2,20 @@
 
 import os
 import re
-import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from hydra.types import RunMode
-from omegaconf import OmegaConf
-
-from edgebake.config.checks import field_of
-from edgebake.config.compose import compose, config_loader
-from edgebake.config.overrides import for_hydra
-from edgebake.config.schema import Recipe
-from edgebake.config.sections.running import Running
+from edgebake.config.compose import as_written
+from edgebake.config.schema import Recipe, path_field
+from edgebake.config.sections import Running
+from edgebake.config.validation import from_values
 from edgebake.engine.graph import Graph
 from edgebake.errors import InputError, suggest
+from edgebake.files import plain
 from edgebake.planning.plan import Plan, make_plan
+from edgebake.records.samples import SAMPLE_PHOTOS
 from edgebake.sweeps.points import expand
 
 RELEASES = "release"
@@ -32,7 +29,7 @@ class Candidate:
     name: str
     version: str | None
     plan: Plan
-    portable: dict[str, Any]  # the recipe, as the bundle holds it
+    portable: dict[str, object]  # the recipe, as the bundle holds it
     destination: Path
 
 
@@ -40,7 +37,7 @@ def plan_candidates(overrides: Sequence[str], config_dir: str | Path | None) -> 
     graph, candidates = Graph(), list[Candidate]()
     listed = _each_recipe(overrides, config_dir)
     for recipe_name, own in listed:
-        recipe, written = compose(own, config_dir), _as_written(own, config_dir)
+        recipe, written = from_values(values := as_written(own, config_dir)), values
         name = _checked("release.name", recipe.release.name or _default_name(recipe_name, recipe, written))
         if name.lower() in (other.name.lower() for other in candidates):
             raise InputError(f"Two recipes are both released as '{name}'. Give each its own release.name.")
@@ -63,14 +60,6 @@ def _each_recipe(overrides: Sequence[str], config_dir: str | Path | None) -> lis
         return [(None, others)]
     points = expand([re.sub(r"^recipe=\[(.*)\]$", r"recipe=\1", chosen[-1])], config_dir)
     return [(point.overrides[0].partition("=")[2], [*point.overrides, *others]) for point in points]
-
-
-def _as_written(overrides: list[str], config_dir: str | Path | None) -> dict[str, Any]:
-    """Composed, with its interpolations left unresolved."""
-    with warnings.catch_warnings(action="ignore"):
-        composed = config_loader(config_dir).load_configuration("edgebake", [*map(for_hydra, overrides)], RunMode.RUN)
-    values: Any = OmegaConf.to_container(composed)
-    return {key: value for key, value in values.items() if key != "hydra"}
 
 
 def _default_name(recipe_name: str | None, recipe: Recipe, written: dict[str, Any]) -> str:
@@ -102,14 +91,18 @@ def _check_permissions(plan: Plan) -> None:
             raise InputError(
                 f"release.allow_not_run: no target is '{target}'. {suggest(str(target), plan.recipe.target)}"
             )
-    if plan.calibration and plan.calibration.params["origin"] == "sample photos" and not settings.allow_sample_data:
+    if (
+        plan.calibration
+        and plan.calibration.stage.params["choice"]["origin"] == SAMPLE_PHOTOS
+        and not settings.allow_sample_data
+    ):
         raise InputError(
             "This recipe calibrates on sample data, which may not resemble yours. Name your own with "
             "calibration.path=, or release it anyway with release.allow_sample_data=true."
         )
 
 
-def _portable(recipe: Recipe, written: dict[str, Any]) -> dict[str, Any]:
+def _portable(recipe: Recipe, written: dict[str, Any]) -> dict[str, object]:
     local = {"baseline", *(field.name for field in fields(Running))}
     # Any interpolation may lead to the environment, once one of them calls a resolver.
     reads_environment = bool(_RESOLVER.search(str(written)))
@@ -128,14 +121,14 @@ def _portable(recipe: Recipe, written: dict[str, Any]) -> dict[str, Any]:
         is_relative = isinstance(typed, str) and "${" not in typed and not typed.startswith(("/", "~", ".."))
         return typed if is_relative else Path(value).name
 
-    return {key: portable(key, value, written.get(key)) for key, value in asdict(recipe).items() if key not in local}
+    return {key: portable(key, value, written.get(key)) for key, value in plain(recipe).items() if key not in local}
 
 
 def _is_local_path(key: str, value: str) -> bool:
     """ONNX tensor names start with a slash too, so a key that is not declared a path has to lead somewhere."""
     if not value.startswith(("/", "~/")):
         return False
-    field, path = field_of(key), Path(value).expanduser()
-    if field and field.metadata.get("path"):
+    if path_field(key):
         return True
+    path = Path(value).expanduser()
     return any(os.path.exists(place) for place in (path, *path.parents) if len(place.parts) > 2)  # noqa: PTH110

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from edgebake.building import BuildResult, check_output, land, run_plans, running
 from edgebake.engine.scheduler import Observer, Scheduler
 from edgebake.errors import InputError
+from edgebake.records.manifest import Artifact, Manifest, Status
 from edgebake.release.archive import release_time
 from edgebake.release.baseline import compare, read_baseline
 from edgebake.release.checks import Check, Findings, judged
@@ -21,7 +21,7 @@ from edgebake.report.figures import error_figures, format_size, headline
 @dataclass(frozen=True)
 class ReleasePlan:
     candidates: list[Candidate]
-    baselines: dict[str, dict[str, Any]]  # manifests, by the name of the release
+    baselines: dict[str, Manifest]  # by the name of the release
     time: int
 
 
@@ -55,17 +55,18 @@ def run_release(planned: ReleasePlan, observer: Observer | None = None) -> Findi
         bundles = []
         for candidate, contents in _bundles(candidates, results, run, checks):
             bundles.append(contents)
-            warnings += _other_data(contents, planned.baselines.get(candidate.name, {}))
+            warnings += _other_data(contents, planned.baselines.get(candidate.name))
         is_blocked = any(check.blocks for check in checks)
         return Findings(checks, [] if is_blocked else publish(bundles, planned.time), warnings)
 
 
-def _gates(candidate: Candidate, result: BuildResult, baseline: dict[str, Any] | None) -> Iterator[Check]:
+def _gates(candidate: Candidate, result: BuildResult, baseline: Manifest | None) -> Iterator[Check]:
     name, settings = candidate.name, candidate.plan.recipe.release
     checks = [Check(name, "build", "error", " ".join(result.errors))] if result.status == "error" else []
-    checks += [_verdict(name, target, artifact) for target, artifact in result.artifacts.items()]
-    if baseline and result.status != "error":
-        checks += compare(name, baseline, result.manifest, settings)
+    assert result.record
+    checks += [_verdict(name, target, artifact) for target, artifact in result.record.artifacts.items()]
+    if baseline and result.status != Status.error:
+        checks += compare(name, baseline, result.record, settings)
     for check in checks:
         target, allowed = check.name.split()[0], settings.allow_not_run
         if check.status == "not_run" and allowed is not True and target not in (allowed or []):
@@ -74,12 +75,17 @@ def _gates(candidate: Candidate, result: BuildResult, baseline: dict[str, Any] |
         yield check
 
 
-def _verdict(name: str, target: str, artifact: dict[str, Any]) -> Check:
-    verdict = artifact["verification"]
-    if verdict["status"] != "passed":
-        return Check(name, target, verdict["status"], " ".join(verdict["failures"][:3]) or verdict["reason"])
+def _verdict(name: str, target: str, artifact: Artifact) -> Check:
+    verdict = artifact.verification
+    if verdict.status != "passed":
+        return Check(
+            name,
+            target,
+            "failed" if verdict.has_failed else "not_run",
+            " ".join(verdict.failures[:3]) or str(verdict.reason),
+        )
     error, ratio = error_figures(verdict)
-    figures = [format_size(artifact["size"]), f"max error {error}", f"SQNR {ratio}", headline(verdict)]
+    figures = [format_size(artifact.size), f"max error {error}", f"SQNR {ratio}", headline(verdict)]
     return Check(name, target, "passed", ", ".join(filter(None, figures)))
 
 
@@ -87,7 +93,7 @@ def _bundles(
     candidates: list[Candidate], results: list[BuildResult], run: Scheduler, checks: list[Check]
 ) -> Iterator[tuple[Candidate, Contents]]:
     """Adds to `checks` whatever goes wrong on the way."""
-    golden = [plan_golden(c.plan, result.manifest) for c, result in zip(candidates, results, strict=True)]
+    golden = [plan_golden(c.plan, r.record) for c, r in zip(candidates, results, strict=True) if r.record]
     run.run(node for nodes in golden for node in nodes.values())
     for candidate, nodes in zip(candidates, golden, strict=True):
         if failed := [node for node in nodes.values() if node not in run.entries]:
@@ -100,8 +106,8 @@ def _bundles(
         yield candidate, contents
 
 
-def _other_data(contents: Contents, baseline: dict[str, Any]) -> list[str]:
-    ours = contents.manifest["release"]
-    if baseline.get("release", ours)["evaluation_data"] == ours["evaluation_data"]:
+def _other_data(contents: Contents, baseline: Manifest | None) -> list[str]:
+    ours = contents.release
+    if not baseline or (baseline.release or ours).evaluation_data == ours.evaluation_data:
         return []
-    return [f"{ours['name']}: The baseline was evaluated on other data, so comparing their accuracy says little."]
+    return [f"{ours.name}: The baseline was evaluated on other data, so comparing their accuracy says little."]

@@ -14,27 +14,26 @@ import numpy as np
 from edgebake.data.preprocessing import noise
 from edgebake.errors import NotRunnable
 from edgebake.model import Model, load
-from edgebake.output.manifest import read_manifest
-from edgebake.release.checks import Status
+from edgebake.records.manifest import TWIN_SUFFIX, Artifact, Manifest, read_manifest
+from edgebake.release.checks import CheckStatus
 from edgebake.release.drift import drift_problems
-from edgebake.release.layout import TWIN_SUFFIX, each_artifact
+from edgebake.runtimes.formats import FORMATS, format_of
 
-_RUNTIMES = {"onnx": "onnxruntime", "saved_model": "tensorflow", "pb": "tensorflow"}
 _DEADLINE_SECONDS = 1800
-Result = tuple[Status, str]
+Result = tuple[CheckStatus, str]
 
 
-def replay_all(folder: Path, manifest: dict[str, Any]) -> dict[str, Result]:
-    artifacts, results, apart = dict(each_artifact(manifest)), dict[str, Result](), dict[str, list[str]]()
+def replay_all(folder: Path, manifest: Manifest) -> dict[str, Result]:
+    artifacts, results, apart = dict(manifest.each_artifact()), dict[str, Result](), dict[str, list[str]]()
     for label, artifact in artifacts.items():
-        runtime = _RUNTIMES.get(artifact["format"], "ai_edge_litert")
-        if artifact["format"] == "vela":
-            results[label] = "not_run", "It runs only on an Ethos-U."
-        elif artifact["format"] == "edgetpu" and len(artifact.get("edgetpu", {}).get("segments", [])) > 1:
+        runtime = format_of(artifact.format).tools[0]
+        if artifact.format not in FORMATS:
+            results[label] = "not_run", f"It runs only on {'an Ethos-U' if artifact.vela else 'its device'}."
+        elif artifact.edgetpu and len(artifact.edgetpu["segments"]) > 1:
             results[label] = "not_run", "Its segments need one Edge TPU each."
-        elif find_spec(runtime) is None:
-            results[label] = "not_run", f"Its runtime is missing. Install {runtime.replace('_', '-')} to run it."
-        elif runtime == "tensorflow" or artifact["format"] == "edgetpu":
+        elif find_spec(runtime.replace("-", "_")) is None:
+            results[label] = "not_run", f"Its runtime is missing. Install {runtime} to run it."
+        elif runtime == "tensorflow" or format_of(artifact.format).needs_device:
             apart.setdefault(runtime, []).append(label)
         else:
             results[label] = _replay(folder, label, artifact)
@@ -45,7 +44,7 @@ def replay_all(folder: Path, manifest: dict[str, Any]) -> dict[str, Result]:
 
 def _in_another_process(folder: Path, labels: list[str]) -> dict[str, Result]:
     """TensorFlow beside a caller's torchvision, or a mismatched Edge TPU library, crashes the process that loads it."""
-    command = [sys.executable, "-P", "-m", "edgebake.release.replay", str(folder.absolute()), *labels]
+    command = [sys.executable, "-P", "-m", __name__, str(folder.absolute()), *labels]
     environment = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0"}  # as in the build
     try:
         run = subprocess.run(
@@ -58,31 +57,31 @@ def _in_another_process(folder: Path, labels: list[str]) -> dict[str, Result]:
     return {label: (status, text) for label, (status, text) in json.loads(run.stdout.splitlines()[-1]).items()}
 
 
-def _replay(folder: Path, label: str, artifact: dict[str, Any]) -> Result:
-    if artifact["format"] == "edgetpu":
-        from edgebake.devices.edgetpu.delegate import open_device
+def _replay(folder: Path, label: str, artifact: Artifact) -> Result:
+    if artifact.format == "edgetpu":
+        from edgebake.runtimes.edgetpu import open_device
 
         if reason := open_device()[1]:
             return "not_run", reason
     # Session options can name files to write, which a manifest has no business doing.
-    options: dict[str, Any] = {"session_options": {}} if artifact["format"] == "onnx" else {}
+    options: Any = {"session_options": {}} if artifact.format == "onnx" else {}
     try:
         with warnings.catch_warnings(action="ignore"):
             model = load(folder, label.removesuffix(TWIN_SUFFIX), twin=label.endswith(TWIN_SUFFIX), **options)
-        return _on_golden(folder, model, artifact) if "golden" in artifact else _on_noise(model)
+        return _on_golden(folder, model, artifact) if artifact.golden else _on_noise(model)
     except NotRunnable as error:
         return "not_run", str(error)
     except Exception as error:  # each runtime has error types of its own
-        return "failed", f"{artifact['path']} does not run: {' '.join(str(error).split())[:300]}"
+        return "failed", f"{artifact.path} does not run: {' '.join(str(error).split())[:300]}"
 
 
-def _on_golden(folder: Path, model: Model, artifact: dict[str, Any]) -> Result:
-    samples = artifact["golden"]["samples"]
-    golden = [[np.load(folder / name) for name in sample["outputs"]] for sample in samples]
-    replayed = [model.run([np.load(folder / name) for name in sample["inputs"]]) for sample in samples]
-    verified = artifact["verification"]["outputs"]
+def _on_golden(folder: Path, model: Model, artifact: Artifact) -> Result:
+    samples = artifact.golden.samples if artifact.golden else []
+    golden = [[np.load(folder / name) for name in sample.outputs] for sample in samples]
+    replayed = [model.run([np.load(folder / name) for name in sample.inputs]) for sample in samples]
+    verified = artifact.verification.outputs
     if problems := list(drift_problems(golden, replayed, model.contract.source_outputs, verified)):
-        return "failed", f"{artifact['path']}: {' '.join(problems)}"
+        return "failed", f"{artifact.path}: {' '.join(problems)}"
     is_same = all(all(map(np.array_equal, want, have)) for want, have in zip(golden, replayed, strict=True))
     return "passed", f"{len(samples)} golden samples: {'identical' if is_same else 'within tolerance'}."
 
@@ -97,5 +96,5 @@ def _on_noise(model: Model) -> Result:
 
 if __name__ == "__main__":
     place = Path(sys.argv[1])
-    listed = dict(each_artifact(read_manifest(place)))
+    listed = dict(read_manifest(place).each_artifact())
     print("\n" + json.dumps({name: _replay(place, name, listed[name]) for name in sys.argv[2:]}))

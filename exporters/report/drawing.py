@@ -11,9 +11,11 @@ from PIL import Image, ImageColor, ImageDraw
 from edgebake.contract import Contract, Preprocessing
 from edgebake.data.preprocessing import channel_statistics, place
 from edgebake.data.samples import read_samples
+from edgebake.engine.stage import Job
 from edgebake.evaluation.predictions import Prediction, read_predictions
-from edgebake.files import read_json, write_json
-from edgebake.job import Job
+from edgebake.files import read_record, write_json
+from edgebake.records.samples import SampleIndex
+from edgebake.records.verdict import Scores
 
 _SIDE = 480
 _MIN_SCORE, _VISIBLE, _MOST_DRAWN, _MOST_LISTED, _TRACE_POINTS = 0.25, 0.5, 30, 5, 200
@@ -21,20 +23,20 @@ _COLOURS = ["#00e5ff", "#ffea00", "#ff4081", "#76ff03", "#ff9100", "#b388ff", "#
 _Item = TypeVar("_Item")
 
 
-def draw_worst(job: Job) -> None:
-    contract, samples = Contract.read(job.inputs["contract"]), read_json(job.inputs["index"])["samples"]
-    metrics = read_json(job.inputs["scores"]).get("metrics", {})
-    compared = [name for name, m in metrics.items() if name.startswith("agreement_") and m["value"] is not None]
-    worst = metrics[compared[0]]["worst"][: job.params["count"]] if compared else []
-    positions = {sample["name"]: position for position, sample in enumerate(samples)}
-    wanted = {positions[item["name"]] for item in worst}
+def draw_worst(job: Job, count: int) -> None:
+    contract, samples = Contract.read(job.inputs["contract"]), read_record(job.inputs["index"], SampleIndex).samples
+    metrics = read_record(job.inputs["scores"], Scores).metrics
+    compared = [name for name, m in metrics.items() if name.startswith("agreement_") and m.value is not None]
+    worst = metrics[compared[0]].worst[:count] if compared else []
+    positions = {sample.name: position for position, sample in enumerate(samples)}
+    wanted = {positions[item.name] for item in worst}
     inputs = _pick(read_samples(job.inputs["samples"], contract), wanted)
     sides = [_pick(read_predictions(job.inputs[side]), wanted) for side in ("reference", "predictions")]
     drawn = []
     for item in worst:
-        at = positions[item["name"]]
-        panels = _panels(inputs[at][0], samples[at].get("size"), [side[at] for side in sides], contract)
-        drawn.append({"name": item["name"], "value": item["value"], "panels": panels})
+        at = positions[item.name]
+        panels = _panels(inputs[at][0], samples[at].size, [side[at] for side in sides], contract)
+        drawn.append({"name": item.name, "value": item.value, "panels": panels})
     write_json(job.out / "gallery.json", {"metric": compared[0] if compared else None, "samples": drawn})
 
 
@@ -44,10 +46,10 @@ def _pick(items: Iterable[_Item], wanted: set[int]) -> dict[int, _Item]:
 
 def _panels(
     first_input: np.ndarray, size: list[int] | None, predictions: list[Prediction], contract: Contract
-) -> list[dict[str, Any]]:
+) -> list[dict[str, object]]:
     if contract.task == "signal":
         return _traces(*predictions)
-    panels = [{"findings": _findings(prediction, contract)} for prediction in predictions]
+    panels: list[dict[str, object]] = [{"findings": _findings(prediction, contract)} for prediction in predictions]
     if not (how := contract.preprocessing):
         return panels
     picture, frame = _as_seen(first_input, size or how.size, how)
@@ -125,7 +127,7 @@ def _findings(prediction: Prediction, contract: Contract) -> list[str]:
     return found[:_MOST_LISTED] + [f"and {len(found) - _MOST_LISTED} more"] * (len(found) > _MOST_LISTED)
 
 
-def _traces(reference: Prediction, candidate: Prediction) -> list[dict[str, Any]]:
+def _traces(reference: Prediction, candidate: Prediction) -> list[dict[str, object]]:
     """The output that differs most, as a curve through its values, with both sides on one scale."""
 
     def distortion(key: str) -> float:

@@ -1,8 +1,6 @@
 """Numbers as people read them, the same in the terminal, in tables and in the report."""
 
-from typing import Any
-
-from edgebake.verification.parts import judged_parts
+from edgebake.records.verdict import Metric, Verdict, judged_parts
 
 
 def format_size(size: float) -> str:
@@ -21,23 +19,21 @@ def format_interval(name: str, interval: list[float] | None) -> str:
     return " to ".join(format_metric(name, bound) for bound in interval or ()).replace("% to", " to")
 
 
-def main_metric(verdict: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+def main_metric(verdict: Verdict) -> tuple[str, Metric] | None:
     """The task's main metric, against labels where there are any."""
-    return next(((name, m) for name, m in verdict.get("metrics", {}).items() if m["value"] is not None), None)
+    return next(((name, m) for name, m in verdict.metrics.items() if m.value is not None), None)
 
 
-def headline(verdict: dict[str, Any]) -> str:
+def headline(verdict: Verdict) -> str:
     if not (found := main_metric(verdict)):
         return ""
     name, metric = found
-    shows_kept = metric["kept"] is not None and not name.startswith("agreement_")
-    return f"{name} {format_metric(name, metric['value'])}" + (
-        f" ({metric['kept']:.1%} of float)" if shows_kept else ""
-    )
+    shows_kept = metric.kept is not None and not name.startswith("agreement_")
+    return f"{name} {format_metric(name, metric.value)}" + (f" ({metric.kept:.1%} of float)" if shows_kept else "")
 
 
-def error_figures(verdict: dict[str, Any]) -> list[str]:
+def error_figures(verdict: Verdict) -> list[str]:
     """The largest relative error and the lowest SQNR of any output or channel group."""
-    if not (parts := judged_parts(verdict.get("outputs", []))):
+    if not (parts := judged_parts(verdict.outputs)):
         return ["", ""]
-    return [f"{max(p['relative_error'] for p in parts):.1e}", f"{min(p['sqnr_db'] for p in parts):.0f} dB"]
+    return [f"{max(p.relative_error for p in parts):.1e}", f"{min(p.sqnr_db for p in parts):.0f} dB"]

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
 from edgebake.config.schema import Recipe
+from edgebake.records.manifest import Manifest
 from edgebake.report import figures, plots, stage_graph
 from edgebake.report.rows import Comparison
 
@@ -19,17 +19,19 @@ class Page:
     errors: list[str]
     stages: stage_graph.StageGraph
     comparison: Comparison | None = None
-    manifest: dict[str, Any] = field(default_factory=dict)
-    galleries: dict[str, Any] = field(default_factory=dict)
+    manifest: Manifest | None = None
+    galleries: dict[str, object] = field(default_factory=dict)
     shown: str = ""  # which of a sweep's points the manifest is of
 
-    def with_build(self, manifest: dict[str, Any], galleries: dict[str, Any]) -> "Page":
+    def with_build(self, manifest: Manifest | None, galleries: dict[str, object]) -> "Page":
         return replace(self, manifest=manifest, galleries=galleries)
 
 
 def model_title(recipe: Recipe) -> str:
     settings = vars(recipe.model)
-    return Path(next(settings[key] for key in ("name", "path", "weights", "factory") if settings.get(key))).name
+    return Path(
+        next((settings[key] for key in ("name", "path", "weights", "factory") if settings.get(key)), recipe.model.kind)
+    ).name
 
 
 def render(page: Page) -> bytes:

@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
+from edgebake.records.manifest import Artifact
+from edgebake.records.verdict import Metric
 from edgebake.report.figures import format_interval, format_metric, format_size, main_metric
 
 # Closer than this counts as a tie: timings scatter, and files differ by a few bytes for no reason that matters.
@@ -30,22 +31,15 @@ class Row:
     def label(self) -> str:
         return ", ".join(self.values.values())
 
-    def fill(self, artifact: dict[str, Any]) -> "Row":
+    def fill(self, artifact: Artifact) -> "Row":
         """From its entry in a manifest."""
-        self.size = artifact["size"]
-        mapping = next((artifact[key] for key in ("edgetpu", "vela", "analysis") if key in artifact), None)
-        self.npu_share = mapping and mapping["mapped_share"]
-        if found := main_metric(artifact["verification"]):
+        self.size, self.npu_share = artifact.size, artifact.mapping["mapped_share"] if artifact.mapping else None
+        if found := main_metric(artifact.verification):
             self.show(*found)
         return self
 
-    def show(self, metric: str, figures: dict[str, Any]) -> None:
-        self.metric, self.value, self.interval, self.kept = (
-            metric,
-            figures["value"],
-            figures["interval"],
-            figures["kept"],
-        )
+    def show(self, metric: str, figures: Metric) -> None:
+        self.metric, self.value, self.interval, self.kept = metric, figures.value, figures.interval, figures.kept
 
 
 @dataclass

@@ -85,7 +85,7 @@ def _box(name: str, nodes: list[Node], run: Scheduler) -> Box:
     states = [{"done": "cached" if o.cached else "ran"}.get(o.status, o.status) for o in outcomes]
     state = min(states, key=("failed", "skipped", "ran", "cached").index)
     if state == "cached":
-        saved = sum(run.entries[node].record.get("seconds", 0) for node in nodes)
+        saved = sum(run.entries[node].record.seconds for node in nodes)
         caption = f"cached, saves {saved:.1f} s" if saved >= 0.05 else "cached"
     elif len(set(states)) > 1:
         caption = ", ".join(f"{states.count(other)} {other}" for other in dict.fromkeys(states))

@@ -1,1 +1,1 @@
-"""Where models come from."""
+"""A file or folder per family of models: its settings, its loader and its tools."""

@@ -1,36 +1,37 @@
 """The contract of a source model, from what the source knows and what the recipe says."""
 
-from dataclasses import fields
-from typing import Any
+from collections.abc import Mapping
 
-from edgebake.contract import Contract, Preprocessing, Tensor
+import msgspec
+
+from edgebake.config.sections import Input
+from edgebake.contract import Contract, Preprocessing, Task, Tensor
 from edgebake.data.text import read_class_list
+from edgebake.engine.stage import Job
 from edgebake.errors import InputError
-from edgebake.job import Job
+from edgebake.files import plain
 
 
-def describe_inputs(inputs: list[Tensor], defaults: dict[str, Any], settings: dict[str, Any]) -> Contract:
+def describe_inputs(inputs: list[Tensor], defaults: Mapping[str, object], settings: Input) -> Contract:
     """The outputs are added once the model has run."""
-    first, layout = inputs[0], settings["layout"]
+    first, layout = inputs[0], settings.layout
     axes = dict(zip(layout, first.shape, strict=False))
     if len(first.shape) != 4 or axes["n"] != 1 or axes["c"] not in (1, 3, 4):
-        if settings["mean"] or settings["std"]:
+        if settings.mean or settings.std:
             raise InputError(
                 f"input.mean and input.std apply to pictures, but {first.name} has the shape {first.shape}, which is "
                 f"not a picture in {layout.upper()}. Remove them, or set input.layout."
             )
         return Contract(inputs, [], [])
     size = [axes["h"], axes["w"]]
-    if settings["size"] not in (None, size):
+    if settings.size not in (None, size):
         raise InputError(
-            f"input.size is {settings['size']}, but {first.name} has the shape {first.shape}. Drop input.size."
+            f"input.size is {settings.size}, but {first.name} has the shape {first.shape}. Drop input.size."
         )
-    chosen = {
-        field.name: settings[field.name] for field in fields(Preprocessing) if settings.get(field.name) is not None
-    }
-    raw_pixels: dict[str, Any] = {"divisor": 1.0} if first.dtype == "uint8" else {}
+    chosen = {name: value for name, value in plain(settings).items() if value is not None}
+    raw_pixels = {"divisor": 1.0} if first.dtype == "uint8" else {}
     chosen |= {"size": size, "channels": axes["c"]}
-    how = Preprocessing(**raw_pixels | defaults | chosen)
+    how = msgspec.convert({**raw_pixels, **defaults, **chosen}, Preprocessing)
     for name in ("mean", "std"):
         values = getattr(how, name)
         if len(values) not in (1, how.channels):
@@ -47,12 +48,12 @@ def describe_outputs(contract: Contract, outputs: list[Tensor], task: str | None
     first = outputs[0].shape
     is_class_row = len(first) == 2 and first[0] == 1 and first[1] > 1 and "float" in outputs[0].dtype
     contract.outputs = contract.source_outputs = outputs
-    contract.task = task or ("classify" if is_class_row and len(outputs) == 1 else "signal")
+    contract.task = Task(task or ("classify" if is_class_row and len(outputs) == 1 else "signal"))
     if contract.task == "semantic" and (len(first) != 4 or contract.preprocessing is None):
         raise InputError(
             f"model.task=semantic needs a picture in and [1,classes,H,W] out, not {first}. Drop model.task."
         )
-    contract.decoder = {"name": contract.task}
+    contract.decoder = {"name": str(contract.task)}
     if "labels" in job.inputs:
         contract.labels = read_class_list(job.inputs["labels"])
         if contract.task == "classify" and is_class_row and len(contract.labels) != first[1]:

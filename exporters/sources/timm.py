@@ -1,34 +1,34 @@
 """model=timm."""
 
 import functools
+from typing import Any
 
-import timm
-from huggingface_hub import try_to_load_from_cache
-from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_model_data_config
-
+from edgebake.engine.stage import Job
 from edgebake.errors import InputError, suggest
-from edgebake.job import Job
-from edgebake.sources.loaded import LoadedModel, image_input
-from edgebake.sources.zoo import create_model
+from edgebake.sources.pytorch import torch_source
+from edgebake.sources.pytorch.loaded import LoadedModel, Loading
+from edgebake.sources.pytorch.zoo import ZooModel, create_model
 
 
-def load(job: Job) -> LoadedModel:
-    model, settings = job.params["model"], job.params["input"]
-    name = model["name"]
-    _check_name(name)
+def load(model: ZooModel, loading: Loading) -> LoadedModel:
+    import timm
+    from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_model_data_config
+
+    name, job, settings = model.name, loading.job, loading.input
+    _check_name(timm, name)
     create = functools.partial(timm.create_model, name, exportable=True)
-    arguments = {"in_chans": settings["channels"]} if settings["channels"] else {}
-    if settings["size"] and _has_fixed_size(name):
-        arguments["img_size"] = tuple(settings["size"])
-    module = create_model(job, create, **arguments)
+    arguments: Any = {"in_chans": settings.channels} if settings.channels else {}
+    if settings.size and _has_fixed_size(timm, name):
+        arguments["img_size"] = tuple(settings.size)
+    module = create_model(job, model, create, **arguments)
     config, published = resolve_model_data_config(module), module.pretrained_cfg
     labels = None
-    if model["pretrained"] and "weights" not in job.inputs:
+    if model.pretrained and "weights" not in job.inputs:
         _track_download(job, published)
         if module.num_classes == published.get("num_classes"):
             subset = infer_imagenet_subset(module)
             labels = published.get("label_names") or (ImageNetInfo(subset).label_descriptions() if subset else None)
-    channels = model["kwargs"].get("in_chans", config["input_size"][0])
+    channels = model.kwargs.get("in_chans", config["input_size"][0])
     preprocessing = {
         "resize": "center_crop",
         "crop_fraction": min(1.0, config["crop_pct"]),
@@ -36,13 +36,13 @@ def load(job: Job) -> LoadedModel:
         "mean": list(config["mean"]),
         "std": list(config["std"]),
     }
-    inputs = [image_input(settings, channels, list(config["input_size"][1:]))]
+    inputs = [loading.image_input(channels, list(config["input_size"][1:]))]
     if not module.num_classes:
         return LoadedModel(module, inputs, "signal", preprocessing)
     return LoadedModel(module, inputs, "classify", preprocessing, labels, ["logits"])
 
 
-def _check_name(name: str) -> None:
+def _check_name(timm: Any, name: str) -> None:
     if ":" in name:  # such as hf-hub:owner/model
         return
     architecture, _, tag = name.partition(".")
@@ -53,12 +53,14 @@ def _check_name(name: str) -> None:
         raise InputError(f"timm has no weights '{name}'. {suggest(name, tagged or [architecture])}")
 
 
-def _has_fixed_size(name: str) -> bool:
+def _has_fixed_size(timm: Any, name: str) -> bool:
     config = None if ":" in name else timm.get_pretrained_cfg(name)
     return bool(config and config.fixed_input_size)
 
 
 def _track_download(job: Job, published: dict) -> None:
+    from huggingface_hub import try_to_load_from_cache
+
     repository, _, revision = published.get("hf_hub_id", "").partition("@")
     for filename in (published.get("hf_hub_filename"), "model.safetensors", "pytorch_model.bin") if repository else ():
         if filename and isinstance(
@@ -66,3 +68,6 @@ def _track_download(job: Job, published: dict) -> None:
         ):
             job.discovered.append(path)
             return
+
+
+SOURCE = torch_source(ZooModel, load, tools=("torch", "timm"))

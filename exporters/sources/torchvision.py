@@ -1,23 +1,32 @@
 """model=torchvision: classifiers, semantic segmenters and detectors."""
 
-from typing import Any
+from typing import Any, cast
 
-import torch
-from torchvision import models
-
+from edgebake.config.schema import Recipe
 from edgebake.errors import InputError, suggest
-from edgebake.job import Job
-from edgebake.sources import detectors
-from edgebake.sources.loaded import LoadedModel, image_input
-from edgebake.sources.zoo import create_model
-
-_KINDS = {"classify": models, "semantic": models.segmentation, "detect": models.detection}
+from edgebake.sources.pytorch import torch_source
+from edgebake.sources.pytorch.loaded import LoadedModel, Loading
+from edgebake.sources.pytorch.zoo import ZooModel, create_model
 
 
-def load(job: Job) -> LoadedModel:
-    model, settings = job.params["model"], job.params["input"]
-    name, _, tag = model["name"].partition(".")
-    tasks = {known: task for task, package in _KINDS.items() for known in models.list_models(package)}
+def check(recipe: Recipe) -> None:
+    name = cast(ZooModel, recipe.model).name
+    if "rcnn_" in name and (beyond := [target for target in recipe.targets or [] if target != "onnx"]):
+        raise InputError(
+            f"{name} cannot become {beyond[0]}: an R-CNN crops features for a number of proposals that "
+            "depends on the picture, and TensorFlow and TFLite artifacts have fixed shapes. Use targets=[onnx], or a "
+            "one-stage detector such as ssdlite320_mobilenet_v3_large."
+        )
+
+
+def load(model: ZooModel, loading: Loading) -> LoadedModel:
+    from torchvision import models
+
+    from edgebake.sources.pytorch import detectors
+
+    job, kinds = loading.job, {"classify": models, "semantic": models.segmentation, "detect": models.detection}
+    name, _, tag = model.name.partition(".")
+    tasks = {known: task for task, package in kinds.items() for known in models.list_models(package)}
     if name not in tasks:
         raise InputError(f"torchvision has no classifier, segmenter or detector '{name}'. {suggest(name, tasks)}")
     versions = models.get_model_weights(name).__members__
@@ -26,14 +35,14 @@ def load(job: Job) -> LoadedModel:
     published, task = versions[tag or "DEFAULT"], tasks[name]
     categories = list(published.meta["categories"])
 
-    def create(pretrained: bool, **arguments: Any) -> torch.nn.Module:
+    def create(pretrained: bool, **arguments: Any) -> Any:
         no_download = {} if task == "classify" else {"weights_backbone": None}
         return models.get_model(name, weights=published if pretrained else None, **no_download | arguments)
 
-    module = create_model(job, create, len(categories))
-    labels = categories if model["pretrained"] and "weights" not in job.inputs else None
+    module = create_model(job, model, create, len(categories))
+    labels = categories if model.pretrained and "weights" not in job.inputs else None
     if task == "detect":
-        return detectors.adapt(module, image_input(settings, 3, detectors.own_size(module)), labels)
+        return detectors.adapt(module, loading.image_input(3, detectors.own_size(module)), labels)
     transform = published.transforms()
     preprocessing = {
         "interpolation": transform.interpolation.value,
@@ -41,8 +50,11 @@ def load(job: Job) -> LoadedModel:
         "std": list(transform.std),
     }
     if task == "semantic":
-        inputs = [image_input(settings, 3, transform.resize_size[:1] * 2)]
+        inputs = [loading.image_input(3, transform.resize_size[:1] * 2)]
         return LoadedModel(module, inputs, task, preprocessing, labels, ["logits"], lambda result: result["out"])
     preprocessing |= {"resize": "center_crop", "crop_fraction": transform.crop_size[0] / transform.resize_size[0]}
-    inputs = [image_input(settings, 3, [transform.crop_size[0]] * 2)]
+    inputs = [loading.image_input(3, [transform.crop_size[0]] * 2)]
     return LoadedModel(module, inputs, task, preprocessing, labels, ["logits"])
+
+
+SOURCE = torch_source(ZooModel, load, tools=("torch", "torchvision"), check=check)

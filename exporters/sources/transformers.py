@@ -1,23 +1,36 @@
 """model=transformers: Hugging Face image classifiers, and detectors of the DETR kind."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import torch
-import transformers
-from huggingface_hub import try_to_load_from_cache
-from PIL import Image
-
+from edgebake.config.fields import MISSING
+from edgebake.config.sections import ModelSettings
 from edgebake.contract import Contract
 from edgebake.errors import InputError
-from edgebake.job import Job
-from edgebake.sources.loaded import LoadedModel, image_input
+from edgebake.sources.pytorch import torch_source
+from edgebake.sources.pytorch.loaded import LoadedModel, Loading
 
 _FILES = ("config.json", "preprocessor_config.json", "model.safetensors", "pytorch_model.bin")
 
 
-def load(job: Job) -> LoadedModel:
-    name = str(job.inputs.get("folder") or job.params["model"]["name"])
+@dataclass
+class TransformersModel(ModelSettings):
+    name: str = MISSING  # on the Hub, or a folder
+
+
+def locate(model: TransformersModel, files: dict[str, Path], hints: dict[str, str]) -> None:
+    if (folder := Path(model.name).expanduser()).is_dir():
+        files["folder"], model.name = folder.absolute(), ""
+
+
+def load(model: TransformersModel, loading: Loading) -> LoadedModel:
+    import transformers
+    from huggingface_hub import try_to_load_from_cache
+
+    job = loading.job
+    name = str(job.inputs.get("folder") or model.name)
     try:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         architecture = (config.architectures or [config.model_type])[0]
@@ -39,7 +52,7 @@ def load(job: Job) -> LoadedModel:
     for file in () if "folder" in job.inputs else _FILES:
         job.discovered += [path] if isinstance(path := try_to_load_from_cache(name, file), str) else []
     size, preprocessing = _preprocessing(processor)
-    inputs = [image_input(job.params["input"], getattr(config, "num_channels", 3), size)]
+    inputs = [loading.image_input(getattr(config, "num_channels", 3), size)]
     labels = [config.id2label.get(index, str(index)) for index in range(config.num_labels)]
     names = ["logits", "pred_boxes"] if detects else ["logits"]
     loaded = LoadedModel(module, inputs, "detect" if detects else "classify", preprocessing, labels, names)
@@ -49,9 +62,11 @@ def load(job: Job) -> LoadedModel:
     return loaded
 
 
-def _preprocessing(processor: Any) -> tuple[list[int], dict[str, Any]]:
+def _preprocessing(processor: Any) -> tuple[list[int], dict[str, object]]:
+    from PIL import Image
+
     size = resized = _sides(processor.size)
-    found: dict[str, Any] = {"interpolation": Image.Resampling(int(processor.resample)).name.lower()}
+    found: dict[str, object] = {"interpolation": Image.Resampling(int(processor.resample)).name.lower()}
     if getattr(processor, "do_center_crop", False):
         size = _sides(processor.crop_size)
         found |= {"resize": "center_crop", "crop_fraction": min(1.0, size[0] / resized[0])}
@@ -67,7 +82,7 @@ def _sides(size: Mapping[str, int]) -> list[int]:
     return [size.get("height") or size["shortest_edge"], size.get("width") or size["shortest_edge"]]
 
 
-def _use_plain_attention(module: torch.nn.Module) -> None:
+def _use_plain_attention(module: Any) -> None:
     module.set_attn_implementation("eager")
 
 
@@ -75,3 +90,7 @@ def _annotate_queries(contract: Contract) -> None:
     assert contract.labels
     has_empty_class = contract.source_outputs[0].shape[-1] > len(contract.labels)
     contract.coordinates, contract.decoder = "normalized", {"name": "queries", "softmax": has_empty_class}
+
+
+_TOOLS = ("torch", "transformers", "timm")
+SOURCE = torch_source(TransformersModel, load, tools=_TOOLS, extra="transformers", locate=locate)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import platform
-from dataclasses import asdict
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -11,9 +11,10 @@ from edgebake.engine.graph import Node
 from edgebake.engine.scheduler import Scheduler
 from edgebake.files import read_json
 from edgebake.output.assembly import assemble
-from edgebake.planning import verification
 from edgebake.planning.plan import Deliverable, Plan
+from edgebake.planning.verification import run_artifact, runtime_options
 from edgebake.report.rows import Row
+from edgebake.sweeps.timing import time_artifact
 
 
 @cache
@@ -34,16 +35,18 @@ def _latency(item: Deliverable) -> Node | None:
     if not settings.runs:
         return None
     built = item.built.twin or item.built
-    params = asdict(settings) | {"host": describe_host()}
-    return verification.timing(item.pipeline, f"latency:{item.target}", built, params)
+    stage = replace(
+        time_artifact(built.format, runtime_options(item.pipeline, built), settings, describe_host()), alone=True
+    )
+    return run_artifact(item.pipeline, f"latency:{item.target}", stage, built)
 
 
 def rows_of(plan: Plan, run: Scheduler, values: dict[str, str], folder: str | None = None) -> list[Row]:
-    artifacts, rows = assemble(plan, run).manifest["artifacts"], []
+    artifacts, rows = assemble(plan, run).manifest.artifacts, []
     for item in plan.deliverables:
         rows.append(row := Row(values, "error", item.target, folder, repr(plan.recipe.eval)))
         if artifact := artifacts.get(item.target):
-            row.fill(artifact).status = artifact["verification"]["status"]
+            row.fill(artifact).status = artifact.verification.status
         if (timed := _latency(item)) and timed in run.entries:
             row.latency_ms = read_json(run.path(timed / "latency.json"))["median_ms"]
     return rows

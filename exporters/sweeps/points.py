@@ -12,7 +12,7 @@ from hydra.core.override_parser.types import Override, RangeSweep
 
 from edgebake.config.compose import config_loader
 from edgebake.config.overrides import GROUPS, parse, quote_literals
-from edgebake.config.sections.running import Running
+from edgebake.config.sections import Running
 from edgebake.errors import InputError
 from edgebake.files import digest_value
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from edgebake.building import EXIT_STATUSES, BuildResult, StageRun, check_output, goals, land, run_plans, running
+from edgebake.building import BuildResult, StageRun, check_output, goals, land, run_plans, running
 from edgebake.config.compose import compose
 from edgebake.config.schema import Recipe
 from edgebake.engine.graph import Graph, Node, lineage
@@ -15,8 +15,8 @@ from edgebake.engine.scheduler import Observer, Scheduler
 from edgebake.errors import EdgebakeError, InputError
 from edgebake.files import json_bytes
 from edgebake.output.folder import Content, OutputFolder
-from edgebake.output.manifest import FORMAT_VERSION, REPORT
 from edgebake.planning.plan import Plan, make_plan
+from edgebake.records.manifest import EXIT_STATUSES, FORMAT_VERSION, REPORT, Status
 from edgebake.report.galleries import plan_galleries, read_galleries
 from edgebake.report.page import Page, model_title, render
 from edgebake.report.rows import Comparison, Row
@@ -25,7 +25,6 @@ from edgebake.sweeps.measuring import describe_host, plan_latencies, rows_of
 from edgebake.sweeps.points import Point, expand
 from edgebake.sweeps.tables import to_csv, to_markdown
 
-_WORST_FIRST = ("error", "invalid", "failed", "unverified", "passed")
 _TABLES = ("sweep.json", "sweep.csv", "sweep.md", REPORT)
 
 
@@ -75,8 +74,8 @@ class SweepResult:
     comparison: Comparison
 
     @property
-    def status(self) -> str:
-        return min((result.build.status for result in self.points), key=_WORST_FIRST.index)
+    def status(self) -> Status:
+        return min((result.build.status for result in self.points), key=list(Status).index)
 
     @property
     def exit_status(self) -> int:
@@ -141,10 +140,10 @@ def _land_point(point: Point, plan: Plan | InputError, out: Path, run: Scheduler
         build = land(plan, run)
         if build.manifest:
             errors = [f"{n.name} failed. {e}" for n in plan_latencies(plan) if (e := run.outcomes[n].error)]
-            build = replace(build, status="error", errors=build.errors + errors) if errors else build
+            build = replace(build, status=Status.error, errors=build.errors + errors) if errors else build
             return PointResult(point, build, rows_of(plan, run, point.values, point.folder))
     except EdgebakeError as error:
-        status = "invalid" if isinstance(error, InputError) else "error"
+        status = Status.invalid if isinstance(error, InputError) else Status.error
         build = BuildResult(status, out / point.folder, errors=[str(error)])
     return PointResult(point, build, [Row(point.values, build.status)])
 
@@ -173,6 +172,6 @@ def _report(sweep: Sweep, result: SweepResult, run: Scheduler) -> bytes:
     ]
     if front:
         _, best, plan = max(front, key=lambda candidate: candidate[0])
-        page = page.with_build(best.build.manifest, read_galleries(plan_galleries(plan), run))
+        page = page.with_build(best.build.record, read_galleries(plan_galleries(plan), run))
         page = replace(page, shown=f"The most accurate point on the front: {' '.join(best.point.swept)}")
     return render(page)

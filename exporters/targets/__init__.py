@@ -1,1 +1,1 @@
-"""One file per target: which stages make it."""
+"""A file or folder per target: its settings, its stages and its device's rules."""

@@ -8,4 +8,4 @@ def plan(pipeline: Pipeline) -> Built:
     return Built(pipeline.onnx, "onnx", "model.onnx")
 
 
-TARGET = Target(plan)
+TARGET = Target(plan, is_checkpoint=True)

@@ -1,15 +1,14 @@
 """A frozen GraphDef."""
 
-from edgebake.engine.graph import Stage
+from edgebake.graphs.stages import to_frozen_graph
 from edgebake.planning.consumer import find_consumer
-from edgebake.planning.pipeline import TENSORFLOW, Pipeline
+from edgebake.planning.pipeline import Pipeline
 from edgebake.planning.target import Built, Target
 
 
 def plan(pipeline: Pipeline) -> Built:
-    stage = Stage("edgebake.stages.freeze:freeze_graph", "tensorflow", TENSORFLOW)
-    params = {"input_names": list(find_consumer(pipeline.recipe.consumer).frozen_input_names)}
-    return Built(pipeline.from_model("pb", stage, pipeline.saved_model / "saved_model", params), "pb", "model.pb")
+    stage = to_frozen_graph(list(find_consumer(pipeline.recipe.consumer).frozen_input_names))
+    return Built(pipeline.from_model("pb", stage, pipeline.saved_model / "saved_model"), "pb", "model.pb")
 
 
 TARGET = Target(plan)

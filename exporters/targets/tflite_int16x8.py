@@ -3,11 +3,12 @@
 from edgebake.planning.pipeline import Pipeline
 from edgebake.planning.quantization import quantized
 from edgebake.planning.target import Built, Target
+from edgebake.quantization.stages import int16x8
 
 
 def plan(pipeline: Pipeline) -> Built:
-    params = {"granularity": pipeline.recipe.quant.granularity, "allow_float": pipeline.recipe.quant.allow_float}
-    return Built(quantized(pipeline, "tflite_int16x8", "int16x8", params), "tflite", "model_int16x8.tflite")
+    stage = int16x8(pipeline.recipe.quant.granularity, pipeline.recipe.quant.allow_float)
+    return Built(quantized(pipeline, "tflite_int16x8", stage), "tflite", "model_int16x8.tflite")
 
 
 TARGET = Target(plan, activations="int16")

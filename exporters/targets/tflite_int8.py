@@ -6,7 +6,7 @@ from edgebake.planning.target import Built, Target
 
 
 def plan(pipeline: Pipeline) -> Built:
-    return Built(int8(pipeline, "tflite_int8"), "tflite", "model_int8.tflite")
+    return Built(int8(pipeline), "tflite", "model_int8.tflite")
 
 
 TARGET = Target(plan, activations="int8")

@@ -5,14 +5,15 @@ import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from edgebake.contract import Contract, Tensor
 from edgebake.errors import StageError
 from edgebake.files import write_json
+from edgebake.records.manifest import Details
 from edgebake.tflite.flatbuffer import Graph
 from edgebake.tflite.grouped import grouped_conv_as_depthwise
 from edgebake.tflite.naming import METADATA_NAME, output_origins
@@ -56,7 +57,7 @@ def _origin(op_name: str, candidates: list[int], nodes: list[dict[str, str]]) ->
     return f"{nodes[chosen]['module']}/{nodes[chosen]['op']}"
 
 
-def write_model(graph: Graph, contract: Contract, folder: Path, /, **details: Any) -> None:
+def write_model(graph: Graph, contract: Contract, folder: Path, details: Details | None = None) -> None:
     """Inputs and outputs get the source's names, in the file and in its signature."""
     if len(graph.main.inputs) != len(contract.inputs) or len(graph.main.outputs) != len(contract.outputs):
         raise StageError("The converter changed the number of inputs or outputs.")
@@ -65,7 +66,7 @@ def write_model(graph: Graph, contract: Contract, folder: Path, /, **details: An
         origins.setdefault(tensor.name, graph.name(index))
     signature = schema.SignatureDefT()
     signature.signatureKey, signature.inputs, signature.outputs = b"serving_default", [], []
-    sides: dict[str, Any] = {}
+    sides: dict[str, list[Tensor]] = {}
     for side in ("inputs", "outputs"):
         sides[side] = []
         for index, tensor in zip(getattr(graph.main, side), getattr(contract, side), strict=True):
@@ -81,8 +82,8 @@ def write_model(graph: Graph, contract: Contract, folder: Path, /, **details: An
     graph.model.metadata = [*(m for m in graph.model.metadata or [] if m.name == b"min_runtime_version"), marker]
     graph.drop_unused()
     (folder / "model.tflite").write_bytes(graph.to_bytes())
-    replace(contract, **sides).write(folder)
-    write_json(folder / "details.json", details | {"graph": summarize(graph)})
+    replace(contract, inputs=sides["inputs"], outputs=sides["outputs"]).write(folder)
+    write_json(folder / "details.json", msgspec.structs.replace(details or Details(), graph=summarize(graph)))
 
 
 def _describe(graph: Graph, index: int, tensor: Tensor) -> Tensor:

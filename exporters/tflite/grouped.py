@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from edgebake.records.devices import Change
 from edgebake.tflite.flatbuffer import Graph, quantization
 from edgebake.tflite.rewriting import Chain, apply
 
@@ -18,7 +19,7 @@ def group_count(graph: Graph, op: Any) -> int:
     return source[-1] // weights[-1] if source and weights and weights[-1] else 1
 
 
-def ungroup(graph: Graph) -> list[dict[str, Any]]:
+def ungroup(graph: Graph) -> list[Change]:
     done = [*apply(graph, ["CONV_2D"], grouped_conv_as_depthwise), *apply(graph, ["CONV_2D"], split_grouped_conv)]
     if done:
         read = {*graph.main.outputs, *graph.consumers()}

@@ -6,6 +6,7 @@ The model's own outputs carry the source's names, and a metadata entry keeps wha
 import json
 from typing import Any
 
+from edgebake.records.devices import Place
 from edgebake.tflite.flatbuffer import Graph
 
 METADATA_NAME = b"edgebake"
@@ -22,7 +23,7 @@ def module_of(graph: Graph, op: Any) -> str | None:
     return module if separator and module else None
 
 
-def identify(graph: Graph, op: Any) -> dict[str, Any]:
+def identify(graph: Graph, op: Any) -> Place:
     if not op.outputs:
         return {"op": graph.op_name(op), "tensor": "", "module": None}
     return {"op": graph.op_name(op), "tensor": graph.name(op.outputs[0]), "module": module_of(graph, op)}

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from edgebake.records.manifest import GraphSummary
 from edgebake.tflite.flatbuffer import Graph
 
 WEIGHTED = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"}
@@ -18,13 +19,10 @@ def float_ops(graph: Graph) -> list[Any]:
     ]
 
 
-def summarize(graph: Graph) -> dict[str, Any]:
+def summarize(graph: Graph) -> GraphSummary:
     weights: Counter[str] = Counter()
     for index, tensor in enumerate(graph.tensors):
         if graph.is_constant(index):
             weights[graph.dtype(index)] += len(graph.model.buffers[tensor.buffer].data)
-    return {
-        "ops": dict(sorted(Counter(map(graph.op_name, graph.ops)).items())),
-        "float_ops": len(float_ops(graph)),
-        "constant_bytes": dict(sorted(weights.items())),
-    }
+    ops = Counter(map(graph.op_name, graph.ops))
+    return GraphSummary(dict(sorted(ops.items())), len(float_ops(graph)), dict(sorted(weights.items())))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from edgebake.records.devices import Change
 from edgebake.tflite.flatbuffer import Graph
 from edgebake.tflite.naming import identify
 
@@ -64,8 +65,8 @@ def apply(
     rewrite: Rewrite,
     exact: bool = True,
     only: Callable[[Graph, Any], bool] | None = None,
-) -> list[dict[str, Any]]:
-    ops, done = [], []
+) -> list[Change]:
+    ops, done = [], list[Change]()
     for op in graph.ops:
         replacement = []
         if graph.op_name(op) in kinds and (only is None or only(graph, op)):
@@ -79,6 +80,6 @@ def apply(
     return done
 
 
-def whole_file(rewrite: str) -> dict[str, Any]:
+def whole_file(rewrite: str) -> Change:
     """The record of a change that belongs to no one op."""
     return {"rewrite": rewrite, "op": None, "tensor": None, "module": None, "exact": True}

@@ -1,10 +1,9 @@
 """How far a build is from the floors that the recipe's gate sets."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from edgebake.config.sections.verification import Gate
-from edgebake.evaluation.tasks import AGREEMENT
+from edgebake.config.sections import Gate
+from edgebake.records.verdict import AGREEMENT, Verdict
 
 _INTERVAL_IN_ERRORS = 1.96
 
@@ -17,21 +16,21 @@ class Standing:
     error: float  # the standard error of `slack`
 
 
-def standings(verdict: dict[str, Any], gate: Gate) -> list[Standing]:
+def standings(verdict: Verdict, gate: Gate) -> list[Standing]:
     """One for each floor on each evaluation set, or none if one of them could not be measured."""
     found = []
-    for set_name, measured in verdict["sets"].items():
-        metrics = measured["metrics"]
+    for set_name, measured in verdict.sets.items():
+        metrics = measured.metrics
         checks = [(name, "value", "interval", floor) for name, floor in gate.min.items()]
         if gate.keep is not None:
             name = gate.metric or next(iter(metrics))
             checks.append((name if name in metrics else AGREEMENT + name, "kept", "kept_interval", gate.keep))
         for name, field, spread, floor in checks:
-            if (value := metrics[name][field]) is None:
+            if (value := getattr(metrics[name], field)) is None:
                 return []
-            low, scale = (metrics[name][spread] or [value])[0], abs(floor) or 1
+            low, scale = (getattr(metrics[name], spread) or [value])[0], abs(floor) or 1
             text = f"{name} keeps {value:.1%} of float" if field == "kept" else f"{name} is {value:.4g}"
-            text += f" on {set_name}" * (len(verdict["sets"]) > 1)
+            text += f" on {set_name}" * (len(verdict.sets) > 1)
             text += f" (floor {floor:.1%})" if field == "kept" else f" (floor {floor:g})"
             found.append(Standing(name, text, (value - floor) / scale, (value - low) / _INTERVAL_IN_ERRORS / scale))
     return found

@@ -1,25 +1,26 @@
 """A whole search: from the recipe to the winner, checked on the held-back samples and written as a recipe."""
 
 import shlex
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 
 from edgebake.building import BuildResult, check_output, land, run_plans, running
-from edgebake.config.checks import check_values
-from edgebake.config.schema import Recipe
-from edgebake.config.sections.running import Running
+from edgebake.config.schema import HeadSetting, Recipe
+from edgebake.config.sections import EvalPart, Running
 from edgebake.engine.code import tool_version
 from edgebake.engine.graph import Graph
 from edgebake.engine.scheduler import Observer, Scheduler
 from edgebake.errors import InputError
-from edgebake.files import json_bytes, read_json
+from edgebake.files import json_bytes, plain
 from edgebake.output.folder import Content, OutputFolder
-from edgebake.output.manifest import FORMAT_VERSION, REPORT
 from edgebake.planning.plan import make_plan
+from edgebake.planning.source import find_source
 from edgebake.planning.target import find_target
+from edgebake.records.manifest import FORMAT_VERSION, REPORT
+from edgebake.records.verdict import Verdict
 from edgebake.report.figures import format_size
 from edgebake.report.page import Page, model_title, render
 from edgebake.report.rows import Comparison
@@ -78,8 +79,8 @@ def run_tuning(recipe: Recipe, observer: Observer | None = None) -> TuneResult:
     recipe, target = _prepare(recipe)
     folder, graph = OutputFolder(Path(recipe.out)), Graph()
     folder.check([_SUMMARY, _TUNED, _CLOSEST], set())
-    has_choice_of_head = (recipe.model.kind, recipe.head, recipe.consumer) == ("ultralytics", "auto", "generic")
-    heads = [recipe.head, *["normalized"] * has_choice_of_head]
+    has_choice_of_head = find_source(recipe).patches_head and (recipe.head, recipe.consumer) == ("auto", "generic")
+    heads = [recipe.head, *[HeadSetting.normalized] * has_choice_of_head]
     with running(recipe, observer) as run:
         trials = Trials(recipe, target, graph, run)
         allows_float = not any(find_target(name).is_npu for name in recipe.targets or [])
@@ -88,7 +89,7 @@ def run_tuning(recipe: Recipe, observer: Observer | None = None) -> TuneResult:
         chosen, tried = best or closest(trials), list(trials.done.values())
         if chosen.error:
             raise chosen.error
-        final = chosen.candidate.applied_to(recipe, "held_back")
+        final = chosen.candidate.applied_to(recipe, EvalPart.held_back)
         notes = [_describe(chosen, tried.index(chosen) + 1, is_winner=bool(best))]
         comparison = Comparison([trial.row for trial in tried], describe_host(), "Trials, on the search part", notes)
         build = _build(final, target, graph, run, comparison) if best else None
@@ -110,8 +111,6 @@ def _prepare(recipe: Recipe) -> tuple[Recipe, str]:
         raise InputError("Tuning for latency needs timings. Set latency.runs above 0.")
     if not tool_version("optuna"):
         raise InputError("tune needs Optuna. Run `pip install '.[convert]'` in edgebake's folder.")
-    for method in settings.methods:
-        check_values(replace(recipe.quant, method=method), "tune.methods: quant.")
     if recipe.targets is None and recipe.consumer == "generic":
         recipe = replace(recipe, targets=["tflite_int8"])
     plan = make_plan(recipe)
@@ -126,7 +125,7 @@ def _build(recipe: Recipe, target: str, graph: Graph, run: Scheduler, comparison
     plan = make_plan(recipe, graph)
     run_plans([plan], run)
     if (verdict := next(item.verdict for item in plan.deliverables if item.target == target)) in run.entries:
-        found = standings(read_json(run.path(verdict / "verdict.json")), recipe.gate)
+        found = standings(run.read(verdict / "verdict.json", Verdict), recipe.gate)
         comparison.notes.append(f"On the held-back part, {'; '.join(s.text for s in found) or 'it has no score'}.")
     return land(plan, run, comparison)
 
@@ -142,6 +141,6 @@ def _describe(trial: Trial, number: int, is_winner: bool) -> str:
 
 def _as_yaml(recipe: Recipe) -> bytes:
     """Every setting that shapes the build, so that later changes to defaults do not."""
-    values = {key: value for key, value in asdict(recipe).items() if key not in {f.name for f in fields(Running)}}
+    values = {key: value for key, value in plain(recipe).items() if key not in {f.name for f in fields(Running)}}
     values["tune"] = {key: values["tune"][key] for key in ("part", "held_back", "seed")}
     return f"# Written by `edgebake tune`.\n{OmegaConf.to_yaml(values)}".encode()

@@ -3,14 +3,16 @@
 import math
 from dataclasses import replace
 
-from edgebake.config.sections.tuning import Tune
+from edgebake.config.schema import HeadSetting
+from edgebake.config.sections import Tune
+from edgebake.records.quantization import RangeMethod
 from edgebake.tuning.trials import Candidate, Layer, Trial, Trials
 
 _TIES = {"size": 1.01, "latency": 1.1}
 _MOST_REPEATS = 50
 
 
-def search(trials: Trials, first: Candidate, heads: list[str], settings: Tune, allows_float: bool) -> None:
+def search(trials: Trials, first: Candidate, heads: list[HeadSetting], settings: Tune, allows_float: bool) -> None:
     """All-integer builds come first: they are the cheapest, and a layer in float only adds to the cost."""
     trials.attempt([first, *(replace(first, method=method) for method in settings.methods)])
     if all(trial.error for trial in trials.done.values()):
@@ -74,7 +76,7 @@ def _sample(trials: Trials, base: Candidate, layers: list[Layer], settings: Tune
     while allowed_repeats and not trials.is_spent:
         asked = study.ask()
         in_float = [layer for i, layer in enumerate(layers) if asked.suggest_categorical(str(i), [False, True])]
-        candidate = Candidate(asked.suggest_categorical("method", methods), base.head, tuple(in_float))
+        candidate = Candidate(RangeMethod(asked.suggest_categorical("method", methods)), base.head, tuple(in_float))
         allowed_repeats -= candidate in trials.done
         trials.attempt([candidate])
         if trial := trials.done.get(candidate):

@@ -7,14 +7,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from edgebake.config.schema import Recipe
-from edgebake.config.sections.quantization import Rule
+from edgebake.config.schema import HeadSetting, Recipe
+from edgebake.config.sections import EvalPart
 from edgebake.engine.graph import Graph, lineage
 from edgebake.engine.scheduler import Scheduler
 from edgebake.errors import EdgebakeError
-from edgebake.files import read_json
 from edgebake.planning.plan import Plan, make_plan
 from edgebake.planning.quantization import sensitivity
+from edgebake.records.quantization import RangeMethod, Rule, Sensitivity
+from edgebake.records.verdict import Verdict
 from edgebake.report.rows import Row
 from edgebake.sweeps.measuring import plan_latencies, rows_of
 from edgebake.tuning.floor import Standing, standings
@@ -28,15 +29,15 @@ class Layer:
 
 @dataclass(frozen=True)
 class Candidate:
-    method: str
-    head: str
+    method: RangeMethod
+    head: HeadSetting
     in_float: tuple[Layer, ...] = ()
 
-    def applied_to(self, recipe: Recipe, part: str) -> Recipe:
+    def applied_to(self, recipe: Recipe, part: EvalPart) -> Recipe:
         recipe = copy.deepcopy(recipe)
         recipe.quant.method, recipe.head, recipe.tune.part = self.method, self.head, part
         ours = dict.fromkeys(rule for layer in self.in_float for rule in layer.rules)
-        recipe.quant.rules[:0] = [Rule(*rule) for rule in ours]  # the user's own rules come last, and so win
+        recipe.quant.rules[:0] = [Rule(module, op) for module, op in ours]  # the user's own rules come last, and so win
         return recipe
 
     @property
@@ -64,8 +65,8 @@ class Trial:
     def to_dict(self) -> dict[str, Any]:
         figures = ("status", "metric", "value", "interval", "kept", "size", "latency_ms", "npu_share")
         return {
-            "method": self.candidate.method,
-            "head": self.candidate.head,
+            "method": str(self.candidate.method),
+            "head": str(self.candidate.head),
             "in_float": [layer.name for layer in self.candidate.in_float],
             **{name: getattr(self.row, name) for name in figures},
             "problems": self.problems,
@@ -102,12 +103,12 @@ class Trials:
         if error := self._run.outcomes[node].error:
             raise error
         return [
-            Layer(layer["module"], tuple((rule["module"], rule.get("op", "*")) for rule in layer["rules"]))
-            for layer in read_json(self._run.path(node / "layers.json"))["layers"]
+            Layer(layer.module, tuple((rule["module"], rule.get("op", "*")) for rule in layer.rules))
+            for layer in self._run.read(node / "layers.json", Sensitivity).layers
         ]
 
     def _plan(self, candidate: Candidate) -> Plan:
-        recipe = candidate.applied_to(self._recipe, "search")
+        recipe = candidate.applied_to(self._recipe, EvalPart.search)
         recipe.targets = [self._target]
         return make_plan(recipe, self._graph)
 
@@ -117,17 +118,17 @@ class Trials:
             if error := self._run.outcomes[node].error:
                 row.status, error = "error", type(error)(f"The stage {node.name} failed. {error}")
                 return Trial(candidate, row, problems=[str(error)], error=error)
-        verdict = read_json(self._run.path(plan.deliverables[0].verdict / "verdict.json"))
+        verdict = self._run.read(plan.deliverables[0].verdict / "verdict.json", Verdict)
         found = standings(verdict, self._recipe.gate)
-        if found and found[0].metric in verdict.get("metrics", {}):  # the table shows what the search goes by
-            row.show(found[0].metric, verdict["metrics"][found[0].metric])
+        if found and found[0].metric in verdict.metrics:  # the table shows what the search goes by
+            row.show(found[0].metric, verdict.metrics[found[0].metric])
         limits = {"max_size": row.size, "max_latency_ms": row.latency_ms}
         over = [
             f"tune.{key} allows {limit:g}, and it {'was not measured' if value is None else f'has {value:g}'}."
             for key, value in limits.items()
             if (limit := getattr(settings, key)) is not None and (value is None or value > limit)
         ]
-        problems = verdict["failures"] + over or ([] if found else [verdict["reason"]])
+        problems = verdict.failures + over or ([] if found else [str(verdict.reason)])
         row.status = "failed" if problems else row.status
         cost = (row.size if settings.objective == "size" else row.latency_ms) or math.inf
         is_safe = not problems and all(standing.slack >= settings.margin * standing.error for standing in found)

@@ -1,42 +1,52 @@
 """Runs an artifact on the samples that the original model ran on."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
 from edgebake.contract import Contract
 from edgebake.data.samples import example_inputs
+from edgebake.engine.stage import Job
 from edgebake.errors import NotRunnable
 from edgebake.evaluation.predictions import PredictionWriter
-from edgebake.files import read_json, write_json
-from edgebake.job import Job
+from edgebake.files import read_record, write_json
+from edgebake.records.manifest import RuntimeOptions
+from edgebake.records.samples import SampleIndex
+from edgebake.records.verdict import Measurements
+from edgebake.runtimes.formats import STAGE_THREADS, open_runner
 from edgebake.runtimes.runner import Runner
 from edgebake.verification.numerics import Comparison
 from edgebake.verification.reference import read_reference, run_samples
 
 
-def record_measurements(open_runner: Callable[[], Runner], contract: Contract, job: Job) -> None:
+def measure(job: Job, runtime: str, options: RuntimeOptions, count: int) -> None:
+    contract, model = Contract.read(job.inputs["contract"]), job.inputs["model"]
+    record_measurements(lambda: open_runner(runtime, model, contract, STAGE_THREADS, **options), contract, job, count)
+
+
+def record_measurements(opened: Callable[[], Runner], contract: Contract, job: Job, count: int) -> None:
     try:
-        runner = open_runner()
-        compared = compare_outputs(run_samples(runner, contract, job), contract, job)
+        runner = opened()
+        compared = compare_outputs(run_samples(runner, contract, job, count), contract, job, runner.describe())
         require_running(runner, contract, job)
     except NotRunnable as error:
         record_not_run(str(error), contract, job)
         return
-    write_json(job.out / "measurements.json", {"runtime": runner.describe()} | compared)
+    write_json(job.out / "measurements.json", compared)
     contract.write(job.out)
 
 
-def compare_outputs(outputs: Iterable[list[np.ndarray]], contract: Contract, job: Job) -> dict[str, Any]:
+def compare_outputs(
+    outputs: Iterable[list[np.ndarray]], contract: Contract, job: Job, runtime: dict[str, str]
+) -> Measurements:
     comparison = Comparison(contract.source_outputs)
     for found, expected in zip(outputs, read_reference(job.inputs["outputs"]), strict=True):
         comparison.add(expected, found)
-    return {"problems": list(comparison.problems), "outputs": comparison.summary()}
+    return Measurements(runtime, comparison.problems, comparison.summary())
 
 
 def require_running(runner: Runner, contract: Contract, job: Job) -> None:
-    if not read_json(job.inputs["index"])["samples"]:
+    if not read_record(job.inputs["index"], SampleIndex).samples:
         runner.run(example_inputs(contract))  # it cannot be compared, but it can be seen to run
     job.warnings += runner.warnings
 
@@ -44,5 +54,5 @@ def require_running(runner: Runner, contract: Contract, job: Job) -> None:
 def record_not_run(reason: str, contract: Contract, job: Job) -> None:
     with PredictionWriter(job.out / "predictions.bin"):
         pass
-    write_json(job.out / "measurements.json", {"not_run": reason})
+    write_json(job.out / "measurements.json", Measurements({}, [], [], reason))
     contract.write(job.out)

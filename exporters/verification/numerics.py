@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from edgebake.contract import Group, Tensor
 from edgebake.evaluation.accumulators import Max, Mean, Min, Sum
+from edgebake.records.verdict import Deviation
 
 _EXACT_DB = 200.0  # stands in for infinity, which JSON lacks
 TOLERATED_STRAYS = 0.02  # rounding can tip a suppression either way, so this share of detections may lack a partner
@@ -33,21 +33,13 @@ class Errors:
         for total, values in ((self.signal, expected), (self.power, found), (self.noise, error)):
             total.add(np.square(values))
 
-    def summary(self) -> dict[str, Any]:
-        """The range is that of the original's values, with zero included."""
+    def summary(self, name: str, kind: str | None = None, groups: list[Deviation] | None = None) -> Deviation:
         span, largest = (self.high.value or 0.0) - (self.low.value or 0.0), self.largest.value or 0.0
         signal, power, noise = (total.value or 0.0 for total in (self.signal, self.power, self.noise))
         sqnr = _EXACT_DB if not noise else 10 * math.log10(signal / noise) if signal else -_EXACT_DB
         cosine = (signal + power - noise) / (2 * math.sqrt(signal * power)) if signal and power else float(not noise)
-        return {
-            "values": int(self.mean.weight),
-            "range": span,
-            "max_error": largest,
-            "mean_error": self.mean.value or 0.0,
-            "relative_error": largest / (span or 1.0),
-            "cosine": min(cosine, 1.0),
-            "sqnr_db": min(sqnr, _EXACT_DB),
-        }
+        figures = span, largest, self.mean.value or 0.0, largest / (span or 1.0), min(cosine, 1.0), min(sqnr, _EXACT_DB)
+        return Deviation(name, int(self.mean.weight), *figures, kind, groups)
 
 
 class Comparison:
@@ -86,15 +78,11 @@ class Comparison:
                 for group, errors in zip(tensor.groups, groups, strict=True):
                     errors.add(_channels(want, group), _channels(have, group))
 
-    def summary(self) -> list[dict[str, Any]]:
+    def summary(self) -> list[Deviation]:
         return [
-            {
-                "name": tensor.name,
-                **whole.summary(),
-                "groups": [
-                    {"name": g.name, "kind": g.kind, **e.summary()} for g, e in zip(tensor.groups, groups, strict=True)
-                ],
-            }
+            whole.summary(
+                tensor.name, groups=[e.summary(g.name, g.kind) for g, e in zip(tensor.groups, groups, strict=True)]
+            )
             for tensor, whole, groups in zip(self._outputs, self._whole, self._groups, strict=True)
         ]
 

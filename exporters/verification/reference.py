@@ -10,43 +10,44 @@ from edgebake.data.samples import read_samples
 from edgebake.data.selection import select
 from edgebake.decoding.predict import predict
 from edgebake.decoding.restore import restore
+from edgebake.engine.stage import Job
 from edgebake.errors import InputError
 from edgebake.evaluation.predictions import PredictionWriter, read_predictions
-from edgebake.files import read_json
-from edgebake.job import Job
+from edgebake.files import read_record
+from edgebake.records.samples import SampleIndex
 from edgebake.runtimes.runner import Runner
 
 _MIN_SCORE = 0.01
 _MOST_RESULTS = {"classify": 5, "pose": 20}
 
 
-def run_samples(runner: Runner, contract: Contract, job: Job) -> Iterator[list[np.ndarray]]:
+def run_samples(runner: Runner, contract: Contract, job: Job, count: int) -> Iterator[list[np.ndarray]]:
     """Writes every sample's prediction, and yields the outputs of those whose tensors are compared."""
-    samples = read_json(job.inputs["index"])["samples"]
-    compared = set(select(len(samples), job.params["count"]))
+    samples = read_record(job.inputs["index"], SampleIndex).samples
+    compared = set(select(len(samples), count))
     most = _MOST_RESULTS.get(contract.task, 100)
     with PredictionWriter(job.out / "predictions.bin") as predictions:
         for position, inputs in enumerate(read_samples(job.inputs["samples"], contract)):
             outputs = restore(runner.run(inputs), contract)
-            predictions.add(predict(outputs, contract, samples[position].get("size"), _MIN_SCORE, None, most))
+            predictions.add(predict(outputs, contract, samples[position].size, _MIN_SCORE, None, most))
             if position in compared:
                 yield outputs
 
 
-def record_reference(runner: Runner, job: Job) -> None:
-    first, varies, count = None, False, 0
+def record_reference(runner: Runner, job: Job, count: int) -> None:
+    first, varies, seen = None, False, 0
     with PredictionWriter(job.out / "outputs.bin") as writer:
-        for outputs in run_samples(runner, runner.contract, job):
+        for outputs in run_samples(runner, runner.contract, job, count):
             for name, output in zip(runner.output_names, outputs, strict=False):
                 if not np.isfinite(output).all():
                     raise InputError(
                         f"The original model gives NaN or infinity in {name}, so no artifact could match it. "
                         "Check its weights, and the scale of the samples."
                     )
-            first, count = first or outputs, count + 1
+            first, seen = first or outputs, seen + 1
             varies = varies or any(_differ(*pair) for pair in zip(first, outputs, strict=True))
             writer.add({f"{position:04}": output for position, output in enumerate(outputs)})
-    if count > 1 and not varies:
+    if seen > 1 and not varies:
         job.warnings.append("The model's outputs barely depend on its input, so matching them proves little.")
 
 

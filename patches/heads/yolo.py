@@ -5,7 +5,7 @@ Both forms reuse the trained convolutions and replace what comes after them. The
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -56,9 +56,6 @@ class Anatomy:
             bounded_angle=name == "OBB",
             top_k=head.max_det if head.end2end else None,
         )
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
     def columns(self) -> Iterator[tuple[str, str, list[list[int]]]]:
         """Name, kind and channel ranges of each quantity in the decoded table."""

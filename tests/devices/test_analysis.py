@@ -6,8 +6,8 @@ import pytest
 
 from edgebake.cli import inspect
 from edgebake.devices import mobile_gpu
-from edgebake.devices.edgetpu.analysis import analyse
 from edgebake.errors import InputError
+from edgebake.targets.edgetpu.analysis import analyse
 from edgebake.tflite.flatbuffer import Graph
 from tests.devices import standin
 from tests.devices.models import Net

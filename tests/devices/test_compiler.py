@@ -11,14 +11,14 @@ import time
 import psutil
 import pytest
 
-from edgebake.devices.edgetpu import delegate
-from edgebake.devices.edgetpu.analysis import analyse
-from edgebake.devices.edgetpu.compiled import is_compiled
-from edgebake.devices.edgetpu.compiler import compile_model
-from edgebake.devices.edgetpu.locate import PROGRAM_IN_ARCHIVE, find_compiler, install_folder
-from edgebake.devices.edgetpu.options import CompilerOptions
-from edgebake.devices.edgetpu.prepare import prepare
 from edgebake.errors import InputError, StageError
+from edgebake.runtimes import edgetpu as delegate
+from edgebake.targets.edgetpu.analysis import analyse
+from edgebake.targets.edgetpu.compiled import is_compiled
+from edgebake.targets.edgetpu.compiler import compile_model
+from edgebake.targets.edgetpu.locate import PROGRAM_IN_ARCHIVE, find_compiler, install_folder
+from edgebake.targets.edgetpu.options import CompilerOptions
+from edgebake.targets.edgetpu.prepare import prepare
 from edgebake.tflite.flatbuffer import Graph
 from tests.devices import standin
 from tests.devices.models import Net
@@ -193,7 +193,7 @@ def test_an_unusable_compiler_is_refused_with_the_remedy(tmp_path, monkeypatch):
 
 
 def test_planning_imports_nothing_heavy():
-    modules = "edgebake.devices.edgetpu.locate, edgebake.devices.edgetpu.options, edgebake.devices.vela.options"
+    modules = "edgebake.targets.edgetpu.locate, edgebake.targets.edgetpu.options, edgebake.targets.vela.options"
     code = f"import sys, {modules}; print(sorted({{'numpy', 'ai_edge_litert', 'ethosu'}} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 

@@ -9,9 +9,9 @@ import threading
 import pytest
 
 from edgebake.cli import install as command
-from edgebake.devices.edgetpu import install
-from edgebake.devices.edgetpu.locate import find_compiler, install_folder
 from edgebake.errors import InputError, StageError
+from edgebake.targets.edgetpu import install
+from edgebake.targets.edgetpu.locate import find_compiler, install_folder
 
 LAUNCHER = ("./usr/bin/edgetpu_compiler", tarfile.REGTYPE, "#!/bin/sh\n${0}_bin/current\n")
 PROGRAM = [

@@ -1,6 +1,6 @@
 import pytest
 
-from edgebake.devices.edgetpu.output import parse_output
+from edgebake.targets.edgetpu.output import parse_output
 
 TIMER = "Started a compilation timeout timer of 9 seconds.\n"
 SUCCESS = (

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from edgebake.devices import mobile_gpu
-from edgebake.devices.edgetpu.analysis import analyse
-from edgebake.devices.edgetpu.prepare import prepare
 from edgebake.devices.versions import needed_version
 from edgebake.errors import InputError
+from edgebake.targets.edgetpu.analysis import analyse
+from edgebake.targets.edgetpu.prepare import prepare
 from edgebake.tflite.flatbuffer import Graph
 from tests.devices.models import KERNELS, RELU, RELU6, RELU_N1_TO_1, Net, op_names, run
 

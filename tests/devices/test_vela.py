@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from edgebake.devices.vela.compiler import compile_model
-from edgebake.devices.vela.options import VelaOptions, check_vela
 from edgebake.errors import InputError, StageError
+from edgebake.targets.vela.compiler import compile_model
+from edgebake.targets.vela.options import VelaOptions, check_vela
 from edgebake.tflite.flatbuffer import Graph
 from tests.devices.models import Net, op_names
 

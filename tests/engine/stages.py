@@ -7,18 +7,23 @@ import sys
 import time
 from pathlib import Path
 
+from edgebake.engine.stage import stage
 
+
+@stage("text", "text")
 def join(job):
-    (job.out / "text").write_text("".join(path.read_text() for path in job.inputs.values()) + job.params.get("end", ""))
+    (job.out / "text").write_text("".join(path.read_text() for path in job.inputs.values()))
 
 
+@stage("text", "text")
 def length(job):
     (job.out / "text").write_text(str(len(job.inputs["text"].read_text())))
 
 
-def misbehave(job):
+@stage("", "text")
+def misbehave(job, fault, note=None):
     print("before the fault")
-    match job.params["fault"]:
+    match fault:
         case "raise":
             (job.out / "evidence").mkdir()
             (job.out / "evidence/fault.txt").write_text("the node")
@@ -34,21 +39,24 @@ def misbehave(job):
                 time.sleep(600)
             os.kill(os.getpid(), signal.SIGKILL)
         case "hang":
-            Path(job.params["note"]).write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+            Path(note).write_text(str(subprocess.Popen(["sleep", "600"]).pid))
             time.sleep(600)
 
 
-def note_times(job):
+@stage("", "text")
+def note_times(job, index):
     start = time.time()
     time.sleep(0.3)
     (job.out / "text").write_text(f"{start} {time.time()}")
 
 
+@stage("text", "text")
 def edit_own_input(job):
-    join(job)
+    join.run(job)
     job.inputs["text"].write_text("edited meanwhile")
 
 
+@stage("text", "text")
 def read_helper(job):
     """As if someone saved the helper just after the stage had read it."""
     helper = job.inputs["text"].with_name("helper.py")

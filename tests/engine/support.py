@@ -9,12 +9,6 @@ import onnx
 import psutil
 from onnx import TensorProto, helper, numpy_helper
 
-from edgebake.engine.graph import Stage
-
-
-def stage(name):
-    return Stage(f"tests.engine.stages:{name}")
-
 
 def ran(result):
     return {step.name for step in result.stages if not step.cached}

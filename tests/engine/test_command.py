@@ -10,7 +10,7 @@ import sys
 import psutil
 import pytest
 
-from edgebake.output.manifest import read_artifact
+from edgebake.records.manifest import read_artifact
 from tests.engine.conftest import ROOT
 from tests.engine.support import contents, is_running, start, wait_for, write_onnx
 
@@ -113,7 +113,7 @@ def test_builds_share_a_store_and_an_output_folder_while_a_prune_waits(paused, c
     assert [result["status"] for result in results] == ["passed", "passed"]
     executed = [stage["name"] for result in results for stage in result["stages"] if not stage["cached"]]
     assert sorted(executed) == sorted(stage["name"] for stage in results[0]["stages"])
-    assert read_artifact(tmp_path / "out", "onnx")["verification"]["status"] == "passed"
+    assert read_artifact(tmp_path / "out", "onnx").verification.status == "passed"
     assert prune.returncode == 0
     assert json.loads(cli("cache", "info", "cache=cache", "--json").stdout)["entries"] == 0
 

@@ -1,17 +1,19 @@
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgebake.engine import code, keys
-from edgebake.engine.graph import Graph, Stage
+from edgebake.engine.graph import Graph
 from edgebake.engine.keys import Keys, differences
 from edgebake.engine.store import Store
 from edgebake.files import digest_value
+from edgebake.verification.stages import verify
 
-STAGE = Stage("edgebake.stages.verify:verify", tools=("pillow",))
+STAGE = replace(verify, reads=("*",), tools=("pillow",))
 NAMES = st.text("ab/é", min_size=1, max_size=2)
 VALUES = st.recursive(
     st.sampled_from([None, False, True, 0, 1, 1.0, "1", "", "null"]),
@@ -28,7 +30,7 @@ def ingredients(files, params, name="stage", stamp=0):
         for key, path in inputs.items():
             path.write_bytes(files[key])
             os.utime(path, (stamp, stamp))
-        return Keys(Store(Path(folder))).ingredients(Graph().add(name, STAGE, inputs, params), {})
+        return Keys(Store(Path(folder))).ingredients(Graph().add(name, replace(STAGE, params=params), inputs), {})
 
 
 @seeded
@@ -61,7 +63,7 @@ def test_a_key_covers_the_code_that_the_stage_imports_and_no_other(monkeypatch):
         scan = code._scan
         with monkeypatch.context() as patch:
             patch.setattr(code, "_scan", lambda name: ("edited", scan(name)[1]) if name == edited else scan(name))
-            return code.code_digest.__wrapped__("edgebake.stages.convert")
+            return code.code_digest.__wrapped__("edgebake.graphs.stages")
 
     assert digest_with_edit_to("edgebake.patches.shims.onnx2tf_max_pool") != digest_with_edit_to(None)
     assert digest_with_edit_to("edgebake.cli.summary") == digest_with_edit_to(None)

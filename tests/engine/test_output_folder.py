@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import edgebake
-from edgebake.output.manifest import read_artifact
+from edgebake.records.manifest import read_artifact
 from tests.engine.support import contents, write_onnx
 
 IMPOSSIBLE = "target.onnx.min_sqnr_db=999"
@@ -63,7 +63,7 @@ def test_the_last_good_build_survives_failures_until_the_next_good_one(build, jo
     good = build(*job).artifacts["onnx"]["sha256"]
     for seed in (1, 2):
         assert build(*write_onnx(tmp_path / "net.onnx", seed), IMPOSSIBLE).status == "failed"
-        assert read_artifact(out / "previous", "onnx")["sha256"] == good
+        assert read_artifact(out / "previous", "onnx").sha256 == good
 
     assert build(*job).ok
     assert not (out / "previous").exists()
@@ -78,7 +78,7 @@ def test_a_converter_that_writes_nothing_does_not_pass_off_the_old_artifact(buil
     assert (result.exit_status, result.artifacts, result.manifest["not_built"]) == (1, {}, ["onnx"])
     assert not (out / "model.onnx").exists()
     assert "exited with status 0" in (out / "logs/onnx.log").read_text()
-    assert read_artifact(out / "previous", "onnx")["sha256"] == old
+    assert read_artifact(out / "previous", "onnx").sha256 == old
 
 
 class Killed(BaseException):
@@ -109,7 +109,7 @@ def test_dying_at_any_step_of_landing_leaves_a_whole_build(build, out, tmp_path,
                 pass
         whole = [folder for folder in (out, out / "previous") if (folder / "manifest.json").exists()]
         assert whole
-        assert {read_artifact(folder, "onnx")["sha256"] for folder in whole} <= digests
+        assert {read_artifact(folder, "onnx").sha256 for folder in whole} <= digests
         assert build(*old).ok
         assert not (out / "previous").exists()
     assert allowed > 5

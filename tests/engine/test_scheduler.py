@@ -5,7 +5,8 @@ import pytest
 
 from edgebake.engine.forecast import forecast
 from edgebake.engine.graph import Graph
-from tests.engine.support import is_running, stage, wait_for
+from tests.engine import stages
+from tests.engine.support import is_running, wait_for
 
 
 @pytest.fixture
@@ -16,8 +17,8 @@ def text(tmp_path):
 
 def test_a_stage_whose_inputs_come_out_the_same_is_not_run_again(run, text):
     graph = Graph()
-    counted = graph.add("count", stage("length"), {"text": text})
-    last = graph.add("last", stage("join"), {"text": counted / "text"})
+    counted = graph.add("count", stages.length, {"text": text})
+    last = graph.add("last", stages.join, {"text": counted / "text"})
     run(last)
     text.write_text("xyz")
 
@@ -38,9 +39,9 @@ def test_a_stage_whose_inputs_come_out_the_same_is_not_run_again(run, text):
 )
 def test_a_fault_fails_its_stage_skips_only_dependents_and_is_not_cached(run, store, text, fault, message):
     graph = Graph()
-    broken = graph.add("broken", stage("misbehave"), {}, {"fault": fault})
-    dependent = graph.add("dependent", stage("join"), {"text": broken / "text"})
-    other = graph.add("other", stage("join"), {"text": text})
+    broken = graph.add("broken", stages.misbehave(fault), {})
+    dependent = graph.add("dependent", stages.join, {"text": broken / "text"})
+    other = graph.add("other", stages.join, {"text": text})
 
     outcomes = run(dependent, other).outcomes
 
@@ -53,15 +54,15 @@ def test_a_fault_fails_its_stage_skips_only_dependents_and_is_not_cached(run, st
 
 
 def test_a_hung_stage_is_stopped_with_its_children(run, tmp_path):
-    hung = Graph().add("hung", stage("misbehave"), {}, {"fault": "hang", "note": str(tmp_path / "pid")})
+    hung = Graph().add("hung", stages.misbehave("hang", str(tmp_path / "pid")), {})
 
     assert "stage_timeout" in str(run(hung, timeout=3).outcomes[hung].error)
     assert wait_for(lambda: not is_running(int((tmp_path / "pid").read_text())))
 
 
 def test_stages_overlap_unless_one_has_to_run_alone(run):
-    graph, timed = Graph(), stage("note_times")
-    nodes = [graph.add("n", replace(timed, alone=index in (2, 3)), {}, {"index": index}) for index in range(6)]
+    graph = Graph()
+    nodes = [graph.add("n", replace(stages.note_times(index), alone=index in (2, 3)), {}) for index in range(6)]
 
     done = run(*nodes)
 
@@ -88,7 +89,7 @@ def replace_with_file(folder):
     ],
 )
 def test_a_damaged_entry_is_built_again(run, store, text, damage):
-    node = Graph().add("copy", stage("join"), {"text": text})
+    node = Graph().add("copy", stages.join, {"text": text})
     damage(run(node).entries[node].folder)
     assert not forecast([node], store)[0].cached
 
@@ -100,7 +101,7 @@ def test_a_damaged_entry_is_built_again(run, store, text, damage):
 
 
 def test_an_input_edited_during_its_stage_caches_nothing(run, store, text):
-    node = Graph().add("copy", stage("edit_own_input"), {"text": text})
+    node = Graph().add("copy", stages.edit_own_input, {"text": text})
 
     assert "changed during the build" in str(run(node).outcomes[node].error)
     assert store.usage() == []
@@ -109,7 +110,7 @@ def test_an_input_edited_during_its_stage_caches_nothing(run, store, text):
 def test_code_that_a_stage_discovers_is_in_its_key_also_when_saved_meanwhile(run, store, text):
     helper = text.with_name("helper.py")
     helper.write_text("about to change")
-    node = Graph().add("read", stage("read_helper"), {"text": text})
+    node = Graph().add("read", stages.read_helper, {"text": text})
 
     assert run(node).path(node / "text").read_text() == "changed"
     assert run(node).outcomes[node].cached

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import edgebake
-from edgebake.output.manifest import FORMAT_VERSION
+from edgebake.records.manifest import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 VERSIONS = [HERE / f"v{version}" for version in range(1, FORMAT_VERSION + 1)]

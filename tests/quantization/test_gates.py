@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import edgebake
+from edgebake.config.sections import Gate
+from edgebake.records.verdict import Metric
 from edgebake.verification import gates
 from tests.quantization.conftest import network
 from tests.yolo import write_yolo
@@ -90,7 +92,7 @@ def test_without_samples_the_verdict_is_not_run(build):
 
 
 def metric(value, interval):
-    return {"value": value, "interval": interval, "kept": value, "kept_interval": interval, "reason": "no objects"}
+    return Metric(value, interval, 1.0, value, interval, 30, "no objects", [])
 
 
 @pytest.mark.parametrize(
@@ -103,9 +105,7 @@ def metric(value, interval):
     ],
 )
 def test_a_gate_inside_the_interval_is_undecided_and_nothing_to_compare_fails(found, fails, warns):
-    failures, warnings = gates.task_gates(
-        "detect", {"agreement_box_ap": found}, {"keep": 0.98, "metric": None, "min": {}}
-    )
+    failures, warnings = gates.task_gates("detect", {"agreement_box_ap": found}, Gate(keep=0.98))
 
     assert (bool(failures), bool(warnings)) == (fails, warns)
 

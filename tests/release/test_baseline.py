@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import edgebake
-from edgebake.config.sections.release import Release
+from edgebake.config.sections import Release
+from edgebake.records.manifest import read_manifest
 from edgebake.release.baseline import compare, read_baseline
-from tests.release.support import read, statuses, write_model
+from tests.release.support import statuses, write_model
 
 
 def failed(findings):
@@ -46,11 +47,11 @@ def test_a_changed_contract(release, bundle):
 
 
 def test_scales_labels_and_dropped_targets(full_release):
-    before = read(full_release.folder / "manifest.json")
+    before = read_manifest(full_release.folder)
     now = copy.deepcopy(before)
-    now["artifacts"]["tflite_int8"]["contract"]["outputs"][0]["scale"] *= 2
-    now["artifacts"]["onnx"]["contract"]["labels"].reverse()
-    del now["artifacts"]["pb"]
+    now.artifacts["tflite_int8"].contract.outputs[0].scale *= 2
+    now.artifacts["onnx"].contract.labels.reverse()
+    del now.artifacts["pb"]
 
     def failures(**limits):
         return {check.name.split()[0] for check in compare("net", before, now, Release(**limits)) if check.blocks}
@@ -63,7 +64,7 @@ def test_the_latest_other_version_in_a_folder(release, project):
     for version in ("1.9", "1.10", "2.0"):
         release(f"release.version={version}")
     folder = project / "dist/release"
-    assert read_baseline(folder, "net", "2.0")["release"]["version"] == "1.10"
+    assert read_baseline(folder, "net", "2.0").release.version == "1.10"
     (folder / "net-1.10/model.onnx").write_bytes(b"")
     with pytest.raises(edgebake.InputError, match=r"baseline: .*model\.onnx does not match"):
         read_baseline(folder, "net", "2.0")

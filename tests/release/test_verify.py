@@ -12,6 +12,8 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 import edgebake
 from edgebake.contract import Tensor
 from edgebake.files import digest_folder, write_json
+from edgebake.records.manifest import read_manifest
+from edgebake.records.verdict import Deviation
 from edgebake.release.drift import drift_problems
 from edgebake.release.replay import replay_all
 from tests.release.support import read, reseal, statuses
@@ -99,8 +101,8 @@ def test_other_outputs_than_the_golden_ones(bundle):
 def test_other_int8_kernels_pass_and_other_inputs_fail(full_copy, monkeypatch):
     plain = functools.partial(Interpreter, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
     monkeypatch.setattr("edgebake.runtimes.litert.Interpreter", plain)
-    manifest = read(full_copy / "manifest.json")
-    manifest["artifacts"] = {"tflite_int8": manifest["artifacts"]["tflite_int8"]}
+    manifest = read_manifest(full_copy)
+    manifest.artifacts = {"tflite_int8": manifest.artifacts["tflite_int8"]}
     assert replay_all(full_copy, manifest)["tflite_int8"][0] == "passed"
     np.save(path := full_copy / "golden/0/input_0.npy", np.load(path) * 0.8)
     assert "differs from its golden values" in replay_all(full_copy, manifest)["tflite_int8"][1]
@@ -153,7 +155,7 @@ def test_ranked_rows_may_swap_but_not_change(varies):
             return [rows[:, :4], rows[:, 4], rows[:, 5]] if varies else [rows[None]]
 
         tensors = [Tensor(name, [-1]) for name in "bls"] if varies else [Tensor("rows", [1, 8, 6], unordered_axis=1)]
-        figures = [{"range": 1, "max_error": 0, "mean_error": 0, "groups": []}] * len(tensors)
+        figures = [Deviation("rows", 48, 1, 0, 0, 0, 1, 200, groups=[])] * len(tensors)
         return list(drift_problems([outputs(golden)], [outputs(table)], tensors, figures))
 
     golden = np.random.default_rng(0).random((8, 6))

@@ -97,4 +97,4 @@ def test_detections_are_matched_by_box_and_not_by_row(rows, shift, labels, is_eq
     comparison.add(expected, [expected[0][rows] + shift, expected[1][rows] + labels, expected[2][rows]])
 
     assert (not comparison.problems) == is_equal
-    assert not any(output["max_error"] for output in comparison.summary())
+    assert not any(output.max_error for output in comparison.summary())

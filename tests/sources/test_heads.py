@@ -10,12 +10,14 @@ from edgebake.data.preprocessing import fit, to_input
 from edgebake.data.samples import example_inputs
 from edgebake.decoding.predict import predict
 from edgebake.decoding.restore import restore
-from edgebake.job import Job
-from edgebake.planning.sources import identify
-from edgebake.sources.patching import exportable
-from edgebake.sources.pytorch import open_model
-from edgebake.sources.runner import TorchRunner
-from edgebake.stages.torch_source import describe
+from edgebake.engine.stage import Job
+from edgebake.planning.heads import Head
+from edgebake.planning.source import identify
+from edgebake.records.verdict import judged_parts
+from edgebake.sources.pytorch.opening import open_model
+from edgebake.sources.pytorch.original import describe
+from edgebake.sources.pytorch.patching import exportable
+from edgebake.sources.pytorch.runner import TorchRunner
 from edgebake.verification.numerics import Comparison
 from tests.conftest import CLASSIFIER
 from tests.conversion.helpers import assert_passed
@@ -27,34 +29,29 @@ GENERATIONS = [(8, None), (11, None), (26, False), (26, True)]
 
 def described(weights, folder, size, end2end):
     recipe = ["model=ultralytics", f"model.weights={weights}", f"input.size={size}"]
-    source = identify(compose(recipe + [f"model.end2end={end2end}"] * (end2end is not None)))
-    job = Job(source.files, source.params, folder)
-    describe(job)
-    return job, Contract.read(folder / "contract.json")
+    files, spec = identify(compose(recipe + [f"model.end2end={end2end}"] * (end2end is not None)))
+    describe(job := Job(files, folder), spec)
+    return job, spec, Contract.read(folder / "contract.json")
 
 
 @pytest.mark.parametrize(("generation", "end2end"), GENERATIONS)
 @pytest.mark.parametrize(("head", "values"), TASKS)
 def test_every_form_of_every_head_equals_the_original(tmp_path, pictures, head, values, generation, end2end):
     weights = write_yolo(tmp_path / "m.pt", pictures, head, generation, keypoints=(5, values))
-    job, source = described(weights, tmp_path, [160, 96] if generation == 11 else [96, 160], end2end)
+    job, spec, source = described(weights, tmp_path, [160, 96] if generation == 11 else [96, 160], end2end)
     assert bool(source.decoder["top_k"]) == bool(end2end)
     inputs = example_inputs(source)
-    with open_model(job) as (loaded, code):
+    with open_model(job, spec) as (loaded, code):
         expected = list(loaded.named_outputs(inputs).values())
         for form, per_stride in (("normalized", False), ("raw", False), ("raw", True)):
-            job.params["head"] = {"form": form, "required": True, "per_stride": per_stride, "avoid_classes": []}
-            module, contract = exportable(loaded, source, job, code)
+            module, contract = exportable(loaded, source, Head(form, required=True, per_stride=per_stride), job, code)
             outputs = TorchRunner(module, contract).run(inputs)
             comparison = Comparison(source.outputs)
             comparison.add(expected, restore(outputs, contract))
 
             assert contract.head == form
             assert not comparison.problems
-            errors = [
-                part["relative_error"] for output in comparison.summary() for part in output["groups"] or [output]
-            ]
-            assert max(errors) < 1e-4
+            assert max(part.relative_error for part in judged_parts(comparison.summary())) < 1e-4
             if form == "normalized":
                 boxes = source.outputs[0].groups[0]
                 assert outputs[0].take(boxes.channels, boxes.axis).max() < 8 < expected[0].max()
@@ -70,10 +67,10 @@ def test_predictions_are_those_of_ultralytics(tmp_path, pictures, head, generati
     weights = write_yolo(tmp_path / "m.pt", pictures, head, generation, end2end=bool(end2end))
     from ultralytics import YOLO
 
-    job, contract = described(weights, tmp_path, [96, 160], end2end)
+    job, spec, contract = described(weights, tmp_path, [96, 160], end2end)
     image = np.asarray(Image.open(pictures / "000.png").resize((160, 80)))  # only padded, so both see the same pixels
     how = contract.preprocessing
-    with open_model(job) as (loaded, _):
+    with open_model(job, spec) as (loaded, _):
         outputs = list(loaded.named_outputs([to_input(fit(image, how), how)]).values())
     iou = 1.0 if head == "OBB" else 0.7  # Ultralytics suppresses rotated boxes by an estimate of their overlap
     ours = predict(outputs, contract, image.shape[:2], 0.25, iou, 300)

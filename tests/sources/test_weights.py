@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 import edgebake
-from edgebake.sources.weights import load_weights
+from edgebake.sources.pytorch.weights import load_weights
 from tests.conftest import CLASSIFIER
 from tests.models import classifier
 

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 import edgebake
-from edgebake.output.manifest import read_artifact
+from edgebake.records.manifest import read_artifact
 from tests.engine.support import ran, write_onnx
 
 REWRITES = """
@@ -37,9 +37,9 @@ def test_a_sweep_converts_once_and_compares_its_points(warm_workers, build, cli,
     with (result.out / "sweep.csv").open() as file:
         for point, line in zip(points, csv.DictReader(file), strict=True):
             (figures,), artifact = point["artifacts"], read_artifact(result.out / point["out"], "tflite_int8")
-            metric = artifact["verification"]["metrics"][figures["metric"]]
-            assert (figures["value"], figures["interval"]) == (metric["value"], metric["interval"])
-            assert int(line["size"]) == figures["size"] == artifact["size"]
+            metric = artifact.verification.metrics[figures["metric"]]
+            assert (figures["value"], figures["interval"]) == (metric.value, metric.interval)
+            assert int(line["size"]) == figures["size"] == artifact.size
             assert float(line["host_latency_ms"]) == figures["latency_ms"] > 0
     assert any(point["artifacts"][0]["pareto"] for point in points)
     alone = build(*job, *points[1]["overrides"])

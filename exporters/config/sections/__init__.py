@@ -1,1 +1,0 @@
-"""The sections of a recipe, with their types and defaults."""

@@ -1,0 +1,80 @@
+"""From composed values to a recipe. OmegaConf and msgspec do the checking, and this words what they find."""
+
+import re
+from dataclasses import fields
+from difflib import get_close_matches
+from typing import Any
+
+import msgspec
+from omegaconf import OmegaConf, errors
+
+from edgebake.config.plugins import find, plugins
+from edgebake.config.schema import Recipe, keys, schema
+from edgebake.errors import InputError, suggest
+
+
+def from_values(values: dict[str, Any]) -> Recipe:
+    source = values["model"].get("kind") if isinstance(values.get("model"), dict) else None
+    kind = schema(source if source in [*plugins("source")] else None)
+    given = values | {"model": {}} if kind is schema(None) else values
+    try:
+        merged = OmegaConf.merge(OmegaConf.structured(kind), given)
+        resolved = OmegaConf.to_container(merged, resolve=True, throw_on_missing=True, enum_to_str=True)
+        recipe = msgspec.convert(resolved, kind)
+    except errors.OmegaConfBaseException as error:
+        raise InputError(_refusal(error, kind, source, given)) from error
+    except msgspec.ValidationError as error:
+        problem, key = _located(error)
+        if bound := re.fullmatch(r"Expected `\w+` ([<>])=? (.*?)(\.0)?", problem):
+            value = OmegaConf.select(merged, key, default="that")
+            limit = f"{'least' if bound[1] == '>' else 'most'} {bound[2]}"
+            raise InputError(f"{key} cannot be {value}. It must be at {limit}.") from error
+        raise InputError(f"{key}{'.' if ' is empty' in problem else ': '}{problem}.".lstrip(".")) from error
+    find("consumer", recipe.consumer)
+    return recipe
+
+
+def _located(error: msgspec.ValidationError) -> tuple[str, str]:
+    problem, _, place = str(error).partition(" - at `$.")
+    return problem, place.rstrip("`").replace("[...]", ".NAME")
+
+
+def _refusal(error: errors.OmegaConfBaseException, kind: type, source: str | None, given: object) -> str:
+    key, problem = error.full_key or "The recipe", str(error).splitlines()[0]
+    if isinstance(error, errors.MissingMandatoryValue):
+        if key != "model.kind":
+            return f"model={source} needs {key}. Add {key}=VALUE."
+        return (
+            f"No model is chosen. Add model=KIND, one of {', '.join(plugins('source'))}, or try recipe=demo. "
+            "In a recipe, set model.kind."
+        )
+    if isinstance(error, errors.ConfigKeyError):
+        return _unknown_key(key, [item.name for item in fields(error.object_type or kind)], kind, given)
+    try:
+        msgspec.convert(given, kind, strict=False)
+    except msgspec.ValidationError as other:  # it knows where a list or a section has gone wrong, and OmegaConf may not
+        shape, place = _located(other)
+        if shape.startswith("Expected `array"):
+            return f"{place} takes a list. Write it as {place}=[{error.value or 'VALUE'}]."
+        if shape.startswith("Expected `object"):
+            names = [name.removeprefix(f"{place}.") for name, _ in keys(kind) if name.rpartition(".")[0] == place]
+            return f"{place} holds keys, not a value. Set {'one of: ' + ', '.join(names) if names else place + '.KEY'}."
+        key = place if place.endswith(key) else key
+    if choices := re.fullmatch(r"Invalid value '(.*)', expected one of \[(.*)\]", problem):
+        return f"{key} cannot be '{choices[1]}'. Choose from: {choices[2]}."
+    return f"{key} is not valid: {problem}."
+
+
+def _unknown_key(key: str, siblings: list[str], kind: type, given: Any) -> str:
+    prefix, dot, name = key.rpartition(".")
+    rest, value = "", given.get(key)
+    while isinstance(value, dict) and len(value) == 1:
+        ((inner, value),) = value.items()
+        rest += f".{inner}"
+    if close := get_close_matches(name, siblings, n=1):
+        remedy = f"Did you mean '{prefix}{dot}{close[0]}{rest}'?"
+    elif close := [other for other, _ in keys(kind) if other.endswith(f".{name}") and "*" not in other]:
+        remedy = f"Did you mean {' or '.join(map(repr, close))}?"
+    else:
+        remedy = suggest(name, siblings)
+    return f"There is no key '{key}{rest}'. {remedy}"

@@ -1,0 +1,94 @@
+"""Reads every sample once, so that bad data stops the build before anything is converted."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from edgebake.contract import Contract
+from edgebake.data.arrays import count_rows, read_rows
+from edgebake.data.generated import as_inputs
+from edgebake.data.images import read_image
+from edgebake.data.preprocessing import fit, noise
+from edgebake.data.samples import PICTURE
+from edgebake.data.selection import select
+from edgebake.engine.stage import Job
+from edgebake.engine.user_code import UserCode
+from edgebake.errors import InputError
+from edgebake.files import write_json
+from edgebake.records.samples import Choice, Sample, SampleIndex, SampleKind
+
+_Sample = tuple[Sample, list[np.ndarray]]
+
+
+def prepare(job: Job, choice: Choice) -> None:
+    contract, kind, origin = Contract.read(job.inputs["contract"]), choice.kind, choice.origin
+    if choice.otherwise and not _takes_pictures(contract):
+        kind = origin = choice.otherwise
+    readers = {"images": _pictures, "arrays": _rows, "function": _generated, "noise": _noise}
+    index = []
+    with (job.out / "samples.bin").open("wb") as stream:
+        for sample, arrays in readers[kind](job, contract, choice) if kind != SampleKind.none else ():
+            stream.write(bytes([PICTURE if kind == SampleKind.images else len(arrays)]))
+            digest = hashlib.sha256()
+            for array in arrays:
+                np.save(stream, array)
+                digest.update(array.tobytes())
+            index.append(msgspec.structs.replace(sample, digest=digest.hexdigest()[:24]))
+    rows = count_rows(_files(job)) if kind == SampleKind.arrays else None
+    write_json(job.out / "index.json", SampleIndex(origin, rows, index))
+
+
+def _files(job: Job) -> list[Path]:
+    return list(job.group("sample").values())
+
+
+def _takes_pictures(contract: Contract) -> bool:
+    return contract.preprocessing is not None and len(contract.inputs) == 1
+
+
+def _pictures(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
+    if not contract.preprocessing or not _takes_pictures(contract):
+        shapes = ", ".join(f"{tensor.name} {tensor.shape}" for tensor in contract.inputs)
+        raise InputError(
+            f"The data are images, but the model takes {shapes}. Give .npy or .npz arrays with a row per sample and "
+            "a key per input. If the model takes one channel-last picture, set input.layout=nhwc."
+        )
+    for name, path in job.group("sample").items():
+        image = read_image(path, contract.preprocessing.channels)
+        yield Sample(name, list(image.shape[:2])), [fit(image, contract.preprocessing)]
+
+
+def _rows(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
+    files = _files(job)
+    rows = select(count_rows(files), choice.count, choice.avoiding)
+    if not rows:
+        raise InputError(f"{files[0]} has no rows. Give arrays with one sample per row.")
+    shapes = {tensor.name: tensor.shape for tensor in contract.inputs}
+    for row, arrays in zip(rows, read_rows(files, rows, shapes), strict=True):
+        typed = zip(arrays, contract.inputs, strict=True)
+        cast = [array.astype("float32" if "float" in tensor.dtype else tensor.dtype) for array, tensor in typed]
+        yield Sample(f"row {row}", row=row), cast
+
+
+def _generated(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
+    """Samples past those that calibrate are held out. If there are none, the first ones serve again."""
+    count, found = choice.count or 0, False
+    with UserCode(job) as code:
+        function = code.function(str(choice.function), "function")
+        for start in dict.fromkeys([choice.avoiding or 0, 0]):
+            with code.running("calibration.function"):
+                for row, sample in enumerate(itertools.islice(function(), start, start + count), start):
+                    found = True
+                    yield Sample(f"sample {row}", row=row), as_inputs(sample, contract.inputs, row)
+            if found:
+                return
+    raise InputError("calibration.function gave no samples. Make it yield arrays.")
+
+
+def _noise(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
+    for seed in range(1, 9):
+        yield Sample(f"noise {seed}"), noise(contract.inputs, seed)

@@ -1,1 +1,0 @@
-"""The Edge TPU. Nothing is imported here, so that planning can use `locate` and `options` at no cost."""

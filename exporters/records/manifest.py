@@ -1,0 +1,162 @@
+"""OUT/manifest.json. A field with a default is left out while it has that value; every other must be there."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, TypedDict
+
+import msgspec
+from msgspec import Struct
+
+from edgebake.contract import Contract
+from edgebake.errors import InputError, suggest
+from edgebake.files import digest_path, is_inside, plain, read_json
+from edgebake.records.devices import Analysis, Change, CompilerReport, EdgeTpuReport, OpShare, VelaReport
+from edgebake.records.quantization import LayerNoise, Quantization
+from edgebake.records.verdict import Verdict
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+REPORT = "report.html"
+TWIN_SUFFIX = "_twin"
+
+Status = StrEnum("Status", "error invalid failed unverified passed")  # of a build, the worst first
+EXIT_STATUSES = {Status.passed: 0, Status.unverified: 0, Status.error: 1, Status.invalid: 2, Status.failed: 3}
+
+
+class GraphSummary(Struct):
+    ops: dict[str, int]
+    float_ops: int
+    constant_bytes: dict[str, int]
+
+
+class Details(Struct, kw_only=True, omit_defaults=True):
+    """What the stages that made an artifact say about it, in details.json."""
+
+    quantization: Quantization | None = None
+    kept_in_float: int | None = None
+    layers: list[LayerNoise] | None = None
+    rewrites: list[Change] | None = None
+    analysis: Analysis | None = None
+    graph: GraphSummary | None = None
+    edgetpu: EdgeTpuReport | None = None
+    vela: VelaReport | None = None
+    npu: CompilerReport | None = None  # of any other compiler
+
+    @property
+    def compilers(self) -> dict[str, CompilerReport]:
+        reports: dict[str, CompilerReport | None] = {"edgetpu": self.edgetpu, "vela": self.vela, "npu": self.npu}
+        return {name: report for name, report in reports.items() if report}
+
+    @property
+    def mapping(self) -> OpShare | None:
+        """As a compiler reports it, or else as predicted."""
+        return next(iter(self.compilers.values()), self.analysis)
+
+
+class HeadChoice(Struct):
+    form: str
+    reason: str
+
+
+class RuntimeOptions(TypedDict, total=False):
+    providers: list[str]
+    session_options: dict[str, Any]
+    gpu: bool
+
+
+class GoldenSample(Struct):
+    inputs: list[str]
+    outputs: list[str]
+
+
+class Golden(Struct):
+    samples: list[GoldenSample]
+
+
+class Artifact(Details, kw_only=True):
+    path: str
+    format: str
+    sha256: str
+    size: int
+    files: dict[str, str]
+    verification: Verdict
+    contract: Contract
+    head: HeadChoice | None = None  # a twin has neither this nor options
+    runtime_options: RuntimeOptions | None = None
+    twin: "Artifact | None" = None
+    golden: Golden | None = None  # only in a bundle
+
+
+class CalibrationData(Struct):
+    samples: int
+    sample_data: bool
+
+
+class Released(Struct):
+    format_version: int
+    name: str
+    version: str
+    evaluation_data: str  # a digest
+
+
+class Manifest(Struct, omit_defaults=True):
+    """What a build made, and how each artifact compares with the original model."""
+
+    format_version: int
+    status: Status
+    consumer: str
+    artifacts: dict[str, Artifact]
+    not_built: list[str]
+    calibration: CalibrationData | None
+    other_files: list[str]
+    warnings: list[str]
+    shims: list[str]
+    tools: dict[str, str | None]
+    release: Released | None = None
+
+    def each_artifact(self) -> Iterator[tuple[str, Artifact]]:
+        """CPU twins included."""
+        for target, artifact in self.artifacts.items():
+            yield target, artifact
+            if artifact.twin:
+                yield target + TWIN_SUFFIX, artifact.twin
+
+
+def read_manifest(out: Path) -> Manifest:
+    try:
+        stored = read_json(out / MANIFEST)
+        if (version := int(stored["format_version"])) > FORMAT_VERSION:
+            raise InputError(
+                f"{out} has format version {version}, and this edgebake reads {FORMAT_VERSION}. Upgrade it."
+            )
+        manifest = msgspec.convert(stored, Manifest)
+        _require_keys(plain(manifest), stored)
+    except OSError as error:
+        remedy = "Unpack it first." if out.is_file() else "Name a folder that `edgebake build out=DIR` wrote."
+        raise InputError(f"{out} has no readable {MANIFEST}. {remedy}") from error
+    except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
+        raise InputError(f"{out / MANIFEST} is damaged, or is not edgebake's ({error!r}). Build again.") from error
+    return manifest
+
+
+def _require_keys(written: object, stored: Any) -> None:
+    """A contract's defaults are for those who make one. They must not stand in for what a file has lost."""
+    if isinstance(written, dict | list):
+        for key, value in written.items() if isinstance(written, dict) else enumerate(written):
+            _require_keys(value, stored[key])
+
+
+def read_artifact(out: Path, target: str, *, twin: bool = False) -> Artifact:
+    """Its entry, once its file is known to be the one that was verified."""
+    artifacts = read_manifest(out).artifacts
+    if target not in artifacts:
+        remedy = suggest(target, artifacts) if artifacts else "Its build failed; see its logs."
+        raise InputError(f"{out} has no '{target}'. {remedy}")
+    artifact = (artifacts[target].twin if twin else None) or artifacts[target]
+    if not is_inside(artifact.path):
+        raise InputError(f"{out / MANIFEST} names {artifact.path}, which is outside its folder. Build again.")
+    path = out / artifact.path
+    if not path.exists() or digest_path(path) != artifact.sha256:
+        raise InputError(f"{path} is {'not the file that was built' if path.exists() else 'missing'}. Build again.")
+    return artifact

@@ -1,0 +1,38 @@
+"""What a file of prepared samples holds."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+SampleKind = StrEnum("SampleKind", "images arrays function noise none")
+SAMPLE_PHOTOS = "sample photos"
+
+
+class Sample(Struct, omit_defaults=True):
+    name: str
+    size: list[int] | None = None  # a picture's height and width
+    row: int | None = None
+    digest: str = ""
+
+
+class SampleIndex(Struct):
+    origin: str  # the key that named them, or SAMPLE_PHOTOS
+    rows: int | None  # in all the arrays that they were chosen from
+    samples: list[Sample]
+
+
+class Choice(Struct):
+    """Which samples to take from the files, or the function, that a stage is given."""
+
+    kind: SampleKind
+    origin: str
+    count: int | None = None
+    avoiding: int | None = None  # so many calibrate
+    function: str | None = None
+    otherwise: SampleKind | None = None  # what to do if the model takes no picture
+
+
+class Labelling(Struct):
+    format: str
+    rows: list[int] | None  # each picture's position in its whole set
+    total: int | None

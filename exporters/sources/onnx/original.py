@@ -1,0 +1,52 @@
+"""Stages that read, or run, the user's own ONNX file."""
+
+import onnx
+
+from edgebake.config.sections import Input
+from edgebake.contract import Contract, Tensor
+from edgebake.data.samples import example_inputs
+from edgebake.engine.stage import Job
+from edgebake.errors import InputError
+from edgebake.runtimes.formats import STAGE_THREADS
+from edgebake.runtimes.onnxruntime import OnnxRunner
+from edgebake.runtimes.runner import encode_inputs
+from edgebake.sources.describe import describe_inputs, describe_outputs
+from edgebake.sources.onnx import OnnxModel
+from edgebake.sources.onnx.reading import read_model, static_inputs
+from edgebake.verification.reference import record_reference
+
+
+def describe(job: Job, chosen: OnnxModel, settings: Input) -> None:
+    model = read_model(job, chosen, settings)
+    contract = describe_inputs(static_inputs(model, chosen.input_shapes, settings), {}, settings)
+    example = encode_inputs(example_inputs(contract), contract)
+    try:
+        results = OnnxRunner(model.SerializeToString(), contract, threads=STAGE_THREADS).invoke(example)
+    except Exception as error:
+        reason = " ".join(str(error).split())[:400]
+        raise InputError(f"ONNX Runtime cannot run {job.inputs['path']}: {reason} Export the model again.") from error
+    if others := [name for name, result in results.items() if not hasattr(result, "shape")]:
+        raise InputError(f"The output {others[0]} is a sequence or a map. Export the model with tensors as outputs.")
+    outputs = [Tensor(name, list(array.shape), array.dtype.name) for name, array in results.items()]
+    describe_outputs(contract, outputs, chosen.task, job)
+    contract.metadata = {entry.key: entry.value for entry in model.metadata_props if entry.key != "edgebake"}
+    _freeze_shapes(model, contract)
+    onnx.save(model, job.out / "model.onnx")
+    contract.write(job.out)
+
+
+def reference(job: Job, chosen: OnnxModel, settings: Input, count: int) -> None:
+    contract, model = Contract.read(job.inputs["contract"]), read_model(job, chosen, settings)
+    record_reference(OnnxRunner(model.SerializeToString(), contract, threads=STAGE_THREADS), job, count)
+
+
+def _freeze_shapes(model: onnx.ModelProto, contract: Contract) -> None:
+    shapes = {tensor.name: tensor.shape for tensor in contract.inputs}
+    for value in model.graph.input:
+        if value.name in shapes:
+            value.CopyFrom(
+                onnx.helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, shapes[value.name])
+            )
+    for value, tensor in zip(model.graph.output, contract.outputs, strict=True):
+        value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, tensor.shape))
+    del model.graph.value_info[:]

@@ -1,0 +1,119 @@
+"""Reads the user's ONNX file."""
+
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import external_data_helper
+
+from edgebake.config.sections import Input
+from edgebake.contract import Tensor
+from edgebake.data.preprocessing import noise
+from edgebake.engine.stage import Job
+from edgebake.errors import InputError, suggest
+from edgebake.graphs.cutting import cut
+from edgebake.graphs.evaluating import evaluate, relative_error
+from edgebake.graphs.preparing import opset_of, upgraded
+from edgebake.graphs.rewriting import rewritten
+from edgebake.patches.graph.constant_inputs import drop_constant_inputs
+from edgebake.patches.shims.registry import GRAPHSURGEON, shimmed
+from edgebake.sources.onnx import OnnxModel
+
+_OLDEST_RUNNABLE_OPSET = 7
+
+
+def read_model(job: Job, chosen: OnnxModel, settings: Input) -> onnx.ModelProto:
+    """The model that the recipe means: cut where it says, in float32, and in an opset that ONNX Runtime has."""
+    model = _read_whole(job)
+    for index, node in enumerate(model.graph.node):
+        node.name = node.name or f"{node.op_type}_{index}"
+    if opset_of(model) < _OLDEST_RUNNABLE_OPSET:
+        try:
+            model = upgraded(model)
+        except RuntimeError as error:
+            raise InputError(f"Cannot upgrade opset {opset_of(model)}: {error}. Export the model again.") from error
+    drop_constant_inputs(model)
+    with shimmed(GRAPHSURGEON) as job.shims:
+        from edgebake.patches.graph import float16
+
+        if chosen.inputs or chosen.outputs:
+            model = _cut(model, chosen.inputs or [], chosen.outputs or [])
+        if (widened := rewritten(model, [float16.rewrite])) is not model:
+            _check_widening(model, widened, static_inputs(model, chosen.input_shapes, settings), job)
+    return widened
+
+
+def _cut(model: onnx.ModelProto, inputs: list[str], outputs: list[str]) -> onnx.ModelProto:
+    graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    known = {value.name: value for value in (*graph.input, *graph.value_info, *graph.output)}
+    for name in (*inputs, *outputs):
+        if name not in known:
+            raise InputError(
+                f"The graph has no tensor '{name}' of a known type to cut at. {suggest(name, known)[:300]}"
+            )
+    part = cut(model, [known[name] for name in inputs], [known[name] for name in outputs] or graph.output)
+    for name in sorted(set(inputs) - {value.name for value in part.graph.input}):
+        raise InputError(f"model.inputs: the graph cannot start at '{name}', or no output needs it. Name another.")
+    return part
+
+
+def _check_widening(half: onnx.ModelProto, widened: onnx.ModelProto, inputs: list[Tensor], job: Job) -> None:
+    example = [array.astype(tensor.dtype) for array, tensor in zip(noise(inputs, seed=0), inputs, strict=True)]
+    try:
+        found = evaluate(widened, [x.astype("float32") if x.dtype == "float16" else x for x in example])
+        error = max(map(relative_error, evaluate(half, example).values(), found.values()))
+        compared = f"On noise, that moves its outputs by {error:.2g} of their range."
+    except Exception:  # ONNX Runtime's errors share no base class
+        compared = "ONNX Runtime cannot run both forms, so they were not compared."
+    job.warnings.append(f"The file computes in float16; every artifact, and the reference, use float32. {compared}")
+
+
+def _read_whole(job: Job) -> onnx.ModelProto:
+    """With its external data inside it."""
+    path = job.inputs["path"]
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError as error:
+        raise InputError(f"{path} is not an ONNX model, or it is cut short. Export or download it again.") from error
+    if not model.graph.output:
+        raise InputError(f"{path} is not an ONNX model: it has no graph. Export or download it again.")
+    tensors = [t for t in external_data_helper._get_all_tensors(model) if external_data_helper.uses_external_data(t)]
+    for location in sorted({external_data_helper.ExternalDataInfo(tensor).location for tensor in tensors}):
+        if Path(location).is_absolute() or ".." in Path(location).parts:
+            raise InputError(f"{path} keeps weights outside its folder, in {location}. Export it with them beside it.")
+        if not (path.parent / location).is_file():
+            raise InputError(f"{path} keeps weights in {location}, which is missing. Put that file beside it.")
+        job.discovered.append(f"path:{location}")
+    try:
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except (onnx.checker.ValidationError, ValueError, OSError) as error:
+        raise InputError(
+            f"Cannot read the external data of {path}: {error}. Put a plain, whole copy beside it."
+        ) from error
+    return model
+
+
+def static_inputs(model: onnx.ModelProto, shapes: list[list[int]] | None, settings: Input) -> list[Tensor]:
+    """A symbolic batch becomes 1. Any other symbolic axis needs a size from the recipe."""
+    declared = model.graph.input
+    if shapes and len(shapes) != len(declared):
+        names = ", ".join(value.name for value in declared)
+        raise InputError(f"model.input_shapes has {len(shapes)} shapes. Give one for each of: {names}.")
+    inputs = []
+    for position, value in enumerate(declared):
+        kind = value.type.tensor_type
+        fixed = [dim.dim_value if dim.dim_value > 0 else None for dim in kind.shape.dim]
+        wanted: list[Any] = shapes[position] if shapes else [1, *[None] * len(fixed)][: len(fixed)]
+        if not shapes and position == 0 and len(fixed) == 4:
+            given = dict(zip("hw", settings.size or [], strict=False)) | {"n": 1, "c": settings.channels}
+            wanted = [given.get(axis) for axis in settings.layout]
+        shape = [size or want for size, want in zip(fixed, wanted, strict=False)] if fixed else wanted
+        if None in shape or (shapes and shape != wanted):
+            shown = [dim.dim_value or dim.dim_param or "?" for dim in kind.shape.dim]
+            raise InputError(
+                f"The input {value.name} has the shape {shown}. Give a size that fits it with input.size=[H,W] or "
+                "model.input_shapes=[[...]]."
+            )
+        inputs.append(Tensor(value.name, shape, onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name))
+    return inputs

@@ -1,0 +1,61 @@
+"""What the families of PyTorch models share. Each needs only a function that loads its model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from edgebake.config.fields import location
+from edgebake.config.sections import Exporter, ModelSettings
+from edgebake.engine.stage import Job, stage
+from edgebake.planning.heads import Head
+from edgebake.planning.source import ModelSpec, Source
+from edgebake.sources.pytorch.loaded import LoadedModel, Loading
+from edgebake.verification.stages import MEASURED
+
+
+@dataclass
+class WithWeights(ModelSettings):
+    weights: str | None = location()
+    weights_prefix: str | None = None
+    allow_pickle: bool = False
+
+
+@stage("", "contract.json", "torch")
+def describe(job: Job, model: ModelSpec) -> None:
+    from edgebake.sources.pytorch import original
+
+    original.describe(job, model)
+
+
+@stage("contract source samples index", "outputs.bin predictions.bin", "torch")
+def reference(job: Job, model: ModelSpec, count: int) -> None:
+    from edgebake.sources.pytorch import original
+
+    original.reference(job, model, count)
+
+
+@stage("contract source samples index outputs", "rounding.json", "torch")
+def rounding(job: Job, model: ModelSpec, count: int) -> None:
+    from edgebake.sources.pytorch import original
+
+    original.rounding(job, model, count)
+
+
+@stage("contract source plugin/*", "model.onnx contract.json", "torch", ("onnx", "onnxscript"))
+def export(job: Job, model: ModelSpec, head: Head, exporter: Exporter, opset: int | None) -> None:
+    from edgebake.sources.pytorch import exporting
+
+    exporting.export(job, model, head, exporter == Exporter.dynamo, opset)
+
+
+@stage("contract source samples index outputs plugin/*", MEASURED, "torch")
+def measure_patched(job: Job, model: ModelSpec, head: Head, count: int) -> None:
+    from edgebake.sources.pytorch import exporting
+
+    exporting.measure_patched(job, model, head, count)
+
+
+def torch_source(settings: type[ModelSettings], load: Callable[[Any, Loading], LoadedModel], **rest: Any) -> Source:
+    """`load` takes the settings. The rest are fields of the Source."""
+    stages: Any = {s.run.__name__: s for s in (describe, reference, rounding, export, measure_patched)}
+    return Source(settings=settings, load=load, **stages, **rest)

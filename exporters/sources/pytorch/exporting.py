@@ -1,0 +1,80 @@
+"""PyTorch to ONNX, and the check of a patched model before it gets that far."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+import torch
+
+from edgebake.contract import Contract
+from edgebake.data.samples import example_inputs
+from edgebake.engine.stage import Job
+from edgebake.errors import InputError, StageError
+from edgebake.graphs.modules import name_after_modules
+from edgebake.planning.heads import Head
+from edgebake.planning.source import ModelSpec
+from edgebake.sources.pytorch.opening import open_model
+from edgebake.sources.pytorch.patching import exportable
+from edgebake.sources.pytorch.runner import TorchRunner
+from edgebake.verification.measuring import record_measurements
+
+
+def export(job: Job, spec: ModelSpec, head: Head, dynamo: bool, opset: int | None) -> None:
+    source, path = Contract.read(job.inputs["contract"]), job.out / "model.onnx"
+    if dynamo and any(tensor.varies for tensor in source.outputs):
+        raise InputError("torchvision's R-CNNs can only be traced. Use onnx.exporter=torchscript.")
+    with open_model(job, spec) as (loaded, code):
+        module, contract = exportable(loaded, source, head, job, code)
+        example = loaded.tensors(example_inputs(source))
+        try:
+            with torch.no_grad(), _without_fused_attention():
+                module(*example)  # fills whatever the model caches on its first call, so that is traced as constant
+                torch.onnx.export(
+                    module,
+                    example,
+                    str(path),
+                    input_names=[tensor.name for tensor in contract.inputs],
+                    output_names=[tensor.name for tensor in contract.outputs],
+                    opset_version=opset or (18 if dynamo else 17),
+                    dynamo=dynamo,
+                    dynamic_axes={t.name: {0: "detections"} for t in contract.outputs if t.varies} or None,
+                    external_data=False,
+                )
+        except Exception as error:
+            other = "torchscript" if dynamo else "dynamo"
+            reason = " ".join(str(error).split())[:400]
+            raise StageError(
+                f"ONNX export failed: {reason} Try another onnx.opset, or onnx.exporter={other}."
+            ) from error
+    model = onnx.load(path)
+    name_after_modules(model, {name for name, _ in module.wrapped.named_modules(remove_duplicate=False)}, "wrapped")
+    _restore_unused_inputs(model, contract)
+    onnx.save(model, path)
+    contract.write(job.out)
+
+
+def measure_patched(job: Job, spec: ModelSpec, head: Head, count: int) -> None:
+    with open_model(job, spec) as (loaded, code):
+        module, contract = exportable(loaded, Contract.read(job.inputs["contract"]), head, job, code)
+        record_measurements(lambda: TorchRunner(module, contract), contract, job, count)
+
+
+@contextlib.contextmanager
+def _without_fused_attention() -> Iterator[None]:
+    """In inference, PyTorch's transformer layers run as one fused op, which ONNX does not have."""
+    before = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(before)
+
+
+def _restore_unused_inputs(model: onnx.ModelProto, contract: Contract) -> None:
+    """The exporter drops them, but every artifact takes the source's inputs."""
+    present = {value.name for value in model.graph.input}
+    for position, tensor in enumerate(contract.inputs):
+        if tensor.name not in present:
+            kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype))
+            model.graph.input.insert(position, onnx.helper.make_tensor_value_info(tensor.name, kind, tensor.shape))

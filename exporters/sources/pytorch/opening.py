@@ -1,0 +1,25 @@
+"""Opens whichever PyTorch source a recipe names."""
+
+import contextlib
+from collections.abc import Iterator
+
+import msgspec
+import torch
+
+from edgebake.config.plugins import find
+from edgebake.engine.stage import Job
+from edgebake.engine.user_code import UserCode
+from edgebake.planning.source import ModelSpec
+from edgebake.sources.pytorch.loaded import LoadedModel, Loading
+
+
+@contextlib.contextmanager
+def open_model(job: Job, model: ModelSpec) -> Iterator[tuple[LoadedModel, UserCode]]:
+    source = find("source", model.settings["kind"])
+    torch.manual_seed(0)  # a model without weights is the same model in every stage
+    with UserCode(job) as code:
+        loaded = source.load(
+            msgspec.convert(model.settings, source.settings), Loading(job, model.input, model.hints, code)
+        )
+        loaded.module.cpu().float().eval()
+        yield loaded, code

@@ -1,0 +1,69 @@
+"""Stages that run the unpatched PyTorch model."""
+
+import itertools
+from typing import Any
+
+import torch
+
+from edgebake.contract import Contract, Tensor
+from edgebake.data.samples import example_inputs, read_samples
+from edgebake.data.selection import select
+from edgebake.engine.stage import Job
+from edgebake.errors import InputError
+from edgebake.files import read_record, write_json
+from edgebake.planning.source import ModelSpec
+from edgebake.records.samples import SampleIndex
+from edgebake.sources.describe import describe_inputs, describe_outputs
+from edgebake.sources.pytorch.opening import open_model
+from edgebake.sources.pytorch.runner import TorchRunner
+from edgebake.verification.measuring import compare_outputs
+from edgebake.verification.reference import record_reference
+
+
+def describe(job: Job, model: ModelSpec) -> None:
+    with open_model(job, model) as (loaded, code):
+        contract = describe_inputs(loaded.inputs, loaded.preprocessing, model.input)
+        example = example_inputs(contract)
+        with code.running(f"Running the model on inputs of the shape {[tensor.shape for tensor in loaded.inputs]}"):
+            results = loaded.named_outputs(example)
+    names = loaded.output_names or list(results)
+    if len(names) != len(results):
+        raise InputError(f"The model has {len(results)} outputs, but the names {names}. Correct model.output_names.")
+    taken = {tensor.name for tensor in contract.inputs}
+    outputs = [
+        Tensor(f"{name}_out" if name in taken else name, list(array.shape), array.dtype.name)
+        for name, array in zip(names, results.values(), strict=True)
+    ]
+    contract.labels = loaded.labels
+    describe_outputs(contract, outputs, loaded.task, job)
+    loaded.annotate(contract)
+    contract.write(job.out)
+
+
+def reference(job: Job, model: ModelSpec, count: int) -> None:
+    contract = Contract.read(job.inputs["contract"])
+    with open_model(job, model) as (loaded, code), code.running("Running the model on the samples"):
+        record_reference(TorchRunner(lambda *inputs: loaded.select(loaded.module(*inputs)), contract), job, count)
+        if loaded.check_decoder:
+            samples = itertools.islice(read_samples(job.inputs["samples"], contract), count)
+            counts = [loaded.check_decoder(x[0], list(loaded.named_outputs(x).values()), contract) for x in samples]
+            if not any(counts):
+                job.warnings.append("The model finds nothing in the samples, so its decoder could not be checked.")
+
+
+def rounding(job: Job, model: ModelSpec, count: int) -> None:
+    """How far the model's float32 results are from its own in float64."""
+    contract, comparison = Contract.read(job.inputs["contract"]), None
+    with open_model(job, model) as (loaded, _):
+
+        def in_float64(*inputs: torch.Tensor) -> Any:
+            return loaded.select(loaded.module.double()(*(x.double() if x.is_floating_point() else x for x in inputs)))
+
+        runner, samples = TorchRunner(in_float64, contract), read_samples(job.inputs["samples"], contract)
+        chosen = select(len(read_record(job.inputs["index"], SampleIndex).samples), count)
+        results = (runner.run(inputs) for position, inputs in enumerate(samples) if position in chosen)
+        try:
+            comparison = compare_outputs(results, contract, job, runner.describe())
+        except Exception as error:  # many models assume float32 somewhere, and then the first verdict stands
+            print(f"The model does not run in float64: {error}")
+    write_json(job.out / "rounding.json", comparison.outputs if comparison and not comparison.problems else [])

@@ -1,0 +1,76 @@
+"""State dicts from safetensors, plain PyTorch files and trainers' checkpoints."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from edgebake.errors import InputError
+from edgebake.sources.pytorch.unpickling import read_checkpoint
+
+_WRAPPER_KEYS = ("state_dict", "model_state_dict", "model", "net", "weights")
+
+
+def read_state_dict(path: Path, allow_pickle: bool) -> dict[str, torch.Tensor]:
+    if path.suffix.lower() == ".safetensors":
+        try:
+            return safetensors.torch.load_file(path)
+        except safetensors.SafetensorError as error:
+            raise InputError(f"{path} is not a readable safetensors file ({error}). Save it again.") from error
+    content = read_checkpoint(path, allow_pickle)
+    while True:
+        if isinstance(content, torch.nn.Module):
+            content = content.state_dict()
+        wrappers = _WRAPPER_KEYS if isinstance(content, Mapping) else ()
+        key = next((key for key in wrappers if isinstance(content.get(key), Mapping | torch.nn.Module)), None)
+        if key is None:
+            break
+        content = content[key]
+    if not isinstance(content, Mapping) or not any(isinstance(value, torch.Tensor) for value in content.values()):
+        raise InputError(
+            f"{path} holds no state dict, at its top or under {', '.join(_WRAPPER_KEYS)}. "
+            "Save one with torch.save(model.state_dict(), path)."
+        )
+    return {key.replace("_orig_mod.", ""): value for key, value in content.items() if isinstance(value, torch.Tensor)}
+
+
+def strip_prefix(state: dict[str, Any], module: torch.nn.Module, path: Path, prefix: str | None) -> dict[str, Any]:
+    """Lightning and DataParallel put the model under an attribute, such as `model.`."""
+    wanted = [key for key in module.state_dict() if not key.endswith("num_batches_tracked")]
+    if prefix is None and wanted:
+        candidates = [key.removesuffix(wanted[0]) for key in state if f".{key}".endswith(f".{wanted[0]}")]
+        complete = [start for start in candidates if all(start + key in state for key in wanted)]
+        if len(complete) > 1 and "" not in complete:
+            raise InputError(
+                f"{path} holds this model under {' and '.join(complete)} Pick one with model.weights_prefix=."
+            )
+        prefix = min(complete or candidates or [""], key=len)
+    prefix = f"{prefix.rstrip('.')}." if prefix else ""
+    return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+
+
+def load_weights(module: torch.nn.Module, state: dict[str, torch.Tensor], path: Path) -> None:
+    own = module.state_dict()
+    tied = {own[key].data_ptr() for key in own.keys() & state.keys()}  # safetensors stores shared weights once
+    problems = {
+        "missing": [
+            k for k in own if k not in state and own[k].data_ptr() not in tied and "num_batches_tracked" not in k
+        ],
+        "unexpected": [key for key in state if key not in own],
+        "of another shape": [
+            f"{key} ({list(state[key].shape)} in the file, {list(own[key].shape)} in the model)"
+            for key in own
+            if key in state and state[key].shape != own[key].shape
+        ],
+    }
+    if found := [f"{len(keys)} {kind}, such as {keys[0]}" for kind, keys in problems.items() if keys]:
+        raise InputError(
+            f"The weights in {path} do not fit the model: {'; '.join(found)}. "
+            "Check the architecture and its settings (model.kwargs), or set model.weights_prefix."
+        )
+    versioned = OrderedDict(state)
+    vars(versioned).update(vars(own))  # a module's own dict carries the version marks that some layers insist on
+    module.load_state_dict(versioned, strict=False)

@@ -1,0 +1,53 @@
+"""What timm and torchvision have in common: a model by name, with published weights or the user's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from edgebake.config.fields import MISSING, Natural
+from edgebake.engine.stage import Job
+from edgebake.errors import InputError
+from edgebake.sources.pytorch import WithWeights
+
+
+@dataclass
+class ZooModel(WithWeights):
+    name: str = MISSING
+    pretrained: bool = True
+    num_classes: Natural | None = None
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+def create_model(job: Job, model: ZooModel, create: Callable[..., Any], classes: int = 0, **settings: Any) -> Any:
+    """`create` takes `pretrained` and the architecture's own arguments. `classes` is how many it has by default."""
+    from edgebake.sources.pytorch.weights import load_weights, read_state_dict, strip_prefix
+
+    path = job.inputs.get("weights")
+    arguments = settings | model.kwargs
+    if model.num_classes is not None:
+        arguments["num_classes"] = model.num_classes
+    pretrained = model.pretrained and not path
+    try:
+        module = create(pretrained=pretrained, **arguments)
+    except (TypeError, ValueError, AssertionError) as error:
+        raise InputError(f"Cannot create {model.name} with {arguments}: {error}. Check model.kwargs.") from error
+    except Exception as error:
+        if not pretrained:
+            raise
+        raise InputError(
+            f"Cannot get the pretrained weights of {model.name}: {' '.join(str(error).split())[:200]}. "
+            "Name a file with model.weights=, or set model.pretrained=false for random weights."
+        ) from error
+    if path:
+        state = strip_prefix(read_state_dict(path, model.allow_pickle), module, path, model.weights_prefix)
+        own = module.state_dict()
+        # A segmenter's second head helps in training only.
+        state = {key: value for key, value in state.items() if key in own or not key.startswith("aux_classifier.")}
+        resized = [key for key in own if key in state and state[key].shape[:1] != own[key].shape[:1]]
+        if resized and "num_classes" not in arguments:  # fine-tuned: the last layer that differs has rows per class
+            rows, own_rows = len(state[resized[-1]]), len(own[resized[-1]])
+            module = create(pretrained=False, num_classes=max(1, (classes or own_rows) * rows // own_rows), **arguments)
+        load_weights(module, state, path)
+    elif not pretrained:
+        job.warnings.append(f"{model.name} has random weights, because model.pretrained is false.")
+    return module

@@ -1,0 +1,150 @@
+"""Loads an Ultralytics model, and describes its outputs."""
+
+import importlib
+import os
+import pickle
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+
+from edgebake.contract import Contract, Group
+from edgebake.errors import InputError
+from edgebake.patches.heads.yolo import Anatomy
+from edgebake.sources.pytorch.loaded import LoadedModel, Loading
+from edgebake.sources.pytorch.unpickling import read_checkpoint
+
+_MODULE_HOMES = ("torch.nn.modules.", "ultralytics.nn.modules.", "ultralytics.nn.tasks.", "torchvision.transforms.")
+_OTHER_CLASSES = {
+    "ultralytics.utils.IterableSimpleNamespace",
+    "torchvision.transforms.transforms.Compose",
+    "torchvision.transforms.transforms.ToTensor",
+    "torchvision.transforms.functional.InterpolationMode",
+}
+
+
+def load_model(loading: Loading, allow_pickle: bool, end2end: bool | None) -> LoadedModel:
+    job, path = loading.job, loading.job.inputs["weights"]
+    tasks = _import_quietly(job.out.parent / "ultralytics")
+    if path.suffix.lower() in (".yaml", ".yml"):
+        module = _from_yaml(tasks, path, loading.hints["scale"], loading.input.channels)
+        job.warnings.append(f"{path.name} describes an architecture only, so the model has random weights.")
+        trained_size: Any = None
+    else:
+        module, trained_size = _from_checkpoint(path, allow_pickle)
+    module = module.float().eval()
+    head = module.model[-1]
+    labels = [str(module.names[index]) for index in range(len(module.names))]
+    is_classifier = type(head).__name__ == "Classify"
+    side = trained_size or (224 if is_classifier else 640)
+    inputs = [loading.image_input(module.yaml.get("channels", 3), [side] * 2 if isinstance(side, int) else list(side))]
+    if is_classifier:
+        return LoadedModel(
+            module, inputs, "classify", {"resize": "center_crop"}, labels, ["output0"], _select, _mark_probabilities
+        )
+    if not Anatomy.fits(head):
+        raise InputError(
+            f"{path} has a {type(head).__name__} head. Supported are the detect, segment, pose, rotated-box and "
+            "classify heads of YOLO v8, 11 and 26. Export it to ONNX yourself and use model=onnx."
+        )
+    if end2end is not None:
+        head.end2end = end2end
+        if head.end2end != end2end:
+            raise InputError(f"{path} has no branch for model.end2end={end2end}. Drop that override.")
+    anatomy = Anatomy.of(head)
+    size, stride = inputs[0].shape[2:], max(anatomy.strides)
+    if any(side % stride for side in size):
+        nearest = [max(stride, round(side / stride) * stride) for side in size]
+        raise InputError(f"input.size={size} is not a multiple of the model's stride, {stride}. Try {nearest}.")
+    return LoadedModel(
+        module,
+        inputs,
+        anatomy.task,
+        {"resize": "letterbox", "interpolation": "linear"},
+        labels,
+        ["output0", "output1"][: 2 if anatomy.masks else 1],
+        _select,
+        lambda contract: _annotate(contract, anatomy),
+        _make_exportable,
+    )
+
+
+def _import_quietly(settings_folder: Path) -> Any:
+    """No installs, no analytics, no probe of the network, and the user's own Ultralytics settings stay untouched."""
+    settings_folder.mkdir(exist_ok=True)
+    quiet = {"YOLO_AUTOINSTALL": "false", "YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(settings_folder)}
+    with mock.patch.dict(os.environ, quiet):
+        tasks = importlib.import_module("ultralytics.nn.tasks")
+        dict.update(importlib.import_module("ultralytics.utils").SETTINGS, sync=False)
+    return tasks
+
+
+def _from_yaml(tasks: Any, path: Path, scale: str, channels: int | None) -> torch.nn.Module:
+    from edgebake.data.text import read_yaml
+
+    description = read_yaml(path)
+    if not isinstance(description, dict) or not {"backbone", "head"} <= description.keys():
+        raise InputError(f"{path} is not a model YAML: it has no backbone and head. Name a .pt or a model YAML.")
+    description = {"scale": scale} | description
+    kinds = {"segment": "Segmentation", "classify": "Classification", "pose": "Pose", "obb": "OBB"}
+    builder = getattr(tasks, f"{kinds.get(tasks.guess_model_task(description), 'Detection')}Model")
+    return builder(description, ch=channels or description.get("channels", 3), verbose=False)
+
+
+def _from_checkpoint(path: Path, allow_pickle: bool) -> tuple[torch.nn.Module, Any]:
+    checkpoint = read_checkpoint(path, allow_pickle, _allow)
+    module = checkpoint.get("ema") or checkpoint.get("model") if isinstance(checkpoint, dict) else checkpoint
+    if not isinstance(module, torch.nn.Module) or not hasattr(module, "yaml"):
+        raise InputError(f"{path} holds no Ultralytics model. For a plain state dict, use model=torch with a factory.")
+    arguments = checkpoint.get("train_args") if isinstance(checkpoint, dict) else None
+    return module, (arguments or {}).get("imgsz")
+
+
+def _allow(name: str) -> Any:
+    if name == "builtins.getattr":
+        return _forward_of
+    if not name.startswith(_MODULE_HOMES) and name not in _OTHER_CLASSES:
+        return None
+    module, _, attribute = name.rpartition(".")
+    try:
+        found = getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError):
+        return None
+    return found if name in _OTHER_CLASSES or (isinstance(found, type) and issubclass(found, torch.nn.Module)) else None
+
+
+def _forward_of(owner: Any, attribute: str) -> Any:
+    """Older heads keep a reference to their parent's forward method, which pickle stores as a getattr."""
+    is_module = isinstance(owner, torch.nn.Module) or (isinstance(owner, type) and issubclass(owner, torch.nn.Module))
+    if not is_module or not attribute.startswith("forward"):
+        raise pickle.UnpicklingError(f"getattr of '{attribute}'")
+    return getattr(owner, attribute)
+
+
+def _select(result: Any) -> Any:
+    """Outside export mode, a head returns its training features after the predictions."""
+    has_features = isinstance(result, tuple) and (isinstance(result[1], dict) or result[0].ndim == 2)
+    return result[0] if has_features else result
+
+
+def _make_exportable(module: Any) -> None:
+    module.fuse(verbose=False)
+    head = module.model[-1]
+    head.export, head.format, head.shape = True, "onnx", None
+
+
+def _mark_probabilities(contract: Contract) -> None:
+    contract.decoder = {"name": "classify", "probabilities": True}
+
+
+def _annotate(contract: Contract, anatomy: Anatomy) -> None:
+    table = contract.source_outputs[0]
+    axis = 2 if anatomy.top_k else 1
+    table.groups = [Group(name, kind, axis, ranges) for name, kind, ranges in anatomy.columns()]
+    table.unordered_axis = 1 if anatomy.top_k else None
+    if anatomy.masks:
+        contract.source_outputs[1].layout = "NCHW"
+    contract.coordinates = "pixels"
+    contract.decoder = {"name": "yolo", **asdict(anatomy)}

@@ -1,1 +1,0 @@
-"""Functions from files and parameters to files."""

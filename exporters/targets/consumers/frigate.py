@@ -1,0 +1,105 @@
+"""Frigate's yolo-generic model type on a Coral."""
+
+import math
+import shutil
+
+import yaml
+
+from edgebake.config.schema import Recipe
+from edgebake.contract import Contract, HeadForm
+from edgebake.engine.stage import Job, stage
+from edgebake.errors import InputError, StageError
+from edgebake.planning.consumer import Consumer, refusal
+from edgebake.planning.heads import Head
+from edgebake.runtimes.formats import LITERT, TFLITE_FILES
+
+_BOX_CHANNELS = 64
+_FOLDER = "/config/model_cache"
+
+
+@stage("contract", "contract.json")
+def check_source(job: Job) -> None:
+    contract = Contract.read(job.inputs["contract"])
+    head, how = contract.decoder or {}, contract.preprocessing
+    if contract.task != "detect":
+        raise InputError(f"consumer=frigate needs a detector, and this is a {contract.task} model. Use other weights.")
+    if head["strides"] != [8, 16, 32] or head["bins"] * 4 != _BOX_CHANNELS or not how or how.channels != 3:
+        raise InputError(
+            "consumer=frigate needs a 3-channel detector with strides 8, 16 and 32 and 16 bins per box side, as YOLO "
+            f"v8 and 11 have. This one has strides {head['strides']} and {head['bins']}. Use other weights."
+        )
+    contract.write(job.out)
+
+
+@stage("artifact", TFLITE_FILES, tools=LITERT)
+def package(job: Job, kind: str) -> None:
+    shutil.copytree(job.inputs["artifact"], job.out, dirs_exist_ok=True)
+    contract = Contract.read(job.out / "contract.json")
+    _check(contract)
+    how, beside = contract.preprocessing, job.out / "beside"
+    assert how and contract.labels
+    beside.mkdir(exist_ok=True)
+    (beside / "labelmap.txt").write_text(
+        "".join(f"{index} {name}\n" for index, name in enumerate(contract.labels)), "utf-8"
+    )
+    config = {
+        "detectors": {"coral": {"type": "edgetpu", "device": "usb"}},
+        "model": {
+            "model_type": "yolo-generic",
+            "path": f"{_FOLDER}/model_edgetpu.tflite",
+            "labelmap_path": f"{_FOLDER}/labelmap.txt",
+            "width": how.size[1],
+            "height": how.size[0],
+            "input_tensor": "nhwc",
+            "input_pixel_format": "bgr" if how.bgr else "rgb",
+        },
+    }
+    (beside / "frigate.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+
+
+def _check(contract: Contract) -> None:
+    (picture,), how = contract.inputs, contract.preprocessing
+    assert how
+    cells = sum((how.size[0] // stride) * (how.size[1] // stride) for stride in (8, 16, 32))
+    widths = [tensor.shape[2] for tensor in contract.outputs if tensor.shape[:2] == [1, cells] and tensor.scale]
+    needs = {
+        "an input of raw pixels": how.folded
+        and picture.layout == "NHWC"
+        and math.isclose((picture.scale or 0) * how.divisor, 1, rel_tol=1e-5)
+        and picture.zero_point == {"int8": -128, "uint8": 0}.get(picture.dtype),
+        "quantized boxes and class logits that differ in shape": len(widths) == len(contract.outputs) == 2
+        and widths[0] == _BOX_CHANNELS
+        and widths[1] not in (1, _BOX_CHANNELS),
+    }
+    if unmet := [need for need, is_met in needs.items() if not is_met]:
+        raise StageError(f"Frigate needs {' and '.join(unmet)}. Drop quant.rules and the head patches in plugins=.")
+
+
+class Frigate(Consumer):
+    default_targets = ("edgetpu",)
+    loads = ("edgetpu", "tflite_int8")
+    check_source, package = check_source, package
+
+    def configure(self, recipe: Recipe) -> None:
+        quant = recipe.quant
+        if recipe.model.kind != "ultralytics":
+            raise refusal(recipe, f"decodes YOLO heads only, not model={recipe.model.kind}. Use model=ultralytics.")
+        if recipe.head not in ("auto", "raw") or recipe.per_stride:
+            raise refusal(recipe, "needs raw boxes and class logits, each in one tensor. Drop head= and per_stride=.")
+        if quant.io == "float32" or quant.float_tail:
+            raise refusal(recipe, "needs integer inputs and outputs. Drop quant.io=float32 and quant.float_tail.")
+        scale = 1 / (recipe.input.divisor or 255)
+        if quant.input_zero_point or not math.isclose(quant.input_scale or scale, scale, rel_tol=1e-4):
+            raise refusal(
+                recipe, "feeds raw pixels and ignores the input scale. Drop quant.input_scale and its zero point."
+            )
+        quant.input_scale, recipe.input.fold_normalization = scale, True
+
+    def head(self, recipe: Recipe, target: str) -> Head:
+        # It takes a tensor of 64 channels for the boxes, and one of 1 channel for a best score.
+        return Head(
+            HeadForm.raw, "Frigate decodes box bins and class logits itself", required=True, avoid_classes=(1, 64)
+        )
+
+
+CONSUMER = Frigate()

@@ -1,0 +1,12 @@
+"""Any program. It asks for nothing."""
+
+from edgebake.config.schema import Recipe
+from edgebake.planning.consumer import Consumer
+
+
+class Generic(Consumer):
+    def targets(self, recipe: Recipe) -> list[str]:
+        return ["onnx", "saved_model", "pb", "tflite_fp32", *["tflite_int8"] * recipe.calibration.has_samples]
+
+
+CONSUMER = Generic()

@@ -1,0 +1,51 @@
+"""TFLite's GPU delegate on phones."""
+
+from edgebake.config.schema import HeadSetting, Recipe
+from edgebake.contract import Contract, HeadForm
+from edgebake.engine.stage import Job, stage
+from edgebake.errors import StageError
+from edgebake.planning.consumer import Consumer, refusal
+from edgebake.planning.heads import Head
+from edgebake.planning.source import find_source
+from edgebake.records.manifest import Details
+from edgebake.runtimes.formats import LITERT, TFLITE_FILES
+
+
+@stage("artifact", TFLITE_FILES, tools=LITERT)
+def package(job: Job, kind: str) -> None:
+    """Rewrites what the delegate refuses, and checks what is left."""
+    from edgebake.devices import mobile_gpu
+    from edgebake.tflite import finishing, flatbuffer
+
+    graph = flatbuffer.Graph.read(job.inputs["artifact"] / "model.tflite")
+    rewrites = mobile_gpu.prepare(graph)
+    analysis = mobile_gpu.analyse(graph)
+    if blockers := analysis["blockers"]:
+        first = blockers[0]
+        raise StageError(
+            f"The GPU delegate refuses {len(blockers)} ops, first {first['op']} at {first['tensor']}: "
+            f"{first['reason']} {first['remedy']} With consumer=generic, those ops are left to run on the CPU."
+        )
+    contract = Contract.read(job.inputs["artifact"] / "contract.json")
+    finishing.write_model(graph, contract, job.out, Details(rewrites=rewrites, analysis=analysis))
+
+
+class MobileGpu(Consumer):
+    default_targets = ("tflite_fp16",)
+    loads = ("tflite_fp16", "tflite_fp32", "tflite_int8")
+    package = package
+
+    def configure(self, recipe: Recipe) -> None:
+        if recipe.tflite.allow_flex:
+            raise refusal(recipe, "cannot run Flex ops. Drop tflite.allow_flex.")
+        if unusable := {"tflite_dynamic", "tflite_int16x8"}.intersection(recipe.targets or []):
+            raise refusal(recipe, f"cannot run {min(unusable)}. Use tflite_fp16, tflite_fp32 or tflite_int8.")
+
+    def head(self, recipe: Recipe, target: str) -> Head:
+        if recipe.head == HeadSetting.auto and find_source(recipe).patches_head:
+            reason = "the GPU delegate has no top-k, and computes in 16 bits"
+            return Head(HeadForm.raw, reason, per_stride=recipe.per_stride is not False)
+        return super().head(recipe, target)
+
+
+CONSUMER = MobileGpu()

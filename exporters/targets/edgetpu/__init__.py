@@ -1,0 +1,115 @@
+"""INT8 TFLite, compiled for the Coral Edge TPU."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from edgebake.config.fields import Count, Section, Share, location, locations
+from edgebake.contract import Contract
+from edgebake.engine.stage import Job, stage
+from edgebake.files import read_record, write_json
+from edgebake.locations import cache_folder
+from edgebake.planning.pipeline import Pipeline
+from edgebake.planning.quantization import int8
+from edgebake.planning.target import Built, Target
+from edgebake.records.manifest import Details
+from edgebake.runtimes.formats import LITERT, TFLITE_FILES
+from edgebake.targets.edgetpu.locate import Compiler, find_compiler
+from edgebake.targets.edgetpu.options import CompilerOptions
+
+_PROBE = "from edgebake.runtimes.edgetpu import open_device; print(open_device()[1] or '')"
+
+
+@dataclass
+class EdgeTpu(Section):
+    compile: bool = True
+    compiler: str | None = location()
+    search_delegate: bool = False
+    search_step: Count = 1
+    timeout: Count = 180
+    deadline: Annotated[float, Meta(ge=0.1)] = 1800.0
+    min_runtime: Annotated[int, Meta(ge=10)] | None = None
+    multiple_subgraphs: bool = False
+    segments: Count = 1
+    co_compile: list[str] = locations()
+    approximate: bool = False
+    min_mapped: Share = 0.5
+
+
+def plan(pipeline: Pipeline) -> Built:
+    settings, quantized = pipeline.recipe.section(EdgeTpu), int8(pipeline, for_npu=True)
+    stage, details = prepare_model(settings.approximate, settings.multiple_subgraphs), quantized / "details.json"
+    prepared = pipeline.from_model("edgetpu_prepare", stage, quantized / "model.tflite", details=details)
+    twin = Built(prepared, "tflite", "model_edgetpu_cpu.tflite")
+    if not settings.compile:
+        return twin
+    options = CompilerOptions(**{item.name: getattr(settings, item.name) for item in fields(CompilerOptions)})
+    compiler = find_compiler(settings.compiler, cache_folder(pipeline.recipe.cache))
+    compiled = pipeline.from_model(
+        "edgetpu",
+        compile_prepared(replace(options, co_compile=()), compiler.version),
+        prepared / "model.tflite",
+        details=prepared / "details.json",
+        compiler=compiler.path,
+        **{f"other/{index:03}_{Path(path).name}": Path(path) for index, path in enumerate(settings.co_compile)},
+    )
+    cannot_run = "Its segments need one Edge TPU each." if settings.segments > 1 else _why_no_device()
+    file = (
+        "model_edgetpu.tflite" if settings.segments == 1 else f"model_segment_0_of_{settings.segments}_edgetpu.tflite"
+    )
+    return Built(compiled, "edgetpu", file, twin, {"edgetpu": settings.min_mapped}, cannot_run)
+
+
+@stage("model contract details", TFLITE_FILES, tools=LITERT)
+def prepare_model(job: Job, approximate: bool, multiple_subgraphs: bool) -> None:
+    from edgebake.targets.edgetpu.analysis import analyse
+    from edgebake.targets.edgetpu.prepare import prepare
+    from edgebake.tflite import finishing, flatbuffer
+
+    graph, details = flatbuffer.Graph.read(job.inputs["model"]), read_record(job.inputs["details"], Details)
+    details.rewrites = prepare(graph, approximate=approximate)
+    details.analysis = analyse(graph, multiple_subgraphs=multiple_subgraphs)
+    if blockers := details.analysis["blockers"]:
+        first = blockers[0]
+        job.warnings.append(
+            f"{len(blockers)} ops cannot run on the Edge TPU, first {first['op']} at {first['tensor']}: "
+            f"{first['reason']} {first['remedy']}"
+        )
+    finishing.write_model(graph, Contract.read(job.inputs["contract"]), job.out, details)
+
+
+@stage("model contract details compiler other/*", TFLITE_FILES, tools=LITERT, at_caller=True)
+def compile_prepared(job: Job, options: CompilerOptions, version: str) -> None:
+    from edgebake.targets.edgetpu.compiler import compile_model
+    from edgebake.tflite.attachments import attach
+
+    contract, details = Contract.read(job.inputs["contract"]), read_record(job.inputs["details"], Details)
+    options = replace(options, co_compile=tuple(job.group("other").values()))
+    compilation = compile_model(
+        Compiler(job.inputs["compiler"], version), job.inputs["model"], job.out / "beside", options
+    )
+    print(compilation.output)
+    shutil.move(compilation.files[0], job.out / "model.tflite")
+    attach(job.out / "model.tflite", {"edgebake.json": contract.to_json()})  # the compiler drops all metadata
+    write_json(job.out / "details.json", msgspec.structs.replace(details, edgetpu=compilation.report))
+    contract.write(job.out)
+
+
+def _why_no_device() -> str | None:
+    """Asked of another process, since a mismatched runtime library crashes the one that loads it."""
+    try:
+        probe = subprocess.run(
+            [sys.executable, "-P", "-c", _PROBE], capture_output=True, text=True, timeout=60, check=True
+        )
+    except subprocess.SubprocessError:
+        return "The Edge TPU runtime crashed or hung. Install a libedgetpu that matches ai-edge-litert."
+    return probe.stdout.strip() or None
+
+
+TARGET = Target(plan, activations="int8", is_npu=True, settings=EdgeTpu)

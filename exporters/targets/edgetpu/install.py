@@ -1,0 +1,107 @@
+"""Fetches the compiler into the cache. Only `edgebake install` calls this."""
+
+import hashlib
+import http.client
+import shutil
+import tarfile
+import tempfile
+import urllib.request
+from pathlib import Path, PurePosixPath
+
+from filelock import FileLock
+
+from edgebake.errors import InputError, StageError
+from edgebake.targets.edgetpu.locate import PROGRAM_IN_ARCHIVE, Compiler, install_folder, platform_problem, probe
+
+# Google's own package repository no longer serves the compiler.
+URL = "https://github.com/ultralytics/assets/releases/download/v0.0.0/edgetpu-compiler_16.0_amd64.tar.gz"
+SHA256 = "f9a97adbf2ff621d24a91721191264f2abc3c1db31e63d9a266d988f907269ce"
+MAX_DOWNLOAD_BYTES = 64 << 20  # the archive is about 12 MB
+_STALL_SECONDS = 60
+
+
+def install_compiler(cache: Path, url: str, sha256: str) -> Compiler:
+    """Leaves a compiler that runs, or nothing. One that is already installed is kept, and nothing is fetched."""
+    if problem := platform_problem():
+        raise InputError(f"{problem} Compile there, or set edgetpu.compile=false to get the prepared model.")
+    folder = install_folder(cache.absolute())
+    if any(character.isspace() for character in str(folder)):
+        raise InputError(f"The compiler's launcher cannot run from {folder}. Give --cache a path without spaces.")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            try:
+                return probe(folder / PROGRAM_IN_ARCHIVE)
+            except InputError:
+                _replace(folder, url, sha256)
+            return probe(folder / PROGRAM_IN_ARCHIVE)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder.parent}: {error.strerror}. Give --cache another folder.") from error
+
+
+def _replace(folder: Path, url: str, sha256: str) -> None:
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".install-") as scratch:
+        archive, unpacked = Path(scratch, "archive"), Path(scratch, "unpacked")
+        archive.write_bytes(_download(url, sha256))
+        try:
+            _unpack(archive, unpacked)
+        except (tarfile.TarError, EOFError) as error:
+            raise StageError(f"{url} is not a usable archive: {error}. Nothing was installed.") from error
+        try:
+            probe(unpacked / PROGRAM_IN_ARCHIVE)
+        except InputError as error:
+            raise StageError(f"The fetched compiler does not run here, so it was not installed. {error}") from error
+        if folder.exists():
+            folder.rename(Path(scratch, "broken"))
+        unpacked.rename(folder)
+
+
+def _download(url: str, sha256: str) -> bytes:
+    try:
+        with urllib.request.urlopen(url, timeout=_STALL_SECONDS) as response:
+            content = response.read(MAX_DOWNLOAD_BYTES)
+    except ValueError as error:
+        raise InputError(f"{url!r} is not a URL. Give --url an https: or file: address.") from error
+    except (OSError, http.client.HTTPException) as error:
+        raise StageError(f"Cannot fetch {url}: {error}. Check the network, or give --url a copy of it.") from error
+    if (found := hashlib.sha256(content).hexdigest()) != sha256:
+        raise StageError(
+            f"{url} has SHA-256 {found}, not {sha256}. Nothing was installed. Try again, or give --url another copy."
+        )
+    return content
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    """Takes names and bytes only: no owners, set-id bits or devices, and nothing that leads out of the folder."""
+    folder.mkdir()
+    links: dict[Path, str] = {}
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            name = PurePosixPath(member.name)
+            if name.is_absolute() or ".." in name.parts:
+                raise tarfile.TarError(f"{member.name} lies outside its folder")
+            if member.isdir():
+                continue
+            path = folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if member.issym():
+                links[path] = member.linkname
+                continue
+            try:
+                content = tar.extractfile(member)
+            except KeyError:  # a hard link to something that the archive lacks
+                content = None
+            if content is None:
+                raise tarfile.TarError(f"{member.name} is not a plain file")
+            with path.open("wb") as target:
+                shutil.copyfileobj(content, target)
+            path.chmod(0o755)  # the archive does not mark its programs as executable
+
+    # Links come last, so that nothing is written through one.
+    for path, destination in links.items():
+        if path.exists():
+            raise tarfile.TarError(f"{path.name} is both a link and a file or folder")
+        path.symlink_to(destination)
+    for path in links:
+        if not path.resolve().is_relative_to(folder.resolve()):
+            raise tarfile.TarError(f"{path.name} links outside its folder")

@@ -1,0 +1,58 @@
+"""INT8 TFLite, compiled for Arm's Ethos-U."""
+
+from dataclasses import dataclass, fields, replace
+from enum import StrEnum
+
+import msgspec
+
+from edgebake.config.fields import Count, Share
+from edgebake.contract import Contract
+from edgebake.engine.stage import Job, stage
+from edgebake.files import read_record, write_json
+from edgebake.planning.pipeline import Pipeline
+from edgebake.planning.quantization import int8
+from edgebake.planning.target import Built, Target
+from edgebake.records.manifest import Details
+from edgebake.runtimes.formats import LITERT, TFLITE_FILES
+from edgebake.targets.vela.options import DISTRIBUTION, VelaOptions, check_vela
+
+Strategy = StrEnum("Strategy", {"Performance": "Performance", "Size": "Size"})
+
+
+@dataclass
+class Vela:
+    accelerator: str = "ethos-u55-256"
+    optimise: Strategy = Strategy.Performance
+    config: str | None = None
+    system_config: str | None = None
+    memory_mode: str | None = None
+    arena_cache_size: Count | None = None
+    min_mapped: Share = 0.5
+
+
+def plan(pipeline: Pipeline) -> Built:
+    settings = pipeline.recipe.section(Vela)
+    check_vela(options := VelaOptions(**{item.name: getattr(settings, item.name) for item in fields(VelaOptions)}))
+    prepared, stage = int8(pipeline, for_npu=True), compile_prepared(replace(options, config=None))
+    compiled = pipeline.from_model(
+        "vela", stage, prepared / "model.tflite", config=options.config_file(), details=prepared / "details.json"
+    )
+    twin = Built(prepared, "tflite", "model_vela_cpu.tflite")
+    return Built(
+        compiled, "vela", "model_vela.tflite", twin, {"vela": settings.min_mapped}, "It runs only on an Ethos-U."
+    )
+
+
+@stage("model contract config details", TFLITE_FILES, tools=(*LITERT, DISTRIBUTION))
+def compile_prepared(job: Job, options: VelaOptions) -> None:
+    from edgebake.targets.vela.compiler import compile_model
+
+    compilation = compile_model(job.inputs["model"], job.out, replace(options, config=str(job.inputs["config"])))
+    print(compilation.output)
+    compilation.file.rename(job.out / "model.tflite")
+    details = read_record(job.inputs["details"], Details)
+    write_json(job.out / "details.json", msgspec.structs.replace(details, vela=compilation.report))
+    Contract.read(job.inputs["contract"]).write(job.out)
+
+
+TARGET = Target(plan, activations="int8", is_npu=True, settings=Vela)

@@ -1,0 +1,46 @@
+"""Hydra's config loader, for a search path of our own. This is the only use of Hydra's internals.
+
+The public Compose API drives the same loader through process-wide state, which would clash with a caller's own Hydra
+application, and it ranks a user's folder below the packaged configs. Delete this once Hydra offers a loader by itself.
+"""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.plugins import Plugins
+from hydra.plugins.config_source import ConfigResult
+from omegaconf import OmegaConf
+
+try:
+    from hydra._internal.config_loader_impl import ConfigLoaderImpl
+    from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
+    from hydra._internal.core_plugins.file_config_source import FileConfigSource
+    from hydra._internal.sources_registry import SourcesRegistry
+except ImportError as error:
+    raise ImportError("This release of Hydra has moved its config loader. Install hydra-core 1.3.") from error
+
+
+def loader(own: Path | None, read: Callable[[Path], tuple[dict, str]], packaged: Sequence[Path]) -> ConfigLoader:
+    """`read` gives the values and the text of a file in the user's `own` folder."""
+
+    class UserConfigs(FileConfigSource):
+        @staticmethod
+        def scheme() -> str:
+            return "edgebake"
+
+        def load_config(self, config_path: str) -> ConfigResult:
+            values, text = read(Path(self.path, self._normalize_file_name(config_path)))
+            header = self._get_header_dict(text[:512])
+            return ConfigResult(self.provider, f"file://{self.path}", OmegaConf.create(values), header)
+
+    Plugins.instance()  # registers the file and package config sources
+    SourcesRegistry.instance().types[UserConfigs.scheme()] = UserConfigs
+    search = ConfigSearchPathImpl()
+    if own:
+        search.append("user", f"{UserConfigs.scheme()}://{own}")
+    for folder in packaged:
+        search.append("edgebake", f"file://{folder}")
+    search.append("hydra", "pkg://hydra.conf")
+    search.append("schema", "structured://")
+    return ConfigLoaderImpl(search)
