@@ -1,6 +1,5 @@
 """Text, YAML, JSON and class lists, as editors on any system save them."""
 
-import codecs
 import json
 import re
 import unicodedata
@@ -17,13 +16,6 @@ MAX_YAML_BYTES = 2**23
 MAX_YAML_NODES = 1_000_000
 MAX_CLASSES = 1_000_000
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_BYTE_ORDER_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 _NUMBERED_LINE = re.compile(r"([0-9]+)(?:\s*[:,]\s*|\s+)(\S.*)")
 
 
@@ -40,26 +32,15 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
         if (size := path.stat().st_size) > max_bytes:
             raise InputError(f"{path} has {size:,} bytes, above the limit of {max_bytes:,}. Use a smaller file.")
         raw = path.read_bytes()
+        text = raw.decode(json.detect_encoding(raw))  # any UTF; statistical detectors misread short UTF-8
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    encoding = _detect_encoding(raw)
-    try:
-        text = raw.decode(encoding)
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not valid {encoding.upper()} text. Save it as UTF-8.") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not valid {error.encoding.upper()} text. Save it as UTF-8.") from None
     if "\0" in text:
         raise InputError(f"{path} holds binary data where text is expected. Check the path, or save it as UTF-8.")
     return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _detect_encoding(raw: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if raw.startswith(mark):
-            return encoding
-    if len(raw) >= 2 and (raw[0] == 0) != (raw[1] == 0):
-        return "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    return "utf-8"
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:

@@ -5,7 +5,9 @@ from edgebake.errors import InputError
 from tests.data.files import put
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    "encoding", [f"utf-{form}" for form in (8, "8-sig", 16, "16-le", "16-be", 32, "32-le", "32-be")]
+)
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -22,6 +24,14 @@ def test_class_lists_in_any_form_and_encoding(name, text, encoding, tmp_path):
     assert read_class_list(put(tmp_path, {name: text.encode(encoding)}) / name) == ["no", "café noir", "007"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize(
+    "text", ["", "0", "µ", "猫\n", "żółw\n", "0 고양이\n", "BM\nx", "+AGE-", "# coding: latin-1\né"]
+)
+def test_short_text_is_not_mistaken_for_another_encoding(text, encoding, tmp_path):
+    assert read_text(put(tmp_path, {"a": text.encode(encoding)}) / "a") == text
+
+
 def test_gaps_keep_their_index_and_numbers_in_names_are_not_indices(tmp_path):
     put(tmp_path, {"gaps.txt": "0 cat\n2 dog", "signs.txt": "20 km/h\n30 km/h"})
     assert read_class_list(tmp_path / "gaps.txt") == ["cat", "1", "dog"]
@@ -35,6 +45,7 @@ ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n
     ("reader", "content", "message"),
     [
         (read_text, "ok\ncafé".encode("cp1252"), "line 2: not valid UTF-8"),
+        (read_text, b"\xef\xbb\xbfok\n\xe9\n", "line 2: not valid UTF-8 text"),
         (read_text, b"PK\3\4\0\0", "binary"),
         (read_yaml, "a:\n\tb: 1", "line 2.*spaces, not tabs"),
         (read_yaml, "a: 1\na: 2", "line 2: 'a' is set twice"),
