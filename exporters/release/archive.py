@@ -3,12 +3,17 @@
 import gzip
 import os
 import shutil
-import tarfile
+import sys
 import zlib
 from pathlib import Path, PurePosixPath
 
 from edgebake.errors import InputError
 from edgebake.files import is_inside
+
+if sys.version_info >= (3, 11, 4):
+    import tarfile
+else:  # Debian 12's Python has no extraction filters
+    from backports import tarfile  # type: ignore[no-redef]
 
 _DEFAULT_TIME = 315532800  # 1980, before which some tools refuse a file
 _LATEST_TIME = 8**11 - 1  # what a tar header holds
@@ -68,8 +73,4 @@ def _extract(archive: Path, tar: tarfile.TarFile, member: tarfile.TarInfo, into:
         raise InputError(f"In {archive}, {member.name} {problem}. Name an archive that `edgebake release` wrote.")
     if member.size > shutil.disk_usage(into).free:
         raise InputError(f"{member.name} in {archive} does not fit in {into.parent}. Set TMPDIR to a larger disk.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    content = tar.extractfile(member)
-    assert content
-    with path.open("wb") as file:
-        shutil.copyfileobj(content, file)
+    tar.extract(member, into, set_attrs=False, filter="data")

@@ -1,17 +1,22 @@
 """Fetches the compiler into the cache. Only `edgebake install` calls this."""
 
+import contextlib
 import hashlib
 import http.client
-import shutil
-import tarfile
+import sys
 import tempfile
 import urllib.request
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from filelock import FileLock
 
 from edgebake.errors import InputError, StageError
 from edgebake.targets.edgetpu.locate import PROGRAM_IN_ARCHIVE, Compiler, install_folder, platform_problem, probe
+
+if sys.version_info >= (3, 11, 4):
+    import tarfile
+else:  # Debian 12's Python has no extraction filters
+    from backports import tarfile  # type: ignore[no-redef]
 
 # Google's own package repository no longer serves the compiler.
 URL = "https://github.com/ultralytics/assets/releases/download/v0.0.0/edgetpu-compiler_16.0_amd64.tar.gz"
@@ -44,8 +49,9 @@ def _replace(folder: Path, url: str, sha256: str) -> None:
         archive, unpacked = Path(scratch, "archive"), Path(scratch, "unpacked")
         archive.write_bytes(_download(url, sha256))
         try:
-            _unpack(archive, unpacked)
-        except (tarfile.TarError, EOFError) as error:
+            with tarfile.open(archive) as tar:
+                tar.extractall(unpacked, filter=_as_program)
+        except (tarfile.TarError, EOFError, KeyError) as error:  # the last is a hard link to nothing
             raise StageError(f"{url} is not a usable archive: {error}. Nothing was installed.") from error
         try:
             probe(unpacked / PROGRAM_IN_ARCHIVE)
@@ -71,37 +77,9 @@ def _download(url: str, sha256: str) -> bytes:
     return content
 
 
-def _unpack(archive: Path, folder: Path) -> None:
-    """Takes names and bytes only: no owners, set-id bits or devices, and nothing that leads out of the folder."""
-    folder.mkdir()
-    links: dict[Path, str] = {}
-    with tarfile.open(archive) as tar:
-        for member in tar:
-            name = PurePosixPath(member.name)
-            if name.is_absolute() or ".." in name.parts:
-                raise tarfile.TarError(f"{member.name} lies outside its folder")
-            if member.isdir():
-                continue
-            path = folder / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if member.issym():
-                links[path] = member.linkname
-                continue
-            try:
-                content = tar.extractfile(member)
-            except KeyError:  # a hard link to something that the archive lacks
-                content = None
-            if content is None:
-                raise tarfile.TarError(f"{member.name} is not a plain file")
-            with path.open("wb") as target:
-                shutil.copyfileobj(content, target)
-            path.chmod(0o755)  # the archive does not mark its programs as executable
-
-    # Links come last, so that nothing is written through one.
-    for path, destination in links.items():
-        if path.exists():
-            raise tarfile.TarError(f"{path.name} is both a link and a file or folder")
-        path.symlink_to(destination)
-    for path in links:
-        if not path.resolve().is_relative_to(folder.resolve()):
-            raise tarfile.TarError(f"{path.name} links outside its folder")
+def _as_program(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
+    """The archive does not mark its programs as executable."""
+    if not member.name.startswith("/"):  # which the filter would only strip
+        with contextlib.suppress(tarfile.FilterError):
+            return tarfile.data_filter(member, folder).replace(mode=0o755)
+    raise tarfile.TarError(f"{member.name} is not a plain file, or leads outside its folder")
