@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
-from statistics import fmean
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 from edgebake.engine.graph import Node
 from edgebake.engine.scheduler import Scheduler
 
 BOX_WIDTH, BOX_HEIGHT, _ACROSS, _DOWN = 178, 40, 192, 62
-_GAP, _CLEARANCE = _DOWN - BOX_HEIGHT, 6
 
 
 @dataclass
@@ -28,9 +28,9 @@ class StageGraph:
     ran: int
     cached: int
     seconds: float
-    edges: list[str] = field(default_factory=list)  # SVG paths
-    width: float = 0
-    height: float = 0
+    edges: list[str]  # SVG paths
+    width: float
+    height: float
 
 
 def draw_stages(nodes: list[Node], run: Scheduler) -> StageGraph:
@@ -47,32 +47,35 @@ def draw_stages(nodes: list[Node], run: Scheduler) -> StageGraph:
             ancestors[name] = parents[name].union(*map(trace, parents[name]))
         return ancestors[name]
 
-    depths: dict[str, int] = {}
-    for name in sorted(groups, key=lambda name: len(trace(name))):
-        parents[name] -= set().union(*map(trace, parents[name]))  # an edge that a longer path implies is clutter
-        depths[name] = 1 + max((depths.get(parent, 0) for parent in parents[name]), default=-1)
-    boxes = {name: _box(name, members, run) for name, members in groups.items()}
+    boxes = [_box(name, groups[name], run) for name in sorted(groups, key=lambda name: len(trace(name)))]
+    # An edge that a longer path implies is clutter.
+    nearest = [parents[box.name] - set().union(*map(trace, parents[box.name])) for box in boxes]
+    places, edges = _lay_out([[i for i in range(at) if boxes[i].name in names] for at, names in enumerate(nearest)])
+    for index, box in enumerate(boxes):
+        box.x, box.y = places[index]
     outcomes = [run.outcomes[node] for node in nodes]
     ran = sum(not outcome.cached and outcome.status != "skipped" for outcome in outcomes)
-    graph = StageGraph([*boxes.values()], ran, sum(o.cached for o in outcomes), sum(o.seconds for o in outcomes))
-    for depth in sorted(set(depths.values())):
-        wishes = {n: fmean([boxes[p].x for p in parents[n]] or [0]) for n in groups if depths[n] == depth}
-        row = sorted(wishes, key=wishes.__getitem__)
-        for position, name in enumerate(row):
-            boxes[name].x = max(wishes[name], boxes[row[position - 1]].x + _ACROSS) if position else wishes[name]
-            boxes[name].y = depth * _DOWN
-        drift = fmean(boxes[name].x - wishes[name] for name in row)
-        for name in row:
-            boxes[name].x -= drift
-    left = min(box.x for box in graph.boxes)
-    for box in graph.boxes:
-        box.x = round(box.x - left)
-    graph.edges = [
-        _edge(boxes[parent], boxes[name], graph.boxes) for name in groups for parent in sorted(parents[name])
-    ]
-    graph.width = max(box.x for box in graph.boxes) + BOX_WIDTH
-    graph.height = max(box.y for box in graph.boxes) + BOX_HEIGHT
-    return graph
+    size = max(x for x, _ in places.values()) + BOX_WIDTH, max(box.y for box in boxes) + BOX_HEIGHT
+    return StageGraph(boxes, ran, sum(o.cached for o in outcomes), sum(o.seconds for o in outcomes), edges, *size)
+
+
+def _lay_out(parents: list[list[int]]) -> tuple[dict[Any, tuple[int, int]], list[str]]:
+    """Each box's corner, and the edges. A box's parents come before it; numbers past the boxes are bends in edges."""
+    from fast_sugiyama import from_edges
+
+    root = len(parents)  # not drawn: it joins unconnected parts
+    links = [(parent, child) for child, above in enumerate(parents) for parent in above or [root]]
+    layout: Any = from_edges(  # these options keep a build of many targets narrowest
+        links, None, _ACROSS, dummy_vertices=True, ranking_type="up", crossing_minimization="median", transpose=False
+    )
+    ((points, _, _, steps),) = layout
+    left, top = min(x for _, (x, _) in points), max(y for index, (_, y) in points if index < root)
+    places = {index: (round(x - left), round((top - y) / _ACROSS) * _DOWN) for index, (x, y) in points}
+    routes, onward = [list(step) for step in sorted(steps) if step[0] < root], dict(steps)
+    for route in routes:
+        while route[-1] > root:
+            route.append(onward[route[-1]])
+    return places, [_path([places[index] for index in route]) for route in routes]
 
 
 def _family(node: Node) -> str:
@@ -96,16 +99,7 @@ def _box(name: str, nodes: list[Node], run: Scheduler) -> Box:
     return Box(name, len(nodes), state, caption)
 
 
-def _edge(start: Box, end: Box, boxes: list[Box]) -> str:
-    """It runs down the nearest lane that no box stands in, since passing behind one would look like feeding it."""
-    x1, y1, x2, y2 = start.x + BOX_WIDTH / 2, start.y + BOX_HEIGHT, end.x + BOX_WIDTH / 2, end.y
-    if not (between := [box.x for box in boxes if start.y < box.y < end.y]):
-        return f"M{x1:g} {y1:g}{_bend(x1, y1, x2)}"
-    lanes = [x1, x2, *(x + offset for x in between for offset in (-_CLEARANCE, BOX_WIDTH + _CLEARANCE))]
-    free = (lane for lane in lanes if not any(x - _CLEARANCE < lane < x + BOX_WIDTH + _CLEARANCE for x in between))
-    lane = min(free, key=lambda lane: abs(lane - x1) + abs(lane - x2))
-    return f"M{x1:g} {y1:g}{_bend(x1, y1, lane)}V{y2 - _GAP:g}{_bend(lane, y2 - _GAP, x2)}"
-
-
-def _bend(x: float, y: float, to_x: float) -> str:
-    return f"C{x:g} {y + _GAP:g} {to_x:g} {y:g} {to_x:g} {y + _GAP:g}"
+def _path(route: list[tuple[int, int]]) -> str:
+    points = [(x + BOX_WIDTH // 2, y) for x, y in route]
+    bends = (f"V{y + BOX_HEIGHT}C{x} {y2} {x2} {y + BOX_HEIGHT} {x2} {y2}" for (x, y), (x2, y2) in pairwise(points))
+    return f"M{points[0][0]} {points[0][1] + BOX_HEIGHT}{''.join(bends)}"
