@@ -1,9 +1,9 @@
-"""Matches one image's detections to its objects with pycocotools' COCOeval."""
+"""Matches one image's detections to its objects by COCO's rules."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from pycocotools.cocoeval import COCOeval
+from pycocotools.cocoeval import Params
 
 from edgebake.data.labels.truth import Objects
 from edgebake.evaluation.average_precision import HIT, MISS, SKIPPED, THRESHOLD_COUNT, Matches
@@ -11,13 +11,11 @@ from edgebake.evaluation.detections import Detections
 
 # Per image and class, as in COCO.
 MAX_DETECTIONS = {"box": 100, "rotated_box": 100, "mask": 100, "keypoint": 20}
+_THRESHOLDS = Params("bbox").iouThrs
 
 
 class Matcher:
-    """Drives COCOeval's per-image step alone, which prints nothing, and only where there is a match to decide."""
-
     def __init__(self, keypoint_sigmas: Sequence[float] | None = None) -> None:
-        self._evaluator = COCOeval(iouType="bbox")
         self._sigmas = keypoint_sigmas
 
     def match(self, kind: str, found: Detections, truth: Objects, usable: np.ndarray | None = None) -> Matches:
@@ -34,36 +32,26 @@ class Matcher:
         contenders = np.flatnonzero(same_class.any(axis=1))
         if len(contenders):
             similarity = found.similarity(kind, rows[contenders], truth, crowd, self._sigmas)
-            outcomes[contenders] = self._decide(similarity * same_class[contenders], truth.labels, crowd, ignored)
+            outcomes[contenders] = _decide(similarity * same_class[contenders], crowd, ignored)
         if truth.incomplete_classes:
             outcomes[np.isin(labels, list(truth.incomplete_classes))[:, None] & (outcomes == MISS)] = SKIPPED
         return Matches(labels, found.scores[rows], outcomes, truth.labels[~ignored])
 
-    def _decide(self, similarity: np.ndarray, labels: np.ndarray, crowd: np.ndarray, ignored: np.ndarray) -> np.ndarray:
-        """[detections, thresholds] outcomes, given the detections best first and the objects' labels."""
-        thresholds = self._evaluator.params.iouThrs
-        in_reach = similarity >= thresholds[0]
-        # Most detections reach one object, which no other reaches. COCOeval's Python loops are kept for the rest.
-        outcome_if_close = np.where(ignored[similarity.argmax(axis=1)], SKIPPED, HIT)
-        outcomes = np.where(similarity.max(axis=1)[:, None] >= thresholds, outcome_if_close[:, None], MISS)
-        contested = in_reach & ((in_reach.sum(axis=0) > 1) | (in_reach.sum(axis=1) > 1)[:, None])
-        disputed = contested.sum(axis=0) > 0
-        for label in set(labels[disputed].tolist()):
-            objects = disputed & (labels == label)
-            rivals = in_reach[:, objects].any(axis=1)
-            outcomes[rivals] = self._assign(similarity[rivals][:, objects], crowd[objects], ignored[objects])
-        return outcomes
 
-    def _assign(self, similarity: np.ndarray, crowd: np.ndarray, ignored: np.ndarray) -> np.ndarray:
-        evaluator, key = self._evaluator, (0, 0)
-        evaluator._dts[key] = [{"id": rank + 1, "score": -rank, "area": 1} for rank in range(len(similarity))]
-        evaluator._gts[key] = [
-            {"id": index + 1, "iscrowd": is_crowd, "ignore": is_ignored, "area": 1}
-            for index, (is_crowd, is_ignored) in enumerate(zip(crowd.tolist(), ignored.tolist(), strict=True))
-        ]
-        evaluator.ious[key] = similarity
-        result = evaluator.evaluateImg(*key, evaluator.params.areaRng[0], len(similarity))
-        return np.where(result["dtIgnore"], SKIPPED, np.where(result["dtMatches"] > 0, HIT, MISS)).T
+def _decide(similarity: np.ndarray, crowd: np.ndarray, ignored: np.ndarray) -> np.ndarray:
+    """[detections, thresholds] outcomes. Best first, each takes the closest free object, an ignored one last."""
+    outcome_of = np.where(ignored, SKIPPED, HIT)
+    outcomes = np.where(similarity.max(axis=1)[:, None] >= _THRESHOLDS, outcome_of[similarity.argmax(1), None], MISS)
+    # That settles most detections: they reach one object, which no other reaches.
+    in_reach = similarity >= _THRESHOLDS[0]
+    taken = np.zeros((THRESHOLD_COUNT, len(crowd)), bool)
+    for row in np.flatnonzero((in_reach.sum(axis=1) > 1) | (in_reach & (in_reach.sum(axis=0) > 1)).any(axis=1)):
+        preferred = np.lexsort((similarity[row], ~ignored))[::-1]  # of equals, COCO takes the last
+        free = ((similarity[row] >= _THRESHOLDS[:, None]) & (crowd | ~taken))[:, preferred]
+        chosen, is_matched = preferred[free.argmax(axis=1)], free.any(axis=1)
+        taken[is_matched, chosen[is_matched]] = True
+        outcomes[row] = np.where(is_matched, outcome_of[chosen], MISS)
+    return outcomes
 
 
 def _rank_within_class(labels: np.ndarray) -> np.ndarray:
