@@ -26,6 +26,20 @@ def test_external_data_and_symbolic_axes(build, tmp_path):
         build(*recipe)
 
 
+@pytest.mark.parametrize("place", ["constant", "branch", "function"])
+def test_missing_external_data_is_named_wherever_it_is_used(place, build, tmp_path):
+    model = onnx_model(NET, weight=np.ones((4, 3, 3, 3), np.float32))
+    tensor = onnx.TensorProto(name="far", data_location="EXTERNAL", external_data=[{"key": "location", "value": place}])
+    constant = onnx.helper.make_node("Constant", [], ["far"], value=tensor)
+    if place == "branch":
+        model.graph.node.append(onnx.helper.make_node("If", [], [], then_branch=onnx.GraphProto(initializer=[tensor])))
+    else:
+        (model.functions.add() if place == "function" else model.graph).node.append(constant)
+    (tmp_path / "net.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(edgebake.InputError, match=f"{place}, which is missing"):
+        build("model=onnx", f"model.path={tmp_path / 'net.onnx'}", "input.size=[8,12]", "targets=[onnx]")
+
+
 def test_a_symbolic_size_must_be_given(build, tmp_path):
     with pytest.raises(edgebake.InputError, match=r"'height', 'width'\].*input\.size"):
         build(*onnx_recipe(onnx_model(NET, weight=(4, 3, 3, 3)), tmp_path))

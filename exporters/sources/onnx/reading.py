@@ -78,7 +78,7 @@ def _read_whole(job: Job) -> onnx.ModelProto:
         raise InputError(f"{path} is not an ONNX model, or it is cut short. Export or download it again.") from error
     if not model.graph.output:
         raise InputError(f"{path} is not an ONNX model: it has no graph. Export or download it again.")
-    tensors = [t for t in external_data_helper._get_all_tensors(model) if external_data_helper.uses_external_data(t)]
+    tensors = filter(external_data_helper.uses_external_data, _tensors(model.graph, *model.functions))
     for location in sorted({external_data_helper.ExternalDataInfo(tensor).location for tensor in tensors}):
         if Path(location).is_absolute() or ".." in Path(location).parts:
             raise InputError(f"{path} keeps weights outside its folder, in {location}. Export it with them beside it.")
@@ -92,6 +92,13 @@ def _read_whole(job: Job) -> onnx.ModelProto:
             f"Cannot read the external data of {path}: {error}. Put a plain, whole copy beside it."
         ) from error
     return model
+
+
+def _tensors(*graphs: onnx.GraphProto | onnx.FunctionProto) -> list[onnx.TensorProto]:
+    tensors = [tensor for graph in graphs for tensor in getattr(graph, "initializer", ())]
+    for attribute in (attribute for graph in graphs for node in graph.node for attribute in node.attribute):
+        tensors += [attribute.t, *attribute.tensors, *_tensors(attribute.g, *attribute.graphs)]
+    return tensors
 
 
 def static_inputs(model: onnx.ModelProto, shapes: list[list[int]] | None, settings: Input) -> list[Tensor]:
