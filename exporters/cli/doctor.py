@@ -13,6 +13,7 @@ from edgebake.cli.terminal import console
 from edgebake.engine.code import tool_version
 from edgebake.errors import EdgebakeError
 from edgebake.locations import cache_folder
+from edgebake.patches.shims import onnx2tf_layers, ray_dashboard, tensorflow_freezing, tensorflow_quantizer
 from edgebake.patches.shims.registry import ONNX2TF, name_of
 from edgebake.targets.edgetpu.locate import find_compiler
 
@@ -40,6 +41,9 @@ def run(args: argparse.Namespace) -> int:
     except EdgebakeError as error:
         edgetpu = str(error)
     tested_set, warnings = _tested_set()
+    for private in (onnx2tf_layers, ray_dashboard, tensorflow_freezing, tensorflow_quantizer):
+        if tool_version(private.LIBRARY) and not private.fits():
+            warnings.append(f"This {private.LIBRARY} lacks what {name_of(private)} uses. Install with constraints.txt.")
     if args.json:
         report = {"python": platform.python_version(), "cache": str(cache), "edgetpu_compiler": edgetpu}
         print(

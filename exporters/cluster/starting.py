@@ -2,42 +2,15 @@
 
 import contextlib
 import logging
-import os
 import signal
 import socket
 import threading
 import urllib.parse
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 from edgebake.errors import InputError
-
-# Despite its name, the first keeps Ray on the loopback interface on every system.
-_ENVIRONMENT = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-
-
-@contextlib.contextmanager
-def private_ray() -> Iterator[Any]:
-    """The `ray` module. Nodes started meanwhile stay on loopback, and get no dashboard process.
-
-    With both the dashboard and usage statistics off, Ray still starts that process, which then asks cloud metadata
-    servers where it runs and reports that statistics are off.
-    """
-    before = {name: os.environ.get(name) for name in _ENVIRONMENT}
-    os.environ.update(_ENVIRONMENT)
-    try:
-        import ray._private.node
-
-        with (
-            mock.patch.object(ray._private.node.Node, "start_api_server", lambda *_, **__: None),
-            mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
-        ):
-            yield ray
-    finally:  # only ours: Ray keeps settings of its own there, such as how it authenticates
-        for name, value in before.items():
-            del os.environ[name]
-            os.environ.update({} if value is None else {name: value})
+from edgebake.patches.shims.ray_dashboard import ON_LOOPBACK, private_ray
 
 
 @contextlib.contextmanager
@@ -58,7 +31,7 @@ def connected(address: str | None, cpus: int) -> Iterator[Any]:
 
 
 def _init(ray: Any, address: str | None, cpus: int) -> None:
-    local = {"address": "local", "num_cpus": cpus, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    local = {"address": "local", "num_cpus": cpus, "include_dashboard": False, **ON_LOOPBACK}
     on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         if address and address != "auto":  # Ray itself would keep trying for many minutes

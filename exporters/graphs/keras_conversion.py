@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import onnx
 
 from edgebake.errors import StageError
 from edgebake.graphs.faults import Fault
+from edgebake.patches.shims import onnx2tf_layers
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -42,19 +42,12 @@ def to_keras(
 
     tf_keras.backend.clear_session()
     model, names, rules = with_plain_names(original, rules)
-    tensors: dict[str, Any] = {}
-    get_inputs = converter.get_tf_model_inputs
-
-    def remember_tensors(*, tf_layers_dict: dict[str, Any]) -> Any:
-        nonlocal tensors
-        tensors = tf_layers_dict
-        return get_inputs(tf_layers_dict=tf_layers_dict)
-
+    tables: list[dict[str, Any]] = [{}]
     said = io.StringIO()
     try:
         with (
             tempfile.TemporaryDirectory() as scratch,
-            mock.patch.object(converter, "get_tf_model_inputs", remember_tensors),
+            onnx2tf_layers.watching(tables),
             contextlib.redirect_stdout(said),
         ):
             Path(scratch, "rules.json").write_text(json.dumps({"operations": rules}))
@@ -70,12 +63,12 @@ def to_keras(
                 verbosity="error",
             )
     except (Exception, SystemExit) as error:
-        raise _failure(error, _COLOUR.sub("", said.getvalue()), original, names, tensors) from error
+        raise _failure(error, _COLOUR.sub("", said.getvalue()), original, names, tables[-1]) from error
     finally:
         print(_COLOUR.sub("", said.getvalue()))
-    _name_layers(model, tensors)
-    made = {name: tensors.get(plain, {}).get("tf_node") for name, plain in names.items()}
-    return Conversion(keras_model, {name: x for name, x in made.items() if hasattr(x, "_keras_history")})
+    onnx2tf_layers.name_layers(model.graph.node, tables[-1])
+    made = {name: tables[-1].get(plain, {}).get("tf_node") for name, plain in names.items()}
+    return Conversion(keras_model, {name: x for name, x in made.items() if onnx2tf_layers.comes_from_a_layer(x)})
 
 
 def with_plain_names(
@@ -106,19 +99,6 @@ def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 _rename(attribute.g, names)
-
-
-def _name_layers(model: onnx.ModelProto, tensors: dict[str, Any]) -> None:
-    named: set[int] = set()
-    for index, node in enumerate(model.graph.node):
-        waiting = [tensors.get(name, {}).get("tf_node") for name in node.output]
-        while waiting:
-            history = getattr(waiting.pop(), "_keras_history", None)
-            if history is None or id(history.layer) in named or type(history.layer).__name__ == "InputLayer":
-                continue
-            history.layer._name = f"node{index}_{len(named)}"
-            named.add(id(history.layer))
-            waiting += history.layer.inbound_nodes[history.node_index].keras_inputs
 
 
 def _failure(

@@ -6,17 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.protobuf import saved_model_pb2
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+from google.protobuf.message_factory import GetMessageClass
+
+from edgebake.patches.shims.tensorflow_freezing import freeze
 
 BARE_GRAPH = "graph.pb"
 _NUMBERED_FUNCTION = re.compile(r"^(__inference_.*_)(\d+)$")
 _NUMBERED_CONSTANT = re.compile(r"^(.*/|)(\d+)$")
-
-
-def freeze(function: Any) -> Any:
-    """A concrete function with constants for variables, and calls inlined."""
-    return convert_variables_to_constants_v2(function, aggressive_inlining=True)
 
 
 def write_graph(concrete: Any, folder: Path) -> None:
@@ -54,7 +50,8 @@ def renamed_reference(reference: str, names: dict[str, str]) -> str:
 
 def _renumber(path: Path) -> None:
     """TensorFlow numbers functions and captured constants with a counter that runs for the life of the process."""
-    saved = saved_model_pb2.SavedModel.FromString(path.read_bytes())
+    schema = tf.compat.v1.MetaGraphDef.DESCRIPTOR.file.pool.FindMessageTypeByName("tensorflow.SavedModel")
+    saved = GetMessageClass(schema).FromString(path.read_bytes())
     (meta,) = saved.meta_graphs
     functions = meta.graph_def.library.function
     names = _ranked(_NUMBERED_FUNCTION, [function.signature.name for function in functions], "")

@@ -1,31 +1,11 @@
-"""The one place that calls TensorFlow's quantizers on a flatbuffer that already holds its ranges.
-
-These entry points are not public. The public converter calls them too, but only after running its own slow
-calibration again for every variant.
-"""
-
-import importlib.util
-from functools import cache
-from importlib import metadata
-from typing import Any
+"""The one place that quantizes a flatbuffer with the ranges that we chose."""
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from edgebake.patches.shims.tensorflow_quantizer import load_int8_quantizer, quantize_int16x8
 from edgebake.quantization.methods import Range
 from edgebake.tflite.flatbuffer import Graph
-
-_CONVERTER_API = "tensorflow.compiler.mlir.lite.python._pywrap_converter_api"
-
-
-@cache
-def load_int8_quantizer() -> Any:
-    """TensorFlow's compiled module alone, which loads in a quarter of the time that `import tensorflow` takes."""
-    path = metadata.distribution("tensorflow").locate_file(f"{_CONVERTER_API.replace('.', '/')}.so")
-    spec = importlib.util.spec_from_file_location(_CONVERTER_API, str(path))
-    assert spec and spec.loader
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module.ExperimentalMlirQuantizeModel
 
 
 def to_int8(
@@ -45,23 +25,8 @@ def to_int8(
 
 
 def to_int16x8(graph: Graph, ranges: dict[int, Range], per_channel: bool) -> Graph:
-    """Inputs and outputs stay float. Fed no sample, the calibrator leaves our ranges as they are."""
-    import tensorflow as tf
-    from tensorflow.lite.python.optimize.calibrator import Calibrator
-
-    calibrator = Calibrator(_with_ranges(graph, ranges))
-    return Graph(
-        calibrator.calibrate_and_quantize(
-            lambda: (),
-            tf.float32,
-            tf.float32,
-            allow_float=True,
-            activations_type=tf.int16,
-            bias_type=tf.int64,
-            disable_per_channel=not per_channel,
-            disable_per_channel_quantization_for_dense_layers=True,
-        )
-    )
+    """Inputs and outputs stay float."""
+    return Graph(quantize_int16x8(_with_ranges(graph, ranges), per_channel))
 
 
 def _with_ranges(graph: Graph, ranges: dict[int, Range]) -> bytes:
