@@ -4,14 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from edgebake.api import build, plan, sweep, tune
-    from edgebake.building import BuildResult
-    from edgebake.errors import EdgebakeError, InputError, StageError
-    from edgebake.explaining import explain
-    from edgebake.model import Model, load
-    from edgebake.patches.heads.registry import HeadRequest, Replacement, register_head
-    from edgebake.release.releasing import make_release
-    from edgebake.release.verifying import verify
+    from .inference.model import Model, load
+    from .patches.heads.registry import HeadRequest, Replacement, register_head
+    from .records.errors import EdgebakeError, InputError, StageError
+    from .workflows.api import build, plan, sweep, tune
+    from .workflows.building import BuildResult
+    from .workflows.explaining import explain
+    from .workflows.release.releasing import make_release
+    from .workflows.release.verifying import verify
 
 __all__ = [
     "BuildResult",
@@ -34,14 +34,14 @@ __all__ = [
 
 # Imported on first use: running a model needs no Hydra, and a build with nothing to do needs no NumPy.
 _HOMES = {
-    "api": ("build", "plan", "sweep", "tune"),
-    "building": ("BuildResult",),
-    "errors": ("EdgebakeError", "InputError", "StageError"),
-    "explaining": ("explain",),
-    "model": ("Model", "load"),
+    "workflows.api": ("build", "plan", "sweep", "tune"),
+    "workflows.building": ("BuildResult",),
+    "records.errors": ("EdgebakeError", "InputError", "StageError"),
+    "workflows.explaining": ("explain",),
+    "inference.model": ("Model", "load"),
     "patches.heads.registry": ("HeadRequest", "Replacement", "register_head"),
-    "release.releasing": ("make_release",),
-    "release.verifying": ("verify",),
+    "workflows.release.releasing": ("make_release",),
+    "workflows.release.verifying": ("verify",),
 }
 
 

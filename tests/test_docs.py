@@ -12,11 +12,11 @@ import pytest
 
 import edgebake
 from edgebake.cli.main import main
+from tests.compiler.conversion.helpers import onnx_model
 from tests.conftest import MODELS
-from tests.conversion.helpers import onnx_model
 from tests.data.files import coco, rectangle
-from tests.devices.standin import put_on_path
 from tests.sources.test_signals import CLIPS, NET
+from tests.targets.devices.standin import put_on_path
 from tests.yolo import write_yolo
 
 ROOT = Path(__file__).resolve().parent.parent

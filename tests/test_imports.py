@@ -2,43 +2,58 @@
 
 import ast
 import re
+import subprocess
+import sys
+from importlib.util import resolve_name
 from pathlib import Path
 
+from edgebake.config.plugins import plugins
+
 ROOT = Path(__file__).resolve().parent.parent
+PACKAGES = {"exporters": "edgebake", "patches": "edgebake.patches"}
 
 
-def imported_by(folder):
-    """Each file, with each package of ours that it imports when it runs."""
-    for file in folder.rglob("*.py"):
-        tree = ast.parse(file.read_text())
-        tree.body = [node for node in tree.body if not ast.unparse(node).startswith("if TYPE_CHECKING")]
-        for node in ast.walk(tree):
-            names = [node.module] if isinstance(node, ast.ImportFrom) else []
-            names += [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            yield from ((file, name.split(".")[1]) for name in names if name and name.startswith("edgebake."))
-
-
-def layers():
-    table = (ROOT / "docs/architecture.md").read_text().partition("| Package | Job |")[2].partition("\n\n")[0]
-    return [name for row in table.splitlines()[2:] for name in re.findall(r"`(\w+)`", row.split("|")[1])]
+def imports(folder):
+    """Each file, with each module of ours that it imports, in a function or for its annotations too."""
+    for file in (ROOT / folder).rglob("*.py"):
+        package = ".".join([PACKAGES[folder], *file.relative_to(ROOT / folder).parts[:-1]])
+        for node in ast.walk(ast.parse(file.read_text())):
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            if isinstance(node, ast.ImportFrom):
+                names = [resolve_name("." * node.level + (node.module or ""), package)]
+            yield from ((file, name.split(".")[1:]) for name in names if name.startswith("edgebake."))
 
 
 def package_of(file):
     return file.relative_to(ROOT / "exporters").parts[0].removesuffix(".py")
 
 
-def test_patches_import_nothing_else_of_ours():
-    assert {package for _, package in imported_by(ROOT / "patches")} == {"patches"}
-
-
 def test_a_package_imports_only_those_listed_after_it():
-    order = ["__main__", "__init__", *layers(), "patches", "conf"]
-    assert {package_of(file) for file in (ROOT / "exporters").rglob("*.py")} == set(order[:-2])
+    table = (ROOT / "docs/architecture.md").read_text().partition("| Package |")[2].partition("\n\n")[0]
+    order = ["__main__", "__init__", "plugin", *re.findall(r"^\| `(\w+)`", table, re.MULTILINE)]
+    assert {package_of(file) for file in (ROOT / "exporters").rglob("*.py")} | {"patches"} == set(order)
 
-    imports = {(package_of(file), package) for file, package in imported_by(ROOT / "exporters")}
-    assert [pair for pair in sorted(imports) if order.index(pair[0]) > order.index(pair[1])] == []
+    pairs = {(package_of(file), module[0]) for file, module in imports("exporters")}
+    assert [pair for pair in sorted(pairs) if order.index(pair[0]) > order.index(pair[1])] == []
+    assert {module[0] for _, module in imports("patches")} == {"patches"}
 
 
-def test_the_engine_knows_no_stage():
-    shared = layers()[layers().index("job") :]
-    assert {package for _, package in imported_by(ROOT / "exporters/engine")} <= {"engine", "patches", *shared}
+def test_every_import_can_be_followed_in_the_checkout():
+    stems = {ROOT.joinpath("exporters", *module) for _, module in imports("exporters")}
+    assert [stem for stem in stems if not stem.is_dir() and not stem.with_suffix(".py").is_file()] == []
+
+
+def test_the_planner_knows_no_plugin_by_name():
+    names = {*plugins("target"), *plugins("source"), *plugins("consumer")}
+    trees = [ast.parse(file.read_text()) for file in (ROOT / "exporters/planner").glob("*.py")]
+    comparisons = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Compare | ast.Subscript)]
+    assert not names & {n.value for node in comparisons for n in ast.walk(node) if isinstance(n, ast.Constant)}
+
+
+def test_no_slice_imports_a_framework_before_its_stages_run():
+    code = (
+        "import sys, edgebake.plugin; from edgebake.config.plugins import plugins\n"
+        "[plugins(kind) for kind in ('target', 'source', 'consumer')]\n"
+        "print(sorted({'numpy', 'torch', 'onnx', 'tensorflow', 'hydra', 'PIL'} & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"

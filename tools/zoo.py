@@ -17,10 +17,10 @@ import torch
 from zoo_models import ZOO
 
 import edgebake
+from edgebake.compiler.tflite.flatbuffer import Graph
 from edgebake.engine.pool import Pool
 from edgebake.records.manifest import read_manifest
 from edgebake.records.verdict import judged_parts
-from edgebake.tflite.flatbuffer import Graph
 
 COMMON = ["targets=[onnx,tflite_fp32,tflite_int8]", "calibration.count=8", "verify.count=4"]
 COMMON += ["quant.method=minmax", "quant.rounding=nearest"]

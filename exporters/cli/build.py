@@ -7,14 +7,14 @@ from typing import Any
 
 import yaml
 
-from edgebake.building import execute, goals
-from edgebake.cli.progress import show_progress
-from edgebake.cli.summary import print_errors, print_summary, print_sweep
-from edgebake.cli.terminal import add_recipe_arguments
-from edgebake.config.remembered import compose_once
-from edgebake.engine.graph import lineage
-from edgebake.files import plain
-from edgebake.planning.plan import make_plan
+from ..config.remembered import compose_once
+from ..engine.graph import lineage
+from ..planner.plan import make_plan
+from ..records.files import plain
+from ..workflows.building import execute, goals
+from .progress import show_progress
+from .summary import print_errors, print_summary, print_sweep
+from .terminal import add_recipe_arguments
 
 # Whatever needs Hydra is imported where it is used, since a remembered recipe does without.
 
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     if args.cfg:
         return _print_recipes(args)
     if args.multirun:
-        from edgebake.sweeps.running import plan_sweep, run_sweep
+        from ..workflows.sweeps.running import plan_sweep, run_sweep
 
         sweep = plan_sweep(args.overrides, args.config_dir)
         with show_progress(len(lineage(sweep.goals))) as observer:
@@ -51,8 +51,8 @@ def _conclude(result: Any, print_table: Callable[[Any], None], args: argparse.Na
 
 
 def _print_recipes(args: argparse.Namespace) -> int:
-    from edgebake.config.compose import compose
-    from edgebake.sweeps.points import expand
+    from ..config.compose import compose
+    from ..workflows.sweeps.points import expand
 
     points = [p.overrides for p in expand(args.overrides, args.config_dir)] if args.multirun else [args.overrides]
     recipes = [plain(compose(overrides, args.config_dir)) for overrides in points]

@@ -10,10 +10,10 @@ from collections import Counter
 from rich import box
 from rich.table import Table
 
-from edgebake.cli.terminal import console, format_size
-from edgebake.engine.store import Store, Usage
-from edgebake.errors import InputError
-from edgebake.locations import cache_folder
+from ..engine.locations import cache_folder
+from ..engine.store import Store, Usage
+from ..records.errors import InputError
+from .terminal import console, format_size
 
 _BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}

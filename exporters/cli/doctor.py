@@ -9,13 +9,13 @@ from packaging.requirements import Requirement
 from rich import box
 from rich.table import Table
 
-from edgebake.cli.terminal import console
-from edgebake.engine.code import tool_version
-from edgebake.errors import EdgebakeError
-from edgebake.locations import cache_folder
-from edgebake.patches.shims import onnx2tf_layers, ray_dashboard, tensorflow_freezing, tensorflow_quantizer
-from edgebake.patches.shims.registry import ONNX2TF, name_of
-from edgebake.targets.edgetpu.locate import find_compiler
+from ..engine.code import tool_version
+from ..engine.locations import cache_folder
+from ..patches.shims import hydra_loader, onnx2tf_layers, ray_dashboard, tensorflow_freezing, tensorflow_quantizer
+from ..patches.shims.registry import ONNX2TF, name_of
+from ..records.errors import EdgebakeError
+from ..targets.edgetpu.locate import find_compiler
+from .terminal import console
 
 _EXTRAS = ("convert", "ray", "transformers", "ultralytics", "vela")
 _CONVERTERS = ("tensorflow", "onnx2tf", "onnx", "onnx-graphsurgeon")
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     except EdgebakeError as error:
         edgetpu = str(error)
     tested_set, warnings = _tested_set()
-    for private in (onnx2tf_layers, ray_dashboard, tensorflow_freezing, tensorflow_quantizer):
+    for private in (hydra_loader, onnx2tf_layers, ray_dashboard, tensorflow_freezing, tensorflow_quantizer):
         if tool_version(private.LIBRARY) and not private.fits():
             warnings.append(f"This {private.LIBRARY} lacks what {name_of(private)} uses. Install with constraints.txt.")
     if args.json:

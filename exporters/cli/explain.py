@@ -8,9 +8,9 @@ from pathlib import Path
 from rich import box
 from rich.table import Table
 
-from edgebake.cli.progress import show_progress
-from edgebake.cli.terminal import console
-from edgebake.explaining import explain
+from ..workflows.explaining import explain
+from .progress import show_progress
+from .terminal import console
 
 _BAR_WIDTH = 20
 

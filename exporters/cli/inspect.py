@@ -9,8 +9,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from edgebake.devices.overview import ANALYSERS, inspect_file
-from edgebake.records.devices import Place
+from ..records.devices import Place
+from ..targets.devices.overview import ANALYSERS, inspect_file
 
 _DEVICES = {"edgetpu": "Edge TPU", "mobile_gpu": "GPU"}
 _SECTIONS = {

@@ -2,8 +2,8 @@
 
 import argparse
 
-from edgebake.locations import cache_folder
-from edgebake.targets.edgetpu import install
+from ..engine.locations import cache_folder
+from ..targets.edgetpu import install
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from edgebake.errors import EdgebakeError, InputError, suggest
+from ..records.errors import EdgebakeError, InputError, suggest
 
 COMMANDS = {
     "build": "build and verify a recipe's artifacts",

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from edgebake.errors import InputError
+from ..records.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,8 +19,8 @@ def run(args: argparse.Namespace) -> int:
     from rich.console import Console
     from rich.progress import track
 
-    from edgebake.data.labels.coco_file import note_missing_outlines, read_coco
-    from edgebake.data.labels.mask_export import MAPPING_NAME, export_masks
+    from ..data.labels.coco_file import note_missing_outlines, read_coco
+    from ..data.labels.mask_export import MAPPING_NAME, export_masks
 
     if args.workers < 1:
         raise InputError(f"--workers is {args.workers}. Give 1 or more.")

@@ -7,8 +7,8 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from edgebake.api import plan
-from edgebake.cli.terminal import add_recipe_arguments, console
+from ..workflows.api import plan
+from .terminal import add_recipe_arguments, console
 
 add_arguments = add_recipe_arguments
 

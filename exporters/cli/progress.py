@@ -4,9 +4,9 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
-from edgebake.cli.terminal import console, is_live
-from edgebake.engine.graph import Node
-from edgebake.engine.scheduler import Observer, Outcome
+from ..engine.graph import Node
+from ..engine.scheduler import Observer, Outcome
+from .terminal import console, is_live
 
 _WAITING = " (for another build)"
 

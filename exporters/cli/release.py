@@ -2,13 +2,13 @@
 
 import argparse
 
-from edgebake.building import goals
-from edgebake.cli.progress import show_progress
-from edgebake.cli.terminal import add_recipe_arguments
-from edgebake.engine.graph import lineage
-from edgebake.release.checks import Findings
-from edgebake.release.releasing import plan_release, run_release
-from edgebake.release.reporting import add_report_arguments, report
+from ..engine.graph import lineage
+from ..workflows.building import goals
+from ..workflows.release.checks import Findings
+from ..workflows.release.releasing import plan_release, run_release
+from .findings import add_report_arguments, report
+from .progress import show_progress
+from .terminal import add_recipe_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,16 +8,16 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from edgebake.building import BuildResult
-from edgebake.cli.terminal import console
-from edgebake.contract import HeadForm
-from edgebake.records.manifest import REPORT, Artifact
-from edgebake.records.verdict import VerdictStatus
-from edgebake.report.figures import error_figures, format_size, headline
-from edgebake.report.rows import Comparison
+from ..records.contract import HeadForm
+from ..records.manifest import REPORT, Artifact
+from ..records.verdict import VerdictStatus
+from ..workflows.building import BuildResult
+from ..workflows.report.figures import error_figures, format_size, headline
+from ..workflows.report.rows import Comparison
+from .terminal import console
 
 if TYPE_CHECKING:
-    from edgebake.sweeps.running import SweepResult
+    from ..workflows.sweeps.running import SweepResult
 
 STYLES = {
     "passed": "green",

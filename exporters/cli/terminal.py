@@ -6,7 +6,7 @@ import sys
 
 from rich.console import Console
 
-from edgebake.report.figures import format_size as format_size
+from ..workflows.report.figures import format_size as format_size
 
 _PIPED_WIDTH = 160
 

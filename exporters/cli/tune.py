@@ -3,11 +3,11 @@
 import argparse
 import json
 
-from edgebake.cli.progress import show_progress
-from edgebake.cli.summary import print_comparison, print_errors, print_summary
-from edgebake.cli.terminal import add_recipe_arguments
-from edgebake.config.compose import compose
-from edgebake.tuning.running import run_tuning
+from ..config.compose import compose
+from ..workflows.tuning.running import run_tuning
+from .progress import show_progress
+from .summary import print_comparison, print_errors, print_summary
+from .terminal import add_recipe_arguments
 
 add_arguments = add_recipe_arguments
 

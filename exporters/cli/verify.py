@@ -2,8 +2,8 @@
 
 import argparse
 
-from edgebake.release.reporting import add_report_arguments, report
-from edgebake.release.verifying import verify
+from ..workflows.release.verifying import verify
+from .findings import add_report_arguments, report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

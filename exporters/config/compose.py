@@ -12,13 +12,13 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from edgebake.config.overrides import for_hydra
-from edgebake.config.plugins import config_folders, plugins
-from edgebake.config.schema import Recipe
-from edgebake.config.validation import from_values
-from edgebake.data.text import read_text, read_yaml
-from edgebake.errors import InputError, suggest
-from edgebake.patches.shims import hydra_loader
+from ..data.text import read_text, read_yaml
+from ..patches.shims import hydra_loader
+from ..records.errors import InputError, suggest
+from .overrides import for_hydra
+from .plugins import config_folders, plugins
+from .schema import Recipe
+from .validation import from_values
 
 
 def config_loader(config_dir: str | Path | None) -> ConfigLoader:

@@ -7,8 +7,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from edgebake.config.schema import path_field
-from edgebake.errors import InputError
+from ..records.errors import InputError
+from .schema import path_field
 
 GROUPS = ("model", "recipe")
 

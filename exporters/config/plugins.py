@@ -7,7 +7,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
-from edgebake.errors import InputError, suggest
+from ..records.errors import InputError, suggest
 
 Kind = Literal["target", "source", "consumer"]
 _OURS = {"target": "edgebake.targets", "source": "edgebake.sources", "consumer": "edgebake.targets.consumers"}

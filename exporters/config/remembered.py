@@ -8,14 +8,14 @@ from typing import get_args
 
 import msgspec
 
-from edgebake.config.plugins import Kind, config_folders, plugins
-from edgebake.config.schema import Recipe, schema
-from edgebake.engine.code import code_digest, tool_version
-from edgebake.engine.store import Store
-from edgebake.errors import EdgebakeError
-from edgebake.files import digest_value, read_json, write_json
-from edgebake.locations import cache_folder
-from edgebake.records.stage import Ingredients, StageResult
+from ..engine.code import code_digest, tool_version
+from ..engine.locations import cache_folder
+from ..engine.store import Store
+from ..records.errors import EdgebakeError
+from ..records.files import digest_value, read_json, write_json
+from ..records.stage import Ingredients, StageResult
+from .plugins import Kind, config_folders, plugins
+from .schema import Recipe, schema
 
 
 def compose_once(overrides: Sequence[str], config_dir: str | Path | None = None) -> Recipe:
@@ -64,6 +64,6 @@ def _restored(file: Path) -> Recipe:
 
 
 def _compose(overrides: Sequence[str], config_dir: str | Path | None) -> Recipe:
-    from edgebake.config.compose import compose
+    from .compose import compose
 
     return compose(overrides, config_dir)

@@ -7,9 +7,10 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any, TypeVar, get_args, get_origin
 
-from edgebake.config.fields import location, locations
-from edgebake.config.plugins import plugins
-from edgebake.config.sections import (
+from ..records.quantization import Quant
+from .fields import location, locations
+from .plugins import plugins
+from .sections import (
     Calibration,
     Convert,
     Eval,
@@ -27,7 +28,6 @@ from edgebake.config.sections import (
     Tune,
     Verify,
 )
-from edgebake.records.quantization import Quant
 
 HeadSetting = StrEnum("HeadSetting", "auto original normalized raw")
 _Section = TypeVar("_Section")

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from edgebake.config.fields import MISSING, Amount, Count, Natural, Section, Share, location, locations
-from edgebake.contract import Layout, Resize
-from edgebake.records.quantization import RangeMethod
+from ..records.contract import Layout, Resize
+from ..records.quantization import RangeMethod
+from .fields import MISSING, Amount, Count, Natural, Section, Share, location, locations
 
 Interpolation = StrEnum("Interpolation", "nearest linear bilinear bicubic lanczos")
 Exporter = StrEnum("Exporter", "torchscript dynamo")

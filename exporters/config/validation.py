@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 from omegaconf import OmegaConf, errors
 
-from edgebake.config.plugins import find, plugins
-from edgebake.config.schema import Recipe, keys, schema
-from edgebake.errors import InputError, suggest
+from ..records.errors import InputError, suggest
+from .plugins import find, plugins
+from .schema import Recipe, keys, schema
 
 
 def from_values(values: dict[str, Any]) -> Recipe:

@@ -12,7 +12,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from edgebake.errors import InputError
+from ..records.errors import InputError
 
 MAX_READ_BYTES = 2**30
 SOLE_KEY = "arr_0"  # the key of a .npy file's array, which is also what np.savez calls an unnamed one

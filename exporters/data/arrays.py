@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from edgebake.data.array_files import StoredArray, open_arrays
-from edgebake.errors import InputError
+from ..records.errors import InputError
+from .array_files import StoredArray, open_arrays
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from edgebake.data import yolo_layout
-from edgebake.data.listing import ARRAY_SUFFIXES, IMAGE_SUFFIXES, list_folder, name_from_common_folder, read_image_list
-from edgebake.data.text import normalize_name, read_text
-from edgebake.errors import InputError
+from ..records.errors import InputError
+from . import yolo_layout
+from .listing import ARRAY_SUFFIXES, IMAGE_SUFFIXES, list_folder, name_from_common_folder, read_image_list
+from .text import normalize_name, read_text
 
 _YAML_SUFFIXES = (".yaml", ".yml")
 _LARGEST_CLASS_LIST_BYTES = 2**22

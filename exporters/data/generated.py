@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from edgebake.contract import Tensor
-from edgebake.errors import InputError
+from ..records.contract import Tensor
+from ..records.errors import InputError
 
 
 def as_inputs(sample: Any, inputs: list[Tensor], number: int) -> list[np.ndarray]:

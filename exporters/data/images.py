@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from edgebake.errors import InputError
+from ..records.errors import InputError
 
 MAX_IMAGE_PIXELS = 175_000_000  # just below the size at which Pillow itself refuses
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}

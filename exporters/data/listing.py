@@ -4,8 +4,8 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from edgebake.data.text import normalize_name, read_lines
-from edgebake.errors import InputError
+from ..records.errors import InputError
+from .text import normalize_name, read_lines
 
 IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp"}

@@ -3,8 +3,8 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from edgebake.data.discovery import Dataset
-from edgebake.errors import InputError
+from ..records.errors import InputError
+from .discovery import Dataset
 
 PORTRAIT = "astronaut.png"  # shows a person, so detectors have something to find
 _NAMES = (

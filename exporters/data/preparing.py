@@ -8,18 +8,18 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from edgebake.contract import Contract
-from edgebake.data.arrays import count_rows, read_rows
-from edgebake.data.generated import as_inputs
-from edgebake.data.images import read_image
-from edgebake.data.preprocessing import fit, noise
-from edgebake.data.samples import PICTURE
-from edgebake.data.selection import select
-from edgebake.engine.stage import Job
-from edgebake.engine.user_code import UserCode
-from edgebake.errors import InputError
-from edgebake.files import write_json
-from edgebake.records.samples import Choice, Sample, SampleIndex, SampleKind
+from ..engine.stage import Job
+from ..engine.user_code import UserCode
+from ..records.contract import Contract
+from ..records.errors import InputError
+from ..records.files import write_json
+from ..records.samples import Choice, Sample, SampleIndex, SampleKind
+from .arrays import count_rows, read_rows
+from .generated import as_inputs
+from .images import read_image
+from .preprocessing import fit, noise
+from .samples import PICTURE
+from .selection import select
 
 _Sample = tuple[Sample, list[np.ndarray]]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from edgebake.contract import Preprocessing, Tensor
+from ..records.contract import Preprocessing, Tensor
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from edgebake.contract import Contract
-from edgebake.data.images import read_image
-from edgebake.data.photos import PORTRAIT, photo
-from edgebake.data.preprocessing import fit, noise, to_input
+from ..records.contract import Contract
+from .images import read_image
+from .photos import PORTRAIT, photo
+from .preprocessing import fit, noise, to_input
 
 # A sample file is a run of .npy records. Each sample starts with the number of its arrays; none stands for a picture.
 PICTURE = 0

@@ -1,11 +1,11 @@
 """The stage that prepares samples."""
 
-from edgebake.engine.stage import Job, stage
-from edgebake.records.samples import Choice
+from ..engine.stage import Job, stage
+from ..records.samples import Choice
 
 
 @stage("contract sample/* function?", "samples.bin index.json", tools=("pillow",))
 def prepare(job: Job, choice: Choice) -> None:
-    from edgebake.data import preparing
+    from . import preparing
 
     preparing.prepare(job, choice)

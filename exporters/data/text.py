@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from edgebake.errors import InputError
+from ..records.errors import InputError
 
 MAX_TEXT_BYTES = 2**31
 MAX_YAML_BYTES = 2**23

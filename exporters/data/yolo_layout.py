@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from edgebake.data.listing import IMAGE_SUFFIXES, list_folder, read_image_list
-from edgebake.data.text import read_yaml
-from edgebake.errors import InputError
+from ..records.errors import InputError
+from .listing import IMAGE_SUFFIXES, list_folder, read_image_list
+from .text import read_yaml
 
 _SPLIT_KEYS = {"train": ("train", "val", "valid", "validation"), "val": ("val", "valid", "validation")}
 _UNSET = ("", "~", "null", "None")

@@ -8,7 +8,7 @@ from importlib import metadata
 from importlib.util import resolve_name
 from pathlib import Path
 
-from edgebake.files import combine_digests, digest_file
+from ..records.files import combine_digests, digest_file
 
 _IMPORT = re.compile(r"^ *(?:from ([\w.]+) import (\([^)]*\)|.*)|import ([\w.]+))", re.MULTILINE)
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from edgebake.engine.graph import Node, lineage
-from edgebake.engine.keys import Keys, differences
-from edgebake.engine.store import Entry, Store
-from edgebake.records.stage import Ingredients
+from ..records.stage import Ingredients
+from .graph import Node, lineage
+from .keys import Keys, differences
+from .store import Entry, Store
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from edgebake.engine.stage import Stage, is_among, required
-from edgebake.files import digest_value
+from ..records.files import digest_value
+from .stage import Stage, is_among, required
 
 # The output of this name stands for everything that its node read, the files that it discovered included.
 KEY = "(key)"

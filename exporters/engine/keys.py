@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from edgebake.engine.code import stage_code, tool_version
-from edgebake.engine.graph import Node, Output, node_order
-from edgebake.engine.store import Entry, Store
-from edgebake.errors import InputError
-from edgebake.files import digest_path, digest_value
-from edgebake.records.stage import Ingredients
+from ..records.errors import InputError
+from ..records.files import digest_path, digest_value
+from ..records.stage import Ingredients
+from .code import stage_code, tool_version
+from .graph import Node, Output, node_order
+from .store import Entry, Store
 
 
 class Keys:

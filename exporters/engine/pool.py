@@ -12,9 +12,9 @@ from pathlib import Path
 
 import msgspec
 
-from edgebake.engine.stage import WorkerKind
-from edgebake.files import plain
-from edgebake.records.stage import Request, StageResult
+from ..records.files import plain
+from ..records.stage import Request, StageResult
+from .stage import WorkerKind
 
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # converters iterate over sets, and their output must not vary

@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from edgebake.engine.graph import KEY, Node, Output, lineage
-from edgebake.engine.keys import Keys
-from edgebake.engine.pool import Pool, Worker
-from edgebake.engine.stage import required
-from edgebake.engine.store import Entry, Store
-from edgebake.errors import EdgebakeError, InputError, StageError
-from edgebake.files import digest_value, read_record
-from edgebake.records.stage import Ingredients, Request, StageResult, StageStatus
+from ..records.errors import EdgebakeError, InputError, StageError
+from ..records.files import digest_value, read_record
+from ..records.stage import Ingredients, Request, StageResult, StageStatus
+from .graph import KEY, Node, Output, lineage
+from .keys import Keys
+from .pool import Pool, Worker
+from .stage import required
+from .store import Entry, Store
 
 if TYPE_CHECKING:
-    from edgebake.cluster.dispatch import Cluster, Task
+    from .cluster.dispatch import Cluster, Task
 
 _MOST_TRIES = 3
 _Record = TypeVar("_Record")

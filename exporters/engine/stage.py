@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self
 
-from edgebake.files import plain
+from ..records.files import plain
 
 # Importing TensorFlow and torchvision into one process crashes it, so each has workers of its own.
 WorkerKind = Literal["plain", "torch", "tensorflow", "quantizer"]  # the last has a part of TensorFlow loaded

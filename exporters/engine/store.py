@@ -12,11 +12,11 @@ from typing import IO
 
 import msgspec
 
-from edgebake.engine.graph import KEY
-from edgebake.errors import InputError, StageError
-from edgebake.files import combine_digests, digest_folder, digest_value, plain, read_json, read_record, write_json
-from edgebake.locks import lock
-from edgebake.records.stage import Ingredients, StageResult, StoredStage
+from ..records.errors import InputError, StageError
+from ..records.files import combine_digests, digest_folder, digest_value, plain, read_json, read_record, write_json
+from ..records.stage import Ingredients, StageResult, StoredStage
+from .graph import KEY
+from .locks import lock
 
 
 @dataclass(frozen=True)

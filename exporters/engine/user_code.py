@@ -15,8 +15,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from edgebake.engine.stage import Job
-from edgebake.errors import InputError, suggest
+from ..records.errors import InputError, suggest
+from .stage import Job
 
 _INSTALLED = [Path(sysconfig.get_path("stdlib")), *(Path(p) for p in sys.path if p.endswith("-packages"))]
 _SYSTEM = [Path(p) for p in ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")]

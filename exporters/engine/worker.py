@@ -15,11 +15,11 @@ from typing import Any
 
 import msgspec
 
-from edgebake.engine.code import imports_in
-from edgebake.engine.stage import Job, Stage
-from edgebake.errors import EdgebakeError, InputError
-from edgebake.files import plain, read_record
-from edgebake.records.stage import Request, StageResult
+from ..records.errors import EdgebakeError, InputError
+from ..records.files import plain, read_record
+from ..records.stage import Request, StageResult
+from .code import imports_in
+from .stage import Job, Stage
 
 
 def main() -> None:

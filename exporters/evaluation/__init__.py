@@ -1,1 +1,1 @@
-"""Task metrics, and the accumulators that carry them."""
+"""Compares an artifact with the original model: tensor errors, task metrics, and the verdict."""

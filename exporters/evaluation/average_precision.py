@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from edgebake.evaluation.records import divide
+from .sample_scores import divide
 
 CONFIDENT_SCORE = 0.25
 THRESHOLD_COUNT = 10  # IoU 0.5, 0.55, ..., 0.95

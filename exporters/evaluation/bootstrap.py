@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgebake.evaluation.records import Record
+from .sample_scores import Record
 
 _DRAWS_AT_ONCE = 250  # bounds memory on large sets
 

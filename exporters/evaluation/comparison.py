@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from edgebake.errors import InputError, suggest
-from edgebake.evaluation.accumulators import Worst
-from edgebake.evaluation.bootstrap import find_interval, resample
-from edgebake.evaluation.predictions import Prediction
-from edgebake.evaluation.records import PixelCounts, Record, divide
-from edgebake.evaluation.tasks import METRICS, find_defect, make_scorer
-from edgebake.files import plain
-from edgebake.records.verdict import AGREEMENT, Defect, Metric, Scores, WorstSample
+from ..records.errors import InputError, suggest
+from ..records.files import plain
+from ..records.verdict import AGREEMENT, Defect, Metric, Scores, WorstSample
+from .accumulators import Worst
+from .bootstrap import find_interval, resample
+from .predictions import Prediction
+from .sample_scores import PixelCounts, Record, divide
+from .tasks import METRICS, find_defect, make_scorer
 
 DRAWS = 999
 AP_DRAWS = 199

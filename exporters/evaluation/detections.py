@@ -6,11 +6,11 @@ import numpy as np
 from pycocotools import mask as coco_masks
 from pycocotools.cocoeval import Params
 
-from edgebake.data.labels.truth import BOX_FILL, Objects, Rle
-from edgebake.decoding.overlap import rotated_iou
-from edgebake.errors import InputError
-from edgebake.evaluation.average_precision import CONFIDENT_SCORE
-from edgebake.evaluation.predictions import Prediction
+from ..data.labels.truth import BOX_FILL, Objects, Rle
+from ..inference.decoding.overlap import rotated_iou
+from ..records.errors import InputError
+from .average_precision import CONFIDENT_SCORE
+from .predictions import Prediction
 
 VISIBLE_SCORE = 0.5
 COCO_SIGMAS = Params("keypoints").kpt_oks_sigmas

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from pycocotools.cocoeval import Params
 
-from edgebake.data.labels.truth import Objects
-from edgebake.evaluation.average_precision import HIT, MISS, SKIPPED, THRESHOLD_COUNT, Matches
-from edgebake.evaluation.detections import Detections
+from ..data.labels.truth import Objects
+from .average_precision import HIT, MISS, SKIPPED, THRESHOLD_COUNT, Matches
+from .detections import Detections
 
 # Per image and class, as in COCO.
 MAX_DETECTIONS = {"box": 100, "rotated_box": 100, "mask": 100, "keypoint": 20}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from edgebake.files import digest_value
+from ..records.files import digest_value
 
 
 class Part(Struct):

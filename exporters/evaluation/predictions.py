@@ -13,7 +13,7 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-from edgebake.errors import InputError
+from ..records.errors import InputError
 
 Prediction = dict[str, np.ndarray]
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from edgebake.errors import InputError
-from edgebake.evaluation.predictions import Prediction
-from edgebake.evaluation.records import PixelCounts, Record, Score, signal_to_distortion
-from edgebake.records.verdict import AGREEMENT
+from ..records.errors import InputError
+from ..records.verdict import AGREEMENT
+from .predictions import Prediction
+from .sample_scores import PixelCounts, Record, Score, signal_to_distortion
 
 if TYPE_CHECKING:
-    from edgebake.evaluation.matching import Matcher
+    from .matching import Matcher
 
 # Each task's metrics, the one that sums it up best first.
 METRICS = {
@@ -43,7 +43,7 @@ def make_scorer(task: str, keypoint_sigmas: Sequence[float] | None) -> Scorer:
     scorers: dict[str, Scorer] = {"classify": _score_classes, "semantic": _score_pixels, "signal": _score_signals}
     if task in scorers:
         return scorers[task]
-    from edgebake.evaluation.matching import Matcher  # loads pycocotools
+    from .matching import Matcher  # loads pycocotools
 
     return partial(_score_objects, task, Matcher(keypoint_sigmas))
 
@@ -109,7 +109,7 @@ def _score_signals(reference: Prediction, candidate: Prediction, truth: Predicti
 
 
 def _score_objects(task: str, matcher: "Matcher", reference: Prediction, candidate: Prediction, truth: Any) -> Scored:
-    from edgebake.evaluation.detections import Detections
+    from .detections import Detections
 
     before, after = Detections(reference), Detections(candidate)
     for metric in METRICS[task]:

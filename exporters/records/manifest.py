@@ -8,12 +8,12 @@ from typing import Any, TypedDict
 import msgspec
 from msgspec import Struct
 
-from edgebake.contract import Contract
-from edgebake.errors import InputError, suggest
-from edgebake.files import digest_path, is_inside, plain, read_json
-from edgebake.records.devices import Analysis, Change, CompilerReport, EdgeTpuReport, OpShare, VelaReport
-from edgebake.records.quantization import LayerNoise, Quantization
-from edgebake.records.verdict import Verdict
+from .contract import Contract
+from .devices import Analysis, Change, CompilerReport, EdgeTpuReport, OpShare, VelaReport
+from .errors import InputError, suggest
+from .files import digest_path, is_inside, plain, read_json
+from .quantization import LayerNoise, Quantization
+from .verdict import Verdict
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

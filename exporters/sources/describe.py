@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import msgspec
 
-from edgebake.config.sections import Input
-from edgebake.contract import Contract, Preprocessing, Task, Tensor
-from edgebake.data.text import read_class_list
-from edgebake.engine.stage import Job
-from edgebake.errors import InputError
-from edgebake.files import plain
+from ..config.sections import Input
+from ..data.text import read_class_list
+from ..engine.stage import Job
+from ..records.contract import Contract, Preprocessing, Task, Tensor
+from ..records.errors import InputError
+from ..records.files import plain
 
 
 def describe_inputs(inputs: list[Tensor], defaults: Mapping[str, object], settings: Input) -> Contract:

@@ -3,11 +3,11 @@
 import functools
 from typing import Any
 
-from edgebake.engine.stage import Job
-from edgebake.errors import InputError, suggest
-from edgebake.sources.pytorch import torch_source
-from edgebake.sources.pytorch.loaded import LoadedModel, Loading
-from edgebake.sources.pytorch.zoo import ZooModel, create_model
+from ..engine.stage import Job
+from ..records.errors import InputError, suggest
+from .pytorch import torch_source
+from .pytorch.loaded import LoadedModel, Loading
+from .pytorch.zoo import ZooModel, create_model
 
 
 def load(model: ZooModel, loading: Loading) -> LoadedModel:

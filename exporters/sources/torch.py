@@ -5,13 +5,13 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from edgebake.config.fields import MISSING, location, locations
-from edgebake.config.schema import Recipe
-from edgebake.config.sections import StatedTask
-from edgebake.contract import Tensor
-from edgebake.errors import InputError, suggest
-from edgebake.sources.pytorch import WithWeights, torch_source
-from edgebake.sources.pytorch.loaded import LoadedModel, Loading
+from ..config.fields import MISSING, location, locations
+from ..config.schema import Recipe
+from ..config.sections import StatedTask
+from ..records.contract import Tensor
+from ..records.errors import InputError, suggest
+from .pytorch import WithWeights, torch_source
+from .pytorch.loaded import LoadedModel, Loading
 
 _DTYPES = ("float32", "int64", "int32", "int16", "int8", "uint8", "bool")
 
@@ -45,7 +45,7 @@ def check(recipe: Recipe) -> None:
 def load(model: TorchModel, loading: Loading) -> LoadedModel:
     import torch
 
-    from edgebake.sources.pytorch.weights import load_weights, read_state_dict, strip_prefix
+    from .pytorch.weights import load_weights, read_state_dict, strip_prefix
 
     job, code = loading.job, loading.code
     factory = code.function(model.factory, "factory")
@@ -61,7 +61,7 @@ def load(model: TorchModel, loading: Loading) -> LoadedModel:
     dtypes = model.input_dtypes or ["float32"] * len(shapes)
     inputs = [Tensor(*description) for description in zip(names, shapes, dtypes, strict=True)]
     if "torchvision" in sys.modules:  # otherwise it cannot be one of its detectors
-        from edgebake.sources.pytorch import detectors
+        from .pytorch import detectors
 
         if detectors.family_of(module):
             return detectors.adapt(module, inputs[0], None)

@@ -2,11 +2,11 @@
 
 from typing import Any, cast
 
-from edgebake.config.schema import Recipe
-from edgebake.errors import InputError, suggest
-from edgebake.sources.pytorch import torch_source
-from edgebake.sources.pytorch.loaded import LoadedModel, Loading
-from edgebake.sources.pytorch.zoo import ZooModel, create_model
+from ..config.schema import Recipe
+from ..records.errors import InputError, suggest
+from .pytorch import torch_source
+from .pytorch.loaded import LoadedModel, Loading
+from .pytorch.zoo import ZooModel, create_model
 
 
 def check(recipe: Recipe) -> None:
@@ -22,7 +22,7 @@ def check(recipe: Recipe) -> None:
 def load(model: ZooModel, loading: Loading) -> LoadedModel:
     from torchvision import models
 
-    from edgebake.sources.pytorch import detectors
+    from .pytorch import detectors
 
     job, kinds = loading.job, {"classify": models, "semantic": models.segmentation, "detect": models.detection}
     name, _, tag = model.name.partition(".")

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgebake.config.fields import MISSING
-from edgebake.config.sections import ModelSettings
-from edgebake.contract import Contract
-from edgebake.errors import InputError
-from edgebake.sources.pytorch import torch_source
-from edgebake.sources.pytorch.loaded import LoadedModel, Loading
+from ..config.fields import MISSING
+from ..config.sections import ModelSettings
+from ..records.contract import Contract
+from ..records.errors import InputError
+from .pytorch import torch_source
+from .pytorch.loaded import LoadedModel, Loading
 
 _FILES = ("config.json", "preprocessor_config.json", "model.safetensors", "pytorch_model.bin")
 

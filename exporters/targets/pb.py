@@ -1,9 +1,9 @@
 """A frozen GraphDef."""
 
-from edgebake.graphs.stages import to_frozen_graph
-from edgebake.planning.consumer import find_consumer
-from edgebake.planning.pipeline import Pipeline
-from edgebake.planning.target import Built, Target
+from ..compiler.tensorflow.stages import to_frozen_graph
+from ..planner.consumer import find_consumer
+from ..planner.pipeline import Pipeline
+from ..planner.target import Built, Target
 
 
 def plan(pipeline: Pipeline) -> Built:

@@ -1,7 +1,7 @@
 """Float TFLite."""
 
-from edgebake.planning.pipeline import Pipeline
-from edgebake.planning.target import Built, Target
+from ..planner.pipeline import Pipeline
+from ..planner.target import Built, Target
 
 
 def plan(pipeline: Pipeline) -> Built:

@@ -1,9 +1,9 @@
 """TFLite with 8-bit weights and 16-bit activations."""
 
-from edgebake.planning.pipeline import Pipeline
-from edgebake.planning.quantization import quantized
-from edgebake.planning.target import Built, Target
-from edgebake.quantization.stages import int16x8
+from ..compiler.quantization.stages import int16x8
+from ..planner.pipeline import Pipeline
+from ..planner.quantization import quantized
+from ..planner.target import Built, Target
 
 
 def plan(pipeline: Pipeline) -> Built:

@@ -1,8 +1,8 @@
 """TFLite with 8-bit weights and activations."""
 
-from edgebake.planning.pipeline import Pipeline
-from edgebake.planning.quantization import int8
-from edgebake.planning.target import Built, Target
+from ..planner.pipeline import Pipeline
+from ..planner.quantization import int8
+from ..planner.target import Built, Target
 
 
 def plan(pipeline: Pipeline) -> Built:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from edgebake.patches.graph.matching import become, producer
+from .matching import become, producer
 
 
 def rewrite(graph: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from edgebake.patches.graph.matching import become
+from .matching import become
 
 # A least-squares fit on 0..4, highest power first. Beyond 4, erf is 1 in float32.
 _POLYNOMIAL = (-3.139908e-06, 7.1889322e-05, -0.0005774393, -0.00024102343, 0.1027905, 1.128377)

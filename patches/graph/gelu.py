@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx
 
-from edgebake.patches.graph.matching import become, is_scalar, only_reader, other_input, producer
+from .matching import become, is_scalar, only_reader, other_input, producer
 
 _DOMAIN = "com.microsoft"  # ONNX's own Gelu came with opset 20; ONNX Runtime has this one in every opset
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from edgebake.patches.heads.registry import HeadRequest, Replacement, register_head
+from .registry import HeadRequest, Replacement, register_head
 
 _TASKS = {
     **dict.fromkeys(("Detect", "v10Detect"), "detect"),

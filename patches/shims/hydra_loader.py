@@ -12,17 +12,21 @@ from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 
-try:
-    from hydra._internal.config_loader_impl import ConfigLoaderImpl
-    from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
-    from hydra._internal.core_plugins.file_config_source import FileConfigSource
-    from hydra._internal.sources_registry import SourcesRegistry
-except ImportError as error:
-    raise ImportError("This release of Hydra has moved its config loader. Install hydra-core 1.3.") from error
+from .probe import source_of
+
+LIBRARY = "hydra-core"
+
+
+def fits() -> bool:
+    return "class ConfigLoaderImpl(" in source_of("hydra", "_internal/config_loader_impl.py")
 
 
 def loader(own: Path | None, read: Callable[[Path], tuple[dict, str]], packaged: Sequence[Path]) -> ConfigLoader:
     """`read` gives the values and the text of a file in the user's `own` folder."""
+    from hydra._internal.config_loader_impl import ConfigLoaderImpl
+    from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
+    from hydra._internal.core_plugins.file_config_source import FileConfigSource
+    from hydra._internal.sources_registry import SourcesRegistry
 
     class UserConfigs(FileConfigSource):
         @staticmethod
@@ -35,7 +39,7 @@ def loader(own: Path | None, read: Callable[[Path], tuple[dict, str]], packaged:
             return ConfigResult(self.provider, f"file://{self.path}", OmegaConf.create(values), header)
 
     Plugins.instance()  # registers the file and package config sources
-    SourcesRegistry.instance().types[UserConfigs.scheme()] = UserConfigs
+    SourcesRegistry.instance().register(UserConfigs)
     search = ConfigSearchPathImpl()
     if own:
         search.append("user", f"{UserConfigs.scheme()}://{own}")

@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Iterator
 from unittest import mock
 
-from edgebake.patches.shims.probe import source_of
+from .probe import source_of
 
 
 def needed() -> bool:

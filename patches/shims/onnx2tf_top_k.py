@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-from edgebake.patches.shims.probe import source_of
+from .probe import source_of
 
 
 def needed() -> bool:

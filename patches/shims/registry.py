@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from types import ModuleType
 
-from edgebake.patches.shims import onnx2tf_max_pool, onnx2tf_sample_download, onnx2tf_top_k, onnx_helper_float_casts
+from . import onnx2tf_max_pool, onnx2tf_sample_download, onnx2tf_top_k, onnx_helper_float_casts
 
 GRAPHSURGEON = (onnx_helper_float_casts,)
 # graphsurgeon's comes first, since onnx2tf cannot be imported without it.

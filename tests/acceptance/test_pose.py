@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.consumers.through_ultralytics import assert_same_objects, predict_with_ultralytics
+from tests.targets.consumers.through_ultralytics import assert_same_objects, predict_with_ultralytics
 
 pytestmark = pytest.mark.real_data
 FLOAT = ["onnx", "saved_model", "pb", "tflite_fp32"]

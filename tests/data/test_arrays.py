@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgebake.data.arrays import count_rows, read_rows
-from edgebake.errors import InputError
+from edgebake.records.errors import InputError
 
 SAMPLES = np.arange(4 * 2 * 3, dtype=np.float32).reshape(4, 2, 3)
 INPUT = {"x": [1, 2, 3]}

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from edgebake.data.discovery import discover
-from edgebake.errors import InputError
+from edgebake.records.errors import InputError
 from tests.data.files import put
 
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from edgebake.data.images import read_image
-from edgebake.errors import InputError
+from edgebake.records.errors import InputError
 from tests.data.files import put
 
 COLOURS = np.array([[[255, 0, 0], [0, 255, 0], [0, 0, 255]], [[0, 0, 0], [255, 255, 255], [255, 255, 0]]], np.uint8)

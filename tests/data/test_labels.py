@@ -6,8 +6,8 @@ from pycocotools import mask as coco_masks
 
 from edgebake.data.discovery import discover
 from edgebake.data.labels import read_truth
-from edgebake.decoding.overlap import rotated_iou
-from edgebake.errors import InputError
+from edgebake.inference.decoding.overlap import rotated_iou
+from edgebake.records.errors import InputError
 from tests.data.files import coco, put, rectangle
 
 

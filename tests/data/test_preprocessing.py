@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgebake.contract import Preprocessing
 from edgebake.data.preprocessing import fit, place
+from edgebake.records.contract import Preprocessing
 
 sides, shares = st.integers(40, 300), st.floats(0.1, 0.5)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from edgebake.data.text import normalize_name, read_class_list, read_json, read_text, read_yaml
-from edgebake.errors import InputError
+from edgebake.records.errors import InputError
 from tests.data.files import put
 
 

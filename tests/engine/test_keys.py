@@ -10,8 +10,8 @@ from edgebake.engine import code, keys
 from edgebake.engine.graph import Graph
 from edgebake.engine.keys import Keys, differences
 from edgebake.engine.store import Store
-from edgebake.files import digest_value
-from edgebake.verification.stages import verify
+from edgebake.evaluation.stages import verify
+from edgebake.records.files import digest_value
 
 STAGE = replace(verify, reads=("*",), tools=("pillow",))
 NAMES = st.text("ab/é", min_size=1, max_size=2)
@@ -63,7 +63,7 @@ def test_a_key_covers_the_code_that_the_stage_imports_and_no_other(monkeypatch):
         scan = code._scan
         with monkeypatch.context() as patch:
             patch.setattr(code, "_scan", lambda name: ("edited", scan(name)[1]) if name == edited else scan(name))
-            return code.code_digest.__wrapped__("edgebake.graphs.stages")
+            return code.code_digest.__wrapped__("edgebake.compiler.tensorflow.stages")
 
     assert digest_with_edit_to("edgebake.patches.shims.onnx2tf_max_pool") != digest_with_edit_to(None)
     assert digest_with_edit_to("edgebake.cli.summary") == digest_with_edit_to(None)

@@ -5,11 +5,11 @@ import pytest
 from pycocotools import mask as coco_masks
 
 from edgebake.data.labels import Objects, read_truth
-from edgebake.errors import InputError
 from edgebake.evaluation.average_precision import Matches
 from edgebake.evaluation.comparison import compare, summarize, tally
 from edgebake.evaluation.detections import encode_mask
 from edgebake.evaluation.tasks import METRICS
+from edgebake.records.errors import InputError
 from tests.evaluation.coco_oracle import as_annotations, detect, make_scenes, plain_ap, sorted_images, to_results
 
 # pycocotools' mask decoder, which only the tests use, warns under NumPy 2.

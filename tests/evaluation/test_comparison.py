@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from edgebake.data.labels import Truth
-from edgebake.errors import InputError
 from edgebake.evaluation.comparison import compare
+from edgebake.records.errors import InputError
 
 
 def ranked(firsts, classes=10):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from edgebake.errors import InputError
 from edgebake.evaluation.predictions import PredictionWriter, read_predictions
+from edgebake.records.errors import InputError
 
 
 def write(path, predictions):

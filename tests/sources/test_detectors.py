@@ -7,9 +7,9 @@ import torch
 from PIL import Image
 
 import edgebake
-from edgebake.contract import Tensor
-from edgebake.verification.numerics import Comparison
-from tests.conversion.helpers import assert_passed
+from edgebake.evaluation.numerics import Comparison
+from edgebake.records.contract import Tensor
+from tests.compiler.conversion.helpers import assert_passed
 from tests.sources import detectors
 
 

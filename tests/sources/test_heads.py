@@ -5,22 +5,22 @@ from PIL import Image
 
 import edgebake
 from edgebake.config.compose import compose
-from edgebake.contract import Contract
 from edgebake.data.preprocessing import fit, to_input
 from edgebake.data.samples import example_inputs
-from edgebake.decoding.predict import predict
-from edgebake.decoding.restore import restore
 from edgebake.engine.stage import Job
-from edgebake.planning.heads import Head
-from edgebake.planning.source import identify
+from edgebake.evaluation.numerics import Comparison
+from edgebake.inference.decoding.predict import predict
+from edgebake.inference.decoding.restore import restore
+from edgebake.planner.heads import Head
+from edgebake.planner.source import identify
+from edgebake.records.contract import Contract
 from edgebake.records.verdict import judged_parts
 from edgebake.sources.pytorch.opening import open_model
 from edgebake.sources.pytorch.original import describe
 from edgebake.sources.pytorch.patching import exportable
 from edgebake.sources.pytorch.runner import TorchRunner
-from edgebake.verification.numerics import Comparison
+from tests.compiler.conversion.helpers import assert_passed
 from tests.conftest import CLASSIFIER
-from tests.conversion.helpers import assert_passed
 from tests.yolo import write_yolo
 
 TASKS = [("Detect", 3), ("Segment", 3), ("Pose", 2), ("Pose", 3), ("OBB", 3)]

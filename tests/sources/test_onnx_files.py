@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import edgebake
-from tests.conversion.helpers import assert_passed, onnx_model, onnx_recipe
+from tests.compiler.conversion.helpers import assert_passed, onnx_model, onnx_recipe
 
 NET = """<ir_version: 8, opset_import: ["" : 17]>
 net (float[batch,3,height,width] picture) => (float[batch,4,h,w] features) { features = Conv(picture, weight) }"""

@@ -3,7 +3,7 @@ import torch
 from PIL import Image
 
 import edgebake
-from tests.conversion.helpers import assert_passed
+from tests.compiler.conversion.helpers import assert_passed
 
 
 def test_a_segmenter_is_scored_by_mean_iou(build, tmp_path, pictures):

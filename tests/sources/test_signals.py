@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import edgebake
-from tests.conversion.helpers import assert_passed, onnx_model
+from tests.compiler.conversion.helpers import assert_passed, onnx_model
 
 NET = """<ir_version: 8, opset_import: ["" : 17]> net (float[batch,2,16000] mix) => (float[batch,2,16000] voice) {
     frames = Conv<strides=[8], pads=[4,4]>(mix, analysis) gate = Sigmoid(frames) kept = Mul(frames, gate)

@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 
 import edgebake
-from tests.conversion.helpers import assert_passed
+from tests.compiler.conversion.helpers import assert_passed
 
 transformers = pytest.importorskip("transformers")
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 import edgebake
-from edgebake.contract import Tensor
 from edgebake.data.discovery import discover
 from edgebake.data.images import read_image
 from edgebake.data.labels import read_truth
 from edgebake.evaluation.comparison import compare
-from edgebake.runtimes.litert import LiteRtRunner, open_interpreter
+from edgebake.inference.runtimes.litert import LiteRtRunner, open_interpreter
+from edgebake.records.contract import Tensor
 
 
 class Evaluator:

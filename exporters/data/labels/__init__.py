@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgebake.data.labels.truth import Objects, Samples, Truth
-from edgebake.errors import InputError
+from ...records.errors import InputError
+from .truth import Objects, Samples, Truth
 
 __all__ = ["Objects", "Truth", "read_truth"]
 
@@ -43,13 +43,13 @@ def read_truth(
     # Imported on demand, so that a classifier never loads pycocotools.
     match label_format:
         case "class_folders":
-            from edgebake.data.labels.class_folders import read_labels
+            from .class_folders import read_labels
         case "coco":
-            from edgebake.data.labels.coco import read_labels
+            from .coco import read_labels
         case "yolo":
-            from edgebake.data.labels.yolo import read_labels
+            from .yolo import read_labels
         case "masks":
-            from edgebake.data.labels.mask_files import read_labels
+            from .mask_files import read_labels
         case _:
-            from edgebake.data.labels.label_arrays import read_labels
+            from .label_arrays import read_labels
     return read_labels(label_files, samples)

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from edgebake.data.labels.class_matching import simplify
-from edgebake.data.labels.truth import Samples, Truth, note_unlabelled
-from edgebake.data.text import read_class_list
-from edgebake.errors import InputError, suggest
+from ...records.errors import InputError, suggest
+from ..text import read_class_list
+from .class_matching import simplify
+from .truth import Samples, Truth, note_unlabelled
 
 
 def read_labels(files: dict[str, Path], samples: Samples) -> Truth:

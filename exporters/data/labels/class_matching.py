@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from edgebake.data.labels.truth import IGNORED
-from edgebake.errors import InputError
+from ...records.errors import InputError
+from .truth import IGNORED
 
 # Pascal VOC's and Darknet's words for COCO's classes.
 _SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}

@@ -7,11 +7,11 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from edgebake.data.labels.class_matching import has_real_names, match_classes, match_mask_classes
-from edgebake.data.labels.coco_file import Annotation, CocoImage, explain_malformed, note_missing_outlines, read_coco
-from edgebake.data.labels.painting import to_rle
-from edgebake.data.labels.truth import BOX_FILL, Objects, Samples, Truth, note_unlabelled
-from edgebake.errors import InputError
+from ...records.errors import InputError
+from .class_matching import has_real_names, match_classes, match_mask_classes
+from .coco_file import Annotation, CocoImage, explain_malformed, note_missing_outlines, read_coco
+from .painting import to_rle
+from .truth import BOX_FILL, Objects, Samples, Truth, note_unlabelled
 
 
 def read_labels(files: dict[str, Path], samples: Samples) -> Truth:

@@ -9,10 +9,10 @@ from urllib.parse import unquote, urlsplit
 
 import numpy as np
 
-from edgebake.data.images import MAX_IMAGE_PIXELS
-from edgebake.data.labels.painting import Instance, paint, to_rle
-from edgebake.data.text import normalize_name, read_json
-from edgebake.errors import InputError
+from ...records.errors import InputError
+from ..images import MAX_IMAGE_PIXELS
+from ..text import normalize_name, read_json
+from .painting import Instance, paint, to_rle
 
 
 @dataclass

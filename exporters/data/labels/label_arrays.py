@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from edgebake.data.array_files import StoredArray, open_arrays
-from edgebake.data.arrays import LABEL_KEYS, group_rows, read_finite_row
-from edgebake.data.labels.mask_files import to_class_map
-from edgebake.data.labels.truth import Samples, Truth
-from edgebake.errors import InputError
+from ...records.errors import InputError
+from ..array_files import StoredArray, open_arrays
+from ..arrays import LABEL_KEYS, group_rows, read_finite_row
+from .mask_files import to_class_map
+from .truth import Samples, Truth
 
 
 def read_labels(files: dict[str, Path], samples: Samples) -> Truth:

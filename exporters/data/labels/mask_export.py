@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from edgebake.data.labels.coco_file import CocoFile, CocoImage
-from edgebake.errors import InputError, StageError
+from ...records.errors import InputError, StageError
+from .coco_file import CocoFile, CocoImage
 
 MAPPING_NAME = "categories.json"
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from PIL import ImageOps
 
-from edgebake.data.array_files import open_arrays
-from edgebake.data.images import open_image
-from edgebake.data.labels.class_matching import match_mask_classes
-from edgebake.data.labels.truth import IGNORED, Samples, Truth, note_unlabelled
-from edgebake.data.text import read_class_list
-from edgebake.errors import InputError
+from ...records.errors import InputError
+from ..array_files import open_arrays
+from ..images import open_image
+from ..text import read_class_list
+from .class_matching import match_mask_classes
+from .truth import IGNORED, Samples, Truth, note_unlabelled
 
 MAX_MASK_CLASSES = 65_535
 _VOID = 255

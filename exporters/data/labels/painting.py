@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from pycocotools import mask as coco_masks
 
-from edgebake.data.labels.truth import Rle
-from edgebake.errors import InputError
+from ...records.errors import InputError
+from .truth import Rle
 
 # The rasteriser's memory grows with an outline's length, even outside the image.
 _POLYGON_REACH = 10

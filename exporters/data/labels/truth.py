@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edgebake.errors import InputError
+from ...records.errors import InputError
 
 IGNORED = -1  # in a class map: a pixel that no metric counts
 BOX_FILL = 0.53  # the share of its box that a person covers, which stands in for an unknown area

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from edgebake.data.labels.class_matching import has_real_names, match_classes, match_mask_classes
-from edgebake.data.labels.coco_file import note_missing_outlines
-from edgebake.data.labels.painting import Instance, paint, to_rle
-from edgebake.data.labels.truth import BOX_FILL, Objects, Rle, Samples, Truth
-from edgebake.data.labels.yolo_file import Shape, fit_rotated_box, read_shapes
-from edgebake.data.text import parse_class_names, read_class_list, read_yaml
-from edgebake.errors import InputError
+from ...records.errors import InputError
+from ..text import parse_class_names, read_class_list, read_yaml
+from .class_matching import has_real_names, match_classes, match_mask_classes
+from .coco_file import note_missing_outlines
+from .painting import Instance, paint, to_rle
+from .truth import BOX_FILL, Objects, Rle, Samples, Truth
+from .yolo_file import Shape, fit_rotated_box, read_shapes
 
 _Image = tuple[list[Shape], tuple[int, int]]
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from edgebake.data.text import MAX_CLASSES, read_lines
-from edgebake.errors import InputError
+from ...records.errors import InputError
+from ..text import MAX_CLASSES, read_lines
 
 # Boxes and keypoints may stick out of the image; pixel coordinates lie far beyond this.
 _FRACTION_RANGE = (-1, 2)

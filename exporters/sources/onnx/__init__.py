@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import msgspec
 
-from edgebake.config.fields import MISSING, location
-from edgebake.config.schema import HeadSetting, Recipe
-from edgebake.config.sections import ModelSettings, StatedTask
-from edgebake.engine.stage import Job, stage
-from edgebake.errors import InputError
-from edgebake.planning.source import ModelSpec, Source
+from ...config.fields import MISSING, location
+from ...config.schema import HeadSetting, Recipe
+from ...config.sections import ModelSettings, StatedTask
+from ...engine.stage import Job, stage
+from ...planner.source import ModelSpec, Source
+from ...records.errors import InputError
 
 
 @dataclass
@@ -28,14 +28,14 @@ def check(recipe: Recipe) -> None:
 
 @stage("", "contract.json model.onnx")
 def describe(job: Job, model: ModelSpec) -> None:
-    from edgebake.sources.onnx import original
+    from . import original
 
     original.describe(job, msgspec.convert(model.settings, OnnxModel), model.input)
 
 
 @stage("contract source samples index", "outputs.bin predictions.bin")
 def reference(job: Job, model: ModelSpec, count: int) -> None:
-    from edgebake.sources.onnx import original
+    from . import original
 
     original.reference(job, msgspec.convert(model.settings, OnnxModel), model.input, count)
 

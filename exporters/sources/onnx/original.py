@@ -2,18 +2,18 @@
 
 import onnx
 
-from edgebake.config.sections import Input
-from edgebake.contract import Contract, Tensor
-from edgebake.data.samples import example_inputs
-from edgebake.engine.stage import Job
-from edgebake.errors import InputError
-from edgebake.runtimes.formats import STAGE_THREADS
-from edgebake.runtimes.onnxruntime import OnnxRunner
-from edgebake.runtimes.runner import encode_inputs
-from edgebake.sources.describe import describe_inputs, describe_outputs
-from edgebake.sources.onnx import OnnxModel
-from edgebake.sources.onnx.reading import read_model, static_inputs
-from edgebake.verification.reference import record_reference
+from ...config.sections import Input
+from ...data.samples import example_inputs
+from ...engine.stage import Job
+from ...evaluation.reference import record_reference
+from ...inference.formats import STAGE_THREADS
+from ...inference.runtimes.onnxruntime import OnnxRunner
+from ...inference.runtimes.runner import encode_inputs
+from ...records.contract import Contract, Tensor
+from ...records.errors import InputError
+from ..describe import describe_inputs, describe_outputs
+from . import OnnxModel
+from .reading import read_model, static_inputs
 
 
 def describe(job: Job, chosen: OnnxModel, settings: Input) -> None:

@@ -7,18 +7,18 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 
-from edgebake.config.sections import Input
-from edgebake.contract import Tensor
-from edgebake.data.preprocessing import noise
-from edgebake.engine.stage import Job
-from edgebake.errors import InputError, suggest
-from edgebake.graphs.cutting import cut
-from edgebake.graphs.evaluating import evaluate, relative_error
-from edgebake.graphs.preparing import opset_of, upgraded
-from edgebake.graphs.rewriting import rewritten
-from edgebake.patches.graph.constant_inputs import drop_constant_inputs
-from edgebake.patches.shims.registry import GRAPHSURGEON, shimmed
-from edgebake.sources.onnx import OnnxModel
+from ...compiler.onnx.cutting import cut
+from ...compiler.onnx.evaluating import evaluate, relative_error
+from ...compiler.onnx.preparing import opset_of, upgraded
+from ...compiler.onnx.rewriting import rewritten
+from ...config.sections import Input
+from ...data.preprocessing import noise
+from ...engine.stage import Job
+from ...patches.graph.constant_inputs import drop_constant_inputs
+from ...patches.shims.registry import GRAPHSURGEON, shimmed
+from ...records.contract import Tensor
+from ...records.errors import InputError, suggest
+from . import OnnxModel
 
 _OLDEST_RUNNABLE_OPSET = 7
 
@@ -35,7 +35,7 @@ def read_model(job: Job, chosen: OnnxModel, settings: Input) -> onnx.ModelProto:
             raise InputError(f"Cannot upgrade opset {opset_of(model)}: {error}. Export the model again.") from error
     drop_constant_inputs(model)
     with shimmed(GRAPHSURGEON) as job.shims:
-        from edgebake.patches.graph import float16
+        from ...patches.graph import float16
 
         if chosen.inputs or chosen.outputs:
             model = _cut(model, chosen.inputs or [], chosen.outputs or [])

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from edgebake.config.fields import location
-from edgebake.config.sections import Exporter, ModelSettings
-from edgebake.engine.stage import Job, stage
-from edgebake.planning.heads import Head
-from edgebake.planning.source import ModelSpec, Source
-from edgebake.sources.pytorch.loaded import LoadedModel, Loading
-from edgebake.verification.stages import MEASURED
+from ...config.fields import location
+from ...config.sections import Exporter, ModelSettings
+from ...engine.stage import Job, stage
+from ...evaluation.stages import MEASURED
+from ...planner.heads import Head
+from ...planner.source import ModelSpec, Source
+from .loaded import LoadedModel, Loading
 
 
 @dataclass
@@ -22,35 +22,35 @@ class WithWeights(ModelSettings):
 
 @stage("", "contract.json", "torch")
 def describe(job: Job, model: ModelSpec) -> None:
-    from edgebake.sources.pytorch import original
+    from . import original
 
     original.describe(job, model)
 
 
 @stage("contract source samples index", "outputs.bin predictions.bin", "torch")
 def reference(job: Job, model: ModelSpec, count: int) -> None:
-    from edgebake.sources.pytorch import original
+    from . import original
 
     original.reference(job, model, count)
 
 
 @stage("contract source samples index outputs", "rounding.json", "torch")
 def rounding(job: Job, model: ModelSpec, count: int) -> None:
-    from edgebake.sources.pytorch import original
+    from . import original
 
     original.rounding(job, model, count)
 
 
 @stage("contract source plugin/*", "model.onnx contract.json", "torch", ("onnx", "onnxscript"))
 def export(job: Job, model: ModelSpec, head: Head, exporter: Exporter, opset: int | None) -> None:
-    from edgebake.sources.pytorch import exporting
+    from . import exporting
 
     exporting.export(job, model, head, exporter == Exporter.dynamo, opset)
 
 
 @stage("contract source samples index outputs plugin/*", MEASURED, "torch")
 def measure_patched(job: Job, model: ModelSpec, head: Head, count: int) -> None:
-    from edgebake.sources.pytorch import exporting
+    from . import exporting
 
     exporting.measure_patched(job, model, head, count)
 

@@ -11,11 +11,11 @@ from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
 from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.ssd import SSD
 
-from edgebake.contract import Contract, Tensor
-from edgebake.decoding import anchors
-from edgebake.errors import InputError
-from edgebake.sources.pytorch.loaded import LoadedModel
-from edgebake.verification.numerics import TOLERATED_STRAYS, match_detections
+from ...evaluation.numerics import TOLERATED_STRAYS, match_detections
+from ...inference.decoding import anchors
+from ...records.contract import Contract, Tensor
+from ...records.errors import InputError
+from .loaded import LoadedModel
 
 _FAMILIES = {SSD: "ssd", detection.RetinaNet: "retinanet", detection.FCOS: "fcos", GeneralizedRCNN: "rcnn"}
 _RAW = {"bbox_regression": "box_offsets", "cls_logits": "class_logits", "bbox_ctrness": "centredness"}

@@ -7,17 +7,17 @@ import numpy as np
 import onnx
 import torch
 
-from edgebake.contract import Contract
-from edgebake.data.samples import example_inputs
-from edgebake.engine.stage import Job
-from edgebake.errors import InputError, StageError
-from edgebake.graphs.modules import name_after_modules
-from edgebake.planning.heads import Head
-from edgebake.planning.source import ModelSpec
-from edgebake.sources.pytorch.opening import open_model
-from edgebake.sources.pytorch.patching import exportable
-from edgebake.sources.pytorch.runner import TorchRunner
-from edgebake.verification.measuring import record_measurements
+from ...compiler.onnx.modules import name_after_modules
+from ...data.samples import example_inputs
+from ...engine.stage import Job
+from ...evaluation.measuring import record_measurements
+from ...planner.heads import Head
+from ...planner.source import ModelSpec
+from ...records.contract import Contract
+from ...records.errors import InputError, StageError
+from .opening import open_model
+from .patching import exportable
+from .runner import TorchRunner
 
 
 def export(job: Job, spec: ModelSpec, head: Head, dynamo: bool, opset: int | None) -> None:

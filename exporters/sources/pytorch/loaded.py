@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from edgebake.config.sections import Input
-from edgebake.contract import Contract, Tensor
-from edgebake.engine.stage import Job
-from edgebake.errors import InputError
+from ...config.sections import Input
+from ...engine.stage import Job
+from ...records.contract import Contract, Tensor
+from ...records.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
     import torch
 
-    from edgebake.engine.user_code import UserCode
+    from ...engine.user_code import UserCode
 
 
 @dataclass(frozen=True)

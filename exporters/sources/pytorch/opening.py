@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import msgspec
 import torch
 
-from edgebake.config.plugins import find
-from edgebake.engine.stage import Job
-from edgebake.engine.user_code import UserCode
-from edgebake.planning.source import ModelSpec
-from edgebake.sources.pytorch.loaded import LoadedModel, Loading
+from ...config.plugins import find
+from ...engine.stage import Job
+from ...engine.user_code import UserCode
+from ...planner.source import ModelSpec
+from .loaded import LoadedModel, Loading
 
 
 @contextlib.contextmanager

@@ -5,19 +5,19 @@ from typing import Any
 
 import torch
 
-from edgebake.contract import Contract, Tensor
-from edgebake.data.samples import example_inputs, read_samples
-from edgebake.data.selection import select
-from edgebake.engine.stage import Job
-from edgebake.errors import InputError
-from edgebake.files import read_record, write_json
-from edgebake.planning.source import ModelSpec
-from edgebake.records.samples import SampleIndex
-from edgebake.sources.describe import describe_inputs, describe_outputs
-from edgebake.sources.pytorch.opening import open_model
-from edgebake.sources.pytorch.runner import TorchRunner
-from edgebake.verification.measuring import compare_outputs
-from edgebake.verification.reference import record_reference
+from ...data.samples import example_inputs, read_samples
+from ...data.selection import select
+from ...engine.stage import Job
+from ...evaluation.measuring import compare_outputs
+from ...evaluation.reference import record_reference
+from ...planner.source import ModelSpec
+from ...records.contract import Contract, Tensor
+from ...records.errors import InputError
+from ...records.files import read_record, write_json
+from ...records.samples import SampleIndex
+from ..describe import describe_inputs, describe_outputs
+from .opening import open_model
+from .runner import TorchRunner
 
 
 def describe(job: Job, model: ModelSpec) -> None:

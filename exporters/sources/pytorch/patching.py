@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
-from edgebake.contract import Contract, Group, HeadForm, Tensor
-from edgebake.data.samples import example_inputs
-from edgebake.engine.stage import Job
-from edgebake.engine.user_code import UserCode
-from edgebake.errors import InputError
-from edgebake.patches.heads import yolo  # noqa: F401 (registers its patches)
-from edgebake.patches.heads.registry import HeadRequest, Replacement, patch_head, temporary_registrations
-from edgebake.planning.heads import Head
-from edgebake.sources.pytorch.loaded import LoadedModel, flatten
+from ...data.samples import example_inputs
+from ...engine.stage import Job
+from ...engine.user_code import UserCode
+from ...patches.heads import yolo  # noqa: F401 (registers its patches)
+from ...patches.heads.registry import HeadRequest, Replacement, patch_head, temporary_registrations
+from ...planner.heads import Head
+from ...records.contract import Contract, Group, HeadForm, Tensor
+from ...records.errors import InputError
+from .loaded import LoadedModel, flatten
 
 
 class Exportable(torch.nn.Module):

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from edgebake.contract import Contract
-from edgebake.runtimes.runner import Runner
-from edgebake.sources.pytorch.loaded import flatten
+from ...inference.runtimes.runner import Runner
+from ...records.contract import Contract
+from .loaded import flatten
 
 
 class TorchRunner(Runner):

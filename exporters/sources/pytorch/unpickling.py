@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from edgebake.errors import InputError
+from ...records.errors import InputError
 
 _RECONSTRUCT, _SCALAR = np.empty(0).__reduce__()[0], np.float64(0).__reduce__()[0]
 # Plain data that trainers store beside the weights.

@@ -8,8 +8,8 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from edgebake.errors import InputError
-from edgebake.sources.pytorch.unpickling import read_checkpoint
+from ...records.errors import InputError
+from .unpickling import read_checkpoint
 
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model", "net", "weights")
 

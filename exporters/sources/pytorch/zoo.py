@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from edgebake.config.fields import MISSING, Natural
-from edgebake.engine.stage import Job
-from edgebake.errors import InputError
-from edgebake.sources.pytorch import WithWeights
+from ...config.fields import MISSING, Natural
+from ...engine.stage import Job
+from ...records.errors import InputError
+from . import WithWeights
 
 
 @dataclass
@@ -20,7 +20,7 @@ class ZooModel(WithWeights):
 
 def create_model(job: Job, model: ZooModel, create: Callable[..., Any], classes: int = 0, **settings: Any) -> Any:
     """`create` takes `pretrained` and the architecture's own arguments. `classes` is how many it has by default."""
-    from edgebake.sources.pytorch.weights import load_weights, read_state_dict, strip_prefix
+    from .weights import load_weights, read_state_dict, strip_prefix
 
     path = job.inputs.get("weights")
     arguments = settings | model.kwargs

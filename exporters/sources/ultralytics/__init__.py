@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from edgebake.config.fields import MISSING, location
-from edgebake.config.sections import ModelSettings
-from edgebake.sources.pytorch import torch_source
-from edgebake.sources.pytorch.loaded import LoadedModel, Loading
+from ...config.fields import MISSING, location
+from ...config.sections import ModelSettings
+from ..pytorch import torch_source
+from ..pytorch.loaded import LoadedModel, Loading
 
 
 @dataclass
@@ -33,7 +33,7 @@ def locate(model: UltralyticsModel, files: dict[str, Path], hints: dict[str, str
 
 
 def load(model: UltralyticsModel, loading: Loading) -> LoadedModel:
-    from edgebake.sources.ultralytics.loading import load_model
+    from .loading import load_model
 
     return load_model(loading, model.allow_pickle, model.end2end)
 

@@ -10,11 +10,11 @@ from unittest import mock
 
 import torch
 
-from edgebake.contract import Contract, Group
-from edgebake.errors import InputError
-from edgebake.patches.heads.yolo import Anatomy
-from edgebake.sources.pytorch.loaded import LoadedModel, Loading
-from edgebake.sources.pytorch.unpickling import read_checkpoint
+from ...patches.heads.yolo import Anatomy
+from ...records.contract import Contract, Group
+from ...records.errors import InputError
+from ..pytorch.loaded import LoadedModel, Loading
+from ..pytorch.unpickling import read_checkpoint
 
 _MODULE_HOMES = ("torch.nn.modules.", "ultralytics.nn.modules.", "ultralytics.nn.tasks.", "torchvision.transforms.")
 _OTHER_CLASSES = {
@@ -82,7 +82,7 @@ def _import_quietly(settings_folder: Path) -> Any:
 
 
 def _from_yaml(tasks: Any, path: Path, scale: str, channels: int | None) -> torch.nn.Module:
-    from edgebake.data.text import read_yaml
+    from ...data.text import read_yaml
 
     description = read_yaml(path)
     if not isinstance(description, dict) or not {"backbone", "head"} <= description.keys():

@@ -5,13 +5,13 @@ import shutil
 
 import yaml
 
-from edgebake.config.schema import Recipe
-from edgebake.contract import Contract, HeadForm
-from edgebake.engine.stage import Job, stage
-from edgebake.errors import InputError, StageError
-from edgebake.planning.consumer import Consumer, refusal
-from edgebake.planning.heads import Head
-from edgebake.runtimes.formats import LITERT, TFLITE_FILES
+from ...config.schema import Recipe
+from ...engine.stage import Job, stage
+from ...inference.formats import LITERT, TFLITE_FILES
+from ...planner.consumer import Consumer, refusal
+from ...planner.heads import Head
+from ...records.contract import Contract, HeadForm
+from ...records.errors import InputError, StageError
 
 _BOX_CHANNELS = 64
 _FOLDER = "/config/model_cache"

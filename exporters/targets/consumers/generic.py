@@ -1,7 +1,7 @@
 """Any program. It asks for nothing."""
 
-from edgebake.config.schema import Recipe
-from edgebake.planning.consumer import Consumer
+from ...config.schema import Recipe
+from ...planner.consumer import Consumer
 
 
 class Generic(Consumer):

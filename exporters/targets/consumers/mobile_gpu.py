@@ -1,21 +1,21 @@
 """TFLite's GPU delegate on phones."""
 
-from edgebake.config.schema import HeadSetting, Recipe
-from edgebake.contract import Contract, HeadForm
-from edgebake.engine.stage import Job, stage
-from edgebake.errors import StageError
-from edgebake.planning.consumer import Consumer, refusal
-from edgebake.planning.heads import Head
-from edgebake.planning.source import find_source
-from edgebake.records.manifest import Details
-from edgebake.runtimes.formats import LITERT, TFLITE_FILES
+from ...config.schema import HeadSetting, Recipe
+from ...engine.stage import Job, stage
+from ...inference.formats import LITERT, TFLITE_FILES
+from ...planner.consumer import Consumer, refusal
+from ...planner.heads import Head
+from ...planner.source import find_source
+from ...records.contract import Contract, HeadForm
+from ...records.errors import StageError
+from ...records.manifest import Details
 
 
 @stage("artifact", TFLITE_FILES, tools=LITERT)
 def package(job: Job, kind: str) -> None:
     """Rewrites what the delegate refuses, and checks what is left."""
-    from edgebake.devices import mobile_gpu
-    from edgebake.tflite import finishing, flatbuffer
+    from ...compiler.tflite import finishing, flatbuffer
+    from ..devices import mobile_gpu
 
     graph = flatbuffer.Graph.read(job.inputs["artifact"] / "model.tflite")
     rewrites = mobile_gpu.prepare(graph)

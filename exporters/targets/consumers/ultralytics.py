@@ -5,15 +5,15 @@ import shutil
 
 import yaml
 
-from edgebake.config.schema import Recipe
-from edgebake.contract import Contract, HeadForm
-from edgebake.engine.stage import Job, stage
-from edgebake.errors import StageError
-from edgebake.planning.consumer import Consumer, refusal
-from edgebake.planning.heads import Head
-from edgebake.planning.target import find_target
-from edgebake.runtimes.formats import LITERT
-from edgebake.tflite.attachments import attach
+from ...compiler.tflite.attachments import attach
+from ...config.schema import Recipe
+from ...engine.stage import Job, stage
+from ...inference.formats import LITERT
+from ...planner.consumer import Consumer, refusal
+from ...planner.heads import Head
+from ...planner.target import find_target
+from ...records.contract import Contract, HeadForm
+from ...records.errors import StageError
 
 _IN_PIXELS = ("onnx", "saved_model", "pb")
 

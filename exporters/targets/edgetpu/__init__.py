@@ -10,20 +10,20 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from edgebake.config.fields import Count, Section, Share, location, locations
-from edgebake.contract import Contract
-from edgebake.engine.stage import Job, stage
-from edgebake.files import read_record, write_json
-from edgebake.locations import cache_folder
-from edgebake.planning.pipeline import Pipeline
-from edgebake.planning.quantization import int8
-from edgebake.planning.target import Built, Target
-from edgebake.records.manifest import Details
-from edgebake.runtimes.formats import LITERT, TFLITE_FILES
-from edgebake.targets.edgetpu.locate import Compiler, find_compiler
-from edgebake.targets.edgetpu.options import CompilerOptions
+from ...config.fields import Count, Section, Share, location, locations
+from ...engine.locations import cache_folder
+from ...engine.stage import Job, stage
+from ...inference.formats import LITERT, TFLITE_FILES
+from ...planner.pipeline import Pipeline
+from ...planner.quantization import int8
+from ...planner.target import Built, Target
+from ...records.contract import Contract
+from ...records.files import read_record, write_json
+from ...records.manifest import Details
+from .locate import Compiler, find_compiler
+from .options import CompilerOptions
 
-_PROBE = "from edgebake.runtimes.edgetpu import open_device; print(open_device()[1] or '')"
+_PROBE = "from edgebake.inference.runtimes.edgetpu import open_device; print(open_device()[1] or '')"
 
 
 @dataclass
@@ -68,9 +68,9 @@ def plan(pipeline: Pipeline) -> Built:
 
 @stage("model contract details", TFLITE_FILES, tools=LITERT)
 def prepare_model(job: Job, approximate: bool, multiple_subgraphs: bool) -> None:
-    from edgebake.targets.edgetpu.analysis import analyse
-    from edgebake.targets.edgetpu.prepare import prepare
-    from edgebake.tflite import finishing, flatbuffer
+    from ...compiler.tflite import finishing, flatbuffer
+    from .analysis import analyse
+    from .prepare import prepare
 
     graph, details = flatbuffer.Graph.read(job.inputs["model"]), read_record(job.inputs["details"], Details)
     details.rewrites = prepare(graph, approximate=approximate)
@@ -86,8 +86,8 @@ def prepare_model(job: Job, approximate: bool, multiple_subgraphs: bool) -> None
 
 @stage("model contract details compiler other/*", TFLITE_FILES, tools=LITERT, at_caller=True)
 def compile_prepared(job: Job, options: CompilerOptions, version: str) -> None:
-    from edgebake.targets.edgetpu.compiler import compile_model
-    from edgebake.tflite.attachments import attach
+    from ...compiler.tflite.attachments import attach
+    from .compiler import compile_model
 
     contract, details = Contract.read(job.inputs["contract"]), read_record(job.inputs["details"], Details)
     options = replace(options, co_compile=tuple(job.group("other").values()))

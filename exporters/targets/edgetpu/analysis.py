@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from edgebake.devices.analysis import Finding, fatal, has_open_shape, phases, report, risk
-from edgebake.devices.versions import needed_version
-from edgebake.records.devices import Analysis
-from edgebake.targets.edgetpu import support
-from edgebake.targets.edgetpu.compiled import CUSTOM_OP, is_compiled, min_runtime
-from edgebake.targets.edgetpu.rules import has_broken_scale, judge
-from edgebake.tflite.flatbuffer import OP_NAMES, Graph
-from edgebake.tflite.grouped import group_count
+from ...compiler.tflite.flatbuffer import OP_NAMES, Graph
+from ...compiler.tflite.grouped import group_count
+from ...records.devices import Analysis
+from ..devices.analysis import Finding, fatal, has_open_shape, phases, report, risk
+from ..devices.versions import needed_version
+from . import support
+from .compiled import CUSTOM_OP, is_compiled, min_runtime
+from .rules import has_broken_scale, judge
 
 _PREDICTION = "A prediction: the compiler's size limits are unpublished, so only compiling shows that a model compiles."
 _COMPILED = f"Already compiled: each {CUSTOM_OP} counts as one op, since the file does not say how many it replaced."
@@ -39,7 +39,7 @@ def analyse(graph: Graph, multiple_subgraphs: bool = False) -> Analysis:
 
 
 def _file_problems(graph: Graph) -> Iterator[tuple[int, Finding]]:
-    """What stops the compiler from loading the file, each pinned on the op that causes it."""
+    """What stops the compiler from loading the file, each with the op that causes it."""
     users = defaultdict(list)
     open_shape_seen = False
     for index, op in enumerate(graph.ops):

@@ -4,7 +4,7 @@ import struct
 
 from flatbuffers.table import Table
 
-from edgebake.tflite.flatbuffer import Graph
+from ...compiler.tflite.flatbuffer import Graph
 
 CUSTOM_OP = "edgetpu-custom-op"
 _PACKAGE_IDENTIFIER = b"DWN1"

@@ -5,14 +5,14 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgebake.devices.process import Finished, run_group
-from edgebake.errors import InputError, StageError
-from edgebake.records.devices import EdgeTpuReport
-from edgebake.targets.edgetpu.compiled import is_compiled
-from edgebake.targets.edgetpu.locate import Compiler
-from edgebake.targets.edgetpu.options import CompilerOptions
-from edgebake.targets.edgetpu.output import CAUSES, Summary, combine, parse_output
-from edgebake.tflite.flatbuffer import Graph
+from ...compiler.tflite.flatbuffer import Graph
+from ...records.devices import EdgeTpuReport
+from ...records.errors import InputError, StageError
+from ..devices.process import Finished, run_group
+from .compiled import is_compiled
+from .locate import Compiler
+from .options import CompilerOptions
+from .output import CAUSES, Summary, combine, parse_output
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from edgebake.errors import InputError, StageError
-from edgebake.targets.edgetpu.locate import PROGRAM_IN_ARCHIVE, Compiler, install_folder, platform_problem, probe
+from ...records.errors import InputError, StageError
+from .locate import PROGRAM_IN_ARCHIVE, Compiler, install_folder, platform_problem, probe
 
 if sys.version_info >= (3, 11, 4):
     import tarfile

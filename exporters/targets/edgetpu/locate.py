@@ -7,7 +7,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgebake.errors import InputError
+from ...records.errors import InputError
 
 PROGRAM = "edgetpu_compiler"
 PROGRAM_IN_ARCHIVE = Path("usr/bin", PROGRAM)

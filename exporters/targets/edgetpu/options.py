@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgebake.errors import InputError
+from ...records.errors import InputError
 
 RUNTIMES = range(10, 15)
 

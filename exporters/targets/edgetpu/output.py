@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-from edgebake.records.devices import EdgeTpuFigures
-from edgebake.targets.edgetpu.locate import VERSION_BANNER
+from ...records.devices import EdgeTpuFigures
+from .locate import VERSION_BANNER
 
 MAPPED = "Mapped to Edge TPU"
 _ROW = re.compile(r"([A-Z][A-Z0-9_]*) +(\d+) +(\S.*)")

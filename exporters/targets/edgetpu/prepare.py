@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from edgebake.devices.analysis import activations
-from edgebake.devices.shapes import pin_shapes
-from edgebake.devices.versions import set_versions
-from edgebake.errors import InputError
-from edgebake.records.devices import Change
-from edgebake.targets.edgetpu.approximations import APPROXIMATE
-from edgebake.targets.edgetpu.compiled import is_compiled
-from edgebake.targets.edgetpu.rewrites import EXACT
-from edgebake.targets.edgetpu.rules import converts_io, has_broken_scale
-from edgebake.tflite.flatbuffer import Graph
-from edgebake.tflite.grouped import ungroup
-from edgebake.tflite.naming import identify
-from edgebake.tflite.rewriting import apply, whole_file
+from ...compiler.tflite.flatbuffer import Graph
+from ...compiler.tflite.grouped import ungroup
+from ...compiler.tflite.naming import identify
+from ...compiler.tflite.rewriting import apply, whole_file
+from ...records.devices import Change
+from ...records.errors import InputError
+from ..devices.analysis import activations
+from ..devices.shapes import fix_shapes
+from ..devices.versions import set_versions
+from .approximations import APPROXIMATE
+from .compiled import is_compiled
+from .rewrites import EXACT
+from .rules import converts_io, has_broken_scale
 
 _TOO_WIDE = ("float64", "float32", "float16", "bfloat16", "int16")
 
@@ -22,7 +22,7 @@ _TOO_WIDE = ("float64", "float32", "float16", "bfloat16", "int16")
 def prepare(graph: Graph, approximate: bool = False) -> list[Change]:
     """Edits the graph in place, and returns a record of each change. Tensor indices change; the I/O does not."""
     _refuse_unusable(graph)
-    done = [*pin_shapes(graph), *ungroup(graph)]
+    done = [*fix_shapes(graph), *ungroup(graph)]
     for exact, table in ((True, EXACT), (False, APPROXIMATE if approximate else [])):
         for kinds, rewrite in table:
             done += apply(graph, kinds, rewrite, exact, only=_is_quantized)

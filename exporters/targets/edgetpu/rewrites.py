@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from edgebake.tflite.flatbuffer import Graph, quantization
-from edgebake.tflite.rewriting import Chain, Rewrite
+from ...compiler.tflite.flatbuffer import Graph, quantization
+from ...compiler.tflite.rewriting import Chain, Rewrite
 
 _Activation = schema.ActivationFunctionType
 _CLAMPS = {

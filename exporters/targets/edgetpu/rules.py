@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from edgebake.devices.analysis import Finding, activations, blocker, data_input, may_map, risk
-from edgebake.targets.edgetpu import support
-from edgebake.targets.edgetpu.rewrites import NO_FUSED_ACTIVATION, squeezes_only_leading_axes
-from edgebake.tflite.flatbuffer import Graph
+from ...compiler.tflite.flatbuffer import Graph
+from ..devices.analysis import Finding, activations, blocker, data_input, may_map, risk
+from . import support
+from .rewrites import NO_FUSED_ACTIVATION, squeezes_only_leading_axes
 
 SOFTMAX_LIMIT = 16_000  # the only size limit that Coral documents
 # The largest cases seen to map.

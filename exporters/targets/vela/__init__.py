@@ -5,16 +5,16 @@ from enum import StrEnum
 
 import msgspec
 
-from edgebake.config.fields import Count, Share
-from edgebake.contract import Contract
-from edgebake.engine.stage import Job, stage
-from edgebake.files import read_record, write_json
-from edgebake.planning.pipeline import Pipeline
-from edgebake.planning.quantization import int8
-from edgebake.planning.target import Built, Target
-from edgebake.records.manifest import Details
-from edgebake.runtimes.formats import LITERT, TFLITE_FILES
-from edgebake.targets.vela.options import DISTRIBUTION, VelaOptions, check_vela
+from ...config.fields import Count, Share
+from ...engine.stage import Job, stage
+from ...inference.formats import LITERT, TFLITE_FILES
+from ...planner.pipeline import Pipeline
+from ...planner.quantization import int8
+from ...planner.target import Built, Target
+from ...records.contract import Contract
+from ...records.files import read_record, write_json
+from ...records.manifest import Details
+from .options import DISTRIBUTION, VelaOptions, check_vela
 
 Strategy = StrEnum("Strategy", {"Performance": "Performance", "Size": "Size"})
 
@@ -45,7 +45,7 @@ def plan(pipeline: Pipeline) -> Built:
 
 @stage("model contract config details", TFLITE_FILES, tools=(*LITERT, DISTRIBUTION))
 def compile_prepared(job: Job, options: VelaOptions) -> None:
-    from edgebake.targets.vela.compiler import compile_model
+    from .compiler import compile_model
 
     compilation = compile_model(job.inputs["model"], job.out, replace(options, config=str(job.inputs["config"])))
     print(compilation.output)

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgebake.devices.process import run_group
-from edgebake.errors import InputError, StageError
-from edgebake.records.devices import Unmapped, VelaReport
-from edgebake.targets.vela.options import VelaOptions, check_vela
-from edgebake.tflite.flatbuffer import Graph
-from edgebake.tflite.naming import identify
+from ...compiler.tflite.flatbuffer import Graph
+from ...compiler.tflite.naming import identify
+from ...records.devices import Unmapped, VelaReport
+from ...records.errors import InputError, StageError
+from ..devices.process import run_group
+from .options import VelaOptions, check_vela
 
 CUSTOM_OP = "ethos-u"
 DEADLINE_SECONDS = 1800

@@ -5,7 +5,7 @@ import importlib.metadata
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgebake.errors import InputError, suggest
+from ...records.errors import InputError, suggest
 
 DISTRIBUTION = "ethos-u-vela"
 OLDEST_RELEASE = 5

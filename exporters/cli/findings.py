@@ -1,0 +1,58 @@
+"""What the commands `release` and `verify` share: their report options, and how they end."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from ..records.errors import EdgebakeError, InputError
+from ..workflows.release.checks import Check, Findings
+from ..workflows.release.ci import job_summary, junit_xml
+
+
+def add_report_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--junit", metavar="FILE", type=Path, help="write the checks as JUnit XML")
+    parser.add_argument("--summary", metavar="FILE", type=Path, help="append them as Markdown, for a job summary")
+
+
+def report(command: str, args: argparse.Namespace, work: Callable[[], Findings]) -> int:
+    """The files are written after bad input too, so that CI never shows an earlier run's."""
+    for path in filter(None, (args.junit, args.summary)):
+        nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+        if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
+            raise InputError(f"Cannot write the report {path}. Name a file in a writable folder.")
+    try:
+        findings = work()
+    except (EdgebakeError, OSError) as error:
+        check = Check("edgebake", command, "invalid" if isinstance(error, InputError) else "error", str(error))
+        _write(command, args, Findings([check]))
+        raise
+    _write(command, args, findings)
+    if args.json:
+        print(json.dumps(findings.to_dict(), indent=2))
+    else:
+        _print(command, findings)
+    for message in findings.errors:
+        print(f"error: {message}", file=sys.stderr)
+    return findings.exit_status
+
+
+def _write(command: str, args: argparse.Namespace, findings: Findings) -> None:
+    for path, mode, render in ((args.junit, "wb", junit_xml), (args.summary, "ab", job_summary)):
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open(mode) as file:
+                file.write(render(command, findings))
+
+
+def _print(command: str, findings: Findings) -> None:
+    titles = [f"{check.subject}: {check.name}" for check in findings.checks]
+    for title, check in zip(titles, findings.checks, strict=True):
+        print(f"{check.status:9}{title:{max(map(len, titles))}}  {'' if check.blocks else check.message}".rstrip())
+    for message in findings.warnings:
+        print(f"warning: {message}")
+    for bundle in findings.bundles:
+        print(f"{bundle.sha256}  {bundle.archive}")
+    print(findings.status + ": nothing was published" * (command == "release" and not findings.bundles), flush=True)

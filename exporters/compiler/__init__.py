@@ -1,0 +1,1 @@
+"""A model in each form that it passes through: ONNX, a TensorFlow graph, a TFLite flatbuffer, integers."""

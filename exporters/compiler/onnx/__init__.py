@@ -1,0 +1,1 @@
+"""Passes over ONNX graphs, cutting them, and running their parts."""

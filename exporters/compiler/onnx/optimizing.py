@@ -1,0 +1,69 @@
+"""The ONNX file that users get: slimmed, rewritten, checked, and carrying its contract."""
+
+import functools
+from dataclasses import replace
+
+import onnx
+
+from ...data.preprocessing import channel_statistics
+from ...engine.stage import Job
+from ...engine.user_code import UserCode
+from ...patches.shims.registry import GRAPHSURGEON, shimmed
+from ...records.contract import Contract
+from ...records.errors import InputError, StageError
+from .groups import concatenated_groups
+from .rewriting import Rewrite, rewritten
+
+
+def optimize(job: Job, slim: bool, metadata: dict[str, str], references: list[str], fold: bool) -> None:
+    model, contract = onnx.load(job.inputs["model"]), Contract.read(job.inputs["contract"])
+    with shimmed(GRAPHSURGEON) as job.shims, UserCode(job) as code:
+        from ...patches.graph import fold_normalization
+
+        rewrites: list[Rewrite] = []
+        how = contract.preprocessing
+        if fold:
+            if how is None:
+                raise InputError("input.fold_normalization needs a model that takes a picture. Drop that setting.")
+            mean, std = channel_statistics(how)
+            rewrites.append(functools.partial(fold_normalization.rewrite, mean=mean, std=std))
+            contract.preprocessing = replace(how, folded=True)
+        model = rewritten(model, rewrites)
+        # onnxslim fixes the shape of what a Loop carries, which is wrong where that grows, as Mask R-CNN's masks do.
+        if slim and not any(node.op_type == "Loop" for node in model.graph.node):
+            model = _slim(model)
+        for index, reference in enumerate(references):
+            with code.running(f"onnx.rewrites[{index}]"):
+                model = rewritten(model, [code.function(reference, f"rewrite/{index}")])
+    for value, tensor in zip(model.graph.output, contract.outputs, strict=False):
+        if tensor.varies:  # the tracer knows only the first axis by name, and the others not at all
+            shape = ["detections", *tensor.shape[1:]]
+            value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, shape))
+    model = onnx.shape_inference.infer_shapes(model)
+    try:
+        onnx.checker.check_model(model)
+    except onnx.checker.ValidationError as error:
+        raise StageError(f"The ONNX checker refuses the model: {error} Try onnx.slim=false.") from error
+    if contract.restore is None:
+        contract.outputs = contract.source_outputs = [
+            replace(
+                tensor,
+                groups=tensor.groups
+                or ([] if contract.task == "detect" or tensor.varies else concatenated_groups(model, tensor.name)),
+            )
+            for tensor in contract.source_outputs
+        ]
+    contract.metadata |= metadata
+    onnx.helper.set_model_props(model, contract.metadata | {"edgebake": contract.to_json()})
+    onnx.save(model, job.out / "model.onnx")
+    contract.write(job.out)
+
+
+def _slim(model: onnx.ModelProto) -> onnx.ModelProto:
+    import onnxslim
+
+    inputs = list(model.graph.input)
+    slimmed = onnxslim.slim(model)
+    del slimmed.graph.input[:]  # it drops those that are unused
+    slimmed.graph.input.extend(inputs)
+    return slimmed

@@ -1,0 +1,85 @@
+"""Ways to choose a tensor's range from its statistics."""
+
+import numpy as np
+
+from .activations import Activation
+from .statistics import TensorStatistics
+
+Range = tuple[float, float]
+_STEPS = 255
+# Rounding errors cancel in the next layer's sums. Clipping errors all have one sign, and add up.
+_CLIPPING_WEIGHT = 3
+_NEGLIGIBLE_LOSS = 0.01  # of a tensor's energy
+
+
+def choose_range(statistics: TensorStatistics, activation: Activation, method: str, percentile: float) -> Range:
+    low, high = min(max(statistics.low, activation.low), 0.0), max(min(statistics.high, activation.high), 0.0)
+    if activation.bounds_are_exact:
+        values, counts = statistics.histogram()
+        lost = counts @ (values - activation.function(values)) ** 2
+        if lost <= _NEGLIGIBLE_LOSS * (counts @ values**2):
+            return activation.low, activation.high
+        return min(statistics.low, 0.0), max(statistics.high, 0.0)
+    if activation.headroom is not None:
+        return max(low - activation.headroom, activation.low), min(high + activation.headroom, activation.high)
+    chosen_low, chosen_high = _by_method(statistics, low, high, activation, method, percentile)
+    return low if activation.keeps_low else chosen_low, chosen_high
+
+
+def _by_method(
+    statistics: TensorStatistics, low: float, high: float, activation: Activation, method: str, percentile: float
+) -> Range:
+    values, counts = statistics.histogram()
+    if method == "minmax" or high - low < 1e-30 or len(values) < 2:
+        return low, high
+    if method == "mse":
+        return _least_squared_error(values, counts, low, high, activation)
+    values = np.clip(values, low, high)
+    if method == "kl":
+        return _least_divergence(values, counts, low, high)
+    below = np.cumsum(counts) / counts.sum()
+    first, last = np.minimum(np.searchsorted(below, [1 - percentile / 100, percentile / 100]), len(values) - 1)
+    chosen = min(float(values[first]), 0.0), max(float(values[last]), 0.0)
+    return chosen if chosen[1] - chosen[0] > 1e-6 * (high - low) else (low, high)
+
+
+def _least_squared_error(
+    values: np.ndarray, counts: np.ndarray, low: float, high: float, activation: Activation
+) -> Range:
+    """Clipping error plus rounding noise, both as they come out of the activation that reads the tensor."""
+    function, shrink = activation.function, np.geomspace(1, 1 / 64, 96)
+    lows, highs = low * shrink[: 1 if activation.keeps_low else None], high * shrink
+    results = function(values)
+    slopes = (function(values + 1e-3) - function(values - 1e-3)) / 2e-3
+    # Zero is always exact, and after a ReLU that is most of a tensor.
+    sensitivity = counts * slopes**2 * (np.abs(values) > 1e-30)
+    under, over = values < lows[:, None], values > highs[:, None]
+    clipped_under = (under * (results - function(lows)[:, None]) ** 2) @ counts
+    clipped_over = (over * (results - function(highs)[:, None]) ** 2) @ counts
+    rounded = sensitivity.sum() - (under @ sensitivity)[:, None] - over @ sensitivity
+    errors = rounded * ((highs - lows[:, None]) / _STEPS) ** 2 / 12
+    errors += _CLIPPING_WEIGHT * (clipped_under[:, None] + clipped_over)
+    best_low, best_high = np.unravel_index(errors.argmin(), errors.shape)
+    return float(lows[best_low]), float(highs[best_high])
+
+
+def _least_divergence(values: np.ndarray, counts: np.ndarray, low: float, high: float) -> Range:
+    """The range whose 8-bit histogram is closest, in KL divergence, to the clipped original."""
+    nonzero = np.abs(values) > 1e-30
+    values, counts = values[nonzero], counts[nonzero]
+    if len(values) < 2:
+        return low, high
+    below = np.cumsum(counts) - counts / 2
+    best, least = (low, high), np.inf
+    for reach in max(-low, high) * np.geomspace(1, 1 / 16, 33):
+        start, stop = max(low, -reach), min(high, reach)
+        edges = np.interp(np.linspace(start, stop, (_STEPS + 1) * 8 + 1), values, below)
+        inside = np.diff(edges) + 1e-9
+        original = inside.copy()
+        original[0] += edges[0] * (start > low)
+        original[-1] += (below[-1] - edges[-1]) * (stop < high)
+        coarse = np.repeat(inside.reshape(-1, 8).mean(1), 8)
+        original, coarse = original / original.sum(), coarse / coarse.sum()
+        if (divergence := float(original @ np.log(original / coarse))) < least:
+            best, least = (float(start), float(stop)), divergence
+    return best

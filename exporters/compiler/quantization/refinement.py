@@ -1,0 +1,135 @@
+"""Nudges the scales of a model's first tensors, keeping each nudge that brings its outputs closer to float.
+
+Where a picture is flat, as in a letterbox's bars or a clear sky, every pixel rounds the same way. Those errors add up
+instead of cancelling, grow from layer to layer, and depend on exactly where the steps fall. No statistic of a single
+tensor shows that, but a few samples through the whole model do.
+"""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from ...inference.runtimes.litert import open_interpreter
+from ...records.contract import Contract
+from ..tflite.flatbuffer import Graph
+from ..tflite.precision import WEIGHTED
+from .activations import MOVERS, find_activations
+
+SAMPLES = 8
+_TENSORS = 10
+# Hardly below 1: a few samples cannot show what clipping rare large values would cost.
+_FACTORS = (0.98, 1.02, 1.05, 1.09, 1.14)
+_FREE_SCALE = {*WEIGHTED, "MUL", "ADD", "SUB", "HARD_SWISH"}  # ops that can write any scale
+_SAME_SCALE = {*MOVERS, "AVERAGE_POOL_2D", "RESIZE_BILINEAR"}
+_TAKES_ANY_SCALE = {
+    *_FREE_SCALE - {"TRANSPOSE_CONV"},
+    *_SAME_SCALE,
+    "LOGISTIC",
+    "TANH",
+    "MEAN",
+    "QUANTIZE",
+    "DEQUANTIZE",
+}
+
+
+class OutputError:
+    """Noise over signal, summed over a model's outputs. The models that it is given have float inputs and outputs."""
+
+    def __init__(self, original: Graph, contract: Contract, samples: list[list[np.ndarray]]) -> None:
+        activations = find_activations(original, contract)
+        self._contract, self._samples = contract, samples
+        self._bounds = [(activations[tensor].low, activations[tensor].high) for tensor in original.main.outputs]
+        expected = [np.stack(arrays) for arrays in zip(*self._outputs(original.to_bytes()), strict=True)]
+        self._weights = [1 / (a.var() * a.size) if a.size and a.var() > 0 else 0 for a in expected]
+        self._expected = [array.clip(*bounds) for array, bounds in zip(expected, self._bounds, strict=True)]
+
+    def __call__(self, content: bytes, enough: float = math.inf) -> float:
+        """Once the samples so far add up to `enough`, the rest are not run."""
+        error = 0.0
+        for sample, outputs in enumerate(self._outputs(content)):
+            for found, expected, bounds, weight in zip(
+                outputs, self._expected, self._bounds, self._weights, strict=True
+            ):
+                error += float(weight * np.square(found.clip(*bounds) - expected[sample]).sum())
+            if error >= enough:
+                break
+        return error
+
+    def _outputs(self, content: bytes) -> Iterator[list[np.ndarray]]:
+        interpreter, _ = open_interpreter(content, threads=1)
+        feeds, fetches = interpreter.get_input_details(), interpreter.get_output_details()
+        axes = [tensor.unordered_axis for tensor in self._contract.outputs]
+        for sample in self._samples:
+            for detail, array in zip(feeds, sample, strict=True):
+                interpreter.set_tensor(detail["index"], array)
+            interpreter.invoke()
+            arrays = [interpreter.get_tensor(detail["index"]).astype(np.float32) for detail in fetches]
+            yield [array if axis is None else np.sort(array, axis) for array, axis in zip(arrays, axes, strict=True)]
+
+
+def refine(content: bytes, error_of: OutputError) -> bytes:
+    # The graph's arrays are views of this buffer, so that a trial needs no repacking.
+    editable = bytearray(content)
+    graph, least = Graph(editable), error_of(content)
+    # The rest of a build waits for this, so it takes every core. A third thread on two keeps both busy to the end.
+    with ThreadPoolExecutor((os.cpu_count() or 1) + 1) as threads:
+        for group in _adjustable_groups(graph)[:_TENSORS]:
+            biases = [op.inputs[2] for op in graph.ops if _has_bias(graph, op) and op.inputs[0] in group]
+            arrays = [graph.scales(tensor) for tensor in (*group, *biases)] + [graph.constant(bias) for bias in biases]
+            originals, trials = [array.copy() for array in arrays], {}
+            for factor in _FACTORS:
+                _rescale(arrays, originals, factor)
+                trials[factor] = threads.submit(error_of, bytes(editable), least)
+            errors = {1.0: least} | {factor: trial.result() for factor, trial in trials.items()}
+            best = min(errors, key=errors.__getitem__)
+            least = errors[best]
+            _rescale(arrays, originals, best)
+    return bytes(editable)
+
+
+def _rescale(arrays: list[np.ndarray], originals: list[np.ndarray], factor: float) -> None:
+    """A bias counts in steps of its op's input, so its integers shrink as those grow."""
+    limits = np.iinfo(np.int32)
+    for array, original in zip(arrays, originals, strict=True):
+        is_scale = array.dtype.kind == "f"
+        array[...] = (
+            original * np.float32(factor) if is_scale else np.clip(np.rint(original / factor), limits.min, limits.max)
+        )
+
+
+def _adjustable_groups(graph: Graph) -> list[set[int]]:
+    """Sets of tensors that must have one scale, which nothing else dictates. In the order that they are computed."""
+    groups = {tensor: {tensor} for tensor in range(len(graph.tensors)) if graph.dtype(tensor) == "int8"}
+    for op in graph.ops:
+        if graph.op_name(op) in _SAME_SCALE:
+            joined = set().union(*(groups.get(tensor, ()) for tensor in (*op.inputs, *op.outputs)))
+            groups |= dict.fromkeys(joined, joined)
+    producers, consumers, sharers = graph.producers(), graph.consumers(), defaultdict(list)
+    for op in graph.ops:
+        if _has_bias(graph, op):
+            sharers[graph.tensors[op.inputs[2]].buffer].append(op)
+
+    def is_free(tensor: int) -> bool:
+        return (
+            tensor in producers
+            and tensor not in graph.main.outputs
+            and graph.op_name(producers[tensor]) in _FREE_SCALE | _SAME_SCALE
+            and all(graph.op_name(op) in _TAKES_ANY_SCALE for op in consumers[tensor])
+            and all(
+                len(sharers[graph.tensors[op.inputs[2]].buffer]) == 1
+                for op in consumers[tensor]
+                if _has_bias(graph, op)
+            )
+        )
+
+    in_order = {id(groups[t]): groups[t] for op in graph.ops for t in op.outputs if t in groups}
+    return [group for group in in_order.values() if all(map(is_free, group))]
+
+
+def _has_bias(graph: Graph, op: Any) -> bool:
+    return graph.op_name(op) in WEIGHTED - {"TRANSPOSE_CONV"} and len(op.inputs) > 2 and op.inputs[2] >= 0

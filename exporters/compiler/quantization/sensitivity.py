@@ -1,0 +1,82 @@
+"""What each layer costs: the error at the model's outputs when only that layer is quantized."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ...engine.stage import Job
+from ...evaluation.numerics import Comparison
+from ...inference.decoding.restore import restore
+from ...records.contract import Contract
+from ...records.files import write_json
+from ...records.quantization import LayerCost, Sensitivity
+from ...records.verdict import judged_parts
+from ..tflite.flatbuffer import Graph
+from ..tflite.naming import module_of
+from . import statistics
+from .layers import Simulator, find_layers, rules_for
+from .ranges import complete
+from .stepping import Stepper
+from .subset import few_samples
+
+_SAMPLES = 8
+_UNLIKE_RANGES = 10
+
+
+def rank_layers(job: Job) -> None:
+    graph, contract = Graph.read(job.inputs["model"]), Contract.read(job.inputs["contract"])
+    chosen = few_samples(job, contract, _SAMPLES)
+    stepper = Stepper(graph, chosen)
+    simulator = Simulator(graph, Graph.read(job.inputs["quantized"]))
+    flags = list(_flags(graph, simulator, complete(graph, statistics.load(job.inputs["statistics"]))))
+
+    def outputs(ops: list[Any]) -> list[list[np.ndarray]]:
+        values = stepper.run(ops, set(graph.main.outputs))
+        arrays = [
+            [
+                array.transpose(np.argsort(tensor.permutation)) if tensor.permutation else array
+                for array in values[index]
+            ]
+            for index, tensor in zip(graph.main.outputs, contract.outputs, strict=True)
+        ]
+        return [restore(list(sample), contract) for sample in zip(*arrays, strict=True)]
+
+    expected, layers = outputs(graph.ops), []
+    for layer in find_layers(graph):
+        start = graph.ops.index(layer.ops[0])
+        stepper.advance(start)
+        comparison = Comparison(contract.source_outputs)
+        ops = [new for op in graph.ops[start:] for new in (simulator.rounded(op) if op in layer.ops else [op])]
+        for pair in zip(expected, outputs(ops), strict=True):
+            comparison.add(*pair)
+        parts = judged_parts(comparison.summary())
+        worst = min((part for part in parts if part.kind != "index"), key=lambda part: part.sqnr_db)
+        sqnr = 0.0 if comparison.problems else worst.sqnr_db
+        layers.append(LayerCost(layer.name, sqnr, worst.name, rules_for(graph, layer)))
+    total = sum(10 ** (-cost.sqnr_db / 10) for cost in layers)
+    for cost in layers:
+        cost.share = 10 ** (-cost.sqnr_db / 10) / total
+    write_json(job.out / "layers.json", Sensitivity(len(chosen), sorted(layers, key=lambda c: c.sqnr_db), flags))
+
+
+def _flags(graph: Graph, simulator: Simulator, observed: statistics.Statistics) -> Iterator[dict[str, str]]:
+    for op in graph.ops:
+        tensor = op.outputs[0]
+        if not (scale := simulator.scale(tensor)) or tensor not in observed:
+            continue
+        where = {"module": module_of(graph, op) or "", "tensor": graph.name(tensor)}
+        values, counts = observed[tensor].histogram()
+        sizes, counts = np.abs(values[np.abs(values) > 1e-30]), counts[np.abs(values) > 1e-30]
+        if len(sizes):
+            order = np.argsort(sizes)
+            typical = sizes[order][np.searchsorted(np.cumsum(counts[order]), 0.75 * counts.sum())]
+            if typical < scale / 2:
+                message = (
+                    f"One step is {scale:.3g}, so three quarters of its values, all below {typical:.3g}, round to 0."
+                )
+                yield where | {"kind": "scale", "message": message}
+        spans = [max(observed[t].high, 0) - min(observed[t].low, 0) for t in op.inputs if t in observed]
+        if graph.op_name(op) == "CONCATENATION" and spans and max(spans) > _UNLIKE_RANGES * min(spans):
+            message = f"It joins ranges from {min(spans):.3g} to {max(spans):.3g} wide, which must share one scale."
+            yield where | {"kind": "concatenation", "message": message}

@@ -1,0 +1,127 @@
+"""How far an artifact's outputs are from the original model's, per output and per channel group."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..records.contract import Group, Tensor
+from ..records.verdict import Deviation
+from .accumulators import Max, Mean, Min, Sum
+
+_EXACT_DB = 200.0  # stands in for infinity, which JSON lacks
+TOLERATED_STRAYS = 0.02  # rounding can tip a suppression either way, so this share of detections may lack a partner
+
+
+@dataclass
+class Errors:
+    low: Min = field(default_factory=lambda: Min(0.0))
+    high: Max = field(default_factory=lambda: Max(0.0))
+    largest: Max = field(default_factory=Max)
+    mean: Mean = field(default_factory=Mean)
+    signal: Sum = field(default_factory=Sum)
+    power: Sum = field(default_factory=Sum)
+    noise: Sum = field(default_factory=Sum)
+
+    def add(self, expected: np.ndarray, found: np.ndarray) -> None:
+        expected, found = expected.astype(np.float64), found.astype(np.float64)
+        error = np.abs(found - expected)
+        self.low.add(expected)
+        self.high.add(expected)
+        self.largest.add(error)
+        self.mean.add(error)
+        for total, values in ((self.signal, expected), (self.power, found), (self.noise, error)):
+            total.add(np.square(values))
+
+    def summary(self, name: str, kind: str | None = None, groups: list[Deviation] | None = None) -> Deviation:
+        span, largest = (self.high.value or 0.0) - (self.low.value or 0.0), self.largest.value or 0.0
+        signal, power, noise = (total.value or 0.0 for total in (self.signal, self.power, self.noise))
+        sqnr = _EXACT_DB if not noise else 10 * math.log10(signal / noise) if signal else -_EXACT_DB
+        cosine = (signal + power - noise) / (2 * math.sqrt(signal * power)) if signal and power else float(not noise)
+        figures = span, largest, self.mean.value or 0.0, largest / (span or 1.0), min(cosine, 1.0), min(sqnr, _EXACT_DB)
+        return Deviation(name, int(self.mean.weight), *figures, kind, groups)
+
+
+class Comparison:
+    def __init__(self, outputs: list[Tensor]) -> None:
+        self._outputs = outputs
+        self._whole = [Errors() for _ in outputs]
+        self._groups = [[Errors() for _ in tensor.groups] for tensor in outputs]
+        self._problems: dict[str, None] = {}
+        self._detections = self._strays = 0
+
+    @property
+    def problems(self) -> list[str]:
+        strays = f"{self._strays} of {self._detections} detections have no partner with their class, score and box."
+        return [*self._problems, *[strays] * (self._strays > TOLERATED_STRAYS * self._detections)]
+
+    def add(self, expected: list[np.ndarray], found: list[np.ndarray]) -> None:
+        if len(found) != len(expected):
+            self._problems[f"It gives {len(found)} outputs, and the original {len(expected)}."] = None
+            return
+        if self._outputs[0].varies:
+            ours, theirs, strays = match_detections(expected, found)
+            self._detections += len(expected[0]) + len(found[0])
+            self._strays += strays
+            expected, found = [array[ours] for array in expected], [array[theirs] for array in found]
+        for tensor, whole, groups, want, have in zip(
+            self._outputs, self._whole, self._groups, expected, found, strict=True
+        ):
+            if have.shape != want.shape:
+                self._problems[f"{tensor.name} has the shape {list(have.shape)}, not {list(want.shape)}."] = None
+            elif not np.isfinite(have).all():
+                self._problems[f"{tensor.name} holds NaN or infinity."] = None
+            else:
+                if tensor.unordered_axis is not None:
+                    want, have = match_rows(want, have, tensor)
+                whole.add(want, have)
+                for group, errors in zip(tensor.groups, groups, strict=True):
+                    errors.add(_channels(want, group), _channels(have, group))
+
+    def summary(self) -> list[Deviation]:
+        return [
+            whole.summary(
+                tensor.name, groups=[e.summary(g.name, g.kind) for g, e in zip(tensor.groups, groups, strict=True)]
+            )
+            for tensor, whole, groups in zip(self._outputs, self._whole, self._groups, strict=True)
+        ]
+
+
+def match_rows(expected: np.ndarray, found: np.ndarray, tensor: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs the better half of each [1, rows, channels] table with rows of the other, one to one.
+
+    Which rows just make the cut is decided by differences too small to matter, so the worse half is only searched.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    want, have = expected[0].astype(np.float64), found[0].astype(np.float64)
+    cost = np.zeros((len(want), len(have)))
+    for group in tensor.groups or [Group("", "value", 2, [[0, want.shape[1], 1]])]:
+        channels = group.channels[:8]  # enough to tell rows apart
+        distance = np.abs(want[:, None, channels] - have[None, :, channels]).mean(2)
+        cost += distance > 0.5 if group.kind == "index" else distance / (np.abs(want[:, channels]).max() or 1)
+    half = (len(want) + 1) // 2
+    ours, theirs = linear_sum_assignment(cost[:half]), linear_sum_assignment(cost[:, :half])
+    return expected[:, np.concatenate([ours[0], theirs[0]])], found[:, np.concatenate([ours[1], theirs[1]])]
+
+
+def match_detections(expected: list[np.ndarray], found: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each starts with boxes, labels and scores. Gives the rows that pair up, and how many others there are.
+
+    Where both have as many rows, those that tie for the last place are not counted: either may make the cut.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    shift = np.abs(expected[0][:, None] - found[0]).max(2, initial=0)
+    is_same = (shift < 0.5) & (expected[1][:, None] == found[1]) & (np.abs(expected[2][:, None] - found[2]) < 1e-3)
+    rows, columns = linear_sum_assignment(np.where(is_same, shift, 1e6))
+    paired = is_same[rows, columns]
+    rows, columns = rows[paired], columns[paired]
+    unpaired = np.concatenate([np.delete(expected[2], rows), np.delete(found[2], columns)])
+    if len(expected[2]) == len(found[2]) and len(rows):
+        unpaired = unpaired[~(np.abs(unpaired - expected[2].min()) < 1e-6)]
+    return rows, columns, len(unpaired)
+
+
+def _channels(values: np.ndarray, group: Group) -> np.ndarray:
+    return values.take(group.channels, group.axis)

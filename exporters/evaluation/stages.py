@@ -1,0 +1,51 @@
+"""The stages that run an artifact, compare it with the original model, and judge it."""
+
+from ..config.sections import Limits
+from ..engine.stage import Job, stage
+from ..records.manifest import RuntimeOptions
+from ..records.samples import Labelling
+from .parts import Part
+
+MEASURED = "measurements.json predictions.bin contract.json"
+
+
+@stage("model contract samples index outputs", MEASURED)
+def measure(job: Job, runtime: str, options: RuntimeOptions, count: int) -> None:
+    from . import measuring
+
+    measuring.measure(job, runtime, options, count)
+
+
+@stage("samples index", "*/samples.bin */index.json */compared.json")
+def split(job: Job, count: int, shards: int) -> None:
+    from . import sharding
+
+    sharding.split(job, count, shards)
+
+
+@stage("model contract samples index compared", "measurements.json predictions.bin outputs.bin?")
+def run_shard(job: Job, runtime: str, options: RuntimeOptions) -> None:
+    from . import sharding
+
+    sharding.run_shard(job, runtime, options)
+
+
+@stage("contract outputs shard/*", MEASURED)
+def merge_shards(job: Job) -> None:
+    from . import sharding
+
+    sharding.merge(job)
+
+
+@stage("index measurements contract reference predictions label/*", "scores.json", tools=("pycocotools", "pillow"))
+def score(job: Job, labelling: Labelling | None, part: Part | None) -> None:
+    from . import scoring
+
+    scoring.score(job, labelling, part)
+
+
+@stage("contract set/* calibration? details?", "verdict.json")
+def verify(job: Job, sets: list[str], limits: Limits, not_run: str | None) -> None:
+    from . import judging
+
+    judging.verify(job, sets, limits, not_run)

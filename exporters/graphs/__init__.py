@@ -1,1 +1,0 @@
-"""ONNX and TensorFlow graphs: names, rewrites and conversion."""

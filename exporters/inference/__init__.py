@@ -1,0 +1,1 @@
+"""Runs a built artifact: its runtime, its decoder, and the `Model` that joins them."""

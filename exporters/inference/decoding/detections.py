@@ -1,0 +1,51 @@
+"""Detectors other than YOLO: their outputs to detections, and those to the original picture."""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ...data.preprocessing import Placement
+from .activations import sigmoid, softmax
+
+Detections = dict[str, np.ndarray]
+
+
+def from_queries(
+    outputs: list[np.ndarray], head: dict[str, Any], size: list[int], min_score: float, most: int
+) -> Detections:
+    """DETR: class logits and a box per query. With softmax, the last class means that there is no object."""
+    logits, boxes = outputs[0][0], outputs[1][0] * np.array(size[::-1] * 2, np.float32)
+    by_class = softmax(logits, axis=1)[:, :-1] if head["softmax"] else sigmoid(logits)
+    found = {
+        "pred_boxes": np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2]),
+        "pred_labels": by_class.argmax(1),
+        "pred_scores": by_class.max(1),
+    }
+    return _best(found, min_score, most)
+
+
+def from_rows(outputs: dict[str, np.ndarray], min_score: float, most: int) -> Detections:
+    """R-CNN: the graph has done all the work, and each output has a row per detection."""
+    found = {f"pred_{key}": outputs[key] for key in ("boxes", "labels", "scores", "keypoints") if key in outputs}
+    return _best(found | ({"pred_masks": outputs["masks"][:, 0]} if "masks" in outputs else {}), min_score, most)
+
+
+def in_original(found: Detections, spot: Placement) -> Detections:
+    width, height = spot.original_width, spot.original_height
+    corners = spot.to_original(found["pred_boxes"].reshape(-1, 2, 2))
+    moved = {"pred_boxes": np.clip(corners, 0, np.array([width, height], np.float32)).reshape(-1, 4)}
+    if (points := found.get("pred_keypoints")) is not None:
+        moved["pred_keypoints"] = np.concatenate([spot.to_original(points[..., :2]), points[..., 2:]], axis=2)
+    if (masks := found.get("pred_masks")) is not None:
+        mapping = (spot.scale[0], 0, spot.left, 0, spot.scale[1], spot.top)
+        how = ((width, height), Image.Transform.AFFINE, mapping, Image.Resampling.BILINEAR)
+        resized = [np.asarray(Image.fromarray(mask).transform(*how)) > 0.5 for mask in masks]
+        moved["pred_masks"] = np.array(resized, bool).reshape(-1, height, width)
+    return found | moved
+
+
+def _best(found: Detections, min_score: float, most: int) -> Detections:
+    order = np.argsort(-found["pred_scores"], kind="stable")
+    order = order[found["pred_scores"][order] > min_score][:most]
+    return {key: values[order] for key, values in found.items()}

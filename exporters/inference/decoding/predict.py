@@ -1,0 +1,62 @@
+"""One sample's outputs, as the original model gives them, to its prediction."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from ...data.preprocessing import place
+from ...records.contract import Contract, Preprocessing
+from . import anchors, yolo
+from .activations import softmax
+from .detections import from_queries, from_rows, in_original
+
+_USUAL_IOU = 0.7
+
+
+def predict(
+    outputs: list[np.ndarray],
+    contract: Contract,
+    size: Sequence[int] | None,
+    min_score: float,
+    iou: float | None,
+    most: int,
+) -> dict[str, np.ndarray]:
+    """`size` is the original picture's height and width; None where the sample was not a picture.
+
+    Without `iou`, suppression uses the model's own threshold.
+    """
+    decoder, how = contract.decoder or {"name": "signal"}, contract.preprocessing
+    if decoder["name"] == "classify":
+        values = outputs[0].ravel().astype(np.float32)
+        order = np.argsort(-values, kind="stable")[:most]
+        scores = values if decoder.get("probabilities") else softmax(values, axis=0)
+        return {"pred_labels": order, "pred_scores": scores[order]}
+    if decoder["name"] == "signal":
+        return {f"output_{index}": output for index, output in enumerate(outputs)}
+    assert how
+    if decoder["name"] == "semantic":
+        return {"pred_masks": _class_map(outputs[0][0], how, size)}
+    height, width = size or how.size
+    spot, iou = place(height, width, how), decoder.get("iou", _USUAL_IOU) if iou is None else iou
+    match decoder["name"]:
+        case "yolo":
+            return yolo.detect(outputs, decoder, how.size, spot, min_score, iou, most)
+        case "anchors":
+            found = anchors.detect(outputs, decoder, how.size, min_score, iou, most)
+        case "queries":
+            found = from_queries(outputs, decoder, how.size, min_score, most)
+        case _:
+            named = zip(contract.source_outputs, outputs, strict=True)
+            found = from_rows({tensor.name: output for tensor, output in named}, min_score, most)
+    return in_original(found, spot)
+
+
+def _class_map(logits: np.ndarray, how: Preprocessing, size: Sequence[int] | None) -> np.ndarray:
+    logits = logits.transpose(2, 0, 1) if how.layout == "nhwc" else logits
+    classes = (logits.argmax(0) if len(logits) > 1 else logits[0] > 0).astype(np.int32)
+    height, width = size or how.size
+    spot, shrink = place(height, width, how), np.array(classes.shape[::-1]) / how.size[::-1]
+    step, start = spot.scale * shrink, (spot.left, spot.top) * shrink
+    mapping = (step[0], 0, start[0], 0, step[1], start[1])
+    return np.asarray(Image.fromarray(classes).transform((width, height), Image.Transform.AFFINE, mapping))

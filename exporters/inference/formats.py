@@ -1,0 +1,71 @@
+"""The formats that artifacts have. Each is opened with its runtime, importing no other."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..records.contract import Contract
+from ..records.errors import InputError
+
+if TYPE_CHECKING:
+    from .runtimes.runner import Runner
+
+# Stages run side by side, and runtimes that spin on more cores than there are slow each other down.
+STAGE_THREADS = int(os.environ.get("EDGEBAKE_STAGE_THREADS") or max(1, (os.cpu_count() or 1) // 2))
+TENSORFLOW = ("tensorflow", "tf_keras")
+LITERT = ("ai-edge-litert", "flatbuffers")
+TFLITE_FILES = "model.tflite contract.json details.json"  # what a stage that makes one writes
+
+
+@dataclass(frozen=True)
+class Format:
+    model_name: str = "model.tflite"  # what the stage that makes it calls it
+    tools: tuple[str, ...] = LITERT  # its runtime first
+    options: dict[str, str | None] = field(default_factory=dict)  # each with the key of `runtime` that sets it
+    needs_device: bool = False
+
+
+FORMATS = {
+    "onnx": Format("model.onnx", ("onnxruntime",), {"providers": "providers", "session_options": "session_options"}),
+    "saved_model": Format("saved_model", TENSORFLOW, {"gpu": "tensorflow_gpu"}),
+    "pb": Format("model.pb", TENSORFLOW, {"gpu": "tensorflow_gpu"}),
+    "tflite": Format(options={"delegates": None}),
+    "edgetpu": Format(options={"device": None, "library": None}, needs_device=True),
+}
+
+
+def format_of(name: str) -> Format:
+    """Any other is a TFLite file that runs only on its NPU."""
+    return FORMATS.get(name, Format(needs_device=True))
+
+
+def open_runner(runtime: str, path: Path, contract: Contract, threads: int | None = None, **options: Any) -> "Runner":
+    if runtime in FORMATS and (unknown := sorted(options.keys() - FORMATS[runtime].options)):
+        raise InputError(f"A {runtime} artifact takes no option '{unknown[0]}'. Leave it out.")
+    match runtime:
+        case "onnx":
+            from .runtimes.onnxruntime import OnnxRunner
+
+            return OnnxRunner(path, contract, threads=threads, **options)
+        case "saved_model":
+            from .runtimes.tensorflow import SavedModelRunner
+
+            return SavedModelRunner(path, contract, **options)
+        case "pb":
+            from .runtimes.tensorflow import FrozenGraphRunner
+
+            return FrozenGraphRunner(path, contract, **options)
+        case "tflite":
+            from .runtimes.litert import LiteRtRunner
+
+            return LiteRtRunner(path, contract, threads, **options)
+        case "edgetpu":
+            from .runtimes.edgetpu import open_device
+            from .runtimes.litert import LiteRtRunner
+
+            delegate, reason = open_device(**options)
+            if delegate is None:
+                raise InputError(f"{reason} Or load the CPU twin of {path.name}, with twin=True.")
+            return LiteRtRunner(path, contract, threads, [delegate])
+    raise InputError(f"{path.name} runs only on its device ({runtime}). Load its CPU twin, with twin=True.")

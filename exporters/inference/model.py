@@ -1,0 +1,135 @@
+"""A built artifact, ready to run."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..data.images import read_image
+from ..data.preprocessing import fit, to_input
+from ..records.errors import InputError
+from ..records.manifest import read_artifact
+from .decoding.predict import predict
+from .decoding.restore import restore
+from .formats import open_runner
+from .runtimes.runner import Runner
+
+
+class Model:
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+        self.contract = runner.contract
+
+    @property
+    def labels(self) -> list[str] | None:
+        return self.contract.labels
+
+    @property
+    def input_names(self) -> list[str]:
+        return self.runner.input_names
+
+    @property
+    def output_names(self) -> list[str]:
+        return self.runner.output_names
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self.runner.metadata
+
+    @property
+    def provider(self) -> str:
+        return self.runner.describe()["provider"]
+
+    def run(self, *inputs: Any, decode: bool = True) -> list[np.ndarray]:
+        """What the source model would give for these inputs: one array each, a list of them, or a dict by name.
+
+        With `decode=False`, a patched head's outputs come as the file computes them.
+        """
+        arrays, count = self._arrange(inputs)
+        results = []
+        for sample in zip(*(np.split(array, count) if count > 1 else [array] for array in arrays), strict=True):
+            outputs = self.runner.run(sample)
+            results.append(restore(outputs, self.contract) if decode else outputs)
+        if count == 1:
+            return results[0]
+        return [np.concatenate([np.atleast_1d(part) for part in parts]) for parts in zip(*results, strict=True)]
+
+    def predict(
+        self, images: Any, *, min_score: float = 0.25, iou: float | None = None, max_results: int | None = None
+    ) -> dict[str, list[np.ndarray]]:
+        """For each key, a list with an entry per image. Images are paths, or RGB uint8 arrays of any size."""
+        how = self.contract.preprocessing
+        if how is None or len(self.contract.inputs) > 1:
+            raise InputError("This model does not take one picture, so it has no predict(). Use run() with arrays.")
+        most = max_results or (self.contract.source_outputs[0].shape[-1] if self.contract.task == "classify" else 300)
+        results: dict[str, list[np.ndarray]] = {}
+        for image in _as_batch(images):
+            pixels = _as_pixels(image, how.channels)
+            outputs = self.run(to_input(fit(pixels, how), how))
+            for key, value in predict(outputs, self.contract, pixels.shape[:2], min_score, iou, most).items():
+                results.setdefault(key, []).append(value)
+        return results
+
+    def _arrange(self, inputs: tuple[Any, ...]) -> tuple[list[np.ndarray], int]:
+        """The arrays in order, and how many samples they hold."""
+        expected = self.contract.inputs
+        given: Any = inputs[0] if len(inputs) == 1 else inputs
+        if isinstance(given, Mapping):
+            given = [given[tensor.name] for tensor in expected if tensor.name in given]
+        elif not isinstance(given, list | tuple) or not all(hasattr(item, "shape") for item in given):
+            given = [given]
+        arrays = [np.asarray(item) for item in given]
+        count = len(arrays[0]) if arrays and arrays[0].ndim and expected[0].source_shape[:1] == [1] else 1
+        shapes = [[side * count for side in t.source_shape[:1]] + t.source_shape[1:] for t in expected]
+        if not count or [list(array.shape) for array in arrays] != shapes:
+            wanted = ", ".join(f"{tensor.name} {tensor.source_shape}" for tensor in expected)
+            raise InputError(
+                f"The model takes {wanted}, in the source model's layout, not {[a.shape for a in arrays]}."
+            )
+        return arrays, count
+
+
+def load(
+    out: str | os.PathLike[str], target: str, *, twin: bool = False, threads: int | None = None, **options: Any
+) -> Model:
+    """`twin` picks the CPU twin of an NPU artifact. ONNX takes `providers` and `session_options`; TensorFlow, `gpu`."""
+    artifact = read_artifact(Path(out), target, twin=twin)
+    contract, path = artifact.contract, Path(out) / artifact.path
+    options = {**(artifact.runtime_options or {}), **options}
+    runner = open_runner(artifact.format, path, contract, threads, **options)
+    failed = [f"{target} failed verification."] if artifact.verification.has_failed else []
+    for message in (*failed, *runner.warnings):
+        warnings.warn(message, stacklevel=2)
+    return Model(runner)
+
+
+def _as_batch(images: Any) -> list[Any]:
+    if isinstance(images, Mapping) and len(images) == 1:
+        (images,) = images.values()
+    is_batch = isinstance(images, list | tuple) or (isinstance(images, np.ndarray) and images.ndim == 4)
+    return list(images) if is_batch else [images]
+
+
+def _as_pixels(image: Any, channels: int) -> np.ndarray:
+    if isinstance(image, str | os.PathLike):
+        return read_image(Path(image), channels)
+    from PIL import Image
+
+    pixels = np.asarray(image)
+    if (
+        pixels.dtype != np.uint8
+        or pixels.ndim not in (2, 3)
+        or np.atleast_3d(pixels).shape[2] not in (1, 3, 4)
+        or not pixels.size
+    ):
+        raise InputError(
+            f"predict() takes paths, or uint8 arrays of height x width x 3, not {pixels.dtype} {pixels.shape}."
+        )
+    pixels = np.atleast_3d(pixels)
+    if pixels.shape[2] == channels:
+        return pixels
+    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    return np.atleast_3d(np.asarray(picture.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])))

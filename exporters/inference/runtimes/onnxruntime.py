@@ -1,0 +1,84 @@
+"""ONNX Runtime."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from ...records.contract import Contract
+from ...records.errors import InputError, suggest
+from .runner import Runner, file_name
+
+CPU = "CPUExecutionProvider"
+_ENUMS = {
+    "graph_optimization_level": onnxruntime.GraphOptimizationLevel,
+    "execution_mode": onnxruntime.ExecutionMode,
+    "execution_order": onnxruntime.ExecutionOrder,
+}
+
+
+class OnnxRunner(Runner):
+    def __init__(
+        self,
+        model: Path | bytes,
+        contract: Contract,
+        providers: Sequence[str] = (CPU,),
+        session_options: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(contract)
+        onnxruntime.disable_telemetry_events()
+        for provider in providers:
+            if provider not in (known := onnxruntime.get_all_providers()):
+                raise InputError(f"runtime.providers: there is no '{provider}'. {suggest(provider, known)}")
+        usable = [provider for provider in providers if provider in onnxruntime.get_available_providers()]
+        options = _session_options({"intra_op_num_threads": threads or 0, **(session_options or {})})
+        source = str(model) if isinstance(model, Path) else model
+        self._session = onnxruntime.InferenceSession(source, options, list(dict.fromkeys([*usable, CPU])))
+        if providers and self.provider != providers[0]:
+            self.warnings.append(f"{providers[0]} is not available here, so ONNX Runtime uses {self.provider}.")
+
+    @property
+    def provider(self) -> str:
+        return self._session.get_providers()[0]
+
+    @property
+    def input_names(self) -> list[str]:
+        return [value.name for value in self._session.get_inputs()]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [value.name for value in self._session.get_outputs()]
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return dict(self._session.get_modelmeta().custom_metadata_map)
+
+    def invoke(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
+        feeds = dict(zip(map(file_name, self.contract.inputs), inputs, strict=True))
+        return dict(zip(self.output_names, self._session.run(None, feeds), strict=True))
+
+    def describe(self) -> dict[str, str]:
+        return {"name": "onnxruntime", "version": onnxruntime.__version__, "provider": self.provider}
+
+
+def _session_options(settings: Mapping[str, Any]) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    known = [name for name, value in vars(type(options)).items() if isinstance(value, property)]
+    for name, value in settings.items():
+        if "." in name:
+            options.add_session_config_entry(name, str(value))
+            continue
+        if name not in known:
+            raise InputError(f"runtime.session_options: there is no '{name}'. {suggest(name, known)}")
+        if name in _ENUMS and value not in (members := _ENUMS[name].__members__):
+            raise InputError(f"runtime.session_options.{name} cannot be '{value}'. {suggest(str(value), members)}")
+        try:
+            setattr(options, name, _ENUMS[name].__members__[value] if name in _ENUMS else value)
+        except TypeError as error:
+            expected = type(getattr(options, name)).__name__
+            raise InputError(f"runtime.session_options.{name} cannot be {value!r}. Give a {expected}.") from error
+    return options

@@ -1,0 +1,72 @@
+"""What every runtime has in common: arrays as the source model sees them, in and out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...data.preprocessing import channel_statistics
+from ...records.contract import Contract, Tensor
+from ...records.errors import StageError
+
+
+class Runner(ABC):
+    def __init__(self, contract: Contract) -> None:
+        self.contract = contract
+        self.warnings: list[str] = []
+
+    @abstractmethod
+    def invoke(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
+        """Arrays exactly as the file has them. Outputs are keyed by the file's names for them."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, str]:
+        """What really runs the file."""
+
+    @property
+    def input_names(self) -> list[str]:
+        return [tensor.name for tensor in self.contract.inputs]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [tensor.name for tensor in self.contract.outputs]
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self.contract.metadata
+
+    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The file's own outputs, as real values in the source's axis order."""
+        results = self.invoke(encode_inputs(inputs, self.contract))
+        if missing := [tensor.name for tensor in self.contract.outputs if file_name(tensor) not in results]:
+            raise StageError(f"The file has no output {', '.join(missing)}.")
+        return [_decode(results[file_name(tensor)], tensor) for tensor in self.contract.outputs]
+
+
+def file_name(tensor: Tensor) -> str:
+    return tensor.node or tensor.name
+
+
+def encode_inputs(inputs: Sequence[np.ndarray], contract: Contract) -> list[np.ndarray]:
+    inputs = list(inputs)
+    if (how := contract.preprocessing) and how.folded:
+        mean, std = channel_statistics(how)
+        inputs[0] = inputs[0] * std + mean
+    return [_encode(array, tensor) for array, tensor in zip(inputs, contract.inputs, strict=True)]
+
+
+def _encode(array: np.ndarray, tensor: Tensor) -> np.ndarray:
+    if tensor.permutation:
+        array = array.transpose(tensor.permutation)
+    if tensor.scale:
+        limits = np.iinfo(tensor.dtype)
+        array = np.clip(np.rint(array / np.float32(tensor.scale)) + tensor.zero_point, limits.min, limits.max)
+    return np.asarray(array, tensor.dtype, order="C")
+
+
+def _decode(array: np.ndarray, tensor: Tensor) -> np.ndarray:
+    if tensor.scale:
+        array = (array.astype(np.float32) - np.float32(tensor.zero_point)) * np.float32(tensor.scale)
+    elif array.dtype == np.float16:
+        array = array.astype(np.float32)
+    return array.transpose(np.argsort(tensor.permutation)) if tensor.permutation else array

@@ -1,0 +1,66 @@
+"""What a consumer, the program that loads our files, can decide."""
+
+from dataclasses import replace
+
+from ..config.plugins import find
+from ..config.schema import HeadSetting, Recipe
+from ..engine.graph import Node
+from ..engine.stage import Stage
+from ..records.contract import HeadForm
+from ..records.errors import InputError
+from ..records.manifest import TWIN_SUFFIX
+from .heads import Head
+from .pipeline import Originals, Pipeline
+from .source import find_source
+from .target import Built, find_target
+
+
+class Consumer:
+    settings: type | None = None  # a dataclass, which recipes hold under the consumer's name
+    default_targets: tuple[str, ...] = ()
+    frozen_input_names: tuple[str, ...] = ()
+    loads: tuple[str, ...] = ()  # the targets that are packaged for it, and checked against its needs
+    check_source: Stage[[]] | None = None  # reads the source's `contract`, before anything is converted
+    package: Stage[[str]] | None = None  # reads a folder `artifact` of the format given, and writes one like it
+
+    def targets(self, recipe: Recipe) -> list[str]:
+        """For a recipe that names none."""
+        return list(self.default_targets) or find_consumer(Recipe.consumer).targets(recipe)
+
+    def configure(self, recipe: Recipe) -> None:
+        """Sets what it needs, and refuses what it cannot use."""
+
+    def head(self, recipe: Recipe, target: str) -> Head:
+        """One head serves all targets of a build, so that the model is converted once."""
+        per_stride = recipe.per_stride is not False
+        if recipe.head != HeadSetting.auto:
+            form = HeadForm(recipe.head)
+            return Head(form, "the recipe asks for it", True, form == HeadForm.raw and per_stride)
+        if not find_source(recipe).patches_head:
+            return Head(HeadForm.original, "this kind of model needs no patch")
+        if not any(find_target(name).is_integer for name in recipe.targets or []):
+            return Head(HeadForm.original, "every target computes in float")
+        if recipe.quant.float_tail:
+            return Head(HeadForm.normalized, "quant.float_tail decodes inside the file")
+        return Head(HeadForm.raw, "decoding on the host keeps integer targets most accurate", per_stride=per_stride)
+
+    def preconditions(self, originals: Originals) -> list[Node]:
+        name, contract = f"check:{originals.recipe.consumer}", originals.source / "contract.json"
+        return [originals.graph.add(name, self.check_source, {"contract": contract})] if self.check_source else []
+
+    def packaged(self, pipeline: Pipeline, target: str, built: Built, suffix: str = "") -> Built:
+        if target not in self.loads or not self.package:
+            return built
+        twin = built.twin and self.packaged(pipeline, target, built.twin, TWIN_SUFFIX)
+        stage = replace(self.package(built.format), writes=built.node.stage.writes)
+        return replace(
+            built, node=pipeline.add(f"package:{target}{suffix}", stage, {"artifact": built.node / "."}), twin=twin
+        )
+
+
+def find_consumer(name: str) -> Consumer:
+    return find("consumer", name)
+
+
+def refusal(recipe: Recipe, problem: str) -> InputError:
+    return InputError(f"consumer={recipe.consumer} {problem}")

@@ -1,0 +1,128 @@
+"""The stages that targets share. Each method adds its node, and what that needs, to the graph."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from ..compiler.onnx.stages import optimize
+from ..compiler.tensorflow.stages import to_graph, to_saved_model, to_tflite
+from ..config.schema import Recipe
+from ..config.sections import ConvertMethod
+from ..data.stages import prepare
+from ..engine.graph import KEY, Graph, Node, Output
+from ..engine.stage import Stage
+from ..records.contract import HeadForm
+from .datasets import Samples, plan_samples
+from .heads import Head
+from .source import existing_file, find_source, function_reference, identify, other_interpreter
+
+Inputs = Mapping[str, Path | Output]
+
+
+class Originals:
+    """The source model and the samples, which no head or target changes."""
+
+    def __init__(self, graph: Graph, recipe: Recipe) -> None:
+        self.graph, self.recipe, self.family = graph, recipe, find_source(recipe)
+        self._files, self.spec = identify(recipe)
+        self._calibration, self.sets = plan_samples(recipe)
+        self.source = graph.add("source", self._of_family(self.family.describe(self.spec)), self._files)
+        self.preconditions: list[Node] = []  # nothing is converted until these have passed
+
+    def _of_family(self, stage: Stage) -> Stage:
+        tools = (*self.family.tools, *self.family.optional_tools, "pillow", *stage.tools)
+        modules = (self.family.load.__module__,) if self.family.load else ()
+        return replace(stage, reads=(*stage.reads, *self._files), tools=tools, modules=modules)
+
+    def with_model(self, name: str, stage: Stage, inputs: Inputs, after: Iterable[Node] = ()) -> Node:
+        """A stage that loads the source model itself."""
+        described = {"contract": self.source / "contract.json", "source": self.source / KEY}
+        return self.graph.add(name, self._of_family(stage), {**self._files, **inputs, **described}, after)
+
+    def samples(self, name: str, chosen: Samples) -> Node:
+        inputs = chosen.files | {"contract": self.source / "contract.json"}
+        return self.graph.add(f"samples:{name}", prepare(chosen.choice), inputs)
+
+    @cached_property
+    def calibration(self) -> Node:
+        assert self._calibration
+        return self.samples("calibration", self._calibration)
+
+    def evaluation_inputs(self, name: str) -> dict[str, Output]:
+        samples = self.samples(name, self.sets[name])
+        return {"samples": samples / "samples.bin", "index": samples / "index.json"}
+
+    def reference(self, name: str) -> Node:
+        stage = self.family.reference(self.spec, self.recipe.verify.count)
+        return self.with_model(f"reference:{name}", stage, self.evaluation_inputs(name))
+
+    def expected(self, name: str) -> dict[str, Output]:
+        """The samples of an evaluation set, and the original's outputs for them."""
+        return self.evaluation_inputs(name) | {"outputs": self.reference(name) / "outputs.bin"}
+
+
+class Pipeline:
+    """The conversions of the model with one form of head."""
+
+    def __init__(self, originals: Originals, head: Head, suffix: str = "") -> None:
+        self.originals, self.head, self.recipe, self._suffix = originals, head, originals.recipe, suffix
+        # As stages get it: what does not shape the result stays out of their keys.
+        self.patch = Head(head.form) if head.form == HeadForm.original else replace(head, reason="")
+
+    def add(self, name: str, stage: Stage, inputs: Inputs) -> Node:
+        return self.originals.graph.add(name + self._suffix, stage, inputs, self.originals.preconditions)
+
+    def from_model(self, name: str, stage: Stage, model: Output, **inputs: Path | Output) -> Node:
+        return self.add(name, stage, {"model": model, "contract": model.node / "contract.json", **inputs})
+
+    def with_patched_model(self, name: str, stage: Stage, inputs: Inputs) -> Node:
+        paths = [] if self.head.form == HeadForm.original else self.recipe.plugins
+        plugins = {f"plugin/{i:03}": existing_file(path, "plugins") for i, path in enumerate(paths)}
+        return self.originals.with_model(
+            name + self._suffix, stage, {**inputs, **plugins}, self.originals.preconditions
+        )
+
+    @cached_property
+    def onnx(self) -> Node:
+        settings, exported = self.recipe.onnx, self.originals.source
+        if export := self.originals.family.export:
+            stage = export(self.originals.spec, self.patch, settings.exporter, settings.opset)
+            exported = self.with_patched_model("export", stage, {})
+        found = [function_reference(reference, "onnx.rewrites") for reference in settings.rewrites]
+        files = {f"rewrite/{index}": file for index, (_, file) in enumerate(found) if file}
+        rewrites, fold = [reference for reference, _ in found], self.recipe.input.fold_normalization
+        return self.from_model(
+            "onnx", optimize(settings.slim, settings.metadata, rewrites, fold), exported / "model.onnx", **files
+        )
+
+    @property
+    def may_be_direct(self) -> bool:
+        """Any setting that is meant for onnx2tf asks for onnx2tf."""
+        settings = self.recipe.convert
+        return settings.method == ConvertMethod.auto and not settings.replacements and not settings.python
+
+    @cached_property
+    def tensorflow_graph(self) -> Node:
+        """What TFLite files are made from. It does not depend on the targets, so neither do they."""
+        return self._converted("convert", to_graph) if self.may_be_direct else self.saved_model
+
+    @cached_property
+    def saved_model(self) -> Node:
+        earlier = {"graph": self.tensorflow_graph / "."} if self.may_be_direct else {}
+        return self._converted("saved_model", to_saved_model, **earlier)
+
+    def _converted(self, name: str, convert: Stage, **inputs: Output) -> Node:
+        settings = self.recipe.convert
+        python, rules = other_interpreter(settings.python) if settings.python else None, settings.replacements
+        files = {"replacements": existing_file(rules, "convert.replacements")} if rules else {}
+        stage = convert(settings.method, sorted(settings.skip_rewrites), python)
+        return self.from_model(name, stage, self.onnx / "model.onnx", **files, **inputs)
+
+    def tflite(self, name: str, weights: str) -> Node:
+        stage, graph = to_tflite(weights, self.recipe.tflite.allow_flex), self.tensorflow_graph
+        return self.from_model(name, stage, graph / "saved_model", nodes=graph / "nodes.json")
+
+    @cached_property
+    def float_tflite(self) -> Node:
+        return self.tflite("tflite_fp32", "float32")

@@ -1,0 +1,118 @@
+"""A recipe's whole plan. Whatever can be refused without loading the model is refused here."""
+
+import copy
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..config.schema import Recipe
+from ..engine.code import tool_version
+from ..engine.graph import Graph, Node, lineage
+from ..records.errors import InputError
+from ..records.manifest import TWIN_SUFFIX, RuntimeOptions
+from ..records.verdict import Verdict
+from . import verification
+from .consumer import Consumer, find_consumer, refusal
+from .heads import Head
+from .pipeline import Originals, Pipeline
+from .refusals import refuse_impossible
+from .source import find_source
+from .target import Built, find_target
+
+_INSTALL = "In edgebake's folder, run `pip install -c constraints.txt '.[convert]'`."
+
+
+@dataclass
+class Deliverable:
+    target: str
+    pipeline: Pipeline
+    built: Built
+    verdict: Node
+    twin_verdict: Node | None
+
+    @property
+    def goals(self) -> list[Node]:
+        twin = [self.built.twin.node, self.twin_verdict] if self.built.twin and self.twin_verdict else []
+        return [self.built.node, self.verdict, *twin]
+
+    @property
+    def runtime_options(self) -> RuntimeOptions:
+        return verification.runtime_options(self.pipeline, self.built)
+
+    def reconsider(self, verdict: Verdict) -> None:
+        """`verdict` failed. If the original's own rounding could be why, another takes its place."""
+        self.verdict = verification.second_opinion(self.pipeline, self.target, self.verdict, verdict) or self.verdict
+
+    def checkpoints(self) -> dict[str, Node]:
+        return verification.checkpoints(self.pipeline, self.target, self.built)
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe  # with the consumer's settings and the default targets filled in
+    deliverables: list[Deliverable]
+    calibration: Node | None
+
+    @property
+    def goals(self) -> list[Node]:
+        return [node for deliverable in self.deliverables for node in deliverable.goals]
+
+    @property
+    def input_files(self) -> set[Path]:
+        return {source for node in lineage(self.goals) for source in node.inputs.values() if isinstance(source, Path)}
+
+
+def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
+    """Plans that share a graph share their common stages."""
+    if tool_version("scikit-image") is None:
+        raise InputError(f"Only the runtime is installed, and building needs the converters. {_INSTALL}")
+    recipe, consumer = copy.deepcopy(recipe), find_consumer(recipe.consumer)
+    targets = recipe.targets = _targets(recipe, consumer)
+    if consumer.loads and not set(consumer.loads) & set(targets):
+        raise refusal(recipe, f"loads none of these targets. Add one of: {', '.join(consumer.loads)}.")
+    consumer.configure(recipe)
+    find_source(recipe).check(recipe)
+    refuse_impossible(recipe)
+    originals = Originals(graph or Graph(), recipe)
+    calibration = originals.calibration if any(find_target(name).is_integer for name in targets) else None
+    evaluation = [originals.samples(name, samples) for name, samples in originals.sets.items()]
+    originals.preconditions = [*([calibration] if calibration else []), *evaluation, *consumer.preconditions(originals)]
+    pipelines: dict[Head, Pipeline] = {}
+    deliverables = []
+    for name in targets:
+        head = consumer.head(recipe, name)
+        pipeline = pipelines.setdefault(head, Pipeline(originals, head, f"[{head.form}]" if pipelines else ""))
+        built = consumer.packaged(pipeline, name, find_target(name).plan(pipeline))
+        deliverables.append(_deliverable(pipeline, name, built))
+    plan = Plan(recipe, deliverables, calibration)
+    _require_tools(plan)
+    return plan
+
+
+def _require_tools(plan: Plan) -> None:
+    tools = {tool for node in lineage(plan.goals) for tool in node.stage.tools} - {
+        *find_source(plan.recipe).optional_tools
+    }
+    if missing := sorted(tool for tool in tools if tool_version(tool) is None):
+        raise InputError(f"This build needs {', '.join(missing)}. {_INSTALL}")
+
+
+def _targets(recipe: Recipe, consumer: Consumer) -> list[str]:
+    if recipe.targets == []:
+        raise InputError(f"targets is empty. Choose from: {', '.join(recipe.target)}.")
+    targets = list(dict.fromkeys(recipe.targets or consumer.targets(recipe)))
+    for name in (*recipe.target, *targets):
+        if find_target(name) and name not in recipe.target:
+            raise InputError(f"The target '{name}' has no limits. Its package must ship conf/target/{name}.yaml.")
+    return targets
+
+
+def _deliverable(pipeline: Pipeline, target: str, built: Built) -> Deliverable:
+    if built.twin is None:
+        return Deliverable(target, pipeline, built, verification.verdict(pipeline, target, built, gated=built), None)
+    on_cpu = verification.verdict(pipeline, target, built.twin, label=target + TWIN_SUFFIX)
+    if built.cannot_run:
+        reason = f"{built.cannot_run} Its figures are those of its CPU twin."
+        verdict = verification.verdict(pipeline, target, built.twin, not_run=reason, gated=built)
+    else:
+        verdict = verification.verdict(pipeline, target, built, gated=built)
+    return Deliverable(target, pipeline, built, verdict, on_cpu)

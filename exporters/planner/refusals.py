@@ -1,0 +1,45 @@
+"""Combinations of settings that cannot work."""
+
+from ..config.schema import Recipe
+from ..config.sections import ConvertMethod
+from ..records.errors import InputError, suggest
+from ..records.quantization import IoType, Precision
+from .target import find_target
+
+_LARGEST_SIDE = 16384
+_REWRITES = ("opset", "gelu", "erf", "channel_shuffle")
+
+
+def refuse_impossible(recipe: Recipe) -> None:
+    targets = {name: find_target(name) for name in recipe.targets or []}
+    calibrated = [name for name, target in targets.items() if target.is_integer]
+    calibration = recipe.calibration
+    if calibration.path and calibration.function:
+        raise InputError("calibration.path and calibration.function both name the samples. Drop one.")
+    if calibrated and not calibration.has_samples:
+        raise InputError(
+            f"{calibrated[0]} needs real samples to calibrate on. Name some with calibration.path=DIR. "
+            "For a trial, calibration.sample_data=true uses bundled photos."
+        )
+    quant = recipe.quant
+    in_float = {
+        "quant.io=float32": quant.io == IoType.float32,
+        "quant.float_tail": quant.float_tail,
+        "quant.allow_float": quant.allow_float,
+        "quant.rules": any(rule.precision == Precision.float32 for rule in quant.rules),
+        "tflite.allow_flex": recipe.tflite.allow_flex,
+    }
+    for name, target in targets.items():
+        if target.is_npu and (setting := next((key for key, is_set in in_float.items() if is_set), None)):
+            raise InputError(f"{name} runs integers only, but {setting} brings float ops. Drop it, or use tflite_int8.")
+    for name in set(recipe.convert.skip_rewrites).difference(_REWRITES):
+        raise InputError(f"convert.skip_rewrites: there is no rewrite '{name}'. {suggest(name, _REWRITES)}")
+    if recipe.convert.method == ConvertMethod.pinned and (recipe.convert.replacements or recipe.convert.python):
+        raise InputError("convert.replacements and convert.python steer onnx2tf. Drop convert.method=pinned.")
+    size = recipe.input.size
+    if size is not None and (len(size) != 2 or not all(0 < side <= _LARGEST_SIDE for side in size)):
+        raise InputError(f"input.size is {size}. Give [H,W], each from 1 to {_LARGEST_SIDE}.")
+    if recipe.input.std is not None and not all(recipe.input.std):
+        raise InputError(f"input.std is {recipe.input.std}. Pixels are divided by it, so none may be 0.")
+    if recipe.gate.metric and recipe.gate.keep is None:
+        raise InputError("gate.metric says what gate.keep applies to. Set gate.keep too, such as 0.98.")

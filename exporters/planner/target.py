@@ -1,0 +1,45 @@
+"""What a target is, and how one is found by name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from ..config.plugins import find
+from ..engine.graph import Node
+from ..inference.formats import format_of
+
+if TYPE_CHECKING:
+    from .pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class Built:
+    """Its node writes the model and contract.json, and may write details.json and a folder `beside` of more files."""
+
+    node: Node
+    format: str  # the runtime that opens it
+    file: str  # its name in the output folder
+    twin: "Built | None" = None  # the same model for the CPU, where this one needs a device
+    min_mapped: dict[str, float] = field(default_factory=dict)  # by the section of the recipe that sets it
+    cannot_run: str | None = None  # why this machine cannot run it
+
+    @property
+    def model_name(self) -> str:
+        return format_of(self.format).model_name
+
+
+@dataclass(frozen=True)
+class Target:
+    plan: Callable[["Pipeline"], Built]  # adds its stages, and refuses what it cannot use
+    activations: Literal["float", "int16", "int8"] = "float"
+    is_npu: bool = False
+    is_checkpoint: bool = False  # if a target made from this one fails, this one is judged too
+    settings: type | None = None  # a dataclass, which recipes hold under the target's name
+
+    @property
+    def is_integer(self) -> bool:
+        return self.activations != "float"
+
+
+def find_target(name: str) -> Target:
+    return find("target", name)

@@ -1,0 +1,124 @@
+"""Plans the stages that check an artifact."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+from ..config.plugins import plugins
+from ..config.sections import EvalPart, Executor, Limits
+from ..engine.graph import Node, Output, lineage
+from ..engine.stage import Stage, WorkerKind
+from ..evaluation import stages
+from ..evaluation.parts import Part
+from ..inference.formats import TENSORFLOW, format_of
+from ..records.contract import HeadForm
+from ..records.manifest import RuntimeOptions
+from ..records.verdict import Verdict, judged_parts
+from .datasets import MAIN_SET
+from .pipeline import Pipeline
+from .target import Built, find_target
+
+_USUAL_LIMIT, _MOST_ROUNDING = 1e-4, 2e-3  # a tighter limit is meant literally, and a larger error is a fault
+
+
+def runtime_options(pipeline: Pipeline, built: Built) -> RuntimeOptions:
+    keys = format_of(built.format).options
+    return cast(RuntimeOptions, {name: getattr(pipeline.recipe.runtime, key) for name, key in keys.items() if key})
+
+
+def run_artifact(pipeline: Pipeline, name: str, stage: Stage, built: Built, **inputs: Output) -> Node:
+    """A stage that opens the artifact, in the kind of worker that its runtime needs."""
+    kind = format_of(built.format)
+    worker: WorkerKind = "tensorflow" if kind.tools == TENSORFLOW else "plain"
+    stage = replace(stage, worker=worker, tools=(*kind.tools, "pillow"), at_caller=stage.at_caller or kind.needs_device)
+    return pipeline.from_model(name, stage, built.node / built.model_name, **inputs)
+
+
+def verdict(
+    pipeline: Pipeline,
+    target: str,
+    built: Built,
+    *,
+    label: str | None = None,
+    not_run: str | None = None,
+    gated: Built | None = None,
+) -> Node:
+    """`built` is run. The compiler's report of `gated` counts too, and `not_run` rules out a pass."""
+    originals, recipe, label = pipeline.originals, pipeline.recipe, label or target
+    part = None if recipe.tune.part == EvalPart.all else Part(recipe.tune.part, recipe.tune.held_back, recipe.tune.seed)
+    inputs: dict[str, Output] = {}
+    for name, samples in originals.sets.items():
+        suffix = label if name == MAIN_SET else f"{label}@{name}"
+        measured = _measure(pipeline, f"measure:{suffix}", built, name)
+        shared = {"index": originals.evaluation_inputs(name)["index"], "measurements": measured / "measurements.json"}
+        compared = {
+            "contract": measured / "contract.json",
+            "reference": originals.reference(name) / "predictions.bin",
+            "predictions": measured / "predictions.bin",
+        }
+        stage = stages.score(samples.labelling, part)
+        scored = pipeline.add(f"score:{suffix}", stage, shared | compared | samples.label_files)
+        inputs |= {f"set/{name}/{key}": value for key, value in (shared | {"scores": scored / "scores.json"}).items()}
+    inputs["contract"] = built.node / "contract.json"
+    if find_target(target).is_integer:
+        inputs["calibration"] = originals.calibration / "index.json"
+    if gated and gated.min_mapped:
+        inputs["details"] = gated.node / "details.json"
+    limits = Limits(recipe.target[target], f"target.{target}", recipe.gate, gated.min_mapped if gated else {})
+    return pipeline.add(f"verify:{label}", stages.verify(list(originals.sets), limits, not_run), inputs)
+
+
+def second_opinion(pipeline: Pipeline, target: str, first: Node, verdict: Verdict) -> Node | None:
+    """For a narrow miss of `max_error`: the same verdict, knowing how much the original itself rounds."""
+    originals, limit = pipeline.originals, pipeline.recipe.target[target].max_error
+    outputs = [output for judged in verdict.sets.values() for output in judged.outputs]
+    worst = max((part.relative_error for part in judged_parts(outputs)), default=0)
+    if not originals.family.rounding or limit is None or not _USUAL_LIMIT <= limit < worst <= _MOST_ROUNDING:
+        return None
+    stage, inputs = originals.family.rounding(originals.spec, pipeline.recipe.verify.count), dict(first.inputs)
+    for name in originals.sets:
+        rounding = originals.with_model(f"rounding:{name}", stage, originals.expected(name))
+        inputs[f"set/{name}/rounding"] = rounding / "rounding.json"
+    return originals.graph.add(first.name, first.stage, inputs, first.after)
+
+
+def checkpoints(pipeline: Pipeline, target: str, built: Built) -> dict[str, Node]:
+    """Verdicts on the float stages that lead to a target, in order. They run only to find where a failure began."""
+    originals, name, way = pipeline.originals, next(iter(pipeline.originals.sets)), lineage([built.node])
+    steps = {step: kind.plan(pipeline) for step, kind in plugins("target").items() if kind.is_checkpoint}
+    passed = sorted((step for step in steps if steps[step].node in way), key=lambda step: way.index(steps[step].node))
+    measured = []
+    if pipeline.head.form != HeadForm.original and originals.family.measure_patched and passed:
+        stage = originals.family.measure_patched(originals.spec, pipeline.patch, pipeline.recipe.verify.count)
+        measured = [
+            ("head patch", passed[0], pipeline.with_patched_model("measure:patch", stage, originals.expected(name)))
+        ]
+    measured += [(s, s, _measure(pipeline, f"measure:{s}", steps[s], name)) for s in passed if s != target]
+    verdicts = {}
+    for step, held_to, node in measured:
+        inputs = {
+            f"set/{name}/index": originals.evaluation_inputs(name)["index"],
+            f"set/{name}/measurements": node / "measurements.json",
+            "contract": node / "contract.json",
+        }
+        judge = stages.verify([name], Limits(pipeline.recipe.target[held_to], f"target.{held_to}"), None)
+        verdicts[step] = pipeline.add(f"trace:{step.replace(' ', '_')}", judge, inputs)
+    return verdicts
+
+
+def _measure(pipeline: Pipeline, name: str, built: Built, sample_set: str) -> Node:
+    originals, recipe, options = pipeline.originals, pipeline.recipe, runtime_options(pipeline, built)
+    expected, count, shards = originals.expected(sample_set), recipe.verify.count, recipe.ray.shards
+    if recipe.executor == Executor.local or shards == 1 or format_of(built.format).needs_device:
+        return run_artifact(pipeline, name, stages.measure(built.format, options, count), built, **expected)
+    split = originals.graph.add(
+        f"split:{sample_set}", stages.split(count, shards), originals.evaluation_inputs(sample_set)
+    )
+    inputs, stage = (
+        {"contract": built.node / "contract.json", "outputs": expected["outputs"]},
+        stages.run_shard(built.format, options),
+    )
+    for shard in range(shards):
+        own = {Path(file).stem: split / f"{shard}/{file}" for file in ("samples.bin", "index.json", "compared.json")}
+        inputs[f"shard/{shard}"] = run_artifact(pipeline, f"{name}#{shard}", stage, built, **own) / "."
+    return pipeline.add(name, stages.merge_shards, inputs)

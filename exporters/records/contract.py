@@ -1,0 +1,114 @@
+"""The I/O contract that travels with every artifact: all that a program needs to feed it and read its outputs."""
+
+import json
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, TypedDict
+
+import msgspec
+
+from .files import plain, read_record, write_json
+
+Task = StrEnum("Task", "classify detect pose segment obb semantic signal")
+HeadForm = StrEnum("HeadForm", "original normalized raw")
+Resize = StrEnum("Resize", "stretch letterbox center_crop")
+Layout = StrEnum("Layout", "nchw nhwc")
+
+
+# These have slots, since msgspec leaves a default that it fills in out of a plain instance, and so out of its JSON.
+@dataclass(slots=True)
+class Group:
+    """Channels of one output that hold one kind of quantity, and so have their error measured together."""
+
+    name: str
+    kind: str  # "coordinates", "probability", "index" or "value"
+    axis: int
+    ranges: list[list[int]]  # each is start, stop, step
+
+    @property
+    def channels(self) -> list[int]:
+        return [channel for bounds in self.ranges for channel in range(*bounds)]
+
+
+@dataclass(slots=True)
+class Tensor:
+    name: str
+    shape: list[int]  # as the file has it
+    dtype: str = "float32"
+    layout: str | None = None  # such as "NHWC", where the axes are known to mean that
+    permutation: list[int] | None = None  # the file's tensor is the source's, transposed by this
+    node: str | None = None  # what the file calls it, where that is not `name`
+    scale: float | None = None  # value = (stored - zero_point) * scale
+    zero_point: int | None = None
+    groups: list[Group] = field(default_factory=list)
+    unordered_axis: int | None = None  # rows along this axis come from a top-k, so their order may differ
+
+    @property
+    def varies(self) -> bool:
+        """A size of -1 depends on the input, as the number of detections does."""
+        return -1 in self.shape
+
+    @property
+    def source_shape(self) -> list[int]:
+        order = self.permutation or list(range(len(self.shape)))
+        return [self.shape[order.index(axis)] for axis in range(len(order))]
+
+
+@dataclass(slots=True)
+class Preprocessing:
+    """How a picture becomes the first input: resize, order the channels, then (pixel / divisor - mean) / std."""
+
+    size: list[int]
+    channels: int = 3
+    layout: Layout = Layout.nchw
+    resize: Resize = Resize.stretch
+    interpolation: str = "bilinear"
+    crop_fraction: float = 1.0
+    pad_value: int = 114
+    bgr: bool = False
+    divisor: float = 255.0
+    mean: list[float] = field(default_factory=lambda: [0.0])
+    std: list[float] = field(default_factory=lambda: [1.0])
+    folded: bool = False  # the file applies mean and std itself, and takes pixel / divisor
+
+
+class Conversion(TypedDict):
+    """How a model got from ONNX to TensorFlow."""
+
+    method: str
+    rewrites: list[str]
+    fault: dict[str, str] | None  # where onnx2tf went wrong
+
+
+@dataclass(slots=True)
+class Contract:
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    source_outputs: list[Tensor]
+    task: Task = Task.signal
+    preprocessing: Preprocessing | None = None
+    labels: list[str] | None = None
+    head: HeadForm = HeadForm.original
+    coordinates: str | None = None  # "pixels", "normalized" or "grid"
+    restore: dict[str, Any] | None = None  # turns `outputs` into `source_outputs`; None where they are the same
+    decoder: dict[str, Any] | None = None  # turns `source_outputs` into predictions
+    metadata: dict[str, str] = field(default_factory=dict)
+    conversion: Conversion | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(self)
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), separators=(",", ":"))
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Contract":
+        return msgspec.convert(values, cls)
+
+    @classmethod
+    def read(cls, path: Path) -> "Contract":
+        return read_record(path, cls)
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / "contract.json", self)

@@ -1,1 +1,0 @@
-"""Comparing an artifact with the original model, and the verdict."""

@@ -1,0 +1,176 @@
+"""Runs plans, and lands their results in their output folders."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..config.schema import Recipe
+from ..config.sections import Executor
+from ..engine.code import tool_version
+from ..engine.graph import Node, lineage
+from ..engine.locations import cache_folder
+from ..engine.scheduler import Observer, Scheduler
+from ..engine.store import Store
+from ..planner.plan import Deliverable, Plan
+from ..records.errors import InputError
+from ..records.files import plain
+from ..records.manifest import EXIT_STATUSES, MANIFEST, REPORT, Manifest, Status
+from ..records.stage import StageStatus
+from ..records.verdict import Verdict
+from .output.assembly import assemble, log_name
+from .output.folder import OutputFolder
+from .report.galleries import plan_galleries, read_galleries
+from .report.page import Page, model_title, render
+from .report.rows import Comparison
+from .report.stage_graph import draw_stages
+
+
+@dataclass(frozen=True)
+class StageRun:
+    name: str
+    cached: bool
+    seconds: float
+    status: StageStatus
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    status: Status
+    out: Path
+    stages: list[StageRun] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    manifest: dict[str, Any] = field(default_factory=dict)  # as in manifest.json
+
+    @cached_property
+    def record(self) -> Manifest | None:
+        return msgspec.convert(self.manifest, Manifest) if self.manifest else None
+
+    @property
+    def exit_status(self) -> int:
+        return EXIT_STATUSES[self.status]
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_status == 0
+
+    @property
+    def artifacts(self) -> dict[str, Any]:
+        return self.manifest.get("artifacts", {})
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.manifest.get("warnings", [])
+
+    def to_dict(self) -> dict[str, Any]:
+        artifacts = {
+            name: {"path": artifact["path"], "size": artifact["size"], "status": artifact["verification"]["status"]}
+            for name, artifact in self.artifacts.items()
+        }
+        stages = [vars(stage) for stage in self.stages]
+        return {
+            "status": self.status,
+            "out": str(self.out),
+            "stages": stages,
+            "artifacts": artifacts,
+            "errors": self.errors,
+            "warnings": self.warnings,
+        }
+
+
+def open_store(recipe: Recipe) -> Store:
+    return Store(cache_folder(recipe.cache))
+
+
+def make_scheduler(store: Store, recipe: Recipe, observer: Observer | None) -> Scheduler:
+    workers, cluster = recipe.workers or max(2, os.cpu_count() or 1), None
+    if recipe.executor == Executor.ray:
+        if not tool_version("ray"):
+            raise InputError(
+                "executor=ray needs the extra of that name. Run `pip install '.[ray]'` in edgebake's folder."
+            )
+        from ..engine.cluster.dispatch import Cluster
+
+        cluster = Cluster(recipe.ray.address, workers)
+    return Scheduler(store, workers, recipe.stage_timeout, observer, cluster)
+
+
+@contextlib.contextmanager
+def running(recipe: Recipe, observer: Observer | None = None) -> Iterator[Scheduler]:
+    """A scheduler on the recipe's store, which cannot be pruned meanwhile."""
+    with open_store(recipe).in_use() as store, make_scheduler(store, recipe, observer) as run:
+        yield run
+
+
+def goals(plan: Plan) -> list[Node]:
+    """The artifacts and their verdicts, and the pictures for the report."""
+    return [*plan.goals, *plan_galleries(plan).values()]
+
+
+def check_output(plan: Plan) -> None:
+    names = [built.file for item in plan.deliverables for built in (item.built, item.built.twin) if built]
+    names += [MANIFEST, REPORT, *map(log_name, lineage(goals(plan)))]
+    OutputFolder(Path(plan.recipe.out)).check(names, plan.input_files)
+
+
+def execute(plans: Sequence[Plan], observer: Observer | None = None) -> list[BuildResult]:
+    """The plans share one graph, and the first one's cache and workers."""
+    for plan in plans:
+        check_output(plan)
+    with running(plans[0].recipe, observer) as run:
+        run_plans(plans, run)
+        return [land(plan, run) for plan in plans]
+
+
+def run_plans(plans: Sequence[Plan], run: Scheduler) -> None:
+    run.run(node for plan in plans for node in goals(plan))
+    for plan in plans:
+        for item, verdict in _failed(plan, run):
+            item.reconsider(verdict)
+    run.run(node for plan in plans for node in goals(plan))
+    run.run(node for plan in plans for node in _traces(plan, run))
+
+
+def _failed(plan: Plan, run: Scheduler) -> list[tuple[Deliverable, Verdict]]:
+    judged = [item for item in plan.deliverables if item.verdict in run.entries]
+    verdicts = [(item, run.read(item.verdict / "verdict.json", Verdict)) for item in judged]
+    return [(item, verdict) for item, verdict in verdicts if verdict.has_failed]
+
+
+def _traces(plan: Plan, run: Scheduler) -> list[Node]:
+    """The stages that find where each failed artifact began to diverge."""
+    return [node for item, _ in _failed(plan, run) for node in item.checkpoints().values()]
+
+
+def land(plan: Plan, run: Scheduler, comparison: Comparison | None = None) -> BuildResult:
+    """Writes the output folder of a plan that has run. Its report may show the builds that it was chosen from."""
+    out, galleries = Path(plan.recipe.out), plan_galleries(plan)
+    nodes = lineage([*plan.goals, *galleries.values(), *_traces(plan, run)])
+    outcomes = {node: run.outcomes[node] for node in nodes}
+    stages = [StageRun(node.name, o.cached, round(o.seconds, 3), o.status) for node, o in outcomes.items()]
+    failures = {node: outcome.error for node, outcome in outcomes.items() if outcome.error}
+    if bad_input := [str(error) for error in failures.values() if isinstance(error, InputError)]:
+        return BuildResult(
+            Status.invalid, out, stages, list(dict.fromkeys(bad_input))
+        )  # the output folder stays as it was
+    assembly = assemble(plan, run, nodes)
+    status = assembly.manifest.status
+    errors = [
+        f"The stage {node.name} failed. {error} Its log is {out / log_name(node)}" for node, error in failures.items()
+    ]
+    for name, artifact in assembly.manifest.artifacts.items():
+        if (verdict := artifact.verification).has_failed:
+            errors.append(
+                f"{name} failed its gate; the first stage to diverge is {verdict.diverged_at}. "
+                f"{' '.join(verdict.failures[:3])}"
+            )
+    told = [message.replace(f"{out}{os.sep}", "") for message in errors]
+    page = Page(model_title(plan.recipe), status, told, draw_stages(nodes, run), comparison)
+    assembly.files[REPORT] = render(page.with_build(assembly.manifest, read_galleries(galleries, run)))
+    OutputFolder(out).publish(assembly.files, assembly.manifest)
+    return BuildResult(status, out, stages, errors, plain(assembly.manifest))

@@ -1,0 +1,67 @@
+"""Where a built INT8 model loses accuracy, and the overrides that would win it back."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ..config.validation import from_values
+from ..engine.scheduler import Observer
+from ..planner.plan import make_plan
+from ..planner.quantization import sensitivity
+from ..planner.target import find_target
+from ..records.contract import Contract
+from ..records.errors import InputError
+from ..records.files import plain, read_json
+from ..records.manifest import read_manifest
+from ..records.quantization import Sensitivity
+from .building import running
+from .output.assembly import RECIPE
+
+_WORTH_FIXING = 0.1  # share of the error
+_MOST_FIXES = 3
+
+
+def explain(
+    out: Path, target: str | None = None, cache: str | None = None, observer: Observer | None = None
+) -> dict[str, Any]:
+    """It needs the build's model and calibration data where they were, and takes all else from the store."""
+    artifacts = read_manifest(out).artifacts
+    integer = [name for name in artifacts if find_target(name).activations == "int8"]
+    if (target := target or next(iter(integer), None)) not in integer or target is None:
+        remedy = f"Choose from: {', '.join(integer)}." if integer else "Build with targets=[tflite_int8]."
+        raise InputError(f"{out} has no such INT8 artifact. {remedy}")
+    try:
+        recipe = from_values(read_json(out / RECIPE))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{out} has lost its recipe, {RECIPE}. Build again.") from error
+    recipe.cache = cache or recipe.cache
+    deliverable = next(item for item in make_plan(recipe).deliverables if item.target == target)
+    is_npu = find_target(target).is_npu
+    node = sensitivity(deliverable.pipeline, for_npu=is_npu)
+    with running(recipe, observer) as run:
+        run.run([node, deliverable.built.node])
+        if failure := next((outcome.error for outcome in run.outcomes.values() if outcome.error), None):
+            raise failure
+        if run.entries[deliverable.built.node].digest(deliverable.built.model_name) != artifacts[target].sha256:
+            raise InputError(f"The model, the data or the toolchain changed since {out} was built. Build again.")
+        report = run.read(node / "layers.json", Sensitivity)
+    overrides = _overrides(report, artifacts[target].contract, plain(recipe.quant.rules), is_npu)
+    return {"target": target, **plain(report), "overrides": overrides}
+
+
+def rules_override(rules: list[dict[str, str]]) -> str:
+    entries = (
+        ",".join(f"{key}:{json.dumps(value, ensure_ascii=False)}" for key, value in rule.items()) for rule in rules
+    )
+    return f"quant.rules=[{','.join(f'{{{entry}}}' for entry in entries)}]"
+
+
+def _overrides(report: Sensitivity, contract: Contract, existing: list[dict[str, str]], is_npu: bool) -> list[str]:
+    if contract.coordinates == "pixels" and any(tensor.scale for tensor in contract.outputs):
+        return ["head=raw"]
+    if is_npu:  # it has no float to fall back on
+        return []
+    first, *others = report.layers[:_MOST_FIXES]
+    worst = [first, *(layer for layer in others if layer.share >= _WORTH_FIXING)]
+    rules = [rule for layer in worst for rule in layer.rules]
+    return [rules_override([*existing, *(rule for position, rule in enumerate(rules) if rule not in rules[:position])])]

@@ -1,0 +1,209 @@
+"""Puts a build's files into the output folder, touching nothing that we did not write."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
+
+from ...engine.locks import lock
+from ...records.errors import InputError, StageError
+from ...records.files import digest_file, digest_value, is_inside, json_bytes, read_json, write_json
+from ...records.manifest import EXIT_STATUSES, MANIFEST, Manifest, read_manifest
+
+PRIVATE = ".edgebake"
+PREVIOUS = "previous"
+Content = Path | bytes
+Owned = dict[str, set[str]]  # by name, the digests of what we may have written there
+
+
+class OutputFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._private = path / PRIVATE
+
+    def check(self, names: Iterable[str], inputs: set[Path]) -> None:
+        """Before any work is done."""
+        nearest = next(folder for folder in (self.path, *self.path.parents) if folder.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+            raise InputError(
+                f"Cannot write to {self.path}: {nearest} is not a writable folder. Choose another out=DIR."
+            )
+        # Another build may be landing here just now.
+        held = lock(self._private / "lock", shared=True) if os.access(self._private / "lock", os.W_OK) else None
+        with held or contextlib.nullcontext():
+            self._check_names(names, inputs)
+
+    def _check_names(self, names: Iterable[str], inputs: set[Path]) -> None:
+        owned = self._all_owned()
+        real = {(self.path / name).resolve() for name in owned}
+        if clash := next((path for path in inputs if real and path.resolve() in real), None):
+            raise InputError(f"{clash} is an input, and this build would replace it. Choose another out=DIR.")
+        for name in names:
+            path = self.path / name
+            for file in [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]:
+                self._require_ours(file.relative_to(self.path).as_posix(), owned)
+
+    def publish(self, files: dict[str, Content], manifest: Manifest) -> None:
+        """Until a good build has landed, the last good one stays whole under `previous`."""
+        with self._alone():
+            self._publish(files | {MANIFEST: json_bytes(manifest)}, not EXIT_STATUSES[manifest.status])
+
+    def publish_beside(self, kind: str, files: dict[str, Content]) -> None:
+        """Files that are no part of a build, such as a sweep's tables. They replace the last ones of their kind."""
+        record = f"owned-{kind}"
+        with self._alone():
+            ours, earlier = self._all_owned(), self._recorded(record)
+            for name in files:
+                self._require_ours(name, ours)
+            current, staged = {name: {_digest(content)} for name, content in files.items()}, self._stage(files)
+            self._own(_merged(earlier, current), record)
+            self._install(staged)
+            self._remove_all_but(current, earlier)
+            self._own(current, record)
+
+    def _publish(self, files: dict[str, Content], good: bool) -> None:
+        """The manifest goes away first and comes back last, so it never describes files that are not there."""
+        owned, (listed, was_good) = self._owned(), self._listed()
+        ours = self._all_owned()
+        for name in files:
+            self._require_ours(name, ours)
+        digests = {name: _digest(content) for name, content in files.items()}
+        staged = self._stage(
+            {name: content for name, content in files.items() if not self._holds(name, {digests[name]})}
+        )
+        is_replaced = any(name in staged for name in listed if name != MANIFEST)
+        kept = {name: owned[name] for name in owned if name.startswith(f"{PREVIOUS}/")}
+        previous = []
+        if was_good and (is_replaced or not good) and all(self._holds(name, owned[name]) for name in listed):
+            previous, kept = listed, {f"{PREVIOUS}/{name}": owned[name] for name in listed}
+            for name in kept:
+                self._require_ours(name, owned)
+        current = {name: {digest} for name, digest in digests.items()}
+        everything = _merged(owned, kept, current)
+        self._own(everything)
+        self._keep_as_previous(previous)
+        if is_replaced:
+            staged |= self._stage({MANIFEST: files[MANIFEST]})
+            (self.path / MANIFEST).unlink(missing_ok=True)
+        self._install(staged)
+        current |= {} if good else kept
+        self._remove_all_but(current, everything)
+        self._own(current)
+
+    def _install(self, staged: dict[str, Path]) -> None:
+        for name, file in staged.items():
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            file.replace(self.path / name)
+
+    def _remove_all_but(self, current: Owned, earlier: Owned) -> None:
+        for name in sorted(earlier.keys() - current.keys(), key=lambda name: not name.endswith(MANIFEST)):
+            if not (self.path / name).exists() or self._holds(name, earlier[name]):  # or someone has edited it
+                self._remove(name)
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        try:
+            self._private.mkdir(parents=True, exist_ok=True)
+            with lock(self._private / "lock") or contextlib.nullcontext():
+                try:
+                    yield
+                finally:
+                    shutil.rmtree(self._private / "staging", ignore_errors=True)
+        except OSError as error:
+            raise StageError(
+                f"Cannot write to {self.path}: {error.strerror}. Make room or choose another out=DIR; "
+                "the build itself is cached."
+            ) from error
+
+    def _holds(self, name: str, digests: set[str]) -> bool:
+        return (self.path / name).is_file() and digest_file(self.path / name) in digests
+
+    def _stage(self, files: dict[str, Content]) -> dict[str, Path]:
+        """Copies, so that nothing done to an output can damage the store."""
+        staging = self._private / "staging"
+        staging.mkdir(exist_ok=True)
+        staged = {name: staging / digest_value(name) for name in files}
+        for name, content in files.items():
+            if isinstance(content, bytes):
+                staged[name].write_bytes(content)
+            else:
+                shutil.copyfile(content, staged[name])
+        return staged
+
+    def _listed(self) -> tuple[list[str], bool]:
+        """The artifact files of the build that is there now, then its manifest, and whether it was good."""
+        if not (manifest := self._manifest()):
+            return [], False
+        return [*_artifact_files(manifest), MANIFEST], not EXIT_STATUSES[manifest.status]
+
+    def _manifest(self) -> Manifest | None:
+        try:
+            return read_manifest(self.path)
+        except InputError:
+            return None
+
+    def _keep_as_previous(self, names: list[str]) -> None:
+        if names:
+            (self.path / PREVIOUS / MANIFEST).unlink(missing_ok=True)
+        for name in names:
+            copy = self.path / PREVIOUS / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            link = self._private / "staging" / "previous"
+            link.unlink(missing_ok=True)
+            try:
+                os.link(self.path / name, link)
+            except OSError:
+                shutil.copyfile(self.path / name, link)
+            link.replace(copy)
+
+    def _recorded(self, record: str) -> Owned:
+        try:
+            names = read_json(self._private / f"{record}.json")
+            return {name: set(digests) for name, digests in names.items() if is_inside(name)}
+        except (OSError, ValueError, TypeError, AttributeError):
+            return {}
+
+    def _all_owned(self) -> Owned:
+        return _merged(self._owned(), *(self._recorded(path.stem) for path in self._private.glob("owned-*.json")))
+
+    def _owned(self) -> Owned:
+        """A build's files. A copy of the folder may lack our own record, so what its manifest lists counts too."""
+        recorded = self._recorded("owned")
+        if not (manifest := self._manifest()):
+            return recorded
+        listed = _artifact_files(manifest) | {MANIFEST: digest_file(self.path / MANIFEST)}
+        others: Owned = {name: set() for name in manifest.other_files if is_inside(name)}
+        return _merged(recorded, others, {name: {digest} for name, digest in listed.items()})
+
+    def _own(self, owned: Owned, record: str = "owned") -> None:
+        write_json(self._private / f"{record}.json", {name: sorted(owned[name]) for name in sorted(owned)})
+
+    def _require_ours(self, name: str, owned: Owned) -> None:
+        path = self.path / name
+        is_foreign = name not in owned and not name.startswith(f"{PRIVATE}/") and os.path.lexists(path)
+        blocked = [self.path / parent for parent in PurePosixPath(name).parents[:-1] if (self.path / parent).is_file()]
+        if is_foreign or blocked or path.is_dir():
+            raise InputError(
+                f"{blocked[0] if blocked else path} is not edgebake's, and would be replaced. "
+                "Move it, or choose another out=DIR."
+            )
+
+    def _remove(self, name: str) -> None:
+        (self.path / name).unlink(missing_ok=True)
+        for parent in PurePosixPath(name).parents[:-1]:
+            with contextlib.suppress(OSError):  # it still holds something
+                (self.path / parent).rmdir()
+
+
+def _artifact_files(manifest: Manifest) -> dict[str, str]:
+    return {name: digest for _, a in manifest.each_artifact() for name, digest in a.files.items() if is_inside(name)}
+
+
+def _digest(content: Content) -> str:
+    return hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else digest_file(content)
+
+
+def _merged(*records: Owned) -> Owned:
+    return {name: set().union(*(record.get(name, ()) for record in records)) for some in records for name in some}

@@ -1,0 +1,89 @@
+"""The model card: a bundle's manifest, for people to read."""
+
+from ...records.contract import Preprocessing
+from ...records.files import plain
+from ...records.manifest import Artifact, Manifest, Released
+from ...records.verdict import VerdictStatus
+from ..report.figures import error_figures, format_interval, format_metric, format_size
+from .layout import LABELS, PROVENANCE, RECIPE
+from .markdown import bullets, escaped, table
+
+
+def model_card(manifest: Manifest, release: Released) -> str:
+    artifacts = dict(manifest.each_artifact())
+    first, artifact = next(iter(artifacts.items()))
+    contract, calibration = artifact.contract, manifest.calibration
+    facts = [f"Task: {contract.task}."]
+    facts += [f"Classes: {len(contract.labels)}, in {LABELS}."] if contract.labels else []
+    facts += [f"Calibrated on {calibration.samples} samples."] if calibration else []
+    facts += [f"The settings are in {RECIPE}, and the sources and tools in {PROVENANCE}."]
+    limits = [
+        f"{label} was not run. {item.verification.reason}"
+        for label, item in artifacts.items()
+        if item.verification.status == VerdictStatus.not_run
+    ]
+    sections = {
+        "Artifacts": _artifacts(artifacts),
+        "Measured accuracy": _accuracy(artifacts),
+        "Inputs and outputs": _tensors(artifacts),
+        "Preprocessing": _preprocessing(contract.preprocessing),
+        "Limits": bullets([*limits, *manifest.warnings]),
+        "Use": f'```python\nimport edgebake\n\nmodel = edgebake.load("{release.name}-{release.version}", '
+        f'"{first}")\n```\n\n`edgebake verify` checks this folder, or its archive.',
+    }
+    parts = [f"# {escaped(release.name)} {escaped(release.version)}", bullets(facts)]
+    return "\n\n".join([*parts, *(f"## {title}\n\n{body}" for title, body in sections.items() if body)]) + "\n"
+
+
+def _artifacts(artifacts: dict[str, Artifact]) -> str:
+    rows = [
+        [label, a.path, format_size(a.size), *error_figures(a.verification), a.verification.status]
+        for label, a in artifacts.items()
+    ]
+    note = "Errors are against the source model, for the worst output, as a share of its range."
+    return f"{table(['Target', 'File', 'Size', 'Max error', 'SQNR', 'Verdict'], rows)}\n\n{note}"
+
+
+def _accuracy(artifacts: dict[str, Artifact]) -> str:
+    rows = [
+        [
+            label,
+            f"{sample_set}: {verdict.samples} from {verdict.origin}",
+            name,
+            format_metric(name, metric.value),
+            format_interval(name, metric.interval),
+            format_metric(name, metric.reference),
+        ]
+        for label, artifact in artifacts.items()
+        for sample_set, verdict in artifact.verification.sets.items()
+        for name, metric in verdict.metrics.items()
+        if metric.value is not None
+    ]
+    header = ["Target", "Samples", "Metric", "Value", "95% interval", "Source model"]
+    note = "An agreement metric scores the artifact against the source model's predictions, not against labels."
+    return f"{table(header, rows)}\n\n{note}" if rows else "No task metric was measured."
+
+
+def _tensors(artifacts: dict[str, Artifact]) -> str:
+    rows = [
+        [
+            label,
+            side[:-1],
+            tensor.node or tensor.name,
+            " x ".join(map(str, tensor.shape)),
+            tensor.dtype,
+            *("" if value is None else value for value in (tensor.layout, tensor.scale, tensor.zero_point)),
+        ]
+        for label, artifact in artifacts.items()
+        for side in ("inputs", "outputs")
+        for tensor in getattr(artifact.contract, side)
+    ]
+    header = ["Target", "Side", "Name", "Shape", "Type", "Layout", "Scale", "Zero point"]
+    return f"{table(header, rows)}\n\nEach target's whole contract is in contracts/."
+
+
+def _preprocessing(how: Preprocessing | None) -> str:
+    if not how:
+        return ""
+    note = "Resize, order the channels, then compute (pixel / divisor - mean) / std. If folded, stop after dividing."
+    return f"{note}\n\n{table(['Setting', 'Value'], plain(how).items())}"

@@ -1,0 +1,97 @@
+"""What a release was made from, as an in-toto statement with a SLSA provenance predicate."""
+
+import importlib
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import NotRequired, TypedDict
+
+from ...engine.graph import lineage
+from ...engine.scheduler import Scheduler
+from ...planner.plan import Plan
+from ...records.files import combine_digests, digest_file, digest_value
+from ...records.manifest import Manifest
+from .layout import BUNDLE_VERSION
+
+
+class Resource(TypedDict):
+    name: str
+    digest: NotRequired[dict[str, str]]
+    annotations: NotRequired[dict[str, object]]
+
+
+def statement(digests: dict[str, str], recipe: object, manifest: Manifest, sources: list[Resource]) -> object:
+    compilers = {
+        f"{device}-compiler": report["compiler_version"]
+        for _, artifact in manifest.each_artifact()
+        for device, report in artifact.compilers.items()
+    }
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    tools = [_resource(tool, _tool_digest(tool), version=version) for tool, version in manifest.tools.items()]
+    return {
+        "_type": "https://in-toto.io/Statement/v1",
+        "subject": [_resource(name, digests[name]) for name in sorted(digests)],
+        "predicateType": "https://slsa.dev/provenance/v1",
+        "predicate": {
+            "buildDefinition": {
+                "buildType": f"urn:edgebake:release:v{BUNDLE_VERSION}",
+                "externalParameters": {"recipe": recipe},
+                "internalParameters": {"shims": manifest.shims},
+                "resolvedDependencies": sources,
+            },
+            "runDetails": {
+                "builder": {
+                    "id": "urn:edgebake:builder",
+                    "version": manifest.tools | compilers | {"python": python},
+                    "builderDependencies": tools,
+                }
+            },
+        },
+    }
+
+
+def describe_sources(plan: Plan, run: Scheduler) -> list[Resource]:
+    """Every outside file that a stage read, by its role. A set of samples or labels gets one digest."""
+    found = []
+    for node in lineage(plan.goals):
+        ingredients = run.entries[node].record.ingredients
+        own = {name: ingredients["inputs"][name] for name, source in node.inputs.items() if isinstance(source, Path)}
+        for kind in ("sample", "label"):
+            if group := [own.pop(name) for name in list(own) if name.startswith(f"{kind}/")]:
+                # By content alone: the files' names are the user's, and may come from the environment.
+                name = "samples" if kind == "sample" else "labels"
+                role = "calibration" if node is plan.calibration else "evaluation"
+                found.append(_resource(f"{role}/{name}", digest_value(group), files=len(group)))
+        found += [_resource(f"input/{name}", digest) for name, digest in own.items()]
+        for name, digest in ingredients.get("files", {}).items():
+            file = Path(name.rpartition(":")[2])
+            if file.name == "RECORD" and file.parent.suffix == ".dist-info":
+                found.append(_resource(f"package/{file.parent.stem}", _listing_digest(file.read_text("utf-8"))))
+            elif digest and digest not in ingredients["inputs"].values():
+                found.append(_resource(f"read/{file.name}", digest))
+    distinct = {(item["name"], item["digest"]["sha256"]): item for item in found}
+    return [distinct[key] for key in sorted(distinct)]
+
+
+def _resource(name: str, digest: str | None, **annotations: object) -> Resource:
+    described = Resource(name=name, digest={"sha256": digest}) if digest else Resource(name=name)
+    return {**described, "annotations": annotations} if annotations else described
+
+
+def _tool_digest(tool: str) -> str | None:
+    if tool != "edgebake":
+        record = metadata.distribution(tool).read_text("RECORD")
+        return _listing_digest(record) if record else None
+    # An editable install has no useful listing. In a wheel, the other two folders lie inside the first.
+    digests: dict[str, str] = {}
+    for prefix, package in (("", "edgebake"), ("conf/", "edgebake.conf"), ("patches/", "edgebake.patches")):
+        root = Path(importlib.import_module(package).__path__[0])
+        code = [path for path in root.rglob("*") if path.suffix in (".py", ".yaml")]
+        digests |= {prefix + path.relative_to(root).as_posix(): digest_file(path) for path in code}
+    return combine_digests(digests)
+
+
+def _listing_digest(record: str) -> str:
+    """Of a wheel's file digests, less the lines that depend on where and how it was installed."""
+    lines = [line for line in record.splitlines() if "sha256=" in line and not line.startswith(("../", "/"))]
+    return digest_value(sorted(line for line in lines if ".dist-info/" not in line and ".pyc," not in line))

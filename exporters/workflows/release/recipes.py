@@ -1,0 +1,134 @@
+"""The recipes of a release: planned, named, and written down without anything of this machine."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from ...config.compose import as_written
+from ...config.schema import Recipe, path_field
+from ...config.sections import Running
+from ...config.validation import from_values
+from ...engine.graph import Graph
+from ...planner.plan import Plan, make_plan
+from ...records.errors import InputError, suggest
+from ...records.files import plain
+from ...records.samples import SAMPLE_PHOTOS
+from ..sweeps.points import expand
+
+RELEASES = "release"
+_SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,79}")
+_RESOLVER = re.compile(r"\$\{\s*[\w.]+\s*:")
+_FOLDERS = re.compile(r"(?<![\w}./-])~?/(?:[^/,{}$'\"]+/)*")  # of an absolute path inside an interpolation
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    version: str | None
+    plan: Plan
+    portable: dict[str, object]  # the recipe, as the bundle holds it
+    destination: Path
+
+
+def plan_candidates(overrides: Sequence[str], config_dir: str | Path | None) -> list[Candidate]:
+    graph, candidates = Graph(), list[Candidate]()
+    listed = _each_recipe(overrides, config_dir)
+    for recipe_name, own in listed:
+        recipe, written = from_values(values := as_written(own, config_dir)), values
+        name = _checked("release.name", recipe.release.name or _default_name(recipe_name, recipe, written))
+        if name.lower() in (other.name.lower() for other in candidates):
+            raise InputError(f"Two recipes are both released as '{name}'. Give each its own release.name.")
+        destination = Path(recipe.out) / RELEASES
+        if len(listed) > 1:
+            recipe.out = str(Path(recipe.out) / "builds" / name)
+        plan = make_plan(recipe, graph)
+        _check_permissions(plan)
+        candidates.append(Candidate(name, _version(recipe), plan, _portable(plan.recipe, written), destination))
+    return candidates
+
+
+def _each_recipe(overrides: Sequence[str], config_dir: str | Path | None) -> list[tuple[str | None, list[str]]]:
+    if isinstance(overrides, str):
+        raise InputError(f"Give the overrides as a list, such as {overrides.split()}.")
+    # Hydra would read the version 1.10 as a number.
+    others = [re.sub(r"^(\+*release\.version=)(\d[\w.+-]*)$", r"\1'\2'", item) for item in overrides]
+    others = [item for item in others if not item.startswith("recipe=")]
+    if not (chosen := [item for item in overrides if item.startswith("recipe=")]):
+        return [(None, others)]
+    points = expand([re.sub(r"^recipe=\[(.*)\]$", r"recipe=\1", chosen[-1])], config_dir)
+    return [(point.overrides[0].partition("=")[2], [*point.overrides, *others]) for point in points]
+
+
+def _default_name(recipe_name: str | None, recipe: Recipe, written: dict[str, Any]) -> str:
+    model = written["model"]
+    source = next((str(model[key]) for key in ("name", "path", "weights", "factory") if model.get(key)), "")
+    title = "" if "${" in source else re.sub(r"\.(onnx|pt|pth|ckpt|safetensors|ya?ml|py)\b", "", Path(source).name)
+    return re.sub(r"[^A-Za-z0-9._]+", "-", recipe_name or title).strip("-._")[:80] or recipe.model.kind
+
+
+def _version(recipe: Recipe) -> str | None:
+    version = recipe.release.version
+    if isinstance(version, float):
+        raise InputError(f"release.version is the number {version}, which cannot tell 1.1 from 1.10. Put it in quotes.")
+    return None if version is None else _checked("release.version", str(version))
+
+
+def _checked(key: str, value: str) -> str:
+    if not _SAFE_NAME.fullmatch(value):
+        raise InputError(f"{key} is '{value}', which cannot name a file. Use up to 80 letters, digits and . _ + -")
+    return value
+
+
+def _check_permissions(plan: Plan) -> None:
+    settings = plan.recipe.release
+    if not isinstance(settings.allow_not_run, bool | list):
+        raise InputError(f"release.allow_not_run is '{settings.allow_not_run}'. Give true, or a list such as [vela].")
+    for target in settings.allow_not_run if isinstance(settings.allow_not_run, list) else []:
+        if target not in plan.recipe.target:
+            raise InputError(
+                f"release.allow_not_run: no target is '{target}'. {suggest(str(target), plan.recipe.target)}"
+            )
+    if (
+        plan.calibration
+        and plan.calibration.stage.params["choice"]["origin"] == SAMPLE_PHOTOS
+        and not settings.allow_sample_data
+    ):
+        raise InputError(
+            "This recipe calibrates on sample data, which may not resemble yours. Name your own with "
+            "calibration.path=, or release it anyway with release.allow_sample_data=true."
+        )
+
+
+def _portable(recipe: Recipe, written: dict[str, Any]) -> dict[str, object]:
+    local = {"baseline", *(field.name for field in fields(Running))}
+    # Any interpolation may lead to the environment, once one of them calls a resolver.
+    reads_environment = bool(_RESOLVER.search(str(written)))
+
+    def portable(key: str, value: Any, typed: Any) -> Any:
+        if reads_environment and isinstance(typed, str) and "${" in typed:
+            return _FOLDERS.sub("", typed)
+        if isinstance(value, dict):
+            known = typed if isinstance(typed, dict) else {}
+            return {name: portable(f"{key}.{name}", item, known.get(name)) for name, item in value.items()}
+        if isinstance(value, list):
+            items = typed if isinstance(typed, list) and len(typed) == len(value) else [None] * len(value)
+            return [portable(key, item, as_typed) for item, as_typed in zip(value, items, strict=True)]
+        if not isinstance(value, str) or not _is_local_path(key, value):
+            return value
+        is_relative = isinstance(typed, str) and "${" not in typed and not typed.startswith(("/", "~", ".."))
+        return typed if is_relative else Path(value).name
+
+    return {key: portable(key, value, written.get(key)) for key, value in plain(recipe).items() if key not in local}
+
+
+def _is_local_path(key: str, value: str) -> bool:
+    """ONNX tensor names start with a slash too, so a key that is not declared a path has to lead somewhere."""
+    if not value.startswith(("/", "~/")):
+        return False
+    if path_field(key):
+        return True
+    path = Path(value).expanduser()
+    return any(os.path.exists(place) for place in (path, *path.parents) if len(place.parts) > 2)  # noqa: PTH110

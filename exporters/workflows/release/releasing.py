@@ -1,0 +1,113 @@
+"""The Python side of `edgebake release`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ...engine.scheduler import Observer, Scheduler
+from ...records.errors import InputError
+from ...records.manifest import Artifact, Manifest, Status
+from ..building import BuildResult, check_output, land, run_plans, running
+from ..report.figures import error_figures, format_size, headline
+from .archive import release_time
+from .baseline import compare, read_baseline
+from .checks import Check, Findings, judged
+from .contents import Contents, gather, plan_golden
+from .local_paths import leaks
+from .publishing import check_destination, publish
+from .recipes import Candidate, plan_candidates
+
+
+@dataclass(frozen=True)
+class ReleasePlan:
+    candidates: list[Candidate]
+    baselines: dict[str, Manifest]  # by the name of the release
+    time: int
+
+
+def make_release(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> Findings:
+    """Raises InputError for a bad recipe or input. After a failed stage or gate, the result has no `bundles`."""
+    return run_release(plan_release(overrides, config_dir))
+
+
+def plan_release(overrides: Sequence[str], config_dir: str | Path | None) -> ReleasePlan:
+    time, candidates, baselines = release_time(), plan_candidates(overrides, config_dir), {}
+    for candidate in candidates:
+        check_output(candidate.plan)
+        check_destination(candidate.destination)
+        if path := candidate.plan.recipe.baseline:
+            baselines[candidate.name] = read_baseline(Path(path), candidate.name, candidate.version)
+    return ReleasePlan(candidates, baselines, time)
+
+
+def run_release(planned: ReleasePlan, observer: Observer | None = None) -> Findings:
+    candidates, checks, warnings = planned.candidates, list[Check](), list[str]()
+    with running(candidates[0].plan.recipe, observer) as run:
+        run_plans([candidate.plan for candidate in candidates], run)
+        results = [land(candidate.plan, run) for candidate in candidates]
+        if bad_input := [error for result in results if result.status == "invalid" for error in result.errors]:
+            raise InputError("\n".join(dict.fromkeys(bad_input)))
+        for candidate, result in zip(candidates, results, strict=True):
+            checks += _gates(candidate, result, planned.baselines.get(candidate.name))
+            warnings += [f"{candidate.name}: {message}" for message in result.warnings]
+        if any(check.blocks for check in checks):
+            return Findings(checks, warnings=warnings)
+        bundles = []
+        for candidate, contents in _bundles(candidates, results, run, checks):
+            bundles.append(contents)
+            warnings += _other_data(contents, planned.baselines.get(candidate.name))
+        is_blocked = any(check.blocks for check in checks)
+        return Findings(checks, [] if is_blocked else publish(bundles, planned.time), warnings)
+
+
+def _gates(candidate: Candidate, result: BuildResult, baseline: Manifest | None) -> Iterator[Check]:
+    name, settings = candidate.name, candidate.plan.recipe.release
+    checks = [Check(name, "build", "error", " ".join(result.errors))] if result.status == "error" else []
+    assert result.record
+    checks += [_verdict(name, target, artifact) for target, artifact in result.record.artifacts.items()]
+    if baseline and result.status != Status.error:
+        checks += compare(name, baseline, result.record, settings)
+    for check in checks:
+        target, allowed = check.name.split()[0], settings.allow_not_run
+        if check.status == "not_run" and allowed is not True and target not in (allowed or []):
+            remedy = f"To release it anyway, add {target} to release.allow_not_run=[...]."
+            check = replace(check, status="failed", message=f"It was not run. {check.message} {remedy}")
+        yield check
+
+
+def _verdict(name: str, target: str, artifact: Artifact) -> Check:
+    verdict = artifact.verification
+    if verdict.status != "passed":
+        return Check(
+            name,
+            target,
+            "failed" if verdict.has_failed else "not_run",
+            " ".join(verdict.failures[:3]) or str(verdict.reason),
+        )
+    error, ratio = error_figures(verdict)
+    figures = [format_size(artifact.size), f"max error {error}", f"SQNR {ratio}", headline(verdict)]
+    return Check(name, target, "passed", ", ".join(filter(None, figures)))
+
+
+def _bundles(
+    candidates: list[Candidate], results: list[BuildResult], run: Scheduler, checks: list[Check]
+) -> Iterator[tuple[Candidate, Contents]]:
+    """Adds to `checks` whatever goes wrong on the way."""
+    golden = [plan_golden(c.plan, r.record) for c, r in zip(candidates, results, strict=True) if r.record]
+    run.run(node for nodes in golden for node in nodes.values())
+    for candidate, nodes in zip(candidates, golden, strict=True):
+        if failed := [node for node in nodes.values() if node not in run.entries]:
+            checks += [Check(candidate.name, node.name, "error", str(run.outcomes[node].error)) for node in failed]
+            continue
+        contents = gather(candidate, nodes, run)
+        if not candidate.plan.recipe.release.allow_local_paths:
+            found = list(leaks(contents.files, candidate.plan))
+            checks.append(judged(candidate.name, "paths", found, "No file names a folder of this machine."))
+        yield candidate, contents
+
+
+def _other_data(contents: Contents, baseline: Manifest | None) -> list[str]:
+    ours = contents.release
+    if not baseline or (baseline.release or ours).evaluation_data == ours.evaluation_data:
+        return []
+    return [f"{ours.name}: The baseline was evaluated on other data, so comparing their accuracy says little."]

@@ -1,0 +1,100 @@
+"""Runs a folder's artifacts, on their golden samples where they have any."""
+
+import json
+import os
+import subprocess
+import sys
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...data.preprocessing import noise
+from ...inference.formats import FORMATS, format_of
+from ...inference.model import Model, load
+from ...records.errors import NotRunnable
+from ...records.manifest import TWIN_SUFFIX, Artifact, Manifest, read_manifest
+from .checks import CheckStatus
+from .drift import drift_problems
+
+_DEADLINE_SECONDS = 1800
+Result = tuple[CheckStatus, str]
+
+
+def replay_all(folder: Path, manifest: Manifest) -> dict[str, Result]:
+    artifacts, results, apart = dict(manifest.each_artifact()), dict[str, Result](), dict[str, list[str]]()
+    for label, artifact in artifacts.items():
+        runtime = format_of(artifact.format).tools[0]
+        if artifact.format not in FORMATS:
+            results[label] = "not_run", f"It runs only on {'an Ethos-U' if artifact.vela else 'its device'}."
+        elif artifact.edgetpu and len(artifact.edgetpu["segments"]) > 1:
+            results[label] = "not_run", "Its segments need one Edge TPU each."
+        elif find_spec(runtime.replace("-", "_")) is None:
+            results[label] = "not_run", f"Its runtime is missing. Install {runtime} to run it."
+        elif runtime == "tensorflow" or format_of(artifact.format).needs_device:
+            apart.setdefault(runtime, []).append(label)
+        else:
+            results[label] = _replay(folder, label, artifact)
+    for labels in apart.values():
+        results |= _in_another_process(folder, labels)
+    return {label: results[label] for label in artifacts}
+
+
+def _in_another_process(folder: Path, labels: list[str]) -> dict[str, Result]:
+    """TensorFlow beside a caller's torchvision, or a mismatched Edge TPU library, crashes the process that loads it."""
+    command = [sys.executable, "-P", "-m", __name__, str(folder.absolute()), *labels]
+    environment = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0"}  # as in the build
+    try:
+        run = subprocess.run(
+            command, capture_output=True, errors="replace", env=environment, timeout=_DEADLINE_SECONDS, check=True
+        )
+    except subprocess.TimeoutExpired:
+        return dict.fromkeys(labels, ("failed", f"Its runtime was stopped after {_DEADLINE_SECONDS} s."))
+    except subprocess.CalledProcessError as error:
+        return dict.fromkeys(labels, ("failed", f"Its runtime ended with {error.returncode}: {error.stderr[-300:]}"))
+    return {label: (status, text) for label, (status, text) in json.loads(run.stdout.splitlines()[-1]).items()}
+
+
+def _replay(folder: Path, label: str, artifact: Artifact) -> Result:
+    if artifact.format == "edgetpu":
+        from ...inference.runtimes.edgetpu import open_device
+
+        if reason := open_device()[1]:
+            return "not_run", reason
+    # Session options can name files to write, which a manifest has no business doing.
+    options: Any = {"session_options": {}} if artifact.format == "onnx" else {}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            model = load(folder, label.removesuffix(TWIN_SUFFIX), twin=label.endswith(TWIN_SUFFIX), **options)
+        return _on_golden(folder, model, artifact) if artifact.golden else _on_noise(model)
+    except NotRunnable as error:
+        return "not_run", str(error)
+    except Exception as error:  # each runtime has error types of its own
+        return "failed", f"{artifact.path} does not run: {' '.join(str(error).split())[:300]}"
+
+
+def _on_golden(folder: Path, model: Model, artifact: Artifact) -> Result:
+    samples = artifact.golden.samples if artifact.golden else []
+    golden = [[np.load(folder / name) for name in sample.outputs] for sample in samples]
+    replayed = [model.run([np.load(folder / name) for name in sample.inputs]) for sample in samples]
+    verified = artifact.verification.outputs
+    if problems := list(drift_problems(golden, replayed, model.contract.source_outputs, verified)):
+        return "failed", f"{artifact.path}: {' '.join(problems)}"
+    is_same = all(all(map(np.array_equal, want, have)) for want, have in zip(golden, replayed, strict=True))
+    return "passed", f"{len(samples)} golden samples: {'identical' if is_same else 'within tolerance'}."
+
+
+def _on_noise(model: Model) -> Result:
+    outputs = model.run(noise(model.contract.inputs, seed=0))
+    for tensor, output in zip(model.contract.source_outputs, outputs, strict=True):
+        if not tensor.varies and list(output.shape) != tensor.shape:
+            return "failed", f"{tensor.name} has the shape {list(output.shape)}, not {tensor.shape}."
+    return "passed", "It runs, with the contract's shapes. There are no golden samples to compare values with."
+
+
+if __name__ == "__main__":
+    place = Path(sys.argv[1])
+    listed = dict(read_manifest(place).each_artifact())
+    print("\n" + json.dumps({name: _replay(place, name, listed[name]) for name in sys.argv[2:]}))

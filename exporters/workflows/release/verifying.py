@@ -1,0 +1,26 @@
+"""The Python side of `edgebake verify`."""
+
+import os
+from pathlib import Path
+
+from .checks import Check, Findings, judged
+from .integrity import opened
+from .replay import replay_all
+
+
+def verify(path: str | os.PathLike[str], *, strict: bool = False) -> Findings:
+    """Checks a bundle, its archive or an output folder. With `strict`, an artifact that cannot run here fails."""
+    subject = Path(path).absolute().name
+    with opened(Path(path).expanduser()) as found:
+        checks = [judged(subject, "digests", found.problems, f"{found.file_count} files match.")]
+        if not (manifest := found.manifest):  # a file that is not the released one is not run
+            return Findings(checks)
+        faults = [f"{target} was not built." for target in manifest.not_built]
+        for target, artifact in manifest.artifacts.items():
+            if artifact.verification.has_failed:
+                faults.append(f"{target} failed its gate: {artifact.verification.reason}")
+        if faults or not manifest.artifacts:
+            checks.append(judged(subject, "build", faults or ["It holds no artifact."]))
+        for label, (status, message) in replay_all(found.folder, manifest).items():
+            checks.append(Check(subject, label, "failed" if strict and status == "not_run" else status, message))
+    return Findings(checks)

@@ -1,0 +1,39 @@
+"""Numbers as people read them, the same in the terminal, in tables and in the report."""
+
+from ...records.verdict import Metric, Verdict, judged_parts
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if size < 1000:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.{2 if unit == 'MB' and size < 10 else 1}f} {unit}"
+        size /= 1000
+    return f"{size:.1f} GB"
+
+
+def format_metric(name: str, value: float | None) -> str:
+    return "" if value is None else f"{value:.1f}" if name.endswith("_db") else f"{value:.1%}"
+
+
+def format_interval(name: str, interval: list[float] | None) -> str:
+    return " to ".join(format_metric(name, bound) for bound in interval or ()).replace("% to", " to")
+
+
+def main_metric(verdict: Verdict) -> tuple[str, Metric] | None:
+    """The task's main metric, against labels where there are any."""
+    return next(((name, m) for name, m in verdict.metrics.items() if m.value is not None), None)
+
+
+def headline(verdict: Verdict) -> str:
+    if not (found := main_metric(verdict)):
+        return ""
+    name, metric = found
+    shows_kept = metric.kept is not None and not name.startswith("agreement_")
+    return f"{name} {format_metric(name, metric.value)}" + (f" ({metric.kept:.1%} of float)" if shows_kept else "")
+
+
+def error_figures(verdict: Verdict) -> list[str]:
+    """The largest relative error and the lowest SQNR of any output or channel group."""
+    if not (parts := judged_parts(verdict.outputs)):
+        return ["", ""]
+    return [f"{max(p.relative_error for p in parts):.1e}", f"{min(p.sqnr_db for p in parts):.0f} dB"]

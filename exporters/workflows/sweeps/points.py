@@ -1,0 +1,83 @@
+"""Hydra's sweep grammar, expanded into points."""
+
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from hydra.core.override_parser.types import Override, RangeSweep
+
+from ...config.compose import config_loader
+from ...config.overrides import GROUPS, parse, quote_literals
+from ...config.sections import Running
+from ...records.errors import InputError
+from ...records.files import digest_value
+
+MOST_POINTS = 1000
+_LONGEST_FOLDER = 80
+
+
+@dataclass(frozen=True)
+class Point:
+    overrides: list[str]  # all of them, as a plain build takes them
+    swept: list[str]  # those that set it apart
+    values: dict[str, str]  # the same, for people to read
+    folder: str
+
+
+def expand(overrides: Sequence[str], config_dir: str | Path | None = None) -> list[Point]:
+    """The last key varies fastest. Of two overrides of one key, the later counts."""
+    axes: dict[str, list[str]] = {}
+    swept = set()
+    for override in overrides:
+        parsed = parse(quote_literals(override, sweep=True))
+        key = parsed.key_or_group
+        axes.pop(key, None)
+        swept.discard(key)
+        if parsed.is_sweep_override():
+            axes[key] = [f"{key}={value}" for value in _choices(parsed, override, config_dir)]
+            swept.add(key)
+        else:
+            axes[key] = [override]
+    if (count := math.prod(map(len, axes.values()))) > MOST_POINTS:
+        raise InputError(f"This sweep has {count:,} points, and the limit is {MOST_POINTS:,}. Sweep fewer values.")
+    combinations = [dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*axes.values())]
+    varied = [{key: text for key, text in chosen.items() if key in swept} for chosen in combinations]
+    readable = [{key: _readable(text) for key, text in own.items()} for own in varied]
+    slugs = [_slug(values) for values in readable]
+    uses = Counter(slug.lower() for slug in slugs)  # some file systems ignore case
+    points = []
+    for chosen, own, values, slug in zip(combinations, varied, readable, slugs, strict=True):
+        if uses[slug.lower()] > 1 or len(slug) > _LONGEST_FOLDER:
+            slug = f"{slug[:_LONGEST_FOLDER]}-{digest_value(own)[:8]}"
+        points.append(Point(list(chosen.values()), list(own.values()), values, slug))
+    return points
+
+
+def _choices(parsed: Override, typed: str, config_dir: str | Path | None) -> list[str]:
+    key, value = parsed.key_or_group, parsed.value()
+    if key.partition(".")[0] in {field.name for field in fields(Running)}:
+        raise InputError(f"{key} cannot be swept, since all points share it. Give one value; quote a path with commas.")
+    if not parsed.is_discrete_sweep():
+        raise InputError(f"'{typed}' names no separate values. List them as A,B, or use range(START,STOP,STEP).")
+    if isinstance(value, RangeSweep) and (
+        not value.step or len(list(itertools.islice(value.range(), MOST_POINTS + 1))) > MOST_POINTS
+    ):
+        raise InputError(f"'{typed}' has more values than the limit of {MOST_POINTS:,} points. Use a larger step.")
+    parsed.config_loader = config_loader(config_dir)
+    if not (choices := list(dict.fromkeys(parsed.sweep_string_iterator()))):
+        raise InputError(f"'{typed}' matches nothing. Check its bounds; glob() works on {' and '.join(GROUPS)}.")
+    return choices
+
+
+def _readable(override: str) -> str:
+    value = parse(override).value()
+    return value if isinstance(value, str) else override.partition("=")[2]
+
+
+def _slug(values: dict[str, str]) -> str:
+    words = [f"{key.rpartition('.')[2]}-{Path(value).name}" for key, value in values.items()]
+    return "_".join(re.sub(r"[^A-Za-z0-9.]+", "-", word).strip("-.") for word in words) or "point"

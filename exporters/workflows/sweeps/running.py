@@ -1,0 +1,177 @@
+"""Plans every point of a sweep on one graph, runs it, and writes the folders and the tables."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ...config.compose import compose
+from ...config.schema import Recipe
+from ...engine.graph import Graph, Node, lineage
+from ...engine.scheduler import Observer, Scheduler
+from ...planner.plan import Plan, make_plan
+from ...records.errors import EdgebakeError, InputError
+from ...records.files import json_bytes
+from ...records.manifest import EXIT_STATUSES, FORMAT_VERSION, REPORT, Status
+from ..building import BuildResult, StageRun, check_output, goals, land, run_plans, running
+from ..output.folder import Content, OutputFolder
+from ..report.galleries import plan_galleries, read_galleries
+from ..report.page import Page, model_title, render
+from ..report.rows import Comparison, Row
+from ..report.stage_graph import draw_stages
+from .measuring import describe_host, plan_latencies, rows_of
+from .points import Point, expand
+from .tables import to_csv, to_markdown
+
+_TABLES = ("sweep.json", "sweep.csv", "sweep.md", REPORT)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    recipe: Recipe  # the first point's, which says where and how they all run
+    points: list[tuple[Point, Plan | InputError]]
+
+    @property
+    def plans(self) -> list[Plan]:
+        return [plan for _, plan in self.points if isinstance(plan, Plan)]
+
+    @property
+    def goals(self) -> list[Node]:
+        return [node for plan in self.plans for node in (*goals(plan), *plan_latencies(plan))]
+
+
+@dataclass(frozen=True)
+class PointResult:
+    point: Point
+    build: BuildResult
+    rows: list[Row]
+
+    @property
+    def log(self) -> str:
+        return _log_name(self.point)
+
+    def to_dict(self) -> dict[str, Any]:
+        unlisted = ("values", "folder", "evaluated_on")
+        return {
+            "overrides": self.point.swept,
+            "status": self.build.status,
+            "out": str(self.build.out),
+            "log": self.log,
+            "errors": self.build.errors,
+            "artifacts": [
+                {k: v for k, v in asdict(row).items() if k not in unlisted} for row in self.rows if row.target
+            ],
+        }
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    out: Path
+    points: list[PointResult]
+    stages: list[StageRun]
+    comparison: Comparison
+
+    @property
+    def status(self) -> Status:
+        return min((result.build.status for result in self.points), key=list(Status).index)
+
+    @property
+    def exit_status(self) -> int:
+        return EXIT_STATUSES[self.status]
+
+    @property
+    def errors(self) -> list[str]:
+        return [f"{' '.join(p.point.swept)}: {error}" for p in self.points for error in p.build.errors]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "status": self.status,
+            "latency_host": self.comparison.host,
+            "points": [result.to_dict() for result in self.points],
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.summary() | {"out": str(self.out), "stages": [vars(s) for s in self.stages], "errors": self.errors}
+
+
+def plan_sweep(overrides: Sequence[str], config_dir: str | Path | None = None) -> Sweep:
+    graph, first = Graph(), None
+    points: list[tuple[Point, Plan | InputError]] = []
+    for point in expand(overrides, config_dir):
+        try:
+            recipe = compose(point.overrides, config_dir)
+            first = first or recipe
+            plan = make_plan(replace(recipe, out=str(Path(first.out, point.folder))), graph)
+            check_output(plan)
+            points.append((point, plan))
+        except InputError as error:
+            points.append((point, error))
+    errors = [str(error) for _, error in points if isinstance(error, InputError)]
+    if first is None or len(errors) == len(points):
+        raise InputError(errors[0])
+    OutputFolder(Path(first.out)).check([*_TABLES, *(_log_name(point) for point, _ in points)], set())
+    return Sweep(first, points)
+
+
+def run_sweep(sweep: Sweep, observer: Observer | None = None) -> SweepResult:
+    out = Path(sweep.recipe.out)
+    with running(sweep.recipe, observer) as run:
+        run_plans(sweep.plans, run)
+        run.run(node for plan in sweep.plans for node in plan_latencies(plan))
+        points = [_land_point(point, plan, out, run) for point, plan in sweep.points]
+        stages = [StageRun(n.name, o.cached, round(o.seconds, 3), o.status) for n, o in run.outcomes.items()]
+        comparison = Comparison([row for result in points for row in result.rows], describe_host())
+        result = SweepResult(out, points, stages, comparison)
+        files: dict[str, Content] = {
+            done.log: _log(done, plan, run) for done, (_, plan) in zip(points, sweep.points, strict=True)
+        }
+        tables = json_bytes(result.summary()), to_csv(comparison), to_markdown(comparison), _report(sweep, result, run)
+    OutputFolder(out).publish_beside("sweep", files | dict(zip(_TABLES, tables, strict=True)))
+    return result
+
+
+def _land_point(point: Point, plan: Plan | InputError, out: Path, run: Scheduler) -> PointResult:
+    try:
+        if isinstance(plan, InputError):
+            raise plan
+        build = land(plan, run)
+        if build.manifest:
+            errors = [f"{n.name} failed. {e}" for n in plan_latencies(plan) if (e := run.outcomes[n].error)]
+            build = replace(build, status=Status.error, errors=build.errors + errors) if errors else build
+            return PointResult(point, build, rows_of(plan, run, point.values, point.folder))
+    except EdgebakeError as error:
+        status = Status.invalid if isinstance(error, InputError) else Status.error
+        build = BuildResult(status, out / point.folder, errors=[str(error)])
+    return PointResult(point, build, [Row(point.values, build.status)])
+
+
+def _log_name(point: Point) -> str:
+    return f"logs/{point.folder}.log"
+
+
+def _log(result: PointResult, plan: Plan | InputError, run: Scheduler) -> bytes:
+    lines = [shlex.join(["edgebake", "build", *result.point.overrides]), result.build.status, *result.build.errors]
+    for node in lineage([*goals(plan), *plan_latencies(plan)]) if isinstance(plan, Plan) else ():
+        outcome = run.outcomes[node]
+        lines += [f"{'cached' if outcome.cached else outcome.status:8}{node.name}", *outcome.log.splitlines()]
+    return "\n".join([*lines, ""]).encode(errors="backslashreplace")
+
+
+def _report(sweep: Sweep, result: SweepResult, run: Scheduler) -> bytes:
+    title = ", ".join(dict.fromkeys(model_title(plan.recipe) for plan in sweep.plans))
+    errors = [message.replace(f"{result.out}{os.sep}", "") for message in result.errors]
+    page = Page(title, result.status, errors, draw_stages(list(run.outcomes), run), result.comparison)
+    front = [
+        (row.value or 0.0, done, plan)
+        for done, (_, plan) in zip(result.points, sweep.points, strict=True)
+        for row in done.rows
+        if row.pareto and isinstance(plan, Plan)
+    ]
+    if front:
+        _, best, plan = max(front, key=lambda candidate: candidate[0])
+        page = page.with_build(best.build.record, read_galleries(plan_galleries(plan), run))
+        page = replace(page, shown=f"The most accurate point on the front: {' '.join(best.point.swept)}")
+    return render(page)

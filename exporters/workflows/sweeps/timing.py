@@ -1,0 +1,36 @@
+"""The stage that times an artifact."""
+
+import statistics
+import time
+
+from ...config.sections import Latency
+from ...engine.stage import Job, stage
+from ...inference.formats import open_runner
+from ...records.contract import Contract
+from ...records.errors import NotRunnable
+from ...records.files import write_json
+from ...records.manifest import RuntimeOptions
+
+_WARM_UP_RUNS, _FEWEST_RUNS = 2, 7
+
+
+@stage("model contract", "latency.json", at_caller=True)
+def time_artifact(job: Job, runtime: str, options: RuntimeOptions, settings: Latency, host: str) -> None:
+    """The file alone: no preprocessing, and no decoding on the host. `host` is there for the key."""
+    from ...data.samples import example_inputs
+    from ...inference.runtimes.runner import encode_inputs
+
+    contract = Contract.read(job.inputs["contract"])
+    try:
+        runner = open_runner(runtime, job.inputs["model"], contract, settings.threads, **options)
+    except NotRunnable:
+        write_json(job.out / "latency.json", {"median_ms": None})
+        return
+    inputs, seconds = encode_inputs(example_inputs(contract), contract), []
+    for _ in range(_WARM_UP_RUNS + settings.runs):
+        start = time.perf_counter()
+        runner.invoke(inputs)
+        seconds.append(time.perf_counter() - start)
+        if len(timed := seconds[_WARM_UP_RUNS:]) >= _FEWEST_RUNS and sum(timed) >= settings.seconds:
+            break
+    write_json(job.out / "latency.json", {"median_ms": round(statistics.median(seconds[_WARM_UP_RUNS:]) * 1000, 4)})

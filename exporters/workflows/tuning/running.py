@@ -1,0 +1,146 @@
+"""A whole search: from the recipe to the winner, checked on the held-back samples and written as a recipe."""
+
+import shlex
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from ...config.schema import HeadSetting, Recipe
+from ...config.sections import EvalPart, Running
+from ...engine.code import tool_version
+from ...engine.graph import Graph
+from ...engine.scheduler import Observer, Scheduler
+from ...planner.plan import make_plan
+from ...planner.source import find_source
+from ...planner.target import find_target
+from ...records.errors import InputError
+from ...records.files import json_bytes, plain
+from ...records.manifest import FORMAT_VERSION, REPORT
+from ...records.verdict import Verdict
+from ..building import BuildResult, check_output, land, run_plans, running
+from ..output.folder import Content, OutputFolder
+from ..report.figures import format_size
+from ..report.page import Page, model_title, render
+from ..report.rows import Comparison
+from ..report.stage_graph import draw_stages
+from ..sweeps.measuring import describe_host
+from .floor import standings
+from .search import closest, search, winner
+from .trials import Candidate, Trial, Trials
+
+_SUMMARY, _TUNED, _CLOSEST = "tune.json", "recipe/tuned.yaml", "recipe/closest.yaml"
+
+
+@dataclass(frozen=True)
+class TuneResult:
+    out: Path
+    trials: list[Trial]
+    chosen: Trial  # the winner, or else the closest
+    comparison: Comparison
+    build: BuildResult | None  # the winner's, judged on the held-back part
+
+    @property
+    def exit_status(self) -> int:
+        return self.build.exit_status if self.build else 3
+
+    @property
+    def status(self) -> str:
+        return self.build.status if self.build else "failed"
+
+    @property
+    def errors(self) -> list[str]:
+        return self.build.errors if self.build else [f"Nothing met the floor and the limits. {self.chosen.problems[0]}"]
+
+    @property
+    def recipe_file(self) -> str:
+        return _CLOSEST if self.exit_status else _TUNED
+
+    @property
+    def command(self) -> str:
+        return shlex.join(["edgebake", "build", "--config-dir", str(self.out), f"recipe={Path(self.recipe_file).stem}"])
+
+    def to_dict(self) -> dict[str, Any]:
+        artifact = self.build.artifacts.get(self.chosen.row.target) if self.build else None
+        return {
+            "format_version": FORMAT_VERSION,
+            "status": self.status,
+            "recipe": self.recipe_file,
+            "winner" if self.build else "closest": self.chosen.to_dict(),
+            "held_back": artifact and artifact["verification"].get("metrics"),
+            "latency_host": self.comparison.host,
+            "trials": [trial.to_dict() for trial in self.trials],
+            "errors": self.errors,
+        }
+
+
+def run_tuning(recipe: Recipe, observer: Observer | None = None) -> TuneResult:
+    recipe, target = _prepare(recipe)
+    folder, graph = OutputFolder(Path(recipe.out)), Graph()
+    folder.check([_SUMMARY, _TUNED, _CLOSEST], set())
+    has_choice_of_head = find_source(recipe).patches_head and (recipe.head, recipe.consumer) == ("auto", "generic")
+    heads = [recipe.head, *[HeadSetting.normalized] * has_choice_of_head]
+    with running(recipe, observer) as run:
+        trials = Trials(recipe, target, graph, run)
+        allows_float = not any(find_target(name).is_npu for name in recipe.targets or [])
+        search(trials, Candidate(recipe.quant.method, recipe.head), heads, recipe.tune, allows_float)
+        best = winner(trials, recipe.tune.objective)
+        chosen, tried = best or closest(trials), list(trials.done.values())
+        if chosen.error:
+            raise chosen.error
+        final = chosen.candidate.applied_to(recipe, EvalPart.held_back)
+        notes = [_describe(chosen, tried.index(chosen) + 1, is_winner=bool(best))]
+        comparison = Comparison([trial.row for trial in tried], describe_host(), "Trials, on the search part", notes)
+        build = _build(final, target, graph, run, comparison) if best else None
+        result = TuneResult(folder.path, tried, chosen, comparison, build)
+        files: dict[str, Content] = {result.recipe_file: _as_yaml(final), _SUMMARY: json_bytes(result.to_dict())}
+        if not build:
+            stages = draw_stages(list(run.outcomes), run)
+            files[REPORT] = render(Page(model_title(recipe), "failed", result.errors, stages, comparison))
+    folder.publish_beside("tune", files)
+    return result
+
+
+def _prepare(recipe: Recipe) -> tuple[Recipe, str]:
+    """The recipe with its targets spelled out, and the one of them that is tuned."""
+    settings = recipe.tune
+    if recipe.gate.keep is None and not recipe.gate.min:
+        raise InputError("tune needs an accuracy floor. Add gate.keep=0.98, or gate.min.METRIC=VALUE.")
+    if not recipe.latency.runs and (settings.objective == "latency" or settings.max_latency_ms is not None):
+        raise InputError("Tuning for latency needs timings. Set latency.runs above 0.")
+    if not tool_version("optuna"):
+        raise InputError("tune needs Optuna. Run `pip install '.[convert]'` in edgebake's folder.")
+    if recipe.targets is None and recipe.consumer == "generic":
+        recipe = replace(recipe, targets=["tflite_int8"])
+    plan = make_plan(recipe)
+    check_output(plan)
+    targets = [item.target for item in plan.deliverables]
+    if len(integer := [name for name in targets if find_target(name).activations == "int8"]) != 1:
+        raise InputError(f"tune takes one INT8 target, and {targets} has {len(integer)}. Try targets=[tflite_int8].")
+    return replace(recipe, targets=targets), integer[0]
+
+
+def _build(recipe: Recipe, target: str, graph: Graph, run: Scheduler, comparison: Comparison) -> BuildResult:
+    plan = make_plan(recipe, graph)
+    run_plans([plan], run)
+    if (verdict := next(item.verdict for item in plan.deliverables if item.target == target)) in run.entries:
+        found = standings(run.read(verdict / "verdict.json", Verdict), recipe.gate)
+        comparison.notes.append(f"On the held-back part, {'; '.join(s.text for s in found) or 'it has no score'}.")
+    return land(plan, run, comparison)
+
+
+def _describe(trial: Trial, number: int, is_winner: bool) -> str:
+    settings = "; ".join(f"{key}: {value}" for key, value in trial.candidate.values.items())
+    scores = "; ".join(standing.text for standing in trial.standings) or "it has no score"
+    return (
+        f"The {'winner' if is_winner else 'closest'} is trial {number} ({settings}), at "
+        f"{format_size(trial.row.size or 0)}. On the search part, {scores}."
+    )
+
+
+def _as_yaml(recipe: Recipe) -> bytes:
+    """Every setting that shapes the build, so that later changes to defaults do not."""
+    values = {key: value for key, value in plain(recipe).items() if key not in {f.name for f in fields(Running)}}
+    values["tune"] = {key: values["tune"][key] for key in ("part", "held_back", "seed")}
+    return f"# Written by `edgebake tune`.\n{OmegaConf.to_yaml(values)}".encode()

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from edgebake.compiler.quantization import rounding, statistics
+from edgebake.compiler.quantization.activations import _BY_OP, _SILU, IDENTITY
+from edgebake.compiler.quantization.methods import choose_range
+from edgebake.compiler.quantization.statistics import TensorStatistics
+
+
+def observed(*batches):
+    found = TensorStatistics()
+    for batch in batches:
+        found.add(np.asarray(batch, np.float32))
+    return found
+
+
+def rounding_error(values, span):
+    step = (span[1] - span[0]) / 255
+    return np.mean((np.rint(np.clip(values, *span) / step) * step - values) ** 2)
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(
+    st.lists(st.lists(st.floats(-1e6, 1e6, width=32), min_size=1, max_size=20), min_size=2, max_size=6), st.randoms()
+)
+def test_statistics_depend_on_neither_order_nor_sharding(batches, random):
+    whole = observed(*batches)
+    random.shuffle(batches)
+    cut = random.randrange(len(batches))
+    merged = observed(*batches[:cut]).merge(observed(*batches[cut:]))
+
+    assert (merged.low, merged.high) == (whole.low, whole.high)
+    np.testing.assert_array_equal(merged.counts, whole.counts)
+
+
+def test_statistics_survive_saving(tmp_path):
+    original = observed(np.random.default_rng(0).normal(size=500))
+    statistics.save({7: original}, tmp_path / "saved")
+    loaded = statistics.load(tmp_path / "saved")[7]
+
+    assert (loaded.low, loaded.high) == (original.low, original.high)
+    np.testing.assert_array_equal(loaded.counts, original.counts)
+
+
+def test_a_nan_is_not_masked():
+    assert np.isnan(observed([1, np.nan], [2]).high)
+
+
+@pytest.mark.parametrize("method", ["percentile", "kl"])
+def test_a_rare_outlier_is_clipped(method):
+    values = np.random.default_rng(0).normal(size=(40, 4000))
+    values[0, 0] = 40
+
+    assert choose_range(observed(*values), IDENTITY, "minmax", 99.99)[1] == 40
+    assert 2.5 < choose_range(observed(*values), IDENTITY, method, 99.99)[1] < 12
+
+
+def test_mse_has_less_error_than_minmax_on_heavy_tails():
+    values = np.random.default_rng(0).laplace(size=(250, 8000))
+    best, widest = (choose_range(observed(*values), IDENTITY, method, 99.99) for method in ("mse", "minmax"))
+
+    assert rounding_error(values, best) < 0.9 * rounding_error(values, widest)
+
+
+@pytest.mark.parametrize("method", ["minmax", "percentile", "mse", "kl"])
+@pytest.mark.parametrize(
+    ("activation", "lowest", "highest"),
+    [(_SILU, -5.5, 99), (_BY_OP["LOGISTIC"], -6.3, 6.3), (_BY_OP["RELU6"], 0, 6), (_BY_OP["HARD_SWISH"], -3, 99)],
+)
+def test_a_range_ends_where_its_reader_stops_caring(method, activation, lowest, highest):
+    low, high = choose_range(observed(np.linspace(-60, 30, 4001)), activation, method, 99.99)
+
+    assert lowest <= low <= 0 < high <= highest
+    assert high > 3
+
+
+@pytest.mark.parametrize("method", ["minmax", "percentile", "mse", "kl"])
+@pytest.mark.parametrize("value", [0, 3, -2])
+def test_a_constant_tensor_is_representable(method, value):
+    low, high = choose_range(observed(np.full(100, value)), IDENTITY, method, 99.99)
+
+    assert low <= value <= high
+
+
+@pytest.mark.parametrize("per_channel", [True, False])
+def test_adaptive_rounding_beats_nearest_on_unseen_inputs(per_channel):
+    random = np.random.default_rng(0)
+    mixing, weights = random.normal(size=(10, 72)), random.normal(size=(16, 3, 3, 8)).astype(np.float32)
+    seen, unseen = (random.normal(size=(2, 2000, 10)) @ mixing + 0.2 * random.normal(size=(2, 2000, 72))).astype("f")
+    moments = rounding.Moments(9, 8)
+    moments.add(seen.reshape(-1, 9, 8))
+    scales = rounding.weight_scales(weights, per_channel)
+    adaptive = rounding.round_adaptively(weights, moments, per_channel) * scales
+
+    def error(rounded):
+        return np.mean((unseen @ (rounded - weights).reshape(16, -1).T) ** 2)
+
+    assert error(adaptive) < 0.3 * error(np.rint(weights / scales) * scales)
+    np.testing.assert_allclose(rounding.weight_scales(adaptive, per_channel), scales, rtol=1e-6)

@@ -1,0 +1,70 @@
+import importlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx.helper
+import pytest
+
+from edgebake.patches.shims import onnx2tf_top_k
+from edgebake.patches.shims import onnx_helper_float_casts as casts
+from edgebake.patches.shims.registry import GRAPHSURGEON, shimmed
+
+
+@pytest.fixture(scope="module")
+def trials(tmp_path_factory):
+    report = tmp_path_factory.mktemp("shims") / "report.json"
+    command = [sys.executable, "-m", "tests.patches.shim_trials", report]
+    subprocess.run(command, cwd=Path(__file__).parents[2], env=os.environ | {"TF_USE_LEGACY_KERAS": "1"}, check=True)
+    return json.loads(report.read_text())
+
+
+def test_converting_needs_no_network(trials):
+    assert trials["onnx2tf_sample_download"]["on"] == [1, 8, 6, 3]
+    assert "no network" in trials["onnx2tf_sample_download"]["off"]
+
+
+def test_top_k_converts(trials):
+    assert trials["onnx2tf_top_k"]["on"] == [[4, 3]]
+    assert ("cannot convert the TopK" in trials["onnx2tf_top_k"]["off"]) == onnx2tf_top_k.needed()
+
+
+def test_a_padded_max_pool_is_right_in_float_and_int8(trials):
+    in_float, in_int8 = trials["onnx2tf_max_pool"]["on"]
+    assert in_float == 0
+    assert in_int8 < 2 / 255
+    without = trials["onnx2tf_max_pool"]["off"]
+    assert isinstance(without, str) or without[1] > 1
+
+
+def test_an_older_graphsurgeon_imports(tmp_path, monkeypatch):
+    """The stand-in has the one line that breaks 0.5. tools/matrix.py runs the real release."""
+    package = tmp_path / "onnx_graphsurgeon"
+    (package / "exporters").mkdir(parents=True)
+    (package / "__init__.py").write_text("from .exporters import onnx_exporter")
+    (package / "exporters/onnx_exporter.py").write_text("import onnx\nCAST = onnx.helper.float32_to_bfloat16")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    with pytest.MonkeyPatch.context() as modules:
+        names = ["onnx_graphsurgeon", "onnx_graphsurgeon.exporters", "onnx_graphsurgeon.exporters.onnx_exporter"]
+        for name in names:
+            modules.setitem(sys.modules, name, None)  # remembered, so that the real one comes back
+            del sys.modules[name]
+        with pytest.raises(AttributeError, match="float32_to_bfloat16"):
+            importlib.import_module("onnx_graphsurgeon")
+        with shimmed(GRAPHSURGEON) as active:
+            assert importlib.import_module("onnx_graphsurgeon").onnx_exporter.CAST(1.0) == 0x3F80
+    assert active == ["onnx_helper_float_casts"]
+    assert not hasattr(onnx.helper, "float32_to_bfloat16")
+
+
+@pytest.mark.parametrize(("bits", "rounded"), [(0x3F808000, 0x3F80), (0x3F818000, 0x3F82), (0x3F808001, 0x3F81)])
+def test_bfloat16_rounds_to_nearest_even(bits, rounded):
+    assert casts.float32_to_bfloat16(np.uint32(bits).view(np.float32)) == rounded
+
+
+def test_float8_rounds_to_nearest_even_and_saturates():
+    assert [casts.float32_to_float8e4m3(value) for value in (1.0625, 1.1875, 1e6)] == [0x38, 0x3A, 0x7E]
