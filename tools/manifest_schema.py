@@ -1,0 +1,21 @@
+"""Writes docs/manifest.schema.json from the records. Run it after changing one; a test fails until then."""
+
+import json
+from pathlib import Path
+
+import msgspec
+
+from edgebake.records.manifest import Manifest
+
+FILE = Path(__file__).resolve().parent.parent / "docs" / "manifest.schema.json"
+
+
+def schema() -> dict:
+    found = msgspec.json.schema(Manifest)
+    for name in ("Contract", "Tensor", "Preprocessing", "Rule"):  # their defaults are for making one, not for reading
+        found["$defs"][name]["required"] = list(found["$defs"][name]["properties"])
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **found}
+
+
+if __name__ == "__main__":
+    FILE.write_text(json.dumps(schema(), indent=1) + "\n")
