@@ -1,0 +1,2 @@
+stamped:
+  max_error: 1.0e-4
