@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from edgebake.engine.graph import Node
+from edgebake.engine.graph import Node, Output
 from edgebake.engine.scheduler import Outcome
 from edgebake.workflows.report.stage_graph import BOX_HEIGHT, BOX_WIDTH, draw_stages
 
@@ -13,7 +13,7 @@ from edgebake.workflows.report.stage_graph import BOX_HEIGHT, BOX_WIDTH, draw_st
 def draw(names, parents):
     nodes = []
     for name, above in zip(names, parents, strict=True):
-        nodes.append(Node(name, None, {str(index): nodes[index] / "out" for index in above}, {}))
+        nodes.append(Node(name, None, {str(index): Output(nodes[index], "out") for index in above}))
     return draw_stages(nodes, SimpleNamespace(outcomes=dict.fromkeys(nodes, Outcome("done"))))
 
 
