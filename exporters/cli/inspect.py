@@ -4,16 +4,16 @@ import argparse
 import json
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from rich.console import Console
 from rich.table import Table
 
-from ..records.devices import Place
+from ..records.devices import Analysis, FindingKind, Place
 from ..targets.devices.overview import ANALYSERS, inspect_file
 
 _DEVICES = {"edgetpu": "Edge TPU", "mobile_gpu": "GPU"}
-_SECTIONS = {
+_SECTIONS: dict[FindingKind, tuple[str, str]] = {
     "blockers": ("Blockers (certain)", "red"),
     "risks": ("Risks (not certain)", "yellow"),
     "may_map": ("May map (counted as if they do)", "cyan"),
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(_io_table(result), _op_table(result))
     if result["target"]:
-        _print_fit(console, result)
+        _print_fit(console, cast(Analysis, result))
     else:
         console.print(f"{result['ops_total']} ops. Add --target {' or --target '.join(ANALYSERS)} for the device fit.")
     return 0
@@ -65,7 +65,7 @@ def _op_table(result: dict[str, Any]) -> Table:
     return table
 
 
-def _print_fit(console: Console, result: dict[str, Any]) -> None:
+def _print_fit(console: Console, result: Analysis) -> None:
     device, mapped, total = _DEVICES[result["target"]], result["ops_mapped"], result["ops_total"]
     if result.get("compiled"):
         runtime = f" It needs runtime {result['min_runtime']} or later." if result["min_runtime"] else ""

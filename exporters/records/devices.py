@@ -3,6 +3,7 @@
 from typing import Literal, NotRequired, TypedDict
 
 Effect = Literal["rejects_file", "cpu", "maps"]
+FindingKind = Literal["blockers", "risks", "may_map", "conversions"]
 
 
 class Place(TypedDict):

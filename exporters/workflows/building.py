@@ -72,15 +72,8 @@ class BuildResult:
             name: {"path": artifact["path"], "size": artifact["size"], "status": artifact["verification"]["status"]}
             for name, artifact in self.artifacts.items()
         }
-        stages = [vars(stage) for stage in self.stages]
-        return {
-            "status": self.status,
-            "out": str(self.out),
-            "stages": stages,
-            "artifacts": artifacts,
-            "errors": self.errors,
-            "warnings": self.warnings,
-        }
+        result = {"status": self.status, "out": str(self.out), "stages": self.stages, "artifacts": artifacts}
+        return plain(result | {"errors": self.errors, "warnings": self.warnings})
 
 
 def open_store(recipe: Recipe) -> Store:

@@ -5,7 +5,6 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import onnx
 import tensorflow as tf
@@ -13,6 +12,7 @@ import tensorflow as tf
 from ...records.errors import StageError
 from .keras_conversion import with_plain_names
 from .methods import Arrays, Converted, Method
+from .replacements import Onnx2tfRule
 from .saving import freeze
 from .settling import settle
 
@@ -34,7 +34,7 @@ tf.saved_model.save(saved, "saved_model")
 """
 
 
-def with_interpreter(python: dict[str, str], rules: Sequence[dict[str, Any]]) -> Method:
+def with_interpreter(python: dict[str, str], rules: Sequence[Onnx2tfRule]) -> Method:
     def convert(model: onnx.ModelProto, example: Arrays, expected: Arrays, axes: Sequence[int | None]) -> Converted:
         plain, _, renamed_rules = with_plain_names(model, rules)
         with tempfile.TemporaryDirectory() as scratch:

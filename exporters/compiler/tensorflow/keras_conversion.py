@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 import onnx
+import tensorflow as tf
 
 from ...patches.shims import onnx2tf_layers
 from ...records.errors import StageError
 from ..onnx.faults import Fault
+from .replacements import Onnx2tfRule
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -23,7 +25,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 @dataclass
 class Conversion:
     model: Any  # Keras; a layer named node<i>_... came from the graph's node i
-    tensors: dict[str, Any]  # Keras's, by their ONNX names
+    tensors: dict[str, tf.Tensor]  # Keras's, by their ONNX names
 
     def inner_tensors(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
         results = type(self.model)(self.model.inputs, self.tensors)(inputs)
@@ -31,7 +33,7 @@ class Conversion:
 
 
 def to_keras(
-    original: onnx.ModelProto, *, strict: bool, keep_order: bool = False, rules: Sequence[dict[str, Any]] = ()
+    original: onnx.ModelProto, *, strict: bool, keep_order: bool = False, rules: Sequence[Onnx2tfRule] = ()
 ) -> Conversion:
     """Needs onnx2tf's shims to be active. `strict` lets it run trial inferences to settle layouts, which is slow.
 
@@ -72,8 +74,8 @@ def to_keras(
 
 
 def with_plain_names(
-    original: onnx.ModelProto, rules: Sequence[dict[str, Any]]
-) -> tuple[onnx.ModelProto, dict[str, str], list[dict[str, Any]]]:
+    original: onnx.ModelProto, rules: Sequence[Onnx2tfRule]
+) -> tuple[onnx.ModelProto, dict[str, str], list[Onnx2tfRule]]:
     """TensorFlow refuses many names that ONNX allows. Also gives each tensor's new name, and the rules in those."""
     model = onnx.ModelProto()
     model.CopyFrom(original)
@@ -102,7 +104,7 @@ def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
 
 
 def _failure(
-    error: BaseException, said: str, model: onnx.ModelProto, names: dict[str, str], tensors: dict[str, Any]
+    error: BaseException, said: str, model: onnx.ModelProto, names: dict[str, str], tensors: dict[str, tf.Tensor]
 ) -> StageError:
     cause = error.__context__ if isinstance(error, SystemExit) else error
     reason = " ".join((str(cause) if cause else said).split())

@@ -11,6 +11,7 @@ from .keras_conversion import to_keras
 from .layouts import channels_last, find_permutation
 from .lowering.lowering import Lowering
 from .lowering.tensors import LaidOut
+from .replacements import Onnx2tfRule
 from .settling import Function, as_variables, settle
 
 Arrays = list[np.ndarray]
@@ -28,7 +29,7 @@ class Converted:
 Method = Callable[[onnx.ModelProto, Arrays, Arrays, Sequence[int | None]], Converted]
 
 
-def with_onnx2tf(strict: bool = False, rules: Sequence[dict[str, Any]] = ()) -> Method:
+def with_onnx2tf(strict: bool = False, rules: Sequence[Onnx2tfRule] = ()) -> Method:
     def convert(model: onnx.ModelProto, example: Arrays, expected: Arrays, axes: Sequence[int | None]) -> Converted:
         conversion = to_keras(model, strict=strict, rules=rules)
 

@@ -8,8 +8,10 @@ import onnx
 from ...records.errors import InputError, suggest
 from ...records.files import read_json
 
+Onnx2tfRule = dict[str, Any]  # the user's, passed on in whatever form onnx2tf documents
 
-def read_rules(path: Path, model: onnx.ModelProto) -> list[dict[str, Any]]:
+
+def read_rules(path: Path, model: onnx.ModelProto) -> list[Onnx2tfRule]:
     """onnx2tf ignores a rule that names nothing, which hides typing mistakes."""
     try:
         rules = [dict(rule) for rule in read_json(path)["operations"]]

@@ -32,7 +32,7 @@ def write_saved_model(concrete: Any, specs: list[Any], output_names: list[str], 
     module = tf.Module()
     module.__call__ = module.serving_default = tf.function(call, input_signature=specs, autograph=False)
 
-    def serve(*inputs: Any) -> dict[str, Any]:
+    def serve(*inputs: Any) -> dict[str, tf.Tensor]:
         return dict(zip(output_names, tf.nest.flatten(module.serving_default(*inputs)), strict=True))
 
     signature = tf.function(serve, input_signature=specs, autograph=False)

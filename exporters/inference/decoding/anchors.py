@@ -1,6 +1,6 @@
 """From the raw heads of torchvision's one-stage detectors (SSD, RetinaNet, FCOS) to detections."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -9,8 +9,23 @@ from .overlap import box_iou
 from .suppression import suppress
 
 
+class Level(TypedDict):
+    grid: list[int]
+    step: list[float]
+    anchors: list[list[float]]
+
+
+class AnchorHead(TypedDict):
+    family: str
+    levels: list[Level]
+    box_weights: list[float]
+    largest_log_scale: float
+    candidates: int
+    most: int
+
+
 def detect(
-    outputs: list[np.ndarray], head: dict[str, Any], size: list[int], min_score: float, iou: float, most: int
+    outputs: list[np.ndarray], head: AnchorHead, size: list[int], min_score: float, iou: float, most: int
 ) -> dict[str, np.ndarray]:
     """Boxes are in the input's pixels."""
     offsets, logits, *centredness = (output[0] for output in outputs)
@@ -33,13 +48,13 @@ def _best_first(indices: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return indices[np.argsort(-scores[indices], kind="stable")]
 
 
-def _anchors(level: dict[str, Any]) -> np.ndarray:
+def _anchors(level: Level) -> np.ndarray:
     """The first cell's anchors, moved to every cell, row by row."""
     shifts = np.indices(level["grid"])[::-1].reshape(2, -1).T * level["step"]
     return (np.tile(shifts, 2)[:, None] + level["anchors"]).reshape(-1, 4)
 
 
-def _boxes(offsets: np.ndarray, anchors: np.ndarray, head: dict[str, Any]) -> np.ndarray:
+def _boxes(offsets: np.ndarray, anchors: np.ndarray, head: AnchorHead) -> np.ndarray:
     centres, sides = (anchors[:, :2] + anchors[:, 2:]) / 2, anchors[:, 2:] - anchors[:, :2]
     if head["family"] == "fcos":
         return np.hstack([centres - offsets[:, :2] * sides, centres + offsets[:, 2:] * sides])

@@ -1,7 +1,5 @@
 """Detectors other than YOLO: their outputs to detections, and those to the original picture."""
 
-from typing import Any
-
 import numpy as np
 from PIL import Image
 
@@ -12,11 +10,11 @@ Detections = dict[str, np.ndarray]
 
 
 def from_queries(
-    outputs: list[np.ndarray], head: dict[str, Any], size: list[int], min_score: float, most: int
+    outputs: list[np.ndarray], has_empty_class: bool, size: list[int], min_score: float, most: int
 ) -> Detections:
-    """DETR: class logits and a box per query. With softmax, the last class means that there is no object."""
+    """DETR: class logits and a box per query. An empty class, the last, means that there is no object."""
     logits, boxes = outputs[0][0], outputs[1][0] * np.array(size[::-1] * 2, np.float32)
-    by_class = softmax(logits, axis=1)[:, :-1] if head["softmax"] else sigmoid(logits)
+    by_class = softmax(logits, axis=1)[:, :-1] if has_empty_class else sigmoid(logits)
     found = {
         "pred_boxes": np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2]),
         "pred_labels": by_class.argmax(1),

@@ -1,11 +1,14 @@
 """One sample's outputs, as the original model gives them, to its prediction."""
 
 from collections.abc import Sequence
+from typing import cast
 
+import msgspec
 import numpy as np
 from PIL import Image
 
 from ...data.preprocessing import place
+from ...patches.heads.yolo_anatomy import Anatomy
 from ...records.contract import Contract, Preprocessing
 from . import anchors, yolo
 from .activations import softmax
@@ -41,11 +44,11 @@ def predict(
     spot, iou = place(height, width, how), decoder.get("iou", _USUAL_IOU) if iou is None else iou
     match decoder["name"]:
         case "yolo":
-            return yolo.detect(outputs, decoder, how.size, spot, min_score, iou, most)
+            return yolo.detect(outputs, msgspec.convert(decoder, Anatomy), how.size, spot, min_score, iou, most)
         case "anchors":
-            found = anchors.detect(outputs, decoder, how.size, min_score, iou, most)
+            found = anchors.detect(outputs, cast(anchors.AnchorHead, decoder), how.size, min_score, iou, most)
         case "queries":
-            found = from_queries(outputs, decoder, how.size, min_score, most)
+            found = from_queries(outputs, decoder["softmax"], how.size, min_score, most)
         case _:
             named = zip(contract.source_outputs, outputs, strict=True)
             found = from_rows({tensor.name: output for tensor, output in named}, min_score, most)

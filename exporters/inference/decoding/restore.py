@@ -1,7 +1,9 @@
 """Turns a patched head's outputs back into the original model's."""
 
+import msgspec
 import numpy as np
 
+from ...patches.heads.yolo_anatomy import Anatomy
 from ...records.contract import Contract
 from ...records.errors import InputError
 from .yolo_raw import decode_raw
@@ -18,5 +20,7 @@ def restore(outputs: list[np.ndarray], contract: Contract) -> list[np.ndarray]:
         case {"name": "yolo", "per_stride": per_stride}:
             assert contract.decoder and contract.preprocessing
             named = {tensor.name: output for tensor, output in zip(contract.outputs, outputs, strict=True)}
-            return decode_raw(named, contract.decoder, contract.preprocessing.size, per_stride)
+            return decode_raw(
+                named, msgspec.convert(contract.decoder, Anatomy), contract.preprocessing.size, per_stride
+            )
     raise InputError(f"Cannot undo the head patch {contract.restore}. Upgrade edgebake, or correct the patch.")

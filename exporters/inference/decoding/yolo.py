@@ -1,11 +1,10 @@
 """From YOLO's table of candidates to detections in the original picture."""
 
-from typing import Any
-
 import numpy as np
 from PIL import Image
 
 from ...data.preprocessing import Placement
+from ...patches.heads.yolo_anatomy import Anatomy
 from .overlap import box_iou, rotated_iou
 from .suppression import suppress
 
@@ -14,29 +13,29 @@ _MOST_CANDIDATES = 3000
 
 def detect(
     outputs: list[np.ndarray],
-    head: dict[str, Any],
+    head: Anatomy,
     size: list[int],
     spot: Placement,
     min_score: float,
     iou: float,
     most: int,
 ) -> dict[str, np.ndarray]:
-    rotated = head["task"] == "obb"
-    if head["top_k"]:
+    rotated = head.task == "obb"
+    if head.top_k:
         rows = outputs[0][0]
         scores, labels, extras = rows[:, 4], np.rint(rows[:, 5]).astype(np.int64), rows[:, 6:]
     else:
         rows = outputs[0][0].T
-        by_class, extras = rows[:, 4 : 4 + head["classes"]], rows[:, 4 + head["classes"] :]
+        by_class, extras = rows[:, 4 : 4 + head.classes], rows[:, 4 + head.classes :]
         scores, labels = by_class.max(1), by_class.argmax(1)
     chosen = np.flatnonzero(scores > min_score)
     chosen = chosen[np.argsort(-scores[chosen], kind="stable")][:_MOST_CANDIDATES]
     boxes = rows[chosen, :4]
     if rotated:
         boxes = np.column_stack([boxes, extras[chosen, 0]])
-    elif not head["top_k"]:
+    elif not head.top_k:
         boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
-    if head["top_k"]:
+    if head.top_k:
         kept = np.arange(min(most, len(chosen)))
     else:
         kept = suppress(boxes, labels[chosen], rotated_iou if rotated else box_iou, iou, most)
@@ -49,10 +48,10 @@ def detect(
     if rotated:
         sides = boxes[:, 2:4] / spot.scale.mean()
         found["pred_rotated_boxes"] = np.column_stack([spot.to_original(boxes[:, :2]), sides, boxes[:, 4]])
-    if head["keypoints"]:
-        points = extras[chosen].reshape(len(chosen), *head["keypoints"])
+    if head.keypoints:
+        points = extras[chosen].reshape(len(chosen), *head.keypoints)
         found["pred_keypoints"] = np.concatenate([spot.to_original(points[..., :2]), points[..., 2:]], axis=2)
-    if head["masks"]:
+    if head.masks:
         found["pred_masks"] = _masks(extras[chosen], outputs[1][0], found["pred_boxes"], size, spot)
     return found
 

@@ -1,7 +1,7 @@
 """torchvision's detectors, which take a list of pictures and return a list of dicts, as modules of plain tensors."""
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -113,7 +113,14 @@ def _check_decoder(module: _RawHeads, picture: np.ndarray, outputs: list[np.ndar
     assert head
     with torch.no_grad():
         (theirs,) = detector([torch.from_numpy(picture[0])])
-    ours = anchors.detect(outputs, head, list(picture.shape[2:]), detector.score_thresh, head["iou"], head["most"])
+    ours = anchors.detect(
+        outputs,
+        cast(anchors.AnchorHead, head),
+        list(picture.shape[2:]),
+        detector.score_thresh,
+        head["iou"],
+        head["most"],
+    )
     expected, found = [theirs[key].numpy() for key in _ROWS[:3]], [ours[f"pred_{key}"] for key in _ROWS[:3]]
     *_, strays = match_detections(expected, found)
     if strays > TOLERATED_STRAYS * (total := len(expected[0]) + len(found[0])):

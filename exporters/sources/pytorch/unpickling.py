@@ -18,7 +18,7 @@ from ...records.errors import InputError
 
 _RECONSTRUCT, _SCALAR = np.empty(0).__reduce__()[0], np.float64(0).__reduce__()[0]
 # Plain data that trainers store beside the weights.
-_DATA: dict[str, Any] = {
+_DATA: dict[str, object] = {
     "argparse.Namespace": argparse.Namespace,
     "collections.defaultdict": collections.defaultdict,
     "builtins.dict": dict,

@@ -3,7 +3,6 @@
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
@@ -37,7 +36,9 @@ def read_state_dict(path: Path, allow_pickle: bool) -> dict[str, torch.Tensor]:
     return {key.replace("_orig_mod.", ""): value for key, value in content.items() if isinstance(value, torch.Tensor)}
 
 
-def strip_prefix(state: dict[str, Any], module: torch.nn.Module, path: Path, prefix: str | None) -> dict[str, Any]:
+def strip_prefix(
+    state: dict[str, torch.Tensor], module: torch.nn.Module, path: Path, prefix: str | None
+) -> dict[str, torch.Tensor]:
     """Lightning and DataParallel put the model under an attribute, such as `model.`."""
     wanted = [key for key in module.state_dict() if not key.endswith("num_batches_tracked")]
     if prefix is None and wanted:

@@ -10,7 +10,7 @@ from unittest import mock
 
 import torch
 
-from ...patches.heads.yolo import Anatomy
+from ...patches.heads.yolo_anatomy import Anatomy
 from ...records.contract import Contract, Group
 from ...records.errors import InputError
 from ..pytorch.loaded import LoadedModel, Loading

@@ -3,18 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from ...compiler.tflite.flatbuffer import Graph
 from ...compiler.tflite.naming import identify
-from ...records.devices import Analysis, Effect, OpFinding
+from ...records.devices import Analysis, Effect, FindingKind, OpFinding
 
 
 @dataclass(frozen=True)
 class Finding:
     """`effect` is what the prediction assumes. It is certain for a blocker, and the likelier case otherwise."""
 
-    section: Literal["blockers", "risks", "may_map", "conversions"]
+    section: FindingKind
     effect: Effect
     reason: str
     remedy: str

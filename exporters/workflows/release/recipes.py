@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -37,8 +37,8 @@ def plan_candidates(overrides: Sequence[str], config_dir: str | Path | None) -> 
     graph, candidates = Graph(), list[Candidate]()
     listed = _each_recipe(overrides, config_dir)
     for recipe_name, own in listed:
-        recipe, written = from_values(values := as_written(own, config_dir)), values
-        name = _checked("release.name", recipe.release.name or _default_name(recipe_name, recipe, written))
+        recipe = from_values(written := as_written(own, config_dir))
+        name = _checked("release.name", recipe.release.name or _default_name(recipe_name, recipe, written["model"]))
         if name.lower() in (other.name.lower() for other in candidates):
             raise InputError(f"Two recipes are both released as '{name}'. Give each its own release.name.")
         destination = Path(recipe.out) / RELEASES
@@ -62,8 +62,7 @@ def _each_recipe(overrides: Sequence[str], config_dir: str | Path | None) -> lis
     return [(point.overrides[0].partition("=")[2], [*point.overrides, *others]) for point in points]
 
 
-def _default_name(recipe_name: str | None, recipe: Recipe, written: dict[str, Any]) -> str:
-    model = written["model"]
+def _default_name(recipe_name: str | None, recipe: Recipe, model: Mapping[str, object]) -> str:
     source = next((str(model[key]) for key in ("name", "path", "weights", "factory") if model.get(key)), "")
     title = "" if "${" in source else re.sub(r"\.(onnx|pt|pth|ckpt|safetensors|ya?ml|py)\b", "", Path(source).name)
     return re.sub(r"[^A-Za-z0-9._]+", "-", recipe_name or title).strip("-._")[:80] or recipe.model.kind
@@ -102,7 +101,7 @@ def _check_permissions(plan: Plan) -> None:
         )
 
 
-def _portable(recipe: Recipe, written: dict[str, Any]) -> dict[str, object]:
+def _portable(recipe: Recipe, written: Mapping[str, object]) -> dict[str, object]:
     local = {"baseline", *(field.name for field in fields(Running))}
     # Any interpolation may lead to the environment, once one of them calls a resolver.
     reads_environment = bool(_RESOLVER.search(str(written)))

@@ -13,7 +13,7 @@ from ...engine.graph import Graph, Node, lineage
 from ...engine.scheduler import Observer, Scheduler
 from ...planner.plan import Plan, make_plan
 from ...records.errors import EdgebakeError, InputError
-from ...records.files import json_bytes
+from ...records.files import json_bytes, plain
 from ...records.manifest import EXIT_STATUSES, FORMAT_VERSION, REPORT, Status
 from ..building import BuildResult, StageRun, check_output, goals, land, run_plans, running
 from ..output.folder import Content, OutputFolder
@@ -52,7 +52,7 @@ class PointResult:
     def log(self) -> str:
         return _log_name(self.point)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         unlisted = ("values", "folder", "evaluated_on")
         return {
             "overrides": self.point.swept,
@@ -85,7 +85,7 @@ class SweepResult:
     def errors(self) -> list[str]:
         return [f"{' '.join(p.point.swept)}: {error}" for p in self.points for error in p.build.errors]
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, object]:
         return {
             "format_version": FORMAT_VERSION,
             "status": self.status,
@@ -94,7 +94,7 @@ class SweepResult:
         }
 
     def to_dict(self) -> dict[str, Any]:
-        return self.summary() | {"out": str(self.out), "stages": [vars(s) for s in self.stages], "errors": self.errors}
+        return plain(self.summary() | {"out": str(self.out), "stages": self.stages, "errors": self.errors})
 
 
 def plan_sweep(overrides: Sequence[str], config_dir: str | Path | None = None) -> Sweep:

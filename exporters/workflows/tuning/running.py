@@ -63,7 +63,7 @@ class TuneResult:
 
     def to_dict(self) -> dict[str, Any]:
         artifact = self.build.artifacts.get(self.chosen.row.target) if self.build else None
-        return {
+        result = {
             "format_version": FORMAT_VERSION,
             "status": self.status,
             "recipe": self.recipe_file,
@@ -73,6 +73,7 @@ class TuneResult:
             "trials": [trial.to_dict() for trial in self.trials],
             "errors": self.errors,
         }
+        return plain(result)
 
 
 def run_tuning(recipe: Recipe, observer: Observer | None = None) -> TuneResult:

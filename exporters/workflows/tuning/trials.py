@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from ...config.schema import HeadSetting, Recipe
 from ...config.sections import EvalPart
@@ -62,7 +61,7 @@ class Trial:
     def slack(self) -> float:
         return min((standing.slack for standing in self.standings), default=-math.inf)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         figures = ("status", "metric", "value", "interval", "kept", "size", "latency_ms", "npu_share")
         return {
             "method": str(self.candidate.method),
