@@ -1,6 +1,8 @@
 """What a stage's result depends on besides its inputs: our own code, and the versions of its tools."""
 
+import hashlib
 import importlib
+import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -8,9 +10,9 @@ from importlib import metadata
 from importlib.util import resolve_name
 from pathlib import Path
 
-from ..records.files import combine_digests, digest_file
+from ..records.files import combine_digests
 
-_IMPORT = re.compile(r"^ *(?:from ([\w.]+) import (\([^)]*\)|.*)|import ([\w.]+))", re.MULTILINE)
+_IMPORT = re.compile(r"\n *(?:from ([\w.]+) import (\([^)]*\)|.*)|import ([\w.]+))")
 
 
 @cache
@@ -37,7 +39,7 @@ def code_digest(module: str) -> str:
 
 def imports_in(source: str, package: str) -> Iterator[str]:
     """By their full names. Some may be names inside a module."""
-    for origin, names, plain in _IMPORT.findall(source):
+    for origin, names, plain in _IMPORT.findall(f"\n{source}"):
         yield (module := plain or resolve_name(origin, package))
         yield from (f"{module}.{name}" for name in re.findall(r"\w+", names))
 
@@ -46,12 +48,26 @@ def imports_in(source: str, package: str) -> Iterator[str]:
 def _scan(module: str) -> tuple[str, list[str]] | None:
     """The digest of a module's source, and what it imports."""
     top = "edgebake.patches" if module.startswith("edgebake.patches") else module.partition(".")[0]
+    if not (path := _modules_in(top).get(module)):
+        return None
+    source, package = path.read_bytes(), module if path.stem == "__init__" else module.rpartition(".")[0]
+    return hashlib.sha256(source).hexdigest(), list(imports_in(source.decode(errors="replace"), package))
+
+
+@cache
+def _modules_in(top: str) -> dict[str, Path]:
+    """Listed once, since most of what is imported is a name inside a module, and looking for each would be slow."""
     root = importlib.import_module(top)
-    stem = Path(getattr(root, "__path__", [str(root.__file__)])[0], *module.removeprefix(top).split("."))
-    for path, package in ((stem / "__init__.py", module), (stem.with_suffix(".py"), module.rpartition(".")[0])):
-        if path.is_file():
-            return digest_file(path), list(imports_in(path.read_text(encoding="utf-8"), package))
-    return None
+    if not hasattr(root, "__path__"):
+        return {top: Path(str(root.__file__))}
+    found = {}
+    for start in root.__path__:
+        for folder, folders, files in os.walk(start):
+            folders[:] = [name for name in folders if name.isidentifier() and name != "__pycache__"]
+            package = top + folder.removeprefix(start).replace(os.sep, ".")
+            for name in (name for name in files if name.endswith(".py")):
+                found[f"{package}.{name[:-3]}".removesuffix(".__init__")] = Path(folder, name)
+    return found
 
 
 def stage_code(function: str, modules: Iterable[str]) -> dict[str, str]:

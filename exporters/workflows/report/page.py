@@ -42,6 +42,7 @@ def render(page: Page) -> bytes:
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        bytecode_cache=jinja2.FileSystemBytecodeCache(),  # compiling is a sixth of a build that has nothing to do
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
