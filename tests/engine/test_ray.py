@@ -45,7 +45,7 @@ class Nodes:
     def is_converting(self, name):
         requests = (self.folder / name).glob("*/work/task*/request.json")
         with contextlib.suppress(FileNotFoundError):
-            return any("stages.convert" in request.read_text() for request in requests)
+            return any(":to_graph" in request.read_text() for request in requests)
 
 
 @pytest.fixture(autouse=True)

@@ -52,7 +52,7 @@ def test_a_changed_tolerance_runs_only_the_verdict(job, build):
     changed = [*job, "target.tflite_int8.min_sqnr_db=6.25"]
     (step,) = (step for step in edgebake.plan(changed) if not step.cached)
 
-    assert re.fullmatch(r"setting tolerance.min_sqnr_db: .* -> 6.25", step.reason)
+    assert re.fullmatch(r"setting limits.tolerance.min_sqnr_db: .* -> 6.25", step.reason)
     assert ran(build(*changed)) == {"verify:tflite_int8"}
 
 
