@@ -46,11 +46,16 @@ def read_image_list(path: Path) -> list[Path]:
     """The images that a text file names, one per line, absolute or relative to that file."""
     images = []
     for number, line in read_lines(path):
-        image = path.parent / line.strip("\"'").replace("\\", "/")
+        name = line.strip("\"'").replace("\\", "/")
+        image = path.parent / name
+        if name.startswith("data/") and not os.path.isfile(image):  # noqa: PTH113
+            image = path.parent / name.removeprefix("data/")  # CVAT and Darknet call the list's own folder that
         if image.suffix.lower() not in IMAGE_SUFFIXES:
             raise InputError(f"{path}, line {number}: '{line[:80]}' is not an image. List one image path per line.")
         if not os.path.isfile(image):  # noqa: PTH113 (Path.is_file raises on an overlong name)
-            raise InputError(f"{path}, line {number}: {image} does not exist. Paths are relative to the list.")
+            raise InputError(
+                f"{path}, line {number}: {path.parent / name} does not exist. Paths are relative to the list."
+            )
         images.append(image)
     return images
 

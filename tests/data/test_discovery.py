@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from edgebake.data.discovery import discover
+from edgebake.data.listing import read_image_list
 from edgebake.records.errors import InputError
 from tests.data.files import put
 
@@ -86,3 +87,15 @@ def test_unusable_sets_are_refused(path, labels, message, tmp_path):
 def test_discovery_and_the_masks_parser_load_nothing_heavy():
     code = "import sys, edgebake.data.discovery, edgebake.cli.masks; print(*{'numpy', 'PIL'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_a_list_of_cvats_calls_its_own_folder_data(tmp_path):
+    for name in ("images/train/a.png", "images/train/b.png", "data/images/train/b.png"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "train.txt").write_text("data/images/train/a.png\ndata/images/train/b.png\n")
+
+    assert read_image_list(tmp_path / "train.txt") == [
+        tmp_path / "images/train/a.png",
+        tmp_path / "data/images/train/b.png",
+    ]
