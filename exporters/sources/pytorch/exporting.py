@@ -30,8 +30,10 @@ def export(job: Job, spec: ModelSpec, head: Head, dynamo: bool, opset: int | Non
         try:
             with torch.no_grad(), _without_fused_attention():
                 module(*example)  # fills whatever the model caches on its first call, so that is traced as constant
+                # The exporter's own tracer cannot enter compiled parts, and this one can.
+                has_script = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
                 torch.onnx.export(
-                    module,
+                    torch.jit.trace(module, example, check_trace=False) if has_script and not dynamo else module,
                     example,
                     str(path),
                     input_names=[tensor.name for tensor in contract.inputs],

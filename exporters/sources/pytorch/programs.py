@@ -1,0 +1,79 @@
+"""Models that were saved whole: TorchScript files, and torch.export's .pt2 programs."""
+
+import os
+import zipfile
+from pathlib import Path, PurePosixPath
+from typing import Any
+from unittest import mock
+
+import torch
+
+from ...records.contract import Tensor
+from ...records.errors import InputError
+
+
+def read_program(path: Path, allow_pickle: bool) -> tuple[torch.nn.Module, list[Tensor] | None]:
+    """The module, and the inputs that the file states, with -1 for an axis of any size. Its content tells its kind."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = {PurePosixPath(name).name for name in archive.namelist()}
+    except zipfile.BadZipFile:
+        names = set()
+    if not names & {"constants.pkl", "archive_format", "serialized_exported_program.json"}:
+        raise InputError(
+            f"{path} is not a whole TorchScript file or .pt2 program. For a checkpoint or a state dict, name the "
+            "function that builds the model with model.factory=, and this file with model.weights=."
+        )
+    try:
+        if "constants.pkl" in names:
+            return torch.jit.load(path, map_location="cpu"), None
+        guard = {} if allow_pickle else {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"}
+        with path.open("rb") as file, mock.patch.dict(os.environ, guard):
+            program = torch.export.load(file)
+    except Exception as error:
+        reason = " ".join(str(error).split())[:240]
+        raise InputError(
+            f"PyTorch {torch.__version__} cannot load {path}: {reason} Save it on the CPU, with this release."
+        ) from error
+    _refuse_training(program, path)
+    return _Exported(program), _inputs(program, path)
+
+
+class _Exported(torch.nn.Module):
+    """Takes the program's tensors in a row, however they were nested or named when it was exported."""
+
+    def __init__(self, program: Any) -> None:
+        super().__init__()
+        self.program, self._nesting = program.module(), program.call_spec.in_spec
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        arguments, named = self._nesting.unflatten(inputs)
+        return self.program(*arguments, **named)
+
+    def train(self, mode: bool = True) -> "_Exported":
+        self.training = mode  # the program's own mode is fixed, and it refuses to be told another
+        return self
+
+
+def _inputs(program: Any, path: Path) -> list[Tensor]:
+    examples = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
+    inputs = []
+    for name in program.graph_signature.user_inputs:
+        if not isinstance(example := examples.get(name), torch.Tensor):
+            raise InputError(f"{path} takes {name!r}, which is not a tensor. Export a module that takes only tensors.")
+        shape = [side if isinstance(side, int) else -1 for side in example.shape]
+        dtype = "float32" if example.is_floating_point() else str(example.dtype).removeprefix("torch.")
+        inputs.append(Tensor(name, shape, dtype))
+    return inputs
+
+
+def _refuse_training(program: Any, path: Path) -> None:
+    """eval() cannot be called afterwards, so its dropout and batch statistics would be built into every artifact."""
+    for node in program.graph.nodes:
+        if node.op == "call_function" and any(kind in str(node.target) for kind in ("dropout", "batch_norm")):
+            normalized = node.normalized_arguments(program.graph_module, normalize_to_only_use_kwargs=True)
+            given = normalized.kwargs if normalized else {}
+            if (given.get("train") and given.get("p")) or (given.get("training") and given.get("running_mean")):
+                raise InputError(
+                    f"{path} was exported in training mode ({node.name}). Call eval(), and export it again."
+                )
