@@ -36,6 +36,20 @@ def _select_rows(conv: Any, rows: Tensor, factors: Tensor) -> nn.Conv2d:
     return part
 
 
+class _UnitLength(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        return nn.functional.normalize(features, dim=1)
+
+
+def _class_layers(contrast: Any, vocabulary: Tensor) -> list[nn.Module]:
+    """YOLO-World compares each cell with its words' embeddings. With the words fixed, that is a convolution."""
+    words = nn.functional.normalize(vocabulary[0], dim=1) * contrast.logit_scale.exp()
+    conv = nn.Conv2d(words.shape[1], len(words), 1)
+    conv.weight = nn.Parameter(words.detach()[..., None, None])
+    conv.bias = nn.Parameter(contrast.bias.detach().expand(len(words)).clone())
+    return [getattr(contrast, "norm", _UnitLength()), conv]
+
+
 class _Towers(nn.Module):
     """The head's trained layers, under their own names, giving one map per quantity and stride."""
 
@@ -46,6 +60,9 @@ class _Towers(nn.Module):
         self._multiscale_prototypes = type(head).__name__ == "Segment26"
         for name, child in head.named_children():
             self.add_module(name, child)
+        if type(head).__name__ == "WorldDetect":
+            for tower, contrast in zip(head.cv3, head.cv4, strict=True):
+                tower.extend(nn.Sequential(*_class_layers(contrast, head.vocabulary)))
         if self.anatomy.keypoints:
             separate = self._tower("cv4_kpts")
             for level, factors in enumerate(keypoint_factors):

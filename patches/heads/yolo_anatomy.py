@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 TASKS = {
-    **dict.fromkeys(("Detect", "v10Detect"), "detect"),
+    **dict.fromkeys(("Detect", "v10Detect", "WorldDetect"), "detect"),
     **dict.fromkeys(("Segment", "Segment26"), "segment"),
     **dict.fromkeys(("Pose", "Pose26"), "pose"),
     **dict.fromkeys(("OBB", "OBB26"), "obb"),

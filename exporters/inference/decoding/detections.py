@@ -13,14 +13,28 @@ def from_queries(
     outputs: list[np.ndarray], has_empty_class: bool, size: list[int], min_score: float, most: int
 ) -> Detections:
     """DETR: class logits and a box per query. An empty class, the last, means that there is no object."""
-    logits, boxes = outputs[0][0], outputs[1][0] * np.array(size[::-1] * 2, np.float32)
-    by_class = softmax(logits, axis=1)[:, :-1] if has_empty_class else sigmoid(logits)
+    by_class = softmax(outputs[0][0], axis=1)[:, :-1] if has_empty_class else sigmoid(outputs[0][0])
     found = {
-        "pred_boxes": np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2]),
+        "pred_boxes": _corners(outputs[1][0], size),
         "pred_labels": by_class.argmax(1),
         "pred_scores": by_class.max(1),
     }
     return _best(found, min_score, most)
+
+
+def from_ranked_queries(outputs: list[np.ndarray], size: list[int], min_score: float, most: int) -> Detections:
+    """RT-DETR: the graph picks the best queries, and gives each one's box, score and class."""
+    rows = outputs[0][0]
+    labels = np.rint(rows[:, 5]).astype(np.int64)
+    return _best(
+        {"pred_boxes": _corners(rows[:, :4], size), "pred_labels": labels, "pred_scores": rows[:, 4]}, min_score, most
+    )
+
+
+def _corners(boxes: np.ndarray, size: list[int]) -> np.ndarray:
+    """From centres and sides in 0..1, to corners in the input's pixels."""
+    boxes = boxes * np.array(size[::-1] * 2, np.float32)
+    return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
 
 
 def from_rows(outputs: dict[str, np.ndarray], min_score: float, most: int) -> Detections:

@@ -12,7 +12,7 @@ from ...patches.heads.yolo_anatomy import Anatomy
 from ...records.contract import Contract, Preprocessing
 from . import anchors, yolo
 from .activations import softmax
-from .detections import from_queries, from_rows, in_original
+from .detections import from_queries, from_ranked_queries, from_rows, in_original
 
 _USUAL_IOU = 0.7
 
@@ -49,6 +49,8 @@ def predict(
             found = anchors.detect(outputs, cast(anchors.AnchorHead, decoder), how.size, min_score, iou, most)
         case "queries":
             found = from_queries(outputs, decoder["softmax"], how.size, min_score, most)
+        case "ranked_queries":
+            found = from_ranked_queries(outputs, how.size, min_score, most)
         case _:
             named = zip(contract.source_outputs, outputs, strict=True)
             found = from_rows({tensor.name: output for tensor, output in named}, min_score, most)

@@ -42,6 +42,14 @@ _DATA: dict[str, object] = {
 _DTYPES = [type(np.dtype(code)) for code in "?bhilBHILefd"]
 
 
+def named_classes(path: Path) -> list[str]:
+    """What its pickle refers to, found without loading it. None for a damaged file, which reading it then reports."""
+    try:
+        return torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    except Exception:
+        return []
+
+
 def read_checkpoint(path: Path, allow_pickle: bool, allow: Callable[[str], Any] = lambda name: None) -> Any:
     """`allow` gives the object for a further name that this kind of checkpoint needs, or None."""
     try:

@@ -14,7 +14,7 @@ from ...patches.heads.yolo_anatomy import Anatomy
 from ...records.contract import Contract, Group
 from ...records.errors import InputError
 from ..pytorch.loaded import LoadedModel, Loading
-from ..pytorch.unpickling import read_checkpoint
+from ..pytorch.unpickling import named_classes, read_checkpoint
 
 _MODULE_HOMES = ("torch.nn.modules.", "ultralytics.nn.modules.", "ultralytics.nn.tasks.", "torchvision.transforms.")
 _OTHER_CLASSES = {
@@ -44,10 +44,17 @@ def load_model(loading: Loading, allow_pickle: bool, end2end: bool | None) -> Lo
         return LoadedModel(
             module, inputs, "classify", {"resize": "center_crop"}, labels, ["output0"], _select, _mark_probabilities
         )
+    if type(head).__name__ == "RTDETRDecoder":
+        if end2end is False:
+            raise InputError(f"{path} has no branch for model.end2end=False. Drop that override.")
+        stretched = {"resize": "stretch", "interpolation": "linear"}
+        return LoadedModel(
+            module, inputs, "detect", stretched, labels, ["output0"], _select, _annotate_queries, _make_exportable
+        )
     if not Anatomy.fits(head):
         raise InputError(
             f"{path} has a {type(head).__name__} head. Supported are the detect, segment, pose, rotated-box and "
-            "classify heads of YOLO v8, 11 and 26. Export it to ONNX yourself and use model=onnx."
+            "classify heads of YOLO v8, 11 and 26, YOLO-World and RT-DETR. Export it to ONNX and use model=onnx."
         )
     if end2end is not None:
         head.end2end = end2end
@@ -89,11 +96,17 @@ def _from_yaml(tasks: Any, path: Path, scale: str, channels: int | None) -> torc
         raise InputError(f"{path} is not a model YAML: it has no backbone and head. Name a .pt or a model YAML.")
     description = {"scale": scale} | description
     kinds = {"segment": "Segmentation", "classify": "Classification", "pose": "Pose", "obb": "OBB"}
-    builder = getattr(tasks, f"{kinds.get(tasks.guess_model_task(description), 'Detection')}Model")
+    by_head = {"RTDETRDecoder": "RTDETRDetection", "WorldDetect": "World"}.get(str(description["head"][-1][-2]))
+    builder = getattr(tasks, f"{by_head or kinds.get(tasks.guess_model_task(description), 'Detection')}Model")
     return builder(description, ch=channels or description.get("channels", 3), verbose=False)
 
 
 def _from_checkpoint(path: Path, allow_pickle: bool) -> tuple[torch.nn.Module, Any]:
+    if any(name.startswith(("models.yolo.", "models.common.")) for name in named_classes(path)):
+        raise InputError(
+            f"{path} is a checkpoint of the yolov5 repository, or of a fork such as YOLOv7, and loads only with that "
+            "repository's code. Run its `export.py --weights FILE --include onnx`, and build with model=onnx."
+        )
     checkpoint = read_checkpoint(path, allow_pickle, _allow)
     module = checkpoint.get("ema") or checkpoint.get("model") if isinstance(checkpoint, dict) else checkpoint
     if not isinstance(module, torch.nn.Module) or not hasattr(module, "yaml"):
@@ -125,7 +138,7 @@ def _forward_of(owner: Any, attribute: str) -> Any:
 
 def _select(result: Any) -> Any:
     """Outside export mode, a head returns its training features after the predictions."""
-    has_features = isinstance(result, tuple) and (isinstance(result[1], dict) or result[0].ndim == 2)
+    has_features = isinstance(result, tuple) and (isinstance(result[1], dict | tuple) or result[0].ndim == 2)
     return result[0] if has_features else result
 
 
@@ -133,10 +146,21 @@ def _make_exportable(module: Any) -> None:
     module.fuse(verbose=False)
     head = module.model[-1]
     head.export, head.format, head.shape = True, "onnx", None
+    if hasattr(head, "num_queries"):  # on export, RT-DETR would otherwise give fewer rows than the original
+        head.max_det = head.num_queries
+    if hasattr(module, "txt_feats"):  # a patch gets the head alone
+        head.vocabulary = module.txt_feats.float()
 
 
 def _mark_probabilities(contract: Contract) -> None:
     contract.decoder = {"name": "classify", "probabilities": True}
+
+
+def _annotate_queries(contract: Contract) -> None:
+    table, columns = contract.source_outputs[0], {"boxes": "coordinates", "scores": "probability", "classes": "index"}
+    ranges = ([0, 4, 1], [4, 5, 1], [5, 6, 1])
+    table.groups = [Group(name, kind, 2, [own]) for (name, kind), own in zip(columns.items(), ranges, strict=True)]
+    table.unordered_axis, contract.coordinates, contract.decoder = 1, "normalized", {"name": "ranked_queries"}
 
 
 def _annotate(contract: Contract, anatomy: Anatomy) -> None:

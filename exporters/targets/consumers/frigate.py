@@ -23,10 +23,10 @@ def check_source(job: Job) -> None:
     head, how = contract.decoder or {}, contract.preprocessing
     if contract.task != "detect":
         raise InputError(f"consumer=frigate needs a detector, and this is a {contract.task} model. Use other weights.")
-    if head["strides"] != [8, 16, 32] or head["bins"] * 4 != _BOX_CHANNELS or not how or how.channels != 3:
+    if head.get("strides") != [8, 16, 32] or head["bins"] * 4 != _BOX_CHANNELS or not how or how.channels != 3:
         raise InputError(
             "consumer=frigate needs a 3-channel detector with strides 8, 16 and 32 and 16 bins per box side, as YOLO "
-            f"v8 and 11 have. This one has strides {head['strides']} and {head['bins']}. Use other weights."
+            f"v8 and 11 have. This one has strides {head.get('strides')} and {head.get('bins')}. Use other weights."
         )
     contract.write(job.out)
 

@@ -13,7 +13,7 @@ from ...planner.consumer import Consumer, refusal
 from ...planner.heads import Head
 from ...planner.target import find_target
 from ...records.contract import Contract, HeadForm
-from ...records.errors import StageError
+from ...records.errors import InputError, StageError
 
 _IN_PIXELS = ("onnx", "saved_model", "pb")
 
@@ -59,6 +59,8 @@ def _metadata(contract: Contract) -> dict[str, object]:
 
 
 def _check(contract: Contract, kind: str) -> None:
+    if (contract.decoder or {}).get("name") == "ranked_queries":
+        raise InputError("consumer=ultralytics packages YOLO models, and this is an RT-DETR. Use consumer=generic.")
     (picture,), is_tflite = contract.inputs, kind in ("tflite", "edgetpu")
     needs = {
         "a float32 or int8 input": picture.dtype in ("float32", "int8"),
