@@ -1,17 +1,17 @@
 """`edgebake masks`: COCO or LVIS instances to semantic masks."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
 from ..records.errors import InputError
+from ..records.machine import usable_cores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("annotations", type=Path, metavar="ANNOTATIONS", help="COCO or LVIS instance annotations")
     parser.add_argument("out", type=Path, metavar="OUT", help="the folder for one .npz per image, and categories.json")
-    parser.add_argument("--workers", type=int, default=os.cpu_count() or 1, help="images at a time (default: cores)")
+    parser.add_argument("--workers", type=int, default=usable_cores(), help="images at a time (default: cores)")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from ..records.contract import Contract
 from ..records.errors import InputError
+from ..records.machine import usable_cores
 
 if TYPE_CHECKING:
     from .runtimes.runner import Runner
 
 # Stages run side by side, and runtimes that spin on more cores than there are slow each other down.
-STAGE_THREADS = int(os.environ.get("EDGEBAKE_STAGE_THREADS") or max(1, (os.cpu_count() or 1) // 2))
+STAGE_THREADS = int(os.environ.get("EDGEBAKE_STAGE_THREADS") or max(1, usable_cores() // 2))
 TENSORFLOW = ("tensorflow", "tf_keras")
 LITERT = ("ai-edge-litert", "flatbuffers")
 TFLITE_FILES = "model.tflite contract.json details.json"  # what a stage that makes one writes

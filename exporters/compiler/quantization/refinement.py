@@ -6,7 +6,6 @@ tensor shows that, but a few samples through the whole model do.
 """
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ import numpy as np
 
 from ...inference.runtimes.litert import open_interpreter
 from ...records.contract import Contract
+from ...records.machine import usable_cores
 from ..tflite.flatbuffer import Graph
 from ..tflite.precision import WEIGHTED
 from .activations import MOVERS, find_activations
@@ -77,7 +77,7 @@ def refine(content: bytes, error_of: OutputError) -> bytes:
     editable = bytearray(content)
     graph, least = Graph(editable), error_of(content)
     # The rest of a build waits for this, so it takes every core. A third thread on two keeps both busy to the end.
-    with ThreadPoolExecutor((os.cpu_count() or 1) + 1) as threads:
+    with ThreadPoolExecutor(usable_cores() + 1) as threads:
         for group in _adjustable_groups(graph)[:_TENSORS]:
             biases = [op.inputs[2] for op in graph.ops if _has_bias(graph, op) and op.inputs[0] in group]
             arrays = [graph.scales(tensor) for tensor in (*group, *biases)] + [graph.constant(bias) for bias in biases]

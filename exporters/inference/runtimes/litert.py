@@ -1,6 +1,5 @@
 """LiteRT, the TFLite interpreter without TensorFlow."""
 
-import os
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
@@ -11,12 +10,13 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from ...records.contract import Contract
 from ...records.errors import NotRunnable
+from ...records.machine import usable_cores
 from .runner import Runner
 
 
 def open_interpreter(content: bytes, threads: int | None, delegates: Sequence[Any] = ()) -> tuple[Any, str | None]:
     """The interpreter, and why XNNPACK refused the model if it did."""
-    options = {"model_content": content, "num_threads": threads or os.cpu_count()}
+    options = {"model_content": content, "num_threads": threads or usable_cores()}
     try:
         interpreter = Interpreter(**options, experimental_delegates=list(delegates))
         interpreter.allocate_tensors()

@@ -1,7 +1,6 @@
 """From plans that have run to their rows."""
 
 import contextlib
-import os
 import platform
 from dataclasses import replace
 from functools import cache
@@ -12,6 +11,7 @@ from ...engine.scheduler import Scheduler
 from ...planner.plan import Deliverable, Plan
 from ...planner.verification import run_artifact, runtime_options
 from ...records.files import read_json
+from ...records.machine import usable_cores
 from ..output.assembly import assemble
 from ..report.rows import Row
 from .timing import time_artifact
@@ -23,7 +23,7 @@ def describe_host() -> str:
     with contextlib.suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         name = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return f"{name}, {os.cpu_count()} cores"
+    return f"{name}, {usable_cores()} cores"
 
 
 def plan_latencies(plan: Plan) -> list[Node]:
