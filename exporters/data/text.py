@@ -10,13 +10,12 @@ from typing import Any
 import yaml
 
 from ..records.errors import InputError
+from .class_lines import read_class_lines
 
 MAX_TEXT_BYTES = 2**31
 MAX_YAML_BYTES = 2**23
 MAX_YAML_NODES = 1_000_000
 MAX_CLASSES = 1_000_000
-
-_NUMBERED_LINE = re.compile(r"([0-9]+)(?:\s*[:,]\s*|\s+)(\S.*)")
 
 
 def normalize_name(name: str) -> str:
@@ -118,12 +117,7 @@ def read_class_list(path: Path) -> list[str]:
         return parse_class_names(read_json(path), path)
     if suffix in (".yaml", ".yml"):
         return parse_class_names(read_yaml(path, literal=True), path)
-    lines = [line for line in map(str.strip, read_text(path).split("\n")) if line]
-    numbered = [match for line in lines if (match := _NUMBERED_LINE.fullmatch(line))]
-    by_number = {int(match[1]): match[2] for match in numbered}
-    # Names may begin with a number too ("20 km/h"), so numbering must start at 0 and never repeat.
-    is_numbered = 0 in by_number and len(by_number) == len(lines)
-    return parse_class_names(by_number if is_numbered else lines, path)
+    return parse_class_names(read_class_lines(read_text(path), path), path)
 
 
 def parse_class_names(names: Any, path: Path) -> list[str]:

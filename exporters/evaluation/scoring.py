@@ -1,5 +1,6 @@
 """Task metrics of one artifact on one evaluation set."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -36,6 +37,7 @@ def score(job: Job, labelling: Labelling | None, part: Part | None) -> None:
             rows=[labelling.rows[p] for p in positions] if labelling.rows else [s.row or 0 for s in samples],
             class_names=contract.labels,
             sample_count=labelling.total or index.rows,
+            class_count=width if (width := math.prod(contract.source_outputs[0].shape)) > 1 else None,
         )
     reference, candidate = (_at(set(positions), job.inputs[side]) for side in ("reference", "predictions"))
     result = compare(contract.task, reference, candidate, truth=truth, names=names, sizes=sizes)

@@ -9,6 +9,7 @@ from ..config.sections import EvalSet
 from ..data.discovery import Dataset, discover
 from ..data.photos import sample_photos
 from ..data.selection import select
+from ..data.yolo_layout import has_split
 from ..records.errors import InputError
 from ..records.samples import SAMPLE_PHOTOS, Choice, Labelling, SampleKind
 from .source import function_reference
@@ -71,13 +72,11 @@ def _named(name: str, chosen: EvalSet) -> Samples:
 
 def _discover(key: str, path: str, split: Any, labels: str | None = None, optional: bool = False) -> Dataset | None:
     """With `optional`, only a dataset YAML that has this split gives anything."""
-    if optional and Path(path).suffix.lower() not in (".yaml", ".yml"):
-        return None
     try:
+        if optional and (Path(path).suffix.lower() not in (".yaml", ".yml") or not has_split(Path(path), split)):
+            return None
         return discover(Path(path), split=split, labels=Path(labels) if labels else None)
     except InputError as error:
-        if optional:
-            return None
         raise InputError(f"{key}: {error}") from error
 
 

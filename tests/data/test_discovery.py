@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+import edgebake
 from edgebake.data.discovery import discover
 from edgebake.data.listing import read_image_list
 from edgebake.records.errors import InputError
@@ -99,3 +100,21 @@ def test_a_list_of_cvats_calls_its_own_folder_data(tmp_path):
         tmp_path / "images/train/a.png",
         tmp_path / "data/images/train/b.png",
     ]
+
+
+@pytest.mark.parametrize(
+    ("description", "message"),
+    [
+        ("train: images/train\nval: images/valid", "`val: images/valid` does not exist. Did you mean 'images/val'"),
+        ("train: images/train\nval: elsewhere", "`val: elsewhere` does not exist"),
+        ("train: images/trian\nval: images/val", "Did you mean 'images/train'"),
+        ("train: imgs/train\nval: images/val", "Did you mean 'images/train'"),
+        ("train: [images/train, more]\nval: images/val", "`train: more` does not exist"),
+        ("train: images/train\nVal: images/val", "has `Val:` but no `val:`"),
+        ("trian: images/train\nval: images/val", "has `trian:` but no `train:`"),
+    ],
+)
+def test_a_mistyped_split_is_refused(description, message, tmp_path):
+    put(tmp_path, {"images/train/t.jpg": "", "images/val/v.jpg": "", "data.yaml": description})
+    with pytest.raises(InputError, match=message):
+        edgebake.plan(["recipe=demo", f"calibration.path={tmp_path / 'data.yaml'}", "calibration.sample_data=false"])

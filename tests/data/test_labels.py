@@ -197,3 +197,9 @@ def test_label_arrays(read, tmp_path):
     truth = read_truth("array", {"s": tmp_path / "s.npz"}, task="signal", names=["a", "b"], rows=[2, 0])
     assert [[value.tolist() for value in label.values()] for label in truth] == [[[0, 0, 1], 2], [[1, 0, 0], 0]]
     assert truth[1]["output_0"].tolist() == [1, 0, 0]
+
+
+def test_a_class_list_longer_than_the_models_output_is_refused(tmp_path):
+    files = {"c.txt": put(tmp_path, {"c.txt": "My pets\ncat\ndog"}) / "c.txt"}
+    with pytest.raises(InputError, match="lists 3 classes, but the model has 2"):
+        read_truth("class_folders", files, task="classify", names=["cat/a.jpg"], class_count=2)

@@ -71,3 +71,36 @@ def test_a_file_name_reads_the_same_in_an_ascii_locale():
 def test_size_limit(tmp_path):
     with pytest.raises(InputError, match="above the limit of 3"):
         read_text(put(tmp_path, {"a": "1234"}) / "a", max_bytes=3)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("c.txt", "# my classes\n#\n# in order\nred\n# cold ones\nsea green\nblue"),
+        ("c.txt", "Classes:\nred\nsea green\nblue"),
+        ("c.txt", "class_name\nred\nsea green\nblue"),
+        ("c.txt", "My colours\n0 red\n1 sea green\n2 blue"),
+        ("c.txt", "id\tname\n2\tblue\n0\tred\n1\tsea green"),
+        ("c.csv", 'label\nred\n"sea green"\nblue'),
+        ("c.csv", 'index,mid,display_name\n0,/m/1,red\n1,/m/2,"sea green"\n2,/m/3,blue'),
+        ("c.csv", "class;label\nblue;2\nred;0\nsea green;1"),
+        ("c.csv", ",name\n0,red\n1,sea green\n2,blue"),
+        ("c.csv", "name,count\nred,9\nsea green,4\nblue,0"),
+    ],
+)
+def test_comments_and_titles_do_not_shift_classes(name, text, tmp_path):
+    assert read_class_list(put(tmp_path, {name: text}) / name) == ["red", "sea green", "blue"]
+
+
+@pytest.mark.parametrize("names", [["#", "$", "a"], ["#1", "#2"], ["#cats", "#dogs"], ["tench, Tinca", "cock, male"]])
+def test_names_that_only_look_like_comments_or_tables_stay(names, tmp_path):
+    assert read_class_list(put(tmp_path, {"c.txt": "\n".join(names)}) / "c.txt") == names
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("name\ndate", "title or the first class"), ("#colours\nred", "title or"), ("id,name\n1,a\n2,b", "from 0")],
+)
+def test_an_ambiguous_class_list_is_refused(text, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read_class_list(put(tmp_path, {"c.txt": text}) / "c.txt")

@@ -28,18 +28,19 @@ def read_truth(
     rows: Sequence[int] | None = None,
     class_names: Sequence[str] | None = None,
     sample_count: int | None = None,
+    class_count: int | None = None,
 ) -> Truth:
     """The truth of the chosen samples, in the model's class numbers.
 
     `sizes` holds each image's [height, width]. Label arrays need `rows`, each sample's position in the whole set,
-    and are checked against `sample_count`, the size of that set.
+    and are checked against `sample_count`, the size of that set. A class list is checked against `class_count`.
     """
     title, tasks = _FORMATS[label_format]
     if task not in tasks:
         where = f" ({next(iter(label_files.values()))})" if label_files else ""
         fitting = ", ".join(other for other, scored in _FORMATS.values() if task in scored)
         raise InputError(f"{title}{where} cannot score a '{task}' model. Set eval.labels to one of: {fitting}.")
-    samples = Samples(task, list(names), sizes, rows, class_names, sample_count)
+    samples = Samples(task, list(names), sizes, rows, class_names, sample_count, len(class_names or ()) or class_count)
     # Imported on demand, so that a classifier never loads pycocotools.
     match label_format:
         case "class_folders":

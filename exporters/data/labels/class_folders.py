@@ -13,9 +13,9 @@ def read_labels(files: dict[str, Path], samples: Samples) -> Truth:
         return Truth([int(name.partition("/")[0]) for name in samples.names], ["Folder numbers are taken as classes."])
     (path,) = files.values()
     classes = read_class_list(path)
-    if samples.class_names and len(classes) > len(samples.class_names):
+    if samples.class_count and len(classes) > samples.class_count:
         raise InputError(
-            f"{path} lists {len(classes)} classes, but the model has {len(samples.class_names)}. "
+            f"{path} lists {len(classes)} classes, but the model has {samples.class_count}. "
             "List the model's classes in its order, without a title line."
         )
     spellings = _index_spellings(classes)

@@ -23,6 +23,7 @@ class Samples:
     rows: Sequence[int] | None
     class_names: Sequence[str] | None
     count_in_set: int | None
+    class_count: int | None = None  # the model's, where it is known
 
     def size(self, index: int) -> tuple[int, int] | None:
         return None if self.sizes is None else (int(self.sizes[index][0]), int(self.sizes[index][1]))
