@@ -48,11 +48,14 @@ class Consumer:
         name, contract = f"check:{originals.recipe.consumer}", originals.source / "contract.json"
         return [originals.graph.add(name, self.check_source, {"contract": contract})] if self.check_source else []
 
+    def packaging(self, pipeline: Pipeline, built: Built) -> Stage | None:
+        return self.package(built.format) if self.package else None
+
     def packaged(self, pipeline: Pipeline, target: str, built: Built, suffix: str = "") -> Built:
-        if target not in self.loads or not self.package:
+        if target not in self.loads or not (package := self.packaging(pipeline, built)):
             return built
         twin = built.twin and self.packaged(pipeline, target, built.twin, TWIN_SUFFIX)
-        stage = replace(self.package(built.format), writes=built.node.stage.writes)
+        stage = replace(package, writes=built.node.stage.writes)
         return replace(
             built, node=pipeline.add(f"package:{target}{suffix}", stage, {"artifact": built.node / "."}), twin=twin
         )

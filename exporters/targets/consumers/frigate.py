@@ -6,10 +6,12 @@ import shutil
 import yaml
 
 from ...config.schema import Recipe
-from ...engine.stage import Job, stage
+from ...engine.stage import Job, Stage, stage
 from ...inference.formats import LITERT, TFLITE_FILES
 from ...planner.consumer import Consumer, refusal
 from ...planner.heads import Head
+from ...planner.pipeline import Pipeline
+from ...planner.target import Built, find_target
 from ...records.contract import Contract, HeadForm
 from ...records.errors import InputError, StageError
 
@@ -32,7 +34,7 @@ def check_source(job: Job) -> None:
 
 
 @stage("artifact", TFLITE_FILES, tools=LITERT)
-def package(job: Job, kind: str) -> None:
+def package(job: Job, model_file: str) -> None:
     shutil.copytree(job.inputs["artifact"], job.out, dirs_exist_ok=True)
     contract = Contract.read(job.out / "contract.json")
     _check(contract)
@@ -40,13 +42,13 @@ def package(job: Job, kind: str) -> None:
     assert how and contract.labels
     beside.mkdir(exist_ok=True)
     (beside / "labelmap.txt").write_text(
-        "".join(f"{index} {name}\n" for index, name in enumerate(contract.labels)), "utf-8"
+        "".join(f"{index} {' '.join(name.splitlines())}\n" for index, name in enumerate(contract.labels)), "utf-8"
     )
     config = {
         "detectors": {"coral": {"type": "edgetpu", "device": "usb"}},
         "model": {
             "model_type": "yolo-generic",
-            "path": f"{_FOLDER}/model_edgetpu.tflite",
+            "path": f"{_FOLDER}/{model_file}",
             "labelmap_path": f"{_FOLDER}/labelmap.txt",
             "width": how.size[1],
             "height": how.size[0],
@@ -78,7 +80,7 @@ def _check(contract: Contract) -> None:
 class Frigate(Consumer):
     default_targets = ("edgetpu",)
     loads = ("edgetpu", "tflite_int8")
-    check_source, package = check_source, package
+    check_source = check_source
 
     def configure(self, recipe: Recipe) -> None:
         quant = recipe.quant
@@ -94,6 +96,11 @@ class Frigate(Consumer):
                 recipe, "feeds raw pixels and ignores the input scale. Drop quant.input_scale and its zero point."
             )
         quant.input_scale, recipe.input.fold_normalization = scale, True
+
+    def packaging(self, pipeline: Pipeline, built: Built) -> Stage:
+        """A build's files share one config, which names the best of them."""
+        best = next(target for target in self.loads if target in (pipeline.recipe.targets or []))
+        return package(find_target(best).plan(pipeline).file)
 
     def head(self, recipe: Recipe, target: str) -> Head:
         # It takes a tensor of 64 channels for the boxes, and one of 1 channel for a best score.

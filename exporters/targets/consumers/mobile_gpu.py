@@ -8,6 +8,7 @@ from ...planner.heads import Head
 from ...planner.source import find_source
 from ...records.contract import Contract, HeadForm
 from ...records.errors import StageError
+from ...records.files import read_record
 from ...records.manifest import Details
 
 
@@ -27,7 +28,9 @@ def package(job: Job, kind: str) -> None:
             f"{first['reason']} {first['remedy']} With consumer=generic, those ops are left to run on the CPU."
         )
     contract = Contract.read(job.inputs["artifact"] / "contract.json")
-    finishing.write_model(graph, contract, job.out, Details(rewrites=rewrites, analysis=analysis))
+    details = read_record(job.inputs["artifact"] / "details.json", Details)
+    details.rewrites, details.analysis = [*(details.rewrites or []), *rewrites], analysis
+    finishing.write_model(graph, contract, job.out, details)
 
 
 class MobileGpu(Consumer):

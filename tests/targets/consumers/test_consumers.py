@@ -1,3 +1,4 @@
+import json
 import zipfile
 
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import Image
 
 import edgebake
 from tests.compiler.quantization.conftest import network
+from tests.engine.support import write_onnx
 from tests.targets.consumers.through_ultralytics import assert_same_objects, predict_with_ultralytics
 from tests.targets.devices.standin import put_on_path
 from tests.yolo import write_yolo
@@ -75,9 +77,13 @@ def test_frigate_decodes_from_raw_pixels(build, pictures, tmp_path, classes, io,
     for file in pictures.iterdir():
         Image.open(file).resize((96, 64)).point(lambda value: int(value * brightness)).save(frames / file.name)
     weights = write_yolo(tmp_path / "detector.pt", frames, classes=classes)
+    (tmp_path / "names.json").write_text(json.dumps([f"thing\n{index}" for index in range(classes)]))
     job = ["recipe=frigate", f"model.weights={weights}", f"calibration.path={frames}", "input.size=[64,96]"]
+    job.append(f"model.labels={tmp_path / 'names.json'}")
     result = build(*job, f"quant.io={io}", "edgetpu.compile=false")
     assert result.errors == []
+    named = yaml.safe_load((result.out / "frigate.yaml").read_text())["model"]["path"]
+    assert named == f"/config/model_cache/{result.artifacts['edgetpu']['path']}"
     pixels = np.array(Image.open(frames / "005.png"))
     corners, scores = as_frigate_reads_it(result.out / result.artifacts["edgetpu"]["path"], pixels)
     with torch.no_grad():
@@ -131,3 +137,11 @@ def test_the_mobile_gpu_gets_no_grouped_convolution_and_no_top_k(build, pictures
 def test_an_impossible_combination_is_refused_while_planning(overrides, message):
     with pytest.raises(edgebake.InputError, match=message):
         edgebake.plan(["model=ultralytics", "model.weights=yolo11n.yaml", "calibration.sample_data=true", *overrides])
+
+
+def test_the_mobile_gpu_keeps_what_the_quantizer_said(build, pictures, tmp_path):
+    job = [*write_onnx(tmp_path / "net.onnx"), "targets=[tflite_int8]", f"calibration.path={pictures}"]
+    plain, packaged = (build(*job, f"consumer={name}").artifacts["tflite_int8"] for name in ("generic", "mobile_gpu"))
+    assert [packaged[key] for key in ("quantization", "kept_in_float", "layers")] == [
+        plain[key] for key in ("quantization", "kept_in_float", "layers")
+    ]
