@@ -6,21 +6,18 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from importlib import metadata
 from importlib.util import resolve_name
 from pathlib import Path
 
 from ..records.files import combine_digests
+from .dependencies.libraries import find_distribution
 
 _IMPORT = re.compile(r"\n *(?:from ([\w.]+) import (\([^)]*\)|.*)|import ([\w.]+))")
 
 
 @cache
 def tool_version(distribution: str) -> str | None:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return None
+    return found.version if (found := find_distribution(distribution)) else None
 
 
 @cache

@@ -9,7 +9,7 @@ from typing import Any
 from ..records.files import digest_value
 from .stage import Stage, is_among, required
 
-# The output of this name stands for everything that its node read, the files that it discovered included.
+# The output of this name stands for everything that its node read, what it turned out to depend on included.
 KEY = "(key)"
 
 
@@ -29,6 +29,7 @@ class Node:
     stage: Stage
     inputs: dict[str, "Path | Output"]
     after: list["Node"] = field(default_factory=list)  # must succeed first, but does not shape the result
+    afresh: bool = False  # it runs whatever the store holds
 
     def __truediv__(self, name: str) -> Output:
         if not is_among(name, (*self.stage.writes, KEY, ".")):
@@ -38,6 +39,15 @@ class Node:
     @property
     def parents(self) -> list["Node"]:
         return list(dict.fromkeys(source.node for source in self.inputs.values() if isinstance(source, Output)))
+
+    @property
+    def keyed_parents(self) -> list["Node"]:
+        """Those whose work it repeats, as a stage does that loads the model again."""
+        return [source.node for source in self.inputs.values() if isinstance(source, Output) and source.name == KEY]
+
+    @property
+    def files(self) -> dict[str, Path]:
+        return {name: source for name, source in self.inputs.items() if isinstance(source, Path)}
 
 
 class Graph:

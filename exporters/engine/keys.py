@@ -1,15 +1,19 @@
 """Cache keys, and the ingredients that explain them."""
 
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..records.dependencies import Dependency, Trace
 from ..records.errors import InputError
-from ..records.files import digest_path, digest_value
+from ..records.files import digest_path, digest_value, files_below
 from ..records.stage import Ingredients
 from .code import stage_code, tool_version
+from .dependencies.answers import Answers
+from .dependencies.libraries import module_of
+from .dependencies.observing import stamp
 from .graph import Node, Output, node_order
+from .pool import worker_environment
 from .store import Entry, Store
 
 
@@ -17,7 +21,7 @@ class Keys:
     """Finds the store entry of a node, reading each of the user's files once."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._answers = store, Answers(worker_environment())
         self._files: dict[Path, tuple[str, tuple[int, ...]]] = {}
 
     def ingredients(self, node: Node, done: Mapping[Node, Entry]) -> Ingredients:
@@ -26,50 +30,48 @@ class Keys:
             for name, source in node.inputs.items()
         }
         tools = {tool: tool_version(tool) for tool in ("numpy", *node.stage.tools)}
-        return {
+        ingredients: Ingredients = {
             "code": stage_code(node.stage.function, node.stage.modules),
             "tools": tools,
+            "installations": {tool: self._answers.library(module_of(tool)) for tool in tools},
             "params": node.stage.params,
             "inputs": inputs,
             "order": node_order(node.inputs, node.stage.params),
         }
+        reasons = [done[parent].record.ingredients.get("single_use") for parent in node.keyed_parents]
+        reason = "it is built afresh" if node.afresh else next(filter(None, reasons), None)
+        return {**ingredients, "single_use": reason} if reason else ingredients
 
-    def with_discovered(self, node: Node, ingredients: Ingredients, names: list[str]) -> Ingredients:
-        """Adds the files that a run of the stage said it depends on, as they are now."""
-        if not names:
-            return ingredients
-        paths = {name: _locate(name, node) for name in names}
-        return {**ingredients, "files": {name: self._digest(p) if p.is_file() else None for name, p in paths.items()}}
+    def completed(self, node: Node, ingredients: Ingredients, dependencies: list[Dependency]) -> Ingredients:
+        """Adds what a run of the stage depended on, as it is now."""
+        return {**ingredients, "found": self._answers.now(dependencies, node.files)} if dependencies else ingredients
 
     def find(self, node: Node, ingredients: Ingredients) -> tuple[Ingredients, Entry | None]:
-        discovered = self._store.discovered(digest_value(ingredients))
-        complete = self.with_discovered(node, ingredients, discovered)
-        return complete, self._store.get(digest_value(complete))
+        """Without an entry, the ingredients are completed with what the latest run depended on."""
+        tried = []
+        for dependencies in [*self._store.dependencies(digest_value(ingredients)), []]:
+            tried.append(self.completed(node, ingredients, dependencies))
+            if entry := self._store.get(digest_value(tried[-1])):
+                return tried[-1], entry
+        return tried[0], None
 
-    def edited_since(self, node: Node, names: list[str], start: float) -> bool:
-        """Whether a discovered file may no longer be what the stage read. If so, it is read afresh."""
-        edited = False
-        for path in (path for name in names if (path := _locate(name, node)).is_file()):
-            if path in self._files:
-                stale = _stamp(path) != self._files[path][1]
-            else:  # other files may be the stage's own downloads
-                stale = path.suffix == ".py" and start < path.stat().st_mtime <= time.time()
-            if stale and path not in node.inputs.values():
-                self._files.pop(path, None)
-                edited = True
-        return edited
+    def changed(self, node: Node, trace: Trace) -> list[Dependency]:
+        return self._answers.changed(trace, node.files)
 
     def require_unchanged(self, node: Node) -> None:
         """A file that changed while its stage ran would put a result under the wrong key."""
-        for source in node.inputs.values():
-            if isinstance(source, Path) and (not source.exists() or _stamp(source) != self._files[source][1]):
-                raise InputError(f"{source} changed during the build. Run the build again.")
+        changed = [
+            *(path for path in node.files.values() if not path.exists() or _stamp(path) != self._files[path][1]),
+            *(tool for tool in node.stage.tools if self._answers.is_being_edited(module_of(tool))),
+        ]
+        if changed:
+            raise InputError(f"{changed[0]} changed during the build. Run the build again.")
 
     def _digest(self, path: Path) -> str:
         if path not in self._files:
             try:
-                stamp = _stamp(path)
-                self._files[path] = digest_path(path), stamp
+                before = _stamp(path)
+                self._files[path] = digest_path(path), before
             except OSError as error:
                 raise InputError(
                     f"Cannot read {path}: {error.strerror}. Check the path and its permissions."
@@ -78,21 +80,32 @@ class Keys:
 
 
 def differences(old: Ingredients, new: Ingredients) -> list[str]:
+    nouns = {
+        "inputs": "input",
+        "params": "setting",
+        "tools": "tool",
+        "installations": "the installation of",
+        "code": "",
+    }
+    sections = [(noun, old.get(section, {}), new.get(section, {})) for section, noun in nouns.items()]
+    # What a stage depends on is not known until it has run.
+    sections[1:1] = [(kind, old.get("found", {}).get(kind, {}), now) for kind, now in new.get("found", {}).items()]
     changes = []
-    for section, noun in {"inputs": "input", "files": "file", "params": "setting", "tools": "tool", "code": ""}.items():
-        before, now = _flatten(old.get(section, {})), _flatten(new.get(section, {}))
-        if section == "files" and not now:
-            continue  # not known until the stage has run
+    for noun, *sides in sections:
+        before, now = map(_flatten, sides)
         for name in sorted(before.keys() | now.keys()):
-            if before.get(name) == now.get(name):
+            is_upgrade = noun == nouns["installations"] and old["tools"].get(name) != new["tools"].get(name)
+            if before.get(name) == now.get(name) or is_upgrade:
                 continue
-            if section == "code":
+            if noun == nouns["code"]:
                 changes.append("edgebake's code changed")
-            elif section in ("params", "tools"):
+            elif noun in (nouns["params"], nouns["tools"]):
                 changes.append(f"{noun} {name}: {before.get(name)} -> {now.get(name)}")
             else:
-                verb = "changed" if name in before and name in now else "is new" if name in now else "is gone"
+                verb = "is gone" if not now.get(name) else "changed" if before.get(name) else "is new"
                 changes.append(f"{noun} {name} {verb}")
+    if not changes and (reason := old.get("single_use")):
+        return [f"it is not cached: {reason}"]
     if not changes and old.get("order") != new.get("order"):
         return ["its inputs or settings are in another order"]
     return changes
@@ -105,12 +118,6 @@ def _flatten(values: Any, prefix: str = "") -> dict[str, object]:
     return flat
 
 
-def _locate(name: str, node: Node) -> Path:
-    input_name, _, relative = name.partition(":")
-    anchor = node.inputs.get(input_name)
-    return anchor.parent / relative if isinstance(anchor, Path) and relative else Path(name).absolute()
-
-
 def _stamp(path: Path) -> tuple[int, ...]:
-    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
-    return tuple(n for status in map(Path.stat, files) for n in (status.st_size, status.st_mtime_ns, status.st_ino))
+    files = files_below(path).values() if path.is_dir() else [path]
+    return tuple(number for file in files for number in stamp(file.stat()))

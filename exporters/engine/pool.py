@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from ..records.files import plain
+from ..records.machine import usable_cores
 from ..records.stage import Request, StageResult
 from .stage import WorkerKind
 
@@ -24,6 +25,7 @@ _ENVIRONMENT = {
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
+    "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",  # or macOS aborts a fork that looks up its proxies
 }
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "EDGEBAKE_STAGE_THREADS")
 # Leads a worker's process group, and ends all of it once our end of its input closes, as it does however we die.
@@ -33,8 +35,12 @@ REQUEST = "request.json"
 
 def thread_limits() -> dict[str, str]:
     """Stages run side by side, and libraries that each spin on every core slow one another down."""
-    half = str(max(1, (os.cpu_count() or 1) // 2))
+    half = str(max(1, usable_cores() // 2))
     return {name: os.environ.get(name, half) for name in _THREAD_COUNTS}
+
+
+def worker_environment() -> dict[str, str]:
+    return os.environ | thread_limits() | _ENVIRONMENT
 
 
 class Worker:
@@ -45,11 +51,11 @@ class Worker:
         self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0)
         # -P keeps the user's folder, with whatever modules it holds, off the import path.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "edgebake.engine.worker", *preload],
+            [sys.executable, "-P", "-u", "-m", "edgebake.engine.worker", kind, *preload],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=quiet,
-            env=os.environ | thread_limits() | _ENVIRONMENT,
+            env=worker_environment(),
             process_group=self._guard.pid,
         )
         assert self._process.stdin and self._process.stdout
@@ -72,7 +78,10 @@ class Worker:
         if not self.alive:
             self._kill_group()  # a child of its own could hold the pipe open
         if (line := self.replies.readline()).endswith(b"\n"):
-            return msgspec.convert(json.loads(line), StageResult)
+            result = msgspec.convert(json.loads(line), StageResult)
+            if result.trace.ran_users_code and self.kind != "isolated":  # whatever it patched must reach no other stage
+                self.stop()
+            return result
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         self.stop()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from ..records.errors import EdgebakeError, InputError, StageError
 from ..records.files import digest_value, read_record
 from ..records.stage import Ingredients, Request, StageResult, StageStatus
-from .graph import KEY, Node, Output, lineage
+from .graph import Node, Output, lineage
 from .keys import Keys
 from .pool import Pool, Worker
 from .stage import required
@@ -117,6 +117,10 @@ class Scheduler:
     def read(self, output: Output, kind: type[_Record]) -> _Record:
         return read_record(self.path(output), kind)
 
+    def discard(self, node: Node) -> None:
+        """Later builds run it again."""
+        self._store.discard(self.entries[node])
+
     def _settle_without_running(self, node: Node) -> bool:
         if any(other in self.outcomes and other not in self.entries for other in (*node.parents, *node.after)):
             self._finish(node, Outcome(StageStatus.skipped))
@@ -170,13 +174,11 @@ class Scheduler:
 
     def _travels(self, node: Node) -> bool:
         """The user's code, and whatever it opens beside itself, exists only on this machine."""
-        files = [source for source in node.inputs.values() if isinstance(source, Path)]
-        keyed = [s.node for s in node.inputs.values() if isinstance(s, Output) and s.name == KEY]
         return bool(node.parents) and not (
             node.stage.at_caller
             or node in self._called_back
-            or any(path.suffix == ".py" or path.is_dir() for path in files)
-            or any("files" in self.entries[n].record.ingredients for n in keyed if n in self.entries)
+            or any(path.suffix == ".py" or path.is_dir() for path in node.files.values())
+            or any("found" in self.entries[parent].record.ingredients for parent in node.keyed_parents)
         )
 
     def _note_waiting(self, node: Node) -> None:
@@ -210,28 +212,36 @@ class Scheduler:
             try:
                 if reply.error is not None:
                     raise (InputError if reply.bad_input else StageError)(reply.error)
-                if self._keys.edited_since(node, reply.discovered, time.time() - seconds):
-                    if self._tries[node] < _MOST_TRIES:
-                        return
-                    raise InputError(f"The files that {node.name} reads keep changing. Build again once they rest.")
-                self._finish(node, Outcome(StageStatus.done, seconds=seconds), self._keep(attempt, reply, seconds))
+                if entry := self._keep(attempt, reply, seconds):
+                    self._finish(node, Outcome(StageStatus.done, seconds=seconds), entry)
             except EdgebakeError as error:
                 self._fail(node, error, seconds, attempt.workspace)
 
     def _runs_again(self, node: Node, reply: StageResult) -> bool:
-        if reply.bad_input or reply.discovered:  # it may have looked for a file that only we have
+        if reply.bad_input or reply.trace.seen:  # it may have looked for a file that only we have
             self._called_back.add(node)
             return True
         return bool(reply.refused) or (reply.lost and self._tries[node] < _MOST_TRIES)
 
-    def _keep(self, attempt: _Attempt, reply: StageResult, seconds: float) -> Entry:
+    def _keep(self, attempt: _Attempt, reply: StageResult, seconds: float) -> Entry | None:
+        """None if it has to run again."""
         node = attempt.node
         self._keys.require_unchanged(node)
         if missing := [name for name in required(node.stage.writes) if _is_empty(attempt.workspace / "files" / name)]:
             raise StageError(f"It reported success but did not write {', '.join(sorted(missing))}.")
-        ingredients = self._keys.with_discovered(node, attempt.ingredients, reply.discovered)
+        dependencies = sorted({dependency for dependency, _ in reply.trace.seen})
+        # In this order: a file is digested first, and then found to be still the one that the stage read.
+        ingredients = self._keys.completed(node, attempt.ingredients, dependencies)
+        changed = self._keys.changed(node, reply.trace)
+        if changed and self._tries[node] < _MOST_TRIES:
+            return None
+        if reason := f"the {changed[0].kind} {changed[0].label} keeps changing" if changed else reply.trace.unseen:
+            ingredients = {**ingredients, "single_use": reason}
+            remedy = "" if changed else " If that is a factory, name the files that it reads that way in model.depends."
+            reply.warnings.append(f"Your code runs again in every build, because {reason}.{remedy}")
         try:
-            self._store.remember_discovered(digest_value(attempt.ingredients), reply.discovered)
+            if "single_use" not in ingredients:
+                self._store.remember(digest_value(attempt.ingredients), dependencies)
             return self._store.put(attempt.workspace, node.name, ingredients, reply, seconds)
         except OSError as error:
             raise self._store.cannot_write(error) from error

@@ -11,10 +11,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self
 
+from ..records.dependencies import Trace
 from ..records.files import plain
 
 # Importing TensorFlow and torchvision into one process crashes it, so each has workers of its own.
-WorkerKind = Literal["plain", "torch", "tensorflow", "quantizer"]  # the last has a part of TensorFlow loaded
+# A quantizer has a part of TensorFlow loaded. An isolated one has torch, and runs each stage in a fork of itself.
+WorkerKind = Literal["plain", "torch", "tensorflow", "quantizer", "isolated"]
 _Params = ParamSpec("_Params")
 
 
@@ -26,9 +28,7 @@ class Job:
     out: Path
     warnings: list[str] = field(default_factory=list)
     shims: list[str] = field(default_factory=list)
-    # Files that the stage turned out to depend on: an absolute path, or "<input name>:<path beside that input>",
-    # or a path relative to the working folder. Their content joins the key.
-    discovered: list[str] = field(default_factory=list)
+    trace: Trace = field(default_factory=Trace)  # what the stage turns out to depend on, which joins its key
 
     def group(self, prefix: str) -> dict[str, Path]:
         """The inputs named `<prefix>/<name>`, by name."""
@@ -60,7 +60,7 @@ class Stage(Generic[_Params]):
 
     @property
     def memory_bytes(self) -> int:
-        return {"plain": 1, "torch": 2, "tensorflow": 3, "quantizer": 2}[self.worker] * 10**9
+        return {"plain": 1, "torch": 2, "tensorflow": 3, "quantizer": 2, "isolated": 2}[self.worker] * 10**9
 
 
 def stage(

@@ -12,11 +12,14 @@ from typing import IO
 
 import msgspec
 
+from ..records.dependencies import Dependency
 from ..records.errors import InputError, StageError
 from ..records.files import combine_digests, digest_folder, digest_value, plain, read_json, read_record, write_json
 from ..records.stage import Ingredients, StageResult, StoredStage
 from .graph import KEY
 from .locks import lock
+
+_MOST_REMEMBERED = 8
 
 
 @dataclass(frozen=True)
@@ -121,10 +124,14 @@ class Store:
     def put(
         self, workspace: Path, name: str, ingredients: Ingredients, result: StageResult, seconds: float = 0.0
     ) -> Entry:
-        key, files = digest_value(ingredients), digest_folder(workspace / "files")
-        if not files:
+        if not (files := digest_folder(workspace / "files")):
             raise StageError(f"{name} reported success but wrote nothing.")
-        record = StoredStage(name, key, ingredients, files, result.warnings, result.shims, round(seconds, 3))
+        if "single_use" in ingredients:  # so no lookup can arrive at its key
+            ingredients = {**ingredients, "outputs": combine_digests(files)}
+        key = digest_value(ingredients)
+        record = StoredStage(
+            name, key, ingredients, files, result.warnings, result.shims, round(seconds, 3), result.trace.ran_users_code
+        )
         write_json(workspace / "record.json", plain(record) | {"seal": digest_value(record)})
         folder = self._objects / key
         if existing := self.get(key):
@@ -137,17 +144,21 @@ class Store:
             (history / key).touch()
         return Entry(folder, record)
 
-    def discovered(self, key: str) -> list[str]:
+    def discard(self, entry: Entry) -> None:
+        """It becomes a miss. Its files stay for any build that is using them."""
+        (entry.folder / "record.json").unlink(missing_ok=True)
+
+    def dependencies(self, key: str) -> list[list[Dependency]]:
+        """Of the latest runs with these ingredients, newest first. Another checkout, say, asks other questions."""
         try:
-            return [str(name) for name in read_json(self._discovered / key)]
-        except (OSError, ValueError, TypeError):
+            return read_record(self._discovered / key, list[list[Dependency]])
+        except (OSError, ValueError, msgspec.ValidationError):
             return []
 
-    def remember_discovered(self, key: str, names: list[str]) -> None:
-        if names:
-            write_json(self._discovered / key, names)
-        else:
-            (self._discovered / key).unlink(missing_ok=True)
+    def remember(self, key: str, dependencies: list[Dependency]) -> None:
+        if dependencies:
+            others = [other for other in self.dependencies(key) if other != dependencies]
+            write_json(self._discovered / key, [dependencies, *others][:_MOST_REMEMBERED])
 
     def earlier_ingredients(self, name: str, most: int = 30) -> Iterator[Ingredients]:
         """Of the latest runs of the stage with this name, newest first."""

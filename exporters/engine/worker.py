@@ -19,6 +19,7 @@ from ..records.errors import EdgebakeError, InputError
 from ..records.files import plain, read_record
 from ..records.stage import Request, StageResult
 from .code import imports_in
+from .isolation import Forks
 from .stage import Job, Stage
 
 
@@ -28,12 +29,13 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     gc.set_threshold(200_000)  # imports and converters make millions of objects, and few of them are garbage
-    for function in sys.argv[1:]:
-        with contextlib.suppress(Exception):  # the stage that needs it fails with the reason
-            _warm_up(_stage(function))
+    _, kind, *expected = sys.argv
+    for function in expected:
+        _warm_up(function)
+    forks = Forks(_warm_up, execute) if kind == "isolated" else None
     for line in requests:
         path = Path(json.loads(line))
-        reply = execute(read_record(path, Request))
+        reply = (forks.execute if forks else execute)(read_record(path, Request))
         path.unlink(missing_ok=True)
         print(json.dumps(plain(reply)), file=replies)
         gc.collect(1)
@@ -44,10 +46,12 @@ def _stage(function: str) -> Stage:
     return getattr(importlib.import_module(module), name)
 
 
-def _warm_up(stage: Stage) -> None:
-    for name in imports_in(inspect.getsource(stage.run), str(sys.modules[stage.run.__module__].__package__)):
-        with contextlib.suppress(ModuleNotFoundError):  # it is a name inside a module
-            getattr(importlib.import_module(name), "warm_up", lambda: None)()
+def _warm_up(function: str) -> None:
+    with contextlib.suppress(Exception):  # the stage fails with the reason
+        run = _stage(function).run
+        for name in imports_in(inspect.getsource(run), str(sys.modules[run.__module__].__package__)):
+            with contextlib.suppress(ModuleNotFoundError):  # it is a name inside a module
+                getattr(importlib.import_module(name), "warm_up", lambda: None)()
 
 
 def execute(request: Request) -> StageResult:
@@ -65,13 +69,13 @@ def execute(request: Request) -> StageResult:
         with contextlib.suppress(OSError):
             traceback.print_exc()
         if _is_disk_full(error):
-            return StageResult("The disk is full. Make room, such as with `edgebake cache prune`.")
-        return StageResult(_describe(error), bad_input=isinstance(error, InputError))
+            return StageResult("The disk is full. Make room, such as with `edgebake cache prune`.", trace=job.trace)
+        return StageResult(_describe(error), bad_input=isinstance(error, InputError), trace=job.trace)
     finally:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError):
                 stream.flush()
-    return StageResult(warnings=job.warnings, shims=sorted(set(job.shims)), discovered=sorted(set(job.discovered)))
+    return StageResult(warnings=job.warnings, shims=sorted(set(job.shims)), trace=job.trace)
 
 
 def _is_disk_full(error: BaseException | None) -> bool:

@@ -63,7 +63,9 @@ class Model:
         """For each key, a list with an entry per image. Images are paths, or RGB uint8 arrays of any size."""
         how = self.contract.preprocessing
         if how is None or len(self.contract.inputs) > 1:
-            raise InputError("This model does not take one picture, so it has no predict(). Use run() with arrays.")
+            raise InputError(
+                "This model does not take one picture, or was built from arrays, so it has no predict(). Use run()."
+            )
         most = max_results or (self.contract.source_outputs[0].shape[-1] if self.contract.task == "classify" else 300)
         results: dict[str, list[np.ndarray]] = {}
         for image in _as_batch(images):

@@ -13,6 +13,7 @@ from ..data.stages import prepare
 from ..engine.graph import KEY, Graph, Node, Output
 from ..engine.stage import Stage
 from ..records.contract import HeadForm
+from ..records.samples import SampleKind
 from .datasets import Samples, plan_samples
 from .heads import Head
 from .source import existing_file, find_source, function_reference, identify, other_interpreter
@@ -27,13 +28,19 @@ class Originals:
         self.graph, self.recipe, self.family = graph, recipe, find_source(recipe)
         self._files, self.spec = identify(recipe)
         self._calibration, self.sets = plan_samples(recipe)
+        kinds = {samples.choice.kind for samples in (self._calibration, *self.sets.values()) if samples}
+        needs_pictures = recipe.input.fold_normalization or self.family.patches_head
+        self.spec.prepared_inputs = SampleKind.images not in kinds and not needs_pictures
         self.source = graph.add("source", self._of_family(self.family.describe(self.spec)), self._files)
         self.preconditions: list[Node] = []  # nothing is converted until these have passed
 
     def _of_family(self, stage: Stage) -> Stage:
         tools = (*self.family.tools, *self.family.optional_tools, "pillow", *stage.tools)
         modules = (self.family.load.__module__,) if self.family.load else ()
-        return replace(stage, reads=(*stage.reads, *self._files), tools=tools, modules=modules)
+        # A worker that has run the user's code is ended, and importing torch again would take longer than a fork.
+        is_isolated = self.family.runs_users_code(self.recipe) or (self.recipe.plugins and self.family.measure_patched)
+        worker = "isolated" if is_isolated else stage.worker
+        return replace(stage, reads=(*stage.reads, *self._files), worker=worker, tools=tools, modules=modules)
 
     def with_model(self, name: str, stage: Stage, inputs: Inputs, after: Iterable[Node] = ()) -> Node:
         """A stage that loads the source model itself."""

@@ -26,6 +26,7 @@ class ModelSpec:
     settings: dict[str, Any]
     input: Input
     hints: dict[str, str]  # what the names of those files said
+    prepared_inputs: bool = False  # every sample is an array, which nothing of ours prepares
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,7 @@ class Source:
     rounding: Stage[[ModelSpec, int]] | None = None
     export: Stage[[ModelSpec, Head, Exporter, int | None]] | None = None
     measure_patched: Stage[[ModelSpec, Head, int]] | None = None
+    runs_users_code: Callable[[Recipe], bool] = lambda recipe: False  # if so, each stage gets a process of its own
     patches_head: bool = False  # head=auto may choose another form than the original
     check: Callable[[Recipe], None] = lambda recipe: None  # refuses what it cannot use
     # May change a copy of the settings before their paths are taken, and add to the files and the hints.

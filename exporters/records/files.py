@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -25,10 +26,24 @@ def digest_value(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=plain).encode()).hexdigest()
 
 
+def files_below(folder: Path) -> dict[str, Path]:
+    """By relative name, sorted. Links are followed, except those that lead back up."""
+
+    def walk(place: str, prefix: str, ancestors: frozenset[object]) -> Iterator[tuple[str, Path]]:
+        status = os.stat(place)  # noqa: PTH116
+        if (identity := (status.st_dev, status.st_ino)) not in ancestors:
+            for entry in sorted(os.scandir(place), key=lambda entry: entry.name):
+                if entry.is_dir():
+                    yield from walk(entry.path, f"{prefix}{entry.name}/", ancestors | {identity})
+                elif entry.is_file():
+                    yield prefix + entry.name, Path(entry.path)
+
+    return dict(walk(str(folder), "", frozenset())) if folder.is_dir() else {}
+
+
 def digest_folder(folder: Path) -> dict[str, str]:
     """The digest of every file below `folder`, by relative name."""
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): digest_file(path) for path in files}
+    return {name: digest_file(path) for name, path in files_below(folder).items()}
 
 
 def combine_digests(digests: dict[str, str]) -> str:

@@ -3,7 +3,9 @@
 from enum import StrEnum
 from typing import Any, NotRequired, TypedDict
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+from .dependencies import Found, Trace
 
 StageStatus = StrEnum("StageStatus", "waiting running done failed skipped")
 
@@ -23,7 +25,7 @@ class StageResult(Struct):
     refused: str | None = None  # why a Ray node would not run it
     warnings: list[str] = []
     shims: list[str] = []
-    discovered: list[str] = []
+    trace: Trace = field(default_factory=Trace)
 
 
 class Ingredients(TypedDict):
@@ -34,7 +36,10 @@ class Ingredients(TypedDict):
     params: dict[str, Any]
     inputs: dict[str, str]
     order: str
-    files: NotRequired[dict[str, str | None]]  # those that the stage discovered
+    installations: NotRequired[dict[str, str | None]]  # what each tool's files hold
+    found: NotRequired[Found]  # what the stage turned out to depend on
+    single_use: NotRequired[str]  # why this result is never looked up
+    outputs: NotRequired[str]  # which tells such results apart
 
 
 class StoredStage(Struct):
@@ -45,3 +50,4 @@ class StoredStage(Struct):
     warnings: list[str]
     shims: list[str]
     seconds: float
+    ran_users_code: bool = False

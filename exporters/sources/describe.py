@@ -7,6 +7,7 @@ import msgspec
 from ..config.sections import Input
 from ..data.text import read_class_list
 from ..engine.stage import Job
+from ..planner.source import ModelSpec
 from ..records.contract import Contract, Preprocessing, Task, Tensor
 from ..records.errors import InputError
 from ..records.files import plain
@@ -61,3 +62,11 @@ def describe_outputs(contract: Contract, outputs: list[Tensor], task: str | None
                 f"{job.inputs['labels']} lists {len(contract.labels)} classes, but the model has {first[1]}. "
                 "Correct model.labels."
             )
+
+
+def drop_unused_preprocessing(contract: Contract, model: ModelSpec, job: Job) -> None:
+    """How arrays were made is not known. Boxes and masks, though, can only be decoded with a picture's geometry."""
+    if contract.preprocessing and model.prepared_inputs and contract.task in (Task.classify, Task.signal):
+        contract.preprocessing = None
+        if model.input.mean or model.input.std:
+            job.warnings.append("input.mean and input.std were not used: arrays go to the model as they are.")

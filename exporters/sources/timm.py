@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-from ..engine.stage import Job
 from ..records.errors import InputError, suggest
 from .pytorch import torch_source
 from .pytorch.loaded import LoadedModel, Loading
@@ -23,11 +22,15 @@ def load(model: ZooModel, loading: Loading) -> LoadedModel:
     module = create_model(job, model, create, **arguments)
     config, published = resolve_model_data_config(module), module.pretrained_cfg
     labels = None
-    if model.pretrained and "weights" not in job.inputs:
-        _track_download(job, published)
+    if model.pretrained and "weights" not in job.inputs and not model.kwargs.get("checkpoint_path"):
         if module.num_classes == published.get("num_classes"):
             subset = infer_imagenet_subset(module)
             labels = published.get("label_names") or (ImageNetInfo(subset).label_descriptions() if subset else None)
+        elif module.num_classes:
+            job.warnings.append(
+                f"The last layer of {name} has random weights: the published ones are for "
+                f"{published.get('num_classes')} classes, not {module.num_classes}. Name yours with model.weights=."
+            )
     channels = model.kwargs.get("in_chans", config["input_size"][0])
     preprocessing = {
         "resize": "center_crop",
@@ -56,18 +59,6 @@ def _check_name(timm: Any, name: str) -> None:
 def _has_fixed_size(timm: Any, name: str) -> bool:
     config = None if ":" in name else timm.get_pretrained_cfg(name)
     return bool(config and config.fixed_input_size)
-
-
-def _track_download(job: Job, published: dict) -> None:
-    from huggingface_hub import try_to_load_from_cache
-
-    repository, _, revision = published.get("hf_hub_id", "").partition("@")
-    for filename in (published.get("hf_hub_filename"), "model.safetensors", "pytorch_model.bin") if repository else ():
-        if filename and isinstance(
-            path := try_to_load_from_cache(repository, filename, revision=revision or None), str
-        ):
-            job.discovered.append(path)
-            return
 
 
 SOURCE = torch_source(ZooModel, load, tools=("torch", "timm"))

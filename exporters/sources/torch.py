@@ -63,7 +63,7 @@ def load(model: TorchModel, loading: Loading) -> LoadedModel:
     import torch
 
     from .pytorch.programs import read_program
-    from .pytorch.weights import load_weights, read_state_dict, strip_prefix
+    from .pytorch.weights import load_weights, read_state_dict, require_module_within_limit, strip_prefix
 
     job, code = loading.job, loading.code
     if model.factory:
@@ -74,6 +74,7 @@ def load(model: TorchModel, loading: Loading) -> LoadedModel:
         module, stated = read_program(job.inputs["path"], model.allow_pickle)
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"model.factory returned a {type(module).__name__}. It must return a torch.nn.Module.")
+    require_module_within_limit(module)
     if path := job.inputs.get("weights"):
         state = read_state_dict(path, model.allow_pickle)
         load_weights(module, strip_prefix(state, module, path, model.weights_prefix), path)
@@ -109,5 +110,11 @@ def _argument_names(module: Any, count: int) -> list[str]:
     return names[:count] + [f"input_{index}" for index in range(len(names), count)]
 
 
+def _has_factory(recipe: Recipe) -> bool:
+    return bool(cast(TorchModel, recipe.model).factory)
+
+
 _TOOLS = ("torch", "torchvision", "timm")
-SOURCE = torch_source(TorchModel, load, tools=_TOOLS, optional_tools=("ultralytics",), check=check)
+SOURCE = torch_source(
+    TorchModel, load, tools=_TOOLS, optional_tools=("ultralytics",), check=check, runs_users_code=_has_factory
+)

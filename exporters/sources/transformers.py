@@ -12,8 +12,6 @@ from ..records.errors import InputError
 from .pytorch import torch_source
 from .pytorch.loaded import LoadedModel, Loading
 
-_FILES = ("config.json", "preprocessor_config.json", "model.safetensors", "pytorch_model.bin")
-
 
 @dataclass
 class TransformersModel(ModelSettings):
@@ -27,7 +25,6 @@ def locate(model: TransformersModel, files: dict[str, Path], hints: dict[str, st
 
 def load(model: TransformersModel, loading: Loading) -> LoadedModel:
     import transformers
-    from huggingface_hub import try_to_load_from_cache
 
     job = loading.job
     name = str(job.inputs.get("folder") or model.name)
@@ -49,8 +46,6 @@ def load(model: TransformersModel, loading: Loading) -> LoadedModel:
         ) from error
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Name a fully trained model.")
-    for file in () if "folder" in job.inputs else _FILES:
-        job.discovered += [path] if isinstance(path := try_to_load_from_cache(name, file), str) else []
     size, preprocessing = _preprocessing(processor)
     inputs = [loading.image_input(getattr(config, "num_channels", 3), size)]
     labels = [config.id2label.get(index, str(index)) for index in range(config.num_labels)]

@@ -19,11 +19,12 @@ PAUSE = """
 import os, subprocess, time
 
 def rewrite(graph):
-    child = subprocess.Popen(["sleep", "600"])
+    children = [subprocess.Popen(["sleep", "600"]) for _ in range({children})]
     open("paused", "w").close()
     while os.path.exists("hold"):
         time.sleep(0.02)
-    child.kill()
+    for child in children:
+        child.kill()
 """
 
 
@@ -33,9 +34,14 @@ def job(tmp_path):
 
 
 @pytest.fixture
-def paused(job, tmp_path):
+def children():
+    return 1
+
+
+@pytest.fixture
+def paused(job, tmp_path, children):
     """A build in the middle of a stage, and the words that started it."""
-    (tmp_path / "pause.py").write_text(PAUSE)
+    (tmp_path / "pause.py").write_text(PAUSE.format(children=children))
     (tmp_path / "hold").touch()
     words = ["build", *job, "onnx.rewrites=[pause.py:rewrite]", "cache=cache", "--json"]
     with start(tmp_path, *words) as process:
@@ -100,6 +106,7 @@ def test_a_stopped_build_leaves_no_process_and_the_next_one_resumes(paused, cli,
     assert not list(tmp_path.glob("cache/*/work/*"))
 
 
+@pytest.mark.parametrize("children", [0])  # a stage that starts a program is not cached
 def test_builds_share_a_store_and_an_output_folder_while_a_prune_waits(paused, cli, tmp_path):
     first, words = paused
     with start(tmp_path, *words) as second, start(tmp_path, "cache", "prune", "--all", "cache=cache") as prune:

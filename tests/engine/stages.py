@@ -56,12 +56,11 @@ def edit_own_input(job):
     job.inputs["text"].write_text("edited meanwhile")
 
 
-@stage("text", "text")
-def read_helper(job):
-    """As if someone saved the helper just after the stage had read it."""
-    helper = job.inputs["text"].with_name("helper.py")
-    (job.out / "text").write_text(helper.read_text())
-    job.discovered.append("text:helper.py")
-    if helper.read_text() == "about to change":
-        time.sleep(0.05)
-        helper.write_text("changed")
+@stage("code? depends/*", "text")
+def call_users_function(job, function):
+    from edgebake.engine.user_code import UserCode
+
+    with UserCode(job) as code:
+        called = code.function(function, "code")
+        with code.running("it"):
+            (job.out / "text").write_text(str(called()))

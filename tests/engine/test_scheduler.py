@@ -105,15 +105,3 @@ def test_an_input_edited_during_its_stage_caches_nothing(run, store, text):
 
     assert "changed during the build" in str(run(node).outcomes[node].error)
     assert store.usage() == []
-
-
-def test_code_that_a_stage_discovers_is_in_its_key_also_when_saved_meanwhile(run, store, text):
-    helper = text.with_name("helper.py")
-    helper.write_text("about to change")
-    node = Graph().add("read", stages.read_helper, {"text": text})
-
-    assert run(node).path(node / "text").read_text() == "changed"
-    assert run(node).outcomes[node].cached
-    helper.write_text("third")
-    assert forecast([node], store)[0].reason == "file text:helper.py changed"
-    assert run(node).path(node / "text").read_text() == "third"

@@ -21,7 +21,7 @@ from edgebake.patches.shims.registry import name_of
 
 ROOT = Path(__file__).resolve().parents[2]
 PRIVATE_MODULE = re.compile(r"\._(?!_)|^tensorflow\.(python|core|compiler|lite\.python)\b|^(tf_)?keras\.src\b")
-ALLOWED = re.compile("_asdict")  # a named tuple's method is public despite its name
+ALLOWED = re.compile("_asdict|_exit")  # a named tuple's method and os._exit are public despite their names
 
 
 def private_uses(source):

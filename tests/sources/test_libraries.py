@@ -57,3 +57,19 @@ def test_a_model_yaml_builds_and_says_that_its_weights_are_random(build):
 def test_mistakes_get_a_suggestion(build, recipe, message):
     with pytest.raises(edgebake.InputError, match=message):
         build(*recipe, "targets=[onnx]")
+
+
+def test_weights_that_timm_reads_itself_count_and_a_random_last_layer_is_named(build, tmp_path):
+    import timm
+
+    module, path = settled(timm.create_model("test_resnet"), (1, 3, 32, 32)), tmp_path / "best.pth"
+    job = ["model=timm", "model.name=test_resnet", "input.size=[32,32]", "targets=[onnx]", "onnx.slim=false"]
+    for bias in (100, -100):
+        module.fc.bias.data[:] = bias
+        torch.save(module.state_dict(), path)
+        result = build(*job, "model.pretrained=false", f"+model.kwargs.checkpoint_path={path}")
+        assert edgebake.load(result.out, "onnx").run(np.zeros((1, 3, 32, 32)))[0].mean() == pytest.approx(bias, abs=10)
+        assert not any("random" in warning for warning in result.warnings)
+
+    result = build(*job, "model.num_classes=7", f"+model.kwargs.pretrained_cfg_overlay.file={path}")
+    assert any("last layer of test_resnet has random weights" in warning for warning in result.warnings)

@@ -49,3 +49,30 @@ def test_a_file_that_is_not_onnx(build, tmp_path):
     (tmp_path / "net.onnx").write_text("<html>Not found</html>")
     with pytest.raises(edgebake.InputError, match="not an ONNX model"):
         build("model=onnx", f"model.path={tmp_path / 'net.onnx'}")
+
+
+@pytest.mark.parametrize("external", [True, False])
+def test_a_model_past_the_limit_is_refused_unread(build, tmp_path, external):
+    model = onnx_model(NET, weight=(4, 3, 3, 3))
+    weight = model.graph.initializer[0]
+    weight.dims[0], weight.data_location = 2**25, onnx.TensorProto.EXTERNAL
+    weight.ClearField("raw_data")
+    weight.external_data.add(key="location", value="absent.bin")
+    with (tmp_path / "net.onnx").open("wb") as file:
+        file.write(model.SerializeToString()) if external else file.truncate(2**31)
+    with pytest.raises(edgebake.InputError, match="GiB, and the limit is 2 GiB"):
+        build("model=onnx", f"model.path={tmp_path / 'net.onnx'}", "targets=[onnx]")
+
+
+def test_a_contract_has_no_preprocessing_if_the_samples_were_arrays(build, tmp_path):
+    onnx.save(onnx_model(NET, weight=(4, 3, 3, 3)), tmp_path / "net.onnx")
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(4, 3, 8, 12)))
+    job = ["model=onnx", f"model.path={tmp_path / 'net.onnx'}", "input.size=[8,12]", "targets=[onnx,tflite_fp32]"]
+    pictures, arrays = build(*job), build(*job, f"eval.path={tmp_path / 'x.npy'}", "input.mean=[0.5]")
+
+    assert_passed(arrays)
+    assert any("input.mean and input.std were not used" in warning for warning in arrays.warnings)
+    for target, artifact in arrays.artifacts.items():
+        assert artifact["contract"]["preprocessing"] is None
+        assert pictures.artifacts[target]["contract"]["preprocessing"]["divisor"] == 255
+        assert artifact["contract"]["inputs"] == pictures.artifacts[target]["contract"]["inputs"]

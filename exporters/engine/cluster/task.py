@@ -15,6 +15,7 @@ from ...records.errors import StageError
 from ...records.files import digest_folder, digest_value, plain
 from ...records.stage import Ingredients, Request, StageResult
 from ..code import stage_code, tool_version
+from ..dependencies.libraries import library_digest, module_of
 from ..locations import cache_folder
 from ..pool import Pool
 from ..stage import WorkerKind
@@ -41,7 +42,13 @@ def toolchain(function: str, modules: Iterable[str], tools: Iterable[str]) -> di
         "the platform": f"{sys.platform} {platform.machine()}",
         "edgebake's code": digest_value(stage_code(function, [*modules, __name__]))[:12],
         **{tool: tool_version(tool) for tool in ("numpy", *tools)},
+        **{f"the installation of {tool}": _installation(tool) for tool in tools},
     }
+
+
+@cache
+def _installation(tool: str) -> str | None:
+    return (digest := library_digest(module_of(tool))) and digest[:12]
 
 
 def run_stage(order: Order, fetch: Callable[[str], bytes]) -> dict[str, object]:

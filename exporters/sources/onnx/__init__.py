@@ -1,6 +1,8 @@
 """model=onnx: a ready-made file."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
 
 import msgspec
 
@@ -10,6 +12,7 @@ from ...config.sections import ModelSettings, StatedTask
 from ...engine.stage import Job, stage
 from ...planner.source import ModelSpec, Source
 from ...records.errors import InputError
+from ..size_limit import require_within_limit
 
 
 @dataclass
@@ -22,6 +25,8 @@ class OnnxModel(ModelSettings):
 
 
 def check(recipe: Recipe) -> None:
+    if (path := Path(cast(OnnxModel, recipe.model).path)).is_file():
+        require_within_limit(path.stat().st_size, str(path))
     if recipe.head not in (HeadSetting.auto, HeadSetting.original):
         raise InputError(f"head={recipe.head} patches a PyTorch model, and model=onnx has none. Use head=original.")
 
@@ -30,7 +35,7 @@ def check(recipe: Recipe) -> None:
 def describe(job: Job, model: ModelSpec) -> None:
     from . import original
 
-    original.describe(job, msgspec.convert(model.settings, OnnxModel), model.input)
+    original.describe(job, msgspec.convert(model.settings, OnnxModel), model)
 
 
 @stage("contract source samples index", "outputs.bin predictions.bin")

@@ -9,15 +9,16 @@ from ...evaluation.reference import record_reference
 from ...inference.formats import STAGE_THREADS
 from ...inference.runtimes.onnxruntime import OnnxRunner
 from ...inference.runtimes.runner import encode_inputs
+from ...planner.source import ModelSpec
 from ...records.contract import Contract, Tensor
 from ...records.errors import InputError
-from ..describe import describe_inputs, describe_outputs
+from ..describe import describe_inputs, describe_outputs, drop_unused_preprocessing
 from . import OnnxModel
 from .reading import read_model, static_inputs
 
 
-def describe(job: Job, chosen: OnnxModel, settings: Input) -> None:
-    model = read_model(job, chosen, settings)
+def describe(job: Job, chosen: OnnxModel, spec: ModelSpec) -> None:
+    model = read_model(job, chosen, settings := spec.input)
     contract = describe_inputs(static_inputs(model, chosen.input_shapes, settings), {}, settings)
     example = encode_inputs(example_inputs(contract), contract)
     try:
@@ -29,6 +30,7 @@ def describe(job: Job, chosen: OnnxModel, settings: Input) -> None:
         raise InputError(f"The output {others[0]} is a sequence or a map. Export the model with tensors as outputs.")
     outputs = [Tensor(name, list(array.shape), array.dtype.name) for name, array in results.items()]
     describe_outputs(contract, outputs, chosen.task, job)
+    drop_unused_preprocessing(contract, spec, job)
     contract.metadata = {entry.key: entry.value for entry in model.metadata_props if entry.key != "edgebake"}
     _freeze_shapes(model, contract)
     onnx.save(model, job.out / "model.onnx")

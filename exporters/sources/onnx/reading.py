@@ -1,5 +1,6 @@
 """Reads the user's ONNX file."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,13 @@ from ...compiler.onnx.preparing import opset_of, upgraded
 from ...compiler.onnx.rewriting import rewritten
 from ...config.sections import Input
 from ...data.preprocessing import noise
+from ...engine.dependencies.observing import note_file_beside
 from ...engine.stage import Job
 from ...patches.graph.constant_inputs import drop_constant_inputs
 from ...patches.shims.registry import GRAPHSURGEON, shimmed
 from ...records.contract import Tensor
 from ...records.errors import InputError, suggest
+from ..size_limit import require_within_limit
 from . import OnnxModel
 
 _OLDEST_RUNNABLE_OPSET = 7
@@ -78,13 +81,14 @@ def _read_whole(job: Job) -> onnx.ModelProto:
         raise InputError(f"{path} is not an ONNX model, or it is cut short. Export or download it again.") from error
     if not model.graph.output:
         raise InputError(f"{path} is not an ONNX model: it has no graph. Export or download it again.")
+    require_within_limit(sum(map(_bytes_once_loaded, _tensors(model.graph, *model.functions))), f"{path}, once loaded,")
     tensors = filter(external_data_helper.uses_external_data, _tensors(model.graph, *model.functions))
     for location in sorted({external_data_helper.ExternalDataInfo(tensor).location for tensor in tensors}):
         if Path(location).is_absolute() or ".." in Path(location).parts:
             raise InputError(f"{path} keeps weights outside its folder, in {location}. Export it with them beside it.")
         if not (path.parent / location).is_file():
             raise InputError(f"{path} keeps weights in {location}, which is missing. Put that file beside it.")
-        job.discovered.append(f"path:{location}")
+        note_file_beside(job.trace, job.inputs, "path", location)
     try:
         onnx.load_external_data_for_model(model, str(path.parent))
     except (onnx.checker.ValidationError, ValueError, OSError) as error:
@@ -92,6 +96,13 @@ def _read_whole(job: Job) -> onnx.ModelProto:
             f"Cannot read the external data of {path}: {error}. Put a plain, whole copy beside it."
         ) from error
     return model
+
+
+def _bytes_once_loaded(tensor: onnx.TensorProto) -> int:
+    if tensor.data_type == onnx.TensorProto.UNDEFINED:
+        return 0
+    kind = onnx.TensorProto.FLOAT if tensor.data_type == onnx.TensorProto.FLOAT16 else tensor.data_type
+    return math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(kind).itemsize
 
 
 def _tensors(*graphs: onnx.GraphProto | onnx.FunctionProto) -> list[onnx.TensorProto]:

@@ -11,6 +11,7 @@ from ...engine.stage import Job
 from ...engine.user_code import UserCode
 from ...planner.source import ModelSpec
 from .loaded import LoadedModel, Loading
+from .weights import require_module_within_limit
 
 
 @contextlib.contextmanager
@@ -18,8 +19,9 @@ def open_model(job: Job, model: ModelSpec) -> Iterator[tuple[LoadedModel, UserCo
     source = find("source", model.settings["kind"])
     torch.manual_seed(0)  # a model without weights is the same model in every stage
     with UserCode(job) as code:
-        loaded = source.load(
-            msgspec.convert(model.settings, source.settings), Loading(job, model.input, model.hints, code)
-        )
+        settings = msgspec.convert(model.settings, source.settings)
+        with code.watching():
+            loaded = source.load(settings, Loading(job, model.input, model.hints, code))
+        require_module_within_limit(loaded.module)
         loaded.module.cpu().float().eval()
         yield loaded, code

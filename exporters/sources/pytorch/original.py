@@ -15,7 +15,7 @@ from ...records.contract import Contract, Tensor
 from ...records.errors import InputError
 from ...records.files import read_record, write_json
 from ...records.samples import SampleIndex
-from ..describe import describe_inputs, describe_outputs
+from ..describe import describe_inputs, describe_outputs, drop_unused_preprocessing
 from .opening import open_model
 from .runner import TorchRunner
 
@@ -37,6 +37,7 @@ def describe(job: Job, model: ModelSpec) -> None:
     contract.labels = loaded.labels
     describe_outputs(contract, outputs, loaded.task, job)
     loaded.annotate(contract)
+    drop_unused_preprocessing(contract, model, job)
     contract.write(job.out)
 
 

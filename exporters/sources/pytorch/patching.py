@@ -32,7 +32,8 @@ def exportable(
     module = loaded.exportable_copy()
     if head.form == HeadForm.original:
         return Exportable(module, loaded.select).eval(), source
-    size = (source.preprocessing.size[0], source.preprocessing.size[1]) if source.preprocessing else None
+    axes = dict(zip(source.inputs[0].layout or "", source.inputs[0].shape, strict=False))
+    size = (axes["H"], axes["W"]) if axes else None
     with temporary_registrations():
         for name in sorted(job.group("plugin")):
             code.module(f"plugin/{name}")

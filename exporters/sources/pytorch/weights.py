@@ -6,8 +6,10 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
+from torch.nn.parameter import is_lazy
 
 from ...records.errors import InputError
+from ..size_limit import require_within_limit
 from .unpickling import read_checkpoint
 
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model", "net", "weights")
@@ -34,6 +36,12 @@ def read_state_dict(path: Path, allow_pickle: bool) -> dict[str, torch.Tensor]:
             "Save one with torch.save(model.state_dict(), path)."
         )
     return {key.replace("_orig_mod.", ""): value for key, value in content.items() if isinstance(value, torch.Tensor)}
+
+
+def require_module_within_limit(module: torch.nn.Module) -> None:
+    tensors = (*module.parameters(), *module.buffers())
+    sizes = (t.numel() * (4 if t.is_floating_point() else t.element_size()) for t in tensors if not is_lazy(t))
+    require_within_limit(sum(sizes), "The model, in float32,")
 
 
 def strip_prefix(

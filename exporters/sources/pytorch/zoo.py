@@ -20,7 +20,7 @@ class ZooModel(WithWeights):
 
 def create_model(job: Job, model: ZooModel, create: Callable[..., Any], classes: int = 0, **settings: Any) -> Any:
     """`create` takes `pretrained` and the architecture's own arguments. `classes` is how many it has by default."""
-    from .weights import load_weights, read_state_dict, strip_prefix
+    from .weights import load_weights, read_state_dict, require_module_within_limit, strip_prefix
 
     path = job.inputs.get("weights")
     arguments = settings | model.kwargs
@@ -38,6 +38,7 @@ def create_model(job: Job, model: ZooModel, create: Callable[..., Any], classes:
             f"Cannot get the pretrained weights of {model.name}: {' '.join(str(error).split())[:200]}. "
             "Name a file with model.weights=, or set model.pretrained=false for random weights."
         ) from error
+    require_module_within_limit(module)
     if path:
         state = strip_prefix(read_state_dict(path, model.allow_pickle), module, path, model.weights_prefix)
         own = module.state_dict()
@@ -48,6 +49,6 @@ def create_model(job: Job, model: ZooModel, create: Callable[..., Any], classes:
             rows, own_rows = len(state[resized[-1]]), len(own[resized[-1]])
             module = create(pretrained=False, num_classes=max(1, (classes or own_rows) * rows // own_rows), **arguments)
         load_weights(module, state, path)
-    elif not pretrained:
+    elif not pretrained and not arguments.get("checkpoint_path"):  # timm's own way to name weights
         job.warnings.append(f"{model.name} has random weights, because model.pretrained is false.")
     return module

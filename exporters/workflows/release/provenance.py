@@ -2,15 +2,18 @@
 
 import importlib
 import sys
-from importlib import metadata
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
+from ...engine.dependencies.libraries import library_digest, locate, module_of, providers
 from ...engine.graph import lineage
 from ...engine.scheduler import Scheduler
 from ...planner.plan import Plan
+from ...records.dependencies import Kind
 from ...records.files import combine_digests, digest_file, digest_value
 from ...records.manifest import Manifest
+from ...records.stage import Ingredients
 from .layout import BUNDLE_VERSION
 
 
@@ -63,14 +66,20 @@ def describe_sources(plan: Plan, run: Scheduler) -> list[Resource]:
                 role = "calibration" if node is plan.calibration else "evaluation"
                 found.append(_resource(f"{role}/{name}", digest_value(group), files=len(group)))
         found += [_resource(f"input/{name}", digest) for name, digest in own.items()]
-        for name, digest in ingredients.get("files", {}).items():
-            file = Path(name.rpartition(":")[2])
-            if file.name == "RECORD" and file.parent.suffix == ".dist-info":
-                found.append(_resource(f"package/{file.parent.stem}", _listing_digest(file.read_text("utf-8"))))
-            elif digest and digest not in ingredients["inputs"].values():
-                found.append(_resource(f"read/{file.name}", digest))
+        found += _read_on_the_way(ingredients)
     distinct = {(item["name"], item["digest"]["sha256"]): item for item in found}
     return [distinct[key] for key in sorted(distinct)]
+
+
+def _read_on_the_way(ingredients: Ingredients) -> Iterator[Resource]:
+    found, tools = ingredients.get("found", {}), set(map(module_of, ingredients["tools"]))
+    for name, digest in found.get(Kind.FILE, {}).items():
+        if digest and digest not in ingredients["inputs"].values():
+            yield _resource(f"read/{Path(name.rpartition(':')[2]).name}", digest)
+    for module, digest in found.get(Kind.LIBRARY, {}).items():
+        if digest and module not in tools:
+            installed = [folder.stem for place in locate(module) for folder in providers(place)]
+            yield _resource(f"package/{next(iter(installed), module)}", digest)
 
 
 def _resource(name: str, digest: str | None, **annotations: object) -> Resource:
@@ -80,8 +89,7 @@ def _resource(name: str, digest: str | None, **annotations: object) -> Resource:
 
 def _tool_digest(tool: str) -> str | None:
     if tool != "edgebake":
-        record = metadata.distribution(tool).read_text("RECORD")
-        return _listing_digest(record) if record else None
+        return library_digest(module_of(tool))
     # An editable install has no useful listing. In a wheel, the other two folders lie inside the first.
     digests: dict[str, str] = {}
     for prefix, package in (("", "edgebake"), ("conf/", "edgebake.conf"), ("patches/", "edgebake.patches")):
@@ -89,9 +97,3 @@ def _tool_digest(tool: str) -> str | None:
         code = [path for path in root.rglob("*") if path.suffix in (".py", ".yaml")]
         digests |= {prefix + path.relative_to(root).as_posix(): digest_file(path) for path in code}
     return combine_digests(digests)
-
-
-def _listing_digest(record: str) -> str:
-    """Of a wheel's file digests, less the lines that depend on where and how it was installed."""
-    lines = [line for line in record.splitlines() if "sha256=" in line and not line.startswith(("../", "/"))]
-    return digest_value(sorted(line for line in lines if ".dist-info/" not in line and ".pyc," not in line))

@@ -1,0 +1,1 @@
+"""What stages turn out to depend on: watched in the worker, and asked again on reuse."""

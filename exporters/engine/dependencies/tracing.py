@@ -1,0 +1,290 @@
+"""Watches code run in a worker, and notes each question that it puts to files, imports and the environment."""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest import mock
+
+from ...records.dependencies import Kind
+from . import native
+from .callers import FRAMEWORKS, Author, Authors, Caller
+from .libraries import has_native_code, is_installed, locate, search_path
+from .observing import EVERY_VARIABLE, STARTING_ENVIRONMENT, observe
+
+# A repository's commits and files in the Hugging Face cache, and torch.hub's downloads.
+DOWNLOADED = re.compile(r"/(models|datasets|spaces)--[^/]+/(refs|snapshots)(/|$)|/hub/checkpoints(/|$)")
+_WHERE_DOWNLOADS_GO = ("HOME", "XDG_CACHE_HOME", "TORCH_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE")
+_HOUSEKEEPING = {"linecache", "inspect", "tempfile", "platform", "sysconfig", "uuid", "gettext", "mimetypes", "ssl"}
+_ONLY_IN_PASSING = {"makedirs", "mkdir", "resolve", "rmtree", "find_library"}
+_ASK_FOR_PRESENCE = {"exists", "isfile", "isdir", "is_file", "is_dir", "access"}
+_SEARCHES = {"_iterdir", "_select_from", "select_from", "_iterate_directories", "_iglob", "glob", "rglob", "iglob"}
+_OUT_OF_SIGHT = {
+    **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.exec"), "starts a program"),
+    "socket.connect": "uses the network",
+    "ctypes.dlsym": "calls native code through ctypes",
+}
+_watching: list["Watch"] = []
+_thread = threading.local()
+
+
+class Question(NamedTuple):
+    kind: Kind
+    subject: str
+    pattern: str = ""
+
+
+class Watch:
+    """A library's loader is only watched for files. Once `suspect` is called, everything is watched."""
+
+    def __init__(self, inputs: Iterable[Path], workspace: Path) -> None:
+        self.answers: dict[Question, str | None] = {}
+        self.unseen: str | None = None
+        self.sources: list[Path] = []  # of the user's modules
+        self.authors = Authors()
+        self.is_suspicious = False
+        self._inputs = tuple(f"{path.absolute()}/" for path in inputs)
+        self._scratch, self._start = {str(workspace)}, Path.cwd()
+        self._uses = 0
+        self._base_path = set(search_path())
+        _install_audit_hook()
+
+    def suspect(self) -> None:
+        self.is_suspicious = True
+        native.listen_to_readers(_on_native_read)
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Uses may overlap in any order."""
+        if not self._uses:
+            self._hooks = self._hook()
+        self._uses += 1
+        try:
+            yield
+        finally:
+            self._uses -= 1
+            if not self._uses:
+                self._hooks.close()
+
+    def _hook(self) -> contextlib.ExitStack:
+        variables = type(os.environ)
+        with contextlib.ExitStack() as undo:
+            for owner, name, handler in (
+                (os, "stat", Watch.on_stat),
+                (os, "access", Watch.on_stat),
+                (os, "readlink", Watch.on_readlink),
+                (variables, "__getitem__", Watch.on_variable),
+                (variables, "__iter__", Watch.on_variable),
+            ):
+                undo.enter_context(mock.patch.object(owner, name, _reporting(getattr(owner, name), handler)))
+            sys.meta_path.insert(0, self)
+            undo.callback(sys.meta_path.remove, self)
+            _watching.append(self)
+            undo.callback(_watching.pop)
+            return undo.pop_all()
+
+    def ask(self, kind: Kind, subject: str, pattern: str = "") -> None:
+        if (question := Question(kind, subject, pattern)) not in self.answers:
+            self.answers[question] = observe(*question, STARTING_ENVIRONMENT)
+
+    def cannot_see(self, reason: str) -> None:
+        self.unseen = self.unseen or reason
+
+    def imports(self, name: str, *, directly: bool) -> None:
+        """`directly`: the user's code names this top-level module itself."""
+        for folder in map(str, sys.path):
+            if folder not in self._base_path and not is_installed(folder):
+                is_archive = os.path.isfile(folder)  # noqa: PTH113
+                self.ask(*((Kind.FILE, folder) if is_archive else (Kind.MODULE, folder or ".", name)))
+        if name in sys.stdlib_module_names:
+            return
+        places = locate(name)
+        is_library = bool(places) and all(self.authors.of(str(place)) is not Author.USER for place in places)
+        if not is_library:
+            self.ask(Kind.IMPORT, name)
+        elif self.authors.of(str(places[0])) is not Author.EDGEBAKE:
+            self.ask(Kind.LIBRARY, name)
+            if directly and name not in {*native.UNDERSTOOD, *FRAMEWORKS} and any(map(has_native_code, places)):
+                self.cannot_see(f"imports {name}, whose native code may read files")
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        """As an import hook."""
+        _report(Watch.on_import, name, path)
+        if self.is_suspicious and name in native.READERS:
+            return native.listen_once_loaded(name, path, _on_native_read)
+        return None
+
+    def on_import(self, name: str, path: Sequence[str] | None) -> None:
+        caller = self.authors.caller(through_imports=True)
+        if path is not None:
+            for folder in path:
+                if self.authors.of(folder) is Author.USER:
+                    self.ask(Kind.MODULE, folder, name.rpartition(".")[2])
+        elif caller and (caller.nearest is Author.USER or self._is_on_users_behalf(caller, name)):
+            self.imports(name, directly=caller.nearest is Author.USER)
+
+    def _is_on_users_behalf(self, caller: Caller, name: str) -> bool:
+        """A library that theirs needs, or a module of theirs that a pickle or a config names."""
+        if "find_class" in caller.functions:
+            return True
+        is_asked_for = self.is_suspicious or "import_module" in caller.functions
+        return is_asked_for and caller.nearest is Author.LIBRARY and Author.FRAMEWORK not in caller.authors
+
+    def on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        match event, arguments:
+            case "open", (int(), *_):
+                if (caller := self._caller()) and "multiprocessing" in caller.modules and self.is_suspicious:
+                    self.cannot_see("starts other processes")
+            case "open", (path, _, flags):
+                self._on_open(path, flags)
+            case "import", (name, str(file), *_) if self.authors.of(file) is Author.USER:
+                self._note(Kind.FILE, file)
+                self.cannot_see(f"imports {name}, whose native code may read files")
+            case (("os.listdir" | "os.scandir"), (path,)):
+                self._note(Kind.LISTING, path or ".")
+            case "glob.glob/2", (pattern, _, root, None):
+                self._on_glob(Kind.GLOB, os.fsdecode(root or "."), os.fsdecode(pattern))
+            case (("pathlib.Path.glob" | "pathlib.Path.rglob"), (path, pattern)):
+                self._on_glob(Kind.PATH_GLOB, str(path), f"**/{pattern}" if event.endswith("rglob") else str(pattern))
+            case (("sqlite3.connect" | "ctypes.dlopen"), (str() | os.PathLike() as path,)):
+                for suffix in ("", "-wal")[: 1 + event.startswith("sqlite")]:
+                    self._note(Kind.FILE, re.sub(r"^file:([^?]*).*", r"\1", os.fsdecode(path)) + suffix)
+            case "tempfile.mkdtemp", (path,):
+                self._scratch.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100
+            case "os.fork", _ if self.is_suspicious and self._caller():
+                self.cannot_see("starts other processes")
+            case _ if event in _OUT_OF_SIGHT and self.is_suspicious:
+                caller = self._caller()
+                is_theirs = caller and Author.FRAMEWORK not in caller.authors
+                if caller and is_theirs and (event != "ctypes.dlsym" or caller.nearest is Author.USER):
+                    self.cannot_see(_OUT_OF_SIGHT[event])
+
+    def on_native_read(self, name: str) -> None:
+        if "." in name or os.path.isfile(name):  # noqa: PTH113 (other arguments are modes and devices)
+            self._note(Kind.FILE, name)
+        if name.endswith(".onnx") and native.names_external_data(Path(name)):
+            self.cannot_see("loads an ONNX file with external data")
+
+    def _on_open(self, path: Any, flags: int) -> None:
+        name = os.fsdecode(path)
+        if flags & (os.O_TRUNC | os.O_EXCL):  # what it reads back from there is its own work
+            self._scratch.add(os.path.abspath(name))  # noqa: PTH100
+        elif name.endswith((".py", ".pyc")) and self.authors.of(name) is Author.USER and not self._caller():
+            self._on_module(name)
+        elif not flags & os.O_WRONLY:
+            self._note(Kind.FILE, name)
+
+    def _on_module(self, name: str) -> None:
+        if self._importer_is_reading():
+            if Path(name).parent.name == "__pycache__" and Path(importlib.util.source_from_cache(name)).exists():
+                # Python trusts bytecode by the source's size and its time in whole seconds. This makes it compile.
+                raise FileNotFoundError(name)
+            self.sources.append(Path(name))
+            self.ask(Kind.FILE, self._from_start(name))
+
+    def _importer_is_reading(self) -> bool:
+        caller = self.authors.caller(through_imports=True)
+        return caller is not None and "get_data" in caller.functions
+
+    def _on_glob(self, kind: Kind, root: str, pattern: str) -> None:
+        if pattern.startswith("/"):
+            fixed = re.match(r"([^*?[]*)/(.*)", pattern, re.DOTALL)
+            assert fixed
+            root, pattern = fixed[1] or "/", fixed[2]
+        self._note(kind, root, pattern)
+
+    def on_stat(self, path: Any = None, *_: Any) -> None:
+        if not isinstance(path, str | bytes | os.PathLike) or not (caller := self._caller()):
+            return
+        self._note(Kind.PATH, path)
+        if caller.nearest in (Author.FRAMEWORK, Author.LIBRARY):
+            if os.path.isfile(path):  # noqa: PTH113
+                self._note(Kind.FILE, path)  # it may be about to hand the file to native code
+        elif not caller.functions & _ASK_FOR_PRESENCE:
+            self._note(Kind.STATUS, path)
+
+    def on_readlink(self, path: Any, *_: Any) -> None:
+        self._note(Kind.LINK, path)
+
+    def on_variable(self, _: object, name: str | bytes = EVERY_VARIABLE) -> None:
+        caller = self._caller() if self.is_suspicious else None
+        if caller and Author.FRAMEWORK not in caller.authors and not caller.modules & {"subprocess", "urllib"}:
+            self.ask(Kind.VARIABLE, os.fsdecode(name))
+
+    def _caller(self) -> Caller | None:
+        caller = self.authors.caller()
+        return None if caller is None or caller.modules & _HOUSEKEEPING else caller
+
+    def _note(self, kind: Kind, path: Any, pattern: str = "") -> None:
+        if isinstance(path, int):
+            return
+        name = os.fsdecode(path)
+        is_package_data = kind is Kind.FILE and self.authors.of(name) is Author.USER and self._importer_is_reading()
+        caller = self.authors.caller(through_imports=True) if is_package_data else self._caller()
+        if not caller or not self._matters(kind, absolute := os.path.abspath(name), caller):  # noqa: PTH100
+            return
+        self.ask(kind, self._from_start(name), pattern)
+        for variable in _WHERE_DOWNLOADS_GO if DOWNLOADED.search(absolute) else ():
+            self.ask(Kind.VARIABLE, variable)
+
+    def _matters(self, kind: Kind, path: str, caller: Caller) -> bool:
+        if f"{path}/".startswith(("/proc/", "/sys/")) or not self._scratch.isdisjoint(
+            [path, *map(str, Path(path).parents)]
+        ):
+            return False
+        if kind in (Kind.PATH, Kind.STATUS, Kind.LISTING) and caller.functions & (_SEARCHES | _ONLY_IN_PASSING):
+            return False
+        if Author.USER not in caller.authors and f"{path}/".startswith(self._inputs):
+            return False  # it is in the key already
+        if "huggingface_hub" in caller.modules:  # not its locks, its partial downloads or the user's token
+            return bool(DOWNLOADED.search(path))
+        if self.authors.of(path) is not Author.USER or path in self._base_path:
+            return kind is Kind.FILE and caller.nearest is Author.USER and "importlib" not in caller.modules
+        return True
+
+    def _from_start(self, name: str) -> str:
+        """The code may have changed the working folder."""
+        return name if Path.cwd() == self._start else str(Path(name).absolute())
+
+
+def _report(handler: Callable[..., None], *arguments: Any) -> None:
+    """What the watch itself does is not watched."""
+    if _watching and not getattr(_thread, "is_reporting", False):
+        _thread.is_reporting = True
+        try:
+            handler(_watching[-1], *arguments)
+        finally:
+            _thread.is_reporting = False
+
+
+def _reporting(function: Callable[..., Any], handler: Callable[..., None]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def reporting(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("dir_fd") is None:
+            _report(handler, *args)
+        return function(*args, **kwargs)
+
+    return reporting
+
+
+def _on_native_read(name: str) -> None:
+    _report(Watch.on_native_read, name)
+
+
+@functools.cache
+def _install_audit_hook() -> None:
+    events = {"open", "import", "os.listdir", "os.scandir", "os.fork", "glob.glob/2", "tempfile.mkdtemp"}
+    events |= {"pathlib.Path.glob", "pathlib.Path.rglob", "sqlite3.connect", "ctypes.dlopen", *_OUT_OF_SIGHT}
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in events:
+            _report(Watch.on_event, event, arguments)
+
+    sys.addaudithook(hook)
