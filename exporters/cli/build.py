@@ -13,7 +13,7 @@ from ..planner.plan import make_plan
 from ..records.files import plain
 from ..workflows.building import execute, goals
 from .progress import show_progress
-from .summary import print_errors, print_summary, print_sweep
+from .summary import print_errors, print_notices, print_summary, print_sweep
 from .terminal import add_recipe_arguments
 
 # Whatever needs Hydra is imported where it is used, since a remembered recipe does without.
@@ -34,6 +34,7 @@ def run(args: argparse.Namespace) -> int:
         sweep = plan_sweep(args.overrides, args.config_dir)
         with show_progress(len(lineage(sweep.goals))) as observer:
             points = run_sweep(sweep, observer)
+        print_notices(points.notices)
         return _conclude(points, print_sweep, args)
     plan = make_plan(compose_once(args.overrides, args.config_dir))
     with show_progress(len(lineage(goals(plan)))) as observer:

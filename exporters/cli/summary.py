@@ -75,6 +75,11 @@ def _print_status(result: "BuildResult | SweepResult") -> None:
     console().print(text, style=STYLES[result.status], soft_wrap=True)
 
 
+def print_notices(notices: list[str]) -> None:
+    for message in notices:
+        print(f"warning: {message}", file=sys.stderr)
+
+
 def print_errors(errors: list[str]) -> None:
     for message in errors:
         print(f"error: {message}", file=sys.stderr)

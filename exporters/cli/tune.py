@@ -6,7 +6,7 @@ import json
 from ..config.compose import compose
 from ..workflows.tuning.running import run_tuning
 from .progress import show_progress
-from .summary import print_comparison, print_errors, print_summary
+from .summary import print_comparison, print_errors, print_notices, print_summary
 from .terminal import add_recipe_arguments
 
 add_arguments = add_recipe_arguments
@@ -23,5 +23,6 @@ def run(args: argparse.Namespace) -> int:
         if result.build:
             print_summary(result.build)
         print(f"To build it again: {result.command}")
+    print_notices(result.notices)
     print_errors(result.errors)
     return result.exit_status

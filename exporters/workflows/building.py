@@ -20,6 +20,7 @@ from ..engine.store import Store
 from ..planner.plan import Deliverable, Plan
 from ..records.errors import InputError
 from ..records.files import plain
+from ..records.machine import usable_cores
 from ..records.manifest import EXIT_STATUSES, MANIFEST, REPORT, Manifest, Status
 from ..records.stage import StageStatus
 from ..records.verdict import Verdict
@@ -46,6 +47,7 @@ class BuildResult:
     stages: list[StageRun] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     manifest: dict[str, Any] = field(default_factory=dict)  # as in manifest.json
+    notices: list[str] = field(default_factory=list)  # about the output folder, and so no part of the manifest
 
     @cached_property
     def record(self) -> Manifest | None:
@@ -65,7 +67,7 @@ class BuildResult:
 
     @property
     def warnings(self) -> list[str]:
-        return self.manifest.get("warnings", [])
+        return [*self.manifest.get("warnings", []), *self.notices]
 
     def to_dict(self) -> dict[str, Any]:
         artifacts = {
@@ -81,7 +83,7 @@ def open_store(recipe: Recipe) -> Store:
 
 
 def make_scheduler(store: Store, recipe: Recipe, observer: Observer | None) -> Scheduler:
-    workers, cluster = recipe.workers or max(2, os.cpu_count() or 1), None
+    workers, cluster = recipe.workers or max(2, usable_cores()), None
     if recipe.executor == Executor.ray:
         if not tool_version("ray"):
             raise InputError(
@@ -165,5 +167,5 @@ def land(plan: Plan, run: Scheduler, comparison: Comparison | None = None) -> Bu
     told = [message.replace(f"{out}{os.sep}", "") for message in errors]
     page = Page(model_title(plan.recipe), status, told, draw_stages(nodes, run), comparison)
     assembly.files[REPORT] = render(page.with_build(assembly.manifest, read_galleries(galleries, run)))
-    OutputFolder(out).publish(assembly.files, assembly.manifest)
-    return BuildResult(status, out, stages, errors, plain(assembly.manifest))
+    (folder := OutputFolder(out)).publish(assembly.files, assembly.manifest)
+    return BuildResult(status, out, stages, errors, plain(assembly.manifest), folder.notices)

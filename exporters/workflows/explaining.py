@@ -1,6 +1,7 @@
 """Where a built INT8 model loses accuracy, and the overrides that would win it back."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,10 @@ _MOST_FIXES = 3
 
 
 def explain(
-    out: Path, target: str | None = None, cache: str | None = None, observer: Observer | None = None
+    out: str | os.PathLike[str], target: str | None = None, cache: str | None = None, observer: Observer | None = None
 ) -> dict[str, Any]:
     """It needs the build's model and calibration data where they were, and takes all else from the store."""
+    out = Path(out).expanduser()
     artifacts = read_manifest(out).artifacts
     integer = [name for name in artifacts if find_target(name).activations == "int8"]
     if (target := target or next(iter(integer), None)) not in integer or target is None:

@@ -113,3 +113,21 @@ def test_dying_at_any_step_of_landing_leaves_a_whole_build(build, out, tmp_path,
         assert build(*old).ok
         assert not (out / "previous").exists()
     assert allowed > 5
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "manifest.json", "report.html"])
+def test_an_edited_file_is_set_aside_with_a_warning(build, job, out, name):
+    clean = build(*job)
+    built = contents(out)
+    for folder, ending in (("edited", b" "), ("edited-2", b"  ")):
+        (out / name).write_bytes(built[name] + ending)
+        result = build(*job)
+        assert (out / folder / name).read_bytes() == built[name] + ending
+        assert result.warnings[-1] == f"{out / name} had been edited. That version is now {out / folder / name}."
+        assert result.manifest == clean.manifest
+    assert build(*job).warnings == clean.warnings
+
+
+def test_explain_takes_a_path_as_text(out):
+    with pytest.raises(edgebake.InputError, match="has no readable manifest"):
+        edgebake.explain(str(out))

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,7 @@ from ...records.manifest import EXIT_STATUSES, MANIFEST, Manifest, read_manifest
 
 PRIVATE = ".edgebake"
 PREVIOUS = "previous"
+_EDITED = "edited"
 Content = Path | bytes
 Owned = dict[str, set[str]]  # by name, the digests of what we may have written there
 
@@ -21,6 +23,7 @@ Owned = dict[str, set[str]]  # by name, the digests of what we may have written 
 class OutputFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.notices: list[str] = []  # of edited files that were set aside
         self._private = path / PRIVATE
 
     def check(self, names: Iterable[str], inputs: set[Path]) -> None:
@@ -58,6 +61,7 @@ class OutputFolder:
             for name in files:
                 self._require_ours(name, ours)
             current, staged = {name: {_digest(content)} for name, content in files.items()}, self._stage(files)
+            self._set_aside_edited(staged)
             self._own(_merged(earlier, current), record)
             self._install(staged)
             self._remove_all_but(current, earlier)
@@ -82,6 +86,7 @@ class OutputFolder:
                 self._require_ours(name, owned)
         current = {name: {digest} for name, digest in digests.items()}
         everything = _merged(owned, kept, current)
+        self._set_aside_edited([*staged, *(kept if previous else ())])
         self._own(everything)
         self._keep_as_previous(previous)
         if is_replaced:
@@ -91,6 +96,20 @@ class OutputFolder:
         current |= {} if good else kept
         self._remove_all_but(current, everything)
         self._own(current)
+
+    def _set_aside_edited(self, names: Iterable[str]) -> None:
+        """Of the files that are about to be replaced, those that are no longer as we wrote them are copied."""
+        written = self._all_owned() | _merged(
+            *(self._recorded(path.stem) for path in self._private.glob("owned*.json"))
+        )
+        present = [name for name in names if (self.path / name).is_file() and not name.startswith(f"{PRIVATE}/")]
+        edited = [name for name in present if written.get(name) and not self._holds(name, written[name])]
+        folders = (self.path / (f"{_EDITED}-{number}" if number > 1 else _EDITED) for number in itertools.count(1))
+        folder = next(folder for folder in folders if not os.path.lexists(folder))
+        for name in edited:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(self.path / name, folder / name)
+            self.notices.append(f"{self.path / name} had been edited. That version is now {folder / name}.")
 
     def _install(self, staged: dict[str, Path]) -> None:
         for name, file in staged.items():

@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +72,7 @@ class SweepResult:
     points: list[PointResult]
     stages: list[StageRun]
     comparison: Comparison
+    notices: list[str] = field(default_factory=list)  # of edited files that were set aside
 
     @property
     def status(self) -> Status:
@@ -129,8 +130,8 @@ def run_sweep(sweep: Sweep, observer: Observer | None = None) -> SweepResult:
             done.log: _log(done, plan, run) for done, (_, plan) in zip(points, sweep.points, strict=True)
         }
         tables = json_bytes(result.summary()), to_csv(comparison), to_markdown(comparison), _report(sweep, result, run)
-    OutputFolder(out).publish_beside("sweep", files | dict(zip(_TABLES, tables, strict=True)))
-    return result
+    (folder := OutputFolder(out)).publish_beside("sweep", files | dict(zip(_TABLES, tables, strict=True)))
+    return replace(result, notices=[*(notice for done in points for notice in done.build.notices), *folder.notices])
 
 
 def _land_point(point: Point, plan: Plan | InputError, out: Path, run: Scheduler) -> PointResult:

@@ -1,7 +1,7 @@
 """A whole search: from the recipe to the winner, checked on the held-back samples and written as a recipe."""
 
 import shlex
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,7 @@ class TuneResult:
     chosen: Trial  # the winner, or else the closest
     comparison: Comparison
     build: BuildResult | None  # the winner's, judged on the held-back part
+    notices: list[str] = field(default_factory=list)  # of edited files that were set aside
 
     @property
     def exit_status(self) -> int:
@@ -100,7 +101,7 @@ def run_tuning(recipe: Recipe, observer: Observer | None = None) -> TuneResult:
             stages = draw_stages(list(run.outcomes), run)
             files[REPORT] = render(Page(model_title(recipe), "failed", result.errors, stages, comparison))
     folder.publish_beside("tune", files)
-    return result
+    return replace(result, notices=folder.notices)
 
 
 def _prepare(recipe: Recipe) -> tuple[Recipe, str]:
