@@ -92,6 +92,8 @@ def _accuracy(name: str, target: str, old: Verdict, new: Verdict, limits: Releas
 
 def _contract_changes(old: Contract, new: Contract, limits: Release) -> list[str]:
     before, now, rescaled = plain(old), plain(new), []
+    if not new.preprocessing:  # it was built from arrays, which says nothing against the baseline's
+        before["preprocessing"] = None
     changes = [change for key in _MEANING for change in _differences(key, before[key], now[key])]
     for side in ("inputs", "outputs"):
         if len(before[side]) != len(now[side]):

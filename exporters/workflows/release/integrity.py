@@ -15,6 +15,7 @@ from . import layout
 from .archive import unpack
 from .layout import PROVENANCE, SUMS, is_litter
 
+_ARCHIVES = (layout.ARCHIVE_SUFFIX, ".tgz")
 _SUM_LINE = re.compile(r"([0-9a-f]{64})  (.+)")
 
 
@@ -30,12 +31,25 @@ def format_sums(digests: dict[str, str]) -> bytes:
     return "".join(f"{digests[name]}  {name}\n" for name in sorted(digests)).encode()
 
 
+def releases_in(folder: Path) -> list[Path]:
+    """The bundles and archives in a folder that is not itself a bundle or a build."""
+    if not folder.is_dir() or _is_ours(folder):
+        return []
+    children = [child for child in sorted(folder.iterdir()) if not child.name.startswith(".")]
+    found = [child for child in children if (_is_ours(child) if child.is_dir() else child.name.endswith(_ARCHIVES))]
+    return found or releases_in(folder / layout.RELEASES)
+
+
+def _is_ours(folder: Path) -> bool:
+    return (folder / MANIFEST).exists() or (folder / PROVENANCE).exists() or _has_our_sums(folder)
+
+
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Opened]:
     if path.is_dir():
         yield _inspect(path, path)
         return
-    if not path.is_file() or not path.name.endswith((layout.ARCHIVE_SUFFIX, ".tgz")):
+    if not path.is_file() or not path.name.endswith(_ARCHIVES):
         problem = f"is not a folder or a {layout.ARCHIVE_SUFFIX}" if path.exists() else "does not exist"
         raise InputError(f"{path} {problem}. Name a bundle, its archive, or a build's output folder.")
     with tempfile.TemporaryDirectory(prefix="edgebake-bundle-") as scratch:

@@ -3,6 +3,7 @@
 from pathlib import PurePosixPath
 
 BUNDLE_VERSION = 1
+RELEASES = "release"  # in the output folder
 SUMS = "SHA256SUMS"
 PROVENANCE = "provenance.intoto.json"
 CARD = "MODEL_CARD.md"

@@ -17,8 +17,8 @@ from ...records.errors import InputError, suggest
 from ...records.files import plain
 from ...records.samples import SAMPLE_PHOTOS
 from ..sweeps.points import expand
+from .layout import RELEASES
 
-RELEASES = "release"
 _SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,79}")
 _RESOLVER = re.compile(r"\$\{\s*[\w.]+\s*:")
 _FOLDERS = re.compile(r"(?<![\w}./-])~?/(?:[^/,{}$'\"]+/)*")  # of an absolute path inside an interpolation

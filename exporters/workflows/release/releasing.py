@@ -13,6 +13,7 @@ from .archive import release_time
 from .baseline import compare, read_baseline
 from .checks import Check, Findings, judged
 from .contents import Contents, gather, plan_golden
+from .freshness import check_freshness
 from .local_paths import leaks
 from .publishing import check_destination, publish
 from .recipes import Candidate, plan_candidates
@@ -50,6 +51,9 @@ def run_release(planned: ReleasePlan, observer: Observer | None = None) -> Findi
         for candidate, result in zip(candidates, results, strict=True):
             checks += _gates(candidate, result, planned.baselines.get(candidate.name))
             warnings += [f"{candidate.name}: {message}" for message in result.warnings]
+        if any(check.blocks for check in checks):
+            return Findings(checks, warnings=warnings)
+        checks += [check_freshness(candidate.name, candidate.plan, run) for candidate in candidates]
         if any(check.blocks for check in checks):
             return Findings(checks, warnings=warnings)
         bundles = []

@@ -3,13 +3,19 @@
 import os
 from pathlib import Path
 
+from ...records.errors import InputError
 from .checks import Check, Findings, judged
-from .integrity import opened
+from .integrity import opened, releases_in
 from .replay import replay_all
 
 
 def verify(path: str | os.PathLike[str], *, strict: bool = False) -> Findings:
-    """Checks a bundle, its archive or an output folder. With `strict`, an artifact that cannot run here fails."""
+    """Checks a bundle, its archive, a folder of those, or an output folder.
+
+    With `strict`, an artifact that cannot run here fails.
+    """
+    if releases := releases_in(Path(path).expanduser()):
+        return Findings([check for release in releases for check in _one_of_many(release, strict)])
     subject = Path(path).absolute().name
     with opened(Path(path).expanduser()) as found:
         checks = [judged(subject, "digests", found.problems, f"{found.file_count} files match.")]
@@ -24,3 +30,10 @@ def verify(path: str | os.PathLike[str], *, strict: bool = False) -> Findings:
         for label, (status, message) in replay_all(found.folder, manifest).items():
             checks.append(Check(subject, label, "failed" if strict and status == "not_run" else status, message))
     return Findings(checks)
+
+
+def _one_of_many(path: Path, strict: bool) -> list[Check]:
+    try:
+        return verify(path, strict=strict).checks
+    except InputError as error:
+        return [Check(path.name, "digests", "invalid", str(error))]

@@ -51,6 +51,7 @@ def test_scales_labels_and_dropped_targets(full_release):
     now = copy.deepcopy(before)
     now.artifacts["tflite_int8"].contract.outputs[0].scale *= 2
     now.artifacts["onnx"].contract.labels.reverse()
+    now.artifacts["tflite_fp32"].contract.preprocessing = None
     del now.artifacts["pb"]
 
     def failures(**limits):

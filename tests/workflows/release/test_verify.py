@@ -164,3 +164,14 @@ def test_ranked_rows_may_swap_but_not_change(varies):
     assert problems(golden[[0, 0, 2, 3, 4, 5, 6, 7]])
     assert problems(golden * np.nan)
     assert problems(golden[:0])
+
+
+def test_a_folder_of_releases_is_verified_one_by_one(release):
+    first, second = (release(f"release.version={version}").bundles[0] for version in (1, 2))
+    folder = first.folder.parent
+    assert {check.subject for check in edgebake.verify(folder).checks if check.status == "passed"} == {
+        path.name for bundle in (first, second) for path in (bundle.folder, bundle.archive)
+    }
+    assert edgebake.verify(folder).status == "passed"
+    (second.folder / "model.onnx").write_bytes(b"other")
+    assert [check.subject for check in edgebake.verify(folder).checks if check.blocks] == [second.folder.name]
