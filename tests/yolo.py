@@ -1,8 +1,10 @@
 """Writes tiny Ultralytics checkpoints whose predictions respond to the picture, as freshly initialised ones do not."""
 
 import os
+from unittest import mock
 
 import numpy as np
+from PIL import Image
 
 HEADS = {
     "Detect": lambda classes: [classes],
@@ -15,7 +17,8 @@ HEADS = {
 def import_ultralytics(settings_folder):
     settings_folder.mkdir(exist_ok=True)
     os.environ.update(YOLO_AUTOINSTALL="false", YOLO_OFFLINE="true", YOLO_CONFIG_DIR=str(settings_folder))
-    import ultralytics.nn.tasks
+    with mock.patch.object(Image, "open", Image.open):  # it would replace that for every later test
+        import ultralytics.nn.tasks
 
     return ultralytics
 
@@ -23,7 +26,6 @@ def import_ultralytics(settings_folder):
 def write_yolo(path, pictures, head="Detect", generation=11, classes=3, keypoints=(5, 3), end2end=False):
     """`pictures` is a folder of the images that the model should find things in."""
     import torch
-    from PIL import Image
 
     tasks = import_ultralytics(path.parent / "ultralytics-settings").nn.tasks
     block = "C2f" if generation == 8 else "C3k2"

@@ -9,6 +9,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from PIL import Image
 
 from ...patches.heads.yolo_anatomy import Anatomy
 from ...records.contract import Contract, Group
@@ -82,7 +83,8 @@ def _import_quietly(settings_folder: Path) -> Any:
     """No installs, no analytics, no probe of the network, and the user's own Ultralytics settings stay untouched."""
     settings_folder.mkdir(exist_ok=True)
     quiet = {"YOLO_AUTOINSTALL": "false", "YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(settings_folder)}
-    with mock.patch.dict(os.environ, quiet):
+    # It replaces Pillow's `open` with one that tries to install a package when it meets a damaged picture.
+    with mock.patch.dict(os.environ, quiet), mock.patch.object(Image, "open", Image.open):
         tasks = importlib.import_module("ultralytics.nn.tasks")
         dict.update(importlib.import_module("ultralytics.utils").SETTINGS, sync=False)
     return tasks
