@@ -12,7 +12,7 @@ from .fields import MISSING, Amount, Count, Natural, Section, Share, location, l
 
 Interpolation = StrEnum("Interpolation", "nearest linear bilinear bicubic lanczos")
 Exporter = StrEnum("Exporter", "torchscript dynamo")
-ConvertMethod = StrEnum("ConvertMethod", "auto onnx2tf pinned onnx2tf_strict")
+ConvertMethod = StrEnum("ConvertMethod", "auto direct onnx2tf pinned onnx2tf_strict")  # pinned is direct
 Objective = StrEnum("Objective", "size latency")
 EvalPart = StrEnum("EvalPart", "all search held_back")
 Executor = StrEnum("Executor", "local ray")

@@ -7,7 +7,7 @@ from ..records.quantization import IoType, Precision
 from .target import find_target
 
 _LARGEST_SIDE = 16384
-_REWRITES = ("opset", "gelu", "erf", "channel_shuffle")
+_REWRITES = ("opset", "gelu", "erf", "channel_shuffle", "group_norm", "masked_fill")
 
 
 def refuse_impossible(recipe: Recipe) -> None:

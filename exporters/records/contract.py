@@ -78,7 +78,7 @@ class Conversion(TypedDict):
 
     method: str
     rewrites: list[str]
-    fault: dict[str, str] | None  # where onnx2tf went wrong
+    fault: dict[str, str] | None  # where the first method went wrong
 
 
 @dataclass(slots=True)

@@ -5,11 +5,8 @@ from typing import Any
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from .erf_polynomial import LIMIT, POLYNOMIAL
 from .matching import become
-
-# A least-squares fit on 0..4, highest power first. Beyond 4, erf is 1 in float32.
-_POLYNOMIAL = (-3.139908e-06, 7.1889322e-05, -0.0005774393, -0.00024102343, 0.1027905, 1.128377)
-_LIMIT = 4.0
 
 
 def rewrite(graph: Any) -> bool:
@@ -29,9 +26,9 @@ def _expand(graph: Any, erf: Any) -> None:
         graph.nodes.append(gs.Node(op, f"{erf.name}_{len(graph.nodes)}", inputs=inputs, outputs=[result]))
         return result
 
-    x = apply("Min", apply("Max", erf.inputs[0], -_LIMIT), _LIMIT)
+    x = apply("Min", apply("Max", erf.inputs[0], -LIMIT), LIMIT)
     square = apply("Mul", x, x)
-    total: Any = _POLYNOMIAL[0]
-    for coefficient in _POLYNOMIAL[1:]:
+    total: Any = POLYNOMIAL[0]
+    for coefficient in POLYNOMIAL[1:]:
         total = apply("Add", apply("Mul", square, total), coefficient)
     become(erf, "Tanh", [apply("Mul", x, total)])

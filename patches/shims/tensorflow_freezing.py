@@ -14,8 +14,8 @@ def fits() -> bool:
     return "def convert_variables_to_constants_v2(" in source_of(LIBRARY, "python/framework/convert_to_constants.py")
 
 
-def freeze(function: Any) -> Any:
+def freeze(function: Any, lower_control_flow: bool = True) -> Any:
     """A concrete function with constants for variables, and calls inlined."""
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-    return convert_variables_to_constants_v2(function, aggressive_inlining=True)
+    return convert_variables_to_constants_v2(function, lower_control_flow, aggressive_inlining=True)

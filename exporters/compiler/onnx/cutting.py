@@ -14,7 +14,7 @@ def node_alone(
 ) -> onnx.ModelProto:
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
     weights = [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()]
-    return _model_like(model, [node], described(inputs), outputs, weights)
+    return model_like(model, [node], described(inputs), outputs, weights)
 
 
 def cut(
@@ -29,7 +29,7 @@ def cut(
             needed.update(names_read(node))
     made = {name for node in nodes for name in node.output}
     weights = [tensor for tensor in model.graph.initializer if tensor.name in needed]
-    part = _model_like(model, nodes, [v for name, v in starts.items() if name in needed - made], outputs, weights)
+    part = model_like(model, nodes, [v for name, v in starts.items() if name in needed - made], outputs, weights)
     inner = made - {value.name for value in outputs}
     part.graph.value_info.extend(value for value in model.graph.value_info if value.name in inner)
     part.metadata_props.extend(model.metadata_props)
@@ -49,7 +49,7 @@ def described(arrays: Mapping[str, np.ndarray]) -> list[onnx.ValueInfoProto]:
     ]
 
 
-def _model_like(
+def model_like(
     model: onnx.ModelProto,
     nodes: Iterable[onnx.NodeProto],
     inputs: Iterable[onnx.ValueInfoProto],

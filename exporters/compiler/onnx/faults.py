@@ -21,13 +21,17 @@ class Fault(StageError):
         return {"node": name, "op": self.node.op_type, "module": module_path(name), "reason": self.reason}
 
 
+def differing(node: onnx.NodeProto, error: float) -> Fault:
+    amount = f"by {error:.3g} of its range" if np.isfinite(error) else "in shape, or is not finite"
+    return Fault(node, f"its result differs from ONNX Runtime's {amount}")
+
+
 def first_divergence(model: onnx.ModelProto, error_of: Callable[[str], float]) -> Fault | None:
     """Walks back from the wrong outputs. A wrong tensor that harms no output, as inside a fused op, is passed over."""
     suspects, first = {value.name for value in model.graph.output}, None
     for node in reversed(model.graph.node):
         if (error := max(map(error_of, suspects.intersection(node.output)), default=0)) > TOLERANCE:
-            amount = f"by {error:.3g} of its range" if np.isfinite(error) else "in shape, or is not finite"
-            first = Fault(node, f"its result differs from ONNX Runtime's {amount}")
+            first = differing(node, error)
             suspects |= names_read(node)
     return first
 

@@ -24,6 +24,11 @@ def node_label(op: str, name: str) -> str:
     return f"the {op} node '{name}'" + (f" in the module {module}" if module else "")
 
 
+def node_table(model: Any) -> list[dict[str, str]]:
+    """A converted op's name holds the position of its node in this."""
+    return [{"name": node.name, "module": module_path(node.name), "op": node.op_type} for node in model.graph.node]
+
+
 def name_after_modules(model: Any, modules: set[str], wrapper: str) -> None:
     """Gives the nodes of both exporters names of the form `/<module>/<op>`, and drops what tells of this machine."""
     seen: Counter[str] = Counter()

@@ -6,12 +6,16 @@ from dataclasses import replace
 import onnx
 
 from ...data.preprocessing import channel_statistics
+from ...data.samples import example_inputs
 from ...engine.stage import Job
 from ...engine.user_code import UserCode
+from ...inference.runtimes.runner import encode_inputs
 from ...patches.shims.registry import GRAPHSURGEON, shimmed
 from ...records.contract import Contract
 from ...records.errors import InputError, StageError
 from .groups import concatenated_groups
+from .passes import run_passes
+from .reference import Reference
 from .rewriting import Rewrite, rewritten
 
 
@@ -29,9 +33,8 @@ def optimize(job: Job, slim: bool, metadata: dict[str, str], references: list[st
             rewrites.append(functools.partial(fold_normalization.rewrite, mean=mean, std=std))
             contract.preprocessing = replace(how, folded=True)
         model = rewritten(model, rewrites)
-        # onnxslim fixes the shape of what a Loop carries, which is wrong where that grows, as Mask R-CNN's masks do.
-        if slim and not any(node.op_type == "Loop" for node in model.graph.node):
-            model = _slim(model)
+        if slim:
+            model = _slimmed(model, contract, job)
         for index, reference in enumerate(references):
             with code.running(f"onnx.rewrites[{index}]"):
                 model = rewritten(model, [code.function(reference, f"rewrite/{index}")])
@@ -59,11 +62,13 @@ def optimize(job: Job, slim: bool, metadata: dict[str, str], references: list[st
     contract.write(job.out)
 
 
-def _slim(model: onnx.ModelProto) -> onnx.ModelProto:
-    import onnxslim
+def _slimmed(model: onnx.ModelProto, contract: Contract, job: Job) -> onnx.ModelProto:
+    from .slimming import SLIM
 
-    inputs = list(model.graph.input)
-    slimmed = onnxslim.slim(model)
-    del slimmed.graph.input[:]  # it drops those that are unused
-    slimmed.graph.input.extend(inputs)
-    return slimmed
+    try:
+        reference = Reference(model, encode_inputs(example_inputs(contract), contract), contract.outputs)
+    except Exception:  # ONNX Runtime may lack a kernel for a node that slimming removes. Verification has the last word
+        return SLIM.apply(model, ())
+    slimmed = run_passes(model, [SLIM], reference.error_of_model)
+    job.warnings += slimmed.warnings
+    return slimmed.model

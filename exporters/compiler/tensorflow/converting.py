@@ -1,13 +1,16 @@
-"""ONNX to a TensorFlow graph, by the first method that gives the right values."""
+"""ONNX to one TensorFlow graph: by our lowering, or else by onnx2tf."""
 
-import functools
+import contextlib
 import re
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import onnx
 import tensorflow as tf
 
+from ...config.sections import ConvertMethod
 from ...data.samples import example_inputs
 from ...engine.stage import Job
 from ...inference.runtimes.runner import encode_inputs
@@ -15,92 +18,138 @@ from ...patches.shims.registry import GRAPHSURGEON, ONNX2TF, shimmed
 from ...records.contract import Contract, Conversion, Tensor
 from ...records.errors import InputError, StageError
 from ...records.files import write_json
-from ..onnx.evaluating import TOLERANCE
 from ..onnx.faults import Fault
-from ..onnx.modules import module_path
-from ..onnx.preparing import prepared
+from ..onnx.lengths import with_fixed_rows
+from ..onnx.modules import node_table
+from ..onnx.passes import run_passes
+from ..onnx.preparing import preparations
+from ..onnx.reference import Reference
+from .attempts import Attempt, closest
+from .delegation import delegated
 from .elsewhere import with_interpreter
 from .layouts import artifact_permutation
+from .lowering.lowering import VariableShape
 from .lowering.tensors import LaidOut
 from .methods import Method, with_lowering, with_onnx2tf
-from .repairing import ROUNDING, Attempt, Trial
+from .repairing import ROUNDING, Trial
 from .replacements import read_rules
-from .saving import write_graph, write_saved_model
+from .saving import read_graph, write_graph, write_saved_model
+from .settling import Function
 
 
 def convert(
-    job: Job, method: str, skip_rewrites: list[str], python: dict[str, str] | None, *, try_direct: bool
+    job: Job, method: ConvertMethod, skip_rewrites: list[str], python: dict[str, str] | None, *, may_be_bare: bool
 ) -> None:
-    """Writes a SavedModel or, if the direct method is tried and is right, a bare graph."""
+    """Writes a bare graph if it may and no Keras layer is in it, and otherwise a SavedModel."""
     source = Contract.read(job.inputs["contract"])
     if varying := [tensor.name for tensor in source.outputs if tensor.varies]:
         raise InputError(
             f"The length of {varying[0]} depends on the input, and TensorFlow and TFLite artifacts have fixed shapes. "
             "Use targets=[onnx], or cut the graph before that point with model.outputs."
         )
-    trial = Trial(onnx.load(job.inputs["model"]), encode_inputs(example_inputs(source), source), source.outputs)
+    model = onnx.load(job.inputs["model"])
+    reference = Reference(model, encode_inputs(example_inputs(source), source), source.outputs)
     with shimmed(GRAPHSURGEON) as job.shims:
-        trial.model, rewrites = prepared(trial.model, trial.error_of_model, skip_rewrites, job.warnings)
-    if direct := _direct(trial) if try_direct else None:
-        attempts, chosen = [direct], direct
-    else:
-        with shimmed(ONNX2TF) as job.shims:
-            attempts = trial.attempts(_methods(job, trial.model, method, python))
-            chosen = _choose(attempts, trial, job, method)
-    taken: set[str] = set()
-    inputs, outputs = ([_as_converted(tensor, taken) for tensor in side] for side in (source.inputs, source.outputs))
-
-    def call(*tensors: Any) -> list[Any]:
-        assert chosen.function
-        results = chosen.function([LaidOut.of(x, t.permutation) for x, t in zip(tensors, inputs, strict=True)])
-        described = zip(results, outputs, strict=True)
-        return [tf.ensure_shape(tf.cast(y.arranged(t.permutation), t.dtype), t.shape) for y, t in described]
-
-    specs = [tf.TensorSpec(tensor.shape, tensor.dtype, tensor.node) for tensor in inputs]
-    concrete = tf.function(call, autograph=False).get_concrete_function(*specs)
-    if direct:
+        prepared = run_passes(model, preparations(skip_rewrites), reference.error_of_model)
+    job.warnings += prepared.warnings
+    trial, source = _with_fixed_lengths(Trial(prepared.model, reference), source)
+    attempts = trial.attempts(_methods(job, trial.model, method, python))
+    chosen = _choose(attempts, trial, job, method)
+    assert chosen.converted
+    inputs, outputs = as_converted(source.inputs, source.outputs)
+    concrete = traced(chosen.converted.function, inputs, outputs)
+    if may_be_bare and not chosen.converted.uses_keras:
         write_graph(concrete, job.out / "saved_model")
     else:
-        write_saved_model(concrete, specs, [str(tensor.node) for tensor in outputs], job.out / "saved_model")
-    nodes = [{"name": n.name, "module": module_path(n.name), "op": n.op_type} for n in trial.model.graph.node]
-    write_json(job.out / "nodes.json", nodes)
+        write_saved_model(concrete, _specs(inputs), [str(tensor.node) for tensor in outputs], job.out / "saved_model")
+    write_json(job.out / "nodes.json", node_table(trial.model))
     fault = attempts[0].problem.to_dict() if isinstance(attempts[0].problem, Fault) else None
-    conversion = Conversion(method=chosen.name, rewrites=rewrites, fault=fault)
+    conversion = Conversion(method=chosen.name, rewrites=prepared.kept, fault=fault)
     replace(source, inputs=inputs, outputs=outputs, conversion=conversion).write(job.out)
 
 
-def _direct(trial: Trial) -> Attempt | None:
-    """Several times faster than onnx2tf, since it builds no Keras model, but it knows only the common ops."""
-    attempt = trial.attempt("direct", functools.partial(with_lowering, may_delegate=False), locate=False)
-    print(f"direct: error {attempt.error:.3g} on the example input. {attempt.problem or ''}")
-    return attempt if attempt.error <= TOLERANCE else None
+def save_bare_graph(earlier: Path, folder: Path) -> None:
+    """The SavedModel of a graph that has been converted already."""
+    contract = Contract.read(earlier / "contract.json")
+    graph, inputs, outputs = read_graph(earlier / "saved_model", len(contract.outputs))
+
+    def call(*tensors: Any) -> list[Any]:
+        feeds = dict(zip(inputs, tensors, strict=True))
+        return tf.graph_util.import_graph_def(graph, feeds, [f"{name}:0" for name in outputs], name="model")
+
+    specs = _specs(contract.inputs)
+    concrete = tf.function(call, autograph=False).get_concrete_function(*specs)
+    write_saved_model(concrete, specs, [str(tensor.node) for tensor in contract.outputs], folder)
 
 
-def _methods(job: Job, model: onnx.ModelProto, method: str, python: dict[str, str] | None) -> dict[str, Method]:
+def _specs(inputs: list[Tensor]) -> list[Any]:
+    return [tf.TensorSpec(tensor.shape, tensor.dtype, tensor.node) for tensor in inputs]
+
+
+def traced(function: Function, inputs: list[Tensor], outputs: list[Tensor]) -> Any:
+    """A concrete function that takes and gives these tensors."""
+
+    def call(*tensors: Any) -> list[Any]:
+        results = function([LaidOut.of(x, t.permutation) for x, t in zip(tensors, inputs, strict=True)])
+        return [tf.cast(y.arranged(t.permutation), t.dtype) for y, t in zip(results, outputs, strict=True)]
+
+    return tf.function(call, autograph=False).get_concrete_function(*_specs(inputs))
+
+
+def _with_fixed_lengths(trial: Trial, source: Contract) -> tuple[Trial, Contract]:
+    if source.restore or not (padded := with_fixed_rows(trial.model, trial.reference.example)):
+        return trial, source
+    reference = Reference(padded.model, trial.reference.example)
+    outputs = [*source.outputs, Tensor(padded.model.graph.output[-1].name, [1], "int32")]
+    outputs = [replace(tensor, shape=list(y.shape)) for tensor, y in zip(outputs, reference.expected, strict=True)]
+    return Trial(padded.model, reference), replace(
+        source, outputs=outputs, restore={"name": "rows", "axes": padded.axes}
+    )
+
+
+def _methods(
+    job: Job, model: onnx.ModelProto, method: ConvertMethod, python: dict[str, str] | None
+) -> dict[str, Method]:
+    @contextlib.contextmanager
+    def with_shims() -> Iterator[None]:  # they import onnx2tf, which takes seconds, so only once it is needed
+        with shimmed(ONNX2TF) as job.shims:
+            yield
+
     rules = read_rules(job.inputs["replacements"], model) if "replacements" in job.inputs else []
-    first = with_interpreter(python, rules) if python else with_onnx2tf(rules=rules)
-    methods = {"onnx2tf": first, "pinned": with_lowering, "onnx2tf_strict": with_onnx2tf(True, rules)}
-    return methods if method == "auto" else {method: methods[method]}
+    classic = with_interpreter(python, rules) if python else with_onnx2tf(rules=rules)
+    methods = {
+        "direct": with_lowering(with_shims()(delegated)),
+        "onnx2tf": with_shims()(classic),
+        "onnx2tf_strict": with_shims()(with_onnx2tf(True, rules)),
+    }
+    if method != ConvertMethod.auto:
+        return {method: methods[ConvertMethod.direct if method == ConvertMethod.pinned else method]}
+    is_asked_for = python or "replacements" in job.inputs
+    return {"onnx2tf": methods["onnx2tf"]} | methods if is_asked_for else methods
 
 
-def _choose(attempts: list[Attempt], trial: Trial, job: Job, method: str) -> Attempt:
-    """A repair is kept only if it is right. Otherwise the first result stands, for verification to describe."""
-    if (best := min(attempts, key=lambda attempt: attempt.error)).error <= ROUNDING:
+def _choose(attempts: list[Attempt], trial: Trial, job: Job, method: ConvertMethod) -> Attempt:
+    """A result that is wrong is still kept, for verification to describe."""
+    if not (best := closest(attempts)).problem or best.error <= ROUNDING:
         return best
-    first = attempts[0]
-    # Where the layout repair stops is the real obstacle: it got past whatever else stopped onnx2tf.
-    blocker = next((attempt for attempt in reversed(attempts[:2]) if isinstance(attempt.problem, Fault)), first)
-    is_plain = blocker.name != "pinned" or (blocker is not first and blocker.node_name == first.node_name)
-    message = f"{'onnx2tf' if is_plain else 'The layout repair'} {blocker.problem}."
-    if isinstance(blocker.problem, Fault):
-        trial.save_reproducer(blocker, job.out / "evidence")
+    if isinstance(best.problem, VariableShape):
+        raise StageError(best.problem.advice) from best.problem
+    message = f"{'onnx2tf' if best.name.startswith('onnx2tf') else 'The lowering'} {best.problem}."
+    if isinstance(best.problem, Fault):
+        trial.save_reproducer(best, job.out / "evidence")
         message += " logs/fault.onnx reproduces it."
     message += " Change that part of the model, or cut it off or rewrite it (model.outputs, onnx.rewrites)"
-    message += "." if method == "auto" else ", or allow repairs with convert.method=auto."
-    if first.function is None:
-        raise StageError(message) from blocker.problem
+    message += "." if method == ConvertMethod.auto else ", or allow other methods with convert.method=auto."
+    if not best.converted:
+        raise StageError(message) from best.problem
     job.warnings.append(message)
-    return first
+    return best
+
+
+def as_converted(inputs: list[Tensor], outputs: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    """With the names and the layout that they have in TensorFlow's formats."""
+    taken: set[str] = set()
+    return [_as_converted(tensor, taken) for tensor in inputs], [_as_converted(tensor, taken) for tensor in outputs]
 
 
 def _as_converted(tensor: Tensor, taken: set[str]) -> Tensor:

@@ -10,8 +10,9 @@ import onnx
 import tensorflow as tf
 
 from ...records.errors import StageError
+from ..onnx.reference import Arrays
 from .keras_conversion import with_plain_names
-from .methods import Arrays, Converted, Method
+from .methods import Converted, Method
 from .replacements import Onnx2tfRule
 from .saving import freeze
 from .settling import settle
@@ -48,6 +49,6 @@ def with_interpreter(python: dict[str, str], rules: Sequence[Onnx2tfRule]) -> Me
             saved = tf.saved_model.load(str(Path(scratch, "saved_model")))
             frozen = freeze(saved.call.get_concrete_function())
         function, results = settle(lambda inputs: frozen(*inputs), example, expected, axes)
-        return Converted(function, results, lambda: lambda name, want: None)
+        return Converted(function, results, lambda expected: None)
 
     return convert

@@ -29,6 +29,8 @@ def freeze_graph(job: Job, names_given: list[str]) -> None:
     for node in definition.node:
         node.name = names[node.name]
         node.ClearField("experimental_debug_info")
+        if node.op == "Const" and not (value := node.attr["value"].tensor).tensor_content:
+            value.CopyFrom(tf.make_tensor_proto(tf.make_ndarray(value)))  # OpenCV cannot read the short form of zeros
         node.input[:] = [renamed_reference(reference, names) for reference in node.input]
     if not any(value.HasField("func") for node in definition.node for value in node.attr.values()):
         definition.ClearField("library")

@@ -1,28 +1,31 @@
 """The ways to turn an ONNX graph into a TensorFlow function."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
 
+from ..onnx.evaluating import relative_error
+from ..onnx.faults import Fault, first_divergence
+from ..onnx.reference import Arrays
 from .keras_conversion import to_keras
 from .layouts import channels_last, find_permutation
-from .lowering.lowering import Lowering
+from .lowering.lowering import Delegate, Lowering
 from .lowering.tensors import LaidOut
 from .replacements import Onnx2tfRule
 from .settling import Function, as_variables, settle
-
-Arrays = list[np.ndarray]
 
 
 @dataclass
 class Converted:
     function: Function
     results: Arrays  # on the example, in ONNX's axis order
-    # Gives a reader of its inner tensors. That takes a name and ONNX Runtime's value, and may know no such tensor.
-    inspect: Callable[[], Callable[[str, np.ndarray], np.ndarray | None]]
+    find_fault: Callable[[Mapping[str, np.ndarray]], Fault | None]  # takes ONNX Runtime's value of every tensor
+    checks_every_node: bool = False  # so that where it finds no fault, there is none
+    uses_keras: bool = True
 
 
 # Takes the model, example inputs, the outputs expected for them, and the axis of each whose order may differ.
@@ -33,22 +36,34 @@ def with_onnx2tf(strict: bool = False, rules: Sequence[Onnx2tfRule] = ()) -> Met
     def convert(model: onnx.ModelProto, example: Arrays, expected: Arrays, axes: Sequence[int | None]) -> Converted:
         conversion = to_keras(model, strict=strict, rules=rules)
 
-        def inspect() -> Callable[[str, np.ndarray], np.ndarray | None]:
+        def find_fault(wanted: Mapping[str, np.ndarray]) -> Fault | None:
             values = conversion.inner_tensors([x.transpose(channels_last(x.ndim)) for x in example])
-            return lambda name, want: (
-                LaidOut.of(values[name], find_permutation(want, values[name], None)).numpy() if name in values else None
-            )
 
-        return Converted(*settle(conversion.model, example, expected, axes), inspect)
+            @functools.cache
+            def error_of(name: str) -> float:
+                if name not in values:
+                    return 0.0
+                found = LaidOut.of(values[name], find_permutation(wanted[name], values[name], None))
+                return relative_error(wanted[name], found.numpy())
+
+            return first_divergence(model, error_of)
+
+        return Converted(*settle(conversion.model, example, expected, axes), find_fault)
 
     return convert
 
 
-def with_lowering(model: onnx.ModelProto, example: Arrays, *_: Any, may_delegate: bool = True) -> Converted:
-    lowering = Lowering(model, may_delegate)
+def with_lowering(delegate: Delegate) -> Method:
+    def convert(model: onnx.ModelProto, example: Arrays, *_: Any) -> Converted:
+        delegated = []
 
-    def inspect() -> Callable[[str, np.ndarray], np.ndarray | None]:
-        values = lowering.compute(as_variables(example), {name for node in model.graph.node for name in node.output})
-        return lambda name, want: values[name].numpy() if name in values else None
+        def noted(alone: onnx.ModelProto, inputs: Arrays) -> Function:
+            delegated.append(alone.graph.node[0].op_type)
+            return delegate(alone, inputs)
 
-    return Converted(lowering, [result.numpy() for result in lowering(as_variables(example))], inspect)
+        lowering = Lowering(model, noted)
+        results = [result.numpy() for result in lowering(as_variables(example))]
+        find_fault = functools.partial(lowering.first_wrong_node, as_variables(example))
+        return Converted(lowering, results, find_fault, checks_every_node=True, uses_keras=bool(delegated))
+
+    return convert

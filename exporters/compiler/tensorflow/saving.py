@@ -16,14 +16,21 @@ _NUMBERED_CONSTANT = re.compile(r"^(.*/|)(\d+)$")
 
 
 def write_graph(concrete: Any, folder: Path) -> None:
-    """For a function that calls no other. Its placeholders are the inputs, and its last nodes the outputs."""
+    """For a function with no variables. Its placeholders are the inputs, and its last nodes the outputs."""
     folder.mkdir()
     (folder / BARE_GRAPH).write_bytes(concrete.graph.as_graph_def().SerializeToString(deterministic=True))
 
 
+def read_graph(folder: Path, output_count: int) -> tuple[Any, list[str], list[str]]:
+    """The GraphDef, and the names of its inputs and of its outputs."""
+    graph = tf.compat.v1.GraphDef.FromString((folder / BARE_GRAPH).read_bytes())
+    inputs = [node.name for node in graph.node if node.op == "Placeholder"]
+    return graph, inputs, [node.name for node in graph.node[-output_count:]]
+
+
 def write_saved_model(concrete: Any, specs: list[Any], output_names: list[str], folder: Path) -> None:
     """It has the usual signature, and can also be called, as `model(x)` or `model.serving_default(x)`."""
-    frozen = freeze(concrete)
+    frozen = freeze(concrete, lower_control_flow=False)  # once a loop is lowered, no call around it can be inlined
 
     def call(*inputs: Any) -> Any:
         outputs = tf.nest.flatten(frozen(*inputs))

@@ -37,10 +37,15 @@ def settle(
     def function(inputs: list[LaidOut]) -> list[LaidOut]:
         described = zip(call(inputs), results, expected, orders, strict=True)
         return [
-            LaidOut.of(tf.ensure_shape(tf.cast(y, want.dtype), have.shape), order) for y, have, want, order in described
+            LaidOut.of(_of_fixed_shape(tf.cast(y, want.dtype), have.shape), order) for y, have, want, order in described
         ]
 
     return function, [LaidOut.of(have, order).numpy() for have, order in zip(results, orders, strict=True)]
+
+
+def _of_fixed_shape(y: Any, shape: Sequence[int]) -> Any:
+    """Neither TFLite nor OpenCV has EnsureShape."""
+    return y if y.shape.is_fully_defined() else tf.reshape(y, shape)
 
 
 def as_variables(arrays: list[np.ndarray]) -> list[LaidOut]:

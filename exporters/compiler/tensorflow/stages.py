@@ -13,19 +13,21 @@ _CONVERTERS = (*TENSORFLOW, "onnx2tf", "onnx", "onnx-graphsurgeon", "onnxruntime
 def to_graph(job: Job, method: ConvertMethod, skip_rewrites: list[str], python: dict[str, str] | None) -> None:
     from . import converting
 
-    converting.convert(job, method, skip_rewrites, python, try_direct=True)
+    converting.convert(job, method, skip_rewrites, python, may_be_bare=True)
 
 
 @stage("model contract replacements? graph?", "saved_model nodes.json contract.json", "tensorflow", _CONVERTERS)
 def to_saved_model(job: Job, method: ConvertMethod, skip_rewrites: list[str], python: dict[str, str] | None) -> None:
-    """If `to_graph` had to fall back on onnx2tf, that conversion is not done again."""
+    """What `to_graph` has converted is not converted again."""
     from . import converting, saving
 
-    earlier = job.inputs.get("graph")
-    if earlier and not (earlier / "saved_model" / saving.BARE_GRAPH).exists():
-        shutil.copytree(earlier, job.out, dirs_exist_ok=True)
+    if not (earlier := job.inputs.get("graph")):
+        converting.convert(job, method, skip_rewrites, python, may_be_bare=False)
+    elif (earlier / "saved_model" / saving.BARE_GRAPH).exists():
+        shutil.copytree(earlier, job.out, ignore=shutil.ignore_patterns("saved_model"), dirs_exist_ok=True)
+        converting.save_bare_graph(earlier, job.out / "saved_model")
     else:
-        converting.convert(job, method, skip_rewrites, python, try_direct=False)
+        shutil.copytree(earlier, job.out, dirs_exist_ok=True)
 
 
 @stage("model contract", "model.pb contract.json", "tensorflow", TENSORFLOW)

@@ -14,14 +14,29 @@ from ..onnx.modules import node_label
 from ..tflite.finishing import adopt, write_model
 from ..tflite.flatbuffer import Graph
 from ..tflite.precision import summarize
-from .saving import BARE_GRAPH
+from .saving import BARE_GRAPH, read_graph
 
 
 def convert(job: Job, weights: str, allow_flex: bool) -> None:
     contract, nodes = Contract.read(job.inputs["contract"]), read_json(job.inputs["nodes"])
-    converter = _converter(job.inputs["model"], contract)
+    graph = flatbuffer_of(job.inputs["model"], contract, nodes, weights, allow_flex)
+    if weights != "float32" and weights not in summarize(graph).constant_bytes:
+        job.warnings.append(f"No weights are large enough to be stored as {weights}, so this file is plain float32.")
+    write_model(graph, contract, job.out)
+
+
+def flatbuffer_of(
+    folder: Path, contract: Contract, nodes: list[dict[str, str]], weights: str = "float32", allow_flex: bool = False
+) -> Graph:
+    """`folder` holds a bare graph or a SavedModel."""
+    if empty := [tensor.name for tensor in contract.outputs if 0 in tensor.shape]:
+        raise StageError(
+            f"The output {empty[0]} has no elements, which LiteRT cannot return. Remove it from the model."
+        )
+    converter = _converter(folder, contract)
     converter.exclude_conversion_metadata = True
     converter.unfold_batchmatmul = False  # unfolding copies weights, and can make INT8 larger than float
+    converter.canonicalizing_inf_as_min_max_float = False  # a model may compare with infinity, or return it
     if allow_flex:
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
     if weights != "float32":
@@ -31,24 +46,27 @@ def convert(job: Job, weights: str, allow_flex: bool) -> None:
     try:
         graph = Graph(converter.convert())
     except Exception as error:
-        if not (flex := re.search(r"TF Select ops: (.*)", str(error))):
-            raise
         first = re.search(r"\bnode(\d+)_\d+/", str(error))
         where = f", first at {node_label(nodes[int(first[1])]['op'], nodes[int(first[1])]['name'])}" if first else ""
+        if flex := re.search(r"TF Select ops: (.*)", str(error)):
+            raise StageError(
+                f"TFLite has no builtin for {flex[1]}{where}. Rewrite that part of the model, or set "
+                "tflite.allow_flex=true, which needs TensorFlow's Flex delegate on the device."
+            ) from error
+        if not first:
+            raise
+        reason = str(error).splitlines()[0].rpartition("): ")[2][:240]
         raise StageError(
-            f"TFLite has no builtin for {flex[1]}{where}. Rewrite that part of the model, or set "
-            "tflite.allow_flex=true, which needs TensorFlow's Flex delegate on the device."
+            f"TensorFlow's converter fails{where}: {reason}. Change that part of the model, or try another "
+            "convert.method."
         ) from error
     adopt(graph, contract, nodes)
-    if weights != "float32" and weights not in summarize(graph).constant_bytes:
-        job.warnings.append(f"No weights are large enough to be stored as {weights}, so this file is plain float32.")
-    write_model(graph, contract, job.out)
+    return graph
 
 
 def _converter(folder: Path, contract: Contract) -> Any:
     if not (folder / BARE_GRAPH).exists():
         return tf.lite.TFLiteConverter.from_saved_model(str(folder))
-    graph = tf.compat.v1.GraphDef.FromString((folder / BARE_GRAPH).read_bytes())
-    names = [node.name for node in graph.node]
-    inputs = [(name, tensor.shape) for name, tensor in zip(names, contract.inputs, strict=False)]
-    return tf.compat.v1.lite.TFLiteConverter(graph, None, None, inputs, names[-len(contract.outputs) :])
+    graph, inputs, outputs = read_graph(folder, len(contract.outputs))
+    shapes = [(name, tensor.shape) for name, tensor in zip(inputs, contract.inputs, strict=True)]
+    return tf.compat.v1.lite.TFLiteConverter(graph, None, None, shapes, outputs)

@@ -5,6 +5,9 @@ import onnx
 import pytest
 
 import edgebake
+from edgebake.compiler.onnx.faults import Fault
+from edgebake.compiler.tensorflow.attempts import Attempt, closest
+from edgebake.records.errors import StageError
 from tests.compiler.conversion.helpers import assert_passed, factory, onnx_model, onnx_recipe
 
 HEADER = '<ir_version: 8, opset_import: ["" : 18]> net '
@@ -26,12 +29,13 @@ def test_a_lost_layout_is_named_and_reproduced(build, tmp_path):
 
 
 def test_an_op_that_nothing_converts_is_named_with_its_module(build, tmp_path):
-    body = "(float[1,4,6] x) => (float[1,4,4] y) { a = Relu(x) b = CenterCropPad<axes=[2]>(a, size) y = Neg(b) }"
-    result = build(*onnx_recipe(onnx_model(HEADER + body, size=[4]), tmp_path), "targets=[onnx,saved_model]")
+    body = "(float[1,4,6] x) => (float[1,4,6] y) { a = Relu(x) b = ai.onnx.ml.Binarizer(a) y = Neg(b) }"
+    model = onnx_model(HEADER.replace("18", '18, "ai.onnx.ml" : 1') + body)
+    result = build(*onnx_recipe(model, tmp_path), "targets=[onnx,saved_model]")
 
     assert result.exit_status == 1
-    assert "the CenterCropPad node '/block.1/CenterCropPad' in the module block.1" in result.errors[0]
-    assert [node.op_type for node in onnx.load(result.out / "logs/fault.onnx").graph.node] == ["CenterCropPad"]
+    assert "the Binarizer node '/block.1/Binarizer' in the module block.1" in result.errors[0]
+    assert [node.op_type for node in onnx.load(result.out / "logs/fault.onnx").graph.node] == ["Binarizer"]
 
 
 def test_replacement_rules_reach_onnx2tf_and_wrong_values_are_traced_to_their_node(build, tmp_path):
@@ -53,6 +57,17 @@ def test_replacement_rules_reach_onnx2tf_and_wrong_values_are_traced_to_their_no
     assert repaired.artifacts["saved_model"]["contract"]["conversion"]["fault"]["module"] == "block.1"
     with pytest.raises(edgebake.InputError, match=r"Did you mean '/block\.1/Softmax'"):
         build(*with_rule("/block1/Softmax"), *PLAIN)
+
+
+def test_when_no_result_is_right_the_closest_is_kept():
+    node = onnx.helper.make_node("Relu", ["x"], ["y"])
+    attempts = [
+        Attempt("fails", None, problem=Fault(node, "it fails")),
+        Attempt("far", None, "result", 0.8, Fault(node, "it is far off")),
+        Attempt("near", None, "result", 0.008, StageError("it is a little off")),
+    ]
+    assert closest(attempts).name == "near"
+    assert closest([*attempts, Attempt("sound, but for rounding", None, "result", 0.3)]).problem is None
 
 
 def test_an_interpreter_without_the_converter_is_refused_while_planning(tmp_path):

@@ -29,6 +29,7 @@ def test_the_frozen_graph_has_no_calls_and_its_recorded_nodes(build):
     assert "Conv2D" in ops.values()
     assert not functions
     assert not [op for op in ops.values() if "Call" in op or "Variable" in op or op == "NoOp"]
+    assert not {"EnsureShape", "Fill"} & set(ops.values())  # which OpenCV lacks
 
 
 def test_a_fresh_worker_and_a_warm_one_write_the_same_bytes(build, cli, tmp_path):

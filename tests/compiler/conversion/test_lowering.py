@@ -73,43 +73,88 @@ WEIGHTS |= {"far": [-99], "last": -1, "table": [[3, 0], [-1, 1]], "full": [1, 4,
 WEIGHTS |= {"pads": [0, 1, 0, -1, 0, 0, 2, 1], "seven_axes": [1, 2, 2, 2, 2, 2, 2]}
 
 
-@pytest.mark.parametrize("method", ["pinned", "direct"])
-def test_each_op_equals_onnx_runtime_in_a_layout_that_is_not_its_own(build, tmp_path, method):
-    header = '<ir_version: 8, opset_import: ["" : 17]> net (float[1,4,4,4] x) => (float[1,4,4,4] c)'
-    nodes = NODES.partition("running = ")[0] if method == "direct" else NODES  # CumSum is left to onnx2tf
-    model = onnx_model(f"{header} {{{nodes}}}", **WEIGHTS)
+HEADER = '<ir_version: 8, opset_import: ["" : 17]> net '
+
+
+def methods(result):
+    return {artifact["contract"]["conversion"]["method"] for artifact in result.artifacts.values()}
+
+
+def test_each_op_equals_onnx_runtime_in_a_layout_that_is_not_its_own(build, tmp_path):
+    model = onnx_model(f"{HEADER} (float[1,4,4,4] x) => (float[1,4,4,4] c) {{{NODES}}}", **WEIGHTS)
     inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
     model.graph.output.extend(value for value in inferred if value.name not in ("deep", "stirred", "size"))
-    assert len(model.graph.output) == nodes.count(" = ") - 1
-    recipe = ["convert.method=pinned", "targets=[saved_model,tflite_fp32]"]
-    recipe = recipe if method == "pinned" else ["targets=[tflite_fp32]"]
+    assert len(model.graph.output) == NODES.count(" = ") - 1
 
-    result = build(*onnx_recipe(model, tmp_path), "onnx.slim=false", *recipe)
+    result = build(*onnx_recipe(model, tmp_path), "onnx.slim=false", "targets=[saved_model,pb,tflite_fp32]")
 
     assert_passed(result)
-    assert result.artifacts["tflite_fp32"]["contract"]["conversion"]["method"] == method
+    assert methods(result) == {"direct"}
 
 
-@pytest.mark.parametrize(("last", "method"), [("Relu(c)", "direct"), ("Softplus(c)", "onnx2tf")])
-def test_asking_for_a_saved_model_too_repeats_no_conversion(build, tmp_path, last, method):
-    header = '<ir_version: 8, opset_import: ["" : 17]> net (float[1,4,6,8] x) => (float[1,4,4,6] y)'
-    job = onnx_recipe(onnx_model(f"{header} {{c = Conv(x, w) y = {last}}}", w=(4, 4, 3, 3)), tmp_path)
+@pytest.mark.parametrize("method", ["auto", "direct", "pinned"])
+def test_asking_for_a_saved_model_too_repeats_no_conversion(build, tmp_path, method):
+    body = "(float[1,4,6,8] x) => (float[1,4,4,6] y) { c = Conv<group=2>(x, w, b) y = Relu(c) }"
+    job = [*onnx_recipe(onnx_model(HEADER + body, w=(4, 2, 3, 3), b=(4,)), tmp_path), f"convert.method={method}"]
     alone = build(*job, "targets=[tflite_fp32]")
     both = build(*job, "targets=[saved_model,tflite_fp32]")
 
     assert_passed(both)
     assert both.artifacts["tflite_fp32"] == alone.artifacts["tflite_fp32"]
-    assert [a["contract"]["conversion"]["method"] for a in both.artifacts.values()] == ["onnx2tf", method]
-    assert all(stage.cached for stage in both.stages if stage.name in ("convert", "tflite_fp32"))
-    logs = "".join((both.out / f"logs/{stage}.log").read_text() for stage in ("convert", "saved_model"))
-    assert logs.count("onnx2tf: error") == 1
+    assert methods(both) == {"direct" if method == "auto" else method}
+    assert all(stage.cached for stage in both.stages if stage.name in {earlier.name for earlier in alone.stages})
+    logs = "".join(log.read_text() for log in (both.out / "logs").glob("*.log"))
+    assert logs.count("on the example input") == 1
 
 
-def test_a_lost_layout_is_repaired_and_recorded(build):
+def test_the_classic_chain_gives_the_same_interface(build, tmp_path):
+    recipe = [*factory("TwoInTwoOut", [1, 3, 8, 8], [1, 5]), "targets=[saved_model,pb,tflite_fp32]"]
+    ours, classic = build(*recipe), build(*recipe, "convert.method=onnx2tf", f"out={tmp_path / 'classic'}")
+
+    assert_passed(ours)
+    assert_passed(classic)
+    assert (methods(ours), methods(classic)) == ({"direct"}, {"onnx2tf"})
+    for target, artifact in ours.artifacts.items():
+        for side in ("inputs", "outputs"):
+            assert artifact["contract"][side] == classic.artifacts[target]["contract"][side]
+
+
+def test_an_op_that_is_not_lowered_goes_to_onnx2tf_alone(build, tmp_path):
+    body = (
+        '(float[1,4,6,8] x) => (float[1,2,4,6] y) { a = Neg(x) y = com.microsoft.FusedConv<activation="Relu">(a, w) }'
+    )
+    model = onnx_model(HEADER.replace("17", '17, "com.microsoft" : 1') + body, w=(2, 4, 3, 3))
+    result = build(*onnx_recipe(model, tmp_path), "targets=[saved_model,tflite_fp32]")
+
+    assert_passed(result)
+    assert methods(result) == {"direct"}
+
+
+def test_a_graph_that_the_lowering_refuses_goes_to_onnx2tf_whole(build, tmp_path):
+    body = """(float[8] x, int64[1] start) => (float[3] y) { end = Add(start, three) y = Slice(x, start, end) }"""
+    result = build(*onnx_recipe(onnx_model(HEADER + body, three=[3]), tmp_path), "targets=[saved_model,tflite_fp32]")
+
+    assert_passed(result)
+    assert methods(result) == {"onnx2tf"}
+    assert result.artifacts["saved_model"]["contract"]["conversion"]["fault"]["op"] == "Slice"
+
+
+def test_rounding_that_a_model_magnifies_starts_no_second_conversion(build):
+    result = build(*factory("Cancelling", [1, 4, 8, 8]), "model.kwargs.size=30000", "targets=[tflite_fp32]")
+
+    (line,) = (text for text in (result.out / "logs/convert.log").read_text().splitlines() if "example input" in text)
+    assert line.startswith("direct: error") and float(line.split()[2]) > 1e-3
+
+
+def test_a_long_recurrent_layer_reaches_every_format(build, tmp_path):
+    body = "(float[130,1,2] x) => (float[130,1,1,3] y) { y = GRU<hidden_size=3>(x, w, r) }"
+    model = onnx_model(HEADER + body, w=(1, 9, 2), r=np.full((1, 9, 3), 0.1, np.float32))
+    assert_passed(build(*onnx_recipe(model, tmp_path), "targets=[saved_model,pb,tflite_fp32]"))
+
+
+def test_a_layout_that_onnx2tf_loses_is_kept(build):
     result = build(*factory("spectrogram_block", [1, 4, 32, 16]), "targets=[saved_model,tflite_fp32]")
 
     assert_passed(result)
-    conversion = result.artifacts["saved_model"]["contract"]["conversion"]
-    assert conversion["method"] == "pinned"
-    assert conversion["fault"]["module"] == "across.1"
+    assert methods(result) == {"direct"}
     assert tflite_ops(result).count("TRANSPOSE") <= 4

@@ -4,7 +4,9 @@ import pytest
 
 import edgebake
 from edgebake.compiler.onnx.evaluating import evaluate
-from edgebake.compiler.onnx.preparing import prepared
+from edgebake.compiler.onnx.passes import run_passes
+from edgebake.compiler.onnx.preparing import preparations
+from edgebake.compiler.onnx.reference import Reference
 from edgebake.compiler.onnx.rewriting import rewritten
 from edgebake.patches.graph import channel_shuffle, erf, gelu
 from tests.compiler.conversion.helpers import assert_passed, onnx_model, onnx_recipe, tflite_ops
@@ -43,12 +45,12 @@ def test_a_rewrite_takes_its_pattern_only_and_computes_the_same(module, body, la
 
 
 def test_a_rewrite_that_changes_the_result_is_left_out(monkeypatch):
-    monkeypatch.setattr(erf, "_POLYNOMIAL", (0.0, 1.0))
-    model, warnings = graph("y = Erf(x)"), []
-    expected = evaluate(model, [X])["y"]
+    monkeypatch.setattr(erf, "POLYNOMIAL", (0.0, 1.0))
+    model = graph("y = Erf(x)")
+    passed = run_passes(model, preparations(()), Reference(model, [X]).error_of_model)
 
-    assert prepared(model, lambda m: np.abs(evaluate(m, [X])["y"] - expected).max(), [], warnings) == (model, [])
-    assert "'erf' was left out" in warnings[0]
+    assert (passed.model, passed.kept) == (model, [])
+    assert "'erf' was left out" in passed.warnings[0]
 
 
 def test_erf_and_channel_shuffle_need_no_flex_and_no_transpose(build, tmp_path):

@@ -1,23 +1,84 @@
-"""Ops that select or rearrange elements. Keyword arguments are ONNX's attributes."""
+"""Ops that rearrange elements. Keyword arguments are ONNX's attributes."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
+import onnx
 import tensorflow as tf
 
-from .tensors import LaidOut, aligned
+from .arithmetic import select
+from .tensors import NHWC, LaidOut, NotConstant, Series, aligned, constant
+
+Margins = Mapping[int, Sequence[int]]  # for some axes, how much is added before and after. Less than 0 removes.
+_MODES: dict[bytes, Literal["edge", "reflect", "wrap"]] = {b"edge": "edge", b"reflect": "reflect", b"wrap": "wrap"}
 
 
-def _transpose(x: LaidOut, *, perm: list[int] | None = None) -> LaidOut:
-    perm = perm or list(reversed(range(x.rank)))
-    return LaidOut(x.tensor, [perm.index(axis) for axis in x.order])
+def take(x: LaidOut, indices: np.ndarray, axis: int) -> LaidOut:
+    """A run of neighbours becomes a slice, which more devices have than GATHER."""
+    axis %= x.rank
+    if np.all(np.diff(indices) == 1):
+        return x.sliced({axis: slice(int(indices[0]), int(indices[-1]) + 1)})
+    if x.is_constant:
+        return x.like(x.tensor.take(indices, x.position(axis)))
+    return x.like(tf.gather(x.tensor, indices.astype(np.int32), axis=x.position(axis)))
+
+
+def concat(*parts: LaidOut, axis: int) -> LaidOut:
+    tensors, order = aligned([part for part in parts if part.size] or parts[:1])
+    join = np.concatenate if all(part.is_constant for part in parts) else tf.concat
+    return LaidOut(join(tensors, list(order).index(axis % len(order))) if len(tensors) > 1 else tensors[0], order)
+
+
+def stack(parts: Sequence[LaidOut], axis: int) -> LaidOut:
+    axis %= parts[0].rank + 1
+    return concat(*(part.reshaped([*part.shape[:axis], 1, *part.shape[axis:]]) for part in parts), axis=axis)
+
+
+def unstack(x: LaidOut, axis: int) -> list[LaidOut]:
+    axis %= x.rank
+    shape = [*x.shape[:axis], *x.shape[axis + 1 :]]
+    return [x.sliced({axis: slice(index, index + 1)}).reshaped(shape) for index in range(x.shape[axis])]
+
+
+def pad_with(x: LaidOut, margins: Margins, fill: float = 0, mode: str = "constant") -> LaidOut:
+    widths = [[max(0, int(width)) for width in margins.get(axis, (0, 0))] for axis in x.order]
+    if np.any(widths) and x.is_constant and mode == "constant":
+        x = x.like(np.pad(x.tensor, widths, constant_values=fill))
+    elif np.any(widths) and x.rank > 5:
+        for axis, pair in zip(x.order, widths, strict=True):
+            x = x.along(axis, lambda rows, pair=pair: tf.pad(rows, [[0, 0], pair, [0, 0]], mode, fill))
+    elif np.any(widths):
+        x = x.like(tf.pad(x.tensor, widths, mode, fill))
+    return x.sliced({a: slice(max(0, -low), x.shape[a] - max(0, -high)) for a, (low, high) in margins.items()})
+
+
+def _pad(
+    x: LaidOut, pads: LaidOut, fill: LaidOut | None = None, axes: LaidOut | None = None, *, mode: bytes = b"constant"
+) -> LaidOut:
+    chosen = (axes.constant % x.rank).tolist() if axes else range(x.rank)
+    margins = dict(zip(chosen, pads.constant.reshape(2, -1).T.tolist(), strict=True))
+    if x.dtype in (bool, np.int8, np.uint8, np.int16):  # TFLite pads these only as quantized numbers
+        return _pad(x.cast(np.int32), pads, fill and fill.cast(np.int32), axes, mode=mode).cast(x.dtype)
+    if mode == b"constant" and fill and not fill.is_constant:
+        return select(pad_with(constant(np.ones(x.shape), bool), margins), pad_with(x, margins), fill)
+    if mode == b"constant":
+        return pad_with(x, margins, fill.constant.item() if fill and fill.size else 0)
+    x = pad_with(x, {axis: np.minimum(pair, 0).tolist() for axis, pair in margins.items()})
+    margins = {axis: np.maximum(pair, 0).tolist() for axis, pair in margins.items() if max(pair) > 0}
+    if mode == b"reflect" and all(max(pair) < x.shape[axis] for axis, pair in margins.items()):
+        return pad_with(x, margins, mode="reflect")
+    for axis, pair in margins.items():
+        sources = np.pad(np.arange(x.shape[axis]), pair, _MODES[mode])
+        runs = np.split(sources, np.flatnonzero(np.diff(sources) != 1) + 1)
+        x = concat(*(take(x, run, axis) for run in runs), axis=axis) if len(runs) < 10 else take(x, sources, axis)
+    return x
 
 
 def _reshape(x: LaidOut, shape: LaidOut, *, allowzero: int = 0) -> LaidOut:
     sizes = [size or (0 if allowzero else x.shape[axis]) for axis, size in enumerate(shape.constant.tolist())]
-    return x.reshaped([size if size >= 0 else math.prod(x.shape) // -math.prod(sizes) for size in sizes])
+    return x.reshaped([size if size >= 0 else x.size // -math.prod(sizes) for size in sizes])
 
 
 def _flatten(x: LaidOut, *, axis: int = 1) -> LaidOut:
@@ -30,53 +91,57 @@ def _changing_unit_axes(function: Callable[..., np.ndarray]) -> Callable[..., La
     )
 
 
-def _concat(*parts: LaidOut, axis: int) -> LaidOut:
-    tensors, order = aligned([part for part in parts if 0 not in part.shape])
-    return LaidOut(tf.concat(tensors, list(order).index(axis % len(order))), order)
-
-
-def _sliced(x: LaidOut, slices: dict[int, slice]) -> LaidOut:
-    return x.like(x.tensor[tuple(slices.get(axis, slice(None)) for axis in x.order)])
-
-
 def _slice(
     x: LaidOut, starts: LaidOut, ends: LaidOut, axes: LaidOut | None = None, steps: LaidOut | None = None
 ) -> LaidOut:
     slices = {}
     for index, (start, end) in enumerate(zip(starts.constant.tolist(), ends.constant.tolist(), strict=True)):
         axis, step = int(axes.constant[index]) % x.rank if axes else index, int(steps.constant[index]) if steps else 1
-        start, end, step = slice(start, end, step).indices(x.shape[axis])
+        start, end, step = slice(max(start, -x.shape[axis]), end, step).indices(x.shape[axis])
         slices[axis] = slice(start, end if end >= 0 else None, step)
-    return _sliced(x, slices)
+    return x.sliced(slices)
 
 
-def _split(x: LaidOut, sizes: LaidOut | None = None, *, axis: int = 0, num_outputs: int) -> list[LaidOut]:
-    lengths = sizes.constant if sizes else [math.ceil(x.shape[axis] / num_outputs)] * num_outputs
+def ready_to_unpack(x: LaidOut, axis: int) -> LaidOut:
+    """Attention splits [3, batch, heads, tokens, width], and would then transpose each part. Once is enough."""
+    if axis % x.rank or list(x.order) != [1, 3, 0, 2, 4]:
+        return x
+    return LaidOut(x.arranged([1, 0, 2, 3, 4]), [1, 0, 2, 3, 4])
+
+
+def _parts(x: LaidOut, lengths: Any, axis: int) -> list[LaidOut]:
+    x = ready_to_unpack(x, axis)
     ends = np.minimum(np.cumsum(lengths), x.shape[axis]).tolist()
-    return [_sliced(x, {axis % x.rank: slice(start, end)}) for start, end in zip([0, *ends], ends, strict=False)]
+    return [x.sliced({axis % x.rank: slice(start, end)}) for start, end in zip([0, *ends], ends, strict=False)]
 
 
-def _gather(x: LaidOut, indices: LaidOut, *, axis: int = 0) -> LaidOut:
-    axis %= x.rank
-    shape = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
-    flat, length = indices.reshaped([math.prod(indices.shape)]).tensor, x.shape[axis]
-    if indices.is_constant and len(flat) == 1:
-        start = int(flat[0]) % length
-        return _sliced(x, {axis: slice(start, start + 1)}).reshaped(shape)
-    flat = (flat % length).astype(np.int32) if indices.is_constant else tf.cast(flat, tf.int32) % length
-    return x.like(tf.gather(x.tensor, flat, axis=x.position(axis))).reshaped(shape)
+def _split(
+    x: LaidOut, sizes: LaidOut | None = None, *, output_count: int, axis: int = 0, num_outputs: int = 0
+) -> list[LaidOut]:
+    return _parts(x, sizes.constant if sizes else [math.ceil(x.shape[axis] / output_count)] * output_count, axis)
 
 
-def _gather_elements(x: LaidOut, indices: LaidOut, *, axis: int = 0) -> LaidOut:
-    cut = {other: slice(0, size) for other, size in enumerate(indices.shape) if other != axis % x.rank}
-    x = _sliced(x, cut).with_last(axis)
-    *outer, length = x.tensor.shape
-    starts = np.arange(math.prod(outer), dtype=np.int32).reshape(*outer, 1) * length
-    return x.like(tf.gather(tf.reshape(x.tensor, [-1]), tf.cast(indices.arranged(x.order), tf.int32) % length + starts))
+def _split_to_series(x: LaidOut, sizes: LaidOut | None = None, *, axis: int = 0, keepdims: int = 1) -> Series:
+    if not sizes and not keepdims:
+        return Series(unstack(x, axis))
+    lengths = sizes.constant if sizes else np.array(1)
+    return Series(_parts(x, lengths if lengths.ndim else [lengths] * math.ceil(x.shape[axis] / lengths), axis))
+
+
+def _inserted(series: Series, x: LaidOut, position: LaidOut | None = None) -> Series:
+    at = position.constant.item() if position else len(series.items)
+    return Series([*series.items[:at], x, *series.items[at:]])
+
+
+def _joined(series: Series, *, axis: int, new_axis: int = 0) -> LaidOut:
+    return stack(series.items, axis) if new_axis else concat(*series.items, axis=axis)
 
 
 def _tile(x: LaidOut, repeats: LaidOut) -> LaidOut:
-    return x.like(tf.tile(x.tensor, [int(repeats.constant[axis]) for axis in x.order]))
+    counts = [int(repeats.constant[axis]) for axis in x.order]
+    if x.dtype == np.int16:  # which TFLite does not tile
+        return _tile(x.cast(np.int32), repeats).cast(x.dtype)
+    return x.like(tf.tile(x.tensor, counts)) if set(counts) - {1} else x
 
 
 def _expand(x: LaidOut, shape: LaidOut) -> LaidOut:
@@ -85,36 +150,78 @@ def _expand(x: LaidOut, shape: LaidOut) -> LaidOut:
     return _tile(x, LaidOut.of(np.array(full) // x.shape))
 
 
-def _pad(x: LaidOut, pads: LaidOut, fill: LaidOut | None = None, *, mode: bytes = b"constant") -> LaidOut:
-    pairs = pads.constant.reshape(2, -1).T
-    if mode not in (b"constant", b"reflect"):
-        raise NotImplementedError(f"the mode {mode.decode()}")
-    value = fill.constant.item() if fill else 0
-    x = x.like(tf.pad(x.tensor, np.maximum(pairs, 0)[list(x.order)].tolist(), mode.decode(), value))
-    crops = np.maximum(-pairs, 0).tolist()
-    return _sliced(x, {axis: slice(low, x.shape[axis] - high) for axis, (low, high) in enumerate(crops)})
-
-
 def _depth_to_space(x: LaidOut, *, blocksize: int, mode: bytes = b"DCR") -> LaidOut:
     if mode == b"CRD":
-        x = _gather(x, LaidOut.of(np.arange(x.shape[1]).reshape(-1, blocksize**2).T.ravel()), axis=1)
-    return LaidOut(tf.nn.depth_to_space(x.arranged([0, 2, 3, 1]), blocksize), [0, 2, 3, 1])
+        x = take(x, np.arange(x.shape[1]).reshape(-1, blocksize**2).T.ravel(), 1)
+    return LaidOut(tf.nn.depth_to_space(x.arranged(NHWC), blocksize), NHWC)
+
+
+def _space_to_depth(x: LaidOut, *, blocksize: int, mode: bytes = b"DCR") -> LaidOut:
+    y = LaidOut(tf.nn.space_to_depth(x.arranged(NHWC), blocksize), NHWC)
+    return take(y, np.arange(y.shape[1]).reshape(blocksize**2, -1).T.ravel(), 1) if mode == b"CRD" else y
+
+
+def _cast(x: LaidOut, dtype: np.dtype) -> LaidOut:
+    if dtype.kind not in "biuf" or dtype.isbuiltin != 1:
+        raise NotImplementedError(f"TFLite has no {dtype} numbers")
+    return x.cast(np.float32 if dtype.kind == "f" else dtype)  # the one kind of float that TFLite computes in
+
+
+def _dropout(
+    x: LaidOut, _: LaidOut | None = None, training: LaidOut | None = None, *, seed: int = 0, ratio: float = 0
+) -> list[LaidOut]:
+    if training and training.constant:
+        raise NotImplementedError("it is in training mode, and so random. Export the model after model.eval()")
+    return [x, constant(np.ones(x.shape), bool)]
+
+
+def _eye(x: LaidOut, *, dtype: int = 0, k: int = 0) -> LaidOut:
+    return constant(
+        np.eye(x.shape[0], x.shape[1], k), onnx.helper.tensor_dtype_to_np_dtype(dtype) if dtype else x.dtype
+    )
+
+
+def _range(start: LaidOut, limit: LaidOut, step: LaidOut) -> LaidOut:
+    if computed := [x for x in (start, limit, step) if not x.is_constant]:
+        raise NotConstant(computed)
+    return constant(np.arange(*(x.constant.item() for x in (start, limit, step))), start.dtype)
+
+
+def _triangle(x: LaidOut, k: LaidOut | None = None, *, upper: int = 1) -> LaidOut:
+    kept = (np.triu if upper else np.tril)(np.ones(x.shape[-2:], bool), k.constant.item() if k else 0)
+    return select(LaidOut.of(kept), x, constant(0, x.dtype))
 
 
 OPS: dict[str, Callable[..., Any]] = {
-    "Concat": _concat,
+    "Cast": lambda x, to, saturate=1, round_mode=b"up": _cast(x, onnx.helper.tensor_dtype_to_np_dtype(to)),
+    "CastLike": lambda x, like, saturate=1, round_mode=b"up": _cast(x, like.dtype),
+    "Concat": concat,
+    "ConcatFromSequence": _joined,
     "DepthToSpace": _depth_to_space,
+    "Dropout": _dropout,
     "Expand": _expand,
+    "EyeLike": _eye,
     "Flatten": _flatten,
-    "Gather": _gather,
-    "GatherElements": _gather_elements,
+    "Identity": lambda x: x,
+    "OptionalGetElement": lambda x: x,
+    "OptionalHasElement": lambda x=None: constant(x is not None, bool),
     "Pad": _pad,
+    "Range": _range,
     "Reshape": _reshape,
-    "Shape": lambda x, start=0, end=None: LaidOut.of(np.array(x.shape[start:end], np.int64)),
+    "SequenceAt": lambda series, position: series.items[position.constant.item()],
+    "SequenceConstruct": lambda *items: Series(list(items)),
+    "SequenceEmpty": lambda dtype=0: Series([]),
+    "SequenceInsert": _inserted,
+    "SequenceLength": lambda series: constant(len(series.items), np.int64),
+    "Shape": lambda x, start=0, end=None: constant(x.shape[start:end], np.int64),
+    "Size": lambda x: constant(x.size, np.int64),
     "Slice": _slice,
+    "SpaceToDepth": _space_to_depth,
     "Split": _split,
+    "SplitToSequence": _split_to_series,
     "Squeeze": _changing_unit_axes(np.squeeze),
     "Tile": _tile,
-    "Transpose": _transpose,
+    "Transpose": lambda x, perm=None: x.transposed(perm or range(x.rank)[::-1]),
+    "Trilu": _triangle,
     "Unsqueeze": _changing_unit_axes(np.expand_dims),
 }

@@ -1,0 +1,89 @@
+"""Normalization layers. Keyword arguments are ONNX's attributes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from .arithmetic import add, broadcast, multiply, subtract
+from .tensors import NHWC, LaidOut, lying_along
+
+
+def _affine(x: LaidOut, gain: LaidOut, shift: LaidOut | None) -> LaidOut:
+    return add(multiply(x, gain), shift) if shift else multiply(x, gain)
+
+
+def _per_channel(x: LaidOut, gain: LaidOut, shift: LaidOut) -> LaidOut:
+    return _affine(x, lying_along(gain, 1, x.rank), lying_along(shift, 1, x.rank))
+
+
+def _by_root_mean_square(x: LaidOut, axes: range, epsilon: float) -> LaidOut:
+    power = tf.reduce_mean(x.tensor * x.tensor, sorted(map(x.position, axes)), keepdims=True)
+    return x.like(x.tensor * tf.math.rsqrt(power + epsilon))
+
+
+def _standardized(x: LaidOut, axes: range, epsilon: float) -> LaidOut:
+    centred = x.tensor - tf.reduce_mean(x.tensor, sorted(map(x.position, axes)), keepdims=True)
+    return _by_root_mean_square(x.like(centred), axes, epsilon)
+
+
+def _batch_norm(
+    x: LaidOut,
+    *parameters: LaidOut,
+    epsilon: float = 1e-5,
+    momentum: float = 0,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> LaidOut:
+    if training_mode or not spatial:
+        raise NotImplementedError("it is in training mode, or not per channel. Export the model after model.eval()")
+    scale, bias, mean, variance = parameters
+    gain = broadcast(lambda s, v: s / tf.sqrt(v + epsilon), scale, variance)
+    return _per_channel(x, gain, subtract(bias, multiply(mean, gain)))
+
+
+def _instance_norm(x: LaidOut, scale: LaidOut, bias: LaidOut, *, epsilon: float = 1e-5) -> LaidOut:
+    return _per_channel(_standardized(x, range(2, x.rank), epsilon), scale, bias)
+
+
+def _group_norm(
+    x: LaidOut, scale: LaidOut, bias: LaidOut, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> LaidOut:
+    batch, channels = x.shape[:2]
+    groups = x.reshaped([batch, num_groups, channels // num_groups, x.size // batch // channels])
+    y = _standardized(groups, range(2, 4), epsilon)
+    if scale.size != channels:  # before opset 21, a group had one scale
+        return _per_channel(y, scale, bias).reshaped(x.shape)
+    return _per_channel(y.reshaped(x.shape), scale, bias)
+
+
+def _layer_norm(
+    x: LaidOut,
+    scale: LaidOut,
+    bias: LaidOut | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> LaidOut:
+    return _affine(_standardized(x, range(axis % x.rank, x.rank), epsilon), scale, bias)
+
+
+def _rms_norm(x: LaidOut, scale: LaidOut, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> LaidOut:
+    return multiply(_by_root_mean_square(x, range(axis % x.rank, x.rank), epsilon), scale)
+
+
+def _local_response(x: LaidOut, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> LaidOut:
+    if x.rank != 4 or not size % 2:
+        raise NotImplementedError("TFLite normalizes only pictures, and over an odd number of channels")
+    return LaidOut(tf.nn.local_response_normalization(x.arranged(NHWC), size // 2, bias, alpha / size, beta), NHWC)
+
+
+OPS: dict[str, Callable[..., Any]] = {
+    "BatchNormalization": _batch_norm,
+    "GroupNormalization": _group_norm,
+    "InstanceNormalization": _instance_norm,
+    "LayerNormalization": _layer_norm,
+    "LRN": _local_response,
+    "RMSNormalization": _rms_norm,
+}

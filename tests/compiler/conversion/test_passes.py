@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from edgebake.compiler.onnx.passes import Pass, run_passes
+from edgebake.compiler.onnx.reference import Reference
+from edgebake.compiler.onnx.slimming import SLIM
+from tests.compiler.conversion.helpers import assert_passed, onnx_model
+
+HEADER = '<ir_version: 8, opset_import: ["" : 13]> net '
+
+
+def chain(*ops):
+    body = " ".join(f"t{index + 1} = {op}(t{index})" for index, op in enumerate(ops))
+    return onnx_model(HEADER + f"(float[5] t0) => (float[5] t{len(ops)}) {{ {body} }}")
+
+
+def run(*passes):
+    model = chain("Relu")
+    return run_passes(model, passes, Reference(model, [np.float32([-2, -1, 0, 1, 2])]).error_of_model)
+
+
+def test_only_the_guilty_parts_of_a_pass_are_left_out():
+    parts = ("Identity", "Neg", "Abs", "Relu", "Exp", "Ceil")
+    passed = run(Pass("append", lambda _, left_out: chain("Relu", *(op for op in parts if op not in left_out)), parts))
+
+    assert [node.op_type for node in passed.model.graph.node] == ["Relu", "Identity", "Neg", "Abs", "Relu", "Ceil"]
+    assert passed.kept == ["append"]
+    assert passed.warnings[0].startswith("The graph rewrite 'append' ran without Exp: it changes the outputs by")
+
+
+def test_a_pass_that_fails_or_is_wrong_is_left_out_and_the_next_still_runs():
+    passed = run(
+        Pass("broken", lambda *_: chain("NoSuchOp")),
+        Pass("wrong", lambda *_: chain("Abs"), ("one", "other")),
+        Pass("idle", lambda model, _: model),
+        Pass("sound", lambda *_: chain("Relu", "Relu")),
+    )
+
+    assert (passed.kept, len(passed.model.graph.node)) == (["sound"], 2)
+    assert [warning.partition(":")[0] for warning in passed.warnings] == [
+        f"The graph rewrite '{name}' was left out" for name in ("broken", "wrong")
+    ]
+
+
+def test_onnxslim_runs_without_the_part_that_gets_a_pad_wrong():
+    """As PyTorch exports a pad that is computed from a size. It goes wrong where folding has not come first."""
+    body = """(float[1,2,4,4] x) => (float[1,2,5,5] y) {
+        size = Shape(x) height = Gather(size, two) total = Sub(height, three)
+        half = Div(total, two) before = Cast<to=7>(half) after = Sub(total, before)
+        first = Unsqueeze(before, zero) second = Unsqueeze(after, zero)
+        given = Concat<axis=0>(first, second, first, second) count = Shape(given)
+        rest = ConstantOfShape<value=int64[1] {0}>(count) listed = Concat<axis=0>(given, rest)
+        pairs = Reshape(listed, by_two)
+        flipped = Slice(pairs, last, before_first, zero, last) sides = Transpose<perm=[1,0]>(flipped)
+        flat = Reshape(sides, last) pads = Cast<to=7>(flat) y = Pad(x, pads) }"""
+    numbers = {"zero": [0], "two": 2, "three": 3, "last": [-1], "before_first": [-(2**63) + 1], "by_two": [-1, 2]}
+    model = onnx_model(HEADER + body, **numbers)
+    reference = Reference(model, [np.random.default_rng(0).standard_normal((1, 2, 4, 4), np.float32)])
+    unfolded = Pass(SLIM.name, lambda given, left_out: SLIM.apply(given, [*left_out, "constant_folding"]), SLIM.parts)
+
+    passed = run_passes(model, [unfolded], reference.error_of_model)
+
+    assert reference.error_of_model(passed.model) == 0
+    assert "'onnxslim' ran without shape_inference:" in passed.warnings[0]
+
+
+@pytest.mark.real_data
+def test_a_trained_model_that_onnxslim_changes_keeps_its_results(build, real_data):
+    result = build(
+        "model=onnx", f"model.path={real_data}/models/pan_mobilenetv3.onnx", "targets=[onnx]", "verify.count=1"
+    )
+
+    assert_passed(result)
+    assert any("'onnxslim' ran without shape_inference:" in warning for warning in result.warnings)
