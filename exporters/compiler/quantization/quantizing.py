@@ -13,6 +13,7 @@ from ..tflite.flatbuffer import Graph
 from ..tflite.naming import name_outputs_by_origin
 from ..tflite.precision import float_ops
 from . import backend, rounding, statistics
+from .given_grids import adopt_grids, is_quantized_already
 from .io_types import set_input_type, set_output_type
 from .ranges import choose_ranges, error_by_layer, extremes
 from .refinement import SAMPLES, OutputError, refine
@@ -28,10 +29,12 @@ def int8(job: Job, settings: Quant, per_channel_dense: bool) -> None:
     per_channel, float_tail = settings.granularity == Granularity.channel, bool(settings.float_tail)
     graph, contract, observed = _read(job)
     in_float = kept_in_float(graph, settings.rules, float_tail)
-    error_of = OutputError(graph, contract, few_samples(job, contract, SAMPLES)) if settings.refine else None
+    refines = settings.refine and not is_quantized_already(graph)
+    error_of = OutputError(graph, contract, few_samples(job, contract, SAMPLES)) if refines else None
     if "weights" in job.inputs:
         rounding.apply_saved(graph, job.inputs["weights"], per_channel, per_channel_dense, in_float)
     ranges = choose_ranges(graph, contract, observed, settings)
+    adopt_grids(graph, ranges)
     quantized = backend.to_int8(graph, ranges, per_channel, per_channel_dense, in_float)
     _require_integers(quantized, in_float, job, settings.allow_float)
     if error_of:

@@ -19,7 +19,7 @@ _FIXED = {"LOGISTIC": (0.0, 1.0), "SOFTMAX": (0.0, 1.0), "TANH": (-1.0, 1.0)}  #
 
 def observed_tensors(graph: Graph) -> list[int]:
     """Those whose range does not follow from their op."""
-    implied = {op.outputs[0] for op in graph.ops if _is_copy(graph, op) or graph.op_name(op) in _FIXED}
+    implied = {op.outputs[0] for op in graph.ops if is_copy(graph, op) or graph.op_name(op) in _FIXED}
     return [tensor for tensor in float_activations(graph) if tensor not in implied]
 
 
@@ -29,7 +29,7 @@ def complete(graph: Graph, statistics: Statistics) -> dict[int, TensorStatistics
     for op in graph.ops:
         if graph.op_name(op) in _FIXED:
             known[op.outputs[0]] = TensorStatistics(*_FIXED[graph.op_name(op)])
-        elif _is_copy(graph, op) and op.inputs[0] in known:
+        elif is_copy(graph, op) and op.inputs[0] in known:
             known[op.outputs[0]] = known[op.inputs[0]]
     return {tensor: known[tensor] for tensor in float_activations(graph)}
 
@@ -46,7 +46,7 @@ def choose_ranges(graph: Graph, contract: Contract, statistics: Statistics, sett
             (255 - settings.input_zero_point) * scale,
         )
     for op in graph.ops:
-        if _is_copy(graph, op) and op.inputs[0] in ranges:
+        if is_copy(graph, op) and op.inputs[0] in ranges:
             ranges[op.outputs[0]] = ranges[op.inputs[0]]
     return ranges
 
@@ -74,5 +74,5 @@ def error_by_layer(graph: Graph, contract: Contract, statistics: Statistics, qua
     return [LayerNoise(module, sqnr) for module, sqnr in worst.items()]
 
 
-def _is_copy(graph: Graph, op: Any) -> bool:
+def is_copy(graph: Graph, op: Any) -> bool:
     return graph.op_name(op) in _COPIES and not graph.is_constant(op.inputs[0])

@@ -66,7 +66,7 @@ class OutputError:
         axes = [tensor.unordered_axis for tensor in self._contract.outputs]
         for sample in self._samples:
             for detail, array in zip(feeds, sample, strict=True):
-                interpreter.set_tensor(detail["index"], array)
+                interpreter.set_tensor(detail["index"], array.astype(detail["dtype"], copy=False))
             interpreter.invoke()
             arrays = [interpreter.get_tensor(detail["index"]).astype(np.float32) for detail in fetches]
             yield [array if axis is None else np.sort(array, axis) for array, axis in zip(arrays, axes, strict=True)]

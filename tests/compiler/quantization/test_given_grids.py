@@ -1,0 +1,61 @@
+import numpy as np
+import onnx
+import pytest
+from onnxruntime import quantization
+
+import edgebake
+from edgebake.compiler.onnx.evaluating import evaluate
+from edgebake.compiler.tflite.flatbuffer import Graph
+from tests.compiler.conversion.helpers import assert_passed, onnx_model
+
+HEADER = '<ir_version: 8, opset_import: ["" : 17]> net '
+RANDOM = np.random.default_rng(5)
+
+
+def built(build, folder, model, samples):
+    """The INT8 file's graph, and its largest error on the last samples, which it was not calibrated on."""
+    onnx.save(model, folder / "net.onnx")
+    np.savez(folder / "samples.npz", x=samples[:-4])
+    paths = f"model.path={folder / 'net.onnx'}", f"calibration.path={folder / 'samples.npz'}"
+    result = build("model=onnx", *paths, "calibration.count=16", "targets=[tflite_int8]")
+    assert_passed(result)
+    ours = edgebake.load(result.out, "tflite_int8")
+    error = max(np.abs(ours.run([x])[0] - evaluate(model, [x])["y"].astype(float)).max() for x in samples[-4:])
+    return Graph.read(result.out / "model_int8.tflite"), error
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_a_quantized_model_keeps_its_scales_and_integer_weights(build, tmp_path, form):
+    body = """(float[1,5,8,8] x) => (float[1,6] y) {
+        c = Conv<pads=[1,1,1,1]>(x, w, b) r = Relu(c) s = Add(r, x) p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(s)
+        f = Flatten(p) y = Gemm<transB=1>(f, dense, shift) }"""
+    onnx.save(onnx_model(HEADER + body, w=(5, 5, 3, 3), b=(5,), dense=(6, 80), shift=(6,)), tmp_path / "float.onnx")
+    samples = RANDOM.standard_normal((24, 1, 5, 8, 8), np.float32)
+    feeds = iter([{"x": 1.3 * x} for x in samples])  # so that our own calibration would choose other scales
+    reader = type("Reader", (), {"get_next": lambda _: next(feeds, None)})()
+    options = {"quant_format": quantization.QuantFormat[form], "per_channel": True}
+    quantization.quantize_static(tmp_path / "float.onnx", tmp_path / "given.onnx", reader, **options)
+    model = onnx.load(tmp_path / "given.onnx")
+    given = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+
+    graph, error = built(build, tmp_path, model, samples)
+
+    ops = {graph.op_name(op): op for op in graph.ops}
+    np.testing.assert_array_equal(graph.constant(ops["CONV_2D"].inputs[1]), given["w_quantized"].transpose(0, 2, 3, 1))
+    for op, name in (("ADD", "s"), ("FULLY_CONNECTED", "y")):
+        assert graph.scales(ops[op].outputs[0]).item() == pytest.approx(given[f"{name}_scale"].item(), rel=1e-6)
+    assert error < 1.01 * given["y_scale"]
+
+
+def test_bytes_go_in_and_out_of_an_integer_file_as_they_are(build, tmp_path):
+    body = """(uint8[1,6,20] x) => (int8[1,4,20] y) {
+        f = Cast<to=1>(x) centred = Sub(f, middle) c = Conv(centred, w) y = QuantizeLinear(c, step, zero) }"""
+    weights = RANDOM.integers(-127, 128, (4, 6, 1)).astype(np.float32)
+    weights[:, 0] = 127
+    model = onnx_model(HEADER + body, middle=np.float32(128), w=weights, step=np.float32(300), zero=np.int8(3))
+
+    graph, error = built(build, tmp_path, model, RANDOM.integers(0, 256, (24, 1, 6, 20), np.uint8))
+
+    assert "CAST" not in map(graph.op_name, graph.ops)
+    assert [graph.scales(tensor).item() for tensor in (*graph.main.inputs, *graph.main.outputs)] == [1, 1]
+    assert error <= 1
