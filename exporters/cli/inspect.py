@@ -1,4 +1,4 @@
-"""edgebake inspect: the I/O, ops and device fit of any .tflite file."""
+"""edgebake inspect: the I/O, ops and device fit of any .tflite file, and what will not convert in an ONNX file."""
 
 import argparse
 import json
@@ -10,6 +10,9 @@ from rich.console import Console
 from rich.table import Table
 
 from ..records.devices import Analysis, FindingKind, Place
+from ..records.errors import InputError
+from ..records.files import plain
+from ..records.survey import Obstacle
 from ..targets.devices.overview import ANALYSERS, inspect_file
 
 _DEVICES = {"edgetpu": "Edge TPU", "mobile_gpu": "GPU"}
@@ -24,12 +27,17 @@ _PLACES_SHOWN = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", type=Path, help="a .tflite file, compiled or not")
+    parser.add_argument("file", metavar="FILE", type=Path, help="a .tflite file, compiled or not, or a .onnx file")
+    parser.add_argument("overrides", metavar="OVERRIDE", nargs="*", help="for an ONNX file, such as input.size=[H,W]")
     parser.add_argument("--target", choices=list(ANALYSERS), help="predict which ops run on this device")
     parser.add_argument("--json", action="store_true", help="print every finding as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.file.suffix.lower() == ".onnx":
+        return _run_on_onnx(args)
+    if args.overrides:
+        raise InputError(f"Only an ONNX file takes overrides, and one file is inspected. Drop {args.overrides[0]}.")
     result = inspect_file(args.file, args.target)
     if args.json:
         print(json.dumps(result, indent=2))
@@ -42,6 +50,41 @@ def run(args: argparse.Namespace) -> int:
     else:
         console.print(f"{result['ops_total']} ops. Add --target {' or --target '.join(ANALYSERS)} for the device fit.")
     return 0
+
+
+def _run_on_onnx(args: argparse.Namespace) -> int:
+    from ..workflows.surveying import survey
+
+    if args.target:
+        raise InputError("--target needs a .tflite file. Build targets=[tflite_int8], and inspect that.")
+    found = survey(args.file, args.overrides)
+    if args.json:
+        print(json.dumps(plain(found), indent=2))
+        return 0
+    ports, ops = Table("", "Name", "Shape", "Type"), Table("Op", "Count")
+    for side, listed in (("input", found.inputs), ("output", found.outputs)):
+        for port in listed:
+            ports.add_row(side, _printable(port.name), str(port.shape), port.dtype)
+    for name, count in found.ops.items():
+        ops.add_row(_printable(name), str(count))
+    lines = [f"Warning: {warning}" for warning in found.warnings]
+    lines += [f"Not lowered, and so left to onnx2tf: {_listed(obstacle)}" for obstacle in found.not_lowered]
+    lines += [f"It will not convert. {found.conversion_error}" if found.conversion_error else "It converts to TFLite."]
+    lines += [f"Will not quantize: {_listed(obstacle)}" for obstacle in found.not_quantized or []]
+    lines += ["Every op has an INT8 kernel. Only a build shows the accuracy."] * (found.not_quantized == [])
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print(ports, ops)
+    console.print("\n".join(map(_printable, lines)), soft_wrap=True)
+    return 0
+
+
+def _listed(obstacle: Obstacle) -> str:
+    return f"{obstacle.op} at {_first_few(obstacle.places)}"
+
+
+def _first_few(places: list[str]) -> str:
+    more = f" and {len(places) - _PLACES_SHOWN} more" if len(places) > _PLACES_SHOWN else ""
+    return ", ".join(places[:_PLACES_SHOWN]) + more
 
 
 def _io_table(result: dict[str, Any]) -> Table:
@@ -84,9 +127,8 @@ def _print_fit(console: Console, result: Analysis) -> None:
         if alike:
             console.print(f"\n{title}", style=f"bold {colour}")
         for (op, reason, remedy), findings in alike.items():
-            places = ", ".join(map(_place, findings[:_PLACES_SHOWN]))
-            more = f" and {len(findings) - _PLACES_SHOWN} more" if len(findings) > _PLACES_SHOWN else ""
-            for line in (f"  {op} in {places}{more}", f"    {reason}", f"    {remedy}"):
+            places = _first_few(list(map(_place, findings)))
+            for line in (f"  {op} in {places}", f"    {reason}", f"    {remedy}"):
                 console.print(_printable(line), soft_wrap=True)
     console.print(f"\n{result['note']}", style="dim")
 

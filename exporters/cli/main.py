@@ -17,7 +17,7 @@ COMMANDS = {
     "plan": "show what would run, what is cached, and why",
     "tune": "search for the cheapest INT8 build that meets an accuracy floor",
     "explain": "show where a quantized model loses accuracy",
-    "inspect": "show the I/O, ops and device fit of a .tflite file",
+    "inspect": "show the I/O, ops and device fit of a .tflite file, or what will not convert in an ONNX file",
     "release": "build, and publish a bundle if every gate passes",
     "verify": "check a bundle or an output folder, and run its artifacts",
     "masks": "turn COCO or LVIS instances into semantic masks",

@@ -56,3 +56,10 @@ def rank_layers(job: Job) -> None:
     from . import sensitivity
 
     sensitivity.rank_layers(job)
+
+
+@stage("model", "obstacles.json", "quantizer", (*TENSORFLOW, *LITERT))
+def find_unquantized(job: Job) -> None:
+    from . import surveying
+
+    surveying.find_unquantized(job)

@@ -42,3 +42,10 @@ def to_tflite(job: Job, weights: str, allow_flex: bool) -> None:
     from . import to_tflite
 
     to_tflite.convert(job, weights, allow_flex)
+
+
+@stage("model contract", "obstacles.json", "tensorflow", _CONVERTERS)
+def find_unlowered(job: Job) -> None:
+    from . import surveying
+
+    surveying.find_unlowered(job)
