@@ -8,6 +8,7 @@ import numpy as np
 from ..records.contract import Group, Tensor
 from ..records.verdict import Deviation
 from .accumulators import Max, Mean, Min, Sum
+from .ties import with_ties_settled
 
 _EXACT_DB = 200.0  # stands in for infinity, which JSON lacks
 TOLERATED_STRAYS = 0.02  # rounding can tip a suppression either way, so this share of detections may lack a partner
@@ -64,6 +65,8 @@ class Comparison:
             self._detections += len(expected[0]) + len(found[0])
             self._strays += strays
             expected, found = [array[ours] for array in expected], [array[theirs] for array in found]
+        elif all(tensor.unordered_axis is None for tensor in self._outputs):
+            found = with_ties_settled(expected, found)
         for tensor, whole, groups, want, have in zip(
             self._outputs, self._whole, self._groups, expected, found, strict=True
         ):

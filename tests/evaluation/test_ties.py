@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from edgebake.evaluation.numerics import Comparison
+from edgebake.records.contract import Tensor
+
+
+def ranked():
+    """Labels, boxes and scores of 20 rows, of which the fourth and the fifth tie."""
+    scores = np.linspace(0.9, 0.1, 20, dtype=np.float32)
+    scores[4] = scores[3] - 1e-6
+    return [np.arange(20)[None], np.random.default_rng(0).uniform(0, 320, (1, 20, 4)).astype(np.float32), scores[None]]
+
+
+def swapped(first, second, outputs=(0, 1)):
+    arrays = ranked()
+    for output in outputs:
+        arrays[output][:, [first, second]] = arrays[output][:, [second, first]]
+    return arrays
+
+
+def replaced(row):
+    arrays = ranked()
+    arrays[0][0, row], arrays[1][0, row] = 77, 5
+    return arrays
+
+
+@pytest.mark.parametrize(
+    ("found", "is_same"),
+    [
+        (swapped(3, 4), True),
+        (replaced(19), True),
+        (swapped(3, 4, outputs=[1]), False),
+        (swapped(7, 8), False),
+        (replaced(4), False),
+    ],
+)
+def test_only_rows_that_tie_may_change_places(found, is_same):
+    comparison = Comparison([Tensor(name, list(x.shape)) for name, x in zip("abc", found, strict=True)])
+    comparison.add(ranked(), found)
+    assert (max(output.relative_error for output in comparison.summary()) < 1e-4) == is_same
