@@ -87,7 +87,7 @@ def conform(python: str, work: Path, name: str, case: str, overrides: list[str])
         print(*report["errors"], sep="\n", file=sys.stderr)
         return f"failed: {', '.join(missed)}"
     conversion = json.loads((out / "manifest.json").read_text())["artifacts"]["saved_model"]["contract"]["conversion"]
-    return "passed" if conversion["method"] == "onnx2tf" else f"passed ({conversion['method']})"
+    return "passed" if conversion["fault"] is None else f"passed ({conversion['method']})"
 
 
 def main() -> int:
