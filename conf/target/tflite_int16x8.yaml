@@ -1,3 +1,3 @@
 tflite_int16x8:
-  min_sqnr_db: 6
-  min_agreement: 0.5
+  min_sqnr_db: 10
+  min_agreement: 0.75

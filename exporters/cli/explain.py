@@ -8,6 +8,7 @@ from pathlib import Path
 from rich import box
 from rich.table import Table
 
+from ..planner.target import find_target
 from ..workflows.explaining import explain
 from .progress import show_progress
 from .terminal import console
@@ -40,5 +41,7 @@ def run(args: argparse.Namespace) -> int:
     if report["overrides"]:
         print(f"\nTo fix the worst, build again with:\n  {shlex.join(report['overrides'])}")
     else:
-        print("\nAn NPU cannot keep a layer in float. Try another quant.method, or retrain the worst layers.")
+        is_npu = find_target(report["target"]).is_npu
+        why = "An NPU cannot keep a layer in float" if is_npu else "The file would be mostly float with those in float"
+        print(f"\n{why}. Try another quant.method, or retrain the worst layers.")
     return 0

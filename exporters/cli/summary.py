@@ -10,9 +10,8 @@ from rich.text import Text
 
 from ..records.contract import HeadForm
 from ..records.manifest import REPORT, Artifact
-from ..records.verdict import VerdictStatus
 from ..workflows.building import BuildResult
-from ..workflows.report.figures import error_figures, format_size, headline
+from ..workflows.report.figures import error_figures, format_size, headline, not_checked
 from ..workflows.report.rows import Comparison
 from .terminal import console
 
@@ -46,9 +45,9 @@ def print_summary(result: BuildResult) -> None:
     }
     lines = [f"head={form}, because {reason}." for form, reason in sorted(heads)]
     for name, artifact in manifest.artifacts.items():
-        lines += [f"{name}: {note}" for note in _notes(artifact)]
+        lines += [f"{name}: {note}" for note in _notes(artifact)] + not_checked(name, artifact.verification)
     for line in (*lines, *(f"warning: {message}" for message in result.warnings)):
-        out.print(line, soft_wrap=True)
+        out.print(Text(line), soft_wrap=True)
     _print_status(result)
 
 
@@ -90,6 +89,5 @@ def _notes(artifact: Artifact) -> Iterator[str]:
         where = "on the NPU" if artifact.compilers else "predicted to map; see `edgebake inspect`"
         yield f"{report['ops_mapped']} of {report['ops_total']} ops are {where}."
     if artifact.kept_in_float:
-        yield f"{artifact.kept_in_float} ops compute in float."
-    if artifact.verification.status == VerdictStatus.not_run:
-        yield str(artifact.verification.reason)
+        share = f", with {1 - artifact.integer_share:.0%} of the multiply-adds" if artifact.integer_share else ""
+        yield f"{artifact.kept_in_float} ops compute in float{share}."

@@ -122,6 +122,7 @@ class Limits:
     key: str  # where the recipe keeps that
     gate: Gate = field(default_factory=Gate)
     min_mapped: dict[str, float] = field(default_factory=dict)  # by the section of the recipe that sets it
+    is_float: bool = True  # so no single sample may disagree
 
 
 @dataclass

@@ -1,10 +1,10 @@
 """The verdict on one artifact. It runs no model, so a changed tolerance costs nothing."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from ..config.sections import Limits
 from ..engine.stage import Job
@@ -12,75 +12,163 @@ from ..records.contract import Contract
 from ..records.files import read_record, write_json
 from ..records.manifest import Details
 from ..records.samples import SampleIndex
-from ..records.verdict import Deviation, Measurements, Metric, Scores, SetResult, Verdict, VerdictStatus
+from ..records.verdict import (
+    CheckResult,
+    Measurements,
+    Rounding,
+    Scores,
+    SetResult,
+    Verdict,
+    VerdictCheck,
+    VerdictStatus,
+)
 from . import gates
+from .gates import decided, skipped
 
 _NO_SAMPLES = (
     "There are no samples to compare it on. Name some with eval.path=, or allow random ones with verify.noise=true."
 )
+_UNDECIDED = "No check could decide: the samples give the model nothing to find. Name others with eval.path=."
+_CEILINGS = (
+    "max_error",
+    "channel_error",
+    "every_sample_error",
+    "dead_channels",
+    "shared_scale",
+)  # the others have floors
 
 
 def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> None:
     contract = Contract.read(job.inputs["contract"])
     calibration = job.inputs.get("calibration")
     calibrated = {sample.digest for sample in read_record(calibration, SampleIndex).samples} if calibration else set()
-    failures, warnings, sets = list(gates.shared_scale_failures(contract)), [], {}
+    checks, warnings, sets = list(gates.shared_scale(contract)), [], {}
+    checks += [skipped("device", not_run)] if not_run else []
     for name in names:
         files = job.group(f"set/{name}")
         index, measured = read_record(files["index"], SampleIndex), read_record(files["measurements"], Measurements)
+        suffix, prefix = ("", "") if len(names) == 1 else (f"@{name}", f"On {name}: ")
         if measured.not_run or not index.samples:
             not_run = measured.not_run or _NO_SAMPLES
+            checks.append(skipped(f"comparison{suffix}", not_run))
             continue
+        scores = read_record(files["scores"], Scores) if "scores" in files else None
+        rounding = read_record(files["rounding"], Rounding) if "rounding" in files else None
+        found, warned = judge(contract.task, measured, scores, limits, rounding)
+        if _is_undecided(found):
+            not_run = not_run or _UNDECIDED
         seen = sum(sample.digest in calibrated for sample in index.samples)
-        metrics, failed, warned = _judge(contract, measured, files, limits)
+        metrics = scores.metrics if scores else {}
         sets[name] = SetResult(measured.runtime, measured.outputs, metrics, len(index.samples), index.origin, seen)
         if seen:
             warned.append(
                 f"{seen} of the {len(index.samples)} evaluation samples were also used for calibration, which "
                 "flatters the result. Name held-out ones with eval.path=."
             )
-        prefix = "" if len(names) == 1 else f"On {name}: "
-        failures += [prefix + message for message in failed]
+        checks += [replace(c, name=c.name + suffix, reason=c.reason and prefix + c.reason) for c in found]
         warnings += [prefix + message for message in warned]
     if "details" in job.inputs:
-        failures += _mapping_failures(read_record(job.inputs["details"], Details), limits.min_mapped)
-    status = VerdictStatus.failed if failures else VerdictStatus.not_run if not_run else VerdictStatus.passed
-    first = msgspec.structs.asdict(sets[names[0]]) if names[0] in sets else {}
-    reason = failures[0] if failures else not_run
-    verdict = Verdict(status=status, reason=reason, failures=failures, warnings=warnings, sets=sets, **first)
+        details = read_record(job.inputs["details"], Details)
+        checks += [*_mapping(details, limits.min_mapped), *(about_float := list(_integer_share(details)))]
+        warnings += [check.reason for check in about_float if check.reason]
+    failures = list(dict.fromkeys(str(check.reason) for check in checks if check.status == CheckResult.failed))
+    verdict = Verdict(
+        status=VerdictStatus.failed if failures else VerdictStatus.not_run if not_run else VerdictStatus.passed,
+        reason=failures[0] if failures else not_run,
+        failures=failures,
+        warnings=warnings,
+        checks=_one_of_each(checks),
+        sets=sets,
+        **(msgspec.structs.asdict(sets[names[0]]) if names[0] in sets else {}),
+    )
     write_json(job.out / "verdict.json", verdict)
 
 
-def _judge(
-    contract: Contract, measured: Measurements, files: dict[str, Path], limits: Limits
-) -> tuple[dict[str, Metric], list[str], list[str]]:
-    tolerance, key, warnings, limit = limits.tolerance, limits.key, list[str](), limits.tolerance.max_error
-    rounding = read_record(files["rounding"], list[Deviation]) if "rounding" in files else []
-    if rounding and limit is not None and (errors := gates.explained_by_rounding(measured.outputs, rounding, limit)):
-        tolerance = replace(tolerance, max_error=None)
-        warnings.append(
-            f"An error of {errors[0]:.2g} of the range is over {key}.max_error, but is rounding: the original in "
-            f"float32 is itself {errors[1]:.2g} from its result in float64."
-        )
-    failures = measured.problems or list(gates.numeric_failures(measured.outputs, tolerance, key))
-    if "scores" not in files:
-        return {}, failures, warnings
-    scores = read_record(files["scores"], Scores)
-    failed, warned = gates.task_gates(contract.task, scores.metrics, limits.gate)
-    failures += [f"On {defect.name}, {defect.problem}." for defect in scores.defects[:1]]
-    failures += [*gates.agreement_failures(contract.task, scores.metrics, tolerance, key), *failed]
-    warnings += [*warned, *scores.warnings]
-    if all(metric.value is None for metric in scores.metrics.values()):
-        warnings.append(f"Only tensors were compared: {list(scores.metrics.values())[-1].reason}.")
-    return scores.metrics, failures, warnings
+def judge(
+    task: str, measured: Measurements, scores: Scores | None, limits: Limits, rounding: Rounding | None = None
+) -> tuple[list[VerdictCheck], list[str]]:
+    """The checks and the warnings on one evaluation set. Checks of several outputs repeat a name."""
+    faults, tolerance = list(measured.problems), limits.tolerance
+    if not faults and not any(output.values for output in measured.outputs):
+        faults.append("There was nothing to compare: every output is empty.")
+    if faults:
+        checks = [skipped("values", "The outputs cannot be compared.")]
+    elif tolerance.max_error is None and tolerance.min_sqnr_db is None:
+        checks = [skipped("values", f"{limits.key} has neither max_error nor min_sqnr_db.")]
+    else:
+        checks = [*gates.float_errors(measured, rounding, limits), *gates.noise_levels(measured, limits)]
+    excused = [check for check in checks if check.status == CheckResult.passed and check.reason]
+    warnings = [str(max(excused, key=lambda check: check.value or 0).reason)] if excused else []
+    if scores:
+        own, warned = gates.task_gates(task, scores.metrics, limits.gate)
+        faults += [f"On {defect.name}, {defect.problem}." for defect in scores.defects[:1]]
+        checks += [*gates.agreement(task, scores.metrics, measured, limits), *own]
+        warnings += [*warned, *scores.warnings]
+        if all(metric.value is None for metric in scores.metrics.values()):
+            warnings.append(f"Only tensors were compared: {list(scores.metrics.values())[-1].reason}.")
+    # A dead channel is the cause of whatever else fails there.
+    checks.sort(key=lambda check: check.name != "dead_channels")
+    return [*([decided("outputs", fault) for fault in faults] or [decided("outputs", None)]), *checks], warnings
 
 
-def _mapping_failures(details: Details, limits: dict[str, float]) -> Iterator[str]:
+def _is_undecided(checks: list[VerdictCheck]) -> bool:
+    """Limits that the recipe turned off are the user's choice. Those that are on have to decide something."""
+    results = {check.status for check in checks if check.name not in ("outputs", "values")}
+    return results == {CheckResult.skipped} and any(check.name == "sqnr" for check in checks)
+
+
+def _one_of_each(checks: list[VerdictCheck]) -> list[VerdictCheck]:
+    """Of those that share a name, the one that is worst against its limit. What was skipped is listed beside it."""
+    by_name = defaultdict(list)
+    for check in checks:
+        by_name[check.name].append(check)
+    kept = []
+    for name, same in by_name.items():
+        reasons = [str(check.reason) for check in same if check.status == CheckResult.skipped]
+        if judged := [check for check in same if check.status != CheckResult.skipped]:
+            kept.append(min(judged, key=lambda check: (check.status != CheckResult.failed, _margin(check))))
+        if reasons:
+            first = next(check for check in same if check.status == CheckResult.skipped)
+            more = f" Likewise in {len(reasons) - 1} more." * (len(reasons) > 1)
+            kept.append(replace(first, name=f"{name}:rest" if judged else name, reason=reasons[0] + more))
+    return kept
+
+
+def _margin(check: VerdictCheck) -> float:
+    if check.value is None or check.limit is None:
+        return 0
+    is_ceiling = check.name.partition("@")[0] in _CEILINGS
+    return check.limit - check.value if is_ceiling else check.value - check.limit
+
+
+def _mapping(details: Details, limits: dict[str, float]) -> Iterator[VerdictCheck]:
     for device, floor in limits.items():
-        if (report := details.mapping) and (report["mapped_share"] < floor or not report["ops_mapped"]):
-            blockers = details.analysis["blockers"][:1] if details.analysis else []
-            cause = "".join(f" The likely cause is {b['op']} at {b['tensor']}: {b['reason']}" for b in blockers)
-            yield (
-                f"Only {report['ops_mapped']} of {report['ops_total']} ops map to the NPU; {device}.min_mapped asks "
-                f"for a share of {floor:g}.{cause}"
-            )
+        if not (report := details.mapping):
+            continue
+        blockers = details.analysis["blockers"][:1] if details.analysis else []
+        cause = "".join(f" The likely cause is {b['op']} at {b['tensor']}: {b['reason']}" for b in blockers)
+        verb = "map" if details.compilers else "are predicted to map"
+        fault = (
+            f"Only {report['ops_mapped']} of {report['ops_total']} ops {verb} to the NPU; "
+            f"{device}.min_mapped asks for a share of {floor:g}.{cause}"
+        )
+        is_short = report["mapped_share"] < floor or not report["ops_mapped"]
+        yield decided("mapped_share", fault if is_short else None, report["mapped_share"], floor)
+        if details.compilers:
+            yield decided("compile", None)
+        else:
+            yield skipped("compile", f"{device}.compile is false, so the share that maps is only predicted.")
+
+
+def _integer_share(details: Details) -> Iterator[VerdictCheck]:
+    """Only the user's own settings keep ops in float, so this fails nothing. But it does not pass either."""
+    if (share := details.integer_share) is None:
+        return
+    if details.is_mostly_float:
+        reason = (
+            f"This integer file is mostly float: {1 - share:.0%} of its multiply-adds are in float and {share:.0%} in "
+            "integers, so its verdict says little about quantization. Keep fewer ops in float with quant.rules."
+        )
+        yield skipped("integer_share", reason, share, details.LEAST_INTEGER_SHARE)
+    else:
+        yield decided("integer_share", None, share, details.LEAST_INTEGER_SHARE)

@@ -1,10 +1,11 @@
 """Runs an artifact on the samples that the original model ran on."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
-from ..data.samples import example_inputs
+from ..data.samples import example_inputs, read_samples
 from ..engine.stage import Job
 from ..inference.formats import STAGE_THREADS, open_runner
 from ..inference.runtimes.runner import Runner
@@ -14,9 +15,10 @@ from ..records.files import read_record, write_json
 from ..records.manifest import RuntimeOptions
 from ..records.samples import SampleIndex
 from ..records.verdict import Measurements
-from .numerics import Comparison
+from .examination import examine
+from .excerpts import SampleOutputs, read_outputs
 from .predictions import PredictionWriter
-from .reference import read_reference, run_samples
+from .reference import compared_positions, run_samples
 
 
 def measure(job: Job, runtime: str, options: RuntimeOptions, count: int) -> None:
@@ -27,7 +29,8 @@ def measure(job: Job, runtime: str, options: RuntimeOptions, count: int) -> None
 def record_measurements(opened: Callable[[], Runner], contract: Contract, job: Job, count: int) -> None:
     try:
         runner = opened()
-        compared = compare_outputs(run_samples(runner, contract, job, count), contract, job, runner.describe())
+        found = run_samples(runner, contract, job, compared_positions(job, count))
+        compared = compare_outputs(found, contract, job, runner.describe())
         require_running(runner, contract, job)
     except NotRunnable as error:
         record_not_run(str(error), contract, job)
@@ -37,12 +40,24 @@ def record_measurements(opened: Callable[[], Runner], contract: Contract, job: J
 
 
 def compare_outputs(
-    outputs: Iterable[list[np.ndarray]], contract: Contract, job: Job, runtime: dict[str, str]
+    found: Iterable[SampleOutputs], contract: Contract, job: Job, runtime: dict[str, str]
 ) -> Measurements:
-    comparison = Comparison(contract.source_outputs)
-    for found, expected in zip(outputs, read_reference(job.inputs["outputs"]), strict=True):
-        comparison.add(expected, found)
-    return Measurements(runtime, comparison.problems, comparison.summary())
+    measured = examine(contract.source_outputs, lambda: read_outputs(job.inputs["outputs"]), found)
+    return replace(measured, runtime=runtime)
+
+
+def measure_rounding(
+    run: Callable[[list[np.ndarray]], list[np.ndarray]], contract: Contract, job: Job, count: int
+) -> list[Measurements]:
+    """How far the reference lies from the original's outputs when `run` rounds them another way, if it can be told."""
+
+    def reference() -> Iterator[SampleOutputs]:
+        return (sample for sample in read_outputs(job.inputs["outputs"]) if sample.is_whole)
+
+    compared, samples = compared_positions(job, count), enumerate(read_samples(job.inputs["samples"], contract))
+    found = (SampleOutputs.of(inputs, run(inputs), True) for position, inputs in samples if position in compared)
+    measured = examine(Contract.read(job.inputs["grouped"]).source_outputs, reference, found)
+    return [] if measured.problems else [measured]
 
 
 def require_running(runner: Runner, contract: Contract, job: Job) -> None:
@@ -54,5 +69,5 @@ def require_running(runner: Runner, contract: Contract, job: Job) -> None:
 def record_not_run(reason: str, contract: Contract, job: Job) -> None:
     with PredictionWriter(job.out / "predictions.bin"):
         pass
-    write_json(job.out / "measurements.json", Measurements({}, [], [], reason))
+    write_json(job.out / "measurements.json", Measurements({}, [], [], not_run=reason))
     contract.write(job.out)

@@ -14,6 +14,16 @@ _EXACT_DB = 200.0  # stands in for infinity, which JSON lacks
 TOLERATED_STRAYS = 0.02  # rounding can tip a suppression either way, so this share of detections may lack a partner
 
 
+def storable(figure: float) -> float:
+    """JSON has no infinity, and the difference of two float32 values can overflow."""
+    return float(np.nan_to_num(figure))
+
+
+def decibels(signal: float, noise: float) -> float:
+    ratio = signal / noise if noise else math.inf
+    return min(10 * math.log10(ratio), _EXACT_DB) if ratio > 0 else -_EXACT_DB
+
+
 @dataclass
 class Errors:
     low: Min = field(default_factory=lambda: Min(0.0))
@@ -25,21 +35,21 @@ class Errors:
     noise: Sum = field(default_factory=Sum)
 
     def add(self, expected: np.ndarray, found: np.ndarray) -> None:
-        expected, found = expected.astype(np.float64), found.astype(np.float64)
+        expected, found = expected.astype(np.float64, "C").ravel(), found.astype(np.float64, "C").ravel()
         error = np.abs(found - expected)
         self.low.add(expected)
         self.high.add(expected)
         self.largest.add(error)
         self.mean.add(error)
         for total, values in ((self.signal, expected), (self.power, found), (self.noise, error)):
-            total.add(np.square(values))
+            total.add(np.einsum("i,i->", values, values))
 
     def summary(self, name: str, kind: str | None = None, groups: list[Deviation] | None = None) -> Deviation:
         span, largest = (self.high.value or 0.0) - (self.low.value or 0.0), self.largest.value or 0.0
         signal, power, noise = (total.value or 0.0 for total in (self.signal, self.power, self.noise))
-        sqnr = _EXACT_DB if not noise else 10 * math.log10(signal / noise) if signal else -_EXACT_DB
+        sqnr = decibels(signal, noise)
         cosine = (signal + power - noise) / (2 * math.sqrt(signal * power)) if signal and power else float(not noise)
-        figures = span, largest, self.mean.value or 0.0, largest / (span or 1.0), min(cosine, 1.0), min(sqnr, _EXACT_DB)
+        figures = span, largest, self.mean.value or 0.0, largest / (span or 1.0), min(cosine, 1.0), sqnr
         return Deviation(name, int(self.mean.weight), *figures, kind, groups)
 
 
@@ -50,6 +60,10 @@ class Comparison:
         self._groups = [[Errors() for _ in tensor.groups] for tensor in outputs]
         self._problems: dict[str, None] = {}
         self._detections = self._strays = 0
+
+    @property
+    def is_malformed(self) -> bool:
+        return bool(self._problems)
 
     @property
     def problems(self) -> list[str]:

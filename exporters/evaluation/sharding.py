@@ -1,6 +1,5 @@
 """Stages that spread one evaluation over several machines. Its results are the very bytes of a single pass."""
 
-from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
@@ -14,9 +13,10 @@ from ..records.files import read_record, write_json
 from ..records.manifest import RuntimeOptions
 from ..records.samples import SampleIndex
 from ..records.verdict import Measurements
+from .excerpts import read_outputs
 from .measuring import compare_outputs, record_not_run, require_running
 from .predictions import PredictionWriter, read_predictions
-from .reference import read_reference, run_samples
+from .reference import run_samples
 
 
 def split(job: Job, count: int, shards: int) -> None:
@@ -41,9 +41,8 @@ def run_shard(job: Job, runtime: str, options: RuntimeOptions) -> None:
     try:
         runner = open_runner(runtime, job.inputs["model"], contract, STAGE_THREADS, **options)
         with PredictionWriter(job.out / "outputs.bin") as writer:
-            for outputs, is_compared in zip(run_samples(runner, contract, job, len(compared)), compared, strict=True):
-                if is_compared:
-                    writer.add({f"{position:04}": output for position, output in enumerate(outputs)})
+            for sample in run_samples(runner, contract, job, set(np.flatnonzero(compared))):
+                sample.write(writer)
         require_running(runner, contract, job)
     except NotRunnable as error:
         record_not_run(str(error), contract, job)
@@ -62,6 +61,6 @@ def merge(job: Job) -> None:
     with PredictionWriter(job.out / "predictions.bin") as writer:
         for prediction in chain.from_iterable(read_predictions(shard / "predictions.bin") for shard in shards):
             writer.add(prediction)
-    outputs: Iterator[list[np.ndarray]] = chain.from_iterable(read_reference(s / "outputs.bin") for s in shards)
+    outputs = chain.from_iterable(read_outputs(shard / "outputs.bin") for shard in shards)
     write_json(job.out / "measurements.json", compare_outputs(outputs, contract, job, reports[0].runtime))
     contract.write(job.out)

@@ -1,7 +1,7 @@
 """A recipe's whole plan. Whatever can be refused without loading the model is refused here."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..config.schema import Recipe
@@ -28,6 +28,7 @@ class Deliverable:
     built: Built
     verdict: Node
     twin_verdict: Node | None
+    checkpoints: list[verification.Checkpoint] = field(default_factory=list)  # once it has failed
 
     @property
     def goals(self) -> list[Node]:
@@ -42,8 +43,12 @@ class Deliverable:
         """`verdict` failed. If the original's own rounding could be why, another takes its place."""
         self.verdict = verification.second_opinion(self.pipeline, self.target, self.verdict, verdict) or self.verdict
 
-    def checkpoints(self) -> dict[str, Node]:
-        return verification.checkpoints(self.pipeline, self.target, self.built)
+    def trace(self) -> None:
+        self.checkpoints = verification.checkpoints(self.pipeline, self.target, self.built)
+
+    def reconsider_checkpoint(self, point: verification.Checkpoint, verdict: Verdict) -> None:
+        again = verification.second_opinion(self.pipeline, point.held_to, point.verdict, verdict)
+        point.verdict = again or point.verdict
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ class Target:
     is_npu: bool = False
     is_checkpoint: bool = False  # if a target made from this one fails, this one is judged too
     settings: type | None = None  # a dataclass, which recipes hold under the target's name
+    has_integer_weights: bool = False  # although its activations are float
 
     @property
     def is_integer(self) -> bool:

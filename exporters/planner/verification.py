@@ -1,24 +1,32 @@
 """Plans the stages that check an artifact."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
 from ..config.plugins import plugins
 from ..config.sections import EvalPart, Executor, Limits
 from ..engine.graph import Node, Output, lineage
-from ..engine.stage import Stage, WorkerKind
+from ..engine.stage import Stage, WorkerKind, is_among
 from ..evaluation import stages
 from ..evaluation.parts import Part
 from ..inference.formats import TENSORFLOW, format_of
 from ..records.contract import HeadForm
 from ..records.manifest import RuntimeOptions
-from ..records.verdict import Verdict, judged_parts
+from ..records.verdict import CheckResult, Verdict, judged_parts
 from .datasets import MAIN_SET
 from .pipeline import Pipeline
 from .target import Built, find_target
 
 _USUAL_LIMIT, _MOST_ROUNDING = 1e-4, 2e-3  # a tighter limit is meant literally, and a larger error is a fault
+_MAY_BE_ROUNDING = {"max_error", "channel_error", "every_sample_error"}
+
+
+@dataclass
+class Checkpoint:
+    step: str
+    held_to: str  # the target whose limits it has to meet
+    verdict: Node
 
 
 def runtime_options(pipeline: Pipeline, built: Built) -> RuntimeOptions:
@@ -60,11 +68,14 @@ def verdict(
         scored = pipeline.add(f"score:{suffix}", stage, shared | compared | samples.label_files)
         inputs |= {f"set/{name}/{key}": value for key, value in (shared | {"scores": scored / "scores.json"}).items()}
     inputs["contract"] = built.node / "contract.json"
-    if find_target(target).is_integer:
+    kind = find_target(target)
+    if kind.is_integer:
         inputs["calibration"] = originals.calibration / "index.json"
-    if gated and gated.min_mapped:
-        inputs["details"] = gated.node / "details.json"
-    limits = Limits(recipe.target[target], f"target.{target}", recipe.gate, gated.min_mapped if gated else {})
+    described = gated or built
+    if described.min_mapped or (kind.is_integer and is_among("details.json", described.node.stage.writes)):
+        inputs["details"] = described.node / "details.json"
+    is_float = not (kind.is_integer or kind.has_integer_weights)
+    limits = Limits(recipe.target[target], f"target.{target}", recipe.gate, described.min_mapped, is_float)
     return pipeline.add(f"verify:{label}", stages.verify(list(originals.sets), limits, not_run), inputs)
 
 
@@ -73,16 +84,19 @@ def second_opinion(pipeline: Pipeline, target: str, first: Node, verdict: Verdic
     originals, limit = pipeline.originals, pipeline.recipe.target[target].max_error
     outputs = [output for judged in verdict.sets.values() for output in judged.outputs]
     worst = max((part.relative_error for part in judged_parts(outputs)), default=0)
-    if not originals.family.rounding or limit is None or not _USUAL_LIMIT <= limit < worst <= _MOST_ROUNDING:
+    failed = {check.name.partition("@")[0] for check in verdict.checks if check.status == CheckResult.failed}
+    is_narrow = limit is not None and limit >= _USUAL_LIMIT and worst <= _MOST_ROUNDING
+    if not originals.family.rounding or not is_narrow or not failed & _MAY_BE_ROUNDING:
         return None
     stage, inputs = originals.family.rounding(originals.spec, pipeline.recipe.verify.count), dict(first.inputs)
-    for name in originals.sets:
-        rounding = originals.with_model(f"rounding:{name}", stage, originals.expected(name))
+    grouped = {"grouped": pipeline.onnx / "contract.json"}  # it knows the groups that only the graph shows
+    for name in verdict.sets:
+        rounding = originals.with_model(f"rounding:{name}", stage, originals.expected(name) | grouped)
         inputs[f"set/{name}/rounding"] = rounding / "rounding.json"
     return originals.graph.add(first.name, first.stage, inputs, first.after)
 
 
-def checkpoints(pipeline: Pipeline, target: str, built: Built) -> dict[str, Node]:
+def checkpoints(pipeline: Pipeline, target: str, built: Built) -> list[Checkpoint]:
     """Verdicts on the float stages that lead to a target, in order. They run only to find where a failure began."""
     originals, name, way = pipeline.originals, next(iter(pipeline.originals.sets)), lineage([built.node])
     steps = {step: kind.plan(pipeline) for step, kind in plugins("target").items() if kind.is_checkpoint}
@@ -94,7 +108,7 @@ def checkpoints(pipeline: Pipeline, target: str, built: Built) -> dict[str, Node
             ("head patch", passed[0], pipeline.with_patched_model("measure:patch", stage, originals.expected(name)))
         ]
     measured += [(s, s, _measure(pipeline, f"measure:{s}", steps[s], name)) for s in passed if s != target]
-    verdicts = {}
+    verdicts = []
     for step, held_to, node in measured:
         inputs = {
             f"set/{name}/index": originals.evaluation_inputs(name)["index"],
@@ -102,7 +116,7 @@ def checkpoints(pipeline: Pipeline, target: str, built: Built) -> dict[str, Node
             "contract": node / "contract.json",
         }
         judge = stages.verify([name], Limits(pipeline.recipe.target[held_to], f"target.{held_to}"), None)
-        verdicts[step] = pipeline.add(f"trace:{step.replace(' ', '_')}", judge, inputs)
+        verdicts.append(Checkpoint(step, held_to, pipeline.add(f"trace:{step.replace(' ', '_')}", judge, inputs)))
     return verdicts
 
 

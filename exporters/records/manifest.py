@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, ClassVar, TypedDict
 
 import msgspec
 from msgspec import Struct
@@ -33,8 +33,11 @@ class GraphSummary(Struct):
 class Details(Struct, kw_only=True, omit_defaults=True):
     """What the stages that made an artifact say about it, in details.json."""
 
+    LEAST_INTEGER_SHARE: ClassVar[float] = 0.5
+
     quantization: Quantization | None = None
     kept_in_float: int | None = None
+    integer_share: float | None = None  # of the multiply-adds
     layers: list[LayerNoise] | None = None
     rewrites: list[Change] | None = None
     analysis: Analysis | None = None
@@ -42,6 +45,10 @@ class Details(Struct, kw_only=True, omit_defaults=True):
     edgetpu: EdgeTpuReport | None = None
     vela: VelaReport | None = None
     npu: CompilerReport | None = None  # of any other compiler
+
+    @property
+    def is_mostly_float(self) -> bool:
+        return self.integer_share is not None and self.integer_share < self.LEAST_INTEGER_SHARE
 
     @property
     def compilers(self) -> dict[str, CompilerReport]:

@@ -61,6 +61,8 @@ class LayerCost(Struct):
     hurts: str
     rules: list[dict[str, str]]  # they keep it in float, as a user would type them
     share: float = 0.0  # of the error of all layers
+    # The ops that the rules take from integers to float, each with its share of the model's multiply-adds.
+    work: dict[str, float] = {}
 
 
 class Sensitivity(Struct):

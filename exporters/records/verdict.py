@@ -1,11 +1,12 @@
 """What was measured on an artifact, and the verdict on it."""
 
 from collections.abc import Iterable
-from enum import StrEnum
+from enum import StrEnum, auto
 
 from msgspec import Struct
 
 VerdictStatus = StrEnum("VerdictStatus", "passed failed not_run")
+CheckResult = StrEnum("CheckResult", "passed failed skipped")
 AGREEMENT = "agreement_"  # starts the name of a metric that takes the original's predictions as the truth
 
 
@@ -29,11 +30,52 @@ def judged_parts(outputs: Iterable[Deviation]) -> list[Deviation]:
     return [part for output in outputs for part in output.groups or [output]]
 
 
+class Measure(StrEnum):
+    channel_error = auto()  # the largest error in a channel, as a share of that channel's range
+    sample_error = auto()  # the same, on every sample
+    sample_sqnr = auto()  # of the worst of all samples, in dB
+    dead = auto()  # how many channels are constant, and vary in the original
+    # In dB, how far the error lies below what varies from sample to sample:
+    variation = auto()
+    one_of_many = auto()  # in the worst of many like channels
+    background = auto()  # in a table of which only the rows that fire are used
+    objects = auto()  # in those rows
+    field = auto()  # in a dense map of a quantity, such as depth
+    picture = auto()  # in a picture that resembles the input
+    # The share that both have in common:
+    scores = auto()  # of the scores, where either fires
+    one_score = auto()  # in the worst of a few channels
+    one_of_many_scores = auto()
+    sequence = auto()  # of the symbols that are read
+
+
+class Finding(Struct):
+    """One figure about some of an output's channels."""
+
+    measure: Measure
+    output: str
+    detail: str  # which of its channels, or which sample
+    value: float | None
+    reason: str | None = None  # why it has no value
+
+    @property
+    def where(self) -> str:
+        return f"{self.output} ({self.detail})" if self.detail else self.output
+
+
 class Measurements(Struct):
     runtime: dict[str, str]
     problems: list[str]
     outputs: list[Deviation]
+    findings: list[Finding] = []
     not_run: str | None = None  # why
+
+
+class Rounding(Struct):
+    """How far the original lies from itself when it rounds in other ways."""
+
+    runs: list[Measurements]
+    reach: float  # a sound file may lie this many times as far from it as the farthest of them
 
 
 class WorstSample(Struct):
@@ -75,11 +117,20 @@ class SetResult(Struct):
     calibration_overlap: int
 
 
+class VerdictCheck(Struct):
+    name: str
+    status: CheckResult
+    value: float | None = None
+    limit: float | None = None
+    reason: str | None = None  # always given where it failed or was skipped
+
+
 class Verdict(Struct, kw_only=True, omit_defaults=True):
     status: VerdictStatus
     reason: str | None
     failures: list[str]
     warnings: list[str]
+    checks: list[VerdictCheck] = []  # edgebake 0.1.0 wrote none
     # The first set's result stands here again, if it was compared.
     runtime: dict[str, str] | None = None
     outputs: list[Deviation] = []
@@ -93,3 +144,7 @@ class Verdict(Struct, kw_only=True, omit_defaults=True):
     @property
     def has_failed(self) -> bool:
         return self.status == VerdictStatus.failed
+
+    @property
+    def skipped(self) -> list[VerdictCheck]:
+        return [check for check in self.checks if check.status == CheckResult.skipped]

@@ -1,6 +1,7 @@
 """The contract of a source model, from what the source knows and what the recipe says."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -11,6 +12,11 @@ from ..planner.source import ModelSpec
 from ..records.contract import Contract, Preprocessing, Task, Tensor
 from ..records.errors import InputError
 from ..records.files import plain
+
+if TYPE_CHECKING:
+    import numpy as np
+
+_MANY_LOGITS = 10
 
 
 def describe_inputs(inputs: list[Tensor], defaults: Mapping[str, object], settings: Input) -> Contract:
@@ -70,3 +76,14 @@ def drop_unused_preprocessing(contract: Contract, model: ModelSpec, job: Job) ->
         contract.preprocessing = None
         if model.input.mean or model.input.std:
             job.warnings.append("input.mean and input.std were not used: arrays go to the model as they are.")
+
+
+def mark_probabilities(contract: Contract, example: "np.ndarray") -> None:
+    """A model that ends in a softmax or a sigmoid must not get another.
+
+    Logits do not sum to 1 by chance, nor do many of them all lie between 0 and 1.
+    """
+    if contract.task not in (Task.classify, Task.semantic) or example.min() < 0 or example.max() > 1 + 1e-6:
+        return
+    if example.size >= _MANY_LOGITS or abs(example.sum(dtype=float) - 1) < 1e-4:
+        contract.decoder = {"name": str(contract.task), "probabilities": True}

@@ -128,7 +128,15 @@ def run_plans(plans: Sequence[Plan], run: Scheduler) -> None:
         for item, verdict in _failed(plan, run):
             item.reconsider(verdict)
     run.run(node for plan in plans for node in goals(plan))
-    run.run(node for plan in plans for node in _traces(plan, run))
+    failed = [item for plan in plans for item, _ in _failed(plan, run)]
+    for item in failed:
+        item.trace()
+    run.run(node for plan in plans for node in _traces(plan))
+    for item in failed:
+        for point in item.checkpoints:
+            if point.verdict in run.entries:
+                item.reconsider_checkpoint(point, run.read(point.verdict / "verdict.json", Verdict))
+    run.run(node for plan in plans for node in _traces(plan))
 
 
 def _failed(plan: Plan, run: Scheduler) -> list[tuple[Deliverable, Verdict]]:
@@ -137,15 +145,15 @@ def _failed(plan: Plan, run: Scheduler) -> list[tuple[Deliverable, Verdict]]:
     return [(item, verdict) for item, verdict in verdicts if verdict.has_failed]
 
 
-def _traces(plan: Plan, run: Scheduler) -> list[Node]:
+def _traces(plan: Plan) -> list[Node]:
     """The stages that find where each failed artifact began to diverge."""
-    return [node for item, _ in _failed(plan, run) for node in item.checkpoints().values()]
+    return [point.verdict for item in plan.deliverables for point in item.checkpoints]
 
 
 def land(plan: Plan, run: Scheduler, comparison: Comparison | None = None) -> BuildResult:
     """Writes the output folder of a plan that has run. Its report may show the builds that it was chosen from."""
     out, galleries = Path(plan.recipe.out), plan_galleries(plan)
-    nodes = lineage([*plan.goals, *galleries.values(), *_traces(plan, run)])
+    nodes = lineage([*plan.goals, *galleries.values(), *_traces(plan)])
     outcomes = {node: run.outcomes[node] for node in nodes}
     stages = [StageRun(node.name, o.cached, round(o.seconds, 3), o.status) for node, o in outcomes.items()]
     failures = {node: outcome.error for node, outcome in outcomes.items() if outcome.error}

@@ -10,10 +10,9 @@ from ..engine.scheduler import Observer
 from ..planner.plan import make_plan
 from ..planner.quantization import sensitivity
 from ..planner.target import find_target
-from ..records.contract import Contract
 from ..records.errors import InputError
 from ..records.files import plain, read_json
-from ..records.manifest import read_manifest
+from ..records.manifest import Artifact, read_manifest
 from ..records.quantization import Sensitivity
 from .building import running
 from .output.assembly import RECIPE
@@ -47,7 +46,7 @@ def explain(
         if run.entries[deliverable.built.node].digest(deliverable.built.model_name) != artifacts[target].sha256:
             raise InputError(f"The model, the data or the toolchain changed since {out} was built. Build again.")
         report = run.read(node / "layers.json", Sensitivity)
-    overrides = _overrides(report, artifacts[target].contract, plain(recipe.quant.rules), is_npu)
+    overrides = _overrides(report, artifacts[target], plain(recipe.quant.rules), is_npu)
     return {"target": target, **plain(report), "overrides": overrides}
 
 
@@ -58,12 +57,17 @@ def rules_override(rules: list[dict[str, str]]) -> str:
     return f"quant.rules=[{','.join(f'{{{entry}}}' for entry in entries)}]"
 
 
-def _overrides(report: Sensitivity, contract: Contract, existing: list[dict[str, str]], is_npu: bool) -> list[str]:
-    if contract.coordinates == "pixels" and any(tensor.scale for tensor in contract.outputs):
+def _overrides(report: Sensitivity, artifact: Artifact, existing: list[dict[str, str]], is_npu: bool) -> list[str]:
+    if artifact.contract.coordinates == "pixels" and any(tensor.scale for tensor in artifact.contract.outputs):
         return ["head=raw"]
     if is_npu:  # it has no float to fall back on
         return []
     first, *others = report.layers[:_MOST_FIXES]
-    worst = [first, *(layer for layer in others if layer.share >= _WORTH_FIXING)]
-    rules = [rule for layer in worst for rule in layer.rules]
+    spare = (1 if artifact.integer_share is None else artifact.integer_share) - artifact.LEAST_INTEGER_SHARE
+    rules, work = list[dict[str, str]](), dict[str, float]()
+    for layer in (first, *(layer for layer in others if layer.share >= _WORTH_FIXING)):
+        if sum((work | layer.work).values()) <= spare:  # or else it would hardly be an INT8 file
+            rules, work = rules + layer.rules, work | layer.work
+    if not rules:
+        return []
     return [rules_override([*existing, *(rule for position, rule in enumerate(rules) if rule not in rules[:position])])]

@@ -11,7 +11,7 @@ from ...records.quantization import Granularity, Quant, Quantization
 from ..tflite.finishing import write_model
 from ..tflite.flatbuffer import Graph
 from ..tflite.naming import name_outputs_by_origin
-from ..tflite.precision import float_ops
+from ..tflite.precision import float_ops, integer_share
 from . import backend, rounding, statistics
 from .given_grids import adopt_grids, is_quantized_already
 from .io_types import set_input_type, set_output_type
@@ -46,7 +46,12 @@ def int8(job: Job, settings: Quant, per_channel_dense: bool) -> None:
     chosen = Quantization(
         settings.method, settings.granularity, settings.rounding, bool(error_of), float_tail, settings.rules
     )
-    details = Details(quantization=chosen, kept_in_float=len(float_ops(quantized)), layers=layers)
+    details = Details(
+        quantization=chosen,
+        kept_in_float=len(float_ops(quantized)),
+        integer_share=integer_share(quantized),
+        layers=layers,
+    )
     write_model(quantized, contract, job.out, details)
 
 
@@ -57,7 +62,12 @@ def int16x8(job: Job, per_channel: bool, allow_float: bool) -> None:
         rounding.apply_saved(graph, job.inputs["weights"], per_channel, False, set())
     quantized = backend.to_int16x8(graph, extremes(graph, observed), per_channel)
     _require_integers(quantized, set(), job, allow_float)
-    write_model(quantized, contract, job.out, Details(kept_in_float=len(float_ops(quantized))))
+    write_model(
+        quantized,
+        contract,
+        job.out,
+        Details(kept_in_float=len(float_ops(quantized)), integer_share=integer_share(quantized)),
+    )
 
 
 def _read(job: Job) -> tuple[Graph, Contract, statistics.Statistics]:

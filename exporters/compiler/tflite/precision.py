@@ -1,5 +1,6 @@
 """What a flatbuffer really computes in, whatever it was meant to."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -17,6 +18,22 @@ def float_ops(graph: Graph) -> list[Any]:
         if graph.op_name(op) not in _CONVERSIONS
         and any(graph.dtype(tensor) == "float32" for tensor in (*op.inputs, *op.outputs) if tensor >= 0)
     ]
+
+
+def multiply_adds(graph: Graph, op: Any) -> int:
+    kind = graph.op_name(op)
+    if kind not in (*WEIGHTED, "BATCH_MATMUL"):
+        return 0
+    result, second = graph.shape(op.outputs[0]), graph.shape(op.inputs[1])
+    if kind == "TRANSPOSE_CONV":  # each place of its input meets every weight
+        return math.prod(graph.shape(op.inputs[2])[:-1]) * math.prod(second)
+    return math.prod(result[:-1]) * math.prod(second[-2:] if kind == "BATCH_MATMUL" else second)
+
+
+def integer_share(graph: Graph) -> float | None:
+    """Of the multiply-adds. None if there are none."""
+    total = sum(multiply_adds(graph, op) for op in graph.ops)
+    return 1 - sum(multiply_adds(graph, op) for op in float_ops(graph)) / total if total else None
 
 
 def summarize(graph: Graph) -> GraphSummary:

@@ -39,7 +39,7 @@ def predict(
         return {f"output_{index}": output for index, output in enumerate(outputs)}
     assert how
     if decoder["name"] == "semantic":
-        return {"pred_masks": _class_map(outputs[0][0], how, size)}
+        return {"pred_masks": _class_map(outputs[0][0], how, size, 0.5 if decoder.get("probabilities") else 0)}
     height, width = size or how.size
     spot, iou = place(height, width, how), decoder.get("iou", _USUAL_IOU) if iou is None else iou
     match decoder["name"]:
@@ -57,9 +57,9 @@ def predict(
     return in_original(found, spot)
 
 
-def _class_map(logits: np.ndarray, how: Preprocessing, size: Sequence[int] | None) -> np.ndarray:
+def _class_map(logits: np.ndarray, how: Preprocessing, size: Sequence[int] | None, threshold: float) -> np.ndarray:
     logits = logits.transpose(2, 0, 1) if how.layout == "nhwc" else logits
-    classes = (logits.argmax(0) if len(logits) > 1 else logits[0] > 0).astype(np.int32)
+    classes = (logits.argmax(0) if len(logits) > 1 else logits[0] > threshold).astype(np.int32)
     height, width = size or how.size
     spot, shrink = place(height, width, how), np.array(classes.shape[::-1]) / how.size[::-1]
     step, start = spot.scale * shrink, (spot.left, spot.top) * shrink

@@ -45,5 +45,14 @@ def reference(job: Job, model: ModelSpec, count: int) -> None:
     original.reference(job, msgspec.convert(model.settings, OnnxModel), model.input, count)
 
 
+@stage("contract source samples index outputs grouped", "rounding.json")
+def rounding(job: Job, model: ModelSpec, count: int) -> None:
+    from . import original
+
+    original.rounding(job, msgspec.convert(model.settings, OnnxModel), model.input, count)
+
+
 _TOOLS = ("onnx", "onnxruntime", "onnx-graphsurgeon")
-SOURCE = Source(settings=OnnxModel, tools=_TOOLS, describe=describe, reference=reference, check=check)
+SOURCE = Source(
+    settings=OnnxModel, tools=_TOOLS, describe=describe, reference=reference, rounding=rounding, check=check
+)

@@ -1,10 +1,12 @@
 """Stages that read, or run, the user's own ONNX file."""
 
+import numpy as np
 import onnx
 
 from ...config.sections import Input
 from ...data.samples import example_inputs
 from ...engine.stage import Job
+from ...evaluation.measuring import measure_rounding
 from ...evaluation.reference import record_reference
 from ...inference.formats import STAGE_THREADS
 from ...inference.runtimes.onnxruntime import OnnxRunner
@@ -12,9 +14,15 @@ from ...inference.runtimes.runner import encode_inputs
 from ...planner.source import ModelSpec
 from ...records.contract import Contract, Tensor
 from ...records.errors import InputError
-from ..describe import describe_inputs, describe_outputs, drop_unused_preprocessing
+from ...records.files import write_json
+from ...records.verdict import Measurements, Rounding
+from ..describe import describe_inputs, describe_outputs, drop_unused_preprocessing, mark_probabilities
 from . import OnnxModel
+from .jitter import jittered, with_jittered_weights
 from .reading import read_model, static_inputs
+
+# The largest error is often that of one near tie, and varies fourfold from run to run. A file is one more such run.
+_JITTERED_RUNS, _REACH = 6, 3
 
 
 def describe(job: Job, chosen: OnnxModel, spec: ModelSpec) -> None:
@@ -30,6 +38,7 @@ def describe(job: Job, chosen: OnnxModel, spec: ModelSpec) -> None:
         raise InputError(f"The output {others[0]} is a sequence or a map. Export the model with tensors as outputs.")
     outputs = [Tensor(name, list(array.shape), array.dtype.name) for name, array in results.items()]
     describe_outputs(contract, outputs, chosen.task, job)
+    mark_probabilities(contract, next(iter(results.values())))
     drop_unused_preprocessing(contract, spec, job)
     contract.metadata = {entry.key: entry.value for entry in model.metadata_props if entry.key != "edgebake"}
     _freeze_shapes(model, contract)
@@ -40,6 +49,17 @@ def describe(job: Job, chosen: OnnxModel, spec: ModelSpec) -> None:
 def reference(job: Job, chosen: OnnxModel, settings: Input, count: int) -> None:
     contract, model = Contract.read(job.inputs["contract"]), read_model(job, chosen, settings)
     record_reference(OnnxRunner(model.SerializeToString(), contract, threads=STAGE_THREADS), job, count)
+
+
+def rounding(job: Job, chosen: OnnxModel, settings: Input, count: int) -> None:
+    contract, model = Contract.read(job.inputs["contract"]), read_model(job, chosen, settings)
+    random = np.random.default_rng(0)
+
+    def once() -> list[Measurements]:
+        runner = OnnxRunner(with_jittered_weights(model, random).SerializeToString(), contract, threads=STAGE_THREADS)
+        return measure_rounding(lambda inputs: runner.run([jittered(x, random) for x in inputs]), contract, job, count)
+
+    write_json(job.out / "rounding.json", Rounding([run for _ in range(_JITTERED_RUNS) for run in once()], _REACH))
 
 
 def _freeze_shapes(model: onnx.ModelProto, contract: Contract) -> None:

@@ -34,7 +34,7 @@ def reference(job: Job, model: ModelSpec, count: int) -> None:
     original.reference(job, model, count)
 
 
-@stage("contract source samples index outputs", "rounding.json", "torch")
+@stage("contract source samples index outputs grouped", "rounding.json", "torch")
 def rounding(job: Job, model: ModelSpec, count: int) -> None:
     from . import original
 

@@ -6,16 +6,15 @@ from typing import Any
 import torch
 
 from ...data.samples import example_inputs, read_samples
-from ...data.selection import select
 from ...engine.stage import Job
-from ...evaluation.measuring import compare_outputs
+from ...evaluation.measuring import measure_rounding
 from ...evaluation.reference import record_reference
 from ...planner.source import ModelSpec
 from ...records.contract import Contract, Tensor
 from ...records.errors import InputError
-from ...records.files import read_record, write_json
-from ...records.samples import SampleIndex
-from ..describe import describe_inputs, describe_outputs, drop_unused_preprocessing
+from ...records.files import write_json
+from ...records.verdict import Rounding
+from ..describe import describe_inputs, describe_outputs, drop_unused_preprocessing, mark_probabilities
 from .opening import open_model
 from .runner import TorchRunner
 
@@ -36,6 +35,7 @@ def describe(job: Job, model: ModelSpec) -> None:
     ]
     contract.labels = loaded.labels
     describe_outputs(contract, outputs, loaded.task, job)
+    mark_probabilities(contract, next(iter(results.values())))
     loaded.annotate(contract)
     drop_unused_preprocessing(contract, model, job)
     contract.write(job.out)
@@ -54,17 +54,15 @@ def reference(job: Job, model: ModelSpec, count: int) -> None:
 
 def rounding(job: Job, model: ModelSpec, count: int) -> None:
     """How far the model's float32 results are from its own in float64."""
-    contract, comparison = Contract.read(job.inputs["contract"]), None
+    contract, measured = Contract.read(job.inputs["contract"]), []
     with open_model(job, model) as (loaded, _):
 
         def in_float64(*inputs: torch.Tensor) -> Any:
             return loaded.select(loaded.module.double()(*(x.double() if x.is_floating_point() else x for x in inputs)))
 
-        runner, samples = TorchRunner(in_float64, contract), read_samples(job.inputs["samples"], contract)
-        chosen = select(len(read_record(job.inputs["index"], SampleIndex).samples), count)
-        results = (runner.run(inputs) for position, inputs in enumerate(samples) if position in chosen)
         try:
-            comparison = compare_outputs(results, contract, job, runner.describe())
+            measured = measure_rounding(TorchRunner(in_float64, contract).run, contract, job, count)
         except Exception as error:  # many models assume float32 somewhere, and then the first verdict stands
             print(f"The model does not run in float64: {error}")
-    write_json(job.out / "rounding.json", comparison.outputs if comparison and not comparison.problems else [])
+    # Two sound float32 results can lie on opposite sides of the exact one.
+    write_json(job.out / "rounding.json", Rounding(measured, reach=2))

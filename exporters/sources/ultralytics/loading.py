@@ -42,9 +42,7 @@ def load_model(loading: Loading, allow_pickle: bool, end2end: bool | None) -> Lo
     side = trained_size or (224 if is_classifier else 640)
     inputs = [loading.image_input(module.yaml.get("channels", 3), [side] * 2 if isinstance(side, int) else list(side))]
     if is_classifier:
-        return LoadedModel(
-            module, inputs, "classify", {"resize": "center_crop"}, labels, ["output0"], _select, _mark_probabilities
-        )
+        return LoadedModel(module, inputs, "classify", {"resize": "center_crop"}, labels, ["output0"], _select)
     if type(head).__name__ == "RTDETRDecoder":
         if end2end is False:
             raise InputError(f"{path} has no branch for model.end2end=False. Drop that override.")
@@ -152,10 +150,6 @@ def _make_exportable(module: Any) -> None:
         head.max_det = head.num_queries
     if hasattr(module, "txt_feats"):  # a patch gets the head alone
         head.vocabulary = module.txt_feats.float()
-
-
-def _mark_probabilities(contract: Contract) -> None:
-    contract.decoder = {"name": "classify", "probabilities": True}
 
 
 def _annotate_queries(contract: Contract) -> None:

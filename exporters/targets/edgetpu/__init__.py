@@ -48,7 +48,7 @@ def plan(pipeline: Pipeline) -> Built:
     prepared = pipeline.from_model("edgetpu_prepare", stage, quantized / "model.tflite", details=details)
     twin = Built(prepared, "tflite", "model_edgetpu_cpu.tflite")
     if not settings.compile:
-        return twin
+        return replace(twin, min_mapped={"edgetpu": settings.min_mapped})
     options = CompilerOptions(**{item.name: getattr(settings, item.name) for item in fields(CompilerOptions)})
     compiler = find_compiler(settings.compiler, cache_folder(pipeline.recipe.cache))
     compiled = pipeline.from_model(

@@ -85,7 +85,7 @@ def _deliverable(item: Deliverable, run: Scheduler, files: dict[str, Content]) -
     if item.built.twin and item.twin_verdict:
         artifact.twin = _artifact(item.built.twin, item.twin_verdict, run, files)
     if artifact.verification.has_failed:
-        traced = {step: node for step, node in item.checkpoints().items() if node in run.entries}
+        traced = {point.step: point.verdict for point in item.checkpoints if point.verdict in run.entries}
         failed = (step for step, node in traced.items() if run.read(node / "verdict.json", Verdict).has_failed)
         artifact.verification.diverged_at = next(failed, item.target)
     return artifact

@@ -3,8 +3,7 @@
 from ...records.contract import Preprocessing
 from ...records.files import plain
 from ...records.manifest import Artifact, Manifest, Released
-from ...records.verdict import VerdictStatus
-from ..report.figures import error_figures, format_interval, format_metric, format_size
+from ..report.figures import error_figures, format_interval, format_metric, format_size, not_checked
 from .layout import LABELS, PROVENANCE, RECIPE
 from .markdown import bullets, escaped, table
 
@@ -17,11 +16,7 @@ def model_card(manifest: Manifest, release: Released) -> str:
     facts += [f"Classes: {len(contract.labels)}, in {LABELS}."] if contract.labels else []
     facts += [f"Calibrated on {calibration.samples} samples."] if calibration else []
     facts += [f"The settings are in {RECIPE}, and the sources and tools in {PROVENANCE}."]
-    limits = [
-        f"{label} was not run. {item.verification.reason}"
-        for label, item in artifacts.items()
-        if item.verification.status == VerdictStatus.not_run
-    ]
+    limits = [line for label, item in artifacts.items() for line in not_checked(label, item.verification)]
     sections = {
         "Artifacts": _artifacts(artifacts),
         "Measured accuracy": _accuracy(artifacts),

@@ -1,12 +1,13 @@
 """Whether two builds of a model are the same, but for the last bits that differ between processors."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from ...evaluation.reference import read_reference
+from ...evaluation.excerpts import read_outputs
 
 _WEIGHT_TOLERANCE = 1e-6  # of a tensor's largest value; folding constants rounds a few times
 _OUTPUT_TOLERANCE = 1e-3
@@ -23,7 +24,7 @@ def are_same_outputs(one: Path, other: Path) -> bool:
     """Values are sorted, since rounding can reorder the rows of a top-k. Any other order shows in the graph."""
     return all(
         _is_close(np.sort(first, axis=None), np.sort(second, axis=None), _OUTPUT_TOLERANCE)
-        for samples in zip(read_reference(one), read_reference(other), strict=True)
+        for samples in zip(_compared(one), _compared(other), strict=True)
         for first, second in zip(*samples, strict=True)
     )
 
@@ -44,3 +45,7 @@ def _is_close(first: np.ndarray, second: np.ndarray, tolerance: float) -> bool:
         return np.array_equal(first, second)
     largest = np.abs(first[np.isfinite(first)]).max(initial=0)
     return np.allclose(first, second, rtol=0, atol=tolerance * float(largest), equal_nan=True)
+
+
+def _compared(path: Path) -> Iterator[list[np.ndarray]]:
+    return (sample.arrays for sample in read_outputs(path) if sample.is_whole)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from ...records.errors import InputError
+from ...records.verdict import VerdictStatus
 from .checks import Check, Findings, judged
 from .integrity import opened, releases_in
 from .replay import replay_all
@@ -12,7 +13,7 @@ from .replay import replay_all
 def verify(path: str | os.PathLike[str], *, strict: bool = False) -> Findings:
     """Checks a bundle, its archive, a folder of those, or an output folder.
 
-    With `strict`, an artifact that cannot run here fails.
+    With `strict`, an artifact that cannot run here, or that its build never compared, fails.
     """
     if releases := releases_in(Path(path).expanduser()):
         return Findings([check for release in releases for check in _one_of_many(release, strict)])
@@ -27,7 +28,10 @@ def verify(path: str | os.PathLike[str], *, strict: bool = False) -> Findings:
                 faults.append(f"{target} failed its gate: {artifact.verification.reason}")
         if faults or not manifest.artifacts:
             checks.append(judged(subject, "build", faults or ["It holds no artifact."]))
+        verdicts = {label: artifact.verification for label, artifact in manifest.each_artifact()}
         for label, (status, message) in replay_all(found.folder, manifest).items():
+            if status == "passed" and verdicts[label].status == VerdictStatus.not_run:
+                status, message = "not_run", f"It runs, but its build never compared it. {verdicts[label].reason}"
             checks.append(Check(subject, label, "failed" if strict and status == "not_run" else status, message))
     return Findings(checks)
 

@@ -1,6 +1,6 @@
 """Numbers as people read them, the same in the terminal, in tables and in the report."""
 
-from ...records.verdict import Metric, Verdict, judged_parts
+from ...records.verdict import Metric, Verdict, VerdictStatus, judged_parts
 
 
 def format_size(size: float) -> str:
@@ -37,3 +37,10 @@ def error_figures(verdict: Verdict) -> list[str]:
     if not (parts := judged_parts(verdict.outputs)):
         return ["", ""]
     return [f"{max(p.relative_error for p in parts):.1e}", f"{min(p.sqnr_db for p in parts):.0f} dB"]
+
+
+def not_checked(name: str, verdict: Verdict) -> list[str]:
+    """Why it was not run, and each check that could not decide. A warning is shown anyway."""
+    skipped = [check for check in verdict.skipped if check.reason not in (verdict.reason, *verdict.warnings)]
+    not_run = [f"{name} was not run. {verdict.reason}"] if verdict.status == VerdictStatus.not_run else []
+    return not_run + [f"{name}: Not checked ({check.name}): {check.reason}" for check in skipped]

@@ -13,6 +13,7 @@ from ...engine.scheduler import Scheduler
 from ...planner.plan import Plan, make_plan
 from ...planner.quantization import sensitivity
 from ...records.errors import EdgebakeError
+from ...records.manifest import Details
 from ...records.quantization import RangeMethod, Rule, Sensitivity
 from ...records.verdict import Verdict
 from ..report.rows import Row
@@ -127,6 +128,11 @@ class Trials:
             for key, value in limits.items()
             if (limit := getattr(settings, key)) is not None and (value is None or value > limit)
         ]
+        details = (
+            self._run.read(plan.deliverables[0].built.node / "details.json", Details) if candidate.in_float else None
+        )
+        if details and details.is_mostly_float:
+            over.append(f"Only {details.integer_share:.0%} of its multiply-adds are in integers: it is mostly float.")
         problems = verdict.failures + over or ([] if found else [str(verdict.reason)])
         row.status = "failed" if problems else row.status
         cost = (row.size if settings.objective == "size" else row.latency_ms) or math.inf

@@ -34,3 +34,16 @@ def test_a_float_build_has_nothing_to_explain(build):
 
     with pytest.raises(edgebake.InputError, match="tflite_int8"):
         edgebake.explain(result.out)
+
+
+def test_a_mostly_float_file_says_so_and_is_never_advised(int8):
+    some = int8("with_outliers", "quant.rules=[{module:conv3}]")
+    most = int8("plain", "quant.rules=[{module:conv2},{module:conv3}]", f"out={some.out}2")
+    checks = {check["name"]: check for check in most.artifacts["tflite_int8"]["verification"]["checks"]}
+    work = [16 * 16 * 3 * 12 * 9, 8 * 8 * 12 * 16 * 9, 8 * 8 * 16 * 16 * 9, 8 * 8 * 16 * 24 * 9, 24 * 10]
+
+    assert (most.exit_status, checks["integer_share"]["status"]) == (0, "skipped")
+    assert checks["integer_share"]["value"] == pytest.approx(1 - (work[2] + work[3]) / sum(work))
+    assert any("mostly float: 66%" in warning for warning in most.warnings)
+    assert not any("mostly float" in warning for warning in some.warnings)
+    assert edgebake.explain(some.out)["overrides"] == []

@@ -105,9 +105,9 @@ def metric(value, interval):
     ],
 )
 def test_a_gate_inside_the_interval_is_undecided_and_nothing_to_compare_fails(found, fails, warns):
-    failures, warnings = gates.task_gates("detect", {"agreement_box_ap": found}, Gate(keep=0.98))
+    (check,), warnings = gates.task_gates("detect", {"agreement_box_ap": found}, Gate(keep=0.98))
 
-    assert (bool(failures), bool(warnings)) == (fails, warns)
+    assert (check.status == "failed", bool(warnings)) == (fails, warns)
 
 
 def test_arrays_with_labels_are_scored(build, tmp_path):

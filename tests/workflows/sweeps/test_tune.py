@@ -64,6 +64,14 @@ def test_when_nothing_meets_the_floor_within_the_limits_it_shows_the_closest(job
     assert not (tmp_path / "tuned/manifest.json").exists()
 
 
+def test_tune_does_not_meet_a_floor_by_turning_most_layers_to_float(job):
+    result = edgebake.tune([*job, "gate.min.agreement_sdr_db=60", "tune.methods=[mse]", "tune.trials=4"])
+
+    assert result.status == "failed"
+    assert any("mostly float" in problem for trial in result.trials for problem in trial.problems)
+    assert not any("mostly float" in problem for problem in result.chosen.problems)
+
+
 def test_a_spent_time_budget_leaves_one_trial_which_shows_the_floors_metric(job, tmp_path):
     job += [f"eval.labels={tmp_path / 'eval.npy'}", "gate.min.agreement_sdr_db=7"]
 
