@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from edgebake.records.contract import ADDED_LATER
 from edgebake.records.manifest import Manifest
 
 FILE = Path(__file__).resolve().parent.parent / "docs" / "manifest.schema.json"
@@ -13,7 +14,7 @@ FILE = Path(__file__).resolve().parent.parent / "docs" / "manifest.schema.json"
 def schema() -> dict:
     found = msgspec.json.schema(Manifest)
     for name in ("Contract", "Tensor", "Preprocessing", "Rule"):  # their defaults are for making one, not for reading
-        found["$defs"][name]["required"] = list(found["$defs"][name]["properties"])
+        found["$defs"][name]["required"] = [key for key in found["$defs"][name]["properties"] if key not in ADDED_LATER]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **found}
 
 

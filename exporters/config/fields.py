@@ -29,7 +29,7 @@ class Section:
     def __post_init__(self) -> None:
         for item in fields(self):
             if item.metadata.get("path") and (value := getattr(self, item.name)) not in (None, MISSING):
-                paths = [_absolute(item.name, path, item.metadata["or_module"]) for path in _listed(value)]
+                paths = [absolute(item.name, path, item.metadata["or_module"]) for path in _listed(value)]
                 setattr(self, item.name, paths if isinstance(value, list) else paths[0])
 
 
@@ -37,7 +37,7 @@ def _listed(value: str | list[str]) -> list[str]:
     return value if isinstance(value, list) else [value]
 
 
-def _absolute(name: str, path: str, or_module: bool) -> str:
+def absolute(name: str, path: str, or_module: bool) -> str:
     if not path:
         raise ValueError(f"{name} is empty. Give it a path")
     names_a_module = or_module and not path.rpartition(":")[0].endswith(".py")

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from ..records.contract import Layout, Resize
 from ..records.quantization import RangeMethod
-from .fields import MISSING, Amount, Count, Natural, Section, Share, location, locations
+from .fields import MISSING, Amount, Count, Natural, Section, Share, absolute, location, locations
 
 Interpolation = StrEnum("Interpolation", "nearest linear bilinear bicubic lanczos")
 Exporter = StrEnum("Exporter", "torchscript dynamo")
@@ -17,6 +17,7 @@ Objective = StrEnum("Objective", "size latency")
 EvalPart = StrEnum("EvalPart", "all search held_back")
 Executor = StrEnum("Executor", "local ray")
 StatedTask = StrEnum("StatedTask", "classify semantic signal")
+DECODERS = ("yolov5", "yolov8", "yolox")
 Parallel = Annotated[int, Meta(ge=1, le=256)]
 
 
@@ -26,6 +27,11 @@ class ModelSettings(Section):
 
     kind: str = MISSING
     labels: str | None = location()
+    decoder: str | None = location(or_module=True)
+
+    @property
+    def has_own_decoder(self) -> bool:
+        return self.decoder not in (None, *DECODERS)
 
 
 @dataclass
@@ -90,6 +96,11 @@ class EvalSet(Section):
 @dataclass
 class Eval(EvalSet):
     sets: dict[str, EvalSet] = field(default_factory=dict)
+    metrics: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.metrics = {name: absolute(f"metrics.{name}", place, True) for name, place in self.metrics.items()}
 
 
 @dataclass

@@ -39,7 +39,7 @@ def prepare(job: Job, choice: Choice) -> None:
                 digest.update(array.tobytes())
             index.append(msgspec.structs.replace(sample, digest=digest.hexdigest()[:24]))
     rows = count_rows(_files(job)) if kind == SampleKind.arrays else None
-    write_json(job.out / "index.json", SampleIndex(origin, rows, index))
+    write_json(job.out / "index.json", SampleIndex(origin, rows, index, choice.keeps_outputs))
 
 
 def _files(job: Job) -> list[Path]:

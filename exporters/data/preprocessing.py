@@ -30,6 +30,9 @@ class Placement:
 
 def place(height: int, width: int, how: Preprocessing) -> Placement:
     rows, columns = how.size
+    if how.resize == "letterbox_top_left":
+        ratio = min(rows / height, columns / width)  # sizes are rounded down, as YOLOX does
+        return Placement(width, height, max(1, int(width * ratio + 1e-6)), max(1, int(height * ratio + 1e-6)), 0, 0)
     if how.resize == "letterbox":
         ratio = min(rows / height, columns / width)
         new_width, new_height = max(1, round(width * ratio)), max(1, round(height * ratio))

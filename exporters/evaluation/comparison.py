@@ -117,13 +117,13 @@ def summarize(counted: Tally, *, seed: int = 0) -> dict[str, Any]:
         rows = sorted(counted.rows.get(metric, []), key=itemgetter(0))
         support = sum(record.support for _, record, _ in rows)
         if defects:
-            metrics[metric] = _unmeasured(f"{defects[0][0]}: {defects[0][1]}")
+            metrics[metric] = unmeasured(f"{defects[0][0]}: {defects[0][1]}")
         elif not support or (metric == "agreement_miou" and _is_all_background(rows)):
-            metrics[metric] = _unmeasured(
+            metrics[metric] = unmeasured(
                 _NOTHING_TO_COMPARE.get(metric, "no sample has a label") if counted.samples else "no samples"
             )
         else:
-            metrics[metric] = _measure(metric, rows, support, seed)
+            metrics[metric] = _measure(metric, rows, support, seed, is_share=not metric.endswith("_db"))
     measured = {metric: result for metric, result in metrics.items() if result.value is not None}
     if thin := [f"{name} ({item.support})" for name, item in measured.items() if item.support < SMALL_SUPPORT]:
         warnings.append(f"Too few samples or objects for a reliable interval: {', '.join(thin)}. Evaluate on more.")
@@ -137,18 +137,23 @@ def _is_all_background(rows: list[_Row]) -> bool:
     return not any(isinstance(record, PixelCounts) and record.classes.any() for _, _, record in rows)
 
 
-def _unmeasured(reason: str) -> Metric:
+def unmeasured(reason: str) -> Metric:
     return Metric(None, None, None, None, None, 0, reason, [])
 
 
-def _measure(metric: str, rows: list[_Row], support: int, seed: int) -> Metric:
+def measure_rows(metric: str, rows: Sequence[_Row]) -> Metric:
+    """The mean of scores that may have any range."""
+    return _measure(metric, sorted(rows, key=itemgetter(0)), len(rows), 0, is_share=False)
+
+
+def _measure(metric: str, rows: list[_Row], support: int, seed: int, is_share: bool) -> Metric:
     draws = 0 if len(rows) < 2 else AP_DRAWS if metric.endswith("_ap") else DRAWS
     before = resample([record for _, record, _ in rows], draws, seed)
     after = resample([record for _, _, record in rows], draws, seed)
     if metric == "agreement_sdr_db":  # against itself, the reference's SDR is infinite
         before[:] = np.nan
     kept = divide(after, before)
-    bounds = (-np.inf, np.inf) if metric.endswith("_db") else (0.0, 1.0)
+    bounds = (0.0, 1.0) if is_share else (-np.inf, np.inf)
     reference, share = (None if np.isnan(values[0]) else float(values[0]) for values in (before, kept))
     interval, kept_interval = find_interval(after, *bounds), find_interval(kept, bounds[0])
     return Metric(float(after[0]), interval, reference, share, kept_interval, support, None, _find_worst(rows))

@@ -67,7 +67,7 @@ def require_running(runner: Runner, contract: Contract, job: Job) -> None:
 
 
 def record_not_run(reason: str, contract: Contract, job: Job) -> None:
-    with PredictionWriter(job.out / "predictions.bin"):
+    with PredictionWriter(job.out / "predictions.bin"), PredictionWriter(job.out / "kept.bin"):
         pass
     write_json(job.out / "measurements.json", Measurements({}, [], [], not_run=reason))
     contract.write(job.out)

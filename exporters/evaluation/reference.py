@@ -1,6 +1,7 @@
 """Runs a model over prepared samples, and keeps the original model's results for every artifact to be compared with."""
 
 from collections.abc import Container, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -15,24 +16,35 @@ from ..records.errors import InputError
 from ..records.files import read_record
 from ..records.samples import SampleIndex
 from .excerpts import SampleOutputs
-from .predictions import Prediction, PredictionWriter
+from .predictions import Prediction, PredictionWriter, read_predictions
 
-_MIN_SCORE = 0.01
-_MOST_RESULTS = {"classify": 5, "pose": 20}
+MIN_SCORE = 0.01
 
 
 def run_samples(runner: Runner, contract: Contract, job: Job, compared: Container[int]) -> Iterator[SampleOutputs]:
     """Writes every sample's prediction. `compared` are the positions whose outputs are kept whole."""
-    samples = read_record(job.inputs["index"], SampleIndex).samples
-    with PredictionWriter(job.out / "predictions.bin") as predictions:
+    index = read_record(job.inputs["index"], SampleIndex)
+    with PredictionWriter(job.out / "predictions.bin") as predictions, PredictionWriter(job.out / "kept.bin") as kept:
         for position, inputs in enumerate(read_samples(job.inputs["samples"], contract)):
             outputs = restore(runner.run(inputs), contract)
-            predictions.add(prediction_of(outputs, contract, samples[position].size))
+            predictions.add(prediction_of(outputs, contract, index.samples[position].size))
+            if index.keeps_outputs:
+                kept.add({f"{number:04}": output for number, output in enumerate(outputs)})
             yield SampleOutputs.of(inputs, outputs, position in compared)
 
 
 def prediction_of(outputs: list[np.ndarray], contract: Contract, size: Sequence[int] | None) -> Prediction:
-    return predict(outputs, contract, size, _MIN_SCORE, None, _MOST_RESULTS.get(contract.task, 100))
+    if "function" in (contract.decoder or {}):  # a stage of its own runs it
+        return {}
+    return predict(outputs, contract, size, MIN_SCORE, None, most_results(contract.task))
+
+
+def most_results(task: str) -> int:
+    return {"classify": 5, "pose": 20}.get(task, 100)
+
+
+def read_kept(path: Path) -> Iterator[list[np.ndarray]]:
+    return (list(outputs.values()) for outputs in read_predictions(path))
 
 
 def compared_positions(job: Job, count: int) -> set[int]:

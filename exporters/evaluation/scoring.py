@@ -12,11 +12,12 @@ from ..records.files import read_record, write_json
 from ..records.samples import Labelling, SampleIndex
 from ..records.verdict import Measurements
 from .comparison import compare
+from .own_functions import own_metrics
 from .parts import Part, positions_of
 from .predictions import Prediction, read_predictions
 
 
-def score(job: Job, labelling: Labelling | None, part: Part | None) -> None:
+def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dict[str, str]) -> None:
     contract, index = Contract.read(job.inputs["contract"]), read_record(job.inputs["index"], SampleIndex)
     samples = [] if read_record(job.inputs["measurements"], Measurements).not_run else index.samples
     positions, notes = list(range(len(samples))), []
@@ -41,6 +42,8 @@ def score(job: Job, labelling: Labelling | None, part: Part | None) -> None:
         )
     reference, candidate = (_at(set(positions), job.inputs[side]) for side in ("reference", "predictions"))
     result = compare(contract.task, reference, candidate, truth=truth, names=names, sizes=sizes)
+    if metrics and samples:
+        result["metrics"] |= dict(own_metrics(job, metrics, dict(zip(positions, names, strict=True)), truth))
     write_json(job.out / "scores.json", result | {"warnings": result["warnings"] + notes})
 
 

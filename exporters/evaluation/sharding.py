@@ -3,6 +3,7 @@
 from itertools import chain
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..data.selection import select
 from ..engine.stage import Job
@@ -32,7 +33,7 @@ def split(job: Job, count: int, shards: int) -> None:
                     part.write(marker := source.read(1))
                     for _ in range(marker[0] or 1):
                         np.save(part, np.load(source))
-            write_json(folder / "index.json", SampleIndex(index.origin, index.rows, [samples[p] for p in positions]))
+            write_json(folder / "index.json", replace(index, samples=[samples[p] for p in positions]))
             write_json(folder / "compared.json", [position in compared for position in positions])
 
 
@@ -58,9 +59,10 @@ def merge(job: Job) -> None:
         return
     if any(report != reports[0] for report in reports):
         job.warnings.append(f"Not every shard ran on {reports[0].runtime}, since the nodes' devices differ.")
-    with PredictionWriter(job.out / "predictions.bin") as writer:
-        for prediction in chain.from_iterable(read_predictions(shard / "predictions.bin") for shard in shards):
-            writer.add(prediction)
+    for name in ("predictions.bin", "kept.bin"):
+        with PredictionWriter(job.out / name) as writer:
+            for prediction in chain.from_iterable(read_predictions(shard / name) for shard in shards):
+                writer.add(prediction)
     outputs = chain.from_iterable(read_outputs(shard / "outputs.bin") for shard in shards)
     write_json(job.out / "measurements.json", compare_outputs(outputs, contract, job, reports[0].runtime))
     contract.write(job.out)

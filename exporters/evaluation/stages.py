@@ -6,7 +6,7 @@ from ..records.manifest import RuntimeOptions
 from ..records.samples import Labelling
 from .parts import Part
 
-MEASURED = "measurements.json predictions.bin contract.json"
+MEASURED = "measurements.json predictions.bin kept.bin contract.json"
 
 
 @stage("model contract samples index outputs", MEASURED)
@@ -23,7 +23,7 @@ def split(job: Job, count: int, shards: int) -> None:
     sharding.split(job, count, shards)
 
 
-@stage("model contract samples index compared", "measurements.json predictions.bin outputs.bin?")
+@stage("model contract samples index compared", "measurements.json predictions.bin kept.bin outputs.bin?")
 def run_shard(job: Job, runtime: str, options: RuntimeOptions) -> None:
     from . import sharding
 
@@ -37,11 +37,22 @@ def merge_shards(job: Job) -> None:
     sharding.merge(job)
 
 
-@stage("index measurements contract reference predictions label/*", "scores.json", tools=("pycocotools", "pillow"))
-def score(job: Job, labelling: Labelling | None, part: Part | None) -> None:
+@stage("contract index kept decoder?", "predictions.bin", tools=("pillow",))
+def decode(job: Job, function: str) -> None:
+    from . import own_functions
+
+    own_functions.decode(job, function)
+
+
+@stage(
+    "index measurements contract reference predictions label/* kept/* metric/*",
+    "scores.json",
+    tools=("pycocotools", "pillow"),
+)
+def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dict[str, str]) -> None:
     from . import scoring
 
-    scoring.score(job, labelling, part)
+    scoring.score(job, labelling, part, metrics)
 
 
 @stage("contract set/* calibration? details?", "verdict.json")

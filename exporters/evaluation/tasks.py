@@ -7,23 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..records.errors import InputError
-from ..records.verdict import AGREEMENT
+from ..records.verdict import AGREEMENT, METRICS
 from .predictions import Prediction
 from .sample_scores import PixelCounts, Record, Score, signal_to_distortion
 
 if TYPE_CHECKING:
     from .matching import Matcher
-
-# Each task's metrics, the one that sums it up best first.
-METRICS = {
-    "classify": ("top1", "top5"),
-    "detect": ("box_ap",),
-    "pose": ("keypoint_ap", "box_ap"),
-    "segment": ("mask_ap", "box_ap"),
-    "obb": ("box_ap",),
-    "semantic": ("miou",),
-    "signal": ("sdr_db",),
-}
 
 _SCORED = {"pred_labels": 1, "pred_scores": 1}
 _AXES = {

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,18 @@ from ..data.images import read_image
 from ..data.preprocessing import fit, to_input
 from ..records.errors import InputError
 from ..records.manifest import read_artifact
-from .decoding.predict import predict
+from .decoding.own import task_of
+from .decoding.predict import predict, predict_from_own
 from .decoding.restore import restore
 from .formats import open_runner
 from .runtimes.runner import Runner
 
+Decoder = Callable[[list[np.ndarray]], Mapping[str, Any]]
+
 
 class Model:
-    def __init__(self, runner: Runner) -> None:
-        self.runner = runner
+    def __init__(self, runner: Runner, decoder: Decoder | None = None) -> None:
+        self.runner, self._decoder = runner, decoder
         self.contract = runner.contract
 
     @property
@@ -66,12 +69,22 @@ class Model:
             raise InputError(
                 "This model does not take one picture, or was built from arrays, so it has no predict(). Use run()."
             )
-        most = max_results or (self.contract.source_outputs[0].shape[-1] if self.contract.task == "classify" else 300)
+        if not self._decoder and (name := (self.contract.decoder or {}).get("function")):
+            raise InputError(
+                f"This model was built with your own decoder, which load() never looks for. Pass it: decoder={name}."
+            )
+        classes = max(self.contract.source_outputs[0].shape, default=1)
+        most = max_results or (classes if self.contract.task == "classify" else 300)
         results: dict[str, list[np.ndarray]] = {}
         for image in _as_batch(images):
             pixels = _as_pixels(image, how.channels)
             outputs = self.run(to_input(fit(pixels, how), how))
-            for key, value in predict(outputs, self.contract, pixels.shape[:2], min_score, iou, most).items():
+            if self._decoder:
+                returned = self._decoder(outputs)
+                found = predict_from_own(returned, task_of(returned), how, pixels.shape[:2], min_score, most)
+            else:
+                found = predict(outputs, self.contract, pixels.shape[:2], min_score, iou, most)
+            for key, value in found.items():
                 results.setdefault(key, []).append(value)
         return results
 
@@ -95,9 +108,17 @@ class Model:
 
 
 def load(
-    out: str | os.PathLike[str], target: str, *, twin: bool = False, threads: int | None = None, **options: Any
+    out: str | os.PathLike[str],
+    target: str,
+    *,
+    twin: bool = False,
+    threads: int | None = None,
+    decoder: Decoder | None = None,
+    **options: Any,
 ) -> Model:
     """`twin` picks the CPU twin of an NPU artifact. ONNX takes `providers` and `session_options`; TensorFlow, `gpu`."""
+    if decoder is not None and not callable(decoder):
+        raise InputError(f"decoder={decoder!r} is not a function. Import yours, and pass the function itself.")
     artifact = read_artifact(Path(out), target, twin=twin)
     contract, path = artifact.contract, Path(out) / artifact.path
     options = {**(artifact.runtime_options or {}), **options}
@@ -105,7 +126,7 @@ def load(
     failed = [f"{target} failed verification."] if artifact.verification.has_failed else []
     for message in (*failed, *runner.warnings):
         warnings.warn(message, stacklevel=2)
-    return Model(runner)
+    return Model(runner, decoder)
 
 
 def _as_batch(images: Any) -> list[Any]:

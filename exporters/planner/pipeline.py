@@ -12,6 +12,7 @@ from ..config.sections import ConvertMethod
 from ..data.stages import prepare
 from ..engine.graph import KEY, Graph, Node, Output
 from ..engine.stage import Stage
+from ..evaluation.stages import decode
 from ..records.contract import HeadForm
 from ..records.samples import SampleKind
 from .datasets import Samples, plan_samples
@@ -28,6 +29,8 @@ class Originals:
         self.graph, self.recipe, self.family = graph, recipe, find_source(recipe)
         self._files, self.spec = identify(recipe)
         self._calibration, self.sets = plan_samples(recipe)
+        for samples in self.sets.values():
+            samples.choice.keeps_outputs = recipe.model.has_own_decoder or bool(recipe.eval.metrics)
         kinds = {samples.choice.kind for samples in (self._calibration, *self.sets.values()) if samples}
         needs_pictures = recipe.input.fold_normalization or self.family.patches_head
         self.spec.prepared_inputs = SampleKind.images not in kinds and not needs_pictures
@@ -39,7 +42,8 @@ class Originals:
         modules = (self.family.load.__module__,) if self.family.load else ()
         # A worker that has run the user's code is ended, and importing torch again would take longer than a fork.
         is_isolated = self.family.runs_users_code(self.recipe) or (self.recipe.plugins and self.family.measure_patched)
-        worker = "isolated" if is_isolated else stage.worker
+        has_decoder = self.recipe.model.has_own_decoder and self.family.load
+        worker = "isolated" if is_isolated or has_decoder else stage.worker
         return replace(stage, reads=(*stage.reads, *self._files), worker=worker, tools=tools, modules=modules)
 
     def with_model(self, name: str, stage: Stage, inputs: Inputs, after: Iterable[Node] = ()) -> Node:
@@ -63,6 +67,15 @@ class Originals:
     def reference(self, name: str) -> Node:
         stage = self.family.reference(self.spec, self.recipe.verify.count)
         return self.with_model(f"reference:{name}", stage, self.evaluation_inputs(name))
+
+    def predictions(self, name: str, run: Node, sample_set: str) -> Output:
+        """Of a node that ran a model. The user's decoder has a stage of its own, away from any runtime."""
+        if not self.recipe.model.has_own_decoder:
+            return run / "predictions.bin"
+        inputs: dict[str, Path | Output] = {"decoder": self._files["decoder"]} if "decoder" in self._files else {}
+        inputs |= {"contract": self.source / "contract.json", "kept": run / "kept.bin"}
+        inputs["index"] = self.evaluation_inputs(sample_set)["index"]
+        return self.graph.add(f"decode:{name}", decode(self.spec.settings["decoder"]), inputs) / "predictions.bin"
 
     def expected(self, name: str) -> dict[str, Output]:
         """The samples of an evaluation set, and the original's outputs for them."""

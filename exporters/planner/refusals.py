@@ -4,6 +4,7 @@ from ..config.schema import Recipe
 from ..config.sections import ConvertMethod
 from ..records.errors import InputError, suggest
 from ..records.quantization import IoType, Precision
+from ..records.verdict import is_own_metric
 from .target import find_target
 
 _LARGEST_SIDE = 16384
@@ -41,5 +42,8 @@ def refuse_impossible(recipe: Recipe) -> None:
         raise InputError(f"input.size is {size}. Give [H,W], each from 1 to {_LARGEST_SIDE}.")
     if recipe.input.std is not None and not all(recipe.input.std):
         raise InputError(f"input.std is {recipe.input.std}. Pixels are divided by it, so none may be 0.")
+    for name in recipe.eval.metrics:
+        if not is_own_metric(name):
+            raise InputError(f"eval.metrics.{name} has the name of a built-in metric. Give it another.")
     if recipe.gate.metric and recipe.gate.keep is None:
         raise InputError("gate.metric says what gate.keep applies to. Set gate.keep too, such as 0.98.")

@@ -11,12 +11,14 @@ from typing import Any
 from ..config.fields import MISSING
 from ..config.plugins import find
 from ..config.schema import Recipe
-from ..config.sections import Exporter, Input, ModelSettings
+from ..config.sections import DECODERS, Exporter, Input, ModelSettings
 from ..engine.code import tool_version
 from ..engine.stage import Stage
 from ..records.errors import InputError, suggest
 from ..records.files import plain
 from .heads import Head
+
+_OWN = "file.py:function"
 
 
 @dataclass
@@ -60,10 +62,12 @@ def identify(recipe: Recipe) -> tuple[dict[str, Path], ModelSpec]:
         raise InputError(
             f"model={model.kind} needs the extra of that name. Run `pip install '.[{extra}]'` in edgebake's folder."
         )
+    if model.has_own_decoder and ":" not in str(model.decoder):
+        raise InputError(f"model.decoder is '{model.decoder}'. {suggest(str(model.decoder), [*DECODERS, _OWN])}")
     source.locate(model, files, hints)
     for item in fields(model):
         name, key, path = item.name, f"model.{item.name}", getattr(model, item.name)
-        if not path or not item.metadata.get("path"):
+        if not path or not item.metadata.get("path") or (name == "decoder" and path in DECODERS):
             continue
         if isinstance(path, list):
             files |= {f"{name}/{i}": Path(p) if Path(p).is_dir() else existing_file(p, key) for i, p in enumerate(path)}

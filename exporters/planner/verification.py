@@ -16,6 +16,7 @@ from ..records.manifest import RuntimeOptions
 from ..records.verdict import CheckResult, Verdict, judged_parts
 from .datasets import MAIN_SET
 from .pipeline import Pipeline
+from .source import function_reference
 from .target import Built, find_target
 
 _USUAL_LIMIT, _MOST_ROUNDING = 1e-4, 2e-3  # a tighter limit is meant literally, and a larger error is a fault
@@ -54,18 +55,22 @@ def verdict(
     """`built` is run. The compiler's report of `gated` counts too, and `not_run` rules out a pass."""
     originals, recipe, label = pipeline.originals, pipeline.recipe, label or target
     part = None if recipe.tune.part == EvalPart.all else Part(recipe.tune.part, recipe.tune.held_back, recipe.tune.seed)
+    functions = {name: function_reference(place, f"eval.metrics.{name}") for name, place in recipe.eval.metrics.items()}
     inputs: dict[str, Output] = {}
     for name, samples in originals.sets.items():
         suffix = label if name == MAIN_SET else f"{label}@{name}"
         measured = _measure(pipeline, f"measure:{suffix}", built, name)
         shared = {"index": originals.evaluation_inputs(name)["index"], "measurements": measured / "measurements.json"}
-        compared = {
+        compared: dict[str, Path | Output] = {
             "contract": measured / "contract.json",
-            "reference": originals.reference(name) / "predictions.bin",
-            "predictions": measured / "predictions.bin",
+            "reference": originals.predictions(f"reference@{name}", originals.reference(name), name),
+            "predictions": originals.predictions(suffix, measured, name),
         }
-        stage = stages.score(samples.labelling, part)
-        scored = pipeline.add(f"score:{suffix}", stage, shared | compared | samples.label_files)
+        if functions:
+            compared |= {"kept/reference": originals.reference(name) / "kept.bin", "kept/found": measured / "kept.bin"}
+            compared |= {f"metric/{metric}": file for metric, (_, file) in functions.items() if file}
+        stage = stages.score(samples.labelling, part, {metric: found[0] for metric, found in functions.items()})
+        scored = pipeline.add(f"score:{suffix}", stage, {**shared, **compared, **samples.label_files})
         inputs |= {f"set/{name}/{key}": value for key, value in (shared | {"scores": scored / "scores.json"}).items()}
     inputs["contract"] = built.node / "contract.json"
     kind = find_target(target)

@@ -12,8 +12,9 @@ from .files import plain, read_record, write_json
 
 Task = StrEnum("Task", "classify detect pose segment obb semantic signal")
 HeadForm = StrEnum("HeadForm", "original normalized raw")
-Resize = StrEnum("Resize", "stretch letterbox center_crop")
+Resize = StrEnum("Resize", "stretch letterbox letterbox_top_left center_crop")
 Layout = StrEnum("Layout", "nchw nhwc")
+ADDED_LATER = ("state", "task_is_guess", "dynamic_axes")  # fields of a contract that older manifests lack
 
 
 # These have slots, since msgspec leaves a default that it fills in out of a plain instance, and so out of its JSON.
@@ -95,6 +96,9 @@ class Contract:
     decoder: dict[str, Any] | None = None  # turns `source_outputs` into predictions
     metadata: dict[str, str] = field(default_factory=dict)
     conversion: Conversion | None = None
+    state: dict[str, str] = field(default_factory=dict)  # an input, and the output that feeds it at the next step
+    task_is_guess: bool = False  # only the outputs' shapes suggest it
+    dynamic_axes: dict[str, dict[str, str]] = field(default_factory=dict)  # by input and axis, the name of its size
 
     def to_dict(self) -> dict[str, Any]:
         return plain(self)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypedDict
 import msgspec
 from msgspec import Struct
 
-from .contract import Contract
+from .contract import ADDED_LATER, Contract
 from .devices import Analysis, Change, CompilerReport, EdgeTpuReport, OpShare, VelaReport
 from .errors import InputError, suggest
 from .files import digest_path, is_inside, plain, read_json
@@ -151,7 +151,8 @@ def _require_keys(written: object, stored: Any) -> None:
     """A contract's defaults are for those who make one. They must not stand in for what a file has lost."""
     if isinstance(written, dict | list):
         for key, value in written.items() if isinstance(written, dict) else enumerate(written):
-            _require_keys(value, stored[key])
+            if key not in ADDED_LATER:
+                _require_keys(value, stored[key])
 
 
 def read_artifact(out: Path, target: str, *, twin: bool = False) -> Artifact:

@@ -19,6 +19,7 @@ class SampleIndex(Struct):
     origin: str  # the key that named them, or SAMPLE_PHOTOS
     rows: int | None  # in all the arrays that they were chosen from
     samples: list[Sample]
+    keeps_outputs: bool = False  # every sample's outputs are wanted whole, as by the user's functions
 
 
 class Choice(Struct):
@@ -30,6 +31,7 @@ class Choice(Struct):
     avoiding: int | None = None  # so many calibrate
     function: str | None = None
     otherwise: SampleKind | None = None  # what to do if the model takes no picture
+    keeps_outputs: bool = False
 
 
 class Labelling(Struct):

@@ -8,6 +8,21 @@ from msgspec import Struct
 VerdictStatus = StrEnum("VerdictStatus", "passed failed not_run")
 CheckResult = StrEnum("CheckResult", "passed failed skipped")
 AGREEMENT = "agreement_"  # starts the name of a metric that takes the original's predictions as the truth
+# Each task's metrics, the one that sums it up best first.
+METRICS = {
+    "classify": ("top1", "top5"),
+    "detect": ("box_ap",),
+    "pose": ("keypoint_ap", "box_ap"),
+    "segment": ("mask_ap", "box_ap"),
+    "obb": ("box_ap",),
+    "semantic": ("miou",),
+    "signal": ("sdr_db",),
+}
+
+
+def is_own_metric(name: str) -> bool:
+    """Whether it is one of the user's `eval.metrics`."""
+    return not name.startswith(AGREEMENT) and not any(name in names for names in METRICS.values())
 
 
 class Deviation(Struct, omit_defaults=True):

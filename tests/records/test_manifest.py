@@ -6,11 +6,18 @@ import jsonschema
 import pytest
 
 import edgebake
+from edgebake.records.contract import ADDED_LATER
 from edgebake.records.files import plain
 from edgebake.records.manifest import read_manifest
 from tools import manifest_schema
 
 STORED = sorted((Path(__file__).parents[1] / "formats").rglob("manifest.json"))
+
+
+def as_released(value):
+    if isinstance(value, dict):
+        return {key: as_released(item) for key, item in value.items() if item or key not in ADDED_LATER}
+    return [as_released(item) for item in value] if isinstance(value, list) else value
 
 
 def test_the_published_schema_is_that_of_the_records():
@@ -22,7 +29,7 @@ def test_a_stored_manifest_fits_the_schema_and_is_read_whole(file):
     stored = json.loads(file.read_text())
 
     jsonschema.validate(stored, manifest_schema.schema())
-    assert plain(read_manifest(file.parent)) == stored
+    assert as_released(plain(read_manifest(file.parent))) == stored
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def optimize(job: Job, slim: bool, metadata: dict[str, str], references: list[st
             replace(
                 tensor,
                 groups=tensor.groups
-                or ([] if contract.task == "detect" or tensor.varies else concatenated_groups(model, tensor.name)),
+                or ([] if contract.coordinates or tensor.varies else concatenated_groups(model, tensor.name)),
             )
             for tensor in contract.source_outputs
         ]

@@ -19,14 +19,14 @@ def from_queries(
         "pred_labels": by_class.argmax(1),
         "pred_scores": by_class.max(1),
     }
-    return _best(found, min_score, most)
+    return best(found, min_score, most)
 
 
 def from_ranked_queries(outputs: list[np.ndarray], size: list[int], min_score: float, most: int) -> Detections:
     """RT-DETR: the graph picks the best queries, and gives each one's box, score and class."""
     rows = outputs[0][0]
     labels = np.rint(rows[:, 5]).astype(np.int64)
-    return _best(
+    return best(
         {"pred_boxes": _corners(rows[:, :4], size), "pred_labels": labels, "pred_scores": rows[:, 4]}, min_score, most
     )
 
@@ -40,7 +40,7 @@ def _corners(boxes: np.ndarray, size: list[int]) -> np.ndarray:
 def from_rows(outputs: dict[str, np.ndarray], min_score: float, most: int) -> Detections:
     """R-CNN: the graph has done all the work, and each output has a row per detection."""
     found = {f"pred_{key}": outputs[key] for key in ("boxes", "labels", "scores", "keypoints") if key in outputs}
-    return _best(found | ({"pred_masks": outputs["masks"][:, 0]} if "masks" in outputs else {}), min_score, most)
+    return best(found | ({"pred_masks": outputs["masks"][:, 0]} if "masks" in outputs else {}), min_score, most)
 
 
 def in_original(found: Detections, spot: Placement) -> Detections:
@@ -49,6 +49,9 @@ def in_original(found: Detections, spot: Placement) -> Detections:
     moved = {"pred_boxes": np.clip(corners, 0, np.array([width, height], np.float32)).reshape(-1, 4)}
     if (points := found.get("pred_keypoints")) is not None:
         moved["pred_keypoints"] = np.concatenate([spot.to_original(points[..., :2]), points[..., 2:]], axis=2)
+    if (rotated := found.get("pred_rotated_boxes")) is not None:
+        centres, sides = spot.to_original(rotated[:, :2]), rotated[:, 2:4] / spot.scale.mean()
+        moved["pred_rotated_boxes"] = np.column_stack([centres, sides, rotated[:, 4]])
     if (masks := found.get("pred_masks")) is not None:
         mapping = (spot.scale[0], 0, spot.left, 0, spot.scale[1], spot.top)
         how = ((width, height), Image.Transform.AFFINE, mapping, Image.Resampling.BILINEAR)
@@ -57,7 +60,7 @@ def in_original(found: Detections, spot: Placement) -> Detections:
     return found | moved
 
 
-def _best(found: Detections, min_score: float, most: int) -> Detections:
+def best(found: Detections, min_score: float, most: int) -> Detections:
     order = np.argsort(-found["pred_scores"], kind="stable")
     order = order[found["pred_scores"][order] > min_score][:most]
     return {key: values[order] for key, values in found.items()}

@@ -27,6 +27,13 @@ def rotated_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return _over_union(np.minimum(intersection, np.minimum(area_a[:, None], area_b)), area_a, area_b)
 
 
+def enclose(rotated: np.ndarray) -> np.ndarray:
+    """The upright box around each rotated one."""
+    cos, sin = np.abs(np.cos(rotated[:, 4:])), np.abs(np.sin(rotated[:, 4:]))
+    reach = (rotated[:, 2:4] * cos + rotated[:, 3:1:-1] * sin) / 2
+    return np.hstack([rotated[:, :2] - reach, rotated[:, :2] + reach])
+
+
 def _over_union(intersection: np.ndarray, area_a: np.ndarray, area_b: np.ndarray) -> np.ndarray:
     return _divide(intersection, area_a[:, None] + area_b - intersection)
 

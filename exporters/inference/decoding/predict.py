@@ -1,7 +1,7 @@
 """One sample's outputs, as the original model gives them, to its prediction."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -12,7 +12,9 @@ from ...patches.heads.yolo_anatomy import Anatomy
 from ...records.contract import Contract, Preprocessing
 from . import anchors, yolo
 from .activations import softmax
-from .detections import from_queries, from_ranked_queries, from_rows, in_original
+from .detections import best, from_queries, from_ranked_queries, from_rows, in_original
+from .own import as_prediction
+from .tables import from_table
 
 _USUAL_IOU = 0.7
 
@@ -47,6 +49,8 @@ def predict(
             return yolo.detect(outputs, msgspec.convert(decoder, Anatomy), how.size, spot, min_score, iou, most)
         case "anchors":
             found = anchors.detect(outputs, cast(anchors.AnchorHead, decoder), how.size, min_score, iou, most)
+        case "yolov5" | "yolov8" | "yolox":
+            found = from_table(outputs[0], decoder, how.size, min_score, iou, most)
         case "queries":
             found = from_queries(outputs, decoder["softmax"], how.size, min_score, most)
         case "ranked_queries":
@@ -57,9 +61,29 @@ def predict(
     return in_original(found, spot)
 
 
+def predict_from_own(
+    returned: Any, task: str, how: Preprocessing | None, size: Sequence[int] | None, min_score: float, most: int
+) -> dict[str, np.ndarray]:
+    """From what the user's decoder returned for one sample."""
+    found = as_prediction(returned, task, how.size if how else None)
+    if task == "semantic" and how:
+        return found | {"pred_masks": _map_in_original(found["pred_masks"].astype(np.int32), how, size)}
+    if task in ("signal", "semantic"):
+        return found
+    found = best(found, -np.inf if task == "classify" else min_score, most)
+    if task == "classify" or not how:
+        return found
+    height, width = size or how.size
+    return in_original(found, place(height, width, how))
+
+
 def _class_map(logits: np.ndarray, how: Preprocessing, size: Sequence[int] | None, threshold: float) -> np.ndarray:
     logits = logits.transpose(2, 0, 1) if how.layout == "nhwc" else logits
     classes = (logits.argmax(0) if len(logits) > 1 else logits[0] > threshold).astype(np.int32)
+    return _map_in_original(classes, how, size)
+
+
+def _map_in_original(classes: np.ndarray, how: Preprocessing, size: Sequence[int] | None) -> np.ndarray:
     height, width = size or how.size
     spot, shrink = place(height, width, how), np.array(classes.shape[::-1]) / how.size[::-1]
     step, start = spot.scale * shrink, (spot.left, spot.top) * shrink

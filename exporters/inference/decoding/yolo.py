@@ -5,7 +5,7 @@ from PIL import Image
 
 from ...data.preprocessing import Placement
 from ...patches.heads.yolo_anatomy import Anatomy
-from .overlap import box_iou, rotated_iou
+from .overlap import box_iou, enclose, rotated_iou
 from .suppression import suppress
 
 _MOST_CANDIDATES = 3000
@@ -42,7 +42,7 @@ def detect(
     chosen, boxes = chosen[kept], boxes[kept]
 
     found = {"pred_labels": labels[chosen], "pred_scores": scores[chosen]}
-    corners = spot.to_original((_enclose(boxes) if rotated else boxes).reshape(-1, 2, 2))
+    corners = spot.to_original((enclose(boxes) if rotated else boxes).reshape(-1, 2, 2))
     limits = np.array([spot.original_width, spot.original_height], np.float32)
     found["pred_boxes"] = np.clip(corners, 0, limits).reshape(-1, 4)
     if rotated:
@@ -54,12 +54,6 @@ def detect(
     if head.masks:
         found["pred_masks"] = _masks(extras[chosen], outputs[1][0], found["pred_boxes"], size, spot)
     return found
-
-
-def _enclose(rotated: np.ndarray) -> np.ndarray:
-    cos, sin = np.abs(np.cos(rotated[:, 4:])), np.abs(np.sin(rotated[:, 4:]))
-    reach = (rotated[:, 2:4] * cos + rotated[:, 3:1:-1] * sin) / 2
-    return np.hstack([rotated[:, :2] - reach, rotated[:, :2] + reach])
 
 
 def _masks(

@@ -38,7 +38,7 @@ def describe(job: Job, model: ModelSpec) -> None:
     original.describe(job, msgspec.convert(model.settings, OnnxModel), model)
 
 
-@stage("contract source samples index", "outputs.bin predictions.bin")
+@stage("contract source samples index", "outputs.bin predictions.bin kept.bin")
 def reference(job: Job, model: ModelSpec, count: int) -> None:
     from . import original
 

@@ -16,6 +16,7 @@ from ...records.contract import Contract, Tensor
 from ...records.errors import InputError
 from ...records.files import write_json
 from ...records.verdict import Measurements, Rounding
+from ..common.decoders import PREPROCESSING, describe_decoder
 from ..describe import describe_inputs, describe_outputs, drop_unused_preprocessing, mark_probabilities
 from . import OnnxModel
 from .jitter import jittered, with_jittered_weights
@@ -27,7 +28,9 @@ _JITTERED_RUNS, _REACH = 6, 3
 
 def describe(job: Job, chosen: OnnxModel, spec: ModelSpec) -> None:
     model = read_model(job, chosen, settings := spec.input)
-    contract = describe_inputs(static_inputs(model, chosen.input_shapes, settings), {}, settings)
+    contract = describe_inputs(
+        static_inputs(model, chosen.input_shapes, settings), PREPROCESSING.get(chosen.decoder, {}), settings
+    )
     example = encode_inputs(example_inputs(contract), contract)
     try:
         results = OnnxRunner(model.SerializeToString(), contract, threads=STAGE_THREADS).invoke(example)
@@ -39,6 +42,7 @@ def describe(job: Job, chosen: OnnxModel, spec: ModelSpec) -> None:
     outputs = [Tensor(name, list(array.shape), array.dtype.name) for name, array in results.items()]
     describe_outputs(contract, outputs, chosen.task, job)
     mark_probabilities(contract, next(iter(results.values())))
+    describe_decoder(contract, chosen.decoder, list(results.values()), job)
     drop_unused_preprocessing(contract, spec, job)
     contract.metadata = {entry.key: entry.value for entry in model.metadata_props if entry.key != "edgebake"}
     _freeze_shapes(model, contract)

@@ -27,7 +27,7 @@ def describe(job: Job, model: ModelSpec) -> None:
     original.describe(job, model)
 
 
-@stage("contract source samples index", "outputs.bin predictions.bin", "torch")
+@stage("contract source samples index", "outputs.bin predictions.bin kept.bin", "torch")
 def reference(job: Job, model: ModelSpec, count: int) -> None:
     from . import original
 

@@ -14,14 +14,16 @@ from ...records.contract import Contract, Tensor
 from ...records.errors import InputError
 from ...records.files import write_json
 from ...records.verdict import Rounding
+from ..common.decoders import PREPROCESSING, describe_decoder
 from ..describe import describe_inputs, describe_outputs, drop_unused_preprocessing, mark_probabilities
 from .opening import open_model
 from .runner import TorchRunner
 
 
 def describe(job: Job, model: ModelSpec) -> None:
+    decoder = model.settings["decoder"]
     with open_model(job, model) as (loaded, code):
-        contract = describe_inputs(loaded.inputs, loaded.preprocessing, model.input)
+        contract = describe_inputs(loaded.inputs, loaded.preprocessing or PREPROCESSING.get(decoder, {}), model.input)
         example = example_inputs(contract)
         with code.running(f"Running the model on inputs of the shape {[tensor.shape for tensor in loaded.inputs]}"):
             results = loaded.named_outputs(example)
@@ -37,6 +39,7 @@ def describe(job: Job, model: ModelSpec) -> None:
     describe_outputs(contract, outputs, loaded.task, job)
     mark_probabilities(contract, next(iter(results.values())))
     loaded.annotate(contract)
+    describe_decoder(contract, decoder, list(results.values()), job)
     drop_unused_preprocessing(contract, model, job)
     contract.write(job.out)
 

@@ -11,12 +11,12 @@ from ...records.contract import Contract
 from ...records.errors import InputError
 from ...records.files import plain
 from ...records.manifest import MANIFEST, Manifest
-from ...records.verdict import Verdict
+from ...records.verdict import Verdict, is_own_metric
 from .checks import Check, judged
 from .integrity import opened
 from .layout import ARCHIVE_SUFFIX, SUMS
 
-_MEANING = ("task", "preprocessing", "labels", "head", "coordinates", "restore", "decoder")
+_MEANING = ("task", "preprocessing", "labels", "head", "coordinates", "restore", "decoder", "state")
 _FORM = ("name", "node", "shape", "dtype", "layout", "permutation")
 _SCALES = ("scale", "zero_point")
 _INAUDIBLE_DB = 80.0  # above it, a ratio measures only float rounding
@@ -76,7 +76,7 @@ def _accuracy(name: str, target: str, old: Verdict, new: Verdict, limits: Releas
         values = {key: m.value for key, m in verdict.metrics.items() if m.value is not None}
         # Agreement is with each release's own source model, so it only stands in where there are no labels.
         labelled = {key: value for key, value in values.items() if not key.startswith("agreement_")}
-        for metric, was in (labelled or values).items():
+        for metric, was in (values if all(map(is_own_metric, labelled)) else labelled).items():
             measured = new.sets[sample_set].metrics.get(metric) if sample_set in new.sets else None
             if (value := measured.value if measured else None) is None:
                 problems.append(f"The baseline has {metric} on {sample_set}, and this build has not. Evaluate it too.")

@@ -1,6 +1,6 @@
 """Numbers as people read them, the same in the terminal, in tables and in the report."""
 
-from ...records.verdict import Metric, Verdict, VerdictStatus, judged_parts
+from ...records.verdict import Metric, Verdict, VerdictStatus, is_own_metric, judged_parts
 
 
 def format_size(size: float) -> str:
@@ -12,7 +12,8 @@ def format_size(size: float) -> str:
 
 
 def format_metric(name: str, value: float | None) -> str:
-    return "" if value is None else f"{value:.1f}" if name.endswith("_db") else f"{value:.1%}"
+    style = ".1f" if name.endswith("_db") else ".4g" if is_own_metric(name) else ".1%"
+    return "" if value is None else format(value, style)
 
 
 def format_interval(name: str, interval: list[float] | None) -> str:
@@ -24,12 +25,17 @@ def main_metric(verdict: Verdict) -> tuple[str, Metric] | None:
     return next(((name, m) for name, m in verdict.metrics.items() if m.value is not None), None)
 
 
+def own_metrics(verdict: Verdict) -> dict[str, float]:
+    return {name: m.value for name, m in verdict.metrics.items() if is_own_metric(name) and m.value is not None}
+
+
 def headline(verdict: Verdict) -> str:
     if not (found := main_metric(verdict)):
         return ""
     name, metric = found
     shows_kept = metric.kept is not None and not name.startswith("agreement_")
-    return f"{name} {format_metric(name, metric.value)}" + (f" ({metric.kept:.1%} of float)" if shows_kept else "")
+    main = f"{name} {format_metric(name, metric.value)}" + (f" ({metric.kept:.1%} of float)" if shows_kept else "")
+    return ", ".join([main, *(f"{k} {format_metric(k, v)}" for k, v in own_metrics(verdict).items() if k != name)])
 
 
 def error_figures(verdict: Verdict) -> list[str]:

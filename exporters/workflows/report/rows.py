@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ...records.manifest import Artifact
 from ...records.verdict import Metric
-from .figures import format_interval, format_metric, format_size, main_metric
+from .figures import format_interval, format_metric, format_size, main_metric, own_metrics
 
 # Closer than this counts as a tie: timings scatter, and files differ by a few bytes for no reason that matters.
 _SAME_LATENCY, _SAME_SIZE = math.log(1.1), math.log(1.01)
@@ -26,6 +26,7 @@ class Row:
     latency_ms: float | None = None
     npu_share: float | None = None
     pareto: bool = False
+    own_metrics: dict[str, float] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -34,6 +35,7 @@ class Row:
     def fill(self, artifact: Artifact) -> "Row":
         """From its entry in a manifest."""
         self.size, self.npu_share = artifact.size, artifact.mapping["mapped_share"] if artifact.mapping else None
+        self.own_metrics = own_metrics(artifact.verification)
         if found := main_metric(artifact.verification):
             self.show(*found)
         return self
@@ -58,12 +60,16 @@ class Comparison:
     def keys(self) -> list[str]:
         return list(dict.fromkeys(key for row in self.rows for key in row.values))
 
+    @property
+    def own_metrics(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.rows for name in row.own_metrics))
+
     def cells(self) -> list[list[str]]:
         """The header, then each row, for people to read. Columns that would be empty are left out."""
         keys, metrics = self.keys, {row.metric for row in self.rows if row.metric}
         named = len(metrics) > 1
         header = [*keys, "target", "metric", "value" if named else "".join(metrics), "95% interval", "of float"]
-        header += ["size", "latency", "NPU", "Pareto", "verdict"]
+        header += [*self.own_metrics, "size", "latency", "NPU", "Pareto", "verdict"]
         lines = [
             [
                 *(row.values.get(key, "") for key in keys),
@@ -72,6 +78,7 @@ class Comparison:
                 format_metric(row.metric or "", row.value),
                 format_interval(row.metric or "", row.interval),
                 "" if row.kept is None or str(row.metric).startswith("agreement_") else f"{row.kept:.1%}",
+                *(format_metric(name, row.own_metrics.get(name)) for name in self.own_metrics),
                 "" if row.size is None else format_size(row.size),
                 "" if row.latency_ms is None else f"{row.latency_ms:.3g} ms",
                 "" if row.npu_share is None else f"{row.npu_share:.0%}",
@@ -96,8 +103,10 @@ def _beats(one: Row, other: Row) -> bool:
     if (one.metric, one.evaluated_on) != (other.metric, other.evaluated_on):
         return False
     assert one.value is not None and other.value is not None
+    shared = one.own_metrics.keys() & other.own_metrics.keys()
+    scores = [(one.value, other.value), *((one.own_metrics[name], other.own_metrics[name]) for name in shared)]
     gains = [
-        (one.value > other.value) - (one.value < other.value),
+        *((ours > theirs) - (ours < theirs) for ours, theirs in scores),
         _saving(one.size, other.size, _SAME_SIZE),
         _saving(one.latency_ms, other.latency_ms, _SAME_LATENCY),
     ]

@@ -15,11 +15,12 @@ _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~#!$@]|:(?=/)|(?<=www)\.|(?<![^\W_])_|_(?!
 def to_csv(comparison: Comparison) -> bytes:
     text, keys = io.StringIO(), comparison.keys
     writer = csv.writer(text)
-    writer.writerow(map(_inert, [*keys, *_FIGURES, "pareto", "folder"]))
+    writer.writerow(map(_inert, [*keys, *_FIGURES, "pareto", "folder", *comparison.own_metrics]))
     for row in comparison.rows:
         figures = row.value, *(row.interval or (None, None)), row.kept, row.size, row.latency_ms, row.npu_share
         settings = [row.values.get(key) for key in keys]
-        writer.writerow(map(_inert, [*settings, row.target, row.status, row.metric, *figures, row.pareto, row.folder]))
+        cells = [*settings, row.target, row.status, row.metric, *figures, row.pareto, row.folder]
+        writer.writerow(map(_inert, [*cells, *map(row.own_metrics.get, comparison.own_metrics)]))
     return text.getvalue().encode(errors="backslashreplace")
 
 
