@@ -42,15 +42,22 @@ jobs:
       - name: Install the Edge TPU compiler
         run: edgebake install edgetpu-compiler
 
-      - name: Fetch the previous release, if there is one
+      # A release from before edgebake, or of other files, has no bundle to compare with.
+      - name: Fetch the previous release, if it has bundles
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          count=$(gh release list --exclude-drafts --exclude-pre-releases --limit 1 --json tagName --jq length)
-          if [ "$count" != 0 ]; then
-            gh release download --pattern '*.tar.gz*' --dir previous
-            echo "BASELINE=previous" >> "$GITHUB_ENV"
-          fi
+          tag=$(gh release list --exclude-drafts --exclude-pre-releases --limit 1 --json tagName --jq '.[].tagName')
+          [ -n "$tag" ] || exit 0
+          assets=$(gh release view "$tag" --json assets --jq '.assets[].name')
+          for recipe in ${RECIPES//,/ }; do
+            if ! grep -q "^$recipe-.*\.tar\.gz\.sha256$" <<< "$assets"; then
+              echo "::warning::$tag has no bundle of $recipe, so this release has no baseline."
+              exit 0
+            fi
+          done
+          gh release download "$tag" --pattern '*.tar.gz*' --dir previous
+          echo "BASELINE=previous" >> "$GITHUB_ENV"
 
       - name: Date the archives by the commit
         run: echo "SOURCE_DATE_EPOCH=$(git log -1 --format=%ct)" >> "$GITHUB_ENV"

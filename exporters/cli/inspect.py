@@ -45,6 +45,7 @@ def run(args: argparse.Namespace) -> int:
     # Names come from the file, and brackets or colons in them must not be read as styles.
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(_io_table(result), _op_table(result))
+    console.print(f"It needs TFLite {result['graph']['min_runtime']} or later.")
     if result["target"]:
         _print_fit(console, cast(Analysis, result))
     else:

@@ -11,7 +11,7 @@ from rich.text import Text
 from ..records.contract import HeadForm
 from ..records.manifest import REPORT, Artifact
 from ..workflows.building import BuildResult
-from ..workflows.report.figures import error_figures, format_size, headline, not_checked
+from ..workflows.report.figures import error_figures, format_size, headline, not_checked, runtime_needed
 from ..workflows.report.rows import Comparison
 from .terminal import console
 
@@ -88,6 +88,8 @@ def _notes(artifact: Artifact) -> Iterator[str]:
     if report := artifact.mapping:
         where = "on the NPU" if artifact.compilers else "predicted to map; see `edgebake inspect`"
         yield f"{report['ops_mapped']} of {report['ops_total']} ops are {where}."
+    if needs := runtime_needed(artifact):
+        yield needs
     if artifact.kept_in_float:
         share = f", with {1 - artifact.integer_share:.0%} of the multiply-adds" if artifact.integer_share else ""
         yield f"{artifact.kept_in_float} ops compute in float{share}."

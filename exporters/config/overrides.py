@@ -11,6 +11,7 @@ from ..records.errors import InputError
 from .schema import path_field
 
 GROUPS = ("model", "recipe")
+_NOT_NUMBERS = ("tflite.oldest_runtime",)  # 2.10 is not 2.1
 
 
 def parse(override: str) -> Override:
@@ -36,7 +37,7 @@ def quote_literals(override: str, *, sweep: bool = False) -> str:
         if value.startswith("[") and value.endswith("]") and not _parses(override):
             return f"{key}=[{','.join(_quoted(item.strip()) for item in value[1:-1].split(','))}]"
         return override
-    if not field and (value[0] in "[{" or "(" in value or _parses(override)):
+    if not field and key.lstrip("+") not in _NOT_NUMBERS and (value[0] in "[{" or "(" in value or _parses(override)):
         return override
     if sweep and not Path(value).exists():
         is_function = value.startswith(("choice(", "sort(", "shuffle(")) and _parses(override)

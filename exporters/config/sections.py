@@ -72,6 +72,7 @@ class Convert(Section):
 @dataclass
 class Tflite:
     allow_flex: bool = False
+    oldest_runtime: Any = None  # not `str`, which would quietly turn the YAML number 2.10 into "2.1"
 
 
 @dataclass

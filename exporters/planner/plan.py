@@ -15,6 +15,7 @@ from .consumer import Consumer, find_consumer, refusal
 from .heads import Head
 from .pipeline import Originals, Pipeline
 from .refusals import refuse_impossible
+from .runtimes import for_oldest_runtime
 from .source import find_source
 from .target import Built, find_target
 
@@ -86,7 +87,9 @@ def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
     for name in targets:
         head = consumer.head(recipe, name)
         pipeline = pipelines.setdefault(head, Pipeline(originals, head, f"[{head.form}]" if pipelines else ""))
-        built = consumer.packaged(pipeline, name, find_target(name).plan(pipeline))
+        built = find_target(name).plan(pipeline)
+        built = built if find_target(name).is_npu else for_oldest_runtime(pipeline, name, built)
+        built = consumer.packaged(pipeline, name, built)
         deliverables.append(_deliverable(pipeline, name, built))
     plan = Plan(recipe, deliverables, calibration)
     _require_tools(plan)

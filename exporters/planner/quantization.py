@@ -8,6 +8,7 @@ from ..engine.graph import Node, Output
 from ..engine.stage import Stage
 from ..records.quantization import Granularity, Quant, RangeMethod, WeightRounding
 from .pipeline import Pipeline
+from .runtimes import takes_per_channel_dense
 
 
 def float_model(pipeline: Pipeline) -> Output:
@@ -46,7 +47,8 @@ def int8(pipeline: Pipeline, *, for_npu: bool = False) -> Node:
     refine = quant.method == RangeMethod.mse if quant.refine is None else quant.refine
     percentile = quant.percentile if quant.method == RangeMethod.percentile else Quant.percentile
     stage = stages.int8(
-        replace(quant, percentile=percentile, refine=refine, float_tail=bool(quant.float_tail)), not for_npu
+        replace(quant, percentile=percentile, refine=refine, float_tail=bool(quant.float_tail)),
+        not for_npu and takes_per_channel_dense(pipeline.recipe),
     )
     return quantized(pipeline, "int8_for_npu" if for_npu else "tflite_int8", stage, with_samples=refine)
 

@@ -24,10 +24,11 @@ Status = StrEnum("Status", "error invalid failed unverified passed")  # of a bui
 EXIT_STATUSES = {Status.passed: 0, Status.unverified: 0, Status.error: 1, Status.invalid: 2, Status.failed: 3}
 
 
-class GraphSummary(Struct):
+class GraphSummary(Struct, omit_defaults=True):
     ops: dict[str, int]
     float_ops: int
     constant_bytes: dict[str, int]
+    min_runtime: str | None = None  # the oldest TFLite release that computes it rightly
 
 
 class Details(Struct, kw_only=True, omit_defaults=True):

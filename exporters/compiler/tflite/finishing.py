@@ -18,6 +18,7 @@ from .flatbuffer import Graph
 from .grouped import grouped_conv_as_depthwise
 from .naming import METADATA_NAME, output_origins
 from .precision import WEIGHTED, summarize
+from .requirements import guard
 from .rewriting import apply
 
 _LAYER = re.compile(r"\bnode(\d+)_\d+/")
@@ -79,8 +80,9 @@ def write_model(graph: Graph, contract: Contract, folder: Path, details: Details
     buffer.data = np.frombuffer(json.dumps({"origins": origins}).encode(), np.uint8)
     marker.name, marker.buffer = METADATA_NAME, len(graph.model.buffers)
     graph.model.buffers.append(buffer)
-    graph.model.metadata = [*(m for m in graph.model.metadata or [] if m.name == b"min_runtime_version"), marker]
+    graph.model.metadata = [marker]
     graph.drop_unused()
+    guard(graph)
     (folder / "model.tflite").write_bytes(graph.to_bytes())
     replace(contract, inputs=sides["inputs"], outputs=sides["outputs"]).write(folder)
     write_json(folder / "details.json", msgspec.structs.replace(details or Details(), graph=summarize(graph)))

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...records.manifest import GraphSummary
 from .flatbuffer import Graph
+from .requirements import min_runtime
 
 WEIGHTED = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"}
 _CONVERSIONS = {"QUANTIZE", "DEQUANTIZE"}
@@ -42,4 +43,5 @@ def summarize(graph: Graph) -> GraphSummary:
         if graph.is_constant(index):
             weights[graph.dtype(index)] += len(graph.model.buffers[tensor.buffer].data)
     ops = Counter(map(graph.op_name, graph.ops))
-    return GraphSummary(dict(sorted(ops.items())), len(float_ops(graph)), dict(sorted(weights.items())))
+    counts = dict(sorted(ops.items())), len(float_ops(graph)), dict(sorted(weights.items()))
+    return GraphSummary(*counts, min_runtime(graph))

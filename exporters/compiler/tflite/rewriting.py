@@ -36,6 +36,17 @@ class Chain:
             self._name(), graph.shape(tensor) if shape is None else shape, graph.dtype(tensor), grid
         )
 
+    def plain(self, shape: Sequence[int], dtype: str = "float32") -> int:
+        """A new activation that is not quantized."""
+        return self.graph.add_tensor(self._name(), shape, dtype)
+
+    def binary(self, name: str, left: int, right: int | float | np.ndarray, output: int | None = None) -> int:
+        """Arithmetic in float. An integer names a tensor, and any other `right` is a constant."""
+        other = right if isinstance(right, int) else self.constant(right, "float32")
+        shape = np.broadcast_shapes(tuple(self.graph.shape(left)), tuple(self.graph.shape(other)))
+        options = getattr(schema, f"{name.title()}OptionsT", schema.MaximumMinimumOptionsT)()
+        return self.emit(name, [left, other], [self.plain(shape) if output is None else output], options)
+
     def constant(self, value: Any, dtype: str = "int32", grid: Any = None) -> int:
         tensor = self.graph.add_tensor(self._name(), np.shape(value), dtype, grid)
         self.graph.set_constant(tensor, np.asarray(value))

@@ -14,8 +14,10 @@ from ...planner.pipeline import Pipeline
 from ...planner.target import Built, find_target
 from ...records.contract import Contract, HeadForm
 from ...records.errors import InputError, StageError
+from ..edgetpu import EdgeTpu
 
 _BOX_CHANNELS = 64
+_OLDEST_FRIGATE = "0.17"  # the first that decodes YOLO on a Coral
 _FOLDER = "/config/model_cache"
 
 
@@ -30,20 +32,24 @@ def check_source(job: Job) -> None:
             "consumer=frigate needs a 3-channel detector with strides 8, 16 and 32 and 16 bins per box side, as YOLO "
             f"v8 and 11 have. This one has strides {head.get('strides')} and {head.get('bins')}. Use other weights."
         )
+    if how.size[0] != how.size[1]:
+        job.warnings.append("Frigate feeds square crops, which this input.size would distort. Give two equal sides.")
     contract.write(job.out)
 
 
 @stage("artifact", TFLITE_FILES, tools=LITERT)
-def package(job: Job, model_file: str) -> None:
+def package(job: Job, model_file: str | None) -> None:
+    """Only the file that the config names brings it, so there is no config without that file."""
     shutil.copytree(job.inputs["artifact"], job.out, dirs_exist_ok=True)
     contract = Contract.read(job.out / "contract.json")
     _check(contract)
     how, beside = contract.preprocessing, job.out / "beside"
     assert how and contract.labels
     beside.mkdir(exist_ok=True)
-    (beside / "labelmap.txt").write_text(
-        "".join(f"{index} {' '.join(name.splitlines())}\n" for index, name in enumerate(contract.labels)), "utf-8"
-    )
+    names = [" ".join(name.splitlines()).strip() or str(index) for index, name in enumerate(contract.labels)]
+    (beside / "labelmap.txt").write_text("".join(f"{index} {name}\n" for index, name in enumerate(names)), "utf-8")
+    if model_file is None:
+        return
     config = {
         "detectors": {"coral": {"type": "edgetpu", "device": "usb"}},
         "model": {
@@ -55,8 +61,10 @@ def package(job: Job, model_file: str) -> None:
             "input_tensor": "nhwc",
             "input_pixel_format": "bgr" if how.bgr else "rgb",
         },
+        "objects": {"track": list(dict.fromkeys(names))},  # otherwise it tracks only "person"
     }
-    (beside / "frigate.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    heading = f"# For Frigate {_OLDEST_FRIGATE} or later. Copy {model_file} and labelmap.txt to {_FOLDER}.\n"
+    (beside / "frigate.yaml").write_text(heading + yaml.safe_dump(config, sort_keys=False))
 
 
 def _check(contract: Contract) -> None:
@@ -68,7 +76,7 @@ def _check(contract: Contract) -> None:
         "an input of raw pixels": how.folded
         and picture.layout == "NHWC"
         and math.isclose((picture.scale or 0) * how.divisor, 1, rel_tol=1e-5)
-        and picture.zero_point == {"int8": -128, "uint8": 0}.get(picture.dtype),
+        and picture.zero_point == -128,
         "quantized boxes and class logits that differ in shape": len(widths) == len(contract.outputs) == 2
         and widths[0] == _BOX_CHANNELS
         and widths[1] not in (1, _BOX_CHANNELS),
@@ -90,6 +98,10 @@ class Frigate(Consumer):
             raise refusal(recipe, "needs raw boxes and class logits, each in one tensor. Drop head= and per_stride=.")
         if quant.io == "float32" or quant.float_tail:
             raise refusal(recipe, "needs integer inputs and outputs. Drop quant.io=float32 and quant.float_tail.")
+        if quant.io == "uint8":
+            raise refusal(recipe, "cannot read uint8 outputs: its arithmetic wraps around. Use quant.io=int8.")
+        if "edgetpu" in (recipe.targets or []) and recipe.section(EdgeTpu).segments > 1:
+            raise refusal(recipe, "runs one file on one Coral. Drop edgetpu.segments.")
         scale = 1 / (recipe.input.divisor or 255)
         if quant.input_zero_point or not math.isclose(quant.input_scale or scale, scale, rel_tol=1e-4):
             raise refusal(
@@ -100,7 +112,7 @@ class Frigate(Consumer):
     def packaging(self, pipeline: Pipeline, built: Built) -> Stage:
         """A build's files share one config, which names the best of them."""
         best = next(target for target in self.loads if target in (pipeline.recipe.targets or []))
-        return package(find_target(best).plan(pipeline).file)
+        return package(built.file if built.file == find_target(best).plan(pipeline).file else None)
 
     def head(self, recipe: Recipe, target: str) -> Head:
         # It takes a tensor of 64 channels for the boxes, and one of 1 channel for a best score.

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...compiler.tflite.flatbuffer import Graph
+from ...compiler.tflite.requirements import min_runtime
 from ...records.devices import Analysis
 from ...records.errors import InputError
 from ..edgetpu import analysis as edgetpu
@@ -27,6 +28,7 @@ def inspect_file(path: Path, target: str | None = None) -> dict[str, Any]:
             "inputs": [_tensor(graph, tensor) for tensor in graph.main.inputs],
             "outputs": [_tensor(graph, tensor) for tensor in graph.main.outputs],
             "ops": dict(sorted(Counter(map(graph.op_name, graph.ops)).items())),
+            "graph": {"min_runtime": min_runtime(graph)},
             **(ANALYSERS[target](graph) if target else no_device),
         }
     except (AttributeError, LookupError, TypeError, ValueError, struct.error) as error:

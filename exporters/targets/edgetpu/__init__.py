@@ -10,16 +10,19 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
+from ...compiler.tflite.stages import report_too_new
 from ...config.fields import Count, Section, Share, location, locations
 from ...engine.locations import cache_folder
 from ...engine.stage import Job, stage
 from ...inference.formats import LITERT, TFLITE_FILES
 from ...planner.pipeline import Pipeline
 from ...planner.quantization import int8
+from ...planner.runtimes import oldest_runtime
 from ...planner.target import Built, Target
 from ...records.contract import Contract
 from ...records.files import read_record, write_json
 from ...records.manifest import Details
+from ...records.runtimes import NPU_RUNTIME
 from .locate import Compiler, find_compiler
 from .options import CompilerOptions
 
@@ -44,7 +47,8 @@ class EdgeTpu(Section):
 
 def plan(pipeline: Pipeline) -> Built:
     settings, quantized = pipeline.recipe.section(EdgeTpu), int8(pipeline, for_npu=True)
-    stage, details = prepare_model(settings.approximate, settings.multiple_subgraphs), quantized / "details.json"
+    stage = prepare_model(settings.approximate, settings.multiple_subgraphs, oldest_runtime(pipeline.recipe))
+    details = quantized / "details.json"
     prepared = pipeline.from_model("edgetpu_prepare", stage, quantized / "model.tflite", details=details)
     twin = Built(prepared, "tflite", "model_edgetpu_cpu.tflite")
     if not settings.compile:
@@ -67,8 +71,8 @@ def plan(pipeline: Pipeline) -> Built:
 
 
 @stage("model contract details", TFLITE_FILES, tools=LITERT)
-def prepare_model(job: Job, approximate: bool, multiple_subgraphs: bool) -> None:
-    from ...compiler.tflite import finishing, flatbuffer
+def prepare_model(job: Job, approximate: bool, multiple_subgraphs: bool, oldest: str | None) -> None:
+    from ...compiler.tflite import downgrading, finishing, flatbuffer
     from .analysis import analyse
     from .prepare import prepare
 
@@ -81,6 +85,11 @@ def prepare_model(job: Job, approximate: bool, multiple_subgraphs: bool) -> None
             f"{len(blockers)} ops cannot run on the Edge TPU, first {first['op']} at {first['tensor']}: "
             f"{first['reason']} {first['remedy']}"
         )
+    # Only now, so that the warning names the model's own op and not what stands in for it.
+    if done := downgrading.downgrade(graph, oldest or NPU_RUNTIME):
+        details.rewrites += done
+        details.analysis = analyse(graph, multiple_subgraphs=multiple_subgraphs)
+    report_too_new(job, downgrading.too_new(graph, oldest or NPU_RUNTIME), bool(oldest))
     finishing.write_model(graph, Contract.read(job.inputs["contract"]), job.out, details)
 
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from ...compiler.tflite.equivalents import scalar
 from ...compiler.tflite.flatbuffer import quantization
 from ...compiler.tflite.rewriting import Chain, Rewrite
-from .rewrites import scalar
 
 _GELU_SLOPE = 1.702  # x * sigmoid(1.702 x) stays within 0.021 of GELU
 

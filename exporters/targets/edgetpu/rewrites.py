@@ -6,23 +6,11 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from ...compiler.tflite.equivalents import repeat_as_concatenation, scalar, unfuse_activation
 from ...compiler.tflite.flatbuffer import Graph, quantization
 from ...compiler.tflite.rewriting import Chain, Rewrite
 
-_Activation = schema.ActivationFunctionType
-_CLAMPS = {
-    _Activation.RELU: ("RELU", 0, np.inf),
-    _Activation.RELU6: ("RELU6", 0, 6),
-    _Activation.RELU_N1_TO_1: ("RELU_N1_TO_1", -1, 1),
-}
 NO_FUSED_ACTIVATION = ("TRANSPOSE_CONV", "AVERAGE_POOL_2D", "MAX_POOL_2D", "CONCATENATION")
-
-
-def scalar(chain: Chain, value: float, like: int, shape: tuple[int, ...] = ()) -> int:
-    """A constant that is one step of its own grid, so that neither it nor a kernel's multiplier is rounded."""
-    dtype = chain.graph.dtype(like)
-    zero_point = 128 if dtype == "uint8" else 0
-    return chain.constant(np.full(shape, zero_point + np.sign(value)), dtype, quantization(abs(value) or 1, zero_point))
 
 
 def leaky_relu_as_prelu(chain: Chain, op: Any) -> None:
@@ -30,20 +18,6 @@ def leaky_relu_as_prelu(chain: Chain, op: Any) -> None:
     if 1 <= len(shape) <= 4:  # the limit of the PRELU kernel
         alpha = scalar(chain, op.builtinOptions.alpha, source, (*[1] * (len(shape) - 2), shape[-1]))
         chain.emit("PRELU", [source, alpha], op.outputs)
-
-
-def unfuse_activation(chain: Chain, op: Any) -> None:
-    graph, output = chain.graph, op.outputs[0]
-    if (activation := getattr(op.builtinOptions, "fusedActivationFunction", None)) not in _CLAMPS:
-        return
-    name, low, high = _CLAMPS[activation]
-    options = copy.copy(op.builtinOptions)
-    options.fusedActivationFunction = _Activation.NONE
-    limits, scale, zero_point = np.iinfo(graph.dtype(output)), graph.scales(output)[0], graph.zero_point(output)
-    if low <= (limits.min - zero_point) * scale and (limits.max - zero_point) * scale <= high:
-        chain.emit(graph.op_name(op), op.inputs, [output], options)  # saturation already clamps as much
-    else:
-        chain.emit(name, [chain.emit(graph.op_name(op), op.inputs, [chain.like(output)], options)], [output])
 
 
 def unit_clamp_as_two_clamps(chain: Chain, op: Any) -> None:
@@ -164,6 +138,7 @@ EXACT: list[tuple[tuple[str, ...], Rewrite]] = [
     (("LEAKY_RELU",), leaky_relu_as_prelu),
     (NO_FUSED_ACTIVATION, unfuse_activation),
     (("RELU_0_TO_1",), unit_clamp_as_two_clamps),
+    (("TILE", "BROADCAST_TO"), repeat_as_concatenation),
     (("SPLIT_V",), split_v_as_slices),
     (("UNPACK",), unpack_as_slices),
     (("GATHER",), gather_as_slice),

@@ -32,7 +32,7 @@ ON_HOST = "End the model before it (head=raw) and do this step on the host."
 REPLACE = "Replace it with ops that map, or end the model before it and do the rest on the host."
 REMEDIES = {
     **dict.fromkeys(("LEAKY_RELU", "RELU_0_TO_1", "SPLIT_V", "UNPACK", "PADV2", "MIRROR_PAD"), REBUILD),
-    **dict.fromkeys(("DEPTH_TO_SPACE", "CONV_2D", "TRANSPOSE_CONV"), REBUILD),
+    **dict.fromkeys(("DEPTH_TO_SPACE", "CONV_2D", "TRANSPOSE_CONV", "TILE", "FULLY_CONNECTED"), REBUILD),
     **dict.fromkeys(("HARD_SWISH", "GELU"), APPROXIMATE),
     **dict.fromkeys(("ARG_MAX", "ARG_MIN", "TOPK_V2", "GATHER_ND", "FLOOR_DIV", "FLOOR_MOD", "CAST", "EXP"), ON_HOST),
     "GATHER": "Index with a constant range, which targets=[edgetpu] turns into a slice, or do this step on the host.",

@@ -10,10 +10,12 @@ from ...engine.stage import Job, stage
 from ...inference.formats import LITERT, TFLITE_FILES
 from ...planner.pipeline import Pipeline
 from ...planner.quantization import int8
+from ...planner.runtimes import for_oldest_runtime
 from ...planner.target import Built, Target
 from ...records.contract import Contract
 from ...records.files import read_record, write_json
 from ...records.manifest import Details
+from ...records.runtimes import NPU_RUNTIME
 from .options import DISTRIBUTION, VelaOptions, check_vela
 
 Strategy = StrEnum("Strategy", {"Performance": "Performance", "Size": "Size"})
@@ -37,7 +39,7 @@ def plan(pipeline: Pipeline) -> Built:
     compiled = pipeline.from_model(
         "vela", stage, prepared / "model.tflite", config=options.config_file(), details=prepared / "details.json"
     )
-    twin = Built(prepared, "tflite", "model_vela_cpu.tflite")
+    twin = for_oldest_runtime(pipeline, "vela_twin", Built(prepared, "tflite", "model_vela_cpu.tflite"), NPU_RUNTIME)
     return Built(
         compiled, "vela", "model_vela.tflite", twin, {"vela": settings.min_mapped}, "It runs only on an Ethos-U."
     )

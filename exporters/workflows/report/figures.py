@@ -1,5 +1,6 @@
 """Numbers as people read them, the same in the terminal, in tables and in the report."""
 
+from ...records.manifest import Artifact
 from ...records.verdict import Metric, Verdict, VerdictStatus, is_own_metric, judged_parts
 
 
@@ -43,6 +44,11 @@ def error_figures(verdict: Verdict) -> list[str]:
     if not (parts := judged_parts(verdict.outputs)):
         return ["", ""]
     return [f"{max(p.relative_error for p in parts):.1e}", f"{min(p.sqnr_db for p in parts):.0f} dB"]
+
+
+def runtime_needed(artifact: Artifact) -> str:
+    release = artifact.graph and artifact.graph.min_runtime
+    return f"It needs TFLite {release} or later." if release and artifact.format != "vela" else ""
 
 
 def not_checked(name: str, verdict: Verdict) -> list[str]:

@@ -65,11 +65,8 @@ def as_frigate_reads_it(path, pixels):
     return corners, 1 / (1 + np.exp(-outputs["logits"]))
 
 
-@pytest.mark.parametrize(
-    ("classes", "io", "brightness"),
-    [(1, "int8", 1), (2, "uint8", 1), (64, "uint8", 1), (80, "int8", 1), (2, "int8", 0.4)],
-)
-def test_frigate_decodes_from_raw_pixels(build, pictures, tmp_path, classes, io, brightness):
+@pytest.mark.parametrize(("classes", "brightness"), [(1, 1), (64, 1), (80, 1), (2, 0.4)])
+def test_frigate_decodes_from_raw_pixels(build, pictures, tmp_path, classes, brightness):
     import torch
 
     frames = tmp_path / "frames"
@@ -80,7 +77,7 @@ def test_frigate_decodes_from_raw_pixels(build, pictures, tmp_path, classes, io,
     (tmp_path / "names.json").write_text(json.dumps([f"thing\n{index}" for index in range(classes)]))
     job = ["recipe=frigate", f"model.weights={weights}", f"calibration.path={frames}", "input.size=[64,96]"]
     job.append(f"model.labels={tmp_path / 'names.json'}")
-    result = build(*job, f"quant.io={io}", "edgetpu.compile=false")
+    result = build(*job, "edgetpu.compile=false")
     assert result.errors == []
     named = yaml.safe_load((result.out / "frigate.yaml").read_text())["model"]["path"]
     assert named == f"/config/model_cache/{result.artifacts['edgetpu']['path']}"
@@ -98,6 +95,17 @@ def test_frigate_decodes_from_raw_pixels(build, pictures, tmp_path, classes, io,
     assert (result.out / "labelmap.txt").read_text().splitlines() == [f"{i} thing {i}" for i in range(classes)]
     config = yaml.safe_load((result.out / "frigate.yaml").read_text())["model"]
     assert (config["model_type"], config["width"], config["height"]) == ("yolo-generic", 96, 64)
+    text = (result.out / "frigate.yaml").read_text()
+    assert yaml.safe_load(text)["objects"]["track"] == [f"thing {index}" for index in range(classes)]
+    assert "Frigate 0.17 or later" in text
+    assert any("square crops" in warning for warning in result.warnings)
+    if classes == 1:
+        broken = tmp_path / "compiler"
+        broken.write_text('#!/bin/sh\necho "Edge TPU Compiler version 16.0.384591198"\n[ "$1" = --version ]\n')
+        broken.chmod(0o755)
+        result = build(*job, "targets=[tflite_int8,edgetpu]", f"edgetpu.compiler={broken}")
+        assert list(result.artifacts) == ["tflite_int8"]
+        assert not (result.out / "frigate.yaml").exists()
 
 
 def test_frigate_refuses_a_pose_model_before_converting(build, pictures, tmp_path, monkeypatch):
@@ -129,6 +137,8 @@ def test_the_mobile_gpu_gets_no_grouped_convolution_and_no_top_k(build, pictures
         (["consumer=ultralytics", "head=raw"], "head=auto"),
         (["consumer=ultralytics", "targets=[vela]"], "loads none of these"),
         (["consumer=frigate", "head=normalized"], "raw boxes"),
+        (["consumer=frigate", "quant.io=uint8"], "cannot read uint8 outputs"),
+        (["consumer=frigate", "edgetpu.segments=2"], "one Coral"),
         (["consumer=frigate", "quant.input_scale=0.1"], "ignores the input scale"),
         (["consumer=frigate", "targets=[tflite_int8]", "quant.io=float32"], "integer inputs"),
         (["consumer=mobile_gpu", "tflite.allow_flex=true"], "Flex"),

@@ -64,6 +64,10 @@ EXACT = {
     "max_pool_relu6": (lambda net: net.pool(activation=RELU6), "MAX_POOL_2D RELU6"),
     "average_pool_clamp": (lambda net: net.pool("AVERAGE_POOL_2D", RELU_N1_TO_1), "AVERAGE_POOL_2D RELU_N1_TO_1"),
     "unit_clamp": (lambda net: net.op("RELU_0_TO_1", grid=(0.013, -20)), "RELU RELU_N1_TO_1"),
+    "tile": (
+        lambda net: net.op("TILE", net.constant([1, 1, 5, 2]), shape=(1, 8, 40, 8)),
+        "CONCATENATION " * 3,
+    ),
     "split_v": (split_v, "SLICE SLICE"),
     "unpack": (
         lambda net: net.op("UNPACK", shapes=[(1, 8, 8)] * 4, options="Unpack", num=4, axis=3),

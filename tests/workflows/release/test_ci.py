@@ -56,6 +56,26 @@ def test_the_workflows_own_commands_work(project, warm_workers):
     assert (project / "dist/release/own-v1.2.tar.gz").is_file()
 
 
+@pytest.mark.parametrize(
+    ("tag", "assets", "has_baseline"),
+    [
+        ("", "", False),
+        ("v1", "firmware.tar.gz", False),
+        ("v1", "a-v1.tar.gz a-v1.tar.gz.sha256", False),
+        ("v1", "a-v1.tar.gz a-v1.tar.gz.sha256 b-v1.tar.gz b-v1.tar.gz.sha256", True),
+    ],
+)
+def test_the_workflow_takes_a_baseline_only_from_bundles(tag, assets, has_baseline, tmp_path):
+    steps = yaml.safe_load(WORKFLOW.read_text())["jobs"]["release"]["steps"]
+    (script,) = [step["run"] for step in steps if "gh release download" in step.get("run", "")]
+    answers = f'list) echo {tag};; view) printf "%s\\n" {assets};; download) {str(has_baseline).lower()};;'
+    gh = f"gh() {{ case $2 in {answers} esac; }}"
+
+    subprocess.run(["bash", "-ec", f"RECIPES=a,b GITHUB_ENV=env; {gh}\n{script}"], cwd=tmp_path, check=True)
+
+    assert (tmp_path / "env").exists() == has_baseline
+
+
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH; conda-forge has it")
 def test_the_workflow_passes_actionlint():
     run = subprocess.run(["actionlint", WORKFLOW], capture_output=True, text=True)

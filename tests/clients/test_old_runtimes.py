@@ -1,0 +1,151 @@
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+
+import edgebake
+from edgebake.compiler.tflite.downgrading import downgrade, too_new
+from edgebake.compiler.tflite.flatbuffer import Graph
+from edgebake.compiler.tflite.requirements import guard, min_runtime
+from edgebake.config.compose import compose
+from edgebake.planner.runtimes import oldest_runtime
+from edgebake.records.runtimes import parse_release
+from tests.clients.conftest import PROGRAMS, ask, client
+from tests.compiler.conversion.helpers import onnx_model, onnx_recipe
+from tests.targets.devices.models import RELU, Net, op_names, run
+from tests.targets.devices.test_prepare import transpose_conv
+
+FLOAT, WIDE = {"dtype": "float32"}, {"dtype": "int16", "scale": 1e-5, "zero_point": 0}
+
+
+def dense(net, version=4, bias="int32", rows=8):
+    scales, source = net.random.uniform(0.0003, 0.003, rows), net.grid(net.last)
+    weights = net.constant(net.random.integers(-127, 128, (6, 32)), "int8", (scales[:6] if rows > 1 else scales, 0))
+    grid = (net.graph.scales(weights) * source[0], 0) if source else None
+    offsets = net.constant(net.random.integers(-9, 9, 6), bias, grid) if bias else -1
+    net.op("FULLY_CONNECTED", weights, offsets, shape=(8, 6), options="FullyConnected", version=version)
+
+
+def wide_product(net):
+    net.op("RESHAPE", net.constant([2, 4, 2, 4, 4]), shape=(2, 4, 2, 4, 4))
+    net.op("MUL", net.constant(net.random.integers(5, 20, (4, 2, 1, 4)), "int8", (0.05, 0)), options="Mul", version=2)
+
+
+def total(net):
+    net.conv(3)
+    net.op("SUM", net.constant([-1]), shape=(1, 8, 8), options="Reducer", version=2)
+
+
+# How to make it, from what input, and the release that it needs.
+CASES = {
+    "dense": (dense, {}, "2.13"),
+    "dense_without_bias": (lambda net: dense(net, bias=None), {}, "2.13"),
+    "dense_16": (lambda net: dense(net, 7, "int64"), WIDE, "2.19"),
+    "dense_16_one_scale": (lambda net: dense(net, 7, "int64", 1), WIDE, "2.8"),
+    "dense_dynamic": (lambda net: dense(net, 12, "float32"), FLOAT, "2.17"),
+    "gelu": (lambda net: net.op("GELU", options="Gelu"), FLOAT, "2.9"),
+    "gelu_tanh": (lambda net: net.op("GELU", options="Gelu", approximate=True), FLOAT, "2.9"),
+    "gelu_8": (lambda net: net.op("GELU", options="Gelu", grid=(0.026, -120), version=2), {}, "2.9"),
+    "exp_8": (lambda net: net.op("EXP", grid=(0.1, -128), version=2), {}, "2.13"),
+    "clamp": (lambda net: net.op("RELU_0_TO_1"), FLOAT, "2.10"),
+    "groups": (lambda net: net.conv(6, groups=2), {}, "2.9"),
+    "tile": (lambda net: net.op("TILE", net.constant([1, 5, 1, 2]), shape=(1, 40, 8, 8), version=3), {}, "2.8"),
+    "transpose_conv": (lambda net: transpose_conv(net, RELU), {}, "2.13"),
+    "transpose_conv_float": (lambda net: transpose_conv(net, RELU), FLOAT, "2.13"),
+    "sum": (total, {}, "2.14"),
+    "five_axes": (wide_product, {}, "2.18"),
+}
+
+
+def as_shipped(case, oldest=None):
+    make, source, _ = CASES[case]
+    make(net := Net(**source))
+    graph = net.finish()
+    if oldest:
+        downgrade(graph, oldest)
+    graph.drop_unused()
+    guard(graph)
+    return Graph(graph.to_bytes())
+
+
+def assert_alike(found, wanted, case):
+    assert np.unique(wanted).size > 8
+    steps = 1 if wanted.dtype.kind == "i" else 1e-5 * np.abs(wanted).max()
+    steps = 0.02 * np.abs(wanted).max() if "dynamic" in case else steps  # each kernel quantizes its input differently
+    np.testing.assert_allclose(np.array(found, float), wanted, rtol=0, atol=steps, err_msg=case)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_file_says_what_it_needs_and_can_be_rewritten_for_less(case):
+    new, old = as_shipped(case), as_shipped(case, "2.5")
+
+    assert min_runtime(new) == CASES[case][2]
+    assert (too_new(old, "2.5"), op_names(new)[-1] in too_new(new, "2.5")) == (None, True)
+    assert_alike(run(old, "xnnpack")[0], run(new, "xnnpack")[0], case)
+    assert op_names(as_shipped(case, CASES[case][2])) == op_names(new)
+
+
+@pytest.mark.parametrize("name", ["oldest", "tflite-runtime"])
+def test_a_real_runtime_is_right_or_refuses(name, tmp_path):
+    python, graphs, wanted = client(name), {}, []
+    for case in CASES.keys() - {"five_axes"}:
+        graphs[tmp_path / f"{case}.tflite"] = as_shipped(case)
+    graphs |= {tmp_path / f"{case}_old.tflite": as_shipped(case, "2.5") for case in CASES}
+    for file, graph in graphs.items():
+        file.write_bytes(graph.to_bytes())
+        source = graph.main.inputs[0]
+        values = np.random.default_rng(0).normal(0, 2, graph.shape(source)) * (30 if graph.scales(source).size else 1)
+        np.save(file.with_suffix(".npy"), array := values.clip(-128, 127).astype(graph.dtype(source)))
+        (interpreter := Interpreter(str(file))).allocate_tensors()
+        interpreter.set_tensor(source, array)
+        interpreter.invoke()
+        wanted.append(interpreter.get_tensor(graph.main.outputs[0]))
+
+    answer = ask(python, PROGRAMS / "run_files.py", *graphs)
+
+    for (file, graph), found, right in zip(graphs.items(), answer["outputs"], wanted, strict=True):
+        assert (found is None) == (parse_release(min_runtime(graph)) > parse_release(answer["release"])), file.name
+        if found is not None:
+            assert_alike(found, right, file.name)
+
+
+NET = """<ir_version: 9, opset_import: ["" : 20]> net (float[1,3,16,16] x) => (float[1,6] y) {
+    a = Conv(x, kernel) b = Gelu(a) c = GlobalAveragePool(b) d = Expand(c, wide) e = Concat<axis=1>(b, d)
+    f = Conv(e, mix) g = Relu(f) h = GlobalAveragePool(g) i = Flatten(h) y = MatMul(i, dense) }"""
+
+
+def test_builds_for_an_old_runtime(build, pictures, tmp_path):
+    model = onnx_model(NET, kernel=(8, 3, 3, 3), wide=[1, 8, 14, 14], mix=(16, 16, 1, 1), dense=(16, 6))
+    job = [*onnx_recipe(model, tmp_path), f"calibration.path={pictures}", "model.task=classify"]
+
+    usual = build(*job, "targets=[tflite_int8,edgetpu]", "edgetpu.compile=false", "edgetpu.approximate=true")
+    old = build(*job, "targets=[tflite_fp32,tflite_int8]", "tflite.oldest_runtime=2.5")
+
+    assert (usual.errors, old.errors) == ([], [])
+    assert usual.artifacts["tflite_int8"]["graph"]["min_runtime"] == "2.13"
+    assert usual.artifacts["edgetpu"]["analysis"]["mapped_share"] == 1
+    for artifact in (usual.artifacts["edgetpu"], *old.artifacts.values()):
+        assert parse_release(artifact["graph"]["min_runtime"]) <= (2, 5)
+        assert "GELU" not in artifact["graph"]["ops"]
+    assert "TILE" not in usual.artifacts["edgetpu"]["graph"]["ops"]
+    assert "FULLY_CONNECTED" in old.artifacts["tflite_int8"]["graph"]["ops"]
+
+
+def test_an_op_that_cannot_be_rewritten_is_named(build, tmp_path):
+    text = '<ir_version: 9, opset_import: ["" : 20]> net (float[1,8] x) => (float[1,8] y) { y = CumSum(x, axis) }'
+    job = onnx_recipe(onnx_model(text, axis=1), tmp_path)
+
+    (error,) = build(*job, "targets=[tflite_fp32]", "tflite.oldest_runtime=2.3").errors
+
+    assert "CUMSUM in float32 at block.0 needs 2.4" in error
+
+
+def test_a_release_is_not_a_number(tmp_path):
+    (tmp_path / "recipe").mkdir()
+    (tmp_path / "recipe/bare.yaml").write_text("model: {kind: timm, name: x}\ntflite: {oldest_runtime: 2.10}\n")
+    typed = [compose(["recipe=demo", f"tflite.oldest_runtime={text}"]) for text in ("2.10", "2.5.0.post1", "null", "2")]
+
+    assert [oldest_runtime(recipe) for recipe in typed[:3]] == ["2.10", "2.5", None]
+    with pytest.raises(edgebake.InputError, match="Give a release"):
+        oldest_runtime(typed[3])
+    with pytest.raises(edgebake.InputError, match="in quotes"):
+        oldest_runtime(compose(["recipe=bare"], tmp_path))
