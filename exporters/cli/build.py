@@ -14,7 +14,7 @@ from ..records.files import plain
 from ..workflows.building import execute, goals
 from .progress import show_progress
 from .summary import print_errors, print_notices, print_summary, print_sweep
-from .terminal import add_recipe_arguments
+from .terminal import add_config_arguments, add_recipe_arguments, configs_of
 
 # Whatever needs Hydra is imported where it is used, since a remembered recipe does without.
 
@@ -25,18 +25,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cfg", action="store_true", help="print the composed recipe, and build nothing")
 
 
+def more_help(words: list[str]) -> str:
+    from ..config.descriptions import descriptions, groups
+
+    add_config_arguments(parser := argparse.ArgumentParser(add_help=False))
+    members = groups(configs_of(parser.parse_known_args(words)[0]))
+    lines = ["groups (GROUP=MEMBER):", *(f"  {name}: {', '.join(own)}" for name, own in members.items())]
+    lines += ["", "keys (KEY=VALUE; --cfg prints their values):"]
+    return "\n".join([*lines, *(f"  {key:31} {text}" for key, text in descriptions().items())])
+
+
 def run(args: argparse.Namespace) -> int:
     if args.cfg:
         return _print_recipes(args)
     if args.multirun:
         from ..workflows.sweeps.running import plan_sweep, run_sweep
 
-        sweep = plan_sweep(args.overrides, args.config_dir)
+        sweep = plan_sweep(args.overrides, configs_of(args))
         with show_progress(len(lineage(sweep.goals))) as observer:
             points = run_sweep(sweep, observer)
         print_notices(points.notices)
         return _conclude(points, print_sweep, args)
-    plan = make_plan(compose_once(args.overrides, args.config_dir))
+    plan = make_plan(compose_once(args.overrides, configs_of(args)))
     with show_progress(len(lineage(goals(plan)))) as observer:
         (result,) = execute([plan], observer)
     return _conclude(result, print_summary, args)
@@ -55,8 +65,8 @@ def _print_recipes(args: argparse.Namespace) -> int:
     from ..config.compose import compose
     from ..workflows.sweeps.points import expand
 
-    points = [p.overrides for p in expand(args.overrides, args.config_dir)] if args.multirun else [args.overrides]
-    recipes = [plain(compose(overrides, args.config_dir)) for overrides in points]
+    points = [p.overrides for p in expand(args.overrides, configs_of(args))] if args.multirun else [args.overrides]
+    recipes = [plain(compose(overrides, configs_of(args), sweep=args.multirun)) for overrides in points]
     if args.json:
         print(json.dumps(recipes if args.multirun else recipes[0], indent=2))
     else:

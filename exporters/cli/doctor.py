@@ -11,7 +11,14 @@ from rich.table import Table
 
 from ..engine.code import tool_version
 from ..engine.locations import cache_folder
-from ..patches.shims import hydra_loader, onnx2tf_layers, ray_dashboard, tensorflow_freezing, tensorflow_quantizer
+from ..patches.shims import (
+    hydra_loader,
+    onnx2tf_layers,
+    ray_dashboard,
+    repeatable_pickles,
+    tensorflow_freezing,
+    tensorflow_quantizer,
+)
 from ..patches.shims.registry import ONNX2TF, name_of
 from ..records.errors import EdgebakeError
 from ..targets.edgetpu.locate import find_compiler
@@ -41,7 +48,14 @@ def run(args: argparse.Namespace) -> int:
     except EdgebakeError as error:
         edgetpu = str(error)
     tested_set, warnings = _tested_set()
-    for private in (hydra_loader, onnx2tf_layers, ray_dashboard, tensorflow_freezing, tensorflow_quantizer):
+    for private in (
+        hydra_loader,
+        onnx2tf_layers,
+        ray_dashboard,
+        repeatable_pickles,
+        tensorflow_freezing,
+        tensorflow_quantizer,
+    ):
         if tool_version(private.LIBRARY) and not private.fits():
             warnings.append(f"This {private.LIBRARY} lacks what {name_of(private)} uses. Install with constraints.txt.")
     if args.json:

@@ -65,4 +65,6 @@ def _dispatch(words: list[str]) -> int:
     command = importlib.import_module(f"edgebake.cli.{words[0]}")
     parser = argparse.ArgumentParser(f"edgebake {words[0]}", description=COMMANDS[words[0]])
     command.add_arguments(parser)
+    if {"-h", "--help"} & set(words) and hasattr(command, "more_help"):
+        parser.epilog, parser.formatter_class = command.more_help(words[1:]), argparse.RawDescriptionHelpFormatter
     return command.run(parser.parse_intermixed_args(words[1:]))

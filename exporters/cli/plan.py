@@ -14,7 +14,7 @@ add_arguments = add_recipe_arguments
 
 
 def run(args: argparse.Namespace) -> int:
-    steps = plan(args.overrides, config_dir=args.config_dir)
+    steps = plan(args.overrides, config_dir=args.config_dir, config_name=args.config_name)
     if args.json:
         print(json.dumps({"stages": [vars(step) for step in steps]}, indent=2))
         return 0

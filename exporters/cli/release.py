@@ -8,7 +8,7 @@ from ..workflows.release.checks import Findings
 from ..workflows.release.releasing import plan_release, run_release
 from .findings import add_report_arguments, report
 from .progress import show_progress
-from .terminal import add_recipe_arguments
+from .terminal import add_recipe_arguments, configs_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     def work() -> Findings:
-        planned = plan_release(args.overrides, args.config_dir)
+        planned = plan_release(args.overrides, configs_of(args))
         stages = lineage(node for candidate in planned.candidates for node in goals(candidate.plan))
         with show_progress(len(stages)) as observer:
             return run_release(planned, observer)

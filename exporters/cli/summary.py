@@ -90,6 +90,11 @@ def _notes(artifact: Artifact) -> Iterator[str]:
         yield f"{report['ops_mapped']} of {report['ops_total']} ops are {where}."
     if needs := runtime_needed(artifact):
         yield needs
+    for drift in artifact.verification.drift:
+        yield (
+            f"over {drift.steps} steps on its own state, {drift.output} is off by {drift.start_error:.2g} at the start "
+            f"({drift.start_sqnr_db:.0f} dB) and {drift.end_error:.2g} at the end ({drift.end_sqnr_db:.0f} dB)."
+        )
     if artifact.kept_in_float:
         share = f", with {1 - artifact.integer_share:.0%} of the multiply-adds" if artifact.integer_share else ""
         yield f"{artifact.kept_in_float} ops compute in float{share}."

@@ -6,6 +6,7 @@ import sys
 
 from rich.console import Console
 
+from ..config.user_configs import UserConfigs, user_configs
 from ..workflows.report.figures import format_size as format_size
 
 _PIPED_WIDTH = 160
@@ -25,5 +26,14 @@ def is_live() -> bool:
 
 def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as recipe=demo or quant.method=kl")
-    parser.add_argument("--config-dir", metavar="DIR", help="your own recipes, in DIR/recipe; they win over ours")
+    add_config_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-cd", "--config-dir", metavar="DIR", help="your own groups and recipes; they win over ours")
+    parser.add_argument("-cn", "--config-name", metavar="NAME", help="your own root config, DIR/NAME.yaml")
+
+
+def configs_of(args: argparse.Namespace) -> UserConfigs:
+    return user_configs(args.config_dir, args.config_name)

@@ -7,13 +7,13 @@ from ..config.compose import compose
 from ..workflows.tuning.running import run_tuning
 from .progress import show_progress
 from .summary import print_comparison, print_errors, print_notices, print_summary
-from .terminal import add_recipe_arguments
+from .terminal import add_recipe_arguments, configs_of
 
 add_arguments = add_recipe_arguments
 
 
 def run(args: argparse.Namespace) -> int:
-    recipe = compose(args.overrides, args.config_dir)
+    recipe = compose(args.overrides, configs_of(args))
     with show_progress(0) as observer:
         result = run_tuning(recipe, observer)
     if args.json:

@@ -1,8 +1,11 @@
 """Composes a recipe with Hydra and checks it against the schema."""
 
+import re
 import warnings
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
+from difflib import get_close_matches
+from functools import cache
 from typing import Any
 
 import yaml
@@ -12,55 +15,109 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ..data.text import read_text, read_yaml
 from ..patches.shims import hydra_loader
 from ..records.errors import InputError, suggest
+from ..records.files import plain
+from . import hydra_node
+from .interpolation import resolve
 from .overrides import for_hydra
 from .plugins import config_folders, plugins
-from .schema import Recipe
+from .schema import Recipe, schema
+from .user_configs import OUR_ROOT, Configs, UserConfigs, user_configs
 from .validation import from_values
 
-
-def config_loader(config_dir: str | Path | None) -> ConfigLoader:
-    folder = None if config_dir is None else Path(config_dir).expanduser().absolute()
-    if folder and not folder.is_dir():
-        raise InputError(f"--config-dir {config_dir} is not a folder. Name the folder that holds recipe/NAME.yaml.")
-    return hydra_loader.loader(folder, _read_config, config_folders())
+_MODULE, _TARGET = "module", "_target_"
 
 
-def _read_config(path: Path) -> tuple[dict, str]:
-    """A user's file, however their editor saved it, and its text for Hydra to find a header in."""
-    if not isinstance(values := read_yaml(path), dict | None):
-        raise InputError(f"{path} holds no keys. Write a recipe as `key: value` lines.")
-    return values or {}, read_text(path)
+@dataclass(frozen=True)
+class Composed:
+    """Its interpolations are not yet resolved."""
+
+    values: dict[str, Any]  # the recipe
+    tree: dict[str, Any]  # all that was composed, the user's own keys and `hydra` too
+
+    def recipe(self) -> Recipe:
+        values = self.values
+        if "${" in str(values):
+            kind = values["model"].get("kind") if isinstance(values.get("model"), dict) else None
+            values = resolve(values, plain(schema(kind if kind in [*plugins("source")] else None)()), self.tree)
+        return from_values(values | ({"model": _with_module(values["model"])} if "model" in values else {}))
 
 
-def compose(overrides: Sequence[str], config_dir: str | Path | None = None) -> Recipe:
-    return from_values(as_written(overrides, config_dir))
+def config_loader(configs: Configs) -> ConfigLoader:
+    return hydra_loader.loader(user_configs(configs), config_folders())
 
 
-def as_written(overrides: Sequence[str], config_dir: str | Path | None) -> dict[str, Any]:
-    """Composed, with its interpolations left unresolved."""
+def compose(overrides: Sequence[str], configs: Configs = None, *, sweep: bool = False) -> Recipe:
+    return as_written(overrides, configs, sweep=sweep).recipe()
+
+
+def as_written(overrides: Sequence[str], configs: Configs, *, sweep: bool = False) -> Composed:
     if isinstance(overrides, str):
         raise InputError(f"Give the overrides as a list, such as {overrides.split()}.")
-    loader = config_loader(config_dir)
-    every_target = (
-        f"target=[{','.join(name for name in loader.get_group_options('target') if name in plugins('target'))}]"
-    )
+    tree, groups = _load(overrides, own := user_configs(configs))
+    node = tree.pop("hydra")
+    if own.folder or any("hydra" in word for word in overrides):
+        hydra_node.refuse_ignored(node, _untouched_hydra())
+    values = _ours(tree, [item.name for item in fields(schema(None))], str([tree, node]), groups, bool(own.root))
+    if own.root and isinstance(model := values.get("model"), dict) and model.get(_MODULE):
+        values["model"] = _ours(model, _module_source()[1], str(tree), [], True)
+    if folder := hydra_node.output_folder(node, sweep=sweep):
+        values.setdefault("out", folder)
+    return Composed(values, tree | {"hydra": hydra_node.for_interpolation(node, overrides)})
+
+
+def _load(overrides: Sequence[str], own: UserConfigs) -> tuple[dict[str, Any], list[str]]:
+    """The tree, and the groups that there are."""
+    loader = config_loader(own)
+    groups, targets = loader.list_groups(""), [t for t in loader.get_group_options("target") if t in plugins("target")]
+    words = [f"target=[{','.join(targets)}]", *(for_hydra(word, groups, bool(own.root)) for word in overrides)]
     try:
         with warnings.catch_warnings(action="ignore"):  # such as a recipe that leaves out _self_
-            composed = loader.load_configuration("edgebake", [every_target, *map(for_hydra, overrides)], RunMode.RUN)
-        values: Any = OmegaConf.to_container(composed)
+            tree: Any = OmegaConf.to_container(loader.load_configuration(own.root or OUR_ROOT, words, RunMode.RUN))
     except MissingConfigException as error:
         raise InputError(_missing_config(error, loader)) from error
+    except RecursionError as error:
+        raise InputError("A config includes itself through its `defaults`. Remove that entry.") from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
         if isinstance(error.__cause__, InputError):
             raise error.__cause__ from None
         cause = f" {error.__cause__}" if error.__cause__ else ""
         chosen = "".join(f" {item}" for item in overrides if item.startswith("recipe="))
         raise InputError(f"Cannot compose the recipe{chosen}: {' '.join(f'{error}{cause}'.split())}") from error
-    del values["hydra"]
-    return values
+    return tree, groups
+
+
+@cache
+def _untouched_hydra() -> dict[str, Any]:
+    return _load([], UserConfigs())[0]["hydra"]
+
+
+def _ours(tree: dict[str, Any], known: list[str], text: str, groups: Collection[str], has_root: bool) -> dict[str, Any]:
+    """Leaves out the user's own keys. One that looks like a slip stays, for the schema to refuse."""
+
+    def is_theirs(key: str) -> bool:
+        is_used = key in groups or re.search(rf"\$\{{\s*(model)?\.*{re.escape(key)}[.\[}}]", text)
+        return bool(is_used) or (has_root and not get_close_matches(key, known, cutoff=0.8))
+
+    return {key: value for key, value in tree.items() if key in known or not is_theirs(str(key))}
+
+
+def _module_source() -> tuple[str, list[str]]:
+    """The source that builds a model from a `_target_` node, and its keys."""
+    keys = {name: [item.name for item in fields(source.settings)] for name, source in plugins("source").items()}
+    return next((name, own) for name, own in keys.items() if _MODULE in own)
+
+
+def _with_module(model: Any) -> Any:
+    """A training config's `model` is itself the node that builds it, with our keys beside its arguments."""
+    if not isinstance(model, dict) or not model.keys() & {_MODULE, _TARGET}:
+        return model
+    kind, known = _module_source()
+    if _TARGET in model:
+        arguments = {key: value for key, value in model.items() if key not in known}
+        model = {_MODULE: arguments} | {key: value for key, value in model.items() if key in known}
+    return {"kind": kind} | model
 
 
 def _missing_config(error: MissingConfigException, loader: ConfigLoader) -> str:

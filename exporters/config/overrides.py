@@ -1,5 +1,9 @@
 """Overrides as people type them, turned into what Hydra's grammar accepts."""
 
+import re
+from collections.abc import Collection
+from dataclasses import fields
+from difflib import get_close_matches
 from pathlib import Path
 from typing import get_origin
 
@@ -8,9 +12,10 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from ..records.errors import InputError
-from .schema import path_field
+from .schema import path_field, schema
+from .user_configs import RECIPE_GROUP
 
-GROUPS = ("model", "recipe")
+GROUPS = ("model", "input", "calibration", "eval", "quant", "gate", "recipe")
 _NOT_NUMBERS = ("tflite.oldest_runtime",)  # 2.10 is not 2.1
 
 
@@ -45,8 +50,8 @@ def quote_literals(override: str, *, sweep: bool = False) -> str:
     return f"{key}={_quoted(value)}"
 
 
-def for_hydra(override: str) -> str:
-    """Plain keys are forced in, since they are checked against the schema afterwards."""
+def for_hydra(override: str, groups: Collection[str], has_root: bool) -> str:
+    """Our plain keys are forced in, since the schema checks them afterwards. Hydra itself checks the user's."""
     override = quote_literals(override)
     parsed = parse(override)
     if parsed.is_sweep_override():
@@ -58,8 +63,13 @@ def for_hydra(override: str) -> str:
         return override
     key, _, value = override.lstrip("+").partition("=")
     if key == "recipe":
-        return f"recipe@_global_={value}"
-    return f"{key}={value}" if key in GROUPS else f"++{key}={value}"
+        return f"{RECIPE_GROUP}={value}"
+    if key in GROUPS and not isinstance(parsed.value(), dict):
+        return f"{key}={value}"
+    ours, top = [item.name for item in fields(schema(None))], key.partition(".")[0]
+    chooses = re.split("[@/]", key)[0] in groups and key != "target" and not isinstance(parsed.value(), dict)
+    is_theirs = top not in ours and (top in groups or (has_root and not get_close_matches(top, ours, cutoff=0.8)))
+    return override if chooses or is_theirs else f"++{key}={value}"
 
 
 def _parses(override: str) -> bool:

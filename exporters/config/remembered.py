@@ -16,20 +16,21 @@ from ..records.files import digest_value, read_json, write_json
 from ..records.stage import Ingredients, StageResult
 from .plugins import Kind, config_folders, plugins
 from .schema import Recipe, schema
+from .user_configs import Configs, user_configs
 
 
-def compose_once(overrides: Sequence[str], config_dir: str | Path | None = None) -> Recipe:
+def compose_once(overrides: Sequence[str], configs: Configs = None) -> Recipe:
     """A user's configs and interpolations can read anything, so those are composed every time."""
-    configs = [path.read_text() for folder in config_folders() for path in sorted(folder.rglob("*.yaml"))]
-    if config_dir is not None or any("${" in text or "hydra." in text for text in (*overrides, *configs)):
-        return _compose(overrides, config_dir)
+    packaged = [path.read_text() for folder in config_folders() for path in sorted(folder.rglob("*.yaml"))]
+    if user_configs(configs).folder or any("${" in text or "hydra." in text for text in (*overrides, *packaged)):
+        return _compose(overrides, configs)
     # A default may be any plugin's, and its code says nothing of which others there are.
     owners = [p.settings for kind in get_args(Kind) for p in plugins(kind).values() if p.settings]
     ingredients = Ingredients(
         code={module: code_digest(module) for module in (__name__, *(owner.__module__ for owner in owners))},
         tools={tool: tool_version(tool) for tool in ("hydra-core", "omegaconf", "msgspec")},
         params={kind: list(plugins(kind)) for kind in get_args(Kind)},
-        inputs={"recipe": digest_value([configs, list(overrides), str(Path.cwd()), str(Path.home())])},
+        inputs={"recipe": digest_value([packaged, list(overrides), str(Path.cwd()), str(Path.home())])},
         order="",
     )
     named = [word.removeprefix("cache=") for word in overrides if word.startswith("cache=")]
@@ -38,7 +39,7 @@ def compose_once(overrides: Sequence[str], config_dir: str | Path | None = None)
         with contextlib.suppress(OSError):  # pruned just now
             store.touch(entry)
             return _restored(entry.path("recipe.json"))
-    recipe = _compose(overrides, config_dir)
+    recipe = _compose(overrides, configs)
     if cache_folder(recipe.cache) == store.cache:
         with contextlib.suppress(OSError, ValueError, TypeError, EdgebakeError), store.in_use():
             _keep(recipe, store, ingredients)
@@ -63,7 +64,7 @@ def _restored(file: Path) -> Recipe:
     return msgspec.convert(values, schema(values["model"]["kind"]))
 
 
-def _compose(overrides: Sequence[str], config_dir: str | Path | None) -> Recipe:
+def _compose(overrides: Sequence[str], configs: Configs) -> Recipe:
     from .compose import compose
 
-    return compose(overrides, config_dir)
+    return compose(overrides, configs)

@@ -38,10 +38,15 @@ class Recipe(Running):
     model: ModelSettings = field(default_factory=ModelSettings)
     input: Input = field(default_factory=Input)
     head: HeadSetting = HeadSetting.auto
+    """What the file ends with: auto, original, normalized or raw."""
     per_stride: bool | None = None
+    """Whether a raw YOLO head gives a map for each stride, or one table."""
     plugins: list[str] = locations()
+    """Python files that register head patches."""
     consumer: str = "generic"
+    """The program that will load the files."""
     targets: list[str] | None = None
+    """The artifacts to build."""
     target: dict[str, Tolerance] = field(default_factory=dict)
     onnx: Onnx = field(default_factory=Onnx)
     convert: Convert = field(default_factory=Convert)
@@ -57,6 +62,7 @@ class Recipe(Running):
     tune: Tune = field(default_factory=Tune)
     release: Release = field(default_factory=Release)
     baseline: str | None = location()
+    """An earlier release, which a new one is compared with."""
 
     def section(self, kind: type[_Section]) -> _Section:
         """The settings that a target or a consumer has declared."""

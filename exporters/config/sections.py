@@ -1,5 +1,6 @@
 """The sections of a recipe that belong to no one target or source, with their types and defaults."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, Any
@@ -26,8 +27,13 @@ class ModelSettings(Section):
     """Each source adds its own."""
 
     kind: str = MISSING
+    """The source. model=KIND sets it."""
     labels: str | None = location()
+    """A file with the names of the classes."""
     decoder: str | None = location(or_module=True)
+    """yolov5, yolov8, yolox, or your file.py:function from one sample's outputs to pred_* arrays."""
+    state: dict[str, str] = field(default_factory=dict)
+    """{INPUT:OUTPUT}: that output feeds that input at the next step."""
 
     @property
     def has_own_decoder(self) -> bool:
@@ -39,65 +45,110 @@ class Input:
     """A null leaves the choice to the model's source."""
 
     size: list[int] | None = None
+    """[H,W] of the picture that the model takes."""
     channels: Count | None = None
+    """1, 3 or 4."""
     layout: Layout = Layout.nchw
+    """Where the source model has its channels: nchw or nhwc."""
     resize: Resize | None = None
+    """stretch, letterbox, letterbox_top_left, center_crop, stretch_crop or letterbox_crop."""
     interpolation: Interpolation | None = None
+    """nearest, linear (OpenCV's), bilinear (Pillow's), bicubic or lanczos."""
     crop_fraction: Annotated[float, Meta(ge=0.01, le=1)] | None = None
+    """The share of the resized picture's side that a crop keeps."""
     pad_value: Annotated[int, Meta(ge=0, le=255)] | None = None
+    """The grey level around a letterboxed picture."""
     bgr: bool | None = None
+    """Whether blue comes first."""
     divisor: Annotated[float, Meta(ge=1e-6)] | None = None
+    """Pixels are divided by it, before mean and std."""
     mean: list[float] | None = None
+    """Subtracted from each channel."""
     std: list[float] | None = None
+    """Each channel is divided by it."""
     fold_normalization: bool = False
+    """Move mean and std into the graph."""
 
 
 @dataclass
 class Onnx(Section):
     exporter: Exporter = Exporter.torchscript
+    """PyTorch's torchscript exporter, or its slower dynamo one."""
     opset: Annotated[int, Meta(ge=11, le=23)] | None = None
+    """The opset to export. By default 17, or 18 with dynamo."""
     slim: bool = True
+    """Simplify the graph with onnxslim."""
     rewrites: list[str] = locations(or_module=True)
+    """A list of file.py:function, each changing an onnx-graphsurgeon graph."""
     metadata: dict[str, str] = field(default_factory=dict)
+    """Entries to add to the file's metadata."""
+    dynamic_axes: dict[str, dict[Any, str]] = field(default_factory=dict)
+    """{INPUT:{AXIS:NAME}}: axes of any size, in the onnx target alone."""
+    other_sizes: dict[str, Annotated[list[Count], Meta(min_length=2, max_length=2)]] = field(default_factory=dict)
+    """{NAME:[A,B]}: the two other sizes at which a dynamic axis is verified."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.dynamic_axes = {
+            name: {str(a): size for a, size in axes.items()} for name, axes in self.dynamic_axes.items()
+        }
 
 
 @dataclass
 class Convert(Section):
     method: ConvertMethod = ConvertMethod.auto
+    """How ONNX becomes TensorFlow: auto, direct, onnx2tf or onnx2tf_strict."""
     skip_rewrites: list[str] = field(default_factory=list)
+    """Graph passes to leave out."""
     replacements: str | None = location()
+    """A JSON file of onnx2tf's replacement rules."""
     python: str | None = location()
+    """Another interpreter, whose onnx2tf converts the graph."""
 
 
 @dataclass
 class Tflite:
     allow_flex: bool = False
+    """Allow TensorFlow ops that TFLite has no builtin for."""
     oldest_runtime: Any = None  # not `str`, which would quietly turn the YAML number 2.10 into "2.1"
+    """The oldest TFLite release, such as 2.5, that has to run the files."""
 
 
 @dataclass
 class Calibration(Section):
     path: str | None = location()
+    """A folder of images, a list of them, a dataset YAML, or .npy or .npz arrays."""
     function: str | None = location(or_module=True)
+    """A file.py:function that yields prepared samples."""
+    dataset: dict[str, Any] | None = None
+    """A node with a _target_ that gives a Dataset, a DataLoader or a data module."""
     count: Count = 300
+    """How many samples calibrate."""
     sample_data: bool = False
+    """Calibrate on the photos that scikit-image ships, for a trial."""
 
     @property
     def has_samples(self) -> bool:
-        return bool(self.path or self.function or self.sample_data)
+        return bool(self.path or self.function or self.dataset or self.sample_data)
 
 
 @dataclass
 class EvalSet(Section):
     path: str | None = location()
+    """The samples to compare on, in any form that calibration.path takes."""
+    dataset: dict[str, Any] | None = None
+    """A node with a _target_ that gives the samples, and perhaps their labels."""
     labels: str | None = location()
+    """A class list, COCO JSON, a folder of YOLO labels or masks, or arrays."""
     count: Count | None = None
+    """The most samples to take. By default, all."""
 
 
 @dataclass
 class Eval(EvalSet):
     sets: dict[str, EvalSet] = field(default_factory=dict)
     metrics: dict[str, str] = field(default_factory=dict)
+    """{NAME:file.py:function}: your own measures of one sample's outputs against the original's."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -107,7 +158,9 @@ class Eval(EvalSet):
 @dataclass
 class Verify:
     count: Count = 32
+    """On how many samples tensors are compared whole."""
     noise: bool = False
+    """Compare on seeded noise where there are no samples."""
 
 
 @dataclass
@@ -115,15 +168,21 @@ class Tolerance:
     """What one target has to meet. A null switches that check off."""
 
     max_error: Amount | None = None
+    """The largest error, as a share of an output's range."""
     min_sqnr_db: float | None = None
+    """The lowest ratio of signal to error."""
     min_agreement: Share | None = None
+    """The lowest agreement with the original on the task's metric."""
 
 
 @dataclass
 class Gate:
     keep: Share | None = None
+    """The least share of the original's metric that every artifact keeps."""
     metric: str | None = None
+    """The metric for gate.keep. By default, the task's main one."""
     min: dict[str, float] = field(default_factory=dict)
+    """{METRIC:VALUE}: absolute floors."""
 
 
 @dataclass
@@ -140,20 +199,36 @@ class Limits:
 @dataclass
 class Runtime:
     providers: list[str] = field(default_factory=lambda: ["CPUExecutionProvider"])
+    """ONNX Runtime's execution providers, in order."""
     session_options: dict[str, Any] = field(default_factory=dict)
+    """Attributes of ONNX Runtime's SessionOptions, or its dotted config entries."""
     tensorflow_gpu: bool = False
+    """Run SavedModel and PB on a GPU."""
+
+    def __post_init__(self) -> None:
+        self.session_options = dict(_dotted(self.session_options))
+
+
+def _dotted(options: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Hydra takes the dots in a name such as session.intra_op.allow_spinning for nesting."""
+    for name, value in options.items():
+        yield from _dotted(value, f"{prefix}{name}.") if isinstance(value, dict) else [(f"{prefix}{name}", value)]
 
 
 @dataclass
 class Report:
     samples: Annotated[int, Meta(ge=0, le=5)] = 4
+    """How many of the worst samples the report shows."""
 
 
 @dataclass
 class Latency:
     runs: Natural = 30
+    """How many runs a sweep times. 0 times none."""
     seconds: Amount = 0.2
+    """Timing stops early after this long."""
     threads: Parallel = 1
+    """The threads of a timed run."""
 
 
 @dataclass
@@ -161,16 +236,27 @@ class Tune:
     """What `edgebake tune` searches for. Its floor is the recipe's gate."""
 
     objective: Objective = Objective.size
+    """What to make least: size or latency."""
     max_size: Count | None = None
+    """The largest file, in bytes."""
     max_latency_ms: Amount | None = None
+    """The longest run on this host."""
     trials: Annotated[int, Meta(ge=1, le=1000)] = 20
+    """The most builds to try."""
     seconds: Amount | None = None
+    """The time after which no further trial starts."""
     methods: list[RangeMethod] = field(default_factory=lambda: list(RangeMethod))
+    """The range methods to try."""
     float_layers: Natural = 32
+    """The most layers that may stay in float."""
     margin: Amount = 1.0
+    """The standard errors by which a trial should clear the floor."""
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+    """Of the split and of the sampler."""
     held_back: Annotated[float, Meta(ge=0.05, le=0.95)] = 0.5
-    part: EvalPart = EvalPart.all  # of the evaluation data, that task metrics are taken on
+    """The share of the evaluation data that the search does not see."""
+    part: EvalPart = EvalPart.all
+    """The evaluation data that task metrics are taken on: all, search or held_back."""
 
 
 @dataclass
@@ -178,22 +264,35 @@ class Release:
     """What a release is called, what it may be published with, and how far it may fall behind its baseline."""
 
     name: str | None = None
+    """By default, the recipe's or the model's."""
     version: Any = None  # not `str`, which would quietly turn the YAML number 1.10 into "1.1"
+    """By default, a digest of the content."""
     golden: Annotated[int, Meta(ge=0, le=100)] = 3
-    allow_not_run: Any = False  # true, or a list of targets
+    """How many evaluation samples go into the bundle, with their outputs."""
+    allow_not_run: Any = False
+    """true, or the targets that may be released without having run."""
     allow_sample_data: bool = False
+    """Permit calibration on the sample photos."""
     allow_local_paths: bool = False
+    """Permit an artifact that names a folder of this machine."""
     max_accuracy_loss: Share = 0.005
+    """How far a metric may fall below the baseline's."""
     max_db_loss: Amount = 0.5
+    """The same, for a metric in dB."""
     max_size_growth: Amount = 0.01
+    """The share by which a file may outgrow the baseline's."""
     allow_new_scales: bool = False
+    """Permit other input and output scales than the baseline's."""
     allow_contract_change: bool = False
+    """Permit other inputs, outputs, preprocessing or labels than the baseline's."""
 
 
 @dataclass
 class Ray:
-    address: str | None = None  # without one, a Ray is started on this machine for the build
+    address: str | None = None
+    """HOST:PORT of a head node. Without one, a Ray is started on this machine for the build."""
     shards: Parallel = 4
+    """Into how many parts calibration and evaluation are split."""
 
 
 @dataclass
@@ -201,8 +300,13 @@ class Running(Section):
     """Where and how stages run. None of it changes an artifact."""
 
     out: str = location("dist")
+    """The output folder. hydra.run.dir or hydra.sweep.dir stands in for it."""
     cache: str | None = location()
+    """The store's folder. By default EDGEBAKE_CACHE, or the user's cache folder."""
     executor: Executor = Executor.local
+    """Where stages run: local or ray."""
     workers: Parallel | None = None
+    """How many stages run at once."""
     stage_timeout: Annotated[float, Meta(ge=0.1)] = 7200.0
+    """Seconds after which a stage is stopped."""
     ray: Ray = field(default_factory=Ray)

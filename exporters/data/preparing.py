@@ -15,11 +15,15 @@ from ..records.errors import InputError
 from ..records.files import write_json
 from ..records.samples import Choice, Sample, SampleIndex, SampleKind
 from .arrays import count_rows, read_rows
+from .batches import Labelled
 from .generated import as_inputs
 from .images import read_image
+from .loaders import draw, draw_steps, seeded
 from .preprocessing import fit, noise
-from .samples import PICTURE
+from .samples import write_sample
+from .saved import read_saved, write_arrays
 from .selection import select
+from .sequences import array_steps, free_inputs, picture_steps, with_state
 
 _Sample = tuple[Sample, list[np.ndarray]]
 
@@ -29,17 +33,19 @@ def prepare(job: Job, choice: Choice) -> None:
     if choice.otherwise and not _takes_pictures(contract):
         kind = origin = choice.otherwise
     readers = {"images": _pictures, "arrays": _rows, "function": _generated, "noise": _noise}
-    index = []
+    read = _from_objects if kind in (SampleKind.dataset, SampleKind.saved) else readers.get(kind)
+    if contract.state and kind in (SampleKind.images, SampleKind.arrays, SampleKind.function):
+        read = _from_objects if kind == SampleKind.function else _steps
+    index, free = [], free_inputs(contract)
+    (job.out / "labels.bin").touch()
     with (job.out / "samples.bin").open("wb") as stream:
-        for sample, arrays in readers[kind](job, contract, choice) if kind != SampleKind.none else ():
-            stream.write(bytes([PICTURE if kind == SampleKind.images else len(arrays)]))
-            digest = hashlib.sha256()
-            for array in arrays:
-                np.save(stream, array)
-                digest.update(array.tobytes())
+        for sample, arrays in read(job, contract, choice) if read else ():
+            write_sample(stream, arrays, is_picture=read is _pictures)
+            own = (array for array, tensor in zip(arrays, contract.inputs, strict=True) if tensor in free)
+            digest = hashlib.sha256(b"".join(array.tobytes() for array in own))
             index.append(msgspec.structs.replace(sample, digest=digest.hexdigest()[:24]))
     rows = count_rows(_files(job)) if kind == SampleKind.arrays else None
-    write_json(job.out / "index.json", SampleIndex(origin, rows, index, choice.keeps_outputs))
+    write_json(job.out / "index.json", SampleIndex(origin, rows, index, choice.keeps_outputs, choice.is_scored))
 
 
 def _files(job: Job) -> list[Path]:
@@ -89,6 +95,45 @@ def _generated(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample
     raise InputError("calibration.function gave no samples. Make it yield arrays.")
 
 
+def _steps(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
+    read = picture_steps if choice.kind == SampleKind.images else array_steps
+    for sample, given in itertools.islice(read(job.group("sample"), contract, choice), choice.count):
+        yield sample, with_state(given, contract)
+
+
+def _from_objects(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
+    """Also writes the labels that come with them."""
+    names = [tensor.name for tensor in free_inputs(contract)]
+    with (job.out / "labels.bin").open("wb") as labels:
+        for drawn in (_saved if choice.kind == SampleKind.saved else _drawn)(job, contract, choice):
+            write_arrays(labels, drawn.label)
+            sample = Sample(f"sample {drawn.number}", row=drawn.number, step=drawn.step if contract.state else None)
+            yield sample, with_state(dict(zip(names, drawn.inputs, strict=True)), contract)
+
+
+def _saved(job: Job, contract: Contract, choice: Choice) -> Iterator[Labelled]:
+    if contract.state:
+        return itertools.islice(read_saved(job.inputs["saved"]), choice.count)
+    chosen = set(select(sum(1 for _ in read_saved(job.inputs["saved"])), choice.count, choice.avoiding))
+    return (sample for position, sample in enumerate(read_saved(job.inputs["saved"])) if position in chosen)
+
+
+def _drawn(job: Job, contract: Contract, choice: Choice) -> Iterator[Labelled]:
+    key, inputs = choice.origin, free_inputs(contract)
+    if choice.dataset:
+        import torch  # noqa: F401 (so that it is seeded)
+    with UserCode(job) as code, seeded():
+        source = (
+            code.instantiate(choice.dataset, key) if choice.dataset else code.function(str(choice.function), "function")
+        )
+        with code.running(key):
+            source = source if choice.dataset else source()
+            if contract.state:
+                yield from draw_steps(source, inputs, key, choice.count)
+            else:
+                yield from draw(source, inputs, key, choice.count, choice.avoiding)
+
+
 def _noise(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
     for seed in range(1, 9):
-        yield Sample(f"noise {seed}"), noise(contract.inputs, seed)
+        yield Sample(f"noise {seed}", step=seed - 1 if contract.state else None), noise(contract.inputs, seed)

@@ -37,14 +37,23 @@ def place(height: int, width: int, how: Preprocessing) -> Placement:
         ratio = min(rows / height, columns / width)
         new_width, new_height = max(1, round(width * ratio)), max(1, round(height * ratio))
         return Placement(width, height, new_width, new_height, (columns - new_width) // 2, (rows - new_height) // 2)
-    if how.resize == "center_crop":
-        # Rounded as torchvision's Resize and CenterCrop do, which is what classifiers were validated with.
-        least_rows, least_columns = (int(side / how.crop_fraction + 1e-6) for side in how.size)
-        new_width = max(least_columns, least_rows * width // height)
-        new_height = max(least_rows, least_columns * height // width)
-        left, top = -round((new_width - columns) / 2), -round((new_height - rows) / 2)
-        return Placement(width, height, new_width, new_height, left, top)
-    return Placement(width, height, columns, rows, 0, 0)
+    if how.resize == "stretch":
+        return Placement(width, height, columns, rows, 0, 0)
+    # Sizes and offsets are rounded as in torchvision and timm, which is what classifiers were validated with.
+    new_height, new_width = (int(side / how.crop_fraction + 1e-6) for side in how.size)
+    if how.resize == "center_crop" and new_height == new_width:
+        new_height, new_width = (new_height * side // min(height, width) for side in (height, width))
+    elif how.resize != "stretch_crop":
+        shrink = (min if how.resize == "center_crop" else max)(height / new_height, width / new_width)
+        new_height, new_width = max(1, round(height / shrink)), max(1, round(width / shrink))
+    left, top = (_centred(spare, how.as_transformers) for spare in (columns - new_width, rows - new_height))
+    return Placement(width, height, new_width, new_height, left, top)
+
+
+def _centred(spare: int, rounds_down: bool) -> int:
+    if spare >= 0:
+        return spare // 2
+    return -(-spare // 2 if rounds_down else round(-spare / 2))
 
 
 def fit(image: np.ndarray, how: Preprocessing) -> np.ndarray:
@@ -52,11 +61,14 @@ def fit(image: np.ndarray, how: Preprocessing) -> np.ndarray:
     spot = place(image.shape[0], image.shape[1], how)
     # Pillow would weigh colours by a fourth channel, taking it for opacity.
     planes = [image] if image.shape[2] == 3 else [image[..., channel] for channel in range(image.shape[2])]
-    fitted = []
-    for plane in planes:
+    fitted, scale = [], _resize_as_torch if how.as_transformers else resize
+    padding = [how.pad_value] * image.shape[2]
+    if how.resize == "letterbox_crop":  # timm pads with the mean colour
+        padding = [round(how.divisor * mean) for mean in how.mean] * (image.shape[2] // len(how.mean))
+    for first, plane in enumerate(planes):
         picture = Image.fromarray(np.ascontiguousarray(plane))
-        canvas = Image.new(picture.mode, (how.size[1], how.size[0]), (how.pad_value,) * len(picture.mode))
-        canvas.paste(resize(picture, spot.width, spot.height, how.interpolation), (spot.left, spot.top))
+        canvas = Image.new(picture.mode, (how.size[1], how.size[0]), tuple(padding[first : first + len(picture.mode)]))
+        canvas.paste(scale(picture, spot.width, spot.height, how.interpolation), (spot.left, spot.top))
         fitted.append(np.asarray(canvas))
     return np.dstack(fitted)
 
@@ -67,6 +79,16 @@ def resize(picture: Image.Image, width: int, height: int, interpolation: str) ->
     # Bilinear without antialiasing, as OpenCV does it.
     stretch = (picture.width / width, 0, 0, 0, picture.height / height, 0)
     return picture.transform((width, height), Image.Transform.AFFINE, stretch, Image.Resampling.BILINEAR)
+
+
+def _resize_as_torch(picture: Image.Image, width: int, height: int, interpolation: str) -> Image.Image:
+    if interpolation != "nearest":  # the width first. Pillow may choose the other order, which clips elsewhere
+        return resize(resize(picture, width, picture.height, interpolation), width, height, interpolation)
+    rows, columns = (
+        ((np.arange(new, dtype=np.float32) + 0.5) * np.float32(old / new)).astype(int).clip(0, old - 1)
+        for old, new in ((picture.height, height), (picture.width, width))
+    )
+    return Image.fromarray(np.asarray(picture)[rows][:, columns])
 
 
 def to_input(pixels: np.ndarray, how: Preprocessing) -> np.ndarray:

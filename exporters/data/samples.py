@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -12,6 +13,12 @@ from .preprocessing import fit, noise, to_input
 
 # A sample file is a run of .npy records. Each sample starts with the number of its arrays; none stands for a picture.
 PICTURE = 0
+
+
+def write_sample(stream: IO[bytes], arrays: list[np.ndarray], *, is_picture: bool = False) -> None:
+    stream.write(bytes([PICTURE if is_picture else len(arrays)]))
+    for array in arrays:
+        np.save(stream, array)
 
 
 def read_samples(path: Path, contract: Contract) -> Iterator[list[np.ndarray]]:

@@ -29,7 +29,8 @@ def list_split(path: Path, split: str) -> list[Path]:
         if meant := _meant(path, description, absent[0]):
             raise InputError(f"{problem}Did you mean '{meant}'?")
         problem += (
-            "Set `path:` to the dataset's folder, absolute or relative to this file. Datasets are never downloaded."
+            "Set `path:` to the dataset's folder, absolute, or relative to this file or to the working folder. "
+            "Datasets are never downloaded."
         )
         if len(absent) < len(places):
             raise InputError(problem)
@@ -84,6 +85,12 @@ def _locate(path: Path, root: Any, entry: str) -> Path | None:
     root = Path(root.replace("\\", "/")).expanduser() if root else Path()
     entry = entry.replace("\\", "/")
     candidates = [folder / root / entry, folder / "datasets" / root / entry]
+    if root != Path():  # Ultralytics looks in the working folder, and then in `datasets`
+        candidates += [
+            base / root / e
+            for base in (Path.cwd(), Path.cwd() / "datasets")
+            for e in (entry, entry.removeprefix("../"))
+        ]
     if not (folder / root).is_dir():  # the YAML lies inside a dataset that was moved
         candidates.append(folder / entry)
     candidates.append(folder / root / entry.removeprefix("../"))  # Roboflow writes one step too many

@@ -67,16 +67,37 @@ class UserCode:
             raise InputError(f"{module.__file__} has no function '{attribute}'. {suggest(attribute, public)}")
         return function
 
+    def instantiate(self, node: dict[str, Any], key: str) -> Any:
+        """What Hydra makes of a node with a `_target_`, and of those inside it."""
+        from hydra.errors import InstantiationException
+        from hydra.utils import instantiate
+
+        for top in sorted(set(_packages_in(node)) - sys.stdlib_module_names - {"hydra", "omegaconf"}):
+            self._adopt(top)
+        self._begin()
+        with self.running(key):
+            try:
+                return instantiate(node)
+            except InstantiationException as error:
+                raise error.__cause__ or error from None
+
+    def search(self, folders: list[str]) -> None:
+        """For code that a pickle is about to import."""
+        sys.path[:0] = [folder for folder in folders if folder not in sys.path]
+        self._begin()
+
     def _begin(self) -> None:
         """From here on their code can run at any time: an exporter may call a branch that nothing else does."""
         self._watch.suspect()
         self._watched.enter_context(self._watch.active())
 
-    def _package_module(self, name: str) -> ModuleType:
-        top = name.partition(".")[0]
+    def _adopt(self, top: str) -> None:
         self._watch.authors.adopt(locate(top))
         sys.path.insert(0, str(self._cwd))
         self._watch.imports(top, directly=True)
+
+    def _package_module(self, name: str) -> ModuleType:
+        self._adopt(name.partition(".")[0])
         self._begin()
         with self.running(f"Importing {name}"):
             return importlib.import_module(name)
@@ -101,6 +122,13 @@ class UserCode:
 
     def _is_theirs(self, filename: str) -> bool:
         return self._watch.authors.of(filename) is Author.USER and not is_installed(filename)
+
+
+def _packages_in(node: Any) -> Iterator[str]:
+    if isinstance(node, dict) and isinstance(target := node.get("_target_"), str):
+        yield target.partition(".")[0]
+    for inner in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from _packages_in(inner)
 
 
 def _imported_by(sources: list[Path]) -> set[str]:

@@ -134,6 +134,19 @@ def noise_levels(measured: Measurements, limits: Limits) -> Iterator[VerdictChec
             yield _held_to_rule(finding, max(_USUAL_SQNR_DB - floor, 0))
 
 
+def drift(measured: Measurements, limits: Limits) -> Iterator[VerdictCheck]:
+    floor, most = limits.tolerance.min_sqnr_db, limits.tolerance.max_error
+    if floor is None and most is not None:
+        floor = round(-20 * math.log10(_FINER**2 * max(most, _USUAL_ERROR)), 1)
+    for found in measured.drift:
+        for part, value in (("start", found.start_sqnr_db), ("end", found.end_sqnr_db)):
+            if floor is not None:
+                fault = (
+                    f"At the {part} of the stream, {found.output} has an SQNR of {value:.1f} dB; {floor:g} is needed."
+                )
+                yield decided(f"stream_{part}", fault if value < floor else None, value, floor)
+
+
 def _dead_channels(finding: Finding) -> VerdictCheck:
     if finding.value is None:
         return skipped("dead_channels", f"{finding.where}: {finding.reason}.")
@@ -161,7 +174,9 @@ def _named_parts(outputs: list[Deviation]) -> Iterator[tuple[str, Deviation]]:
             yield output.name if part is output else f"{output.name} ({part.name})", part
 
 
-def agreement(task: str, metrics: dict[str, Metric], measured: Measurements, limits: Limits) -> Iterator[VerdictCheck]:
+def agreement(
+    task: str, metrics: dict[str, Metric], measured: Measurements, limits: Limits, is_guess: bool = False
+) -> Iterator[VerdictCheck]:
     """This gate is on by default, so it fails only what is certainly below it."""
     name, floor = AGREEMENT + METRICS[task][0], limits.tolerance.min_agreement
     if floor is None or task == Task.signal:
@@ -173,16 +188,16 @@ def agreement(task: str, metrics: dict[str, Metric], measured: Measurements, lim
     low, high = kept, (metric.kept_interval or [kept])[-1]
     if metric.support < _FEWEST_TO_JUDGE:  # resampling so few understates the doubt
         low, high = _wilson_interval(min(kept, 1), metric.support)
-    # A single row of values counts as classes, but may be an embedding or a list of coordinates.
+    # Values that were only guessed to be classes may be an embedding or a list of coordinates.
     ratios = [f.value for f in measured.findings if f.measure == Measure.variation and f.value is not None]
-    is_by_ties = task == Task.classify and min(ratios, default=0) >= _NEAR_TIES_DB
+    is_by_ties = is_guess and min(ratios, default=0) >= _NEAR_TIES_DB
     if low >= floor:
         yield decided("agreement", None, kept, floor)
     elif high >= floor:
         reason = f"{name} is {kept:.3f} on {metric.support}, too few to tell from {floor:g}. Evaluate on more."
         yield skipped("agreement", reason, kept, floor)
     elif is_by_ties and floor <= _USUAL_AGREEMENT and high >= _CHANCE_AGREEMENT:
-        reason = f"{name} is {kept:.3f}, but only because the original's highest values nearly tie."
+        reason = f"{name} is {kept:.3f}, but the original's highest values nearly tie, and may not be classes."
         yield skipped("agreement", reason, kept, floor)
     else:
         yield decided("agreement", f"{name} is {kept:.3f}; {limits.key}.min_agreement asks for {floor:g}.", kept, floor)

@@ -29,6 +29,10 @@ _NO_SAMPLES = (
     "There are no samples to compare it on. Name some with eval.path=, or allow random ones with verify.noise=true."
 )
 _UNDECIDED = "No check could decide: the samples give the model nothing to find. Name others with eval.path=."
+_GUESS = (
+    "The task is a guess: one row of outputs is taken for class scores. Confirm it with model.task=classify, or set "
+    "model.task=signal for an embedding or a regression."
+)
 _CEILINGS = (
     "max_error",
     "channel_error",
@@ -54,12 +58,16 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
             continue
         scores = read_record(files["scores"], Scores) if "scores" in files else None
         rounding = read_record(files["rounding"], Rounding) if "rounding" in files else None
-        found, warned = judge(contract.task, measured, scores, limits, rounding)
+        is_guess = contract.task_is_guess and not (scores and "top1" in scores.metrics)
+        found, warned = judge(contract.task, _judged(measured, contract, limits), scores, limits, rounding, is_guess)
+        warnings += [_GUESS] * (is_guess and scores is not None)
         if _is_undecided(found):
             not_run = not_run or _UNDECIDED
         seen = sum(sample.digest in calibrated for sample in index.samples)
         metrics = scores.metrics if scores else {}
-        sets[name] = SetResult(measured.runtime, measured.outputs, metrics, len(index.samples), index.origin, seen)
+        sets[name] = SetResult(
+            measured.runtime, measured.outputs, metrics, len(index.samples), index.origin, seen, measured.drift
+        )
         if seen:
             warned.append(
                 f"{seen} of the {len(index.samples)} evaluation samples were also used for calibration, which "
@@ -76,7 +84,7 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
         status=VerdictStatus.failed if failures else VerdictStatus.not_run if not_run else VerdictStatus.passed,
         reason=failures[0] if failures else not_run,
         failures=failures,
-        warnings=warnings,
+        warnings=list(dict.fromkeys(warnings)),
         checks=_one_of_each(checks),
         sets=sets,
         **(msgspec.structs.asdict(sets[names[0]]) if names[0] in sets else {}),
@@ -84,8 +92,22 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
     write_json(job.out / "verdict.json", verdict)
 
 
+def _judged(measured: Measurements, contract: Contract, limits: Limits) -> Measurements:
+    """A lossy file's state may take its own course. What counts is what that does to the other outputs."""
+    if not contract.state or limits.tolerance.max_error is not None:
+        return measured
+    names = {contract.source_outputs[position].name for position in contract.results}
+    outputs = [output for output in measured.outputs if output.name in names]
+    return replace(measured, outputs=outputs, findings=[found for found in measured.findings if found.output in names])
+
+
 def judge(
-    task: str, measured: Measurements, scores: Scores | None, limits: Limits, rounding: Rounding | None = None
+    task: str,
+    measured: Measurements,
+    scores: Scores | None,
+    limits: Limits,
+    rounding: Rounding | None = None,
+    is_guess: bool = False,
 ) -> tuple[list[VerdictCheck], list[str]]:
     """The checks and the warnings on one evaluation set. Checks of several outputs repeat a name."""
     faults, tolerance = list(measured.problems), limits.tolerance
@@ -97,12 +119,13 @@ def judge(
         checks = [skipped("values", f"{limits.key} has neither max_error nor min_sqnr_db.")]
     else:
         checks = [*gates.float_errors(measured, rounding, limits), *gates.noise_levels(measured, limits)]
+        checks += gates.drift(measured, limits)
     excused = [check for check in checks if check.status == CheckResult.passed and check.reason]
     warnings = [str(max(excused, key=lambda check: check.value or 0).reason)] if excused else []
     if scores:
         own, warned = gates.task_gates(task, scores.metrics, limits.gate)
         faults += [f"On {defect.name}, {defect.problem}." for defect in scores.defects[:1]]
-        checks += [*gates.agreement(task, scores.metrics, measured, limits), *own]
+        checks += [*gates.agreement(task, scores.metrics, measured, limits, is_guess), *own]
         warnings += [*warned, *scores.warnings]
         if all(metric.value is None for metric in scores.metrics.values()):
             warnings.append(f"Only tensors were compared: {list(scores.metrics.values())[-1].reason}.")

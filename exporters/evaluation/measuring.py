@@ -18,7 +18,10 @@ from ..records.verdict import Measurements
 from .examination import examine
 from .excerpts import SampleOutputs, read_outputs
 from .predictions import PredictionWriter
-from .reference import compared_positions, run_samples
+from .reference import compared_positions, run_in_order, run_samples
+from .streams import DriftMeter
+
+_BAKED_IN = "The export may have fixed a size. Try the other onnx.exporter, or onnx.slim=false."
 
 
 def measure(job: Job, runtime: str, options: RuntimeOptions, count: int) -> None:
@@ -35,6 +38,11 @@ def record_measurements(opened: Callable[[], Runner], contract: Contract, job: J
     except NotRunnable as error:
         record_not_run(str(error), contract, job)
         return
+    except Exception as error:  # each runtime has error types of its own
+        if (index := read_record(job.inputs["index"], SampleIndex)).is_scored:
+            raise
+        problem = f"It does not run at {index.origin}: {' '.join(str(error).split())[:300]} {_BAKED_IN}"
+        compared = Measurements({}, [problem], [])
     write_json(job.out / "measurements.json", compared)
     contract.write(job.out)
 
@@ -42,8 +50,11 @@ def record_measurements(opened: Callable[[], Runner], contract: Contract, job: J
 def compare_outputs(
     found: Iterable[SampleOutputs], contract: Contract, job: Job, runtime: dict[str, str]
 ) -> Measurements:
+    is_scored = read_record(job.inputs["index"], SampleIndex).is_scored
+    meter = DriftMeter(contract, job) if contract.state and is_scored else None
+    found = meter.watching(found) if meter else found
     measured = examine(contract.source_outputs, lambda: read_outputs(job.inputs["outputs"]), found)
-    return replace(measured, runtime=runtime)
+    return replace(measured, runtime=runtime, drift=meter.drift() if meter else [])
 
 
 def measure_rounding(
@@ -56,6 +67,11 @@ def measure_rounding(
 
     compared, samples = compared_positions(job, count), enumerate(read_samples(job.inputs["samples"], contract))
     found = (SampleOutputs.of(inputs, run(inputs), True) for position, inputs in samples if position in compared)
+    if contract.state:  # each step needs all those before it
+        steps = enumerate(run_in_order(run, contract, job))
+        found = (
+            SampleOutputs.of(inputs, outputs, True) for position, (inputs, outputs) in steps if position in compared
+        )
     measured = examine(Contract.read(job.inputs["grouped"]).source_outputs, reference, found)
     return [] if measured.problems else [measured]
 

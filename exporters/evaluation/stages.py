@@ -3,7 +3,7 @@
 from ..config.sections import Limits
 from ..engine.stage import Job, stage
 from ..records.manifest import RuntimeOptions
-from ..records.samples import Labelling
+from ..records.samples import Choice, Labelling
 from .parts import Part
 
 MEASURED = "measurements.json predictions.bin kept.bin contract.json"
@@ -35,6 +35,13 @@ def merge_shards(job: Job) -> None:
     from . import sharding
 
     sharding.merge(job)
+
+
+@stage("contract samples index kept", "samples.bin index.json")
+def feed_back(job: Job, choice: Choice) -> None:
+    from . import streams
+
+    streams.feed_back(job, choice.count)
 
 
 @stage("contract index kept decoder?", "predictions.bin", tools=("pillow",))

@@ -2,14 +2,18 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..data.batches import samples_in
 from ..data.images import read_image
 from ..data.preprocessing import fit, to_input
+from ..data.sequences import fed_back, free_inputs, with_state
+from ..records.contract import Tensor
 from ..records.errors import InputError
 from ..records.manifest import read_artifact
 from .decoding.own import task_of
@@ -60,6 +64,25 @@ class Model:
             return results[0]
         return [np.concatenate([np.atleast_1d(part) for part in parts]) for parts in zip(*results, strict=True)]
 
+    def stream(self, steps: Iterable[Any]) -> Iterator[list[np.ndarray]]:
+        """Yields each step's outputs, as `run` gives them, with the state fed back. Each call starts from zeros.
+
+        A step holds the other inputs: an array, a tuple or a dict by name. The first may name a state to start from.
+        """
+        if not self.contract.state:
+            raise InputError("This model was built without model.state={INPUT:OUTPUT}. Build it so, or use run().")
+        free, outputs = free_inputs(self.contract), list[np.ndarray]()
+        for number, step in enumerate(steps):
+            named = [t for t in self.contract.inputs if t in free or (isinstance(step, Mapping) and t.name in step)]
+            if isinstance(step, tuple | list) and len(step) > len(free):
+                raise InputError(f"Step {number} has {len(step)} parts. Give only {[tensor.name for tensor in free]}.")
+            source = [replace(t, shape=t.source_shape, dtype="float32" if t.scale else t.dtype) for t in named]
+            if len(samples := samples_in(step, source, f"Step {number}")) != 1:
+                raise InputError(f"Step {number} holds {len(samples)} samples. Give one step at a time.")
+            inputs = with_state(dict(zip((t.name for t in named), samples[0].inputs, strict=True)), self.contract)
+            outputs = self.run(fed_back(inputs, outputs, self.contract) if number else inputs)
+            yield [output.copy() for output in outputs]
+
     def predict(
         self, images: Any, *, min_score: float = 0.25, iou: float | None = None, max_results: int | None = None
     ) -> dict[str, list[np.ndarray]]:
@@ -97,6 +120,8 @@ class Model:
         elif not isinstance(given, list | tuple) or not all(hasattr(item, "shape") for item in given):
             given = [given]
         arrays = [np.asarray(item) for item in given]
+        if self.contract.dynamic_axes and len(arrays) == len(expected) and all(map(self._fits, arrays, expected)):
+            return arrays, 1
         count = len(arrays[0]) if arrays and arrays[0].ndim and expected[0].source_shape[:1] == [1] else 1
         shapes = [[side * count for side in t.source_shape[:1]] + t.source_shape[1:] for t in expected]
         if not count or [list(array.shape) for array in arrays] != shapes:
@@ -105,6 +130,13 @@ class Model:
                 f"The model takes {wanted}, in the source model's layout, not {[a.shape for a in arrays]}."
             )
         return arrays, count
+
+    def _fits(self, array: np.ndarray, tensor: Tensor) -> bool:
+        free = self.contract.dynamic_axes.get(tensor.name, {})
+        sides = enumerate(zip(array.shape, tensor.shape, strict=False))
+        return array.ndim == len(tensor.shape) and all(
+            str(axis) in free or have == want for axis, (have, want) in sides
+        )
 
 
 def load(

@@ -1,21 +1,24 @@
 """Which samples calibrate a model, and which it is compared on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace as changed
+
 from ..config.schema import Recipe
-from ..config.sections import EvalSet
+from ..config.sections import Calibration, EvalSet
 from ..data.discovery import Dataset, discover
 from ..data.photos import sample_photos
 from ..data.selection import select
 from ..data.yolo_layout import has_split
 from ..records.errors import InputError
-from ..records.samples import SAMPLE_PHOTOS, Choice, Labelling, SampleKind
-from .source import function_reference
+from ..records.samples import GIVEN_LABELS, SAMPLE_PHOTOS, SAVED_SUFFIX, Choice, Labelling, SampleKind
+from .source import existing_file, function_reference, require_target
 
 MAIN_SET = "eval"
 _PHOTOS_FOR_CALIBRATION = 11  # the others are held out
+_STEPS_PER_SAMPLE, _STEPS_TO_VERIFY = 10, 2000
 
 
 @dataclass(frozen=True)
@@ -28,31 +31,58 @@ class Samples:
 
 def plan_samples(recipe: Recipe) -> tuple[Samples | None, dict[str, Samples]]:
     """The calibration samples, if the recipe has any, and the evaluation sets by name."""
-    settings, count = recipe.calibration, recipe.calibration.count
+    settings, (count, most), in_order = recipe.calibration, sample_counts(recipe), bool(recipe.model.state)
+    if MAIN_SET in recipe.eval.sets:
+        raise InputError(f"eval.sets.{MAIN_SET} is the name of the main set. Use eval.path, or another name.")
+    named = {MAIN_SET: recipe.eval} if recipe.eval.path or recipe.eval.labels or recipe.eval.dataset else {}
+    sets = {name: _named(name, chosen, in_order) for name, chosen in (named | recipe.eval.sets).items()}
+    if settings.function:
+        held_out = _from_function(settings.function, most, avoiding=count)
+        return _from_function(settings.function, count), sets or {MAIN_SET: held_out}
+    if calibration := _from_object("calibration", settings, count):
+        return calibration, sets or {
+            MAIN_SET: replace(calibration, choice=changed(calibration.choice, count=most, avoiding=count))
+        }
     dataset, origin = None, "calibration.path"
     if settings.path:
         dataset = _discover("calibration.path", settings.path, "train")
     elif settings.sample_data:
         dataset, origin, count = sample_photos(), SAMPLE_PHOTOS, min(count, _PHOTOS_FOR_CALIBRATION)
-    if MAIN_SET in recipe.eval.sets:
-        raise InputError(f"eval.sets.{MAIN_SET} is the name of the main set. Use eval.path, or another name.")
-    named = {MAIN_SET: recipe.eval} if recipe.eval.path or recipe.eval.labels else {}
-    sets = {name: _named(name, chosen) for name, chosen in (named | recipe.eval.sets).items()}
-    if settings.function:
-        held_out = _from_function(settings.function, recipe.eval.count or recipe.verify.count, avoiding=count)
-        return _from_function(settings.function, count), sets or {MAIN_SET: held_out}
     if not sets:
-        most = recipe.eval.count or recipe.verify.count
         if dataset is None:
-            sets[MAIN_SET] = _take(sample_photos(), SAMPLE_PHOTOS, most)
+            sets[MAIN_SET] = _take(sample_photos(), SAMPLE_PHOTOS, most, in_order)
             sets[MAIN_SET].choice.otherwise = SampleKind.noise if recipe.verify.noise else SampleKind.none
         else:
             validation = _discover("calibration.path", settings.path, "val", optional=True) if settings.path else None
             if validation and validation.files != dataset.files:
-                sets[MAIN_SET] = _take(validation, origin, most)
+                sets[MAIN_SET] = _take(validation, origin, most, in_order)
             else:
-                sets[MAIN_SET] = _take(dataset, origin, most, avoiding=count)
-    return _take(dataset, origin, count) if dataset else None, sets
+                sets[MAIN_SET] = _take(dataset, origin, most, in_order, avoiding=count)
+    return _take(dataset, origin, count, in_order) if dataset else None, sets
+
+
+def sample_counts(recipe: Recipe) -> tuple[int, int]:
+    """How many are read for calibration, and how many are held out of those if no others are named."""
+    if recipe.model.state:  # calibration picks its own from all these steps, once they have their state
+        return recipe.calibration.count * _STEPS_PER_SAMPLE, recipe.eval.count or _STEPS_TO_VERIFY
+    return recipe.calibration.count, recipe.eval.count or recipe.verify.count
+
+
+def _from_object(section: str, chosen: Calibration | EvalSet, count: int | None) -> Samples | None:
+    """From a `_target_` node, or from what was saved of an object that Python passed. Their labels come with them."""
+    labelling = Labelling(GIVEN_LABELS, None, None)
+    if chosen.dataset:
+        if chosen.path or getattr(chosen, "labels", None):
+            other = "path" if chosen.path else "labels"
+            raise InputError(
+                f"{section}.dataset brings samples and labels, and {section}.{other} is set too. Drop one."
+            )
+        require_target(chosen.dataset, key := f"{section}.dataset")
+        return Samples({}, Choice(SampleKind.dataset, key, count, dataset=chosen.dataset), labelling=labelling)
+    if chosen.path and chosen.path.endswith(SAVED_SUFFIX):
+        files = {"saved": existing_file(chosen.path, f"{section}.path")}
+        return Samples(files, Choice(SampleKind.saved, f"{section}, from Python", count), labelling=labelling)
+    return None
 
 
 def _from_function(location: str, count: int, avoiding: int = 0) -> Samples:
@@ -61,13 +91,15 @@ def _from_function(location: str, count: int, avoiding: int = 0) -> Samples:
     return Samples({"function": file} if file else {}, choice)
 
 
-def _named(name: str, chosen: EvalSet) -> Samples:
+def _named(name: str, chosen: EvalSet, in_order: bool) -> Samples:
     key = "eval" if name == MAIN_SET else f"eval.sets.{name}"
+    if "/" not in name and (samples := _from_object(key, chosen, chosen.count)):
+        return samples
     if not chosen.path or "/" in name:
         raise InputError(f"{key} needs a name without a slash, and samples. Set {key}.path.")
     dataset = _discover(f"{key}.path", chosen.path, "val", chosen.labels)
     assert dataset
-    return _take(dataset, f"{key}.path", chosen.count)
+    return _take(dataset, f"{key}.path", chosen.count, in_order)
 
 
 def _discover(key: str, path: str, split: Any, labels: str | None = None, optional: bool = False) -> Dataset | None:
@@ -80,10 +112,10 @@ def _discover(key: str, path: str, split: Any, labels: str | None = None, option
         raise InputError(f"{key}: {error}") from error
 
 
-def _take(dataset: Dataset, origin: str, count: int | None, avoiding: int | None = None) -> Samples:
+def _take(dataset: Dataset, origin: str, count: int | None, in_order: bool, avoiding: int | None = None) -> Samples:
     choice = Choice(SampleKind(dataset.kind), origin)
     rows = total = None
-    if dataset.kind == "arrays":  # counting their rows means opening them, which is the stage's work
+    if dataset.kind == "arrays" or in_order:  # the stage chooses, since it can count rows and find sequences
         chosen = list(range(len(dataset.files)))
         choice.count, choice.avoiding = count, avoiding
     else:

@@ -5,14 +5,16 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from msgspec.structs import replace as changed
+
 from ..compiler.onnx.stages import optimize
 from ..compiler.tensorflow.stages import to_graph, to_saved_model, to_tflite
 from ..config.schema import Recipe
-from ..config.sections import ConvertMethod
+from ..config.sections import ConvertMethod, Input
 from ..data.stages import prepare
 from ..engine.graph import KEY, Graph, Node, Output
 from ..engine.stage import Stage
-from ..evaluation.stages import decode
+from ..evaluation.stages import decode, feed_back
 from ..records.contract import HeadForm
 from ..records.samples import SampleKind
 from .datasets import Samples, plan_samples
@@ -33,8 +35,11 @@ class Originals:
             samples.choice.keeps_outputs = recipe.model.has_own_decoder or bool(recipe.eval.metrics)
         kinds = {samples.choice.kind for samples in (self._calibration, *self.sets.values()) if samples}
         needs_pictures = recipe.input.fold_normalization or self.family.patches_head
+        if kinds & {SampleKind.dataset, SampleKind.saved}:  # `input` then says how they were made, for `predict`
+            needs_pictures |= recipe.input != Input(recipe.input.size, recipe.input.channels, recipe.input.layout)
         self.spec.prepared_inputs = SampleKind.images not in kinds and not needs_pictures
         self.source = graph.add("source", self._of_family(self.family.describe(self.spec)), self._files)
+        self.resized: dict[str, Node] = {}  # further sets, for a file with dynamic axes
         self.preconditions: list[Node] = []  # nothing is converted until these have passed
 
     def _of_family(self, stage: Stage) -> Stage:
@@ -53,15 +58,27 @@ class Originals:
 
     def samples(self, name: str, chosen: Samples) -> Node:
         inputs = chosen.files | {"contract": self.source / "contract.json"}
-        return self.graph.add(f"samples:{name}", prepare(chosen.choice), inputs)
+        stage = prepare(chosen.choice)
+        if chosen.choice.dataset:
+            stage = replace(stage, worker="isolated", tools=(*stage.tools, "torch", "hydra-core"))
+        return self.graph.add(f"samples:{name}", stage, inputs)
 
     @cached_property
     def calibration(self) -> Node:
         assert self._calibration
-        return self.samples("calibration", self._calibration)
+        if not self.recipe.model.state:
+            return self.samples("calibration", self._calibration)
+        choice = changed(self._calibration.choice, keeps_outputs=True, is_scored=False)
+        steps = self.samples("steps", replace(self._calibration, choice=choice))
+        inputs = {"samples": steps / "samples.bin", "index": steps / "index.json"}
+        run = self.with_model("reference:steps", self.family.reference(self.spec, 1), inputs)
+        inputs |= {"kept": run / "kept.bin", "contract": self.source / "contract.json"}
+        return self.graph.add(
+            "samples:calibration", feed_back(changed(choice, count=self.recipe.calibration.count)), inputs
+        )
 
     def evaluation_inputs(self, name: str) -> dict[str, Output]:
-        samples = self.samples(name, self.sets[name])
+        samples = self.resized.get(name) or self.samples(name, self.sets[name])
         return {"samples": samples / "samples.bin", "index": samples / "index.json"}
 
     def reference(self, name: str) -> Node:
@@ -85,7 +102,8 @@ class Originals:
 class Pipeline:
     """The conversions of the model with one form of head."""
 
-    def __init__(self, originals: Originals, head: Head, suffix: str = "") -> None:
+    def __init__(self, originals: Originals, head: Head, suffix: str = "", *, is_dynamic: bool = False) -> None:
+        self._axes = originals.recipe.onnx.dynamic_axes if is_dynamic else {}
         self.originals, self.head, self.recipe, self._suffix = originals, head, originals.recipe, suffix
         # As stages get it: what does not shape the result stays out of their keys.
         self.patch = Head(head.form) if head.form == HeadForm.original else replace(head, reason="")
@@ -107,13 +125,16 @@ class Pipeline:
     def onnx(self) -> Node:
         settings, exported = self.recipe.onnx, self.originals.source
         if export := self.originals.family.export:
-            stage = export(self.originals.spec, self.patch, settings.exporter, settings.opset)
+            stage = export(self.originals.spec, self.patch, settings.exporter, settings.opset, self._axes)
             exported = self.with_patched_model("export", stage, {})
         found = [function_reference(reference, "onnx.rewrites") for reference in settings.rewrites]
         files = {f"rewrite/{index}": file for index, (_, file) in enumerate(found) if file}
         rewrites, fold = [reference for reference, _ in found], self.recipe.input.fold_normalization
         return self.from_model(
-            "onnx", optimize(settings.slim, settings.metadata, rewrites, fold), exported / "model.onnx", **files
+            "onnx",
+            optimize(settings.slim, settings.metadata, rewrites, fold, self._axes),
+            exported / "model.onnx",
+            **files,
         )
 
     @property

@@ -15,8 +15,8 @@ def refuse_impossible(recipe: Recipe) -> None:
     targets = {name: find_target(name) for name in recipe.targets or []}
     calibrated = [name for name, target in targets.items() if target.is_integer]
     calibration = recipe.calibration
-    if calibration.path and calibration.function:
-        raise InputError("calibration.path and calibration.function both name the samples. Drop one.")
+    if len(given := [key for key in ("path", "function", "dataset") if getattr(calibration, key)]) > 1:
+        raise InputError(f"calibration.{given[0]} and calibration.{given[1]} both name the samples. Drop one.")
     if calibrated and not calibration.has_samples:
         raise InputError(
             f"{calibrated[0]} needs real samples to calibrate on. Name some with calibration.path=DIR. "
@@ -37,6 +37,11 @@ def refuse_impossible(recipe: Recipe) -> None:
         raise InputError(f"convert.skip_rewrites: there is no rewrite '{name}'. {suggest(name, _REWRITES)}")
     if recipe.convert.method == ConvertMethod.pinned and (recipe.convert.replacements or recipe.convert.python):
         raise InputError("convert.replacements and convert.python steer onnx2tf. Drop convert.method=pinned.")
+    if recipe.onnx.dynamic_axes and not any(target.takes_dynamic_axes for target in targets.values()):
+        raise InputError("onnx.dynamic_axes is for the onnx target alone. Add that to targets, or drop it.")
+    sizes = {size for axes in recipe.onnx.dynamic_axes.values() for size in axes.values()}
+    for name in recipe.onnx.other_sizes.keys() - sizes:
+        raise InputError(f"onnx.other_sizes.{name}: onnx.dynamic_axes gives no axis that name. Use one of its names.")
     size = recipe.input.size
     if size is not None and (len(size) != 2 or not all(0 < side <= _LARGEST_SIDE for side in size)):
         raise InputError(f"input.size is {size}. Give [H,W], each from 1 to {_LARGEST_SIDE}.")

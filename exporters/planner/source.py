@@ -42,7 +42,7 @@ class Source:
     describe: Stage[[ModelSpec]]
     reference: Stage[[ModelSpec, int]]
     rounding: Stage[[ModelSpec, int]] | None = None
-    export: Stage[[ModelSpec, Head, Exporter, int | None]] | None = None
+    export: Stage[[ModelSpec, Head, Exporter, int | None, dict[str, dict[str, str]]]] | None = None
     measure_patched: Stage[[ModelSpec, Head, int]] | None = None
     runs_users_code: Callable[[Recipe], bool] = lambda recipe: False  # if so, each stage gets a process of its own
     patches_head: bool = False  # head=auto may choose another form than the original
@@ -101,10 +101,17 @@ def function_reference(reference: str, key: str) -> tuple[str, Path | None]:
         return f":{function}", existing_file(module, key)
     top = module.partition(".")[0]
     if not top.isidentifier() or not (Path(top).is_dir() or Path(f"{top}.py").is_file() or find_spec(top)):
-        raise InputError(
-            f"{key}: there is no module '{top}' here or installed. Install it, or name a file.py:function."
-        )
+        remedy = "run from its folder" if key.endswith("_target_") else "name a file.py:function"
+        raise InputError(f"{key}: there is no module '{top}' here or installed. Install it, or {remedy}.")
     return reference, None
+
+
+def require_target(node: dict[str, Any], key: str) -> None:
+    target = node.get("_target_")
+    if not isinstance(target, str) or "." not in target or not all(map(str.isidentifier, target.split("."))):
+        given = "has no _target_" if target is None else f"has the _target_ '{target}'"
+        raise InputError(f"{key} {given}. Name what builds it, as in {key}._target_=package.module.Class.")
+    function_reference(":".join(target.rsplit(".", 1)), f"{key}._target_")
 
 
 def other_interpreter(path: str) -> dict[str, str]:

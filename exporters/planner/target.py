@@ -22,6 +22,7 @@ class Built:
     twin: "Built | None" = None  # the same model for the CPU, where this one needs a device
     min_mapped: dict[str, float] = field(default_factory=dict)  # by the section of the recipe that sets it
     cannot_run: str | None = None  # why this machine cannot run it
+    further_sets: tuple[str, ...] = ()  # of samples in other sizes, on which only its tensors are compared
 
     @property
     def model_name(self) -> str:
@@ -36,6 +37,8 @@ class Target:
     is_checkpoint: bool = False  # if a target made from this one fails, this one is judged too
     settings: type | None = None  # a dataclass, which recipes hold under the target's name
     has_integer_weights: bool = False  # although its activations are float
+    on_the_way: Callable[["Pipeline"], Built] | None = None  # what others are made from, where `plan` may give another
+    takes_dynamic_axes: bool = False
 
     @property
     def is_integer(self) -> bool:

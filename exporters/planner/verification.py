@@ -13,6 +13,7 @@ from ..evaluation.parts import Part
 from ..inference.formats import TENSORFLOW, format_of
 from ..records.contract import HeadForm
 from ..records.manifest import RuntimeOptions
+from ..records.samples import GIVEN_LABELS
 from ..records.verdict import CheckResult, Verdict, judged_parts
 from .datasets import MAIN_SET
 from .pipeline import Pipeline
@@ -69,9 +70,16 @@ def verdict(
         if functions:
             compared |= {"kept/reference": originals.reference(name) / "kept.bin", "kept/found": measured / "kept.bin"}
             compared |= {f"metric/{metric}": file for metric, (_, file) in functions.items() if file}
+        if samples.labelling and samples.labelling.format == GIVEN_LABELS:
+            compared["label/given"] = originals.samples(name, samples) / "labels.bin"
         stage = stages.score(samples.labelling, part, {metric: found[0] for metric, found in functions.items()})
         scored = pipeline.add(f"score:{suffix}", stage, {**shared, **compared, **samples.label_files})
         inputs |= {f"set/{name}/{key}": value for key, value in (shared | {"scores": scored / "scores.json"}).items()}
+    for name in built.further_sets:
+        inputs[f"set/{name}/index"] = originals.evaluation_inputs(name)["index"]
+        inputs[f"set/{name}/measurements"] = (
+            _measure(pipeline, f"measure:{label}@{name}", built, name) / "measurements.json"
+        )
     inputs["contract"] = built.node / "contract.json"
     kind = find_target(target)
     if kind.is_integer:
@@ -81,7 +89,9 @@ def verdict(
         inputs["details"] = described.node / "details.json"
     is_float = not (kind.is_integer or kind.has_integer_weights)
     limits = Limits(recipe.target[target], f"target.{target}", recipe.gate, described.min_mapped, is_float)
-    return pipeline.add(f"verify:{label}", stages.verify(list(originals.sets), limits, not_run), inputs)
+    return pipeline.add(
+        f"verify:{label}", stages.verify([*originals.sets, *built.further_sets], limits, not_run), inputs
+    )
 
 
 def second_opinion(pipeline: Pipeline, target: str, first: Node, verdict: Verdict) -> Node | None:
@@ -104,7 +114,9 @@ def second_opinion(pipeline: Pipeline, target: str, first: Node, verdict: Verdic
 def checkpoints(pipeline: Pipeline, target: str, built: Built) -> list[Checkpoint]:
     """Verdicts on the float stages that lead to a target, in order. They run only to find where a failure began."""
     originals, name, way = pipeline.originals, next(iter(pipeline.originals.sets)), lineage([built.node])
-    steps = {step: kind.plan(pipeline) for step, kind in plugins("target").items() if kind.is_checkpoint}
+    steps = {
+        step: (kind.on_the_way or kind.plan)(pipeline) for step, kind in plugins("target").items() if kind.is_checkpoint
+    }
     passed = sorted((step for step in steps if steps[step].node in way), key=lambda step: way.index(steps[step].node))
     measured = []
     if pipeline.head.form != HeadForm.original and originals.family.measure_patched and passed:
@@ -128,7 +140,8 @@ def checkpoints(pipeline: Pipeline, target: str, built: Built) -> list[Checkpoin
 def _measure(pipeline: Pipeline, name: str, built: Built, sample_set: str) -> Node:
     originals, recipe, options = pipeline.originals, pipeline.recipe, runtime_options(pipeline, built)
     expected, count, shards = originals.expected(sample_set), recipe.verify.count, recipe.ray.shards
-    if recipe.executor == Executor.local or shards == 1 or format_of(built.format).needs_device:
+    is_one_pass = format_of(built.format).needs_device or recipe.model.state or sample_set in originals.resized
+    if recipe.executor == Executor.local or shards == 1 or is_one_pass:
         return run_artifact(pipeline, name, stages.measure(built.format, options, count), built, **expected)
     split = originals.graph.add(
         f"split:{sample_set}", stages.split(count, shards), originals.evaluation_inputs(sample_set)

@@ -12,9 +12,9 @@ from .files import plain, read_record, write_json
 
 Task = StrEnum("Task", "classify detect pose segment obb semantic signal")
 HeadForm = StrEnum("HeadForm", "original normalized raw")
-Resize = StrEnum("Resize", "stretch letterbox letterbox_top_left center_crop")
+Resize = StrEnum("Resize", "stretch letterbox letterbox_top_left center_crop stretch_crop letterbox_crop")
 Layout = StrEnum("Layout", "nchw nhwc")
-ADDED_LATER = ("state", "task_is_guess", "dynamic_axes")  # fields of a contract that older manifests lack
+ADDED_LATER = ("state", "task_is_guess", "dynamic_axes", "as_transformers")  # older manifests lack these fields
 
 
 # These have slots, since msgspec leaves a default that it fills in out of a plain instance, and so out of its JSON.
@@ -72,6 +72,7 @@ class Preprocessing:
     mean: list[float] = field(default_factory=lambda: [0.0])
     std: list[float] = field(default_factory=lambda: [1.0])
     folded: bool = False  # the file applies mean and std itself, and takes pixel / divisor
+    as_transformers: bool = False  # it resizes and crops with that library's roundings, and not with Pillow's
 
 
 class Conversion(TypedDict):
@@ -99,6 +100,12 @@ class Contract:
     state: dict[str, str] = field(default_factory=dict)  # an input, and the output that feeds it at the next step
     task_is_guess: bool = False  # only the outputs' shapes suggest it
     dynamic_axes: dict[str, dict[str, str]] = field(default_factory=dict)  # by input and axis, the name of its size
+
+    @property
+    def results(self) -> list[int]:
+        """The positions of the source's outputs that are more than state. If none is, they all are."""
+        positions = range(len(self.source_outputs))
+        return [n for n in positions if self.source_outputs[n].name not in self.state.values()] or list(positions)
 
     def to_dict(self) -> dict[str, Any]:
         return plain(self)

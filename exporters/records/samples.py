@@ -1,17 +1,21 @@
 """What a file of prepared samples holds."""
 
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct
 
-SampleKind = StrEnum("SampleKind", "images arrays function noise none")
+SampleKind = StrEnum("SampleKind", "images arrays function dataset saved noise none")
 SAMPLE_PHOTOS = "sample photos"
+SAVED_SUFFIX = ".samples"  # of a file that holds those of an object that Python passed
+GIVEN_LABELS = "given"  # the format of those that came with the samples
 
 
 class Sample(Struct, omit_defaults=True):
     name: str
     size: list[int] | None = None  # a picture's height and width
     row: int | None = None
+    step: int | None = None  # in its sequence, for a model with state
     digest: str = ""
 
 
@@ -20,6 +24,7 @@ class SampleIndex(Struct):
     rows: int | None  # in all the arrays that they were chosen from
     samples: list[Sample]
     keeps_outputs: bool = False  # every sample's outputs are wanted whole, as by the user's functions
+    is_scored: bool = True  # otherwise nothing is predicted from them
 
 
 class Choice(Struct):
@@ -32,6 +37,8 @@ class Choice(Struct):
     function: str | None = None
     otherwise: SampleKind | None = None  # what to do if the model takes no picture
     keeps_outputs: bool = False
+    is_scored: bool = True
+    dataset: dict[str, Any] | None = None  # a node with a _target_
 
 
 class Labelling(Struct):

@@ -78,12 +78,24 @@ class Finding(Struct):
         return f"{self.output} ({self.detail})" if self.detail else self.output
 
 
+class Drift(Struct):
+    """One output of a model with state, over the first and the last fifth of each sequence."""
+
+    output: str
+    steps: int  # of the longest
+    start_error: float  # the mean absolute one
+    end_error: float
+    start_sqnr_db: float
+    end_sqnr_db: float
+
+
 class Measurements(Struct):
     runtime: dict[str, str]
     problems: list[str]
     outputs: list[Deviation]
     findings: list[Finding] = []
     not_run: str | None = None  # why
+    drift: list[Drift] = []
 
 
 class Rounding(Struct):
@@ -123,13 +135,14 @@ class Scores(Struct):
     warnings: list[str]
 
 
-class SetResult(Struct):
+class SetResult(Struct, omit_defaults=True):
     runtime: dict[str, str]
     outputs: list[Deviation]
     metrics: dict[str, Metric]
     samples: int
     origin: str
     calibration_overlap: int
+    drift: list[Drift] = []
 
 
 class VerdictCheck(Struct):
@@ -153,6 +166,7 @@ class Verdict(Struct, kw_only=True, omit_defaults=True):
     samples: int | None = None
     origin: str | None = None
     calibration_overlap: int | None = None
+    drift: list[Drift] = []
     sets: dict[str, SetResult]
     diverged_at: str | None = None
 

@@ -10,7 +10,7 @@ from ..data.text import read_class_list
 from ..engine.stage import Job
 from ..planner.source import ModelSpec
 from ..records.contract import Contract, Preprocessing, Task, Tensor
-from ..records.errors import InputError
+from ..records.errors import InputError, suggest
 from ..records.files import plain
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ def describe_outputs(contract: Contract, outputs: list[Tensor], task: str | None
     is_class_row = len(first) == 2 and first[0] == 1 and first[1] > 1 and "float" in outputs[0].dtype
     contract.outputs = contract.source_outputs = outputs
     contract.task = Task(task or ("classify" if is_class_row and len(outputs) == 1 else "signal"))
+    contract.task_is_guess = not task and contract.task == "classify" and "labels" not in job.inputs
     if contract.task == "semantic" and (len(first) != 4 or contract.preprocessing is None):
         raise InputError(
             f"model.task=semantic needs a picture in and [1,classes,H,W] out, not {first}. Drop model.task."
@@ -87,3 +88,22 @@ def mark_probabilities(contract: Contract, example: "np.ndarray") -> None:
         return
     if example.size >= _MANY_LOGITS or abs(example.sum(dtype=float) - 1) < 1e-4:
         contract.decoder = {"name": str(contract.task), "probabilities": True}
+        contract.task_is_guess &= bool(abs(example.sum(dtype=float) - 1) >= 1e-4)
+
+
+def tie_state(contract: Contract, state: dict[str, str]) -> None:
+    inputs, outputs = ({tensor.name: tensor for tensor in side} for side in (contract.inputs, contract.source_outputs))
+    for name, fed_by in state.items():
+        for given, known, side in ((name, inputs, "input"), (fed_by, outputs, "output")):
+            if given not in known:
+                raise InputError(
+                    f"model.state={{INPUT:OUTPUT}}: the model has no {side} '{given}'. {suggest(given, known)}"
+                )
+        forms = [f"{tensor.dtype} {tensor.shape}" for tensor in (inputs[name], outputs[fed_by])]
+        if forms[0] != forms[1]:
+            raise InputError(
+                f"model.state: {name} is {forms[0]}, so {fed_by}, {forms[1]}, cannot feed it. Tie another."
+            )
+    if state and len(state) == len(inputs):
+        raise InputError("model.state ties every input, so no data would reach the model. Leave one free.")
+    contract.state = state

@@ -19,7 +19,7 @@ def load(model: ZooModel, loading: Loading) -> LoadedModel:
     arguments: Any = {"in_chans": settings.channels} if settings.channels else {}
     if settings.size and _has_fixed_size(timm, name):
         arguments["img_size"] = tuple(settings.size)
-    module = create_model(job, model, create, **arguments)
+    module = create_model(job, model, create, prefers_ema=True, **arguments)
     config, published = resolve_model_data_config(module), module.pretrained_cfg
     labels = None
     if model.pretrained and "weights" not in job.inputs and not model.kwargs.get("checkpoint_path"):
@@ -32,17 +32,28 @@ def load(model: ZooModel, loading: Loading) -> LoadedModel:
                 f"{published.get('num_classes')} classes, not {module.num_classes}. Name yours with model.weights=."
             )
     channels = model.kwargs.get("in_chans", config["input_size"][0])
-    preprocessing = {
-        "resize": "center_crop",
-        "crop_fraction": min(1.0, config["crop_pct"]),
+    inputs = [loading.image_input(channels, list(config["input_size"][1:]))]
+    size = inputs[0].shape[2:]
+    loaded = LoadedModel(module, inputs, "signal", preprocessing_of(config, size))
+    if config["input_size"][0] == 3:
+        loaded.library_transform = size, timm.data.create_transform(**config | {"input_size": (3, *size)})
+    if module.num_classes:
+        loaded.task, loaded.labels, loaded.output_names = "classify", labels, ["logits"]
+    return loaded
+
+
+def preprocessing_of(config: dict[str, Any], size: list[int]) -> dict[str, object]:
+    """From timm's data config."""
+    fraction = config["crop_pct"]
+    if int(size[0] / fraction + 1e-6) != int(size[0] / fraction):  # timm rounds 319.99999 down
+        fraction += 1e-6
+    return {
+        "resize": {"squash": "stretch_crop", "border": "letterbox_crop"}.get(config["crop_mode"], "center_crop"),
+        "crop_fraction": fraction,
         "interpolation": config["interpolation"],
         "mean": list(config["mean"]),
         "std": list(config["std"]),
-    }
-    inputs = [loading.image_input(channels, list(config["input_size"][1:]))]
-    if not module.num_classes:
-        return LoadedModel(module, inputs, "signal", preprocessing)
-    return LoadedModel(module, inputs, "classify", preprocessing, labels, ["logits"])
+    } | ({"pad_value": 0} if fraction > 1 else {})
 
 
 def _check_name(timm: Any, name: str) -> None:

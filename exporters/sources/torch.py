@@ -1,6 +1,5 @@
 """model=torch: the user's own function builds the module, or a file holds it whole."""
 
-import inspect
 import sys
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -8,10 +7,11 @@ from typing import Any, cast
 from ..config.fields import location, locations
 from ..config.schema import Recipe
 from ..config.sections import StatedTask
+from ..planner.source import require_target
 from ..records.contract import Tensor
 from ..records.errors import InputError, suggest
 from .pytorch import WithWeights, torch_source
-from .pytorch.loaded import LoadedModel, Loading
+from .pytorch.loaded import LoadedModel, Loading, argument_names
 
 _DTYPES = ("float32", "int64", "int32", "int16", "int8", "uint8", "bool")
 _NEEDS_SHAPES = (
@@ -22,25 +22,42 @@ _NEEDS_SHAPES = (
 @dataclass
 class TorchModel(WithWeights):
     factory: str | None = location(or_module=True)
+    """A file.py:function or package.module:function that returns the module."""
+    module: dict[str, Any] | None = None
+    """A node with a _target_ that builds the module."""
     path: str | None = location()
+    """A TorchScript file or a .pt2 program."""
+    snapshot: str | None = location()
+    """A module that Python passed. edgebake.build sets it."""
     kwargs: dict[str, Any] = field(default_factory=dict)
+    """Arguments for the factory."""
     depends: list[str] = locations()
+    """Files that the factory reads where edgebake cannot see."""
     input_shapes: list[list[int]] | None = None
+    """One shape for each input."""
     input_dtypes: list[str] | None = None
+    """One type for each input. By default, float32."""
     input_names: list[str] | None = None
+    """By default, those of forward's arguments."""
     output_names: list[str] | None = None
+    """By default, the keys of what forward returns."""
     task: StatedTask | None = None
+    """classify, semantic or signal. By default, it is guessed from the outputs."""
 
 
 def check(recipe: Recipe) -> None:
     shapes = (model := cast(TorchModel, recipe.model)).input_shapes
-    if bool(model.factory) == bool(model.path):
+    given = [key for key in ("factory", "module", "path", "snapshot") if getattr(model, key)]
+    if len(given) != 1:
         raise InputError(
-            "model=torch needs model.factory, or else model.path of a TorchScript or .pt2 file. Set one of them."
+            "model=torch needs model.factory, or else model.module, or model.path of a TorchScript or .pt2 file. "
+            "Set one of them."
         )
-    if model.path and model.kwargs:
-        raise InputError("model.kwargs are for model.factory, and model.path is a finished model. Drop them.")
-    if model.factory and shapes is None:
+    if model.kwargs and not model.factory:
+        raise InputError(f"model.kwargs are for model.factory, not for model.{given[0]}. Drop them.")
+    if model.module:
+        require_target(model.module, "model.module")
+    if not model.path and shapes is None:
         raise InputError(_NEEDS_SHAPES)
     if shapes is not None and not (shapes and all(side > 0 for shape in shapes for side in shape)):
         raise InputError(f"model.input_shapes is {shapes}. Give positive sizes for each input, such as [[1,3,32,32]].")
@@ -63,20 +80,26 @@ def load(model: TorchModel, loading: Loading) -> LoadedModel:
     import torch
 
     from .pytorch.programs import read_program
+    from .pytorch.snapshots import read_snapshot
     from .pytorch.weights import load_weights, read_state_dict, require_module_within_limit, strip_prefix
 
     job, code = loading.job, loading.code
-    if model.factory:
-        factory, stated = code.function(model.factory, "factory"), None
+    stated, maker = None, "model.module" if model.module else "model.factory"
+    if model.module:
+        module = code.instantiate(model.module, maker)
+    elif model.snapshot:
+        module = read_snapshot(job.inputs["snapshot"], code)
+    elif model.factory:
+        factory = code.function(model.factory, "factory")
         with code.running("model.factory"):
             module = factory(**model.kwargs)
     else:
         module, stated = read_program(job.inputs["path"], model.allow_pickle)
     if not isinstance(module, torch.nn.Module):
-        raise InputError(f"model.factory returned a {type(module).__name__}. It must return a torch.nn.Module.")
+        raise InputError(f"{maker} returned a {type(module).__name__}. It must return a torch.nn.Module.")
     require_module_within_limit(module)
     if path := job.inputs.get("weights"):
-        state = read_state_dict(path, model.allow_pickle)
+        state = read_state_dict(job, model)
         load_weights(module, strip_prefix(state, module, path, model.weights_prefix), path)
     inputs = _inputs(model, module, stated or [])
     if "torchvision" in sys.modules:  # otherwise it cannot be one of its detectors
@@ -96,25 +119,16 @@ def _inputs(model: TorchModel, module: Any, stated: list[Tensor]) -> list[Tensor
     own = [tensor.name for tensor in stated]
     if model.path and not stated:
         own = [argument.name for argument in module.forward.schema.arguments[1 : len(shapes) + 1]]
-    names = model.input_names or (own if len(own) == len(shapes) else _argument_names(module, len(shapes)))
+    names = model.input_names or (own if len(own) == len(shapes) else argument_names(module, len(shapes)))
     dtypes = model.input_dtypes or [tensor.dtype for tensor in stated] or ["float32"] * len(shapes)
     return [Tensor(*description) for description in zip(names, shapes, dtypes, strict=True)]
 
 
-def _argument_names(module: Any, count: int) -> list[str]:
-    try:
-        parameters = list(inspect.signature(module.forward).parameters.values())
-    except (TypeError, ValueError):  # compiled TorchScript
-        parameters = []
-    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return names[:count] + [f"input_{index}" for index in range(len(names), count)]
-
-
-def _has_factory(recipe: Recipe) -> bool:
-    return bool(cast(TorchModel, recipe.model).factory)
+def _is_code(recipe: Recipe) -> bool:
+    return not cast(TorchModel, recipe.model).path
 
 
 _TOOLS = ("torch", "torchvision", "timm")
 SOURCE = torch_source(
-    TorchModel, load, tools=_TOOLS, optional_tools=("ultralytics",), check=check, runs_users_code=_has_factory
+    TorchModel, load, tools=_TOOLS, optional_tools=("ultralytics",), check=check, runs_users_code=_is_code
 )

@@ -8,6 +8,8 @@ from .pytorch import torch_source
 from .pytorch.loaded import LoadedModel, Loading
 from .pytorch.zoo import ZooModel, create_model
 
+_RESCALING = ("inception_v3", "googlenet")  # what they compute depends on how they were created
+
 
 def check(recipe: Recipe) -> None:
     name = cast(ZooModel, recipe.model).name
@@ -39,7 +41,14 @@ def load(model: ZooModel, loading: Loading) -> LoadedModel:
         no_download = {} if task == "classify" else {"weights_backbone": None}
         return models.get_model(name, weights=published if pretrained else None, **no_download | arguments)
 
-    module = create_model(job, model, create, len(categories))
+    settings: Any = {}
+    if "weights" in job.inputs and name in _RESCALING and "transform_input" not in model.kwargs:
+        settings = {"transform_input": True}
+        job.warnings.append(
+            f"{name} is built with transform_input=True, as torchvision does for its published weights and so for "
+            "those fine-tuned from them. If yours were trained from scratch, set model.kwargs.transform_input=false."
+        )
+    module = create_model(job, model, create, len(categories), **settings)
     labels = categories if model.pretrained and "weights" not in job.inputs else None
     if task == "detect":
         return detectors.adapt(module, loading.image_input(3, detectors.own_size(module)), labels)
@@ -51,10 +60,12 @@ def load(model: ZooModel, loading: Loading) -> LoadedModel:
     }
     if task == "semantic":
         inputs = [loading.image_input(3, transform.resize_size[:1] * 2)]
-        return LoadedModel(module, inputs, task, preprocessing, labels, ["logits"], lambda result: result["out"])
+        loaded = LoadedModel(module, inputs, task, preprocessing, labels, ["logits"], lambda result: result["out"])
+        loaded.library_transform = transform.resize_size[:1] * 2, transform
+        return loaded
     preprocessing |= {"resize": "center_crop", "crop_fraction": transform.crop_size[0] / transform.resize_size[0]}
-    inputs = [loading.image_input(3, [transform.crop_size[0]] * 2)]
-    return LoadedModel(module, inputs, task, preprocessing, labels, ["logits"])
+    inputs = [loading.image_input(3, size := [transform.crop_size[0]] * 2)]
+    return LoadedModel(module, inputs, task, preprocessing, labels, ["logits"], library_transform=(size, transform))
 
 
 SOURCE = torch_source(ZooModel, load, tools=("torch", "torchvision"), check=check)

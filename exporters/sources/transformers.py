@@ -1,5 +1,7 @@
 """model=transformers: Hugging Face image classifiers, and detectors of the DETR kind."""
 
+import functools
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +13,13 @@ from ..records.contract import Contract
 from ..records.errors import InputError
 from .pytorch import torch_source
 from .pytorch.loaded import LoadedModel, Loading
+from .timm import preprocessing_of
 
 
 @dataclass
 class TransformersModel(ModelSettings):
-    name: str = MISSING  # on the Hub, or a folder
+    name: str = MISSING
+    """A model on the Hub, or a folder."""
 
 
 def locate(model: TransformersModel, files: dict[str, Path], hints: dict[str, str]) -> None:
@@ -32,7 +36,7 @@ def load(model: TransformersModel, loading: Loading) -> LoadedModel:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         architecture = (config.architectures or [config.model_type])[0]
         detects = architecture.endswith("ForObjectDetection")
-        if not detects and "ForImageClassification" not in architecture:
+        if not detects and "ForImageClassification" not in architecture and architecture != "timm_wrapper":
             raise InputError(
                 f"{name} is a {architecture}, not an image classifier or a detector. Wrap it in a model=torch factory."
             )
@@ -52,6 +56,7 @@ def load(model: TransformersModel, loading: Loading) -> LoadedModel:
     names = ["logits", "pred_boxes"] if detects else ["logits"]
     loaded = LoadedModel(module, inputs, "detect" if detects else "classify", preprocessing, labels, names)
     loaded.select, loaded.make_exportable = lambda result: [result[key] for key in names], _use_plain_attention
+    loaded.library_transform = size, functools.partial(_pixels, processor)
     if detects:
         loaded.annotate = _annotate_queries
     return loaded
@@ -60,17 +65,38 @@ def load(model: TransformersModel, loading: Loading) -> LoadedModel:
 def _preprocessing(processor: Any) -> tuple[list[int], dict[str, object]]:
     from PIL import Image
 
-    size = resized = _sides(processor.size)
-    found: dict[str, object] = {"interpolation": Image.Resampling(int(processor.resample)).name.lower()}
+    if config := getattr(processor, "data_config", None):  # a model of timm's
+        return (size := list(config["input_size"][1:])), preprocessing_of(config, size)
+    size = _sides(processor.size)
+    found: dict[str, object] = {
+        "interpolation": Image.Resampling(int(processor.resample)).name.lower(),
+        "as_transformers": True,
+    }
     if getattr(processor, "do_center_crop", False):
-        size = _sides(processor.crop_size)
-        found |= {"resize": "center_crop", "crop_fraction": min(1.0, size[0] / resized[0])}
+        # Processors have rules of their own for the size before the crop, so each is asked for it.
+        wide, tall = (_pixels(processor, Image.new("RGB", s), do_center_crop=False).shape for s in ((90, 30), (30, 90)))
+        size, resize = _sides(processor.crop_size), "stretch_crop" if wide == tall else "center_crop"
+        found |= {"resize": resize, "crop_fraction": size[0] / wide[-2]}
+        found |= {"pad_value": 0} if size[0] > wide[-2] else {}
     elif getattr(processor, "crop_pct", None) and size[0] < 384:  # ConvNeXt's processor, which ResNets use too
         found |= {"resize": "center_crop", "crop_fraction": processor.crop_pct}
+    mean, std = [0.0], [1.0]
     if getattr(processor, "do_normalize", False):
-        found |= {"mean": list(processor.image_mean), "std": list(processor.image_std)}
-    found["divisor"] = 1 / processor.rescale_factor if processor.do_rescale else 1.0
+        mean, std = _per_channel(processor.image_mean), _per_channel(processor.image_std)
+    if processor.do_rescale and getattr(processor, "rescale_offset", False):  # EfficientNet's two further steps
+        mean = [value + 1 for value in mean]
+    if getattr(processor, "include_top", False):
+        std = [first * again for first, again in zip(itertools.cycle(std), _per_channel(processor.image_std))]
+    found |= {"mean": mean, "std": std, "divisor": 1 / processor.rescale_factor if processor.do_rescale else 1.0}
     return size, found | {"bgr": bool(getattr(processor, "do_flip_channel_order", False))}
+
+
+def _pixels(processor: Any, picture: Any, **options: Any) -> Any:
+    return processor(picture, return_tensors="pt", **options)["pixel_values"]
+
+
+def _per_channel(values: Any) -> list[float]:
+    return [values] if isinstance(values, int | float) else list(values)
 
 
 def _sides(size: Mapping[str, int]) -> list[int]:

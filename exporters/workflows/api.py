@@ -1,9 +1,12 @@
 """The Python side of `edgebake build`, `tune` and `plan`."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from ..config.compose import compose
+from ..config.user_configs import UserConfigs, user_configs
 from ..engine.forecast import Forecast, forecast
 from ..planner.plan import make_plan
 from ..records.errors import InputError
@@ -13,26 +16,79 @@ from .sweeps.running import SweepResult, plan_sweep, run_sweep
 from .tuning.running import TuneResult, run_tuning
 
 
-def build(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> BuildResult:
-    """Raises InputError for a bad recipe or input. A failed stage or gate is in the result's `status` and `errors`."""
-    (result,) = execute([make_plan(compose(overrides, config_dir))])
+def build(
+    overrides: Sequence[str],
+    *,
+    config_dir: str | Path | None = None,
+    config_name: str | None = None,
+    model: Any = None,
+    calibration: Any = None,
+    eval: Any = None,
+) -> BuildResult:
+    """Raises InputError for a bad recipe or input. A failed stage or gate is in the result's `status` and `errors`.
+
+    `model` is a torch.nn.Module. `calibration` and `eval` are each a Dataset, a DataLoader or an iterable.
+    """
+    with _given(overrides, config_dir, config_name, (model, calibration, eval)) as (words, configs):
+        (result,) = execute([make_plan(compose(words, configs))])
     if result.status == Status.invalid:
         raise InputError("\n".join(result.errors))
     return result
 
 
-def sweep(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> SweepResult:
+def sweep(
+    overrides: Sequence[str],
+    *,
+    config_dir: str | Path | None = None,
+    config_name: str | None = None,
+    model: Any = None,
+    calibration: Any = None,
+    eval: Any = None,
+) -> SweepResult:
     """Builds every combination of the swept values. Raises InputError only if no point can be planned."""
-    return run_sweep(plan_sweep(overrides, config_dir))
+    with _given(overrides, config_dir, config_name, (model, calibration, eval), sweep=True) as (words, configs):
+        return run_sweep(plan_sweep(words, configs))
 
 
-def tune(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> TuneResult:
+def tune(
+    overrides: Sequence[str],
+    *,
+    config_dir: str | Path | None = None,
+    config_name: str | None = None,
+    model: Any = None,
+    calibration: Any = None,
+    eval: Any = None,
+) -> TuneResult:
     """Searches for the cheapest INT8 build that meets the recipe's gate."""
-    return run_tuning(compose(overrides, config_dir))
+    with _given(overrides, config_dir, config_name, (model, calibration, eval)) as (words, configs):
+        return run_tuning(compose(words, configs))
 
 
-def plan(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> list[Forecast]:
+def plan(
+    overrides: Sequence[str],
+    *,
+    config_dir: str | Path | None = None,
+    config_name: str | None = None,
+    model: Any = None,
+    calibration: Any = None,
+    eval: Any = None,
+) -> list[Forecast]:
     """Each stage of the build, whether it is cached, and why not."""
-    planned = make_plan(compose(overrides, config_dir))
+    with _given(overrides, config_dir, config_name, (model, calibration, eval)) as (words, configs):
+        planned = make_plan(compose(words, configs))
     check_output(planned)
     return forecast(goals(planned), open_store(planned.recipe))
+
+
+@contextlib.contextmanager
+def _given(
+    overrides: Sequence[str], folder: str | Path | None, root: str | None, objects: tuple[Any, ...], sweep: bool = False
+) -> Iterator[tuple[Sequence[str], UserConfigs]]:
+    configs = user_configs(folder, root)
+    if all(item is None for item in objects):
+        yield overrides, configs
+        return
+    from .live import Live, as_overrides  # it needs NumPy
+
+    with as_overrides(Live(*objects), overrides, configs, sweep) as words:
+        yield words, configs

@@ -14,6 +14,7 @@ from edgebake.patches.shims import (
     hydra_loader,
     onnx2tf_layers,
     ray_dashboard,
+    repeatable_pickles,
     tensorflow_freezing,
     tensorflow_quantizer,
 )
@@ -60,7 +61,7 @@ def test_only_shims_touch_private_apis():
 
 
 @pytest.mark.parametrize(
-    "shim", [hydra_loader, onnx2tf_layers, ray_dashboard, tensorflow_freezing, tensorflow_quantizer]
+    "shim", [hydra_loader, onnx2tf_layers, ray_dashboard, repeatable_pickles, tensorflow_freezing, tensorflow_quantizer]
 )
 def test_doctor_warns_once_a_library_drops_what_a_shim_uses(shim, monkeypatch, capsys, tmp_path):
     def is_named():

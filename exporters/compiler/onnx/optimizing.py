@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import onnx
 
+from ...data.other_sizes import Axes, checked_axes
 from ...data.preprocessing import channel_statistics
 from ...data.samples import example_inputs
 from ...engine.stage import Job
@@ -19,8 +20,11 @@ from .reference import Reference
 from .rewriting import Rewrite, rewritten
 
 
-def optimize(job: Job, slim: bool, metadata: dict[str, str], references: list[str], fold: bool) -> None:
+def optimize(job: Job, slim: bool, metadata: dict[str, str], references: list[str], fold: bool, axes: Axes) -> None:
     model, contract = onnx.load(job.inputs["model"]), Contract.read(job.inputs["contract"])
+    contract.dynamic_axes = checked_axes(axes, contract)
+    if axes:
+        _loosen(model, contract.dynamic_axes)
     with shimmed(GRAPHSURGEON) as job.shims, UserCode(job) as code:
         from ...patches.graph import fold_normalization
 
@@ -42,7 +46,7 @@ def optimize(job: Job, slim: bool, metadata: dict[str, str], references: list[st
         if tensor.varies:  # the tracer knows only the first axis by name, and the others not at all
             shape = ["detections", *tensor.shape[1:]]
             value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, shape))
-    model = onnx.shape_inference.infer_shapes(model)
+    model = onnx.shape_inference.infer_shapes(model, data_prop=bool(axes))
     try:
         onnx.checker.check_model(model)
     except onnx.checker.ValidationError as error:
@@ -60,6 +64,17 @@ def optimize(job: Job, slim: bool, metadata: dict[str, str], references: list[st
     onnx.helper.set_model_props(model, contract.metadata | {"edgebake": contract.to_json()})
     onnx.save(model, job.out / "model.onnx")
     contract.write(job.out)
+
+
+def _loosen(model: onnx.ModelProto, axes: Axes) -> None:
+    """Names the inputs' dynamic axes, and forgets every size that was worked out from them."""
+    for value in model.graph.input:
+        for axis, name in axes.get(value.name, {}).items():
+            value.type.tensor_type.shape.dim[int(axis)].dim_param = name
+    for value in model.graph.output:
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()
+    del model.graph.value_info[:]
 
 
 def _slimmed(model: onnx.ModelProto, contract: Contract, job: Job) -> onnx.ModelProto:

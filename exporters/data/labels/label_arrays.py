@@ -56,7 +56,7 @@ def _read_rows(paths: list[Path], counts: list[int], samples: Samples, rows: Seq
                 elif samples.task == "semantic":
                     yield to_class_map(values[0], where, samples.class_names)
                 else:
-                    yield _to_class(values[0].ravel(), where, samples.class_names)
+                    yield to_class(values[0].ravel(), where, samples.class_names)
 
 
 def _choose_arrays(arrays: dict[str, StoredArray], path: Path) -> list[StoredArray]:
@@ -67,7 +67,7 @@ def _choose_arrays(arrays: dict[str, StoredArray], path: Path) -> list[StoredArr
     return [arrays[key] for key in keys]
 
 
-def _to_class(values: np.ndarray, where: str, class_names: Sequence[str] | None) -> int:
+def to_class(values: np.ndarray, where: str, class_names: Sequence[str] | None) -> int:
     if values.size > 1 and np.count_nonzero(values) == 1 and values.max() == 1:
         label = int(values.argmax())
     elif values.size == 1 and values[0] >= 0 and values[0] == int(values[0]):

@@ -51,6 +51,8 @@ class Truth(Sequence[Any]):
     With `load`, the items are only keys, and a large label such as a mask is made when it is needed.
     """
 
+    keypoint_sigmas: list[float] | None = None  # where the data set has its own
+
     def __init__(self, items: Sequence[Any], notes: Sequence[str] = (), load: Callable[[Any], Any] | None = None):
         self._items, self._load, self.notes = items, load, list(notes)
 

@@ -48,7 +48,18 @@ def read_labels(files: dict[str, Path], samples: Samples) -> Truth:
         notes += class_notes
     elif count > 1:
         notes.append("Classes cannot be matched by name, so the label files' numbers are taken as the model's.")
-    return Truth([_to_objects(image, classes, samples.task) for image in images], notes)
+    truth = Truth([_to_objects(image, classes, samples.task) for image in images], notes)
+    truth.keypoint_sigmas = _read_sigmas(files["dataset.yaml"]) if "dataset.yaml" in files else None
+    return truth
+
+
+def _read_sigmas(path: Path) -> list[float] | None:
+    if (given := read_yaml(path, literal=True).get("kpt_oks_sigmas")) in (None, "", "null", "~", []):
+        return None
+    try:
+        return np.array(given, float).ravel().tolist()
+    except (ValueError, TypeError):
+        raise InputError(f"{path}: `kpt_oks_sigmas` is {given}. Give a positive number for each keypoint.") from None
 
 
 def _read_description(files: dict[str, Path]) -> tuple[Path, list[str], tuple[int, int] | None]:

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 from ...records.contract import Contract
 from ...records.errors import InputError, suggest
 from .runner import Runner, file_name
 
 CPU = "CPUExecutionProvider"
+RUN_ERRORS = (Fail, InvalidArgument, RuntimeException)  # they share no base class of their own
 _ENUMS = {
     "graph_optimization_level": onnxruntime.GraphOptimizationLevel,
     "execution_mode": onnxruntime.ExecutionMode,
@@ -70,7 +72,7 @@ def _session_options(settings: Mapping[str, Any]) -> Any:
     known = [name for name, value in vars(type(options)).items() if isinstance(value, property)]
     for name, value in settings.items():
         if "." in name:
-            options.add_session_config_entry(name, str(value))
+            options.add_session_config_entry(name, str(int(value) if isinstance(value, bool) else value))
             continue
         if name not in known:
             raise InputError(f"runtime.session_options: there is no '{name}'. {suggest(name, known)}")

@@ -18,10 +18,15 @@ from ..size_limit import require_within_limit
 @dataclass
 class OnnxModel(ModelSettings):
     path: str = location(MISSING)
+    """The ONNX file."""
     input_shapes: list[list[int]] | None = None
+    """One shape for each input."""
     inputs: list[str] | None = None
+    """Tensors at which the graph is to start."""
     outputs: list[str] | None = None
+    """Tensors at which the graph is to end."""
     task: StatedTask | None = None
+    """classify, semantic or signal. By default, it is guessed from the outputs."""
 
 
 def check(recipe: Recipe) -> None:

@@ -9,15 +9,16 @@ from ...engine.stage import Job
 from ...evaluation.measuring import measure_rounding
 from ...evaluation.reference import record_reference
 from ...inference.formats import STAGE_THREADS
-from ...inference.runtimes.onnxruntime import OnnxRunner
+from ...inference.runtimes.onnxruntime import RUN_ERRORS, OnnxRunner
 from ...inference.runtimes.runner import encode_inputs
 from ...planner.source import ModelSpec
 from ...records.contract import Contract, Tensor
 from ...records.errors import InputError
-from ...records.files import write_json
+from ...records.files import read_record, write_json
+from ...records.samples import SampleIndex
 from ...records.verdict import Measurements, Rounding
 from ..common.decoders import PREPROCESSING, describe_decoder
-from ..describe import describe_inputs, describe_outputs, drop_unused_preprocessing, mark_probabilities
+from ..describe import describe_inputs, describe_outputs, drop_unused_preprocessing, mark_probabilities, tie_state
 from . import OnnxModel
 from .jitter import jittered, with_jittered_weights
 from .reading import read_model, static_inputs
@@ -42,6 +43,7 @@ def describe(job: Job, chosen: OnnxModel, spec: ModelSpec) -> None:
     outputs = [Tensor(name, list(array.shape), array.dtype.name) for name, array in results.items()]
     describe_outputs(contract, outputs, chosen.task, job)
     mark_probabilities(contract, next(iter(results.values())))
+    tie_state(contract, chosen.state)
     describe_decoder(contract, chosen.decoder, list(results.values()), job)
     drop_unused_preprocessing(contract, spec, job)
     contract.metadata = {entry.key: entry.value for entry in model.metadata_props if entry.key != "edgebake"}
@@ -52,7 +54,11 @@ def describe(job: Job, chosen: OnnxModel, spec: ModelSpec) -> None:
 
 def reference(job: Job, chosen: OnnxModel, settings: Input, count: int) -> None:
     contract, model = Contract.read(job.inputs["contract"]), read_model(job, chosen, settings)
-    record_reference(OnnxRunner(model.SerializeToString(), contract, threads=STAGE_THREADS), job, count)
+    try:
+        record_reference(OnnxRunner(model.SerializeToString(), contract, threads=STAGE_THREADS), job, count)
+    except RUN_ERRORS as error:
+        origin, reason = read_record(job.inputs["index"], SampleIndex).origin, " ".join(str(error).split())[:400]
+        raise InputError(f"{job.inputs['path']} does not run on the samples of {origin}: {reason}") from error
 
 
 def rounding(job: Job, chosen: OnnxModel, settings: Input, count: int) -> None:

@@ -16,8 +16,13 @@ from .loaded import LoadedModel, Loading
 @dataclass
 class WithWeights(ModelSettings):
     weights: str | None = location()
+    """A checkpoint, a state dict or a safetensors file."""
     weights_prefix: str | None = None
+    """Under which prefix that file holds the model."""
+    ema: bool | None = None
+    """Whether to take the checkpoint's EMA weights."""
     allow_pickle: bool = False
+    """Load a file that would run pickled code."""
 
 
 @stage("", "contract.json", "torch")
@@ -42,10 +47,12 @@ def rounding(job: Job, model: ModelSpec, count: int) -> None:
 
 
 @stage("contract source plugin/*", "model.onnx contract.json", "torch", ("onnx", "onnxscript"))
-def export(job: Job, model: ModelSpec, head: Head, exporter: Exporter, opset: int | None) -> None:
+def export(
+    job: Job, model: ModelSpec, head: Head, exporter: Exporter, opset: int | None, axes: dict[str, dict[str, str]]
+) -> None:
     from . import exporting
 
-    exporting.export(job, model, head, exporter == Exporter.dynamo, opset)
+    exporting.export(job, model, head, exporter == Exporter.dynamo, opset, axes)
 
 
 @stage("contract source samples index outputs plugin/*", MEASURED, "torch")

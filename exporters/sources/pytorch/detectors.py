@@ -1,5 +1,6 @@
 """torchvision's detectors, which take a list of pictures and return a list of dicts, as modules of plain tensors."""
 
+import copy
 import functools
 from typing import Any, cast
 
@@ -10,6 +11,7 @@ from torchvision.models import detection
 from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
 from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.ssd import SSD
+from torchvision.transforms.functional import to_tensor
 
 from ...evaluation.numerics import TOLERATED_STRAYS, match_detections
 from ...inference.decoding import anchors
@@ -36,11 +38,22 @@ def adapt(detector: Any, picture: Tensor, labels: list[str] | None) -> LoadedMod
         raise InputError(f"A detector takes one picture, not {picture.shape}. Set model.input_shapes=[[1,3,H,W]].")
     family, transform = family_of(detector), detector.transform
     preprocessing = {"resize": "stretch" if transform.fixed_size else "letterbox", "interpolation": "linear"}
+    own = copy.deepcopy(transform).eval()
+    size = own_size(detector) if transform.fixed_size else [min(own.min_size[-1], own.max_size)] * 2
+    resizing = size, lambda picture: own.resize(to_tensor(picture))[0]  # normalizing is part of the model
     transform.fixed_size, transform.size_divisible = (picture.shape[3], picture.shape[2]), 1
     if family == "rcnn":
         heads = detector.roi_heads
         task = "pose" if heads.has_keypoint() else "segment" if heads.has_mask() else "detect"
-        return LoadedModel(_Whole(detector), [picture], task, preprocessing, labels, annotate=_annotate_rows)
+        return LoadedModel(
+            _Whole(detector),
+            [picture],
+            task,
+            preprocessing,
+            labels,
+            annotate=_annotate_rows,
+            library_transform=resizing,
+        )
     module = _RawHeads(detector)
     return LoadedModel(
         module,
@@ -50,6 +63,7 @@ def adapt(detector: Any, picture: Tensor, labels: list[str] | None) -> LoadedMod
         labels,
         annotate=functools.partial(_annotate_raw, module),
         check_decoder=functools.partial(_check_decoder, module),
+        library_transform=resizing,
     )
 
 

@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import onnx
 import torch
 
 from ...compiler.onnx.modules import name_after_modules
+from ...data.other_sizes import Axes, checked_axes
 from ...data.samples import example_inputs
 from ...engine.stage import Job
 from ...evaluation.measuring import record_measurements
@@ -20,12 +22,15 @@ from .patching import exportable
 from .runner import TorchRunner
 
 
-def export(job: Job, spec: ModelSpec, head: Head, dynamo: bool, opset: int | None) -> None:
+def export(job: Job, spec: ModelSpec, head: Head, dynamo: bool, opset: int | None, axes: Axes) -> None:
     source, path = Contract.read(job.inputs["contract"]), job.out / "model.onnx"
     if dynamo and any(tensor.varies for tensor in source.outputs):
         raise InputError("torchvision's R-CNNs can only be traced. Use onnx.exporter=torchscript.")
     with open_model(job, spec) as (loaded, code):
         module, contract = exportable(loaded, source, head, job, code)
+        axes = checked_axes(axes, source)
+        if axes:
+            loaded.make_dynamic(module.wrapped)
         example = loaded.tensors(example_inputs(source))
         try:
             with torch.no_grad(), _without_fused_attention():
@@ -40,7 +45,7 @@ def export(job: Job, spec: ModelSpec, head: Head, dynamo: bool, opset: int | Non
                     output_names=[tensor.name for tensor in contract.outputs],
                     opset_version=opset or (18 if dynamo else 17),
                     dynamo=dynamo,
-                    dynamic_axes={t.name: {0: "detections"} for t in contract.outputs if t.varies} or None,
+                    **_dynamic(axes, contract, dynamo),
                     external_data=False,
                 )
         except Exception as error:
@@ -54,6 +59,15 @@ def export(job: Job, spec: ModelSpec, head: Head, dynamo: bool, opset: int | Non
     _restore_unused_inputs(model, contract)
     onnx.save(model, path)
     contract.write(job.out)
+
+
+def _dynamic(axes: Axes, contract: Contract, dynamo: bool) -> dict[str, Any]:
+    """Each exporter has its own way to be told."""
+    named = {tensor.name: {int(a): size for a, size in axes.get(tensor.name, {}).items()} for tensor in contract.inputs}
+    if dynamo:
+        return {"dynamic_shapes": (tuple(named.values()),)} if axes else {}
+    varying = {tensor.name: {0: "detections"} for tensor in contract.outputs if tensor.varies}
+    return {"dynamic_axes": {name: own for name, own in named.items() if own} | varying or None}
 
 
 def measure_patched(job: Job, spec: ModelSpec, head: Head, count: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -47,6 +48,10 @@ class LoadedModel:
     make_exportable: Callable[[torch.nn.Module], None] = lambda module: None
     # Takes a picture and its outputs. Raises if the contract's decoder is wrong on them, and counts what was found.
     check_decoder: Callable[[np.ndarray, list[np.ndarray], Contract], int] | None = None
+    # A size, and the library's own transform from a PIL image to an input of that size. `preprocessing` must match it.
+    library_transform: tuple[list[int], Callable[[Any], Any]] | None = None
+    # Changes the exported copy so that it works at any size.
+    make_dynamic: Callable[[torch.nn.Module], None] = lambda module: None
 
     def named_outputs(self, arrays: list[np.ndarray]) -> dict[str, np.ndarray]:
         import torch
@@ -65,6 +70,15 @@ class LoadedModel:
         module = copy.deepcopy(self.module)
         self.make_exportable(module)
         return module
+
+
+def argument_names(module: Any, count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(module.forward).parameters.values())
+    except (TypeError, ValueError):  # compiled TorchScript
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names[:count] + [f"input_{index}" for index in range(len(names), count)]
 
 
 def flatten(result: Any, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:

@@ -12,10 +12,12 @@ from ...evaluation.reference import record_reference
 from ...planner.source import ModelSpec
 from ...records.contract import Contract, Tensor
 from ...records.errors import InputError
-from ...records.files import write_json
+from ...records.files import read_record, write_json
+from ...records.samples import SampleIndex
 from ...records.verdict import Rounding
 from ..common.decoders import PREPROCESSING, describe_decoder
-from ..describe import describe_inputs, describe_outputs, drop_unused_preprocessing, mark_probabilities
+from ..common.library_check import require_same_preprocessing
+from ..describe import describe_inputs, describe_outputs, drop_unused_preprocessing, mark_probabilities, tie_state
 from .opening import open_model
 from .runner import TorchRunner
 
@@ -39,16 +41,20 @@ def describe(job: Job, model: ModelSpec) -> None:
     describe_outputs(contract, outputs, loaded.task, job)
     mark_probabilities(contract, next(iter(results.values())))
     loaded.annotate(contract)
+    tie_state(contract, model.settings["state"])
     describe_decoder(contract, decoder, list(results.values()), job)
     drop_unused_preprocessing(contract, model, job)
+    if loaded.library_transform and (how := contract.preprocessing) and how.channels == 3 and not model.input.resize:
+        require_same_preprocessing(loaded.preprocessing, *loaded.library_transform)
     contract.write(job.out)
 
 
 def reference(job: Job, model: ModelSpec, count: int) -> None:
-    contract = Contract.read(job.inputs["contract"])
-    with open_model(job, model) as (loaded, code), code.running("Running the model on the samples"):
+    contract, index = Contract.read(job.inputs["contract"]), read_record(job.inputs["index"], SampleIndex)
+    where = "" if index.is_scored else f" of {index.origin}"
+    with open_model(job, model) as (loaded, code), code.running(f"Running the model on the samples{where}"):
         record_reference(TorchRunner(lambda *inputs: loaded.select(loaded.module(*inputs)), contract), job, count)
-        if loaded.check_decoder:
+        if loaded.check_decoder and index.is_scored:
             samples = itertools.islice(read_samples(job.inputs["samples"], contract), count)
             counts = [loaded.check_decoder(x[0], list(loaded.named_outputs(x).values()), contract) for x in samples]
             if not any(counts):

@@ -8,24 +8,36 @@ import safetensors.torch
 import torch
 from torch.nn.parameter import is_lazy
 
+from ...engine.stage import Job
 from ...records.errors import InputError
 from ..size_limit import require_within_limit
+from . import WithWeights
 from .unpickling import read_checkpoint
 
-_WRAPPER_KEYS = ("state_dict", "model_state_dict", "model", "net", "weights")
+_WRAPPER_KEYS: tuple[str, ...] = ("state_dict", "model_state_dict", "model", "net", "weights", "params")
+_EMA_KEYS = ("state_dict_ema", "model_ema", "ema_state_dict", "ema_model", "ema", "params_ema")
 
 
-def read_state_dict(path: Path, allow_pickle: bool) -> dict[str, torch.Tensor]:
-    if path.suffix.lower() == ".safetensors":
+def read_state_dict(job: Job, model: WithWeights, prefers_ema: bool = False) -> dict[str, torch.Tensor]:
+    if (path := job.inputs["weights"]).suffix.lower() == ".safetensors":
+        wants_ema(model.ema, None, True, prefers_ema, job)
         try:
             return safetensors.torch.load_file(path)
         except safetensors.SafetensorError as error:
             raise InputError(f"{path} is not a readable safetensors file ({error}). Save it again.") from error
-    content = read_checkpoint(path, allow_pickle)
+    content, wrapper_keys = read_checkpoint(path, model.allow_pickle), _WRAPPER_KEYS
+    held = (
+        [k for k, v in content.items() if isinstance(v, Mapping | torch.nn.Module)]
+        if isinstance(content, Mapping)
+        else []
+    )
+    averaged = next((key for key in _EMA_KEYS if key in held), None)
+    if wants_ema(model.ema, averaged, any(key in held for key in _WRAPPER_KEYS), prefers_ema, job):
+        content, wrapper_keys = content[averaged], (*_WRAPPER_KEYS, "module")
     while True:
         if isinstance(content, torch.nn.Module):
             content = content.state_dict()
-        wrappers = _WRAPPER_KEYS if isinstance(content, Mapping) else ()
+        wrappers = wrapper_keys if isinstance(content, Mapping) else ()
         key = next((key for key in wrappers if isinstance(content.get(key), Mapping | torch.nn.Module)), None)
         if key is None:
             break
@@ -36,6 +48,25 @@ def read_state_dict(path: Path, allow_pickle: bool) -> dict[str, torch.Tensor]:
             "Save one with torch.save(model.state_dict(), path)."
         )
     return {key.replace("_orig_mod.", ""): value for key, value in content.items() if isinstance(value, torch.Tensor)}
+
+
+def wants_ema(asked: bool | None, key: str | None, has_others: bool, by_default: bool, job: Job) -> bool:
+    """`key` is where the checkpoint holds EMA weights, if it does. A choice that the recipe leaves open is told."""
+    name = job.inputs["weights"].name
+    if asked and not key:
+        raise InputError(
+            f"model.ema is true, but {name} has no entry of EMA weights. Drop it. If they lie among the others under "
+            "a prefix, name that with model.weights_prefix."
+        )
+    if asked is False and key and not has_others:
+        raise InputError(f"model.ema is false, but {name} holds only EMA weights. Drop it.")
+    if asked is not None or not (key and has_others):
+        return bool(key) and asked is not False
+    job.warnings.append(
+        f"{name} holds EMA weights, under '{key}', beside the others. The {'EMA weights' if by_default else 'others'} "
+        f"were taken. Choose with model.ema=true or model.ema=false."
+    )
+    return by_default
 
 
 def require_module_within_limit(module: torch.nn.Module) -> None:

@@ -9,16 +9,24 @@ from ...engine.stage import Job
 from ...records.errors import InputError
 from . import WithWeights
 
+_FOR_TRAINING = ("aux_classifier.", "AuxLogits.", "aux1.", "aux2.")  # second heads, which inference leaves out
+
 
 @dataclass
 class ZooModel(WithWeights):
     name: str = MISSING
+    """The architecture, with .TAG for a version of its weights."""
     pretrained: bool = True
+    """false gives random weights."""
     num_classes: Natural | None = None
+    """By default, that of the weights."""
     kwargs: dict[str, Any] = field(default_factory=dict)
+    """Arguments for the constructor."""
 
 
-def create_model(job: Job, model: ZooModel, create: Callable[..., Any], classes: int = 0, **settings: Any) -> Any:
+def create_model(
+    job: Job, model: ZooModel, create: Callable[..., Any], classes: int = 0, prefers_ema: bool = False, **settings: Any
+) -> Any:
     """`create` takes `pretrained` and the architecture's own arguments. `classes` is how many it has by default."""
     from .weights import load_weights, read_state_dict, require_module_within_limit, strip_prefix
 
@@ -40,15 +48,15 @@ def create_model(job: Job, model: ZooModel, create: Callable[..., Any], classes:
         ) from error
     require_module_within_limit(module)
     if path:
-        state = strip_prefix(read_state_dict(path, model.allow_pickle), module, path, model.weights_prefix)
+        state = strip_prefix(read_state_dict(job, model, prefers_ema), module, path, model.weights_prefix)
         own = module.state_dict()
-        # A segmenter's second head helps in training only.
-        state = {key: value for key, value in state.items() if key in own or not key.startswith("aux_classifier.")}
+        state = {key: value for key, value in state.items() if not key.startswith(_FOR_TRAINING)}
         resized = [key for key in own if key in state and state[key].shape[:1] != own[key].shape[:1]]
         if resized and "num_classes" not in arguments:  # fine-tuned: the last layer that differs has rows per class
             rows, own_rows = len(state[resized[-1]]), len(own[resized[-1]])
             module = create(pretrained=False, num_classes=max(1, (classes or own_rows) * rows // own_rows), **arguments)
-        load_weights(module, state, path)
+        unused = {key: value for key, value in module.state_dict().items() if key.startswith(_FOR_TRAINING)}
+        load_weights(module, state | unused, path)
     elif not pretrained and not arguments.get("checkpoint_path"):  # timm's own way to name weights
         job.warnings.append(f"{model.name} has random weights, because model.pretrained is false.")
     return module

@@ -14,8 +14,13 @@ from ..pytorch.loaded import LoadedModel, Loading
 @dataclass
 class UltralyticsModel(ModelSettings):
     weights: str = location(MISSING)
+    """A trained .pt, or a model YAML."""
+    ema: bool | None = None
+    """Whether to take the checkpoint's EMA weights."""
     allow_pickle: bool = False
+    """Load a file that would run pickled code."""
     end2end: bool | None = None
+    """Whether to take YOLO26's branch that needs no NMS."""
 
 
 def locate(model: UltralyticsModel, files: dict[str, Path], hints: dict[str, str]) -> None:
@@ -35,7 +40,7 @@ def locate(model: UltralyticsModel, files: dict[str, Path], hints: dict[str, str
 def load(model: UltralyticsModel, loading: Loading) -> LoadedModel:
     from .loading import load_model
 
-    return load_model(loading, model.allow_pickle, model.end2end)
+    return load_model(loading, model.allow_pickle, model.end2end, model.ema)
 
 
 _TOOLS = ("torch", "ultralytics")

@@ -11,11 +11,13 @@ from unittest import mock
 import torch
 from PIL import Image
 
+from ...engine.stage import Job
 from ...patches.heads.yolo_anatomy import Anatomy
 from ...records.contract import Contract, Group
 from ...records.errors import InputError
 from ..pytorch.loaded import LoadedModel, Loading
 from ..pytorch.unpickling import named_classes, read_checkpoint
+from ..pytorch.weights import wants_ema
 
 _MODULE_HOMES = ("torch.nn.modules.", "ultralytics.nn.modules.", "ultralytics.nn.tasks.", "torchvision.transforms.")
 _OTHER_CLASSES = {
@@ -26,7 +28,7 @@ _OTHER_CLASSES = {
 }
 
 
-def load_model(loading: Loading, allow_pickle: bool, end2end: bool | None) -> LoadedModel:
+def load_model(loading: Loading, allow_pickle: bool, end2end: bool | None, ema: bool | None) -> LoadedModel:
     job, path = loading.job, loading.job.inputs["weights"]
     tasks = _import_quietly(job.out.parent / "ultralytics")
     if path.suffix.lower() in (".yaml", ".yml"):
@@ -34,7 +36,7 @@ def load_model(loading: Loading, allow_pickle: bool, end2end: bool | None) -> Lo
         job.warnings.append(f"{path.name} describes an architecture only, so the model has random weights.")
         trained_size: Any = None
     else:
-        module, trained_size = _from_checkpoint(path, allow_pickle)
+        module, trained_size = _from_checkpoint(job, allow_pickle, ema)
     module = module.float().eval()
     head = module.model[-1]
     labels = [str(module.names[index]) for index in range(len(module.names))]
@@ -74,6 +76,7 @@ def load_model(loading: Loading, allow_pickle: bool, end2end: bool | None) -> Lo
         _select,
         lambda contract: _annotate(contract, anatomy),
         _make_exportable,
+        make_dynamic=_make_dynamic,
     )
 
 
@@ -101,14 +104,17 @@ def _from_yaml(tasks: Any, path: Path, scale: str, channels: int | None) -> torc
     return builder(description, ch=channels or description.get("channels", 3), verbose=False)
 
 
-def _from_checkpoint(path: Path, allow_pickle: bool) -> tuple[torch.nn.Module, Any]:
+def _from_checkpoint(job: Job, allow_pickle: bool, ema: bool | None) -> tuple[torch.nn.Module, Any]:
+    path = job.inputs["weights"]
     if any(name.startswith(("models.yolo.", "models.common.")) for name in named_classes(path)):
         raise InputError(
             f"{path} is a checkpoint of the yolov5 repository, or of a fork such as YOLOv7, and loads only with that "
             "repository's code. Run its `export.py --weights FILE --include onnx`, and build with model=onnx."
         )
     checkpoint = read_checkpoint(path, allow_pickle, _allow)
-    module = checkpoint.get("ema") or checkpoint.get("model") if isinstance(checkpoint, dict) else checkpoint
+    held = checkpoint if isinstance(checkpoint, dict) else {"model": checkpoint}
+    key, has_others = "ema" if held.get("ema") is not None else None, held.get("model") is not None
+    module = held.get("ema" if wants_ema(ema, key, has_others, True, job) else "model")
     if not isinstance(module, torch.nn.Module) or not hasattr(module, "yaml"):
         raise InputError(f"{path} holds no Ultralytics model. For a plain state dict, use model=torch with a factory.")
     arguments = checkpoint.get("train_args") if isinstance(checkpoint, dict) else None
@@ -150,6 +156,10 @@ def _make_exportable(module: Any) -> None:
         head.max_det = head.num_queries
     if hasattr(module, "txt_feats"):  # a patch gets the head alone
         head.vocabulary = module.txt_feats.float()
+
+
+def _make_dynamic(module: Any) -> None:
+    module.model[-1].dynamic = True  # so that it computes its grid, and does not keep the first
 
 
 def _annotate_queries(contract: Contract) -> None:

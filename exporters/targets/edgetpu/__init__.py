@@ -32,17 +32,29 @@ _PROBE = "from edgebake.inference.runtimes.edgetpu import open_device; print(ope
 @dataclass
 class EdgeTpu(Section):
     compile: bool = True
+    """false gives the prepared model and its analysis, with no compiler."""
     compiler: str | None = location()
+    """The program to use."""
     search_delegate: bool = False
+    """After a failure, retry with the partition ending earlier."""
     search_step: Count = 1
+    """The ops dropped at each retry."""
     timeout: Count = 180
+    """Seconds for one attempt."""
     deadline: Annotated[float, Meta(ge=0.1)] = 1800.0
+    """Seconds for the whole run."""
     min_runtime: Annotated[int, Meta(ge=10)] | None = None
+    """The oldest Edge TPU runtime to compile for, 10 to 14."""
     multiple_subgraphs: bool = False
+    """Map later partitions too."""
     segments: Count = 1
+    """Cut the model into one file for each of so many TPUs."""
     co_compile: list[str] = locations()
+    """Other INT8 files that share the TPU's memory with this one."""
     approximate: bool = False
+    """Allow rewrites that change the results slightly."""
     min_mapped: Share = 0.5
+    """The least share of ops on the TPU."""
 
 
 def plan(pipeline: Pipeline) -> Built:

@@ -24,12 +24,19 @@ Strategy = StrEnum("Strategy", {"Performance": "Performance", "Size": "Size"})
 @dataclass
 class Vela:
     accelerator: str = "ethos-u55-256"
+    """The Ethos-U, such as ethos-u55-256."""
     optimise: Strategy = Strategy.Performance
+    """Performance, or Size for the least memory."""
     config: str | None = None
+    """Your board's .ini file."""
     system_config: str | None = None
+    """A section of that file."""
     memory_mode: str | None = None
+    """A section of that file."""
     arena_cache_size: Count | None = None
+    """In bytes. By default, the memory mode's."""
     min_mapped: Share = 0.5
+    """The least share of ops on the NPU."""
 
 
 def plan(pipeline: Pipeline) -> Built:

@@ -94,6 +94,8 @@ def _contract_changes(old: Contract, new: Contract, limits: Release) -> list[str
     before, now, rescaled = plain(old), plain(new), []
     if not new.preprocessing:  # it was built from arrays, which says nothing against the baseline's
         before["preprocessing"] = None
+    elif old.preprocessing:  # how a resize rounds changes nothing for the program that feeds the file
+        before["preprocessing"]["as_transformers"] = new.preprocessing.as_transformers
     changes = [change for key in _MEANING for change in _differences(key, before[key], now[key])]
     for side in ("inputs", "outputs"):
         if len(before[side]) != len(now[side]):

@@ -10,7 +10,7 @@ from typing import Any
 from ...config.compose import as_written
 from ...config.schema import Recipe, path_field
 from ...config.sections import Running
-from ...config.validation import from_values
+from ...config.user_configs import Configs, user_configs
 from ...engine.graph import Graph
 from ...planner.plan import Plan, make_plan
 from ...records.errors import InputError, suggest
@@ -33,12 +33,19 @@ class Candidate:
     destination: Path
 
 
-def plan_candidates(overrides: Sequence[str], config_dir: str | Path | None) -> list[Candidate]:
+def plan_candidates(overrides: Sequence[str], configs: Configs) -> list[Candidate]:
     graph, candidates = Graph(), list[Candidate]()
-    listed = _each_recipe(overrides, config_dir)
+    listed, root = _each_recipe(overrides, configs), Path(user_configs(configs).root or "").stem
     for recipe_name, own in listed:
-        recipe = from_values(written := as_written(own, config_dir))
-        name = _checked("release.name", recipe.release.name or _default_name(recipe_name, recipe, written["model"]))
+        composed = as_written(own, configs)
+        recipe, written = composed.recipe(), composed.values
+        name = _checked(
+            "release.name",
+            recipe.release.name
+            or _default_name(
+                recipe_name or root, recipe, written["model"] if isinstance(written["model"], dict) else {}
+            ),
+        )
         if name.lower() in (other.name.lower() for other in candidates):
             raise InputError(f"Two recipes are both released as '{name}'. Give each its own release.name.")
         destination = Path(recipe.out) / RELEASES
@@ -50,7 +57,7 @@ def plan_candidates(overrides: Sequence[str], config_dir: str | Path | None) -> 
     return candidates
 
 
-def _each_recipe(overrides: Sequence[str], config_dir: str | Path | None) -> list[tuple[str | None, list[str]]]:
+def _each_recipe(overrides: Sequence[str], configs: Configs) -> list[tuple[str | None, list[str]]]:
     if isinstance(overrides, str):
         raise InputError(f"Give the overrides as a list, such as {overrides.split()}.")
     # Hydra would read the version 1.10 as a number.
@@ -58,7 +65,7 @@ def _each_recipe(overrides: Sequence[str], config_dir: str | Path | None) -> lis
     others = [item for item in others if not item.startswith("recipe=")]
     if not (chosen := [item for item in overrides if item.startswith("recipe=")]):
         return [(None, others)]
-    points = expand([re.sub(r"^recipe=\[(.*)\]$", r"recipe=\1", chosen[-1])], config_dir)
+    points = expand([re.sub(r"^recipe=\[(.*)\]$", r"recipe=\1", chosen[-1])], configs)
     return [(point.overrides[0].partition("=")[2], [*point.overrides, *others]) for point in points]
 
 

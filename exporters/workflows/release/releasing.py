@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ...config.user_configs import Configs, user_configs
 from ...engine.scheduler import Observer, Scheduler
 from ...records.errors import InputError
 from ...records.manifest import Artifact, Manifest, Status
@@ -26,13 +27,15 @@ class ReleasePlan:
     time: int
 
 
-def make_release(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> Findings:
+def make_release(
+    overrides: Sequence[str], *, config_dir: str | Path | None = None, config_name: str | None = None
+) -> Findings:
     """Raises InputError for a bad recipe or input. After a failed stage or gate, the result has no `bundles`."""
-    return run_release(plan_release(overrides, config_dir))
+    return run_release(plan_release(overrides, user_configs(config_dir, config_name)))
 
 
-def plan_release(overrides: Sequence[str], config_dir: str | Path | None) -> ReleasePlan:
-    time, candidates, baselines = release_time(), plan_candidates(overrides, config_dir), {}
+def plan_release(overrides: Sequence[str], configs: Configs) -> ReleasePlan:
+    time, candidates, baselines = release_time(), plan_candidates(overrides, configs), {}
     for candidate in candidates:
         check_output(candidate.plan)
         check_destination(candidate.destination)

@@ -30,7 +30,10 @@ class Page:
 def model_title(recipe: Recipe) -> str:
     settings = vars(recipe.model)
     return Path(
-        next((settings[key] for key in ("name", "path", "weights", "factory") if settings.get(key)), recipe.model.kind)
+        next(
+            (settings[key] for key in ("name", "path", "weights", "factory", "snapshot") if settings.get(key)),
+            recipe.model.kind,
+        )
     ).name
 
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from hydra.core.override_parser.types import Override, RangeSweep
 
 from ...config.compose import config_loader
-from ...config.overrides import GROUPS, parse, quote_literals
+from ...config.overrides import parse, quote_literals
 from ...config.sections import Running
+from ...config.user_configs import Configs
 from ...records.errors import InputError
 from ...records.files import digest_value
 
@@ -28,17 +29,17 @@ class Point:
     folder: str
 
 
-def expand(overrides: Sequence[str], config_dir: str | Path | None = None) -> list[Point]:
+def expand(overrides: Sequence[str], configs: Configs = None) -> list[Point]:
     """The last key varies fastest. Of two overrides of one key, the later counts."""
     axes: dict[str, list[str]] = {}
     swept = set()
     for override in overrides:
         parsed = parse(quote_literals(override, sweep=True))
-        key = parsed.key_or_group
+        key = parsed.get_key_element().lstrip("+~")
         axes.pop(key, None)
         swept.discard(key)
         if parsed.is_sweep_override():
-            axes[key] = [f"{key}={value}" for value in _choices(parsed, override, config_dir)]
+            axes[key] = [f"{override.partition('=')[0]}={value}" for value in _choices(parsed, override, configs)]
             swept.add(key)
         else:
             axes[key] = [override]
@@ -57,9 +58,9 @@ def expand(overrides: Sequence[str], config_dir: str | Path | None = None) -> li
     return points
 
 
-def _choices(parsed: Override, typed: str, config_dir: str | Path | None) -> list[str]:
+def _choices(parsed: Override, typed: str, configs: Configs) -> list[str]:
     key, value = parsed.key_or_group, parsed.value()
-    if key.partition(".")[0] in {field.name for field in fields(Running)}:
+    if key.partition(".")[0] in {"hydra", *(field.name for field in fields(Running))}:
         raise InputError(f"{key} cannot be swept, since all points share it. Give one value; quote a path with commas.")
     if not parsed.is_discrete_sweep():
         raise InputError(f"'{typed}' names no separate values. List them as A,B, or use range(START,STOP,STEP).")
@@ -67,9 +68,9 @@ def _choices(parsed: Override, typed: str, config_dir: str | Path | None) -> lis
         not value.step or len(list(itertools.islice(value.range(), MOST_POINTS + 1))) > MOST_POINTS
     ):
         raise InputError(f"'{typed}' has more values than the limit of {MOST_POINTS:,} points. Use a larger step.")
-    parsed.config_loader = config_loader(config_dir)
+    parsed.config_loader = config_loader(configs)
     if not (choices := list(dict.fromkeys(parsed.sweep_string_iterator()))):
-        raise InputError(f"'{typed}' matches nothing. Check its bounds; glob() works on {' and '.join(GROUPS)}.")
+        raise InputError(f"'{typed}' matches nothing. Check its bounds; glob() works on groups, such as quant.")
     return choices
 
 

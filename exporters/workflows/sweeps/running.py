@@ -9,6 +9,7 @@ from typing import Any
 
 from ...config.compose import compose
 from ...config.schema import Recipe
+from ...config.user_configs import Configs
 from ...engine.graph import Graph, Node, lineage
 from ...engine.scheduler import Observer, Scheduler
 from ...planner.plan import Plan, make_plan
@@ -98,12 +99,12 @@ class SweepResult:
         return plain(self.summary() | {"out": str(self.out), "stages": self.stages, "errors": self.errors})
 
 
-def plan_sweep(overrides: Sequence[str], config_dir: str | Path | None = None) -> Sweep:
+def plan_sweep(overrides: Sequence[str], configs: Configs = None) -> Sweep:
     graph, first = Graph(), None
     points: list[tuple[Point, Plan | InputError]] = []
-    for point in expand(overrides, config_dir):
+    for point in expand(overrides, configs):
         try:
-            recipe = compose(point.overrides, config_dir)
+            recipe = compose(point.overrides, configs, sweep=True)
             first = first or recipe
             plan = make_plan(replace(recipe, out=str(Path(first.out, point.folder))), graph)
             check_output(plan)

@@ -1,0 +1,2 @@
+# Few samples, for trying things out.
+count: 32

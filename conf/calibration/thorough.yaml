@@ -1,0 +1,2 @@
+# Many samples, for a model that you deploy.
+count: 1000

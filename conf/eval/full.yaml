@@ -1,0 +1,2 @@
+# Every sample of eval.path or eval.dataset.
+count: null

@@ -1,0 +1,2 @@
+# At most 50 samples.
+count: 50

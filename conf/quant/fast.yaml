@@ -1,0 +1,3 @@
+# The quickest: weights are rounded to the nearest step, and ranges are not refined.
+rounding: nearest
+refine: false

@@ -1,0 +1,6 @@
+_target_: shapes.model.Classifier
+learning_rate: 0.01
+net:
+  _target_: shapes.model.ConvNet
+  width: 8
+  classes: ${data.classes}

@@ -1,0 +1,1 @@
+"""Tells discs, squares and crosses apart."""

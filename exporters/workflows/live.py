@@ -1,0 +1,143 @@
+"""Turns the objects that Python passes, a module and its data, into files in the store and the overrides for them."""
+
+import contextlib
+import functools
+import json
+import shutil
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..config.compose import compose
+from ..config.schema import Recipe
+from ..config.user_configs import UserConfigs
+from ..data.loaders import draw, draw_steps, first_item, seeded
+from ..data.saved import save_samples
+from ..data.sequences import free_inputs
+from ..engine.graph import Graph
+from ..engine.store import Store
+from ..planner.datasets import sample_counts
+from ..planner.pipeline import Originals
+from ..planner.source import find_source
+from ..records.contract import Contract, Tensor
+from ..records.errors import InputError
+from ..records.files import digest_file, digest_value
+from ..records.samples import SAVED_SUFFIX
+from ..records.stage import Ingredients, StageResult
+from ..sources.pytorch.loaded import argument_names
+from .building import open_store, running
+from .sweeps.points import expand
+
+
+@dataclass
+class Live:
+    model: Any
+    calibration: Any
+    eval: Any
+
+
+@contextlib.contextmanager
+def as_overrides(live: Live, overrides: Sequence[str], configs: UserConfigs, sweep: bool) -> Iterator[list[str]]:
+    """What is passed takes the place of what the recipe names. The store is not pruned meanwhile."""
+    if isinstance(overrides, str):
+        raise InputError(f"Give the overrides as a list, such as {overrides.split()}.")
+    words = [*overrides, *(_NO_OTHER_MODEL if live.model is not None else ())]
+    points = [point.overrides for point in expand(words, configs)] if sweep else [words]
+    recipes = [compose(point, configs) for point in points]
+    if live.eval is live.calibration and isinstance(live.eval, Iterator):  # it can be read only once
+        live.eval = None
+    with open_store(recipes[0]).in_use() as store:
+        with seeded():
+            if live.model is None:
+                inputs = free_inputs(_contract(recipes[0]))
+            else:
+                inputs, added = _save_model(live, recipes[0], store)
+                words += added
+            words += _save_samples(live, recipes, inputs, store)
+        yield words
+
+
+_NO_OTHER_MODEL = (
+    "model.kind=torch",
+    "model.factory=null",
+    "model.module=null",
+    "model.path=null",
+    "model.weights=null",
+)
+
+
+def _save_model(live: Live, recipe: Recipe, store: Store) -> tuple[list[Tensor], list[str]]:
+    """The inputs that the data have to hold, and the overrides."""
+    import torch
+
+    from ..sources.pytorch import snapshots
+
+    module, settings = snapshots.private_copy(live.model), vars(recipe.model)
+    if shapes := settings["input_shapes"]:
+        names = [*(settings["input_names"] or argument_names(module, len(shapes)))]
+        kinds = settings["input_dtypes"] or ["float32"] * len(shapes)
+        if not len(shapes) == len(names) == len(kinds):
+            raise InputError("model.input_shapes, .input_names and .input_dtypes differ in length. Give one per input.")
+        inputs = [Tensor(*description) for description in zip(names, shapes, kinds, strict=True)]
+    elif recipe.model.state or not (
+        key := next((k for k in ("calibration", "eval") if getattr(live, k) is not None), None)
+    ):
+        raise InputError("The module's inputs cannot be told from the data. Add model.input_shapes=[[1,...]].")
+    else:
+        item, is_batch, source = first_item(getattr(live, key), key)
+        setattr(live, key, source)
+        inputs = snapshots.find_inputs(snapshots.private_copy(module), item, is_batch, f"the first item of {key}=")
+    if isinstance(module, torch.jit.ScriptModule):
+        key, file = "path", _keep(store, "module.pt", lambda path: torch.jit.save(module, path))
+    else:
+        key, file = (
+            "snapshot",
+            _keep(store, type(module).__name__, lambda path: snapshots.write_snapshot(module, inputs, path)),
+        )
+    stated = {"input_shapes": [t.shape for t in inputs], "input_dtypes": [t.dtype for t in inputs]}
+    words = [f"model.{key}={file}", *(f"model.{name}={json.dumps(value)}" for name, value in stated.items())]
+    return [tensor for tensor in inputs if tensor.name not in recipe.model.state], words
+
+
+def _contract(recipe: Recipe) -> Contract:
+    find_source(recipe).check(recipe)
+    source = Originals(Graph(), recipe).source
+    with running(recipe) as run:
+        run.run([source])
+        if error := run.outcomes[source].error:
+            raise error
+        return run.read(source / "contract.json", Contract)
+
+
+def _save_samples(live: Live, recipes: list[Recipe], inputs: list[Tensor], store: Store) -> Iterator[str]:
+    recipe, asked = recipes[0], [other.eval.count for other in recipes]
+    is_held_out = live.eval is None and not (recipe.eval.path or recipe.eval.dataset or recipe.eval.sets)
+    counts = {
+        "calibration": max(count + most * is_held_out for count, most in map(sample_counts, recipes)),
+        "eval": max(filter(None, asked)) if all(asked) else None,
+    }
+    for key, other in (("calibration", "function"), ("eval", "labels")):
+        if (source := getattr(live, key)) is None:
+            continue
+        if recipe.model.state:
+            samples = draw_steps(source, inputs, key, counts[key])
+        else:
+            samples = draw(source, inputs, key, counts[key], None)
+        with seeded():
+            file = _keep(store, key + SAVED_SUFFIX, functools.partial(save_samples, samples=samples))
+        yield from (f"{key}.path={file}", f"{key}.dataset=null", f"{key}.{other}=null")
+
+
+def _keep(store: Store, name: str, write: Callable[[Path], None]) -> Path:
+    """An entry like any other, under the digest of its content, so that pruning finds it."""
+    workspace = store.workspace(uuid.uuid4().hex)
+    try:
+        write(file := workspace / "files" / name)
+        ingredients = Ingredients(code={}, tools={}, params={}, inputs={name: digest_file(file)}, order="")
+        with store.claim(digest_value(ingredients), wait=True) or contextlib.nullcontext():
+            store.touch(entry := store.put(workspace, "from Python", ingredients, StageResult()))
+        return entry.path(name)
+    finally:
+        shutil.rmtree(workspace, ignore_errors=True)
