@@ -25,7 +25,9 @@ def random():
     return np.random.default_rng(0)
 
 
-def checks(want, have, target="tflite_int8", whole=None, inputs=None, groups=(), task="signal", **tolerance):
+def checks(
+    want, have, target="tflite_int8", whole=None, inputs=None, groups=(), task="signal", is_guess=False, **tolerance
+):
     """`want` and `have` are an output each, or lists of outputs, with the samples in place of the batch axis."""
 
     def samples(outputs):
@@ -46,7 +48,7 @@ def checks(want, have, target="tflite_int8", whole=None, inputs=None, groups=(),
         scores = msgspec.convert(compare(task, *ranked, names=[str(n) for n in range(len(want))]), Scores)
     defaults = yaml.safe_load((CONF / f"{target}.yaml").read_text())[target]
     limits = Limits(Tolerance(**defaults | tolerance), target, is_float=target != "tflite_int8")
-    return judge(task, examine(tensors, lambda: expected, samples(have)), scores, limits)[0]
+    return judge(task, examine(tensors, lambda: expected, samples(have)), scores, limits, None, is_guess)[0]
 
 
 def named(status, found):
@@ -211,8 +213,9 @@ def test_an_embedding_does_not_fail_for_its_highest_value_unless_the_recipe_asks
     embeddings = random.random((200, 64)) - 0.5
     close = noisy(embeddings, random, 22)
 
-    assert not failed(embeddings, close, task="classify")
-    assert failed(embeddings, close, task="classify", min_agreement=0.9) == {"agreement"}
+    assert not failed(embeddings, close, task="classify", is_guess=True)
+    assert failed(embeddings, close, task="classify") == {"agreement"}
+    assert failed(embeddings, close, task="classify", is_guess=True, min_agreement=0.9) == {"agreement"}
 
 
 def test_the_recipes_limit_loosens_the_finer_checks_and_never_tightens_them(random):

@@ -7,7 +7,7 @@ from PIL import Image
 
 import edgebake
 from edgebake.cli.summary import print_summary
-from tests.compiler.conversion.helpers import onnx_model
+from tests.compiler.conversion.helpers import onnx_model, onnx_recipe
 
 HEADER = '<ir_version: 9, opset_import: ["" : 17]> g '
 IMPOSSIBLE = "target.tflite_fp16.min_sqnr_db=150"
@@ -137,3 +137,17 @@ def test_a_mask_that_ends_in_a_sigmoid_is_cut_at_a_half(build, recipe):
     picture = np.eye(8, dtype=np.uint8) * 255
 
     np.testing.assert_array_equal(edgebake.load(result.out, "onnx").predict(picture)["pred_masks"][0], np.eye(8))
+
+
+def test_a_guessed_task_is_told_and_a_largest_value_that_never_moves_passes_no_gate(build, tmp_path):
+    text = '<ir_version: 8, opset_import: ["": 17]> f (float[1,4] x) => (float[1,2] y) { y = Gemm(x, w, b) }'
+    model = onnx_recipe(onnx_model(text, w=(4, 2), b=np.float32([50, 0])), tmp_path)
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((24, 4), np.float32))
+    words = [*model, f"eval.path={tmp_path / 'x.npy'}", "targets=[onnx]", "gate.keep=0.9"]
+
+    guessed, stated = build(*words), build(*words, "model.task=classify")
+
+    assert (guessed.status, stated.status) == ("failed", "passed")
+    assert "largest on every sample" in guessed.errors[0]
+    assert [any("task is a guess" in text for text in result.warnings) for result in (guessed, stated)] == [True, False]
+    assert guessed.artifacts["onnx"]["verification"]["metrics"]["agreement_sdr_db"]["value"] > 100

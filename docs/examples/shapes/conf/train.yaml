@@ -3,5 +3,5 @@ defaults:
   - model: convnet
   - _self_
 
-epochs: 6
+epochs: 12
 checkpoint: last.ckpt

@@ -1,5 +1,5 @@
 _target_: shapes.model.Classifier
-learning_rate: 0.01
+learning_rate: 0.005
 net:
   _target_: shapes.model.ConvNet
   width: 8
