@@ -79,6 +79,7 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
         details = read_record(job.inputs["details"], Details)
         checks += [*_mapping(details, limits.min_mapped), *(about_float := list(_integer_share(details)))]
         warnings += [check.reason for check in about_float if check.reason]
+    checks += read_record(job.inputs["checks"], list[VerdictCheck]) if "checks" in job.inputs else []
     failures = list(dict.fromkeys(str(check.reason) for check in checks if check.status == CheckResult.failed))
     verdict = Verdict(
         status=VerdictStatus.failed if failures else VerdictStatus.not_run if not_run else VerdictStatus.passed,

@@ -62,7 +62,7 @@ def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dic
     scoring.score(job, labelling, part, metrics)
 
 
-@stage("contract set/* calibration? details?", "verdict.json")
+@stage("contract set/* calibration? details? checks?", "verdict.json")
 def verify(job: Job, sets: list[str], limits: Limits, not_run: str | None) -> None:
     from . import judging
 

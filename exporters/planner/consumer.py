@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..config.plugins import find
 from ..config.schema import HeadSetting, Recipe
-from ..engine.graph import Node
+from ..engine.graph import Node, Output
 from ..engine.stage import Stage
 from ..records.contract import HeadForm
 from ..records.errors import InputError
@@ -22,6 +22,8 @@ class Consumer:
     loads: tuple[str, ...] = ()  # the targets that are packaged for it, and checked against its needs
     check_source: Stage[[]] | None = None  # reads the source's `contract`, before anything is converted
     package: Stage[[str]] | None = None  # reads a folder `artifact` of the format given, and writes one like it
+    packages_twins = True
+    changes_outputs = False  # so a packaged file cannot be compared with the original, and `checks` has to vouch for it
 
     def targets(self, recipe: Recipe) -> list[str]:
         """For a recipe that names none."""
@@ -54,11 +56,16 @@ class Consumer:
     def packaged(self, pipeline: Pipeline, target: str, built: Built, suffix: str = "") -> Built:
         if target not in self.loads or not (package := self.packaging(pipeline, built)):
             return built
-        twin = built.twin and self.packaged(pipeline, target, built.twin, TWIN_SUFFIX)
+        twin = built.twin
+        twin = self.packaged(pipeline, target, twin, TWIN_SUFFIX) if twin and self.packages_twins else twin
         stage = replace(package, writes=built.node.stage.writes)
-        return replace(
-            built, node=pipeline.add(f"package:{target}{suffix}", stage, {"artifact": built.node / "."}), twin=twin
-        )
+        node = pipeline.add(f"package:{target}{suffix}", stage, {"artifact": built.node / "."})
+        packaged = replace(built, node=node, twin=twin, core=built if self.changes_outputs else None)
+        return replace(packaged, checks=self.checks(pipeline, target + suffix, packaged))
+
+    def checks(self, pipeline: Pipeline, target: str, built: Built) -> Output | None:
+        """A file with a list of checks of the packaged artifact."""
+        return None
 
 
 def find_consumer(name: str) -> Consumer:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from ..config.plugins import find
-from ..engine.graph import Node
+from ..engine.graph import Node, Output
 from ..inference.formats import format_of
 
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ class Built:
     min_mapped: dict[str, float] = field(default_factory=dict)  # by the section of the recipe that sets it
     cannot_run: str | None = None  # why this machine cannot run it
     further_sets: tuple[str, ...] = ()  # of samples in other sizes, on which only its tensors are compared
+    core: "Built | None" = None  # the network without the consumer's post-processing, which is measured in its place
+    checks: Output | None = None  # the consumer's own, which join the verdict
 
     @property
     def model_name(self) -> str:

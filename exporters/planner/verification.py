@@ -55,6 +55,7 @@ def verdict(
 ) -> Node:
     """`built` is run. The compiler's report of `gated` counts too, and `not_run` rules out a pass."""
     originals, recipe, label = pipeline.originals, pipeline.recipe, label or target
+    built = built.core or built
     part = None if recipe.tune.part == EvalPart.all else Part(recipe.tune.part, recipe.tune.held_back, recipe.tune.seed)
     functions = {name: function_reference(place, f"eval.metrics.{name}") for name, place in recipe.eval.metrics.items()}
     inputs: dict[str, Output] = {}
@@ -87,6 +88,8 @@ def verdict(
     described = gated or built
     if described.min_mapped or (kind.is_integer and is_among("details.json", described.node.stage.writes)):
         inputs["details"] = described.node / "details.json"
+    if described.checks:
+        inputs["checks"] = described.checks
     is_float = not (kind.is_integer or kind.has_integer_weights)
     limits = Limits(recipe.target[target], f"target.{target}", recipe.gate, described.min_mapped, is_float)
     return pipeline.add(

@@ -90,3 +90,10 @@ class VelaReport(CompilerReport):
     memory: dict[str, int]
     macs: int
     estimated_npu_ms: float | None
+
+
+class MicroReport(TypedDict):
+    arena_bytes: int | None  # None without the interpreter
+    flash_bytes: int  # of the model alone
+    ops: list[str]
+    interpreter: str | None  # its version

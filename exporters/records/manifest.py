@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from .contract import ADDED_LATER, Contract
-from .devices import Analysis, Change, CompilerReport, EdgeTpuReport, OpShare, VelaReport
+from .devices import Analysis, Change, CompilerReport, EdgeTpuReport, MicroReport, OpShare, VelaReport
 from .errors import InputError, suggest
 from .files import digest_path, is_inside, plain, read_json
 from .quantization import LayerNoise, Quantization
@@ -46,6 +46,7 @@ class Details(Struct, kw_only=True, omit_defaults=True):
     edgetpu: EdgeTpuReport | None = None
     vela: VelaReport | None = None
     npu: CompilerReport | None = None  # of any other compiler
+    micro: MicroReport | None = None
 
     @property
     def is_mostly_float(self) -> bool:

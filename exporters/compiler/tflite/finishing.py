@@ -58,7 +58,13 @@ def _origin(op_name: str, candidates: list[int], nodes: list[dict[str, str]]) ->
     return f"{nodes[chosen]['module']}/{nodes[chosen]['op']}"
 
 
-def write_model(graph: Graph, contract: Contract, folder: Path, details: Details | None = None) -> None:
+def write_model(
+    graph: Graph,
+    contract: Contract,
+    folder: Path,
+    details: Details | None = None,
+    metadata: dict[bytes, bytes] | None = None,
+) -> None:
     """Inputs and outputs get the source's names, in the file and in its signature."""
     if len(graph.main.inputs) != len(contract.inputs) or len(graph.main.outputs) != len(contract.outputs):
         raise StageError("The converter changed the number of inputs or outputs.")
@@ -76,11 +82,10 @@ def write_model(graph: Graph, contract: Contract, folder: Path, details: Details
             getattr(signature, side).append(entry)
             sides[side].append(_describe(graph, index, tensor))
     graph.model.signatureDefs = [signature]
-    marker, buffer = schema.MetadataT(), schema.BufferT()
-    buffer.data = np.frombuffer(json.dumps({"origins": origins}).encode(), np.uint8)
-    marker.name, marker.buffer = METADATA_NAME, len(graph.model.buffers)
-    graph.model.buffers.append(buffer)
-    graph.model.metadata = [marker]
+    graph.model.metadata = []
+    for name, content in {METADATA_NAME: json.dumps({"origins": origins}).encode(), **(metadata or {})}.items():
+        graph.model.metadata.append(schema.MetadataT(name=name, buffer=len(graph.model.buffers)))
+        graph.model.buffers.append(schema.BufferT(data=np.frombuffer(content, np.uint8)))
     graph.drop_unused()
     guard(graph)
     (folder / "model.tflite").write_bytes(graph.to_bytes())

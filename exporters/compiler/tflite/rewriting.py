@@ -62,6 +62,10 @@ class Chain:
     def reshape(self, source: int, output: int) -> int:
         return self.emit("RESHAPE", [source, self.constant(self.graph.shape(output))], [output])
 
+    def transpose(self, source: int, order: list[int]) -> int:
+        output = self.like(source, [self.graph.shape(source)[axis] for axis in order])
+        return self.emit("TRANSPOSE", [source, self.constant(order)], [output])
+
     def _name(self) -> str:
         return f"{self._stem}_part{len(self.graph.tensors)}"
 

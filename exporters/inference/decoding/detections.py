@@ -43,6 +43,13 @@ def from_rows(outputs: dict[str, np.ndarray], min_score: float, most: int) -> De
     return best(found | ({"pred_masks": outputs["masks"][:, 0]} if "masks" in outputs else {}), min_score, most)
 
 
+def from_suppressed(outputs: list[np.ndarray], size: list[int], min_score: float, most: int) -> Detections:
+    """TFLite's own layout: top, left, bottom and right in 0..1, classes, scores, and how many rows are used."""
+    boxes, labels, scores = (output[0, : int(outputs[3][0])] for output in outputs[:3])
+    corners = boxes[:, [1, 0, 3, 2]] * np.array(size[::-1] * 2, np.float32)
+    return best({"pred_boxes": corners, "pred_labels": labels.astype(np.int64), "pred_scores": scores}, min_score, most)
+
+
 def in_original(found: Detections, spot: Placement) -> Detections:
     width, height = spot.original_width, spot.original_height
     corners = spot.to_original(found["pred_boxes"].reshape(-1, 2, 2))

@@ -12,7 +12,7 @@ from ...patches.heads.yolo_anatomy import Anatomy
 from ...records.contract import Contract, Preprocessing
 from . import anchors, yolo
 from .activations import softmax
-from .detections import best, from_queries, from_ranked_queries, from_rows, in_original
+from .detections import best, from_queries, from_ranked_queries, from_rows, from_suppressed, in_original
 from .own import as_prediction
 from .tables import from_table
 
@@ -43,7 +43,7 @@ def predict(
     if decoder["name"] == "semantic":
         return {"pred_masks": _class_map(outputs[0][0], how, size, 0.5 if decoder.get("probabilities") else 0)}
     height, width = size or how.size
-    spot, iou = place(height, width, how), decoder.get("iou", _USUAL_IOU) if iou is None else iou
+    spot, iou = place(height, width, how), usual_iou(decoder) if iou is None else iou
     match decoder["name"]:
         case "yolo":
             return yolo.detect(outputs, msgspec.convert(decoder, Anatomy), how.size, spot, min_score, iou, most)
@@ -51,6 +51,8 @@ def predict(
             found = anchors.detect(outputs, cast(anchors.AnchorHead, decoder), how.size, min_score, iou, most)
         case "yolov5" | "yolov8" | "yolox":
             found = from_table(outputs[0], decoder, how.size, min_score, iou, most)
+        case "suppressed":
+            found = from_suppressed(outputs, how.size, min_score, most)
         case "queries":
             found = from_queries(outputs, decoder["softmax"], how.size, min_score, most)
         case "ranked_queries":
@@ -59,6 +61,10 @@ def predict(
             named = zip(contract.source_outputs, outputs, strict=True)
             found = from_rows({tensor.name: output for tensor, output in named}, min_score, most)
     return in_original(found, spot)
+
+
+def usual_iou(decoder: dict[str, Any]) -> float:
+    return decoder.get("iou", _USUAL_IOU)
 
 
 def predict_from_own(

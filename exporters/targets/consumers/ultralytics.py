@@ -24,7 +24,7 @@ def package(job: Job, kind: str) -> None:
     shutil.copytree(job.inputs["artifact"], job.out, dirs_exist_ok=True)
     contract = Contract.read(job.out / "contract.json")
     _check(contract, kind)
-    metadata = _metadata(contract)
+    metadata = describe(contract)
     if kind == "onnx":
         import onnx
 
@@ -41,7 +41,7 @@ def package(job: Job, kind: str) -> None:
         attach(job.out / "model.tflite", {"metadata.json": json.dumps(metadata)})
 
 
-def _metadata(contract: Contract) -> dict[str, object]:
+def describe(contract: Contract) -> dict[str, object]:
     head, how = contract.decoder or {}, contract.preprocessing
     assert how and contract.labels
     return {

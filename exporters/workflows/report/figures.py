@@ -47,6 +47,9 @@ def error_figures(verdict: Verdict) -> list[str]:
 
 
 def runtime_needed(artifact: Artifact) -> str:
+    if micro := artifact.micro:
+        arena = f"an arena of {micro['arena_bytes']:,} bytes" if micro["arena_bytes"] else "an arena"
+        return f"In TFLite Micro it needs {micro['flash_bytes']:,} bytes of flash, and {arena}."
     release = artifact.graph and artifact.graph.min_runtime
     return f"It needs TFLite {release} or later." if release and artifact.format != "vela" else ""
 

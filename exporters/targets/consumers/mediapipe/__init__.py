@@ -1,0 +1,109 @@
+"""MediaPipe Tasks: ImageClassifier, ImageSegmenter and ObjectDetector."""
+
+from dataclasses import dataclass
+
+from ....config.fields import Count, Share
+from ....config.schema import HeadSetting, Recipe
+from ....config.sections import DECODERS, Interpolation
+from ....engine.graph import Output
+from ....engine.stage import Job, Stage, stage
+from ....inference.formats import LITERT, TFLITE_FILES
+from ....planner.consumer import Consumer, refusal
+from ....planner.heads import Head
+from ....planner.pipeline import Pipeline
+from ....planner.source import find_source
+from ....planner.target import Built
+from ....records.contract import Contract, HeadForm, Resize, Task
+from ....records.errors import InputError
+from ....records.quantization import IoType
+
+
+@dataclass
+class MediaPipe:
+    """A detector's suppression, which is fixed in the file."""
+
+    min_score: Share = 0.25
+    iou: Share | None = None  # the model's own
+    max_results: Count = 100
+
+
+@stage("contract", "contract.json")
+def check_source(job: Job) -> None:
+    contract = Contract.read(job.inputs["contract"])
+    how, decoder = contract.preprocessing, (contract.decoder or {}).get("name")
+    if not how or how.channels != 3 or len(contract.inputs) > 1 or contract.inputs[0].dtype != "float32":
+        raise InputError("consumer=mediapipe needs a model whose one input is a colour picture. Use consumer=generic.")
+    if decoder not in ("classify", "semantic", "yolo", *DECODERS) or contract.task == Task.obb:
+        raise InputError(
+            f"consumer=mediapipe takes classifiers, semantic segmenters and YOLO detectors of upright boxes, and this "
+            f"is a {contract.task} model. If it is one of those, say so with model.task or model.decoder."
+        )
+    if contract.task in (Task.pose, Task.segment):
+        job.warnings.append(f"MediaPipe's ObjectDetector gives only the boxes of this {contract.task} model.")
+    if how.resize != Resize.stretch:
+        job.warnings.append(f"MediaPipe stretches each picture. Apply input.resize={how.resize} before you pass it.")
+    contract.write(job.out)
+
+
+@stage("artifact", TFLITE_FILES, tools=LITERT)
+def package(job: Job, settings: MediaPipe, is_from_ultralytics: bool) -> None:
+    from . import packaging
+
+    packaging.package(job, settings, is_from_ultralytics)
+
+
+@stage("model contract core core_contract samples", "checks.json", tools=(*LITERT, "pillow"))
+def check(job: Job, settings: MediaPipe) -> None:
+    from . import checking
+
+    checking.check(job, settings)
+
+
+class MediaPipeTasks(Consumer):
+    settings = MediaPipe
+    loads = ("tflite_fp32", "tflite_fp16", "tflite_dynamic", "tflite_int8")
+    check_source = check_source
+    changes_outputs = True
+
+    def targets(self, recipe: Recipe) -> list[str]:
+        return ["tflite_fp32", *["tflite_int8"] * recipe.calibration.has_samples]
+
+    def configure(self, recipe: Recipe) -> None:
+        quant, picture = recipe.quant, recipe.input
+        if recipe.head == HeadSetting.raw or quant.float_tail is False:
+            raise refusal(recipe, "needs the decoding inside the file. Drop head=raw and quant.float_tail=false.")
+        if recipe.tflite.allow_flex:
+            raise refusal(recipe, "cannot run Flex ops. Drop tflite.allow_flex.")
+        if recipe.model.has_own_decoder:
+            raise refusal(recipe, f"cannot run your own decoder. Use one of {', '.join(DECODERS)}, or none.")
+        if quant.input_scale or quant.input_zero_point:
+            raise refusal(recipe, "ignores the input's scale. Drop quant.input_scale and its zero point.")
+        if quant.io == IoType.uint8:  # it feeds raw pixels
+            quant.input_scale, quant.input_zero_point = 1 / (picture.divisor or 255), 0
+        else:
+            quant.io = IoType.float32
+        if recipe.model.decoder or find_source(recipe).patches_head:
+            quant.float_tail = True
+        # It has one mean and one std for all channels, and stretches without antialiasing.
+        picture.fold_normalization = True
+        picture.resize = picture.resize or Resize.stretch
+        picture.interpolation = picture.interpolation or Interpolation.linear
+
+    def head(self, recipe: Recipe, target: str) -> Head:
+        if recipe.head != HeadSetting.auto:
+            return super().head(recipe, target)
+        form = HeadForm.normalized if find_source(recipe).patches_head else HeadForm.original
+        return Head(form, "MediaPipe needs the decoding inside the file")
+
+    def packaging(self, pipeline: Pipeline, built: Built) -> Stage:
+        return package(pipeline.recipe.section(MediaPipe), pipeline.recipe.model.kind == "ultralytics")
+
+    def checks(self, pipeline: Pipeline, target: str, built: Built) -> Output:
+        assert built.core
+        inputs = {"core": built.core.node / "model.tflite", "core_contract": built.core.node / "contract.json"}
+        inputs["samples"] = pipeline.originals.evaluation_inputs(next(iter(pipeline.originals.sets)))["samples"]
+        stage = check(pipeline.recipe.section(MediaPipe))
+        return pipeline.from_model(f"check:{target}", stage, built.node / "model.tflite", **inputs) / "checks.json"
+
+
+CONSUMER = MediaPipeTasks()

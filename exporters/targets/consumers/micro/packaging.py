@@ -1,0 +1,52 @@
+"""Makes a file fit for TFLite Micro, measures its arena, and writes it as C."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from ....compiler.tflite.finishing import write_model
+from ....compiler.tflite.flatbuffer import Graph
+from ....engine.stage import Job
+from ....records.contract import Contract
+from ....records.devices import MicroReport
+from ....records.errors import StageError
+from ....records.files import read_record, write_json
+from ....records.manifest import Details
+from ...vela.compiler import CUSTOM_OP
+from . import INSTALL, interpreter, ops
+from .source_code import write_source
+
+_ETHOS_U_BYTES = 128, 16  # what its kernel asks for: once, and for each tensor
+
+
+def package(job: Job, name: str, version: str | None) -> None:
+    shutil.copytree(job.inputs["artifact"], job.out, dirs_exist_ok=True)
+    model, details = job.out / "model.tflite", read_record(job.out / "details.json", Details)
+    graph = Graph.read(model)
+    if not details.vela:  # which has planned the memory of every tensor
+        details.rewrites = [*(details.rewrites or []), *ops.prepare(graph)]
+        write_model(graph, Contract.read(job.out / "contract.json"), job.out, details)
+        details = read_record(job.out / "details.json", Details)
+    used = ops.used_ops(graph)
+    if not version:
+        job.warnings.append(f"The arena was not measured, and TFLite Micro has not run the file. {INSTALL}")
+    try:
+        arena = _measure(graph, model) if version else None
+    except interpreter.Refusal as refusal:
+        raise StageError(f"TFLite Micro refuses the file: {refusal} Change that op, or its precision.") from refusal
+    details.micro = MicroReport(arena_bytes=arena, flash_bytes=model.stat().st_size, ops=used, interpreter=version)
+    write_json(job.out / "details.json", details)
+    (job.out / "beside").mkdir(exist_ok=True)
+    write_source(job.out / "beside", name, model.read_bytes(), Contract.read(job.out / "contract.json"), details.micro)
+
+
+def _measure(graph: Graph, model: Path) -> int:
+    """The host has no Ethos-U kernel. To plan memory, any op serves that does not look at its tensors beforehand."""
+    if not (on_npu := [op for op in graph.ops if graph.op_name(op) == CUSTOM_OP]):
+        return interpreter.smallest_arena(model)
+    once, each = _ETHOS_U_BYTES
+    for op in on_npu:
+        op.opcodeIndex, op.customOptions = graph.new_op("NEG", [], []).opcodeIndex, None
+    with tempfile.TemporaryDirectory() as scratch:
+        (planned := Path(scratch, model.name)).write_bytes(graph.to_bytes())
+        return interpreter.smallest_arena(planned) + sum(once + each * len(op.inputs + op.outputs) for op in on_npu)
