@@ -1,12 +1,16 @@
 """Builds an environment for each version set, runs a conformance set in it, and prints a table of what passed.
 
     python tools/matrix.py WORK [--sets NAME ...] [--python312 PATH]
+    python tools/matrix.py WORK --clients [NAME ...]
 
 The conformance models are ONNX files, so no environment needs PyTorch. Environments in WORK are reused.
+With --clients, it installs the programs that load our files, and runs tests/clients against them.
 """
 
 import argparse
 import json
+import os
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -24,6 +28,13 @@ SETS = {
     "old": ["tensorflow==2.19.*", "tf-keras==2.19.*", "onnx-graphsurgeon==0.5.*"],
     "newest": ["tensorflow", "tf-keras"],
     "onnx2tf2": ["onnx2tf[tensorflow]>=2,<3"],
+}
+# Each client's Python, where it needs an older one, and its packages. tflite-micro comes with the extra `dev`.
+CLIENTS = {
+    "oldest": ("3.7", ["tflite-runtime==2.7.0", "pillow"]),
+    "tensorflow-2.5": ("3.7", ["tensorflow-cpu==2.5.3", "wheel<0.43", "pillow"]),
+    "tflite-runtime": (None, ["tflite-runtime==2.14.0", "numpy<2", "pillow"]),
+    "mediapipe": (None, ["mediapipe==1.5.0", "pillow"]),
 }
 _UNUSED = {"torch", "torchvision", "timm", "onnxscript", "optuna"}
 TARGETS = ["onnx", "saved_model", "pb", *(f"tflite_{form}" for form in ("fp32", "fp16", "dynamic", "int8", "int16x8"))]
@@ -74,6 +85,28 @@ def with_edgebake(folder: Path, changes: list[str]) -> str:
     return python
 
 
+def older_python(work: Path, version: str) -> str:
+    if not (folder := work / f"python{version}").is_dir():
+        subprocess.run(
+            ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", f"python={version}"], check=True
+        )
+    return str(folder / "bin" / "python")
+
+
+def run_clients(work: Path, names: list[str]) -> int:
+    failed = False
+    for name in names:
+        version, requirements = CLIENTS[name]
+        try:
+            environment(work / name, older_python(work, version) if version else sys.executable, requirements)
+        except (subprocess.CalledProcessError, OSError) as error:
+            print(f"{name} is not run: its environment cannot be built ({error}).", flush=True)
+            shutil.rmtree(work / name, ignore_errors=True)
+            failed = True
+    tests = [sys.executable, "-m", "pytest", "tests/clients"]
+    return subprocess.run(tests, cwd=ROOT, env=os.environ | {"EDGEBAKE_CLIENTS": str(work)}).returncode or int(failed)
+
+
 def conform(python: str, work: Path, name: str, case: str, overrides: list[str]) -> str:
     out = work / "out" / name / case
     recipe = ["model=onnx", f"model.path={work / case}.onnx", f"calibration.path={work / case}.npy", *overrides]
@@ -95,9 +128,12 @@ def main() -> int:
     parser.add_argument("work", type=Path)
     parser.add_argument("--sets", nargs="+", choices=list(SETS), default=list(SETS))
     parser.add_argument("--python312", default="python3.12", help="the interpreter for onnx2tf 2")
+    parser.add_argument("--clients", nargs="*", choices=list(CLIENTS), help="by default, all of them")
     args = parser.parse_args()
     work, failed = args.work.resolve(), False
     work.mkdir(parents=True, exist_ok=True)
+    if args.clients is not None:
+        return run_clients(work, args.clients or list(CLIENTS))
     for case in CASES:
         write_case(case, work)
     columns = ["Set", *CONVERTERS, *CASES]
