@@ -29,10 +29,14 @@ SETS = {
     "newest": ["tensorflow", "tf-keras"],
     "onnx2tf2": ["onnx2tf[tensorflow]>=2,<3"],
 }
+# Only what its interpreter imports: the rest of its dependencies no longer resolves for that Python.
+_TENSORFLOW_2_5 = """tensorflow-cpu==2.5.3 numpy==1.19.5 pillow==8.1.2 absl-py==0.15.0 astunparse==1.6.3 flatbuffers==1.12
+gast==0.4.0 keras-preprocessing==1.1.2 opt-einsum==3.3.0 protobuf==3.19.6 six==1.15.0 termcolor==2.3.0
+typing-extensions==3.7.4.3 wrapt==1.14.1"""
 # Each client's Python, where it needs an older one, and its packages. tflite-micro comes with the extra `dev`.
 CLIENTS = {
     "oldest": ("3.7", ["tflite-runtime==2.7.0", "pillow"]),
-    "tensorflow-2.5": ("3.7", ["tensorflow-cpu==2.5.3", "wheel<0.43", "pillow"]),
+    "tensorflow-2.5": ("3.7", ["--no-deps", *_TENSORFLOW_2_5.split()]),
     "tflite-runtime": (None, ["tflite-runtime==2.14.0", "numpy<2", "pillow"]),
     "mediapipe": (None, ["mediapipe==1.5.0", "pillow"]),
 }

@@ -23,8 +23,11 @@ class MediaPipe:
     """A detector's suppression, which is fixed in the file."""
 
     min_score: Share = 0.25
-    iou: Share | None = None  # the model's own
+    """An app can raise this threshold, but not lower it."""
+    iou: Share | None = None
+    """By default, the model's own."""
     max_results: Count = 100
+    """The most objects in a picture."""
 
 
 @stage("contract", "contract.json")

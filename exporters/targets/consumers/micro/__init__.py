@@ -22,8 +22,10 @@ INSTALL = "Run `pip install '.[micro]'` in edgebake's folder; its wheels are for
 
 @dataclass
 class Micro:
-    max_arena: Count | None = None  # bytes
+    max_arena: Count | None = None
+    """The most bytes of RAM that the tensor arena may take."""
     max_flash: Count | None = None
+    """The most bytes that the model's array may take."""
 
 
 @stage("artifact", TFLITE_FILES, tools=LITERT)
