@@ -30,8 +30,8 @@ SETS = {
     "onnx2tf2": ["onnx2tf[tensorflow]>=2,<3"],
 }
 # Only what its interpreter imports: the rest of its dependencies no longer resolves for that Python.
-_TENSORFLOW_2_5 = """tensorflow-cpu==2.5.3 numpy==1.19.5 pillow==8.1.2 absl-py==0.15.0 astunparse==1.6.3 flatbuffers==1.12
-gast==0.4.0 keras-preprocessing==1.1.2 opt-einsum==3.3.0 protobuf==3.19.6 six==1.15.0 termcolor==2.3.0
+_TENSORFLOW_2_5 = """tensorflow-cpu==2.5.3 numpy==1.19.5 pillow==8.1.2 absl-py==0.15.0 astunparse==1.6.3
+flatbuffers==1.12 gast==0.4.0 keras-preprocessing==1.1.2 opt-einsum==3.3.0 protobuf==3.19.6 six==1.15.0 termcolor==2.3.0
 typing-extensions==3.7.4.3 wrapt==1.14.1"""
 # Each client's Python, where it needs an older one, and its packages. tflite-micro comes with the extra `dev`.
 CLIENTS = {
