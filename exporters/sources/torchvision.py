@@ -35,7 +35,7 @@ def load(model: ZooModel, loading: Loading) -> LoadedModel:
     if tag and tag not in versions:
         raise InputError(f"torchvision has no weights '{tag}' for {name}. {suggest(tag, versions)}")
     published, task = versions[tag or "DEFAULT"], tasks[name]
-    categories = list(published.meta["categories"])
+    categories = list(published.meta["categories"] or [])
 
     def create(pretrained: bool, **arguments: Any) -> Any:
         no_download = {} if task == "classify" else {"weights_backbone": None}
@@ -49,7 +49,7 @@ def load(model: ZooModel, loading: Loading) -> LoadedModel:
             "those fine-tuned from them. If yours were trained from scratch, set model.kwargs.transform_input=false."
         )
     module = create_model(job, model, create, len(categories), **settings)
-    labels = categories if model.pretrained and "weights" not in job.inputs else None
+    labels = categories or None if model.pretrained and "weights" not in job.inputs else None
     if task == "detect":
         return detectors.adapt(module, loading.image_input(3, detectors.own_size(module)), labels)
     transform = published.transforms()
