@@ -122,6 +122,8 @@ def _with_module(model: Any) -> Any:
 
 def _missing_config(error: MissingConfigException, loader: ConfigLoader) -> str:
     group, _, name = (error.missing_cfg_file or "").rpartition("/")
+    if group.startswith("hydra/"):
+        return f"{group}={name} is chosen, and edgebake would ignore it. Drop it. {hydra_node.LEAVE_OUT}"
     if not (options := loader.get_group_options(group) if group else []):
         return " ".join(str(error).split("Config search path")[0].split())
     return f"There is no {group} '{name}'. {suggest(name, options)} Your own go in DIR/{group}/, with --config-dir DIR."

@@ -23,7 +23,7 @@ _EMPTY = "{} gave no samples. If it is an iterator that was used before, make a 
 def draw(source: Any, inputs: list[Tensor], key: str, count: int | None, avoiding: int | None) -> Iterator[Labelled]:
     """Evenly spaced where items can be indexed, and otherwise the first. `avoiding` so many calibrate."""
     items, found = items_of(source, key), False
-    if _can_index(items) and len(items) and len(samples_in(items[0], inputs, f"{key}, item 0,")) == 1:
+    if _can_index(items) and len(items) and _holds_single_samples(items, inputs, key, count):
         for number in select(len(items), count, avoiding):
             yield replace(samples_in(items[number], inputs, f"{key}, item {number},")[0], number=number)
         return
@@ -35,6 +35,12 @@ def draw(source: Any, inputs: list[Tensor], key: str, count: int | None, avoidin
         if found:
             return
     raise InputError(_EMPTY.format(key))
+
+
+def _holds_single_samples(items: Any, inputs: list[Tensor], key: str, count: int | None) -> bool:
+    """A list may hold batches of differing sizes. A Dataset's items are alike, and costly to read."""
+    probed = select(len(items), count) if isinstance(items, list | tuple) else [0]
+    return all(len(samples_in(items[number], inputs, f"{key}, item {number},")) == 1 for number in probed)
 
 
 def draw_steps(source: Any, inputs: list[Tensor], key: str, count: int | None) -> Iterator[Labelled]:
@@ -73,7 +79,10 @@ def items_of(source: Any, key: str) -> Any:
     if data and getattr(type(source), "__iter__", None) is data.DataLoader.__iter__ and _can_index(source.dataset):
         return _OneByOne(source, _indices(source, data))
     if isinstance(source, str | bytes | Path | dict) or not (_can_index(source) or isinstance(source, Iterable)):
-        raise InputError(f"{key} is a {type(source).__name__}. Give a Dataset, a DataLoader or an iterable of samples.")
+        raise InputError(
+            f"{key} is a {type(source).__name__}. Give a Dataset, a DataLoader or an iterable of samples, or name "
+            f"files with the override {key.removesuffix('.dataset')}.path=."
+        )
     return source
 
 

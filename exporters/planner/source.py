@@ -100,6 +100,8 @@ def function_reference(reference: str, key: str) -> tuple[str, Path | None]:
     if module.endswith(".py"):
         return f":{function}", existing_file(module, key)
     top = module.partition(".")[0]
+    if top == "__main__":
+        raise InputError(f"{key}: a worker cannot import the running script or notebook. Put {function} in a file.")
     if not top.isidentifier() or not (Path(top).is_dir() or Path(f"{top}.py").is_file() or find_spec(top)):
         remedy = "run from its folder" if key.endswith("_target_") else "name a file.py:function"
         raise InputError(f"{key}: there is no module '{top}' here or installed. Install it, or {remedy}.")

@@ -6,11 +6,12 @@ import json
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from ..config.compose import compose
+from ..config.compose import as_written, compose
+from ..config.plugins import plugins
 from ..config.schema import Recipe
 from ..config.user_configs import UserConfigs
 from ..data.loaders import draw, draw_steps, first_item, seeded
@@ -21,7 +22,7 @@ from ..engine.store import Store
 from ..planner.datasets import sample_counts
 from ..planner.pipeline import Originals
 from ..planner.source import find_source
-from ..records.contract import Contract, Tensor
+from ..records.contract import Contract, Layout, Tensor
 from ..records.errors import InputError
 from ..records.files import digest_file, digest_value
 from ..records.samples import SAVED_SUFFIX
@@ -43,8 +44,11 @@ def as_overrides(live: Live, overrides: Sequence[str], configs: UserConfigs, swe
     """What is passed takes the place of what the recipe names. The store is not pruned meanwhile."""
     if isinstance(overrides, str):
         raise InputError(f"Give the overrides as a list, such as {overrides.split()}.")
-    words = [*overrides, *(_NO_OTHER_MODEL if live.model is not None else ())]
-    points = [point.overrides for point in expand(words, configs)] if sweep else [words]
+    words = list(overrides)
+    points = [point.overrides for point in expand(words, configs)] if sweep else [list(words)]
+    if live.model is not None:
+        instead = _without_other_model(points[0], configs)
+        words, points = words + instead, [[*point, *instead] for point in points]
     recipes = [compose(point, configs) for point in points]
     if live.eval is live.calibration and isinstance(live.eval, Iterator):  # it can be read only once
         live.eval = None
@@ -59,13 +63,13 @@ def as_overrides(live: Live, overrides: Sequence[str], configs: UserConfigs, swe
         yield words
 
 
-_NO_OTHER_MODEL = (
-    "model.kind=torch",
-    "model.factory=null",
-    "model.module=null",
-    "model.path=null",
-    "model.weights=null",
-)
+def _without_other_model(overrides: Sequence[str], configs: UserConfigs) -> list[str]:
+    """Drops the keys that say where the recipe's own model comes from."""
+    named, sources = as_written(overrides, configs).values.get("model") or {}, plugins("source")
+    others = {item.name for source in sources.values() for item in fields(source.settings)}
+    others -= {item.name for item in fields(sources["torch"].settings)} - {"kwargs"}
+    dropped = [f"~model.{key}" for key in named if key in others and "_target_" not in named]
+    return [*dropped, "model.kind=torch", *(f"model.{key}=null" for key in ("factory", "module", "path", "weights"))]
 
 
 def _save_model(live: Live, recipe: Recipe, store: Store) -> tuple[list[Tensor], list[str]]:
@@ -75,7 +79,7 @@ def _save_model(live: Live, recipe: Recipe, store: Store) -> tuple[list[Tensor],
     from ..sources.pytorch import snapshots
 
     module, settings = snapshots.private_copy(live.model), vars(recipe.model)
-    if shapes := settings["input_shapes"]:
+    if shapes := settings["input_shapes"] or _picture_shapes(live, recipe):
         names = [*(settings["input_names"] or argument_names(module, len(shapes)))]
         kinds = settings["input_dtypes"] or ["float32"] * len(shapes)
         if not len(shapes) == len(names) == len(kinds):
@@ -99,6 +103,14 @@ def _save_model(live: Live, recipe: Recipe, store: Store) -> tuple[list[Tensor],
     stated = {"input_shapes": [t.shape for t in inputs], "input_dtypes": [t.dtype for t in inputs]}
     words = [f"model.{key}={file}", *(f"model.{name}={json.dumps(value)}" for name, value in stated.items())]
     return [tensor for tensor in inputs if tensor.name not in recipe.model.state], words
+
+
+def _picture_shapes(live: Live, recipe: Recipe) -> list[list[int]] | None:
+    """Where no data are passed to tell the shapes by."""
+    if not (size := recipe.input.size) or live.calibration is not None or live.eval is not None:
+        return None
+    channels = recipe.input.channels or 3
+    return [[1, *size, channels] if recipe.input.layout == Layout.nhwc else [1, channels, *size]]
 
 
 def _contract(recipe: Recipe) -> Contract:

@@ -111,6 +111,15 @@ def test_a_mistake_around_a_root_config_is_named(folder, text, overrides, messag
         with_root(folder, text, *overrides)
 
 
+@pytest.mark.parametrize("text", ["defaults: [override job_logging: colourful]", "job: {chdir: true}"])
+def test_a_training_configs_hydra_group_can_be_left_out_as_the_message_says(folder, text):
+    write(folder / "hydra/theirs.yaml", text)
+    write(folder / "logged.yaml", "defaults: [whole, hydra: theirs]")
+    with pytest.raises(InputError, match="`- override hydra: null`"):
+        with_root(folder, "defaults: [logged]")
+    assert with_root(folder, "defaults: [logged, override hydra: null]").model.module["width"] == 8
+
+
 def test_a_root_config_has_to_be_there(folder):
     with pytest.raises(InputError, match="Did you mean 'whole'"):
         user_configs(folder, "hwole")

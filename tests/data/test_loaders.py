@@ -33,6 +33,7 @@ def drawn(source, count=None, avoiding=None, inputs=X):
         DataLoader(DATASET, None),
         DataLoader(Stream(), 3),
         list(DataLoader(DATASET, 3)),
+        [DATASET[:1], DATASET[1:8], DATASET[8:]],
         [{"pixels": x.numpy(), "label": int(y), "name": "a.png"} for x, y in DATASET],
         [({"x": x.bfloat16().requires_grad_()}, y) for x, y in DATASET],
     ],

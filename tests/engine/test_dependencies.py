@@ -182,6 +182,13 @@ def test_what_cannot_be_seen_is_not_cached_unless_the_user_names_it(call, run, e
     assert [call(**named), call(**named)] == [("1", False), ("1", True)]
 
 
+def test_asking_for_a_packages_version_does_not_depend_on_the_working_folder(call):
+    write("net.py", "from importlib.metadata import version\ndef make(): return version('numpy')")
+    assert call() == (np.__version__, False)
+    write("notes.txt", 1)
+    assert call()[1]
+
+
 def test_a_named_folder_counts_through_its_links(call, tmp_path):
     write("net.py", "def make(): return 1")
     write(tmp_path / "disk/k", 1)

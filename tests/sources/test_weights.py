@@ -1,14 +1,19 @@
 import argparse
 import fractions
+import functools
 import re
+import shutil
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from omegaconf import OmegaConf
 
 import edgebake
-from edgebake.sources.pytorch.weights import load_weights
+from edgebake.engine.stage import Job
+from edgebake.sources.pytorch import WithWeights
+from edgebake.sources.pytorch.weights import load_weights, read_state_dict
 from tests.conftest import CLASSIFIER
 from tests.models import classifier
 
@@ -59,6 +64,28 @@ def test_a_pickle_is_refused_by_name_until_the_user_opts_in(build, tmp_path, tra
     with pytest.raises(edgebake.InputError, match=r"fractions\.Fraction.*model\.allow_pickle=true"):
         build(*recipe)
     assert_holds(build(*recipe, "model.allow_pickle=true"), trained)
+
+
+class Touching:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return shutil.copyfile, (__file__, self.path)
+
+
+def test_what_lightning_and_hydra_store_beside_the_weights_is_passed_over(tmp_path, trained):
+    config = OmegaConf.create({"sizes": [1, 2], "net": {"width": "${sizes.0}"}})
+    arguments = {
+        "net": trained,
+        "optimizer": functools.partial(torch.optim.Adam, lr=1),
+        "x": Touching(tmp_path / "ran"),
+    }
+    state, path = trained.state_dict(), tmp_path / "last.ckpt"
+    for beside in ({"config": config}, {"pytorch-lightning_version": "2.6", "hyper_parameters": [config, arguments]}):
+        torch.save({"state_dict": state, **beside}, path)
+        torch.testing.assert_close(read_state_dict(Job({"weights": path}, tmp_path), WithWeights()), state)
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize(

@@ -102,3 +102,14 @@ def test_a_class_that_differs_from_its_file_is_refused(build, tmp_path, monkeypa
 
     with pytest.raises(edgebake.InputError, match="changed since it was imported"):
         build("targets=[onnx]", model=module, eval=torch.rand(4, 5))
+
+
+def test_a_live_module_takes_the_place_of_the_recipes_model(build, pictures):
+    words = ["model=timm", "model.name=resnet18", "model.kwargs.drop_rate=0.1", "input.size=[32,32]", "targets=[onnx]"]
+
+    result = build(*words, f"eval.path={pictures}", model=(module := classifier()))
+
+    (found,) = edgebake.load(result.out, "onnx").run((image := torch.rand(1, 3, 32, 32)).numpy())
+    torch.testing.assert_close(torch.from_numpy(found), module.eval()(image))
+    with pytest.raises(edgebake.InputError, match="Put mine in a file"):
+        edgebake.plan([*words, "+eval.metrics.mine=__main__:mine"], model=module)

@@ -24,6 +24,7 @@ DOWNLOADED = re.compile(r"/(models|datasets|spaces)--[^/]+/(refs|snapshots)(/|$)
 _WHERE_DOWNLOADS_GO = ("HOME", "XDG_CACHE_HOME", "TORCH_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE")
 _HOUSEKEEPING = {"linecache", "inspect", "tempfile", "platform", "sysconfig", "uuid", "gettext", "mimetypes", "ssl"}
 _ONLY_IN_PASSING = {"makedirs", "mkdir", "resolve", "rmtree", "find_library"}
+_ONLY_IN_PASSING |= {"mtime", "children"}  # importlib.metadata, looking through the import path for a version
 _ASK_FOR_PRESENCE = {"exists", "isfile", "isdir", "is_file", "is_dir", "access"}
 _SEARCHES = {"_iterdir", "_select_from", "select_from", "_iterate_directories", "_iglob", "glob", "rglob", "iglob"}
 _OUT_OF_SIGHT = {

@@ -76,7 +76,8 @@ def find_inputs(module: torch.nn.Module, item: Any, is_batch: bool | None, where
         try:
             outputs = _outputs(module, inputs)
         except Exception as error:
-            problem = problem or f"On {shapes}, it raises {type(error).__name__}: {' '.join(str(error).split())[:200]}"
+            reason = " ".join(str(error).split())[:200].rstrip(".")
+            problem = problem or f"On {kinds[0]} {shapes}, it raises {type(error).__name__}: {reason}."
             continue
         if not batched or is_batch or not outputs or outputs[0].shape[:1] == (1,):
             return inputs

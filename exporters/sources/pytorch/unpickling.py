@@ -42,6 +42,30 @@ _DATA: dict[str, object] = {
 _DTYPES = [type(np.dtype(code)) for code in "?bhilBHILefd"]
 
 
+class _Placeholder:
+    """Takes the place of any class or function, and does nothing with what the pickle gives it."""
+
+    def __init__(self, *_: Any) -> None:
+        pass
+
+    def __setstate__(self, _: Any) -> None:
+        pass
+
+
+def read_weights_checkpoint(path: Path, allow_pickle: bool) -> Any:
+    """Beside the weights, Lightning stores a module's arguments, whatever they are, and Hydra's users their config."""
+    try:
+        return read_checkpoint(path, allow_pickle)
+    except InputError:
+        names = [] if allow_pickle else named_classes(path)
+        with contextlib.suppress(InputError):
+            content = read_checkpoint(path, False, lambda _: _Placeholder) if names else None
+            is_config = all(name in _DATA or name.startswith(("omegaconf.", "typing.")) for name in names)
+            if isinstance(content, dict) and (is_config or "pytorch-lightning_version" in content):
+                return content
+        raise
+
+
 def named_classes(path: Path) -> list[str]:
     """What its pickle refers to, found without loading it. None for a damaged file, which reading it then reports."""
     try:

@@ -12,7 +12,7 @@ from ...engine.stage import Job
 from ...records.errors import InputError
 from ..size_limit import require_within_limit
 from . import WithWeights
-from .unpickling import read_checkpoint
+from .unpickling import read_weights_checkpoint
 
 _WRAPPER_KEYS: tuple[str, ...] = ("state_dict", "model_state_dict", "model", "net", "weights", "params")
 _EMA_KEYS = ("state_dict_ema", "model_ema", "ema_state_dict", "ema_model", "ema", "params_ema")
@@ -25,7 +25,7 @@ def read_state_dict(job: Job, model: WithWeights, prefers_ema: bool = False) -> 
             return safetensors.torch.load_file(path)
         except safetensors.SafetensorError as error:
             raise InputError(f"{path} is not a readable safetensors file ({error}). Save it again.") from error
-    content, wrapper_keys = read_checkpoint(path, model.allow_pickle), _WRAPPER_KEYS
+    content, wrapper_keys = read_weights_checkpoint(path, model.allow_pickle), _WRAPPER_KEYS
     held = (
         [k for k, v in content.items() if isinstance(v, Mapping | torch.nn.Module)]
         if isinstance(content, Mapping)
