@@ -1,6 +1,6 @@
 """Runs the onnx package's node test cases through our lowering to float TFLite, and says how many are right.
 
-    python tools/conformance.py [OP ...] [--verbose]
+    python tools/conformance.py [OP ...] [--verbose] [--back]
 
 A case is eligible if ONNX Runtime passes it, and its inputs and outputs are float32, bool, uint8 or signed integers.
 Losses, training, random ops and results of data-dependent length are left out. An input becomes a constant only when
@@ -27,6 +27,7 @@ from edgebake.compiler.onnx.lengths import LENGTH_DEPENDS_ON_DATA
 from edgebake.compiler.onnx.passes import run_passes
 from edgebake.compiler.onnx.preparing import preparations
 from edgebake.compiler.onnx.reference import Arrays, Reference
+from edgebake.compiler.qdq.writing import as_in_onnx, to_qdq
 from edgebake.compiler.tensorflow.in_memory import lowered_to_tflite
 from edgebake.compiler.tensorflow.lowering.lowering import Lowering, VariableShape
 from edgebake.compiler.tensorflow.lowering.tensors import LaidOut
@@ -116,11 +117,16 @@ def run_flatbuffer(graph: Graph, contract: Contract, inputs: Arrays) -> Arrays:
     return [y.transpose(np.argsort(order)) for y, order in zip(results, orders, strict=True)]
 
 
-def outcome(case: Any) -> tuple[str, str]:
+def run_translated(graph: Graph, contract: Contract, inputs: Arrays) -> Arrays:
+    """The same, once the file is translated back as it is for onnx_int8."""
+    return list(evaluate(to_qdq(graph, contract, as_in_onnx(contract, contract), "uint8"), inputs).values())
+
+
+def outcome(case: Any, goes_back: bool) -> tuple[str, str]:
     try:
         inputs = list(map(np.asarray, case.data_sets[0][0]))
         graph, contract, fed = to_tflite(case.model, inputs)
-        found = run_flatbuffer(graph, contract, fed)
+        found = (run_translated if goes_back else run_flatbuffer)(graph, contract, fed)
     except StageError as refusal:
         return "refused", str(refusal)
     except Exception as error:
@@ -146,6 +152,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("ops", metavar="OP", nargs="*", help="run only the cases that hold one of these ops")
     parser.add_argument("--verbose", action="store_true", help="also list the cases that are right")
+    parser.add_argument("--back", action="store_true", help="translate each file back to ONNX, and run that")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     counts: Counter[str] = Counter()
@@ -153,7 +160,7 @@ def main() -> int:
         for case in collect_testcases(None):
             is_chosen = not args.ops or any(node.op_type in args.ops for node in case.model.graph.node)
             if is_chosen and is_eligible(case):
-                verdict, detail = outcome(case)
+                verdict, detail = outcome(case, args.back)
                 counts.update([verdict, "eligible", *[detail] * (verdict == "right")])
                 if args.verbose or verdict != "right":
                     print(f"{verdict:8}{case.name}  {detail}", flush=True)

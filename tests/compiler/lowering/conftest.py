@@ -8,14 +8,15 @@ from edgebake.records.errors import StageError
 
 
 def convert_and_run(model, inputs):
-    """The results and the ops of the TFLite file, or the refusal."""
-    from tools.conformance import run_flatbuffer, to_tflite
+    """The results and the ops of the TFLite file, and the results of its translation back to ONNX. Or the refusal."""
+    from tools.conformance import run_flatbuffer, run_translated, to_tflite
 
     try:
         graph, contract, fed = to_tflite(model, inputs, may_fix=False)
     except StageError as refusal:
         return str(refusal)
-    return run_flatbuffer(graph, contract, fed), [graph.op_name(op) for op in graph.ops]
+    ops = [graph.op_name(op) for op in graph.ops]
+    return run_flatbuffer(graph, contract, fed), ops, run_translated(graph, contract, fed)
 
 
 @pytest.fixture(scope="package")
@@ -27,14 +28,14 @@ def lower():
 
 @pytest.fixture
 def checked_ops(lower):
-    """Asserts that a model's TFLite file equals ONNX Runtime, and gives its ops."""
+    """Asserts that a model's TFLite file equals ONNX Runtime, also once it is translated back, and gives its ops."""
 
     def check(model, inputs):
         outcome = lower(model, inputs)
         assert not isinstance(outcome, str), outcome
-        for (name, expected), found in zip(evaluate(model, inputs).items(), outcome[0], strict=True):
-            assert found.dtype == expected.dtype, name
-            assert relative_error(expected, found) < 2e-5, name
+        for (name, expected), *found in zip(evaluate(model, inputs).items(), outcome[0], outcome[2], strict=True):
+            assert [each.dtype for each in found] == [expected.dtype] * 2, name
+            assert max(relative_error(expected, each) for each in found) < 2e-5, name
         return outcome[1]
 
     return check

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ...axes import find_runs, orders_for_reshape
+
 NHWC = [0, 2, 3, 1]
 
 
@@ -100,7 +102,7 @@ class LaidOut:
         if self.is_constant:
             return self.tensor.transpose(permutation)
         sizes = list(self.tensor.shape)
-        shape, runs = [sizes[axis] for axis in permutation], _runs(permutation, sizes)
+        shape, runs = [sizes[axis] for axis in permutation], find_runs(permutation, sizes)
         if len(runs) <= 1:
             return tf.reshape(self.tensor, shape)
         if self.rank <= 4:
@@ -114,7 +116,6 @@ class LaidOut:
         return LaidOut(self.arranged(order), order)
 
     def reshaped(self, shape: Sequence[int]) -> "LaidOut":
-        """Axes that are split or merged must lie side by side. All others stay where they are."""
         before = self.shape
         if list(shape) == before:
             return self
@@ -122,20 +123,8 @@ class LaidOut:
             raise ValueError(f"{before} cannot be reshaped to {list(shape)}")
         if not self.size:
             return LaidOut.of(np.zeros(shape, self.dtype))
-        old, new = ([axis for axis, size in enumerate(sizes) if size != 1] for sizes in (before, shape))
-        blocks = []
-        while old:
-            ours, theirs = [old.pop(0)], [new.pop(0)]
-            while difference := math.prod(before[a] for a in ours) - math.prod(shape[a] for a in theirs):
-                shorter, rest = (ours, old) if difference < 0 else (theirs, new)
-                shorter.append(rest.pop(0))
-            blocks.append((ours, theirs))
-        in_place = sorted(blocks, key=lambda block: max(map(self.position, block[0])))
-        # If even the last axis has to move, there is no layout left to keep, and ONNX's own is the likeliest to suit.
-        if in_place and in_place[-1][0][-1] == max(in_place[-1][0], key=self.position):
-            blocks = in_place
-        adjacent = self.arranged(_with_unit_axes([axis for ours, _ in blocks for axis in ours], before))
-        order = _with_unit_axes([axis for _, theirs in blocks for axis in theirs], shape)
+        needed, order = orders_for_reshape(before, self.order, shape)
+        adjacent = self.arranged(needed)
         sizes = [shape[axis] for axis in order]
         return LaidOut(adjacent.reshape(sizes) if self.is_constant else tf.reshape(adjacent, sizes), order)
 
@@ -168,22 +157,3 @@ def aligned(operands: Sequence[LaidOut]) -> tuple[list[Any], Sequence[int]]:
     candidates = (operands[index] for index in latest_first)
     order = max(candidates, key=lambda x: (not x.is_constant, x.size, x.order == NHWC)).order
     return [operand.arranged(order) for operand in operands], order
-
-
-def _with_unit_axes(order: list[int], shape: Sequence[int]) -> list[int]:
-    for axis, size in enumerate(shape):
-        if size == 1:
-            order.insert(axis, axis)
-    return order
-
-
-def _runs(permutation: list[int], sizes: list[int]) -> list[list[int]]:
-    """The axes longer than 1, in their new order, grouped where they stay neighbours."""
-    long = [axis for axis, size in enumerate(sizes) if size != 1]
-    runs: list[list[int]] = []
-    for axis in (axis for axis in permutation if axis in long):
-        if runs and long.index(axis) == long.index(runs[-1][-1]) + 1:
-            runs[-1].append(axis)
-        else:
-            runs.append([axis])
-    return runs

@@ -1,0 +1,3 @@
+onnx_int8:
+  min_sqnr_db: 10
+  min_agreement: 0.75

@@ -1,0 +1,50 @@
+"""ONNX in QDQ form, with the very weights and scales of the INT8 TFLite file."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import msgspec
+
+from ..engine.stage import Job, stage
+from ..inference.formats import LITERT
+from ..planner.pipeline import Pipeline
+from ..planner.quantization import int8
+from ..planner.target import Built, Target
+from ..records.contract import Contract
+from ..records.files import read_record, write_json
+from ..records.manifest import Details
+
+ByteType = StrEnum("ByteType", "uint8 int8")
+
+
+@dataclass
+class OnnxInt8:
+    activations: ByteType = ByteType.uint8
+    """uint8 or int8: how 8-bit activations are stored. Their values are the same, and weights are always int8."""
+
+
+def plan(pipeline: Pipeline) -> Built:
+    inputs = {"quantized": int8(pipeline) / ".", "interface": pipeline.onnx / "contract.json"}
+    node = pipeline.add("onnx_int8", write_qdq(pipeline.recipe.section(OnnxInt8).activations), inputs)
+    return Built(node, "onnx", "model_int8.onnx")
+
+
+@stage("quantized interface", "model.onnx contract.json details.json", tools=(*LITERT, "onnx"))
+def write_qdq(job: Job, activations: ByteType) -> None:
+    import onnx
+
+    from ..compiler.qdq.writing import as_in_onnx, to_qdq
+    from ..compiler.tflite.flatbuffer import Graph
+
+    folder = job.inputs["quantized"]
+    own = Contract.read(folder / "contract.json")
+    contract = as_in_onnx(own, Contract.read(job.inputs["interface"]))
+    model = to_qdq(Graph.read(folder / "model.tflite"), own, contract, activations)
+    onnx.helper.set_model_props(model, contract.metadata | {"edgebake": contract.to_json()})
+    onnx.save(model, job.out / "model.onnx")
+    contract.write(job.out)
+    details = read_record(folder / "details.json", Details)
+    write_json(job.out / "details.json", msgspec.structs.replace(details, graph=None))
+
+
+TARGET = Target(plan, activations="int8", settings=OnnxInt8)
