@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace as changed
 
-from ..compiler.onnx.stages import optimize
+from ..compiler.onnx.stages import check_rewrites, check_slim, optimize, slim
 from ..compiler.tensorflow.stages import to_graph, to_saved_model, to_tflite
 from ..config.schema import Recipe
 from ..config.sections import ConvertMethod, Input
@@ -128,14 +128,18 @@ class Pipeline:
             stage = export(self.originals.spec, self.patch, settings.exporter, settings.opset, self._axes)
             exported = self.with_patched_model("export", stage, {})
         found = [function_reference(reference, "onnx.rewrites") for reference in settings.rewrites]
-        files = {f"rewrite/{index}": file for index, (_, file) in enumerate(found) if file}
+        files: dict[str, Path | Output] = {f"rewrite/{index}": file for index, (_, file) in enumerate(found) if file}
         rewrites, fold = [reference for reference, _ in found], self.recipe.input.fold_normalization
-        return self.from_model(
-            "onnx",
-            optimize(settings.slim, settings.metadata, rewrites, fold, self._axes),
-            exported / "model.onnx",
-            **files,
-        )
+        model = exported / "model.onnx"
+        if settings.slim:
+            files["slimmed"] = slimmed = self.from_model("slim", slim(fold, self._axes), model) / "model.onnx"
+            files["left_out"] = self._left_out("check:slim", check_slim(fold, self._axes), model, slimmed=slimmed)
+        return self.from_model("onnx", optimize(settings.metadata, rewrites, fold, self._axes), model, **files)
+
+    def _left_out(self, name: str, check: Stage, model: Output, **inputs: Output) -> Output:
+        """The passes that go wrong on the first evaluation set, which every build reads anyway."""
+        samples = self.originals.evaluation_inputs(next(iter(self.originals.sets)))["samples"]
+        return self.from_model(name, check, model, samples=samples, **inputs) / "left_out.json"
 
     @property
     def may_be_direct(self) -> bool:
@@ -157,8 +161,9 @@ class Pipeline:
         settings = self.recipe.convert
         python, rules = other_interpreter(settings.python) if settings.python else None, settings.replacements
         files = {"replacements": existing_file(rules, "convert.replacements")} if rules else {}
-        stage = convert(settings.method, sorted(settings.skip_rewrites), python)
-        return self.from_model(name, stage, self.onnx / "model.onnx", **files, **inputs)
+        model, skipped = self.onnx / "model.onnx", sorted(settings.skip_rewrites)
+        inputs["left_out"] = self._left_out("check:rewrites", check_rewrites(skipped), model)
+        return self.from_model(name, convert(settings.method, skipped, python), model, **files, **inputs)
 
     def tflite(self, name: str, weights: str) -> Node:
         stage, graph = to_tflite(weights, self.recipe.tflite.allow_flex), self.tensorflow_graph

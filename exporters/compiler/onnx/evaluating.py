@@ -14,6 +14,12 @@ TOLERANCE = 1e-4  # of a tensor's range, as for float artifacts
 
 def evaluate(model: onnx.ModelProto, inputs: Sequence[np.ndarray], also: Iterable[str] = ()) -> dict[str, np.ndarray]:
     """The outputs, and `also` these tensors, by name."""
+    return evaluate_each(model, [inputs], also)[0]
+
+
+def evaluate_each(
+    model: onnx.ModelProto, samples: Iterable[Sequence[np.ndarray]], also: Iterable[str] = ()
+) -> list[dict[str, np.ndarray]]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = STAGE_THREADS, 3
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -23,8 +29,9 @@ def evaluate(model: onnx.ModelProto, inputs: Sequence[np.ndarray], also: Iterabl
     addition = onnx.ModelProto(graph=onnx.GraphProto(output=[onnx.ValueInfoProto(name=name) for name in further]))
     content = model.SerializeToString() + addition.SerializeToString()
     session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-    feeds = {value.name: np.asarray(x, order="C") for value, x in zip(session.get_inputs(), inputs, strict=True)}
-    return dict(zip(own + further, session.run(None, feeds), strict=True))
+    names = [value.name for value in session.get_inputs()]
+    feeds = ({name: np.asarray(x, order="C") for name, x in zip(names, inputs, strict=True)} for inputs in samples)
+    return [dict(zip(own + further, session.run(None, each), strict=True)) for each in feeds]
 
 
 def relative_error(expected: np.ndarray, found: np.ndarray) -> float:

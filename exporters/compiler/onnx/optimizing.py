@@ -1,44 +1,51 @@
 """The ONNX file that users get: slimmed, rewritten, checked, and carrying its contract."""
 
+import contextlib
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 
 import onnx
 
 from ...data.other_sizes import Axes, checked_axes
 from ...data.preprocessing import channel_statistics
-from ...data.samples import example_inputs
 from ...engine.stage import Job
 from ...engine.user_code import UserCode
-from ...inference.runtimes.runner import encode_inputs
 from ...patches.shims.registry import GRAPHSURGEON, shimmed
 from ...records.contract import Contract
 from ...records.errors import InputError, StageError
+from ...records.files import read_json
+from .checking import reference_on_samples, write_verdict
 from .groups import concatenated_groups
-from .passes import run_passes
-from .reference import Reference
-from .rewriting import Rewrite, rewritten
+from .passes import Pass, Passed, run_passes
+from .rewriting import rewritten
 
 
-def optimize(job: Job, slim: bool, metadata: dict[str, str], references: list[str], fold: bool, axes: Axes) -> None:
-    model, contract = onnx.load(job.inputs["model"]), Contract.read(job.inputs["contract"])
-    contract.dynamic_axes = checked_axes(axes, contract)
-    if axes:
-        _loosen(model, contract.dynamic_axes)
+def slim(job: Job, fold: bool, axes: Axes) -> None:
+    from .slimming import SLIM
+
+    model, file = _as_asked(job, fold, axes)[0], job.out / "model.onnx"
+    file.touch()
+    with contextlib.suppress(Exception):  # the check tries again, and finds the part at fault
+        if (slimmed := SLIM.apply(model, ())) is not model:
+            onnx.save(slimmed, file)
+
+
+def check_slim(job: Job, fold: bool, axes: Axes) -> None:
+    model, contract = _as_asked(job, fold, axes)
+    try:
+        reference = reference_on_samples(job, model, contract)
+    except Exception:  # ONNX Runtime may lack a kernel for a node that slimming removes. Verification has the last word
+        write_verdict(job, Passed(model, [], [], []))
+    else:
+        write_verdict(job, run_passes(model, [_slimming(job)], reference.error_of_model))
+
+
+def optimize(job: Job, metadata: dict[str, str], references: list[str], fold: bool, axes: Axes) -> None:
+    model, contract = _as_asked(job, fold, axes)
+    if "slimmed" in job.inputs and (slimming := _slimming(job)).name not in (left := read_json(job.inputs["left_out"])):
+        model = slimming.apply(model, left)
     with shimmed(GRAPHSURGEON) as job.shims, UserCode(job) as code:
-        from ...patches.graph import fold_normalization
-
-        rewrites: list[Rewrite] = []
-        how = contract.preprocessing
-        if fold:
-            if how is None:
-                raise InputError("input.fold_normalization needs a model that takes a picture. Drop that setting.")
-            mean, std = channel_statistics(how)
-            rewrites.append(functools.partial(fold_normalization.rewrite, mean=mean, std=std))
-            contract.preprocessing = replace(how, folded=True)
-        model = rewritten(model, rewrites)
-        if slim:
-            model = _slimmed(model, contract, job)
         for index, reference in enumerate(references):
             with code.running(f"onnx.rewrites[{index}]"):
                 model = rewritten(model, [code.function(reference, f"rewrite/{index}")])
@@ -66,6 +73,24 @@ def optimize(job: Job, slim: bool, metadata: dict[str, str], references: list[st
     contract.write(job.out)
 
 
+def _as_asked(job: Job, fold: bool, axes: Axes) -> tuple[onnx.ModelProto, Contract]:
+    """The exported model, with the changes that are meant to alter what it takes."""
+    model, contract = onnx.load(job.inputs["model"]), Contract.read(job.inputs["contract"])
+    contract.dynamic_axes = checked_axes(axes, contract)
+    if axes:
+        _loosen(model, contract.dynamic_axes)
+    if fold:
+        if (how := contract.preprocessing) is None:
+            raise InputError("input.fold_normalization needs a model that takes a picture. Drop that setting.")
+        with shimmed(GRAPHSURGEON) as job.shims:
+            from ...patches.graph import fold_normalization
+
+            mean, std = channel_statistics(how)
+            model = rewritten(model, [functools.partial(fold_normalization.rewrite, mean=mean, std=std)])
+        contract.preprocessing = replace(how, folded=True)
+    return model, contract
+
+
 def _loosen(model: onnx.ModelProto, axes: Axes) -> None:
     """Names the inputs' dynamic axes, and forgets every size that was worked out from them."""
     for value in model.graph.input:
@@ -77,13 +102,12 @@ def _loosen(model: onnx.ModelProto, axes: Axes) -> None:
     del model.graph.value_info[:]
 
 
-def _slimmed(model: onnx.ModelProto, contract: Contract, job: Job) -> onnx.ModelProto:
+def _slimming(job: Job) -> Pass:
+    """onnxslim, whose result with no part left out is at hand."""
     from .slimming import SLIM
 
-    try:
-        reference = Reference(model, encode_inputs(example_inputs(contract), contract), contract.outputs)
-    except Exception:  # ONNX Runtime may lack a kernel for a node that slimming removes. Verification has the last word
-        return SLIM.apply(model, ())
-    slimmed = run_passes(model, [SLIM], reference.error_of_model)
-    job.warnings += slimmed.warnings
-    return slimmed.model
+    def apply(model: onnx.ModelProto, left_out: Sequence[str]) -> onnx.ModelProto:
+        is_at_hand = not left_out and job.inputs["slimmed"].stat().st_size
+        return onnx.load(job.inputs["slimmed"]) if is_at_hand else SLIM.apply(model, left_out)
+
+    return replace(SLIM, apply=apply)

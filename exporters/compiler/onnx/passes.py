@@ -21,23 +21,26 @@ class Pass:
 class Passed:
     model: onnx.ModelProto
     kept: list[str]  # the passes that changed it
+    left_out: list[str]  # passes, and parts of them
     warnings: list[str]
 
 
 def run_passes(model: onnx.ModelProto, passes: Iterable[Pass], error_of: Callable[[onnx.ModelProto], float]) -> Passed:
     """`error_of` runs a graph, and says how far it is from the one that came in."""
-    kept, warnings = [], []
+    kept, left_out, warnings = [], [], []
     for each in passes:
         changed, problem = _tried(each, model, (), error_of)
         if problem and each.parts and not (bare := _tried(each, model, each.parts, error_of))[1]:
             guilty, changed = _without_the_guilty(each, model, bare[0], error_of)
+            left_out += guilty
             warnings.append(f"The graph rewrite '{each.name}' ran without {' and '.join(guilty)}: {problem}.")
         elif problem:
+            left_out.append(each.name)
             warnings.append(f"The graph rewrite '{each.name}' was left out: {problem}.")
         if changed is not model:
             model = changed
             kept.append(each.name)
-    return Passed(model, kept, warnings)
+    return Passed(model, kept, left_out, warnings)
 
 
 def _tried(

@@ -1,21 +1,35 @@
-"""The stage that makes the ONNX file."""
+"""The stages that make the ONNX file, and that check its passes."""
 
 from ...engine.stage import Job, stage
 
+_TOOLS = ("onnx", "onnxslim", "onnx-graphsurgeon", "onnxruntime")
+_Axes = dict[str, dict[str, str]]
 
-@stage(
-    "model contract rewrite/*",
-    "model.onnx contract.json",
-    tools=("onnx", "onnxslim", "onnx-graphsurgeon", "onnxruntime"),
-)
-def optimize(
-    job: Job,
-    slim: bool,
-    metadata: dict[str, str],
-    rewrites: list[str],
-    fold_normalization: bool,
-    axes: dict[str, dict[str, str]],
-) -> None:
+
+@stage("model contract", "model.onnx", tools=_TOOLS)
+def slim(job: Job, fold_normalization: bool, axes: _Axes) -> None:
+    """Its result is not checked yet, and is empty if onnxslim fails or does not apply."""
     from . import optimizing
 
-    optimizing.optimize(job, slim, metadata, rewrites, fold_normalization, axes)
+    optimizing.slim(job, fold_normalization, axes)
+
+
+@stage("model contract slimmed samples", "left_out.json", tools=_TOOLS)
+def check_slim(job: Job, fold_normalization: bool, axes: _Axes) -> None:
+    from . import optimizing
+
+    optimizing.check_slim(job, fold_normalization, axes)
+
+
+@stage("model contract slimmed? left_out? rewrite/*", "model.onnx contract.json", tools=_TOOLS)
+def optimize(job: Job, metadata: dict[str, str], rewrites: list[str], fold_normalization: bool, axes: _Axes) -> None:
+    from . import optimizing
+
+    optimizing.optimize(job, metadata, rewrites, fold_normalization, axes)
+
+
+@stage("model contract samples", "left_out.json", tools=_TOOLS)
+def check_rewrites(job: Job, skipped: list[str]) -> None:
+    from . import checking
+
+    checking.check_rewrites(job, skipped)

@@ -17,7 +17,7 @@ from ...inference.runtimes.runner import encode_inputs
 from ...patches.shims.registry import GRAPHSURGEON, ONNX2TF, shimmed
 from ...records.contract import Contract, Conversion, Tensor
 from ...records.errors import InputError, StageError
-from ...records.files import write_json
+from ...records.files import read_json, write_json
 from ..onnx.faults import Fault
 from ..onnx.lengths import with_fixed_rows
 from ..onnx.modules import node_table
@@ -49,8 +49,9 @@ def convert(
         )
     model = onnx.load(job.inputs["model"])
     reference = Reference(model, encode_inputs(example_inputs(source), source), source.outputs)
+    skipped = [*skip_rewrites, *read_json(job.inputs["left_out"])]
     with shimmed(GRAPHSURGEON) as job.shims:
-        prepared = run_passes(model, preparations(skip_rewrites), reference.error_of_model)
+        prepared = run_passes(model, preparations(skipped), reference.error_of_model)
     job.warnings += prepared.warnings
     trial, source = _with_fixed_lengths(Trial(prepared.model, reference), source)
     attempts = trial.attempts(_methods(job, trial.model, method, python))

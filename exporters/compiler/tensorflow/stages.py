@@ -9,14 +9,16 @@ from ...inference.formats import LITERT, TENSORFLOW, TFLITE_FILES
 _CONVERTERS = (*TENSORFLOW, "onnx2tf", "onnx", "onnx-graphsurgeon", "onnxruntime")
 
 
-@stage("model contract replacements?", "saved_model nodes.json contract.json", "tensorflow", _CONVERTERS)
+@stage("model contract left_out replacements?", "saved_model nodes.json contract.json", "tensorflow", _CONVERTERS)
 def to_graph(job: Job, method: ConvertMethod, skip_rewrites: list[str], python: dict[str, str] | None) -> None:
     from . import converting
 
     converting.convert(job, method, skip_rewrites, python, may_be_bare=True)
 
 
-@stage("model contract replacements? graph?", "saved_model nodes.json contract.json", "tensorflow", _CONVERTERS)
+@stage(
+    "model contract left_out replacements? graph?", "saved_model nodes.json contract.json", "tensorflow", _CONVERTERS
+)
 def to_saved_model(job: Job, method: ConvertMethod, skip_rewrites: list[str], python: dict[str, str] | None) -> None:
     """What `to_graph` has converted is not converted again."""
     from . import converting, saving

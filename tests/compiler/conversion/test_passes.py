@@ -1,10 +1,12 @@
 import numpy as np
+import onnx
 import pytest
 
 from edgebake.compiler.onnx.passes import Pass, run_passes
 from edgebake.compiler.onnx.reference import Reference
 from edgebake.compiler.onnx.slimming import SLIM
 from tests.compiler.conversion.helpers import assert_passed, onnx_model
+from tests.engine.support import ran
 
 HEADER = '<ir_version: 8, opset_import: ["" : 13]> net '
 
@@ -62,6 +64,44 @@ def test_onnxslim_runs_without_the_part_that_gets_a_pad_wrong():
 
     assert reference.error_of_model(passed.model) == 0
     assert "'onnxslim' ran without shape_inference:" in passed.warnings[0]
+
+
+def on_samples(build, folder, model, samples, target):
+    onnx.save(model, folder / "net.onnx")
+    np.savez(folder / "samples.npz", x=np.float32(samples))
+    files = f"model.path={folder / 'net.onnx'}", f"eval.path={folder / 'samples.npz'}"
+    return build("model=onnx", *files, f"targets=[{target}]")
+
+
+def test_a_fusion_that_fails_only_on_the_real_samples_is_left_out(build, tmp_path):
+    """The samples lie near the offset that is subtracted, where the fused weights' rounding is most of the result."""
+    body = "(float[1,1,9] x) => (float[1,1,9] y) { c = Conv(x, w, b) y = BatchNormalization(c, gain, at, at, gain) }"
+    numbers = {"w": [[[1]]], "b": [-1e6], "gain": [0.7], "at": [0.3]}
+    model = onnx_model(HEADER + body, **{name: np.float32(value) for name, value in numbers.items()})
+    near_zero = np.random.default_rng(0).standard_normal((3, 6, 1, 1, 9))
+
+    def built(samples):
+        result = on_samples(build, tmp_path, model, samples, "onnx")
+        assert_passed(result)
+        return result, [node.op_type for node in onnx.load(result.out / "model.onnx").graph.node]
+
+    assert built(near_zero[0])[1] == ["Conv"]
+    result, ops = built(near_zero[1] + 1e6)
+    assert ops == ["Conv", "BatchNormalization"]
+    assert "'onnxslim' ran without FusionConvBN:" in result.warnings[0]
+    assert ran(built(near_zero[2] + 1e6)[0]) & {"slim", "check:slim", "onnx"} == {"check:slim"}
+
+
+def test_a_rewrite_that_fails_only_on_the_real_samples_is_left_out_and_other_samples_convert_nothing(build, tmp_path):
+    body = "(float[1,9] x) => (float[1,9] y) { e = Erf(x) y = Sub(one, e) }"
+    model, spread = onnx_model(HEADER + body, one=np.float32(1)), np.random.default_rng(0).uniform(size=(3, 6, 1, 9))
+
+    first, second, far_out = (on_samples(build, tmp_path, model, x, "pb") for x in (*spread[:2], spread[2] + 2.5))
+
+    assert first.artifacts["pb"]["contract"]["conversion"]["rewrites"] == ["erf"]
+    assert ran(second) & {"onnx", "check:rewrites", "convert", "pb"} == {"check:rewrites"}
+    assert far_out.artifacts["pb"]["contract"]["conversion"]["rewrites"] == []
+    assert "The graph rewrite 'erf' was left out: it changes the outputs" in far_out.warnings[0]
 
 
 @pytest.mark.real_data
