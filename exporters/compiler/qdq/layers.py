@@ -32,12 +32,18 @@ def _bias(bias: View | None) -> list[str]:
     return [bias.reshaped([bias.size]).read(as_weights=True)]
 
 
+def _operands(x: str, weights: View, order: list[int], bias: View | None) -> list[str]:
+    if weights.is_constant and not weights.grid and weights.net.is_dequantized(x):
+        x = weights.net.node("Clip", x)  # it does nothing, but ONNX Runtime rounds float weights that follow a grid
+    return [x, weights.read(order, as_weights=True), *_bias(bias)]
+
+
 def _convolution(op: Op, x: View, weights: View, order: list[int], bias: View | None) -> View:
     dilations = [op.options.dilationHFactor, op.options.dilationWFactor]
     window = _window(op, x, weights.shape[1:3], dilations)
     if (border := x.border) and border.value == 0:
         x, window["pads"] = border.inside, np.add(window["pads"], border.pads).tolist()
-    operands = x.read(NCHW), weights.read(order, as_weights=True), *_bias(bias)
+    operands = _operands(x.read(NCHW), weights, order, bias)
     groups = x.shape[3] // weights.shape[order[1]]
     return op.result(op.net.node("Conv", *operands, dilations=dilations, group=groups, **window), NCHW)
 
@@ -48,9 +54,7 @@ def _transposed_convolution(op: Op, _: View, weights: View, x: View, bias: View 
     before = extra.clip(0) // 2 * (op.options.padding == schema.Padding.SAME)
     result = op.net.node(
         "ConvTranspose",
-        x.read(NCHW),
-        weights.read([3, 0, 1, 2], as_weights=True),
-        *_bias(bias),
+        *_operands(x.read(NCHW), weights, [3, 0, 1, 2], bias),
         kernel_shape=kernel.tolist(),
         strides=strides,
         pads=[*before.tolist(), *(extra - before).clip(0).tolist()],
@@ -65,7 +69,7 @@ def _dense(op: Op, x: View, weights: View, bias: View | None = None) -> View:
     x = x if x.shape[-1:] == [depth] else x.reshaped([x.size // depth, depth])
     order = x.with_last(-1)
     rows = x.transposed(order).reshaped([x.size // depth, depth]).read_plain()
-    product = op.net.node("Gemm", rows, weights.read([0, 1], as_weights=True), *_bias(bias), transB=1)
+    product = op.net.node("Gemm", *_operands(rows, weights, [0, 1], bias), transB=1)
     return View(op.net, product, [x.size // depth, width], [*x.shape[:-1], width], order, "float32")
 
 

@@ -72,6 +72,15 @@ class Network:
         along = {"axis": grid.axis} if len(grid.scales) > 1 else {}
         return self.node("DequantizeLinear", name, *self._parameters(grid), **along)
 
+    def is_dequantized(self, name: str) -> bool:
+        """Whether its values come straight from a grid, however they were picked or moved."""
+        for node in reversed(self.nodes):
+            if name in node.output:
+                if node.op_type not in ("MaxPool", "Reshape", "Slice", "Transpose"):
+                    return node.op_type == "DequantizeLinear"
+                name = node.input[0]
+        return False
+
     def stored(self, values: np.ndarray) -> str:
         """A constant that several ops may read, such as the weights of an unrolled layer."""
         key = (values.dtype, values.shape, values.tobytes())

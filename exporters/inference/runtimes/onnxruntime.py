@@ -1,5 +1,7 @@
 """ONNX Runtime."""
 
+import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,11 @@ from .runner import Runner, file_name
 
 CPU = "CPUExecutionProvider"
 RUN_ERRORS = (Fail, InvalidArgument, RuntimeException)  # they share no base class of their own
+# y = MatMulInteger(a, b) as an ONNX file, since the runtime alone has no library to write one.
+_PRODUCT = bytes.fromhex(
+    "08073a3e0a180a01610a0162120179220d4d61744d756c496e74656765721201675a09"
+    "0a016112040a0208025a090a016212040a02080362090a017912040a0208064202100d"
+)
 _ENUMS = {
     "graph_optimization_level": onnxruntime.GraphOptimizationLevel,
     "execution_mode": onnxruntime.ExecutionMode,
@@ -36,9 +43,9 @@ class OnnxRunner(Runner):
             if provider not in (known := onnxruntime.get_all_providers()):
                 raise InputError(f"runtime.providers: there is no '{provider}'. {suggest(provider, known)}")
         usable = [provider for provider in providers if provider in onnxruntime.get_available_providers()]
-        options = _session_options({"intra_op_num_threads": threads or 0, **(session_options or {})})
+        settings = {"intra_op_num_threads": threads or 0, **(session_options or {})}
         source = str(model) if isinstance(model, Path) else model
-        self._session = onnxruntime.InferenceSession(source, options, list(dict.fromkeys([*usable, CPU])))
+        self._session = _open_session(source, settings, list(dict.fromkeys([*usable, CPU])))
         if providers and self.provider != providers[0]:
             self.warnings.append(f"{providers[0]} is not available here, so ONNX Runtime uses {self.provider}.")
 
@@ -64,6 +71,23 @@ class OnnxRunner(Runner):
 
     def describe(self) -> dict[str, str]:
         return {"name": "onnxruntime", "version": onnxruntime.__version__, "provider": self.provider}
+
+
+def _open_session(source: str | bytes, settings: Mapping[str, Any], providers: list[str]) -> Any:
+    if saturates():
+        with contextlib.suppress(Fail):  # the exact kernels fail where two ops share their weights or a zero point
+            exact = _session_options({"session.x64quantprecision": 1, "log_severity_level": 4, **settings})
+            return onnxruntime.InferenceSession(source, exact, providers)
+        settings = {"session.disable_quant_qdq": 1, **settings}
+    return onnxruntime.InferenceSession(source, _session_options(settings), providers)
+
+
+@functools.cache
+def saturates() -> bool:
+    """Without VNNI, x86 processors add pairs of 8-bit products in 16 bits."""
+    session = onnxruntime.InferenceSession(_PRODUCT, _session_options({"intra_op_num_threads": 1}), [CPU])
+    feeds = {"a": np.full((16, 16), 255, np.uint8), "b": np.full((16, 16), 127, np.int8)}
+    return bool((session.run(None, feeds)[0] != 16 * 255 * 127).any())
 
 
 def _session_options(settings: Mapping[str, Any]) -> Any:
