@@ -24,11 +24,11 @@ def _window(op: Op, x: View, kernel: Sequence[int], dilations: Sequence[int] = (
 def _bias(bias: View | None) -> list[str]:
     if bias is None:
         return []
-    if bias.grid and bias.grid.dtype == "int64":  # beside 16-bit activations. ONNX has no such grid
+    if (grid := bias.grid) and grid.dtype == "int64":  # beside 16-bit activations. ONNX has no such grid
         if np.abs(bias.constant).max() < 2**31:
-            bias = replace(bias, source=bias.constant.astype(np.int32), grid=replace(bias.grid, dtype="int32"))
+            bias = replace(bias, source=bias.constant.astype(np.int32), grid=replace(grid, dtype="int32"))
         else:
-            bias = replace(bias, source=(bias.constant * np.array(bias.grid.scales)).astype(np.float32), grid=None)
+            bias = replace(bias, source=(bias.constant * np.array(grid.scales)).astype(np.float32), grid=None)
     return [bias.reshaped([bias.size]).read(as_weights=True)]
 
 

@@ -43,9 +43,9 @@ def to_qdq(graph: Graph, contract: Contract, wanted: Contract, bytes_as: str) ->
         results.append(
             view.cast(tensor.dtype).read([(own.permutation or range(view.rank)).index(a) for a in range(view.rank)])
         )
-    ports = ([port(t.name, t.dtype, t.shape) for t in side] for side in (wanted.inputs, wanted.outputs))
+    takes, gives = ([port(t.name, t.dtype, t.shape) for t in side] for side in (wanted.inputs, wanted.outputs))
     versions = [helper.make_opsetid("", net.opset)]
     model = helper.make_model_gen_version(
-        net.finished(*ports, results), opset_imports=versions, producer_name="edgebake"
+        net.finished(takes, gives, results), opset_imports=versions, producer_name="edgebake"
     )
     return onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)

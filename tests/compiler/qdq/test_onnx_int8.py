@@ -34,7 +34,8 @@ SINGLE_OPS = """
     y9 = PRelu(x, slope) y10 = HardSwish(x) y11 = LeakyRelu<alpha=0.2>(x) y12 = Tanh(x) y13 = Softmax<axis=1>(x)
     y14 = Sub(slope, x) y15 = Max(x, slope) y16 = ReduceMean<keepdims=0>(x, two) y17 = MatMul(x, mixing)
     t = Transpose<perm=[0,1,3,2]>(x) y18 = MatMul(x, t) y19 = Concat<axis=2>(x, c) y20 = DepthToSpace<blocksize=2>(x)
-    y21 = Pad(x, pads, half) y22 = Pad<mode="reflect">(x, pads) y23 = Gather<axis=1>(x, picks) y24 = ArgMax<axis=1>(x)"""
+    y21 = Pad(x, pads, half) y22 = Pad<mode="reflect">(x, pads) y23 = Gather<axis=1>(x, picks)
+    y24 = ArgMax<axis=1>(x)"""
 WEIGHTS = {
     **dict.fromkeys(("b1", "b2", "b3"), (4,)),
     **{"w": (4, 4, 3, 3), "b": (4,), "depthwise": (4, 1, 3, 3), "doubling": (8, 1, 3, 3), "pointwise": (4, 4, 1, 1)},
