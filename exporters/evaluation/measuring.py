@@ -14,7 +14,7 @@ from ..records.errors import NotRunnable
 from ..records.files import read_record, write_json
 from ..records.manifest import RuntimeOptions
 from ..records.samples import SampleIndex
-from ..records.verdict import Measurements
+from ..records.verdict import Measurements, Timing
 from .examination import examine
 from .excerpts import SampleOutputs, read_outputs
 from .predictions import PredictionWriter
@@ -35,6 +35,8 @@ def record_measurements(opened: Callable[[], Runner], contract: Contract, job: J
         found = run_samples(runner, contract, job, compared_positions(job, count))
         compared = compare_outputs(found, contract, job, runner.describe())
         require_running(runner, contract, job)
+        threads = None if runner.describe()["name"] == "tensorflow" else STAGE_THREADS
+        write_json(job.out / "timing.json", Timing(min(runner.recent_ms), len(runner.recent_ms), threads))
     except NotRunnable as error:
         record_not_run(str(error), contract, job)
         return

@@ -6,7 +6,7 @@ from ..records.manifest import RuntimeOptions
 from ..records.samples import Choice, Labelling
 from .parts import Part
 
-MEASURED = "measurements.json predictions.bin kept.bin contract.json"
+MEASURED = "measurements.json predictions.bin kept.bin contract.json timing.json?"
 
 
 @stage("model contract samples index outputs", MEASURED)

@@ -22,6 +22,7 @@ class Consumer:
     loads: tuple[str, ...] = ()  # the targets that are packaged for it, and checked against its needs
     check_source: Stage[[]] | None = None  # reads the source's `contract`, before anything is converted
     package: Stage[[str]] | None = None  # reads a folder `artifact` of the format given, and writes one like it
+    usage = ""  # how it takes a `{file}`, or the files that share its `{stem}`, in a sentence for the report
     packages_twins = True
     changes_outputs = False  # so a packaged file cannot be compared with the original, and `checks` has to vouch for it
 

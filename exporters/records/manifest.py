@@ -18,6 +18,7 @@ from .verdict import Verdict
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 REPORT = "report.html"
+SCRIPT = "infer.py"
 TWIN_SUFFIX = "_twin"
 
 Status = StrEnum("Status", "error invalid failed unverified passed")  # of a build, the worst first

@@ -98,6 +98,14 @@ class Measurements(Struct):
     drift: list[Drift] = []
 
 
+class Timing(Struct):
+    """Of the runs that were measured. Other stages ran meanwhile, so only the fastest says much."""
+
+    fastest_ms: float
+    runs: int
+    threads: int | None  # None where the runtime chooses
+
+
 class Rounding(Struct):
     """How far the original lies from itself when it rounds in other ways."""
 

@@ -29,6 +29,7 @@ from .output.folder import OutputFolder
 from .report.galleries import plan_galleries, read_galleries
 from .report.page import Page, model_title, render
 from .report.rows import Comparison
+from .report.speeds import read_speeds
 from .report.stage_graph import draw_stages
 
 
@@ -174,6 +175,8 @@ def land(plan: Plan, run: Scheduler, comparison: Comparison | None = None) -> Bu
             )
     told = [message.replace(f"{out}{os.sep}", "") for message in errors]
     page = Page(model_title(plan.recipe), status, told, draw_stages(nodes, run), comparison)
-    assembly.files[REPORT] = render(page.with_build(assembly.manifest, read_galleries(galleries, run)))
+    assembly.files[REPORT] = render(
+        page.with_build(assembly.manifest, read_galleries(galleries, run), read_speeds(plan, run))
+    )
     (folder := OutputFolder(out)).publish(assembly.files, assembly.manifest)
     return BuildResult(status, out, stages, errors, plain(assembly.manifest), folder.notices)

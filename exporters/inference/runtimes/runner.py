@@ -1,6 +1,8 @@
 """What every runtime has in common: arrays as the source model sees them, in and out."""
 
+import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +16,7 @@ class Runner(ABC):
     def __init__(self, contract: Contract) -> None:
         self.contract = contract
         self.warnings: list[str] = []
+        self.recent_ms = deque[float](maxlen=100)
 
     @abstractmethod
     def invoke(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
@@ -22,6 +25,12 @@ class Runner(ABC):
     @abstractmethod
     def describe(self) -> dict[str, str]:
         """What really runs the file."""
+
+    def _timed(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
+        start = time.perf_counter()
+        results = self.invoke(inputs)
+        self.recent_ms.append((time.perf_counter() - start) * 1000)
+        return results
 
     @property
     def input_names(self) -> list[str]:
@@ -37,7 +46,7 @@ class Runner(ABC):
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The file's own outputs, as real values in the source's axis order."""
-        results = self.invoke(encode_inputs(inputs, self.contract))
+        results = self._timed(encode_inputs(inputs, self.contract))
         if missing := [tensor.name for tensor in self.contract.outputs if file_name(tensor) not in results]:
             raise StageError(f"The file has no output {', '.join(missing)}.")
         return [_decode(results[file_name(tensor)], tensor) for tensor in self.contract.outputs]

@@ -88,6 +88,7 @@ def _check(contract: Contract) -> None:
 class Frigate(Consumer):
     default_targets = ("edgetpu",)
     loads = ("edgetpu", "tflite_int8")
+    usage = "In Frigate: merge frigate.yaml into its config. Its first line says which files to copy, and where."
     check_source = check_source
 
     def configure(self, recipe: Recipe) -> None:

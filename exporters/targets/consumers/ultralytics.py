@@ -76,6 +76,7 @@ def _check(contract: Contract, kind: str) -> None:
 
 
 class Ultralytics(Consumer):
+    usage = "In Ultralytics: yolo predict model={file} source=photo.jpg"
     frozen_input_names = ("x",)
     loads = (*_IN_PIXELS, "tflite_fp32", "tflite_fp16", "tflite_dynamic", "tflite_int8", "tflite_int16x8", "edgetpu")
     package = package

@@ -2,16 +2,17 @@
 
 from ...records.contract import Preprocessing
 from ...records.files import plain
-from ...records.manifest import Artifact, Manifest, Released
-from ..report.figures import error_figures, format_interval, format_metric, format_size, not_checked
+from ...records.manifest import SCRIPT, Artifact, Manifest, Released
+from ..report.answers import main_target, ways_to_run
+from ..report.figures import error_figures, format_interval, format_metric, format_size, not_checked, runtime_needed
+from ..report.tensors import describe_input, describe_output
 from .layout import LABELS, PROVENANCE, RECIPE
 from .markdown import bullets, escaped, table
 
 
-def model_card(manifest: Manifest, release: Released) -> str:
+def model_card(manifest: Manifest, release: Released, has_script: bool) -> str:
     artifacts = dict(manifest.each_artifact())
-    first, artifact = next(iter(artifacts.items()))
-    contract, calibration = artifact.contract, manifest.calibration
+    contract, calibration = next(iter(artifacts.values())).contract, manifest.calibration
     facts = [f"Task: {contract.task}."]
     facts += [f"Classes: {len(contract.labels)}, in {LABELS}."] if contract.labels else []
     facts += [f"Calibrated on {calibration.samples} samples."] if calibration else []
@@ -23,11 +24,17 @@ def model_card(manifest: Manifest, release: Released) -> str:
         "Inputs and outputs": _tensors(artifacts),
         "Preprocessing": _preprocessing(contract.preprocessing),
         "Limits": bullets([*limits, *manifest.warnings]),
-        "Use": f'```python\nimport edgebake\n\nmodel = edgebake.load("{release.name}-{release.version}", '
-        f'"{first}")\n```\n\n`edgebake verify` checks this folder, or its archive.',
+        "Use": _use(manifest, f"{release.name}-{release.version}", has_script),
     }
     parts = [f"# {escaped(release.name)} {escaped(release.version)}", bullets(facts)]
     return "\n\n".join([*parts, *(f"## {title}\n\n{body}" for title, body in sections.items() if body)]) + "\n"
+
+
+def _use(manifest: Manifest, folder: str, has_script: bool) -> str:
+    ways = ways_to_run(manifest, target, folder, has_script) if (target := main_target(manifest)) else []
+    parts = [escaped(sentence) + f"\n\n```\n{code}\n```" * bool(code) for sentence, code in ways]
+    on_device = f" On the device, `python {SCRIPT} MODEL.tflite --check` replays its golden samples." * has_script
+    return "\n\n".join([*parts, f"`edgebake verify` checks this folder, or its archive.{on_device}"])
 
 
 def _artifacts(artifacts: dict[str, Artifact]) -> str:
@@ -36,7 +43,8 @@ def _artifacts(artifacts: dict[str, Artifact]) -> str:
         for label, a in artifacts.items()
     ]
     note = "Errors are against the source model, for the worst output, as a share of its range."
-    return f"{table(['Target', 'File', 'Size', 'Max error', 'SQNR', 'Verdict'], rows)}\n\n{note}"
+    needs = bullets(f"{a.path}: {runtime_needed(a)}" for a in artifacts.values() if runtime_needed(a))
+    return f"{table(['Target', 'File', 'Size', 'Max error', 'SQNR', 'Verdict'], rows)}\n\n{note}\n\n{needs}".strip()
 
 
 def _accuracy(artifacts: dict[str, Artifact]) -> str:
@@ -68,13 +76,15 @@ def _tensors(artifacts: dict[str, Artifact]) -> str:
             " x ".join(map(str, tensor.shape)),
             tensor.dtype,
             *("" if value is None else value for value in (tensor.layout, tensor.scale, tensor.zero_point)),
+            describe(tensor, artifact.contract),
         ]
         for label, artifact in artifacts.items()
-        for side in ("inputs", "outputs")
+        for side, describe in (("inputs", describe_input), ("outputs", describe_output))
         for tensor in getattr(artifact.contract, side)
     ]
-    header = ["Target", "Side", "Name", "Shape", "Type", "Layout", "Scale", "Zero point"]
-    return f"{table(header, rows)}\n\nEach target's whole contract is in contracts/."
+    header = ["Target", "Side", "Name", "Shape", "Type", "Layout", "Scale", "Zero point", "What it is"]
+    note = "Where there is a scale, a value is (stored - zero point) * scale. Each whole contract is in contracts/."
+    return f"{table(header, rows)}\n\n{note}"
 
 
 def _preprocessing(how: Preprocessing | None) -> str:

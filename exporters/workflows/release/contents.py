@@ -12,7 +12,7 @@ from ...engine.scheduler import Scheduler
 from ...planner.plan import Plan
 from ...planner.verification import run_artifact, runtime_options
 from ...records.files import digest_file, digest_value, json_bytes, read_record
-from ...records.manifest import MANIFEST, TWIN_SUFFIX, Golden, Manifest, Released
+from ...records.manifest import MANIFEST, SCRIPT, TWIN_SUFFIX, Golden, Manifest, Released
 from ...records.verdict import VerdictStatus
 from ..output.assembly import assemble
 from ..output.folder import Content
@@ -76,7 +76,7 @@ def gather(candidate: Candidate, golden: dict[str, Node], run: Scheduler) -> Con
     version = candidate.version or digest_value([attested, manifest])[:12]
     evaluation = [item for item in sources if item["name"].startswith("evaluation/")]
     release = manifest.release = Released(layout.BUNDLE_VERSION, candidate.name, version, digest_value(evaluation))
-    files |= {MANIFEST: json_bytes(manifest), layout.CARD: model_card(manifest, release).encode()}
+    files |= {MANIFEST: json_bytes(manifest), layout.CARD: model_card(manifest, release, SCRIPT in files).encode()}
     files[layout.PROVENANCE] = json_bytes(statement(digested(), candidate.portable, manifest, sources))
     files[layout.SUMS] = format_sums(digested())
     return Contents(f"{candidate.name}-{version}", candidate.destination, release, files, digested())

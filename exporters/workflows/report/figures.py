@@ -12,6 +12,10 @@ def format_size(size: float) -> str:
     return f"{size:.1f} GB"
 
 
+def format_time(ms: float) -> str:
+    return f"{ms:.3g} ms" if ms < 999 else f"{ms / 1000:.3g} s"
+
+
 def format_metric(name: str, value: float | None) -> str:
     style = ".1f" if name.endswith("_db") else ".4g" if is_own_metric(name) else ".1%"
     return "" if value is None else format(value, style)

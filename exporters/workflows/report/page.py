@@ -7,9 +7,10 @@ from pathlib import Path
 import jinja2
 
 from ...config.schema import Recipe
-from ...records.manifest import Manifest
-from . import figures, plots, stage_graph
+from ...records.manifest import SCRIPT, Manifest
+from . import answers, figures, plots, stage_graph, tensors
 from .rows import Comparison
+from .speeds import Speed
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,16 @@ class Page:
     comparison: Comparison | None = None
     manifest: Manifest | None = None
     galleries: dict[str, object] = field(default_factory=dict)
-    shown: str = ""  # which of a sweep's points the manifest is of
+    speeds: dict[str, Speed] = field(default_factory=dict)
+    has_script: bool = False
+    # Of a sweep: which point the manifest is of, where that lies, and what went wrong with the other points.
+    shown: str = ""
+    folder: str = ""
+    other_errors: list[str] = field(default_factory=list)
 
-    def with_build(self, manifest: Manifest | None, galleries: dict[str, object]) -> "Page":
-        return replace(self, manifest=manifest, galleries=galleries)
+    def with_build(self, manifest: Manifest, galleries: dict[str, object], speeds: dict[str, Speed]) -> "Page":
+        has_script = SCRIPT in manifest.other_files
+        return replace(self, manifest=manifest, galleries=galleries, speeds=speeds, has_script=has_script)
 
 
 def model_title(recipe: Recipe) -> str:
@@ -51,4 +58,5 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("page.html", globals={"figures": figures, "plots": plots, "layout": stage_graph})
+    helpers = {"answers": answers, "figures": figures, "plots": plots, "layout": stage_graph, "words": tensors}
+    return environment.get_template("page.html", globals=helpers)

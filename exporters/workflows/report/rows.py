@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ...records.manifest import Artifact
 from ...records.verdict import Metric
-from .figures import format_interval, format_metric, format_size, main_metric, own_metrics
+from .figures import format_interval, format_metric, format_size, format_time, main_metric, own_metrics
 
 # Closer than this counts as a tie: timings scatter, and files differ by a few bytes for no reason that matters.
 _SAME_LATENCY, _SAME_SIZE = math.log(1.1), math.log(1.01)
@@ -27,6 +27,8 @@ class Row:
     npu_share: float | None = None
     pareto: bool = False
     own_metrics: dict[str, float] = field(default_factory=dict)
+    latency_range_ms: list[float] | None = None  # in which eight of ten runs lay
+    workload: str | None = None  # the same for files that differ only in their weights and scales
 
     @property
     def label(self) -> str:
@@ -80,7 +82,7 @@ class Comparison:
                 "" if row.kept is None or str(row.metric).startswith("agreement_") else f"{row.kept:.1%}",
                 *(format_metric(name, row.own_metrics.get(name)) for name in self.own_metrics),
                 "" if row.size is None else format_size(row.size),
-                "" if row.latency_ms is None else f"{row.latency_ms:.3g} ms",
+                "" if row.latency_ms is None else format_time(row.latency_ms),
                 "" if row.npu_share is None else f"{row.npu_share:.0%}",
                 "yes" * row.pareto,
                 row.status,
@@ -95,7 +97,10 @@ class Comparison:
         if any(row.latency_ms is not None for row in self.rows):
             notes.append(f"Latency is this host's ({self.host}), not your device's; NPU files are timed by CPU twin.")
         if any(row.pareto for row in self.rows):
-            notes.append("Pareto: no other sound build is at least as accurate, small and fast, and better in one.")
+            notes.append(
+                "Pareto: no other sound build is at least as accurate, small and fast, and better in one. "
+                "Latencies that differ by less than their noise count as equal."
+            )
         return notes
 
 
@@ -108,9 +113,16 @@ def _beats(one: Row, other: Row) -> bool:
     gains = [
         *((ours > theirs) - (ours < theirs) for ours, theirs in scores),
         _saving(one.size, other.size, _SAME_SIZE),
-        _saving(one.latency_ms, other.latency_ms, _SAME_LATENCY),
+        0 if _differ_by_noise(one, other) else _saving(one.latency_ms, other.latency_ms, _SAME_LATENCY),
     ]
     return min(gains) >= 0 and max(gains) > 0
+
+
+def _differ_by_noise(one: Row, other: Row) -> bool:
+    if not (one.latency_range_ms and other.latency_range_ms):
+        return False
+    lows, highs = zip(one.latency_range_ms, other.latency_range_ms, strict=True)
+    return max(lows) <= min(highs) or (one.workload is not None and one.workload == other.workload)
 
 
 def _saving(cost: float | None, other: float | None, tie: float) -> int:

@@ -10,7 +10,7 @@ from ...engine.graph import Node
 from ...engine.scheduler import Scheduler
 from ...planner.plan import Deliverable, Plan
 from ...planner.verification import run_artifact, runtime_options
-from ...records.files import read_json
+from ...records.files import digest_value, read_json
 from ...records.machine import usable_cores
 from ..output.assembly import assemble
 from ..report.rows import Row
@@ -47,6 +47,9 @@ def rows_of(plan: Plan, run: Scheduler, values: dict[str, str], folder: str | No
         rows.append(row := Row(values, "error", item.target, folder, repr(plan.recipe.eval)))
         if artifact := artifacts.get(item.target):
             row.fill(artifact).status = artifact.verification.status
+            tensors = [(tensor.shape, tensor.dtype) for tensor in artifact.contract.inputs]
+            row.workload = digest_value([artifact.graph, tensors, plan.recipe.latency]) if artifact.graph else None
         if (timed := _latency(item)) and timed in run.entries:
-            row.latency_ms = read_json(run.path(timed / "latency.json"))["median_ms"]
+            latency = read_json(run.path(timed / "latency.json"))
+            row.latency_ms, row.latency_range_ms = latency["median_ms"], latency["range_ms"]
     return rows

@@ -21,6 +21,7 @@ from ..output.folder import Content, OutputFolder
 from ..report.galleries import plan_galleries, read_galleries
 from ..report.page import Page, model_title, render
 from ..report.rows import Comparison, Row
+from ..report.speeds import read_speeds, timed_speeds
 from ..report.stage_graph import draw_stages
 from .measuring import describe_host, plan_latencies, rows_of
 from .points import Point, expand
@@ -54,7 +55,7 @@ class PointResult:
         return _log_name(self.point)
 
     def to_dict(self) -> dict[str, object]:
-        unlisted = ("values", "folder", "evaluated_on")
+        unlisted = ("values", "folder", "evaluated_on", "workload")
         return {
             "overrides": self.point.swept,
             "status": self.build.status,
@@ -163,17 +164,24 @@ def _log(result: PointResult, plan: Plan | InputError, run: Scheduler) -> bytes:
 
 
 def _report(sweep: Sweep, result: SweepResult, run: Scheduler) -> bytes:
+    """It opens with the winner, if there is one. That other points failed is what a sweep is there to find out."""
     title = ", ".join(dict.fromkeys(model_title(plan.recipe) for plan in sweep.plans))
     errors = [message.replace(f"{result.out}{os.sep}", "") for message in result.errors]
     page = Page(title, result.status, errors, draw_stages(list(run.outcomes), run), result.comparison)
-    front = [
-        (row.value or 0.0, done, plan)
-        for done, (_, plan) in zip(result.points, sweep.points, strict=True)
-        for row in done.rows
-        if row.pareto and isinstance(plan, Plan)
-    ]
-    if front:
-        _, best, plan = max(front, key=lambda candidate: candidate[0])
-        page = page.with_build(best.build.record, read_galleries(plan_galleries(plan), run))
-        page = replace(page, shown=f"The most accurate point on the front: {' '.join(best.point.swept)}")
-    return render(page)
+    sound = [(done, plan) for done, (_, plan) in zip(result.points, sweep.points, strict=True) if done.build.ok]
+    if not sound:
+        return render(page)
+    best, plan = max(sound, key=lambda pair: _merit(pair[0]))
+    assert best.build.record and isinstance(plan, Plan)
+    speeds = read_speeds(plan, run) | timed_speeds(best.rows)
+    page = page.with_build(best.build.record, read_galleries(plan_galleries(plan), run), speeds)
+    others = f" Of the {len(result.points)} points, {len(result.points) - len(sound)} failed; see below." * bool(errors)
+    shown = f"The winner is {' '.join(best.point.swept) or 'the only point'}.{others}"
+    folder = best.point.folder
+    return render(replace(page, status=best.build.status, errors=[], other_errors=errors, shown=shown, folder=folder))
+
+
+def _merit(point: PointResult) -> tuple[bool, float, float]:
+    """The most accurate point on the front. A float file that every point shares does not tell them apart."""
+    scores = [row.value for row in point.rows if row.value is not None]
+    return any(row.pareto for row in point.rows), min(scores, default=0), -sum(row.size or 0 for row in point.rows)

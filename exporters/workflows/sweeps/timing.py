@@ -1,6 +1,5 @@
 """The stage that times an artifact."""
 
-import statistics
 import time
 
 from ...config.sections import Latency
@@ -17,6 +16,8 @@ _WARM_UP_RUNS, _FEWEST_RUNS = 2, 7
 @stage("model contract", "latency.json", at_caller=True)
 def time_artifact(job: Job, runtime: str, options: RuntimeOptions, settings: Latency, host: str) -> None:
     """The file alone: no preprocessing, and no decoding on the host. `host` is there for the key."""
+    import numpy as np
+
     from ...data.samples import example_inputs
     from ...inference.runtimes.runner import encode_inputs
 
@@ -24,7 +25,7 @@ def time_artifact(job: Job, runtime: str, options: RuntimeOptions, settings: Lat
     try:
         runner = open_runner(runtime, job.inputs["model"], contract, settings.threads, **options)
     except NotRunnable:
-        write_json(job.out / "latency.json", {"median_ms": None})
+        write_json(job.out / "latency.json", {"median_ms": None, "range_ms": None})
         return
     inputs, seconds = encode_inputs(example_inputs(contract), contract), []
     for _ in range(_WARM_UP_RUNS + settings.runs):
@@ -33,4 +34,5 @@ def time_artifact(job: Job, runtime: str, options: RuntimeOptions, settings: Lat
         seconds.append(time.perf_counter() - start)
         if len(timed := seconds[_WARM_UP_RUNS:]) >= _FEWEST_RUNS and sum(timed) >= settings.seconds:
             break
-    write_json(job.out / "latency.json", {"median_ms": round(statistics.median(seconds[_WARM_UP_RUNS:]) * 1000, 4)})
+    low, median, high = np.percentile(np.array(seconds[_WARM_UP_RUNS:]) * 1000, [10, 50, 90]).round(4).tolist()
+    write_json(job.out / "latency.json", {"median_ms": median, "range_ms": [low, high]})

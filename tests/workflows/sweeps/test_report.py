@@ -19,7 +19,7 @@ from tests.engine.support import write_onnx
 
 HOSTILE = "<img src=x onerror=alert(1)>&\"'模型"
 # The report may run no script, so a page around it reads what the browser made of it.
-PROBE = """<iframe src="out/report.html" width=1100 height=800 onload="
+PROBE = """<iframe src="out/report.html" width=375 height=800 onload="
   const page = this.contentDocument, all = selector => [...page.querySelectorAll(selector)];
   document.body.textContent = btoa(encodeURIComponent(JSON.stringify({
     sections: all('header, section').map(part => part.id),
@@ -29,6 +29,7 @@ PROBE = """<iframe src="out/report.html" width=1100 height=800 onload="
     stages: all('.graph g').map(box => box.textContent),
     active: all('script, [onerror]').length,
     fetched: this.contentWindow.performance.getEntriesByType('resource').length,
+    hidden: all('header td, header pre').filter(part => part.getBoundingClientRect().right > 375).length,
     overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,
   })))"></iframe>"""
 
@@ -59,9 +60,10 @@ def test_the_report_in_a_browser(warm_workers, pictures, other_pictures, tmp_pat
     assert edgebake.sweep(job).errors == []
     page = open_in_browser(tmp_path)
 
-    assert page["sections"] == ["verdict", "comparison", "stages", "artifacts", "layers", "devices", "samples"]
+    assert page["sections"] == ["verdict", "comparison", "artifacts", "layers", "devices", "samples", "stages"]
     assert all(text in page["text"] for text in (f"{HOSTILE}.onnx", f"{HOSTILE}0", "<script>label", "logits"))
     assert (page["active"], page["fetched"], page["overflows"], page["dots"]) == (0, 0, False, 8)
+    assert page["hidden"] == 0
     assert len(page["pictures"]) >= 2
     assert all(page["pictures"])
     assert any("int8_for_npu" in box and "ran" in box for box in page["stages"])
@@ -77,6 +79,31 @@ def test_a_failure_comes_first_and_a_rebuild_shows_its_cache_hits(build, tmp_pat
     assert "A gate failed" in verdict
     assert "min_sqnr_db asks for 999" in verdict
     assert f"{len(result.stages)} came from the cache" in rest
+
+
+def test_a_passing_build_opens_with_the_answers(build, tmp_path):
+    result = build(*write_onnx(tmp_path / "net.onnx"), "targets=[onnx,tflite_fp32]")
+
+    header = (result.out / "report.html").read_text().split("<header")[1].split("</header>")[0]
+
+    assert "you may ship this" in header
+    assert len(re.findall(r'"accuracy kept"><b>100.0%', header)) == 2
+    assert [0 < float(ms) < 1000 for ms in re.findall(r"<b>([\d.]+) ms", header)] == [True, True]
+    assert "It needs TFLite" in header
+    assert "edgebake.load(" in header
+
+
+@pytest.mark.parametrize(("floors", "tone"), [("1,999", "passed"), ("998,999", "failed")])
+def test_a_sweep_is_red_only_without_a_winner(warm_workers, floors, tone, tmp_path):
+    job = [*write_onnx(tmp_path / "net.onnx"), f"target.onnx.min_sqnr_db={floors}", f"out={tmp_path / 'out'}"]
+
+    result = edgebake.sweep(job)
+
+    header, rest = (result.out / "report.html").read_text().split("</header>")
+    assert result.exit_status == 3
+    assert f'<header id="verdict" class="{tone}">' in header
+    assert "asks for 999" in (rest if tone == "passed" else header)
+    assert ("The winner is target.onnx.min_sqnr_db=1." in header) == ("note error" not in header) == (tone == "passed")
 
 
 BOX = {"pred_labels": np.array([0]), "pred_scores": np.array([0.9]), "pred_boxes": np.array([[100.0, 50, 300, 150]])}

@@ -1,5 +1,6 @@
 import csv
 import io
+from dataclasses import replace
 
 from markdown_it import MarkdownIt
 
@@ -25,6 +26,18 @@ def test_the_front_holds_what_no_sound_build_beats():
     front = [r.label for r in Comparison(rows, "host").rows if r.pareto]
 
     assert front == ["accurate", "small", "fast", "another task"]
+
+
+def test_latencies_within_their_noise_are_equal():
+    accurate = replace(row("accurate", 0.9, 1000, 15), latency_range_ms=[12, 18], workload="a")
+
+    def joins_the_front(spread, workload):
+        fast = replace(row("fast", 0.8, 1000, 10), latency_range_ms=spread, workload=workload)
+        return Comparison([accurate, fast], "host").rows[1].pareto
+
+    assert joins_the_front([9, 11], "b")
+    assert not joins_the_front([9, 13], "b")
+    assert not joins_the_front([9, 11], "a")
 
 
 def test_users_text_stays_text_in_markdown():

@@ -66,6 +66,7 @@ class MediaPipeTasks(Consumer):
     settings = MediaPipe
     loads = ("tflite_fp32", "tflite_fp16", "tflite_dynamic", "tflite_int8")
     check_source = check_source
+    usage = "In MediaPipe Tasks: name {file} as the model asset, with the task's default options."
     changes_outputs = True
 
     def targets(self, recipe: Recipe) -> list[str]:

@@ -50,6 +50,7 @@ class TfliteMicro(Consumer):
     settings = Micro
     default_targets = ("tflite_int8",)
     loads = ("tflite_int8", "tflite_int16x8", "tflite_fp32", "vela")
+    usage = "In TFLite Micro: compile {stem}.c with your program. {stem}.h has the lines that load it."
     packages_twins = False
 
     def configure(self, recipe: Recipe) -> None:

@@ -1,0 +1,121 @@
+"""What each input and output is, in words."""
+
+from ...records.contract import Contract, Group, Preprocessing, Resize, Tensor
+
+_FITS = {
+    Resize.stretch: "stretched to {size}",
+    Resize.letterbox: "scaled to fit {size}, centred, and padded with {pad}",
+    Resize.letterbox_top_left: "scaled to fit {size}, at the top left, and padded with {pad}",
+    Resize.center_crop: "scaled to cover {larger}, and cropped to {size} in the centre",
+    Resize.stretch_crop: "stretched to {larger}, and cropped to {size} in the centre",
+    Resize.letterbox_crop: "scaled to fit {larger}, and cropped, or padded with the mean colour, to {size}",
+}
+_CANDIDATE = "for each candidate: its box's centre x, centre y, width and height"
+_OBJECTNESS = f"A row {_CANDIDATE}, its objectness, and a score for each class. Multiply those two."
+# By decoder, its outputs in order.
+_OUTPUTS = {
+    "yolov5": [_OBJECTNESS],
+    "yolox": [_OBJECTNESS],
+    "yolov8": [f"A column {_CANDIDATE}, and a score for each class."],
+    "queries": [
+        "Each query's logit for each class.",
+        "Each query's box: centre x, centre y, width and height, in 0..1.",
+    ],
+    "ranked_queries": [
+        "A row for each object: centre x, centre y, width and height in 0..1, its score, and its class."
+    ],
+    "anchors": [
+        "Each anchor's box, as offsets from it.",
+        "Each anchor's logit for each class.",
+        "Its centredness logit.",
+    ],
+    "suppressed": [
+        "Each object's box: top, left, bottom and right, in 0..1.",
+        "Each object's class.",
+        "Each object's score.",
+        "How many of those rows are used.",
+    ],
+}
+_RAW_MAPS = {
+    "boxes": "the distances from its centre to the box's left, top, right and bottom, in cells",
+    "scores": "a logit for each class",
+    "keypoints": "each keypoint's x and y, as offsets from the cell",
+    "visibility": "each keypoint's visibility, as a logit",
+    "angles": "the box's angle, not yet decoded",
+    "mask_coefficients": "the weights of the prototypes that make its mask",
+}
+_PROTOTYPES = "Mask prototypes. An object's mask is where their sum, weighted by its coefficients, is above 0."
+_KINDS = {"coordinates": "coordinates", "probability": "from 0 to 1", "index": "whole numbers"}
+
+
+def describe_input(tensor: Tensor, contract: Contract) -> str:
+    if source := contract.state.get(tensor.name):
+        return f"State: zeros at the first step, and then the last step's {source}."
+    if contract.preprocessing and tensor is contract.inputs[0]:
+        return _picture(contract.preprocessing)
+    return f"The source model's input of this name{_axes(tensor)}."
+
+
+def describe_output(tensor: Tensor, contract: Contract) -> str:
+    decoder, position = contract.decoder or {}, contract.outputs.index(tensor)
+    if fed := [name for name, source in contract.state.items() if source == tensor.name]:
+        return f"State: pass it as {fed[0]} at the next step."
+    if decoder.get("name") == "yolo":
+        return (
+            _PROTOTYPES if position and tensor is contract.outputs[-1] and decoder["masks"] else _yolo(tensor, contract)
+        )
+    if contract.restore and position >= len(contract.source_outputs):
+        return "How many rows of the other outputs are used." if "axes" in contract.restore else "From a head patch."
+    if decoder.get("name") in ("classify", "semantic") and position == 0:
+        where = " at each pixel" * (decoder["name"] == "semantic")
+        value = "probability" if decoder.get("probabilities") else "logit"
+        guess = " That these are classes is a guess." * contract.task_is_guess
+        return f"A {value} for each class{where}{', in the order of labels.txt' * bool(contract.labels)}.{guess}"
+    if known := _OUTPUTS.get(decoder.get("name", ""), [])[position : position + 1]:
+        strides = ", ".join(map(str, decoder.get("grid_strides", [])))
+        in_cells = f" A centre is an offset from its cell and a size is a logarithm, in strides of {strides}."
+        return known[0] + in_cells * bool(strides)
+    parts = "; ".join(f"{_channels(group)}: {_KINDS.get(group.kind, 'values')}" for group in tensor.groups)
+    return f"The source model's output of this name{_axes(tensor)}." + f" Channels {parts}." * bool(parts)
+
+
+def _picture(how: Preprocessing) -> str:
+    size, larger = (
+        f"{int(how.size[1] / share + 1e-6)} x {int(how.size[0] / share + 1e-6)}" for share in (1, how.crop_fraction)
+    )
+    fitted = _FITS[how.resize].format(size=f"{size} (width x height)", larger=larger, pad=how.pad_value)
+    colours = "grey" if how.channels == 1 else ("BGR" if how.bgr else "RGB") + "A" * (how.channels == 4)
+    value = "pixel" if how.divisor == 1 else f"pixel / {how.divisor:g}"
+    if not how.folded and (any(how.mean) or set(how.std) != {1}):
+        mean, std = (f"[{', '.join(f'{number:.5g}' for number in numbers)}]" for numbers in (how.mean, how.std))
+        value = f"({value} - {mean}) / {std}"
+    return f"The picture in {colours}, {fitted}. Each value is {value}, for pixels from 0 to 255."
+
+
+def _yolo(tensor: Tensor, contract: Contract) -> str:
+    head = contract.decoder or {}
+    if (contract.restore or {}).get("name") == "yolo":
+        quantity, _, stride = tensor.name.rpartition("_") if tensor.name[-1].isdigit() else (tensor.name, "", "")
+        cells = f"of {stride} x {stride} pixels" if stride else "of every stride"
+        bins = f". Each is the expectation of a softmax over {head['bins']} bins" * (
+            quantity == "boxes" and head["bins"] > 1
+        )
+        return f"For each cell {cells}, {_RAW_MAPS[quantity]}{bins}."
+    unit = "0..1 of the input's size" if contract.coordinates == "normalized" else "the input's pixels"
+    corners = head["top_k"] and contract.task != "obb"
+    box = "left, top, right and bottom" if corners else "centre x, centre y, width and height"
+    parts = [f"its box's {box}", "its score; its class" if head["top_k"] else "a score for each class"]
+    if head["keypoints"]:
+        parts.append(f"x, y{' and visibility' * (head['keypoints'][1] == 3)} of {head['keypoints'][0]} keypoints")
+    parts += [f"{head['masks']} mask coefficients"] * bool(head["masks"]) + ["its angle"] * (contract.task == "obb")
+    start = "A row for each object, best first" if head["top_k"] else "A column for each candidate, before suppression"
+    return f"{start}: {'; '.join(parts)}. Coordinates are in {unit}."
+
+
+def _axes(tensor: Tensor) -> str:
+    return f", with its axes in the order {tensor.permutation}" if tensor.permutation else ""
+
+
+def _channels(group: Group) -> str:
+    spans = (f"{start} to {stop - 1}" + f" in steps of {step}" * (step > 1) for start, stop, step in group.ranges)
+    return ", ".join(spans)
