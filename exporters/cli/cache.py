@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import re
 import sys
 import time
 from collections import Counter
@@ -12,11 +11,9 @@ from rich.table import Table
 
 from ..engine.locations import cache_folder
 from ..engine.store import Store, Usage
+from ..records.amounts import parse_bytes, parse_seconds
 from ..records.errors import InputError
 from .terminal import console, format_size
-
-_BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,8 +40,9 @@ def run(args: argparse.Namespace) -> int:
     elif usage:
         sizes, counts = Counter[str](), Counter[str]()
         for entry in usage:
-            sizes[entry.stage.partition(":")[0]] += entry.size
-            counts[entry.stage.partition(":")[0]] += 1
+            stage = entry.stage.partition(":")[0]
+            sizes[stage] += entry.size
+            counts[stage] += 1
         table = Table("stage", "entries", "size", box=box.SIMPLE_HEAD)
         for stage, size in sizes.most_common():
             table.add_row(stage, str(counts[stage]), format_size(size))
@@ -55,9 +53,12 @@ def run(args: argparse.Namespace) -> int:
 
 def _prune(store: Store, args: argparse.Namespace) -> list[Usage]:
     """With no limit given, whatever has not been used for 30 days."""
-    budget = _amount(args.max_size.lower().removesuffix("b"), _BYTES, "--max-size", "5GB") if args.max_size else None
     age = args.older_than or (None if args.max_size else "30d")
-    cutoff = time.time() - _amount(age.lower(), _SECONDS, "--older-than", "30d") if age else None
+    try:
+        budget = parse_bytes(args.max_size, "--max-size") if args.max_size else None
+        cutoff = time.time() - parse_seconds(age, "--older-than") if age else None
+    except ValueError as error:
+        raise InputError(f"{error}.") from error
     with store.in_use(alone=True, on_wait=lambda: print("Waiting for running builds.", file=sys.stderr)):
         usage, doomed = store.usage(), []
         size = sum(entry.size for entry in usage)
@@ -67,10 +68,3 @@ def _prune(store: Store, args: argparse.Namespace) -> list[Usage]:
                 size -= entry.size
         store.remove(doomed)
     return doomed
-
-
-def _amount(text: str, units: dict[str, int], flag: str, example: str) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]*)", text)
-    if not match or match[2] not in units:
-        raise InputError(f"Cannot read {flag} '{text}'. Give a number and a unit, such as {example}.")
-    return float(match[1]) * units[match[2]]

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from ..records.amounts import parse_bytes
 from ..records.contract import Layout, Resize
 from ..records.quantization import RangeMethod
 from .fields import MISSING, Amount, Count, Natural, Section, Share, absolute, location, locations
@@ -303,6 +304,8 @@ class Running(Section):
     """The output folder. hydra.run.dir or hydra.sweep.dir stands in for it."""
     cache: str | None = location()
     """The store's folder. By default EDGEBAKE_CACHE, or the user's cache folder."""
+    cache_limit: str | None = "20GB"
+    """After a build, the store's least recently used entries go until it fits this size. null keeps them all."""
     executor: Executor = Executor.local
     """Where stages run: local or ray."""
     workers: Parallel | None = None
@@ -310,3 +313,10 @@ class Running(Section):
     stage_timeout: Annotated[float, Meta(ge=0.1)] = 7200.0
     """Seconds after which a stage is stopped."""
     ray: Ray = field(default_factory=Ray)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.cache_bytes()
+
+    def cache_bytes(self) -> float | None:
+        return None if self.cache_limit is None else parse_bytes(self.cache_limit, "cache_limit")

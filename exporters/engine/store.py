@@ -5,7 +5,8 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -17,9 +18,12 @@ from ..records.errors import InputError, StageError
 from ..records.files import combine_digests, digest_folder, digest_value, plain, read_json, read_record, write_json
 from ..records.stage import Ingredients, StageResult, StoredStage
 from .graph import KEY
+from .leases import Leases
 from .locks import lock
+from .space import room, share
 
 _MOST_REMEMBERED = 8
+_BOOKKEEPING_BYTES = 2**13  # allowed for a folder, and for what an entry adds outside its own
 
 
 @dataclass(frozen=True)
@@ -52,18 +56,26 @@ class Entry:
 @dataclass(frozen=True)
 class Usage:
     folder: Path
-    stage: str
-    size: int
+    size: int  # a file that several entries hold counts for the one that would go last
     last_used: float
+
+    @property
+    def stage(self) -> str:
+        try:
+            return str(read_json(self.folder / "record.json")["name"])
+        except (OSError, ValueError, KeyError, TypeError):
+            return "(damaged)"
 
 
 class Store:
-    def __init__(self, cache: Path) -> None:
-        self.cache = cache
+    def __init__(self, cache: Path, limit: float | None = None) -> None:
+        """With a `limit`, in bytes, it is trimmed to that after use."""
+        self.cache, self.limit = cache, limit
         self._root = cache / "store-v1"
-        self._objects, self._locks, self._work, self._discovered, self._history = (
-            self._root / name for name in ("objects", "locks", "work", "discovered", "history")
-        )
+        self._folders = [self._root / name for name in ("objects", "contents", "locks", "work", "discovered", "history")]
+        self._objects, self._contents, self._locks, self._work, self._discovered, self._history = self._folders
+        self._leases = Leases(self._root / "leases")
+        self._tally = self._root / "size"  # never less than the store's size, so that few builds have to measure it
 
     @contextlib.contextmanager
     def in_use(self, *, alone: bool = False, on_wait: Callable[[], None] = lambda: None) -> Iterator["Store"]:
@@ -73,8 +85,9 @@ class Store:
             if not (held := lock(self._root / "lock", shared=not alone, wait=False)):
                 on_wait()
                 held = lock(self._root / "lock", shared=not alone)
-            for folder in (self._objects, self._locks, self._work, self._discovered, self._history):
+            for folder in self._folders:
                 folder.mkdir(exist_ok=True)
+            self._leases.begin()
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise self.cannot_write(error) from error
@@ -82,7 +95,13 @@ class Store:
                 f"Cannot use {self.cache} as the cache: {error.strerror}. Name a writable folder with cache=DIR."
             ) from error
         with held or contextlib.nullcontext():
-            yield self
+            try:
+                yield self
+            finally:
+                self._leases.end()
+            if self.limit is not None:
+                with contextlib.suppress(OSError):  # the build has succeeded, and the next one tries again
+                    self._trim(self.limit)
 
     def cannot_write(self, error: OSError) -> StageError:
         return StageError(
@@ -91,6 +110,7 @@ class Store:
 
     def get(self, key: str) -> Entry | None:
         """A damaged entry is a miss."""
+        self._leases.take(key)
         folder = self._objects / key
         try:
             stored = read_json(folder / "record.json")
@@ -107,6 +127,7 @@ class Store:
 
     def claim(self, key: str, *, wait: bool = False) -> IO[bytes] | None:
         """The right to build this key, or None while another build has it."""
+        self._leases.take(key)
         return lock(self._locks / key, wait=wait)
 
     def turn(self, *, alone: bool) -> IO[bytes] | None:
@@ -114,6 +135,7 @@ class Store:
         return lock(self._root / "turn", shared=not alone, wait=False)
 
     def workspace(self, key: str) -> Path:
+        self._leases.take(key)
         for abandoned in self._work.glob(f"{key}-*"):
             shutil.rmtree(abandoned, ignore_errors=True)
         folder = Path(tempfile.mkdtemp(prefix=f"{key}-", dir=self._work))
@@ -122,8 +144,16 @@ class Store:
         return folder
 
     def put(
-        self, workspace: Path, name: str, ingredients: Ingredients, result: StageResult, seconds: float = 0.0
+        self,
+        workspace: Path,
+        name: str,
+        ingredients: Ingredients,
+        result: StageResult,
+        seconds: float = 0.0,
+        *,
+        shared: bool = True,
     ) -> Entry:
+        """A file that is `shared` is one with its equals in other entries, and so its status changes with theirs."""
         if not (files := digest_folder(workspace / "files")):
             raise StageError(f"{name} reported success but wrote nothing.")
         if "single_use" in ingredients:  # so no lookup can arrive at its key
@@ -137,7 +167,10 @@ class Store:
         if existing := self.get(key):
             return existing
         _delete(folder)
+        for file, digest in files.items() if shared else ():
+            share(workspace / "files" / file, self._contents / digest, workspace / "spare")
         workspace.rename(folder)
+        self._count(room(folder, set()) + _BOOKKEEPING_BYTES)
         history = self._history / digest_value(name)
         with contextlib.suppress(OSError):  # it only helps `plan` to explain
             history.mkdir(exist_ok=True)
@@ -150,7 +183,10 @@ class Store:
 
     def dependencies(self, key: str) -> list[list[Dependency]]:
         """Of the latest runs with these ingredients, newest first. Another checkout, say, asks other questions."""
+        self._leases.take(key)
         try:
+            with contextlib.suppress(OSError):
+                os.utime(self._discovered / key)
             return read_record(self._discovered / key, list[list[Dependency]])
         except (OSError, ValueError, msgspec.ValidationError):
             return []
@@ -159,6 +195,7 @@ class Store:
         if dependencies:
             others = [other for other in self.dependencies(key) if other != dependencies]
             write_json(self._discovered / key, [dependencies, *others][:_MOST_REMEMBERED])
+            self._count(room(self._discovered / key, set()))
 
     def earlier_ingredients(self, name: str, most: int = 30) -> Iterator[Ingredients]:
         """Of the latest runs of the stage with this name, newest first."""
@@ -169,27 +206,67 @@ class Store:
 
     def usage(self) -> list[Usage]:
         """Least recently used first."""
-        found = []
-        for folder in self._objects.glob("*"):
-            try:
-                stage = str(read_json(folder / "record.json")["name"])
-            except (OSError, ValueError, KeyError, TypeError):
-                stage = "(damaged)"
-            with contextlib.suppress(FileNotFoundError):  # pruned just now
-                size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-                found.append(Usage(folder, stage, size, folder.stat().st_mtime))
-        return sorted(found, key=lambda usage: usage.last_used)
+        return self._usage((), set())
 
-    def remove(self, doomed: list[Usage]) -> None:
-        """Only while the store is in use `alone`. Also clears what killed builds left behind."""
-        for folder in (*(usage.folder for usage in doomed), *self._work.iterdir()):
-            _delete(folder)
-        stale_marks = [mark for mark in self._history.glob("*/*") if not (self._objects / mark.name).exists()]
-        for path in (*self._locks.iterdir(), *stale_marks):
-            path.unlink()
-        if not any(self._objects.iterdir()):
-            for path in self._discovered.iterdir():
+    def _usage(self, spared: Collection[str], counted: set[int]) -> list[Usage]:
+        """In the order in which they would go, so those with a `spared` key come last."""
+        times = {}
+        for folder in self._objects.glob("*"):
+            with contextlib.suppress(FileNotFoundError):  # pruned just now
+                times[folder] = folder.stat().st_mtime
+        last_first = sorted(times, key=lambda folder: (folder.name in spared, times[folder]), reverse=True)
+        return [Usage(folder, room(folder, counted), times[folder]) for folder in last_first][::-1]
+
+    def remove(self, doomed: list[Usage], spared: Collection[str] = ()) -> None:
+        """Also clears what killed builds left behind. Running builds' keys must be `spared`, or the store had `alone`."""
+        self._tally.unlink(missing_ok=True)
+        for usage in doomed:  # in one step, since a build may be looking at it without a lease
+            usage.folder.rename(self._work / f"gone-{uuid.uuid4().hex}")
+        for path in (*self._work.iterdir(), *self._locks.iterdir()):
+            if path.name.partition("-")[0] not in spared:
+                _delete(path)
+        for copy in list(self._contents.iterdir()):
+            with contextlib.suppress(FileNotFoundError):
+                if copy.stat().st_nlink == 1:
+                    copy.unlink()
+        left = {folder.name for folder in self._objects.iterdir()}
+        for mark in list(self._history.glob("*/*")):
+            if mark.name not in left and mark.name not in spared:
+                mark.unlink()
+        # These are read just before their entries, so they are as old.
+        latest = max((usage.last_used for usage in doomed), default=0)
+        for path in list(self._discovered.glob("[!.]*")):
+            if path.name not in spared and (not left or path.stat().st_mtime < latest):
                 path.unlink()
+
+    def _trim(self, limit: float) -> None:
+        """What running builds use stays, and they trim in their turn."""
+        with self._leases.frozen():
+            if (tally := self._tallied()) is not None and tally <= limit:
+                return
+            spared, counted = self._leases.taken(), set[int]()
+            self.remove([], spared)
+            usage, doomed = self._usage(spared, counted), []
+            size = sum(entry.size for entry in usage) + _BOOKKEEPING_BYTES * len(self._folders)
+            size += sum(room(folder, counted) for folder in (self._contents, self._discovered, self._history))
+            for entry in usage:
+                if size > limit and entry.folder.name not in spared:
+                    doomed.append(entry)
+                    size -= entry.size
+            if doomed:
+                self.remove(doomed, spared)
+            write_json(self._tally, size)
+
+    def _tallied(self) -> int | None:
+        try:
+            return int(self._tally.read_bytes())
+        except (OSError, ValueError):
+            return None
+
+    def _count(self, added: int) -> None:
+        with self._leases.frozen():
+            if (tally := self._tallied()) is not None:
+                write_json(self._tally, tally + added)
 
 
 def _delete(path: Path) -> None:

@@ -80,7 +80,7 @@ class BuildResult:
 
 
 def open_store(recipe: Recipe) -> Store:
-    return Store(cache_folder(recipe.cache))
+    return Store(cache_folder(recipe.cache), recipe.cache_bytes())
 
 
 def make_scheduler(store: Store, recipe: Recipe, observer: Observer | None) -> Scheduler:
@@ -92,7 +92,7 @@ def make_scheduler(store: Store, recipe: Recipe, observer: Observer | None) -> S
             )
         from ..engine.cluster.dispatch import Cluster
 
-        cluster = Cluster(recipe.ray.address, workers)
+        cluster = Cluster(recipe.ray.address, workers, store.limit)
     return Scheduler(store, workers, recipe.stage_timeout, observer, cluster)
 
 

@@ -149,7 +149,8 @@ def _keep(store: Store, name: str, write: Callable[[Path], None]) -> Path:
         write(file := workspace / "files" / name)
         ingredients = Ingredients(code={}, tools={}, params={}, inputs={name: digest_file(file)}, order="")
         with store.claim(digest_value(ingredients), wait=True) or contextlib.nullcontext():
-            store.touch(entry := store.put(workspace, "from Python", ingredients, StageResult()))
+            # Stages take it for a file of the user's, whose status must not change while they run.
+            store.touch(entry := store.put(workspace, "from Python", ingredients, StageResult(), shared=False))
         return entry.path(name)
     finally:
         shutil.rmtree(workspace, ignore_errors=True)

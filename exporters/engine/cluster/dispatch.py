@@ -21,8 +21,8 @@ from .task import Order, toolchain
 class Cluster:
     """It connects on first need, so that a build with nothing to do never starts Ray."""
 
-    def __init__(self, address: str | None, local_cpus: int) -> None:
-        self._address, self._local_cpus = address, local_cpus
+    def __init__(self, address: str | None, local_cpus: int, cache_limit: float | None = None) -> None:
+        self._address, self._local_cpus, self.cache_limit = address, local_cpus, cache_limit
         self._connection = contextlib.ExitStack()
         self.ray: Any = None
         self.refused: dict[str, str] = {}  # why, by node
@@ -94,6 +94,7 @@ class Task:
             "toolchain": toolchain(self.stage.function, self.stage.modules, self.stage.tools),
             # Sums depend on how many threads share them, so a node computes with as many as the caller would.
             "environment": thread_limits(),
+            "cache_limit": self._cluster.cache_limit,
         }
 
         # Defined here so that it travels by value, and can answer from a node that has no edgebake.

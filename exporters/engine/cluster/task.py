@@ -33,6 +33,7 @@ class Order(TypedDict):
     tools: tuple[str, ...]
     toolchain: dict[str, str | None]
     environment: dict[str, str]
+    cache_limit: float | None
 
 
 def toolchain(function: str, modules: Iterable[str], tools: Iterable[str]) -> dict[str, str | None]:
@@ -56,7 +57,7 @@ def run_stage(order: Order, fetch: Callable[[str], bytes]) -> dict[str, object]:
     for name, wanted in order["toolchain"].items():
         if found.get(name) != wanted:
             return {"refused": f"{name} is {found.get(name) or 'missing'} there, and {wanted or 'missing'} here"}
-    with Store(cache_folder()).in_use() as store:
+    with Store(cache_folder(), order["cache_limit"]).in_use() as store:
         workspace = store.workspace(f"task{digest_value([platform.node(), os.getpid()])[:16]}")
         try:
             return _run_in(workspace, order, store, fetch)

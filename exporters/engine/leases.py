@@ -1,0 +1,56 @@
+"""Which keys the running builds use, so that one build can make room in a store while others go on."""
+
+import contextlib
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from .locks import lock
+
+
+class Leases:
+    """A build lists its keys in one file, which counts for as long as the build holds its lock."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._file: IO[bytes] | None = None
+        self._listed: set[str] = set()
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        """No other build takes up a key meanwhile."""
+        with lock(self._folder.with_suffix(".lock")) or contextlib.nullcontext():
+            yield
+
+    def begin(self) -> None:
+        self._folder.mkdir(exist_ok=True)
+        with self.frozen():
+            self._file = lock(self._folder / uuid.uuid4().hex)
+
+    def end(self) -> None:
+        if file := self._file:
+            self._file, self._listed = None, set()
+            with contextlib.suppress(OSError), file:
+                Path(file.name).unlink()
+
+    def take(self, key: str) -> None:
+        """Before the first look at what the key names: that is then either gone already, or it stays."""
+        if self._file and key not in self._listed:
+            self._listed.add(key)
+            # A full disk is reported by the stage that meets it.
+            with contextlib.suppress(OSError), self.frozen():
+                self._file.write(f"{key}\n".encode())
+                self._file.flush()
+
+    def taken(self) -> set[str]:
+        """Only while `frozen`."""
+        keys = set()
+        for path in list(self._folder.iterdir()):
+            with contextlib.suppress(FileNotFoundError):  # its build ended just now
+                if abandoned := lock(path, wait=False):
+                    with abandoned:
+                        path.unlink()
+                else:
+                    keys |= set(path.read_text().split())
+        return keys
