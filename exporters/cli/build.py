@@ -12,7 +12,7 @@ from ..engine.graph import lineage
 from ..planner.plan import make_plan
 from ..records.files import plain
 from ..workflows.building import execute, goals
-from .progress import show_progress
+from .progress import show_planning, show_progress
 from .summary import print_errors, print_notices, print_summary, print_sweep
 from .terminal import add_config_arguments, add_recipe_arguments, configs_of
 
@@ -41,7 +41,8 @@ def run(args: argparse.Namespace) -> int:
     if args.multirun:
         from ..workflows.sweeps.running import plan_sweep, run_sweep
 
-        sweep = plan_sweep(args.overrides, configs_of(args))
+        with show_planning() as progress:
+            sweep = plan_sweep(args.overrides, configs_of(args), progress)
         with show_progress(len(lineage(sweep.goals))) as observer:
             points = run_sweep(sweep, observer)
         print_notices(points.notices)
@@ -63,10 +64,10 @@ def _conclude(result: Any, print_table: Callable[[Any], None], args: argparse.Na
 
 def _print_recipes(args: argparse.Namespace) -> int:
     from ..config.compose import compose
-    from ..workflows.sweeps.points import expand
+    from ..workflows.sweeps.points import compose_each, expand
 
-    points = [p.overrides for p in expand(args.overrides, configs_of(args))] if args.multirun else [args.overrides]
-    recipes = [plain(compose(overrides, configs_of(args), sweep=args.multirun)) for overrides in points]
+    words, configs = args.overrides, configs_of(args)
+    recipes = plain(compose_each(expand(words, configs), configs) if args.multirun else [compose(words, configs)])
     if args.json:
         print(json.dumps(recipes if args.multirun else recipes[0], indent=2))
     else:

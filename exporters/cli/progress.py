@@ -2,13 +2,33 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 
 from ..engine.graph import Node
 from ..engine.scheduler import Observer, Outcome
 from .terminal import console, is_live
 
 _WAITING = " (for another build)"
+_MANY_POINTS, _SECONDS_BETWEEN_LINES = 16, 2
+
+
+@contextlib.contextmanager
+def show_planning() -> Iterator[Callable[[int, int], None]]:
+    """Of a sweep's points."""
+    with console(stderr=True).status("planning") if is_live() else contextlib.nullcontext() as status:
+        due = time.monotonic()
+
+        def show(done: int, total: int) -> None:
+            nonlocal due
+            line = f"planning point {done + 1:,} of {total:,}"
+            if status:
+                status.update(line)
+            elif total >= _MANY_POINTS and time.monotonic() >= due:
+                print(line, file=sys.stderr, flush=True)
+                due = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+        yield show
 
 
 @contextlib.contextmanager

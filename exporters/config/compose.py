@@ -19,7 +19,7 @@ from ..patches.shims import hydra_loader
 from ..records.errors import InputError, suggest
 from ..records.files import plain
 from . import hydra_node
-from .interpolation import resolve
+from .interpolation import Resolver
 from .overrides import for_hydra
 from .plugins import config_folders, plugins
 from .schema import Recipe, schema
@@ -36,11 +36,12 @@ class Composed:
     values: dict[str, Any]  # the recipe
     tree: dict[str, Any]  # all that was composed, the user's own keys and `hydra` too
 
-    def recipe(self) -> Recipe:
+    def recipe(self, resolver: Resolver | None = None) -> Recipe:
         values = self.values
         if "${" in str(values):
             kind = values["model"].get("kind") if isinstance(values.get("model"), dict) else None
-            values = resolve(values, plain(schema(kind if kind in [*plugins("source")] else None)()), self.tree)
+            defaults = plain(schema(kind if kind in [*plugins("source")] else None)())
+            values = (resolver or Resolver()).resolve(values, defaults, self.tree)
         return from_values(values | ({"model": _with_module(values["model"])} if "model" in values else {}))
 
 
@@ -55,7 +56,12 @@ def compose(overrides: Sequence[str], configs: Configs = None, *, sweep: bool = 
 def as_written(overrides: Sequence[str], configs: Configs, *, sweep: bool = False) -> Composed:
     if isinstance(overrides, str):
         raise InputError(f"Give the overrides as a list, such as {overrides.split()}.")
-    tree, groups = _load(overrides, own := user_configs(configs))
+    return from_tree(*load(overrides, own := user_configs(configs)), overrides, own, sweep=sweep)
+
+
+def from_tree(
+    tree: dict[str, Any], groups: list[str], overrides: Sequence[str], own: UserConfigs, *, sweep: bool
+) -> Composed:
     node = tree.pop("hydra")
     if own.folder or any("hydra" in word for word in overrides):
         hydra_node.refuse_ignored(node, _untouched_hydra())
@@ -67,7 +73,7 @@ def as_written(overrides: Sequence[str], configs: Configs, *, sweep: bool = Fals
     return Composed(values, tree | {"hydra": hydra_node.for_interpolation(node, overrides)})
 
 
-def _load(overrides: Sequence[str], own: UserConfigs) -> tuple[dict[str, Any], list[str]]:
+def load(overrides: Sequence[str], own: UserConfigs) -> tuple[dict[str, Any], list[str]]:
     """The tree, and the groups that there are."""
     loader = config_loader(own)
     groups, targets = loader.list_groups(""), [t for t in loader.get_group_options("target") if t in plugins("target")]
@@ -90,7 +96,7 @@ def _load(overrides: Sequence[str], own: UserConfigs) -> tuple[dict[str, Any], l
 
 @cache
 def _untouched_hydra() -> dict[str, Any]:
-    return _load([], UserConfigs())[0]["hydra"]
+    return load([], UserConfigs())[0]["hydra"]
 
 
 def _ours(tree: dict[str, Any], known: list[str], text: str, groups: Collection[str], has_root: bool) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import fields
 from difflib import get_close_matches
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import get_origin
 
@@ -17,11 +18,13 @@ from .user_configs import RECIPE_GROUP
 
 GROUPS = ("model", "input", "calibration", "eval", "quant", "gate", "recipe")
 _NOT_NUMBERS = ("tflite.oldest_runtime",)  # 2.10 is not 2.1
+_parser = cache(OverridesParser.create)
 
 
+@lru_cache(4096)  # the points of a sweep have most of theirs in common
 def parse(override: str) -> Override:
     try:
-        return OverridesParser.create().parse_override(override)
+        return _parser().parse_override(override)
     except HydraException as error:
         reason = str(error).splitlines()[0]
         raise InputError(

@@ -1,7 +1,7 @@
 """From composed values to a recipe. OmegaConf and msgspec do the checking, and this words what they find."""
 
 import re
-from dataclasses import fields
+from dataclasses import asdict, fields
 from difflib import get_close_matches
 from typing import Any
 
@@ -9,29 +9,58 @@ import msgspec
 from omegaconf import OmegaConf, errors
 
 from ..records.errors import InputError, suggest
+from ..records.files import plain
+from .fields import MISSING
+from .interpolation import merged
 from .plugins import find, plugins
 from .schema import Recipe, keys, schema
+
+
+class WrongKeys(InputError):
+    """A key is unknown or missing."""
 
 
 def from_values(values: dict[str, Any]) -> Recipe:
     source = values["model"].get("kind") if isinstance(values.get("model"), dict) else None
     kind = schema(source if source in [*plugins("source")] else None)
     given = values | {"model": {}} if kind is schema(None) else values
+    recipe = _as_given(given, kind) or _coerced(given, kind, source)
+    find("consumer", recipe.consumer)
+    return recipe
+
+
+def _as_given(given: dict[str, Any], kind: type[Recipe]) -> Recipe | None:
+    """If every key is known and every value has its type already. That takes a hundredth of OmegaConf's time."""
     try:
-        merged = OmegaConf.merge(OmegaConf.structured(kind), given)
-        resolved = OmegaConf.to_container(merged, resolve=True, throw_on_missing=True, enum_to_str=True)
-        recipe = msgspec.convert(resolved, kind)
+        # Twice: a default that msgspec fills in stays out of the instance, and so out of its JSON.
+        recipe = msgspec.convert(asdict(msgspec.convert(merged(plain(kind()), given), kind)), kind)
+    except msgspec.ValidationError:
+        return None
+    values = plain(recipe)
+    return recipe if _has_keys_of(values, given) and not any(mark in str(values) for mark in (MISSING, "${")) else None
+
+
+def _has_keys_of(whole: Any, part: Any) -> bool:
+    if isinstance(part, dict):
+        return isinstance(whole, dict) and all(key in whole and _has_keys_of(whole[key], part[key]) for key in part)
+    return not isinstance(part, list) or all(map(_has_keys_of, whole, part))
+
+
+def _coerced(given: dict[str, Any], kind: type[Recipe], source: str | None) -> Recipe:
+    try:
+        checked = OmegaConf.merge(OmegaConf.structured(kind), given)
+        resolved = OmegaConf.to_container(checked, resolve=True, throw_on_missing=True, enum_to_str=True)
+        return msgspec.convert(resolved, kind)
     except errors.OmegaConfBaseException as error:
-        raise InputError(_refusal(error, kind, source, given)) from error
+        is_key = isinstance(error, errors.MissingMandatoryValue | errors.ConfigKeyError)
+        raise (WrongKeys if is_key else InputError)(_refusal(error, kind, source, given)) from error
     except msgspec.ValidationError as error:
         problem, key = _located(error)
         if bound := re.fullmatch(r"Expected `\w+` ([<>])=? (.*?)(\.0)?", problem):
-            value = OmegaConf.select(merged, key, default="that")
+            value = OmegaConf.select(checked, key, default="that")
             limit = f"{'least' if bound[1] == '>' else 'most'} {bound[2]}"
             raise InputError(f"{key} cannot be {value}. It must be at {limit}.") from error
         raise InputError(f"{key}{'.' if ' is empty' in problem else ': '}{problem}.".lstrip(".")) from error
-    find("consumer", recipe.consumer)
-    return recipe
 
 
 def _located(error: msgspec.ValidationError) -> tuple[str, str]:

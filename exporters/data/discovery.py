@@ -17,7 +17,7 @@ _LARGEST_CLASS_LIST_BYTES = 2**22
 _Labels = tuple[str | None, dict[str, Path]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dataset:
     kind: Literal["images", "arrays"]
     files: list[Path]

@@ -1,16 +1,18 @@
 """The graph that the uses of stages form."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..records.files import digest_value
 from .stage import Stage, is_among, required
 
 # The output of this name stands for everything that its node read, what it turned out to depend on included.
 KEY = "(key)"
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Node:
             raise TypeError(f"{self.stage.function} does not declare that it writes {name}")
         return Output(self, name)
 
-    @property
+    @cached_property
     def parents(self) -> list["Node"]:
         return list(dict.fromkeys(source.node for source in self.inputs.values() if isinstance(source, Output)))
 
@@ -49,12 +51,24 @@ class Node:
     def files(self) -> dict[str, Path]:
         return {name: source for name, source in self.inputs.items() if isinstance(source, Path)}
 
+    @cached_property
+    def real_files(self) -> frozenset[Path]:
+        """With their links followed."""
+        return frozenset(path.resolve() for path in self.files.values())
+
 
 class Graph:
     """Nodes in an order that they can run in. Asking twice for the same work gives the same node."""
 
     def __init__(self) -> None:
         self._nodes: dict[str, Node] = {}
+        self._known: dict[Hashable, Any] = {}
+
+    def once(self, question: Hashable, answer: Callable[[], _Result]) -> _Result:
+        """What planning finds out, such as a data set's files, holds for all the plans that share the graph."""
+        if question not in self._known:
+            self._known[question] = answer()
+        return self._known[question]
 
     def add(self, name: str, stage: Stage, inputs: Mapping[str, Path | Output], after: Iterable[Node] = ()) -> Node:
         if odd := [key for key in inputs if not is_among(key, stage.reads)] or required(stage.reads) - inputs.keys():

@@ -3,9 +3,10 @@
 import contextlib
 import shutil
 import time
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -15,7 +16,7 @@ from ..records.stage import Ingredients, Request, StageResult, StageStatus
 from .graph import Node, Output, lineage
 from .keys import Keys
 from .pool import Pool, Worker
-from .stage import required
+from .stage import WorkerKind, required
 from .store import Entry, Store
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _MOST_TRIES = 3
 _Record = TypeVar("_Record")
+_Start = Enum("_Start", "begun claimed no_room")  # a node that has begun is running or settled
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,9 @@ class Scheduler:
         self._timeout, self._cluster = timeout, cluster
         self._observer = observer or (lambda node, outcome: None)
         self._running: dict[Worker | Task, _Attempt] = {}
-        self._missing: dict[Node, Ingredients] = {}
+        self._missing: dict[Node, Ingredients] = {}  # their inputs exist, and their results do not
+        self._unsettled = defaultdict[tuple[WorkerKind, bool], dict[Node, None]](dict)  # by worker and `alone`
+        self._just_settled = deque[Node]()
         self._waiting: set[Node] = set()
         self._keep_warm = False
         self._called_back: set[Node] = set()
@@ -94,22 +98,42 @@ class Scheduler:
                 self._stop_workers()
 
     def _run(self, pending: list[Node]) -> None:
-        urgency = _longest_paths(pending)
+        """A sweep has thousands of nodes, so a turn of the loop looks only at those that could start."""
+        urgency, followers = _longest_paths(pending), defaultdict[Node, list[Node]](list)
+        for leftovers in (self._unsettled, self._missing, self._just_settled):
+            leftovers.clear()
+        for node in pending:
+            self._unsettled[node.stage.worker, node.stage.alone][node] = None
+            for earlier in (*node.parents, *node.after):
+                followers[earlier].append(node)
+        for node in pending:
+            self._settle_without_running(node)
         while True:
-            pending = [node for node in pending if node not in self.outcomes]
-            running = {attempt.node for attempt in self._running.values()}
-            idle = [node for node in pending if node not in running and not self._settle_without_running(node)]
-            if not idle and not running:
+            while self._just_settled:
+                for node in followers[self._just_settled.popleft()]:
+                    self._settle_without_running(node)
+            if not any(self._unsettled.values()):
                 return
-            reserved = set()
-            for node in sorted((node for node in idle if node in self._missing), key=lambda node: -urgency[node]):
-                if not (checks := {other for other in node.after if other not in self.entries}):
-                    if node.stage.worker not in reserved and self._start(node):
-                        running.add(node)
-                elif checks <= running and node.stage.worker != "plain":
+            self._start_some(sorted(self._missing, key=lambda node: -urgency[node]))
+            self._adjust_pool()
+            if not self._just_settled:
+                self._collect()
+
+    def _start_some(self, ready: list[Node]) -> None:
+        running, reserved, full = {attempt.node for attempt in self._running.values()}, set(), set()
+        for node in ready:
+            if node in running:
+                continue
+            if checks := {other for other in node.after if other not in self.entries}:
+                if checks <= running and node.stage.worker != "plain":
                     reserved.add(node.stage.worker)  # it is next in line for a scarce worker
-            self._adjust_pool([node for node in idle if node not in running])
-            self._collect()
+                continue
+            lane = node.stage.worker, node.stage.alone, bool(self._cluster) and self._travels(node)
+            if node.stage.worker not in reserved and lane not in full:
+                if (start := self._start(node)) == _Start.no_room:
+                    full.add(lane)
+                elif start == _Start.begun:
+                    running.add(node)
 
     def path(self, output: Output) -> Path:
         return self.entries[output.node].path(output.name)
@@ -121,7 +145,9 @@ class Scheduler:
         """Later builds run it again."""
         self._store.discard(self.entries[node])
 
-    def _settle_without_running(self, node: Node) -> bool:
+    def _settle_without_running(self, node: Node) -> None:
+        if node in self.outcomes:
+            return
         if any(other in self.outcomes and other not in self.entries for other in (*node.parents, *node.after)):
             self._finish(node, Outcome(StageStatus.skipped))
         elif node not in self._missing and all(parent in self.entries for parent in node.parents):
@@ -131,7 +157,6 @@ class Scheduler:
                     self._missing[node] = ingredients
             except EdgebakeError as error:
                 self._fail(node, error)
-        return node in self.outcomes
 
     def _reuse(self, node: Node, ingredients: Ingredients) -> bool:
         if entry := self._keys.find(node, ingredients)[1]:
@@ -139,26 +164,25 @@ class Scheduler:
             self._finish(node, Outcome(StageStatus.done, cached=True), entry)
         return entry is not None
 
-    def _start(self, node: Node) -> bool:
-        """Whether the node is now running or settled."""
+    def _start(self, node: Node) -> _Start:
         ingredients = self._missing[node]
         key = digest_value(ingredients)
         try:
             with contextlib.ExitStack() as held:
                 if not (claim := self._store.claim(key)):
                     self._note_waiting(node)
-                    return False
+                    return _Start.claimed
                 held.enter_context(claim)
                 # Another build may have made it since we looked.
                 if self._reuse(node, ingredients):
-                    return True
+                    return _Start.begun
                 if not (turn := self._store.turn(alone=node.stage.alone)):
                     self._note_waiting(node)
-                    return False
+                    return _Start.no_room
                 held.enter_context(turn)
                 cluster = self._cluster if self._travels(node) else None
                 if not (worker := cluster.take(node, ingredients) if cluster else self._pool.take(node.stage.worker)):
-                    return False
+                    return _Start.no_room
                 workspace = self._store.workspace(key)
                 held.callback(shutil.rmtree, workspace, ignore_errors=True)
                 inputs = {name: str(self.path(s) if isinstance(s, Output) else s) for name, s in node.inputs.items()}
@@ -170,7 +194,7 @@ class Scheduler:
             self._fail(node, error)
         else:
             self._observer(node, Outcome(StageStatus.running))
-        return True
+        return _Start.begun
 
     def _travels(self, node: Node) -> bool:
         """The user's code, and whatever it opens beside itself, exists only on this machine."""
@@ -186,12 +210,15 @@ class Scheduler:
             self._waiting.add(node)
             self._observer(node, Outcome(StageStatus.waiting))
 
-    def _adjust_pool(self, pending: list[Node]) -> None:
+    def _adjust_pool(self) -> None:
+        running = {attempt.node for attempt in self._running.values()}
+        firsts = (next((node for node in nodes if node not in running), None) for nodes in self._unsettled.values())
+        upcoming = [node.stage for node in firsts if node]
         if not self._keep_warm:
-            self._pool.keep_only({node.stage.worker for node in pending})
-        if self._running and not self._cluster and not any(node.stage.alone for node in pending):
-            for node in pending:
-                self._pool.warm(node.stage.worker, [node.stage.function])
+            self._pool.keep_only({stage.worker for stage in upcoming})
+        if self._running and not self._cluster and not any(stage.alone for stage in upcoming):
+            for stage in upcoming:
+                self._pool.warm(stage.worker, [stage.function])
 
     def _collect(self) -> None:
         finished: list[Worker | Task] = [*self._pool.finished(0.5 if self._running and not self._cluster else 0.02)]
@@ -256,6 +283,9 @@ class Scheduler:
 
     def _finish(self, node: Node, outcome: Outcome, entry: Entry | None = None) -> None:
         self.outcomes[node] = outcome
+        self._missing.pop(node, None)
+        del self._unsettled[node.stage.worker, node.stage.alone][node]
+        self._just_settled.append(node)
         if entry:
             self.entries[node] = entry
         self._observer(node, outcome)

@@ -4,10 +4,12 @@ Planning imports every stage, so a stage imports NumPy and frameworks inside its
 ahead of need, and then calls their `warm_up`, if they have one.
 """
 
+import fnmatch
 import inspect
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self
 
@@ -18,6 +20,7 @@ from ..records.files import plain
 # A quantizer has a part of TensorFlow loaded. An isolated one has torch, and runs each stage in a fork of itself.
 WorkerKind = Literal["plain", "torch", "tensorflow", "quantizer", "isolated"]
 _Params = ParamSpec("_Params")
+_signature = cache(inspect.signature)
 
 
 @dataclass
@@ -51,7 +54,7 @@ class Stage(Generic[_Params]):
 
     def __call__(self, *args: _Params.args, **kwargs: _Params.kwargs) -> Self:
         """The stage with these parameters. They travel as JSON, and the function gets them as it annotates them."""
-        _, *given = inspect.signature(self.run).bind(None, *args, **kwargs).arguments.items()
+        _, *given = _signature(self.run).bind(None, *args, **kwargs).arguments.items()
         return replace(self, params=plain(dict(given)))
 
     @property
@@ -70,8 +73,13 @@ def stage(
     return lambda run: Stage(run, tuple(reads.split()), tuple(writes.split()), worker, tools, at_caller=at_caller)
 
 
-def is_among(name: str, declared: Iterable[str]) -> bool:
-    return any(name == other or fnmatchcase(name, other.removesuffix("?")) for other in declared)
+def is_among(name: str, declared: tuple[str, ...]) -> bool:
+    return name in declared or bool(_pattern(declared).match(name))
+
+
+@cache
+def _pattern(declared: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(fnmatch.translate(other.removesuffix("?")) for other in declared) or "(?!)")
 
 
 def required(declared: Iterable[str]) -> set[str]:

@@ -72,7 +72,9 @@ class Store:
         """With a `limit`, in bytes, it is trimmed to that after use."""
         self.cache, self.limit = cache, limit
         self._root = cache / "store-v1"
-        self._folders = [self._root / name for name in ("objects", "contents", "locks", "work", "discovered", "history")]
+        self._folders = [
+            self._root / name for name in ("objects", "contents", "locks", "work", "discovered", "history")
+        ]
         self._objects, self._contents, self._locks, self._work, self._discovered, self._history = self._folders
         self._leases = Leases(self._root / "leases")
         self._tally = self._root / "size"  # never less than the store's size, so that few builds have to measure it
@@ -218,7 +220,7 @@ class Store:
         return [Usage(folder, room(folder, counted), times[folder]) for folder in last_first][::-1]
 
     def remove(self, doomed: list[Usage], spared: Collection[str] = ()) -> None:
-        """Also clears what killed builds left behind. Running builds' keys must be `spared`, or the store had `alone`."""
+        """Also clears what killed builds left behind. Unless we are `alone`, running builds' keys are `spared`."""
         self._tally.unlink(missing_ok=True)
         for usage in doomed:  # in one step, since a build may be looking at it without a lease
             usage.folder.rename(self._work / f"gone-{uuid.uuid4().hex}")

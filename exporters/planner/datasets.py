@@ -1,6 +1,7 @@
 """Which samples calibrate a model, and which it is compared on."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..data.discovery import Dataset, discover
 from ..data.photos import sample_photos
 from ..data.selection import select
 from ..data.yolo_layout import has_split
+from ..engine.graph import Graph
 from ..records.errors import InputError
 from ..records.samples import GIVEN_LABELS, SAMPLE_PHOTOS, SAVED_SUFFIX, Choice, Labelling, SampleKind
 from .source import existing_file, function_reference, require_target
@@ -29,13 +31,14 @@ class Samples:
     labelling: Labelling | None = None
 
 
-def plan_samples(recipe: Recipe) -> tuple[Samples | None, dict[str, Samples]]:
+def plan_samples(recipe: Recipe, graph: Graph) -> tuple[Samples | None, dict[str, Samples]]:
     """The calibration samples, if the recipe has any, and the evaluation sets by name."""
     settings, (count, most), in_order = recipe.calibration, sample_counts(recipe), bool(recipe.model.state)
+    photos = partial(graph.once, sample_photos, sample_photos)
     if MAIN_SET in recipe.eval.sets:
         raise InputError(f"eval.sets.{MAIN_SET} is the name of the main set. Use eval.path, or another name.")
     named = {MAIN_SET: recipe.eval} if recipe.eval.path or recipe.eval.labels or recipe.eval.dataset else {}
-    sets = {name: _named(name, chosen, in_order) for name, chosen in (named | recipe.eval.sets).items()}
+    sets = {name: _named(graph, name, chosen, in_order) for name, chosen in (named | recipe.eval.sets).items()}
     if settings.function:
         held_out = _from_function(settings.function, most, avoiding=count)
         return _from_function(settings.function, count), sets or {MAIN_SET: held_out}
@@ -45,20 +48,22 @@ def plan_samples(recipe: Recipe) -> tuple[Samples | None, dict[str, Samples]]:
         }
     dataset, origin = None, "calibration.path"
     if settings.path:
-        dataset = _discover("calibration.path", settings.path, "train")
+        dataset = _discover(graph, "calibration.path", settings.path, "train")
     elif settings.sample_data:
-        dataset, origin, count = sample_photos(), SAMPLE_PHOTOS, min(count, _PHOTOS_FOR_CALIBRATION)
+        dataset, origin, count = photos(), SAMPLE_PHOTOS, min(count, _PHOTOS_FOR_CALIBRATION)
     if not sets:
         if dataset is None:
-            sets[MAIN_SET] = _take(sample_photos(), SAMPLE_PHOTOS, most, in_order)
+            sets[MAIN_SET] = _take(graph, photos(), SAMPLE_PHOTOS, most, in_order)
             sets[MAIN_SET].choice.otherwise = SampleKind.noise if recipe.verify.noise else SampleKind.none
         else:
-            validation = _discover("calibration.path", settings.path, "val", optional=True) if settings.path else None
+            validation = (
+                _discover(graph, "calibration.path", settings.path, "val", optional=True) if settings.path else None
+            )
             if validation and validation.files != dataset.files:
-                sets[MAIN_SET] = _take(validation, origin, most, in_order)
+                sets[MAIN_SET] = _take(graph, validation, origin, most, in_order)
             else:
-                sets[MAIN_SET] = _take(dataset, origin, most, in_order, avoiding=count)
-    return _take(dataset, origin, count, in_order) if dataset else None, sets
+                sets[MAIN_SET] = _take(graph, dataset, origin, most, in_order, avoiding=count)
+    return _take(graph, dataset, origin, count, in_order) if dataset else None, sets
 
 
 def sample_counts(recipe: Recipe) -> tuple[int, int]:
@@ -91,28 +96,33 @@ def _from_function(location: str, count: int, avoiding: int = 0) -> Samples:
     return Samples({"function": file} if file else {}, choice)
 
 
-def _named(name: str, chosen: EvalSet, in_order: bool) -> Samples:
+def _named(graph: Graph, name: str, chosen: EvalSet, in_order: bool) -> Samples:
     key = "eval" if name == MAIN_SET else f"eval.sets.{name}"
     if "/" not in name and (samples := _from_object(key, chosen, chosen.count)):
         return samples
     if not chosen.path or "/" in name:
         raise InputError(f"{key} needs a name without a slash, and samples. Set {key}.path.")
-    dataset = _discover(f"{key}.path", chosen.path, "val", chosen.labels)
+    dataset = _discover(graph, f"{key}.path", chosen.path, "val", chosen.labels)
     assert dataset
-    return _take(dataset, f"{key}.path", chosen.count, in_order)
+    return _take(graph, dataset, f"{key}.path", chosen.count, in_order)
 
 
-def _discover(key: str, path: str, split: Any, labels: str | None = None, optional: bool = False) -> Dataset | None:
+def _discover(
+    graph: Graph, key: str, path: str, split: Any, labels: str | None = None, optional: bool = False
+) -> Dataset | None:
     """With `optional`, only a dataset YAML that has this split gives anything."""
     try:
         if optional and (Path(path).suffix.lower() not in (".yaml", ".yml") or not has_split(Path(path), split)):
             return None
-        return discover(Path(path), split=split, labels=Path(labels) if labels else None)
+        find = partial(discover, Path(path), split=split, labels=Path(labels) if labels else None)
+        return graph.once((discover, path, split, labels), find)
     except InputError as error:
         raise InputError(f"{key}: {error}") from error
 
 
-def _take(dataset: Dataset, origin: str, count: int | None, in_order: bool, avoiding: int | None = None) -> Samples:
+def _take(
+    graph: Graph, dataset: Dataset, origin: str, count: int | None, in_order: bool, avoiding: int | None = None
+) -> Samples:
     choice = Choice(SampleKind(dataset.kind), origin)
     rows = total = None
     if dataset.kind == "arrays" or in_order:  # the stage chooses, since it can count rows and find sequences
@@ -121,8 +131,10 @@ def _take(dataset: Dataset, origin: str, count: int | None, in_order: bool, avoi
     else:
         total = len(dataset.files)
         chosen = rows = select(total, count, avoiding)
-    files = {f"sample/{dataset.names[index]}": dataset.files[index] for index in chosen}
-    labels = {f"label/{name}": path for name, path in dataset.label_files.items()}
+    files = graph.once(
+        (dataset, tuple(chosen)), lambda: {f"sample/{dataset.names[index]}": dataset.files[index] for index in chosen}
+    )
+    labels = graph.once(dataset, lambda: {f"label/{name}": path for name, path in dataset.label_files.items()})
     return Samples(
         files, choice, labels, Labelling(dataset.label_format, rows, total) if dataset.label_format else None
     )

@@ -30,7 +30,7 @@ class Originals:
     def __init__(self, graph: Graph, recipe: Recipe) -> None:
         self.graph, self.recipe, self.family = graph, recipe, find_source(recipe)
         self._files, self.spec = identify(recipe)
-        self._calibration, self.sets = plan_samples(recipe)
+        self._calibration, self.sets = plan_samples(recipe, graph)
         for samples in self.sets.values():
             samples.choice.keeps_outputs = recipe.model.has_own_decoder or bool(recipe.eval.metrics)
         kinds = {samples.choice.kind for samples in (self._calibration, *self.sets.values()) if samples}
@@ -57,6 +57,11 @@ class Originals:
         return self.graph.add(name, self._of_family(stage), {**self._files, **inputs, **described}, after)
 
     def samples(self, name: str, chosen: Samples) -> Node:
+        """A set may have many thousand files, and a sweep's points have the very same dict of them."""
+        question = self.source, id(chosen.files), repr(chosen.choice)
+        return self.graph.once(question, lambda: (self._samples(name, chosen), chosen.files))[0]  # kept for its id
+
+    def _samples(self, name: str, chosen: Samples) -> Node:
         inputs = chosen.files | {"contract": self.source / "contract.json"}
         stage = prepare(chosen.choice)
         if chosen.choice.dataset:

@@ -64,7 +64,7 @@ class Plan:
 
     @property
     def input_files(self) -> set[Path]:
-        return {source for node in lineage(self.goals) for source in node.inputs.values() if isinstance(source, Path)}
+        return {path for node in lineage(self.goals) for path in node.files.values()}
 
 
 def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:

@@ -110,8 +110,8 @@ def goals(plan: Plan) -> list[Node]:
 
 def check_output(plan: Plan) -> None:
     names = [built.file for item in plan.deliverables for built in (item.built, item.built.twin) if built]
-    names += [MANIFEST, REPORT, *map(log_name, lineage(goals(plan)))]
-    OutputFolder(Path(plan.recipe.out)).check(names, plan.input_files)
+    names += [MANIFEST, REPORT, *map(log_name, nodes := lineage(goals(plan)))]
+    OutputFolder(Path(plan.recipe.out)).check(names, set().union(*(node.real_files for node in nodes)))
 
 
 def execute(plans: Sequence[Plan], observer: Observer | None = None) -> list[BuildResult]:

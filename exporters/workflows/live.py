@@ -29,7 +29,7 @@ from ..records.samples import SAVED_SUFFIX
 from ..records.stage import Ingredients, StageResult
 from ..sources.pytorch.loaded import argument_names
 from .building import open_store, running
-from .sweeps.points import expand
+from .sweeps.points import compose_each, expand
 
 
 @dataclass
@@ -45,11 +45,9 @@ def as_overrides(live: Live, overrides: Sequence[str], configs: UserConfigs, swe
     if isinstance(overrides, str):
         raise InputError(f"Give the overrides as a list, such as {overrides.split()}.")
     words = list(overrides)
-    points = [point.overrides for point in expand(words, configs)] if sweep else [list(words)]
     if live.model is not None:
-        instead = _without_other_model(points[0], configs)
-        words, points = words + instead, [[*point, *instead] for point in points]
-    recipes = [compose(point, configs) for point in points]
+        words += _without_other_model(expand(words, configs)[0].overrides if sweep else words, configs)
+    recipes = compose_each(expand(words, configs), configs) if sweep else [compose(words, configs)]
     if live.eval is live.calibration and isinstance(live.eval, Iterator):  # it can be read only once
         live.eval = None
     with open_store(recipes[0]).in_use() as store:

@@ -27,12 +27,14 @@ class OutputFolder:
         self._private = path / PRIVATE
 
     def check(self, names: Iterable[str], inputs: set[Path]) -> None:
-        """Before any work is done."""
+        """Before any work is done. The links in `inputs` have been followed."""
         nearest = next(folder for folder in (self.path, *self.path.parents) if folder.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise InputError(
                 f"Cannot write to {self.path}: {nearest} is not a writable folder. Choose another out=DIR."
             )
+        if not self.path.resolve().exists():
+            return
         # Another build may be landing here just now.
         held = lock(self._private / "lock", shared=True) if os.access(self._private / "lock", os.W_OK) else None
         with held or contextlib.nullcontext():
@@ -41,7 +43,7 @@ class OutputFolder:
     def _check_names(self, names: Iterable[str], inputs: set[Path]) -> None:
         owned = self._all_owned()
         real = {(self.path / name).resolve() for name in owned}
-        if clash := next((path for path in inputs if real and path.resolve() in real), None):
+        if clash := min(real & inputs, default=None):
             raise InputError(f"{clash} is an input, and this build would replace it. Choose another out=DIR.")
         for name in names:
             path = self.path / name

@@ -5,15 +5,17 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from hydra.core.override_parser.types import Override, RangeSweep
 
 from ...config.compose import config_loader
 from ...config.overrides import parse, quote_literals
+from ...config.schema import Recipe
 from ...config.sections import Running
 from ...config.user_configs import Configs
+from ...config.variants import Variants
 from ...records.errors import InputError
 from ...records.files import digest_value
 
@@ -58,6 +60,11 @@ def expand(overrides: Sequence[str], configs: Configs = None) -> list[Point]:
     return points
 
 
+def compose_each(points: Sequence[Point], configs: Configs) -> list[Recipe]:
+    variants = Variants([point.overrides for point in points], configs)
+    return [variants.compose(point.overrides) for point in points]
+
+
 def _choices(parsed: Override, typed: str, configs: Configs) -> list[str]:
     key, value = parsed.key_or_group, parsed.value()
     if key.partition(".")[0] in {"hydra", *(field.name for field in fields(Running))}:
@@ -68,7 +75,7 @@ def _choices(parsed: Override, typed: str, configs: Configs) -> list[str]:
         not value.step or len(list(itertools.islice(value.range(), MOST_POINTS + 1))) > MOST_POINTS
     ):
         raise InputError(f"'{typed}' has more values than the limit of {MOST_POINTS:,} points. Use a larger step.")
-    parsed.config_loader = config_loader(configs)
+    parsed = replace(parsed, config_loader=config_loader(configs))
     if not (choices := list(dict.fromkeys(parsed.sweep_string_iterator()))):
         raise InputError(f"'{typed}' matches nothing. Check its bounds; glob() works on groups, such as quant.")
     return choices

@@ -2,14 +2,14 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ...config.compose import compose
 from ...config.schema import Recipe
 from ...config.user_configs import Configs
+from ...config.variants import Variants
 from ...engine.graph import Graph, Node, lineage
 from ...engine.scheduler import Observer, Scheduler
 from ...planner.plan import Plan, make_plan
@@ -100,18 +100,22 @@ class SweepResult:
         return plain(self.summary() | {"out": str(self.out), "stages": self.stages, "errors": self.errors})
 
 
-def plan_sweep(overrides: Sequence[str], configs: Configs = None) -> Sweep:
-    graph, first = Graph(), None
+def plan_sweep(
+    overrides: Sequence[str], configs: Configs = None, progress: Callable[[int, int], None] = lambda done, total: None
+) -> Sweep:
+    graph, first, expanded = Graph(), None, expand(overrides, configs)
+    variants = Variants([point.overrides for point in expanded], configs)
     points: list[tuple[Point, Plan | InputError]] = []
-    for point in expand(overrides, configs):
+    for point in expanded:
+        progress(len(points), len(expanded))
         try:
-            recipe = compose(point.overrides, configs, sweep=True)
+            recipe = variants.compose(point.overrides)
             first = first or recipe
             plan = make_plan(replace(recipe, out=str(Path(first.out, point.folder))), graph)
             check_output(plan)
             points.append((point, plan))
         except InputError as error:
-            points.append((point, error))
+            points.append((point, InputError(str(error))))  # without the frames that it was raised in
     errors = [str(error) for _, error in points if isinstance(error, InputError)]
     if first is None or len(errors) == len(points):
         raise InputError(errors[0])
