@@ -27,7 +27,8 @@ _ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",  # or macOS aborts a fork that looks up its proxies
 }
-_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "EDGEBAKE_STAGE_THREADS")
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "ORT_INTRA_OP_NUM_THREADS", "EDGEBAKE_STAGE_THREADS")
+_TENSORFLOW_THREAD_COUNTS = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")  # it knows of affinity, not of quotas
 # Leads a worker's process group, and ends all of it once our end of its input closes, as it does however we die.
 _GUARD = ("/bin/sh", "-c", "read line; kill -KILL 0")
 REQUEST = "request.json"
@@ -35,8 +36,9 @@ REQUEST = "request.json"
 
 def thread_limits() -> dict[str, str]:
     """Stages run side by side, and libraries that each spin on every core slow one another down."""
-    half = str(max(1, usable_cores() // 2))
-    return {name: os.environ.get(name, half) for name in _THREAD_COUNTS}
+    cores = usable_cores()
+    counts = dict.fromkeys(_THREAD_COUNTS, max(1, cores // 2)) | dict.fromkeys(_TENSORFLOW_THREAD_COUNTS, cores)
+    return {name: os.environ.get(name, str(count)) for name, count in counts.items()}
 
 
 def worker_environment() -> dict[str, str]:

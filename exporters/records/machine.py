@@ -1,20 +1,31 @@
 """How much of this machine the job may use."""
 
+import contextlib
 import math
 import os
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
 
-# A container's quota and its period, under cgroup v2 and v1.
-_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+# Under cgroup v2 and v1: the controller, and the files that hold a quota and its period.
+_QUOTA_FILES = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us")}
 
 
-def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
     """`os.cpu_count` gives the host's, whatever taskset, a batch system or a container allows."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for names in _QUOTA_FILES:
-        try:
-            quota, period = map(int, " ".join((cgroup / name).read_text() for name in names).split())
-        except (OSError, ValueError):  # "max" stands for no quota
-            continue
-        return min(cores, math.ceil(quota / period)) if quota > 0 else cores
-    return cores
+    return min([cores, *_quotas(cgroup, membership)])
+
+
+def _quotas(cgroup: Path, membership: Path) -> Iterator[int]:
+    """Of our group and of each above it. A container sees its own as the root; a batch job does not."""
+    groups = dict.fromkeys(_QUOTA_FILES, "")
+    with contextlib.suppress(OSError, ValueError):
+        for _, controllers, group in (line.split(":", 2) for line in membership.read_text().splitlines()):
+            groups |= dict.fromkeys(controllers.split(","), group.lstrip("/"))
+    for controller, names in _QUOTA_FILES.items():
+        for folder in (own := PurePosixPath(groups[controller]), *own.parents):
+            with contextlib.suppress(OSError, ValueError):  # "max" stands for no quota
+                text = " ".join((cgroup / controller / folder / name).read_text() for name in names)
+                quota, period = map(int, text.split())
+                if quota > 0:
+                    yield math.ceil(quota / period)

@@ -12,6 +12,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, R
 
 from ...records.contract import Contract
 from ...records.errors import InputError, suggest
+from ...records.machine import usable_cores
 from .runner import Runner, file_name
 
 CPU = "CPUExecutionProvider"
@@ -43,7 +44,7 @@ class OnnxRunner(Runner):
             if provider not in (known := onnxruntime.get_all_providers()):
                 raise InputError(f"runtime.providers: there is no '{provider}'. {suggest(provider, known)}")
         usable = [provider for provider in providers if provider in onnxruntime.get_available_providers()]
-        settings = {"intra_op_num_threads": threads or 0, **(session_options or {})}
+        settings = {"intra_op_num_threads": threads or usable_cores(), **(session_options or {})}
         source = str(model) if isinstance(model, Path) else model
         self._session = _open_session(source, settings, list(dict.fromkeys([*usable, CPU])))
         if providers and self.provider != providers[0]:

@@ -1,5 +1,6 @@
 """TensorFlow, for SavedModels and frozen graphs."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...records.contract import Contract
+from ...records.machine import usable_cores
 from .runner import Runner, file_name
 
 
@@ -17,6 +19,8 @@ def import_tensorflow(gpu: bool = False) -> Any:
 
     if is_first and not gpu:
         tf.config.set_visible_devices([], "GPU")
+    if is_first and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+        tf.config.threading.set_intra_op_parallelism_threads(usable_cores())
     return tf
 
 
