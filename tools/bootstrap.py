@@ -1,9 +1,11 @@
-"""python3 tools/bootstrap.py [demo | test | dev] [ARGUMENTS]
+"""python3 tools/bootstrap.py [demo | test | dev | onnx] [ARGUMENTS]
 
 Installs the pinned toolchain into .venv, then builds the demo or runs the tests. It needs only Python and pip.
+`dev` only installs, and so does `onnx`, which leaves out PyTorch.
 """
 
 import hashlib
+import re
 import subprocess
 import sys
 import venv
@@ -12,32 +14,63 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / "bin" / "python"
+PYTHONS = ("3.11", "3.12", "3.13")  # the pinned TensorFlow has no build for a later one
 # What each action installs, and what it then runs.
 ACTIONS = {
     "demo": ("convert", ["-m", "edgebake", "build", "recipe=demo"]),
     "test": ("dev", ["-m", "pytest", "--numprocesses=2", "--dist=loadfile"]),
     "dev": ("dev", []),
+    "onnx": ("onnx", []),
 }
+_OLDEST_TORCH = (2, 9, 0)
+_TORCHVISION_AHEAD = 15  # torch 2.N.P goes with torchvision 0.(N+15).P
+
+
+def cpu_releases(python: Path, package: str) -> "set[tuple[int, ...]]":
+    """Those of which the user's package index has a CPU build."""
+    listed = subprocess.run([python, "-m", "pip", "index", "versions", package], capture_output=True, text=True)
+    return {tuple(map(int, found)) for found in re.findall(r"\b(\d+)\.(\d+)\.(\d+)\+cpu\b", listed.stdout)}
+
+
+def with_cpu_torch(python: Path, pins: str) -> str:
+    """The pins, changed to the newest CPU build that is no newer than they are, if there is one.
+
+    It takes a pair: a CUDA build of torchvision does not import beside a CPU build of torch.
+    """
+    pinned = tuple(map(int, re.findall(r"^torch==(.*)", pins, re.MULTILINE)[0].split(".")))
+    usable = sorted(release for release in cpu_releases(python, "torch") if _OLDEST_TORCH <= release <= pinned)
+    visions = cpu_releases(python, "torchvision") if usable else set()
+    for major, minor, patch in reversed(usable):
+        if (0, minor + _TORCHVISION_AHEAD, patch) in visions:
+            others = re.sub(r"^torch(vision)?==.*\n", "", pins, flags=re.MULTILINE)
+            vision = f"0.{minor + _TORCHVISION_AHEAD}.{patch}"
+            return f"{others}torch=={major}.{minor}.{patch}+cpu\ntorchvision=={vision}+cpu\n"
+    return pins
 
 
 def install(extras: str) -> None:
-    pins = ROOT / "constraints.txt"
-    wanted = hashlib.sha256(pins.read_bytes() + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
-    done = ENVIRONMENT / f"installed-{extras}"
+    pins = (ROOT / "constraints.txt").read_text()
+    wanted = hashlib.sha256(pins.encode() + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    done, chosen = ENVIRONMENT / f"installed-{extras}", ENVIRONMENT / "constraints.txt"
     if done.exists() and done.read_text() == wanted:
         return
     if not PYTHON.exists():
         venv.create(ENVIRONMENT, with_pip=True)
     print(f"Installing edgebake[{extras}] into {ENVIRONMENT}. The first time, that is several GB.", flush=True)
-    command = [str(PYTHON), "-m", "pip", "install", "--quiet", "--constraint", str(pins), "--editable", f".[{extras}]"]
-    if subprocess.run(command, cwd=ROOT, check=False).returncode:
+    if extras != "onnx" and sys.platform == "linux":  # elsewhere, the usual build has no CUDA
+        pins = with_cpu_torch(PYTHON, pins)
+        if "+cpu" not in pins:
+            print("Your package index has no CPU build of both torch and torchvision, so CUDA comes too.", flush=True)
+    chosen.write_text(pins)
+    command = [PYTHON, "-m", "pip", "install", "--quiet", "--constraint", chosen, "--editable", f".[{extras}]"]
+    if subprocess.run(list(map(str, command)), cwd=ROOT, check=False).returncode:
         sys.exit("pip could not install the toolchain; its message is above.")
     done.write_text(wanted)
 
 
 def main() -> int:
-    if sys.version_info < (3, 11):  # noqa: UP036 (this file runs before anything is installed)
-        sys.exit("edgebake needs Python 3.11 or later.")
+    if (running := f"{sys.version_info.major}.{sys.version_info.minor}") not in PYTHONS:
+        sys.exit(f"This is Python {running}. Run this with one of: {', '.join(PYTHONS)}.")
     action, *arguments = sys.argv[1:] or ["demo"]
     if action not in ACTIONS:
         sys.exit(__doc__)

@@ -24,7 +24,7 @@ from ..records.errors import EdgebakeError
 from ..targets.edgetpu.locate import find_compiler
 from .terminal import console
 
-_EXTRAS = ("convert", "ray", "transformers", "ultralytics", "vela")
+_EXTRAS = ("onnx", "convert", "ray", "transformers", "ultralytics", "vela")
 _CONVERTERS = ("tensorflow", "onnx2tf", "onnx", "onnx-graphsurgeon")
 # The release lines of those that have been tested together; see tools/matrix.py.
 _TESTED_SETS = {
@@ -94,7 +94,7 @@ def _tools() -> list[dict[str, str | None]]:
     for requirement in map(Requirement, metadata.requires("edgebake") or []):
         marker = requirement.marker
         extra = next((name for name in _EXTRAS if marker and marker.evaluate({"extra": name})), None)
-        if marker and not extra:
+        if (marker and not extra) or requirement.name == "edgebake":
             continue
         version, problem = tool_version(requirement.name), None
         if version is None:

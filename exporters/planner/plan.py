@@ -19,7 +19,7 @@ from .runtimes import for_oldest_runtime
 from .source import find_source
 from .target import Built, find_target
 
-_INSTALL = "In edgebake's folder, run `pip install -c constraints.txt '.[convert]'`."
+_INSTALL = "In edgebake's folder, run `pip install -c constraints.txt '.[convert]'`. For ONNX files, '.[onnx]' will do."
 
 
 @dataclass

@@ -112,7 +112,7 @@ def _prepare(recipe: Recipe) -> tuple[Recipe, str]:
     if not recipe.latency.runs and (settings.objective == "latency" or settings.max_latency_ms is not None):
         raise InputError("Tuning for latency needs timings. Set latency.runs above 0.")
     if not tool_version("optuna"):
-        raise InputError("tune needs Optuna. Run `pip install '.[convert]'` in edgebake's folder.")
+        raise InputError("tune needs Optuna. Run `pip install '.[onnx]'` in edgebake's folder.")
     if recipe.targets is None and recipe.consumer == "generic":
         recipe = replace(recipe, targets=["tflite_int8"])
     plan = make_plan(recipe)
