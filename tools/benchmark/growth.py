@@ -5,24 +5,26 @@ from collections import Counter
 
 from PIL import Image
 
-from tools.benchmark.processes import Bench, build, median
+from tools.benchmark.processes import GATE_FAILED, Bench, build, median
+from tools.benchmark.summary import Row
 
 _CONVERSIONS = ("export", "onnx", "convert", "tflite_fp32")
 _COUNTS = "calibration.count=25,50,100"
 
 
-def sweep(bench: Bench) -> None:
+def sweep(bench: Bench) -> list[Row]:
     coco = bench.data / "coco"
     job = [*bench.pose_job(320), f"eval.path={coco / 'val'}", f"eval.labels={coco / 'person_keypoints.json'}"]
     points = ["--json", "-m", *job, "quant.method=minmax,percentile,mse,kl", _COUNTS]
-    _compare(bench, {"One build": job, "12 points": points})
+    rows = _compare(bench, {"One build": job, "12 points": points})
     said = (bench.round / "1" / "output.log").read_text()
     stages = json.JSONDecoder().raw_decode(said, said.index("\n{\n") + 1)[0]["stages"]
     runs = Counter(stage["name"] for stage in stages if not stage["cached"])
-    print(f"\nConversions in the sweep: {max(runs[name] for name in _CONVERSIONS)}")
+    print(f"Conversions in the sweep: {max(runs[name] for name in _CONVERSIONS)}\n")
+    return rows
 
 
-def images(bench: Bench) -> None:
+def images(bench: Bench) -> list[Row]:
     """The further images are crops of the first hundred."""
     (folder := bench.work / "images").mkdir(parents=True, exist_ok=True)
     for file in sorted((bench.data / "coco/calibration").iterdir()):
@@ -30,24 +32,22 @@ def images(bench: Bench) -> None:
             for cut in range(10):
                 image.crop((cut, cut, *image.size)).save(folder / f"{file.stem}_{cut}.jpg")
     job = [*bench.pose_job(320), f"calibration.path={folder}"]
-    _compare(bench, {f"{count} images": [*job, f"calibration.count={count}"] for count in (100, 1000)})
+    return _compare(bench, {f"{count} images": [*job, f"calibration.count={count}"] for count in (100, 1000)})
 
 
-def points(bench: Bench) -> None:
+def points(bench: Bench) -> list[Row]:
     """The points are cheap, so that any cost of the sweep's own shows."""
     job = ["-m", *bench.pose_job(320), "verify.count=4", "quant.method=percentile", _COUNTS]
     percentiles = [f"{99.999 - step / 1000:.3f}" for step in range(40)]
-    _compare(bench, {f"{3 * n} points": [*job, f"quant.percentile={','.join(percentiles[:n])}"] for n in (4, 40)})
+    return _compare(
+        bench, {f"{3 * n} points": [*job, f"quant.percentile={','.join(percentiles[:n])}"] for n in (4, 40)}
+    )
 
 
-def _compare(bench: Bench, jobs: dict[str, list[str]]) -> None:
+def _compare(bench: Bench, jobs: dict[str, list[str]]) -> list[Row]:
     # A point that misses its gate has still done all its work.
     rounds = [
-        [build(job, bench.round / str(index), allowed=(0, 3)) for index, job in enumerate(jobs.values())]
+        [build(job, bench.round / str(index), allowed=(0, GATE_FAILED)) for index, job in enumerate(jobs.values())]
         for _ in bench.rounds()
     ]
-    costs = list(map(median, zip(*rounds, strict=True)))
-    print("| Run | Wall time | Peak memory |\n|---|---|---|")
-    for name, cost in zip(jobs, costs, strict=True):
-        ratio = cost.seconds / costs[0].seconds
-        print(f"| {name} | {cost.seconds:.1f} s ({ratio:.2f}x) | {cost.peak_bytes / 1e9:.2f} GB |", flush=True)
+    return [Row(name, median(costs)) for name, costs in zip(jobs, zip(*rounds, strict=True), strict=True)]

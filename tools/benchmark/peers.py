@@ -1,9 +1,9 @@
 """edgebake and other exporters, in turn, on the same job."""
 
-import shutil
+import statistics
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,66 +11,74 @@ import numpy as np
 import edgebake
 from edgebake.data.images import read_image
 from edgebake.data.preprocessing import fit, to_input
+from tools.benchmark import quantizers
 from tools.benchmark.environments import peer_python
-from tools.benchmark.processes import Bench, Cost, build, measure, median
+from tools.benchmark.processes import GATE_FAILED, Bench, Cost, Entrant, Failed, build, measure, median
+from tools.benchmark.quantizers import HERE, OnnxJob, OpenVino
+from tools.benchmark.scorecard.cases import Trial
 from tools.benchmark.scoring import Evaluator, latencies_ms, open_foreign
+from tools.benchmark.summary import AGAIN, COLD, FAST, Row
 
-HERE = Path(__file__).resolve().parent
-
-
-@dataclass
-class Entrant:
-    name: str
-    file: Path
-    run: Callable[[], Cost]
-    is_ours: bool = False
-    costs: list[Cost] = field(default_factory=list)
+Scorer = Callable[[edgebake.Model], dict[str, float]]
+_VERIFIED = 32  # as many samples as a default build compares
 
 
-def pose(bench: Bench, size: int) -> None:
+def pose(bench: Bench, size: int) -> list[Row]:
     job, coco = bench.pose_job(size), bench.data / "coco"
     reference = _in_float(bench, [*job, "head=normalized"], "onnx")
 
     def ultralytics(form: str, environment: str) -> Entrant:
         python, folder = peer_python(environment, bench.work.parent), bench.round / form
         command = [python, HERE / "peer_ultralytics.py", form, bench.pose_weights, coco / "calibration", size]
-        return Entrant(f"Ultralytics `format={form}`", folder / "peer.tflite", lambda: measure(command, folder))
+        return _peer(f"Ultralytics `format={form}`", command, folder, reference)
 
     entrants = [*_ours(bench, job), ultralytics("edgetpu", "tensorflow"), ultralytics("litert", "litert")]
-    _race(bench, entrants)
-    _print_table(entrants, reference, Evaluator(reference, coco / "val", coco / "person_keypoints.json"))
+    score = Evaluator(reference, coco / "val", coco / "person_keypoints.json").score
+    return [Row("Float", scores=score(reference)), *_race(bench, entrants, [], score)]
 
 
-def classifier(bench: Bench, name: str) -> None:
+def classifier(bench: Bench, name: str) -> list[Row]:
     """The peers are handed our ONNX file or SavedModel and prepared samples, which our own time includes making."""
     imagenet, given, samples = bench.data / "imagenet", bench.work / "float", bench.work / "samples.npy"
     job = ["model=timm", f"model.name={name}.a1_in1k", f"calibration.path={imagenet / 'calibration'}"]
     reference = _in_float(bench, job, "onnx", "saved_model")
-    how, picture = reference.contract.preprocessing, reference.contract.inputs[0].name
+    how = reference.contract.preprocessing
     assert how
     arrays = [to_input(fit(read_image(file), how), how) for file in sorted((imagenet / "calibration").iterdir())]
     np.save(samples, np.concatenate(arrays).transpose(0, 2, 3, 1))
-
-    def tensorflow() -> Cost:
-        command = [sys.executable, HERE / "peer_tensorflow.py", given / "model_saved_model", samples]
-        return measure(command, bench.round / "tensorflow")
-
-    def onnx2tf() -> Cost:
-        (folder := bench.round / "onnx2tf").mkdir()
-        shutil.copyfile(given / "model.onnx", folder / "model.onnx")
-        pictures = np.random.default_rng(0).random((20, 128, 128, 3), np.float32)
-        np.save(folder / "calibration_image_sample_data_20x128x128x3_float32.npy", pictures)  # or it downloads them
-        program = peer_python("tensorflow", bench.work.parent).with_name("onnx2tf")
-        data = ["-cind", picture, samples, "[[[[0,0,0]]]]", "[[[[1,1,1]]]]"]
-        return measure([program, "-i", "model.onnx", "-o", "out", "-nuo", "-oiqt", *data], folder)
-
-    entrants = _ours(bench, job)
-    entrants.append(Entrant("TensorFlow's converter", bench.round / "tensorflow/peer.tflite", tensorflow))
+    command = [sys.executable, HERE / "peer_tensorflow.py", given / "model_saved_model", samples]
+    entrants = [*_ours(bench, job), _peer("TensorFlow's converter", command, bench.round / "tensorflow", reference)]
+    from_onnx = []
     if name == "resnet18":
-        file = bench.round / "onnx2tf/out/model_full_integer_quant.tflite"
-        entrants.append(Entrant("`onnx2tf -oiqt`", file, onnx2tf))
-    _race(bench, entrants)
-    _print_table(entrants, reference, Evaluator(reference, imagenet / "val", imagenet / "classes.txt"))
+        exported = OnnxJob(given / "model.onnx", reference.contract, bench.work)
+        exported.save_samples([[array] for array in arrays], [[array] for array in arrays[:_VERIFIED]])
+        fast, *from_onnx = _from_onnx(bench, exported)
+        # Built from arrays, it would not know how to prepare a picture.
+        entrants.append(replace(fast, open=lambda: open_foreign(fast.file, reference.contract)))
+    score = Evaluator(reference, imagenet / "val", imagenet / "classes.txt").score
+    return [Row("Float", scores=score(reference)), *_race(bench, entrants, from_onnx, score)]
+
+
+def scorecard_model(bench: Bench, name: str) -> list[Row]:
+    trial = Trial(name, bench.data, bench.work)
+    (fast, *peers), cold = _from_onnx(bench, trial.job), quantizers.ours(trial.job, name=COLD)
+
+    def score(model: edgebake.Model) -> dict[str, float]:
+        return {trial.case.measure.unit: trial.score([model.run(sample) for sample in trial.samples])}
+
+    return _race(bench, [cold, replace(cold, name=AGAIN), fast], peers, score)
+
+
+def _from_onnx(bench: Bench, job: OnnxJob) -> list[Entrant]:
+    peers = (
+        peer(job, bench.work.parent) for peer in (quantizers.onnx2tf, quantizers.ai_edge_quantizer, quantizers.nncf)
+    )
+    return [quantizers.ours(job, "quant=fast", name=FAST), *peers]
+
+
+def _peer(name: str, command: list[object], folder: Path, like: edgebake.Model) -> Entrant:
+    file = folder / "peer.tflite"
+    return Entrant(name, file, lambda: measure(command, folder), lambda: open_foreign(file, like.contract), True)
 
 
 def _in_float(bench: Bench, job: list[str], *targets: str) -> edgebake.Model:
@@ -83,37 +91,42 @@ def _in_float(bench: Bench, job: list[str], *targets: str) -> edgebake.Model:
 
 def _ours(bench: Bench, job: list[str]) -> list[Entrant]:
     def entrant(name: str, out: str, *changes: str) -> Entrant:
-        file = bench.round / "edgebake" / out / "model_int8.tflite"
-        return Entrant(name, file, lambda: build([*job, f"out={out}", *changes], bench.round / "edgebake"), True)
+        folder, allowed = bench.round / "edgebake", (0, GATE_FAILED) if changes else (0,)
+        return Entrant(
+            name,
+            folder / out / "model_int8.tflite",
+            lambda: build([*job, f"out={out}", *changes], folder, allowed),
+            lambda: edgebake.load(folder / out, "tflite_int8"),
+        )
 
     changed = entrant("edgebake, then `quant.method=minmax`", "minmax", "quant.method=minmax")
-    return [entrant("edgebake", "out"), entrant("edgebake, again", "out"), changed]
+    return [entrant(COLD, "out"), entrant(AGAIN, "out"), changed]
 
 
-def _race(bench: Bench, entrants: list[Entrant]) -> None:
-    """In turn, so that a machine whose speed drifts treats them alike."""
-    for _ in bench.rounds():
-        for entrant in entrants:
-            entrant.costs.append(entrant.run())
+def _race(bench: Bench, entrants: list[Entrant], from_onnx: list[Entrant], score: Scorer) -> list[Row]:
+    """In turn, so that a machine whose speed drifts treats them alike. A peer that fails drops out."""
+    rows = {e: Row(e.name, is_peer=e.is_peer, from_onnx=e in from_onnx) for e in (*entrants, *from_onnx)}
+    costs: dict[Entrant, list[Cost]] = {entrant: [] for entrant in rows}
+    for number in bench.rounds():
+        for entrant, row in rows.items():
+            if row.error:
+                continue
+            try:
+                costs[entrant].append(entrant.run())
+                if number == bench.repeats - 1 and entrant.name != AGAIN:
+                    _judge(entrant, row, score)
+            except (Failed, RuntimeError) as error:  # LiteRT raises the latter for a file that it cannot run
+                if not entrant.is_peer:
+                    raise
+                row.error = " ".join(str(error).split())[:400]
+    files = [entrant for entrant, row in rows.items() if row.scores and row.latency_ms is None]
+    for entrant, latency in zip(files, latencies_ms([entrant.file for entrant in files]), strict=True):
+        rows[entrant].latency_ms = latency
+    return [row if row.error else replace(row, cost=median(costs[entrant])) for entrant, row in rows.items()]
 
 
-def _print_table(entrants: list[Entrant], reference: edgebake.Model, evaluator: Evaluator) -> None:
-    """Ratios are to the first row."""
-    models = [
-        edgebake.load(e.file.parent, "tflite_int8") if e.is_ours else open_foreign(e.file, reference) for e in entrants
-    ]
-    scores, latencies = list(map(evaluator.score, models)), latencies_ms([entrant.file for entrant in entrants])
-    print("| Build | Wall time | Peak memory | Size | Latency |", " | ".join(scores[0]), "|")
-    print("|---" * (5 + len(scores[0])) + "|")
-    print("| Float | | | | |", " | ".join(f"{100 * metric['reference']:.1f}" for metric in scores[0].values()), "|")
-    first = median(entrants[0].costs)
-    for entrant, latency, metrics in zip(entrants, latencies, scores, strict=True):
-        cost = median(entrant.costs)
-        cells = [
-            f"{cost.seconds:.1f} s ({cost.seconds / first.seconds:.3f}x)",
-            f"{cost.peak_bytes / 1e9:.2f} GB ({cost.peak_bytes / first.peak_bytes:.2f}x)",
-            f"{entrant.file.stat().st_size / 1e6:.2f} MB",
-            f"{latency:.1f} ms ({latency / latencies[0]:.2f}x)",
-            *(f"{100 * metric['value']:.1f}" for metric in metrics.values()),
-        ]
-        print(f"| {entrant.name} | {' | '.join(cells)} |", flush=True)
+def _judge(entrant: Entrant, row: Row, score: Scorer) -> None:
+    model = entrant.open()
+    row.scores, row.size = score(model), entrant.file.stat().st_size
+    if isinstance(model.runner, OpenVino):
+        row.runtime, row.latency_ms = "OpenVINO", 1000 * statistics.median(model.runner.seconds)

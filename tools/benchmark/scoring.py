@@ -14,7 +14,8 @@ from edgebake.data.images import read_image
 from edgebake.data.labels import read_truth
 from edgebake.evaluation.comparison import compare
 from edgebake.inference.runtimes.litert import LiteRtRunner, open_interpreter
-from edgebake.records.contract import Tensor
+from edgebake.records.contract import Contract, Tensor
+from tools.benchmark.processes import Failed
 
 
 class Evaluator:
@@ -31,31 +32,34 @@ class Evaluator:
             class_names=reference.labels,
         )
 
-    def score(self, model: edgebake.Model) -> dict[str, Any]:
-        found = self._predict(model)
-        return compare(self._task, self._expected, found, truth=self._truth, names=self._set.names, sizes=self._sizes)[
-            "metrics"
-        ]
+    def score(self, model: edgebake.Model) -> dict[str, float]:
+        """In percent."""
+        labelled = {"truth": self._truth, "names": self._set.names, "sizes": self._sizes}
+        metrics = compare(self._task, self._expected, self._predict(model), **labelled)["metrics"]
+        return {name: 100 * metric["value"] for name, metric in metrics.items()}
 
     def _predict(self, model: edgebake.Model) -> list[dict[str, Any]]:
         found = model.predict(self._set.files, min_score=0.01, max_results=20)
         return [dict(zip(found, values, strict=True)) for values in zip(*found.values(), strict=True)]
 
 
-def open_foreign(path: Path, like: edgebake.Model) -> edgebake.Model:
-    """Another exporter's file of one input and one output, which mean what those of `like` mean."""
-    interpreter, _ = open_interpreter(path.read_bytes(), None)
-    (picture,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
+def open_foreign(path: Path, like: Contract) -> edgebake.Model:
+    """Another exporter's file, whose inputs and outputs mean what those of `like` do, perhaps with channels last."""
+    interpreter, _ = open_interpreter(path.read_bytes(), 1)
 
     def adapt(tensor: Tensor, detail: dict[str, Any]) -> Tensor:
         shape, (scale, zero_point) = detail["shape"].tolist(), detail["quantization"]
-        order = None if shape == tensor.source_shape else [0, 2, 3, 1]
+        order = tensor.permutation if shape == tensor.shape else [0, *range(2, len(shape)), 1]
         facts = {"shape": shape, "dtype": detail["dtype"].__name__, "scale": scale or None, "zero_point": zero_point}
-        return replace(tensor, node=detail["name"], permutation=order, **facts)
+        if (
+            adapted := replace(tensor, node=detail["name"], permutation=order, **facts)
+        ).source_shape != tensor.source_shape:
+            raise Failed(f"{tensor.name} has the shape {shape} in {path}, and should have {tensor.shape}.")
+        return adapted
 
-    ours = like.contract
-    contract = replace(ours, inputs=[adapt(ours.inputs[0], picture)], outputs=[adapt(ours.outputs[0], result)])
-    return edgebake.Model(LiteRtRunner(path, contract))
+    inputs = [adapt(*pair) for pair in zip(like.inputs, interpreter.get_input_details(), strict=True)]
+    outputs = [adapt(*pair) for pair in zip(like.outputs, interpreter.get_output_details(), strict=True)]
+    return edgebake.Model(LiteRtRunner(path, replace(like, inputs=inputs, outputs=outputs), 1))
 
 
 def latencies_ms(files: list[Path], runs: int = 100) -> list[float]:
