@@ -50,9 +50,9 @@ def export(job: Job, spec: ModelSpec, head: Head, dynamo: bool, opset: int | Non
                 )
         except Exception as error:
             other = "torchscript" if dynamo else "dynamo"
-            reason = " ".join(str(error).split())[:400]
+            reason = " ".join(str(error).split())[:400].rstrip(".")
             raise StageError(
-                f"ONNX export failed: {reason} Try another onnx.opset, or onnx.exporter={other}."
+                f"ONNX export failed: {reason}. Try another onnx.opset, or onnx.exporter={other}."
             ) from error
     model = onnx.load(path)
     name_after_modules(model, {name for name, _ in module.wrapped.named_modules(remove_duplicate=False)}, "wrapped")
