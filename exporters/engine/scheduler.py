@@ -128,7 +128,7 @@ class Scheduler:
                 if checks <= running and node.stage.worker != "plain":
                     reserved.add(node.stage.worker)  # it is next in line for a scarce worker
                 continue
-            lane = node.stage.worker, node.stage.alone, bool(self._cluster) and self._travels(node)
+            lane = node.stage.worker, node.stage.alone, self._travels(node)
             if node.stage.worker not in reserved and lane not in full:
                 if (start := self._start(node)) == _Start.no_room:
                     full.add(lane)
@@ -198,7 +198,7 @@ class Scheduler:
 
     def _travels(self, node: Node) -> bool:
         """The user's code, and whatever it opens beside itself, exists only on this machine."""
-        return bool(node.parents) and not (
+        return bool(self._cluster and node.parents) and not (
             node.stage.at_caller
             or node in self._called_back
             or any(path.suffix == ".py" or path.is_dir() for path in node.files.values())

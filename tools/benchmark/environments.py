@@ -10,9 +10,10 @@ _ULTRALYTICS = ["ultralytics==8.4.190", "torch==2.14.1", "torchvision==0.29.1"]
 # The newest TensorFlow that Ultralytics accepts, with what its export would otherwise install by itself.
 _ONNX2TF = ["tensorflow==2.19.0", "tf-keras==2.19.0", "onnx2tf==1.28.8", "onnx<1.20", "onnx-graphsurgeon", "sng4onnx"]
 _ONNX2TF += ["onnxslim", "onnxruntime", "ai-edge-litert", "psutil", "protobuf>=5"]
+_QUICK = "ml-dtypes==0.6.0"  # as edgebake has it: 0.7.0 takes a second to import
 REQUIREMENTS = {
-    "tensorflow": [*_ULTRALYTICS, *_ONNX2TF],
-    "litert": [*_ULTRALYTICS, "litert-torch==0.10.*", "ai-edge-litert>=2.3", "ai-edge-quantizer>=0.10"],
+    "tensorflow": [*_ULTRALYTICS, *_ONNX2TF, _QUICK],
+    "litert": [*_ULTRALYTICS, "litert-torch==0.10.*", "ai-edge-litert>=2.3", "ai-edge-quantizer>=0.10", _QUICK],
     "ai-edge-quantizer": ["ai-edge-quantizer==0.10.0"],
     "nncf": ["nncf==3.4.0", "openvino==2026.5.1"],
     "onnx2tf2": ["onnx2tf==2.6.9"],
