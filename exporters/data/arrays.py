@@ -24,7 +24,7 @@ def read_rows(files: Sequence[Path], rows: Sequence[int], inputs: dict[str, list
             matched = _match_inputs(arrays, list(inputs), path)
             for (name, shape), array in zip(inputs.items(), matched, strict=True):
                 _check_shape(array, name, tuple(shape))
-                if array.rows != _count_samples(arrays):
+                if array.shape and array.rows != _count_samples(arrays):
                     counts = ", ".join(f"{key} has {other.rows}" for key, other in arrays.items())
                     raise InputError(f"{path}: the arrays differ in rows ({counts}). Give each a row per sample.")
             for row in file_rows:
@@ -45,7 +45,7 @@ def group_rows(files: Sequence[Path], counts: list[int], rows: Sequence[int]) ->
 
 
 def read_finite_row(array: StoredArray, row: int) -> np.ndarray:
-    values = array.read_row(row)
+    values = array.read_row(row) if array.shape else array.read()  # a plain number serves every row
     if not np.isfinite(values).all():
         raise InputError(f"{array.path}, row {row}: holds NaN or infinity. Remove or repair that sample.")
     return values

@@ -28,6 +28,13 @@ def test_inputs_match_by_name_or_position(tmp_path):
         assert (x.tolist(), ids.tolist(), ids.dtype) == (SAMPLES[2:3].tolist(), [2], np.int16)
 
 
+def test_a_plain_number_serves_every_row(tmp_path):
+    np.savez(path := tmp_path / "a.npz", x=SAMPLES, rate=16000)
+    assert [rate.tolist() for _, rate in read_rows([path], [0, 3], INPUT | {"rate": []})] == [16000] * 2
+    with pytest.raises(InputError, match=r"input 'rate' takes \[1, 2\]"):
+        list(read_rows([path], [0], INPUT | {"rate": [1, 2]}))
+
+
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
