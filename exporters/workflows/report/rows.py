@@ -70,8 +70,9 @@ class Comparison:
         """The header, then each row, for people to read. Columns that would be empty are left out."""
         keys, metrics = self.keys, {row.metric for row in self.rows if row.metric}
         named = len(metrics) > 1
+        own = [name for name in self.own_metrics if {name} != metrics]  # `tune` may show one as the metric
         header = [*keys, "target", "metric", "value" if named else "".join(metrics), "95% interval", "of float"]
-        header += [*self.own_metrics, "size", "latency", "NPU", "Pareto", "verdict"]
+        header += [*own, "size", "latency", "NPU", "Pareto", "verdict"]
         lines = [
             [
                 *(row.values.get(key, "") for key in keys),
@@ -80,7 +81,7 @@ class Comparison:
                 format_metric(row.metric or "", row.value),
                 format_interval(row.metric or "", row.interval),
                 "" if row.kept is None or str(row.metric).startswith("agreement_") else f"{row.kept:.1%}",
-                *(format_metric(name, row.own_metrics.get(name)) for name in self.own_metrics),
+                *(format_metric(name, row.own_metrics.get(name)) for name in own),
                 "" if row.size is None else format_size(row.size),
                 "" if row.latency_ms is None else format_time(row.latency_ms),
                 "" if row.npu_share is None else f"{row.npu_share:.0%}",
