@@ -1,3 +1,3 @@
-# The quickest: weights are rounded to the nearest step, and ranges are not refined.
+# The quickest: nothing is searched, and weights are rounded to the nearest step.
+search: false
 rounding: nearest
-refine: false

@@ -17,7 +17,6 @@ from ..patches.shims import (
     ray_dashboard,
     repeatable_pickles,
     tensorflow_freezing,
-    tensorflow_quantizer,
 )
 from ..patches.shims.registry import ONNX2TF, name_of
 from ..records.errors import EdgebakeError
@@ -54,7 +53,6 @@ def run(args: argparse.Namespace) -> int:
         ray_dashboard,
         repeatable_pickles,
         tensorflow_freezing,
-        tensorflow_quantizer,
     ):
         if tool_version(private.LIBRARY) and not private.fits():
             warnings.append(f"This {private.LIBRARY} lacks what {name_of(private)} uses. Install with constraints.txt.")

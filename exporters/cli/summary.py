@@ -41,7 +41,7 @@ def print_summary(result: BuildResult) -> None:
     heads = {
         (a.head.form, a.head.reason)
         for a in manifest.artifacts.values()
-        if a.head and (a.contract.coordinates or a.contract.head != HeadForm.original)
+        if a.head and (a.contract.coordinates or a.contract.head != HeadForm.original or a.contract.pieces)
     }
     lines = [f"head={form}, because {reason}." for form, reason in sorted(heads)]
     for name, artifact in manifest.artifacts.items():

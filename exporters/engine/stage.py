@@ -17,8 +17,8 @@ from ..records.dependencies import Trace
 from ..records.files import plain
 
 # Importing TensorFlow and torchvision into one process crashes it, so each has workers of its own.
-# A quantizer has a part of TensorFlow loaded. An isolated one has torch, and runs each stage in a fork of itself.
-WorkerKind = Literal["plain", "torch", "tensorflow", "quantizer", "isolated"]
+# An isolated one has torch, and runs each stage in a fork of itself.
+WorkerKind = Literal["plain", "torch", "tensorflow", "isolated"]
 _Params = ParamSpec("_Params")
 _signature = cache(inspect.signature)
 
@@ -63,7 +63,7 @@ class Stage(Generic[_Params]):
 
     @property
     def memory_bytes(self) -> int:
-        return {"plain": 1, "torch": 2, "tensorflow": 3, "quantizer": 2, "isolated": 2}[self.worker] * 10**9
+        return {"plain": 1, "torch": 2, "tensorflow": 3, "isolated": 2}[self.worker] * 10**9
 
 
 def stage(

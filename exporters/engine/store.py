@@ -32,11 +32,14 @@ class Entry:
     record: StoredStage
 
     def path(self, name: str) -> Path:
-        return self.folder / "files" / name
+        return self.folder / "files" / name.removesuffix("?")
 
     def digest(self, name: str) -> str:
-        """Of a file, a folder, "." for all that the stage wrote, or KEY for all that it read."""
-        files = self.record.files
+        """Of a file, a folder, "." for all that the stage wrote, or KEY for all that it read.
+
+        A name that ends in ? may be absent.
+        """
+        files, may_be_absent, name = self.record.files, name.endswith("?"), name.removesuffix("?")
         if name == ".":
             return combine_digests(files)
         if name == KEY:
@@ -44,7 +47,7 @@ class Entry:
         if name in files:
             return files[name]
         inside = {file.removeprefix(f"{name}/"): value for file, value in files.items() if file.startswith(f"{name}/")}
-        if not inside:
+        if not inside and not may_be_absent:
             raise StageError(f"{self.record.name} reported success but did not write {name}.")
         return combine_digests(inside)
 

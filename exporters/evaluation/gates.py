@@ -27,7 +27,7 @@ _FEWEST_TO_JUDGE = 20
 _USUAL_AGREEMENT, _CHANCE_AGREEMENT, _NEAR_TIES_DB = 0.75, 0.5, 15
 _FINER = 10  # the worst of many channels or samples may have this many times the error of a whole output
 _USUAL_ERROR = 1e-4
-_USUAL_SQNR_DB = 10  # a lower min_sqnr_db lowers the limits below by as much
+USUAL_SQNR_DB = 10  # a lower min_sqnr_db lowers the limits below by as much
 _BELOW_VARIATION = "the error is {value:.1f} dB below what varies from sample to sample, and {limit:g} dB is needed"
 _OVERLAP = "where it or the original fires, they have {value:.0%} in common, and {limit:.0%} is needed"
 
@@ -131,7 +131,7 @@ def noise_levels(measured: Measurements, limits: Limits) -> Iterator[VerdictChec
         if finding.measure == Measure.dead:
             yield _dead_channels(finding)
         elif finding.measure in _RULES and (finding.measure != Measure.sample_sqnr or limits.is_float):
-            yield _held_to_rule(finding, max(_USUAL_SQNR_DB - floor, 0))
+            yield _held_to_rule(finding, max(USUAL_SQNR_DB - floor, 0))
 
 
 def drift(measured: Measurements, limits: Limits) -> Iterator[VerdictCheck]:

@@ -59,7 +59,9 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
         scores = read_record(files["scores"], Scores) if "scores" in files else None
         rounding = read_record(files["rounding"], Rounding) if "rounding" in files else None
         is_guess = contract.task_is_guess and not (scores and "top1" in scores.metrics)
-        found, warned = judge(contract.task, _judged(measured, contract, limits), scores, limits, rounding, is_guess)
+        found, warned = judge(
+            contract.task, what_counts(measured, contract, limits), scores, limits, rounding, is_guess
+        )
         warnings += [_GUESS] * (is_guess and scores is not None)
         if _is_undecided(found):
             not_run = not_run or _UNDECIDED
@@ -93,7 +95,7 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
     write_json(job.out / "verdict.json", verdict)
 
 
-def _judged(measured: Measurements, contract: Contract, limits: Limits) -> Measurements:
+def what_counts(measured: Measurements, contract: Contract, limits: Limits) -> Measurements:
     """A lossy file's state may take its own course. What counts is what that does to the other outputs."""
     if not contract.state or limits.tolerance.max_error is not None:
         return measured

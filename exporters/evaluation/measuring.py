@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ..data.samples import example_inputs, read_samples
 from ..engine.stage import Job
-from ..inference.formats import STAGE_THREADS, open_runner
+from ..inference.formats import STAGE_THREADS, open_in_stage
 from ..inference.runtimes.runner import Runner
 from ..records.contract import Contract
 from ..records.errors import NotRunnable
@@ -25,8 +25,8 @@ _BAKED_IN = "The export may have fixed a size. Try the other onnx.exporter, or o
 
 
 def measure(job: Job, runtime: str, options: RuntimeOptions, count: int) -> None:
-    contract, model = Contract.read(job.inputs["contract"]), job.inputs["model"]
-    record_measurements(lambda: open_runner(runtime, model, contract, STAGE_THREADS, **options), contract, job, count)
+    contract = Contract.read(job.inputs["contract"])
+    record_measurements(lambda: open_in_stage(runtime, job.inputs, STAGE_THREADS, options), contract, job, count)
 
 
 def record_measurements(opened: Callable[[], Runner], contract: Contract, job: Job, count: int) -> None:

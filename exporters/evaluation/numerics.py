@@ -8,7 +8,7 @@ import numpy as np
 from ..records.contract import Group, Tensor
 from ..records.verdict import Deviation
 from .accumulators import Max, Mean, Min, Sum
-from .ties import with_ties_settled
+from .ties import with_rows_paired
 
 _EXACT_DB = 200.0  # stands in for infinity, which JSON lacks
 TOLERATED_STRAYS = 0.02  # rounding can tip a suppression either way, so this share of detections may lack a partner
@@ -80,7 +80,7 @@ class Comparison:
             self._strays += strays
             expected, found = [array[ours] for array in expected], [array[theirs] for array in found]
         elif all(tensor.unordered_axis is None for tensor in self._outputs):
-            found = with_ties_settled(expected, found)
+            expected, found = with_rows_paired(expected, found)
         for tensor, whole, groups, want, have in zip(
             self._outputs, self._whole, self._groups, expected, found, strict=True
         ):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ..data.selection import select
 from ..engine.stage import Job
-from ..inference.formats import STAGE_THREADS, open_runner
+from ..inference.formats import STAGE_THREADS, open_in_stage
 from ..records.contract import Contract
 from ..records.errors import NotRunnable
 from ..records.files import read_record, write_json
@@ -40,7 +40,7 @@ def split(job: Job, count: int, shards: int) -> None:
 def run_shard(job: Job, runtime: str, options: RuntimeOptions) -> None:
     contract, compared = Contract.read(job.inputs["contract"]), read_record(job.inputs["compared"], list[bool])
     try:
-        runner = open_runner(runtime, job.inputs["model"], contract, STAGE_THREADS, **options)
+        runner = open_in_stage(runtime, job.inputs, STAGE_THREADS, options)
         with PredictionWriter(job.out / "outputs.bin") as writer:
             for sample in run_samples(runner, contract, job, set(np.flatnonzero(compared))):
                 sample.write(writer)

@@ -1,6 +1,7 @@
 """The formats that artifacts have. Each is opened with its runtime, importing no other."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 STAGE_THREADS = int(os.environ.get("EDGEBAKE_STAGE_THREADS") or max(1, usable_cores() // 2))
 TENSORFLOW = ("tensorflow", "tf_keras")
 LITERT = ("ai-edge-litert", "flatbuffers")
-TFLITE_FILES = "model.tflite contract.json details.json"  # what a stage that makes one writes
+TFLITE_FILES = "model.tflite contract.json details.json beside?"  # what a stage that makes one writes
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,23 @@ def format_of(name: str) -> Format:
     return FORMATS.get(name, Format(needs_device=True))
 
 
-def open_runner(runtime: str, path: Path, contract: Contract, threads: int | None = None, **options: Any) -> "Runner":
+def open_runner(
+    runtime: str, path: Path, contract: Contract, threads: int | None = None, beside: Path | None = None, **options: Any
+) -> "Runner":
+    """`beside` is the folder of the model's front and tail, where that is not the model's own."""
+    if not contract.pieces:
+        return _open(runtime, path, contract, threads, options)
+    from .runtimes.pieces import PiecesRunner
+
+    return PiecesRunner(contract, lambda own: _open(runtime, path, own, threads, options), beside or path.parent)
+
+
+def open_in_stage(runtime: str, inputs: dict[str, Path], threads: int | None, options: Mapping[str, Any]) -> "Runner":
+    contract = Contract.read(inputs["contract"])
+    return open_runner(runtime, inputs["model"], contract, threads, inputs.get("beside"), **options)
+
+
+def _open(runtime: str, path: Path, contract: Contract, threads: int | None, options: dict[str, Any]) -> "Runner":
     if runtime in FORMATS and (unknown := sorted(options.keys() - FORMATS[runtime].options)):
         raise InputError(f"A {runtime} artifact takes no option '{unknown[0]}'. Leave it out.")
     match runtime:

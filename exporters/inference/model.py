@@ -53,12 +53,12 @@ class Model:
     def run(self, *inputs: Any, decode: bool = True) -> list[np.ndarray]:
         """What the source model would give for these inputs: one array each, a list of them, or a dict by name.
 
-        With `decode=False`, a patched head's outputs come as the file computes them.
+        With `decode=False`, a raw head's outputs come as the file computes them.
         """
         arrays, count = self._arrange(inputs)
         results = []
         for sample in zip(*(np.split(array, count) if count > 1 else [array] for array in arrays), strict=True):
-            outputs = self.runner.run(sample)
+            outputs = self.runner.run(sample, before_tail=not decode)
             results.append(restore(outputs, self.contract) if decode else outputs)
         if count == 1:
             return results[0]

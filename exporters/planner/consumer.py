@@ -9,6 +9,7 @@ from ..engine.stage import Stage
 from ..records.contract import HeadForm
 from ..records.errors import InputError
 from ..records.manifest import TWIN_SUFFIX
+from ..records.quantization import Cutting
 from .heads import Head
 from .pipeline import Originals, Pipeline
 from .source import find_source
@@ -20,6 +21,7 @@ class Consumer:
     default_targets: tuple[str, ...] = ()
     frozen_input_names: tuple[str, ...] = ()
     loads: tuple[str, ...] = ()  # the targets that are packaged for it, and checked against its needs
+    runs_pieces: bool = False  # whether it can run a float front and tail that ship beside an INT8 file
     check_source: Stage[[]] | None = None  # reads the source's `contract`, before anything is converted
     package: Stage[[str]] | None = None  # reads a folder `artifact` of the format given, and writes one like it
     usage = ""  # how it takes a `{file}`, or the files that share its `{stem}`, in a sentence for the report
@@ -36,16 +38,25 @@ class Consumer:
     def head(self, recipe: Recipe, target: str) -> Head:
         """One head serves all targets of a build, so that the model is converted once."""
         per_stride = recipe.per_stride is not False
+        can_cut = self.runs_pieces and any(find_target(name).activations == "int8" for name in recipe.targets or [])
         if recipe.head != HeadSetting.auto:
-            form = HeadForm(recipe.head)
-            return Head(form, "the recipe asks for it", True, form == HeadForm.raw and per_stride)
+            form, cuts = HeadForm(recipe.head), can_cut and recipe.head == HeadSetting.raw
+            if form != HeadForm.original and not (cuts or find_source(recipe).export):
+                raise InputError(
+                    f"head={form} patches a PyTorch model, and model={recipe.model.kind} has none. Use head=original. "
+                    "head=raw also cuts the decoding off any INT8 file, for consumer=generic."
+                )
+            cutting = Cutting.always if cuts else Cutting.never
+            return Head(form, "the recipe asks for it", not cuts, form == HeadForm.raw and per_stride, cutting=cutting)
+        auto = Cutting.auto if can_cut and not recipe.quant.float_tail else Cutting.never
         if not find_source(recipe).patches_head:
-            return Head(HeadForm.original, "this kind of model needs no patch")
+            return Head(HeadForm.original, "this kind of model needs no patch", cutting=auto)
         if not any(find_target(name).is_integer for name in recipe.targets or []):
             return Head(HeadForm.original, "every target computes in float")
         if recipe.quant.float_tail:
             return Head(HeadForm.normalized, "quant.float_tail decodes inside the file")
-        return Head(HeadForm.raw, "decoding on the host keeps integer targets most accurate", per_stride=per_stride)
+        reason = "decoding on the host keeps integer targets most accurate"
+        return Head(HeadForm.raw, reason, per_stride=per_stride, cutting=auto)
 
     def preconditions(self, originals: Originals) -> list[Node]:
         name, contract = f"check:{originals.recipe.consumer}", originals.source / "contract.json"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from ..records.contract import HeadForm
+from ..records.quantization import Cutting
 
 
 @dataclass(frozen=True)
@@ -12,3 +13,4 @@ class Head:
     required: bool = False  # otherwise a model without such a patch keeps its own head
     per_stride: bool = False
     avoid_classes: tuple[int, ...] = ()
+    cutting: Cutting = field(default=Cutting.never, compare=False)  # of an INT8 file whose head was not patched

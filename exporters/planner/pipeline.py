@@ -16,6 +16,7 @@ from ..engine.graph import KEY, Graph, Node, Output
 from ..engine.stage import Stage
 from ..evaluation.stages import decode, feed_back
 from ..records.contract import HeadForm
+from ..records.quantization import Cutting
 from ..records.samples import SampleKind
 from .datasets import Samples, plan_samples
 from .heads import Head
@@ -111,7 +112,9 @@ class Pipeline:
         self._axes = originals.recipe.onnx.dynamic_axes if is_dynamic else {}
         self.originals, self.head, self.recipe, self._suffix = originals, head, originals.recipe, suffix
         # As stages get it: what does not shape the result stays out of their keys.
-        self.patch = Head(head.form) if head.form == HeadForm.original else replace(head, reason="")
+        self.patch = (
+            Head(head.form) if head.form == HeadForm.original else replace(head, reason="", cutting=Cutting.never)
+        )
 
     def add(self, name: str, stage: Stage, inputs: Inputs) -> Node:
         return self.originals.graph.add(name + self._suffix, stage, inputs, self.originals.preconditions)

@@ -22,41 +22,53 @@ def float_model(pipeline: Pipeline) -> Output:
 def statistics(pipeline: Pipeline) -> Output:
     """On a cluster, shards are observed side by side. They merge to the very bytes of a single pass."""
     shards = 1 if pipeline.recipe.executor == Executor.local else pipeline.recipe.ray.shards
-    model, samples, parts = float_model(pipeline), _samples(pipeline)["samples"], {}
+    model, parts = float_model(pipeline), {}
     for shard in range(shards):
         name = "calibrate" if shards == 1 else f"calibrate:{shard}"
-        part = pipeline.from_model(name, stages.calibrate(shard, shards), model, samples=samples)
+        part = pipeline.from_model(name, stages.calibrate(shard, shards), model, **_samples(pipeline))
         parts[f"shard/{shard}"] = part / "statistics.bin"
     return (part if shards == 1 else pipeline.add("calibrate", stages.merge_statistics, parts)) / "statistics.bin"
 
 
-def quantized(pipeline: Pipeline, name: str, stage: Stage, *, with_samples: bool = False) -> Node:
+def quantized(pipeline: Pipeline, name: str, stage: Stage, **inputs: Output) -> Node:
     model, quant = float_model(pipeline), pipeline.recipe.quant
-    inputs = {"statistics": statistics(pipeline)} | (_samples(pipeline) if with_samples else {})
     if quant.rounding == WeightRounding.adaptive:
         rounded = pipeline.from_model(
             "round_weights", stages.round_weights(quant.granularity), model, **_samples(pipeline)
         )
         inputs["weights"] = rounded / "weights.bin"
-    return pipeline.from_model(name, stage, model, **inputs)
+    return pipeline.from_model(name, stage, model, statistics=statistics(pipeline), **inputs)
 
 
 def int8(pipeline: Pipeline, *, for_npu: bool = False) -> Node:
     """NPU compilers take neither float ops nor per-channel dense weights."""
-    quant = pipeline.recipe.quant
-    refine = quant.method == RangeMethod.mse if quant.refine is None else quant.refine
-    percentile = quant.percentile if quant.method == RangeMethod.percentile else Quant.percentile
-    stage = stages.int8(
-        replace(quant, percentile=percentile, refine=refine, float_tail=bool(quant.float_tail)),
-        not for_npu and takes_per_channel_dense(pipeline.recipe),
-    )
-    return quantized(pipeline, "int8_for_npu" if for_npu else "tflite_int8", stage, with_samples=refine)
+    per_channel_dense = not for_npu and takes_per_channel_dense(pipeline.recipe)
+    stage = stages.int8(_settings(pipeline), per_channel_dense, "model_npu" if for_npu else "model_int8")
+    return quantized(pipeline, "int8_for_npu" if for_npu else "tflite_int8", stage, **_adapted(pipeline, for_npu))
 
 
 def sensitivity(pipeline: Pipeline, *, for_npu: bool = False) -> Node:
     """Its layers.json ranks the INT8 model's layers by the accuracy that they cost."""
-    inputs = {"quantized": int8(pipeline, for_npu=for_npu) / "model.tflite", "statistics": statistics(pipeline)}
-    return pipeline.from_model("sensitivity", stages.rank_layers, float_model(pipeline), **inputs, **_samples(pipeline))
+    stage = stages.rank_layers(_settings(pipeline), not for_npu and takes_per_channel_dense(pipeline.recipe))
+    details = int8(pipeline, for_npu=for_npu) / "details.json"
+    return quantized(pipeline, "sensitivity", stage, details=details, **_adapted(pipeline, for_npu))
+
+
+def _settings(pipeline: Pipeline) -> Quant:
+    """Those that mean the same are made the same, so that they share their work."""
+    quant = pipeline.recipe.quant
+    percentile = quant.percentile if quant.method == RangeMethod.percentile else Quant.percentile
+    # Refining starts from the least error, and would only blur what another method was chosen for.
+    refine = False if quant.refine is None and quant.method not in (None, RangeMethod.mse) else quant.refine
+    return replace(quant, percentile=percentile, refine=refine, float_tail=bool(quant.float_tail))
+
+
+def _adapted(pipeline: Pipeline, for_npu: bool) -> dict[str, Output]:
+    later = ("method", "percentile", "io", "correct_bias", "double_channels", "refine")
+    quant = replace(_settings(pipeline), **{key: getattr(Quant, key) for key in later})
+    stage = stages.adapt(quant, pipeline.head.cutting, not for_npu)
+    adapted = quantized(pipeline, "adapt_for_npu" if for_npu else "adapt", stage, **_samples(pipeline))
+    return {"adapted": adapted / ".", **_samples(pipeline)}
 
 
 def _samples(pipeline: Pipeline) -> dict[str, Output]:

@@ -28,6 +28,7 @@ def refuse_impossible(recipe: Recipe) -> None:
         "quant.float_tail": quant.float_tail,
         "quant.allow_float": quant.allow_float,
         "quant.rules": any(rule.precision == Precision.float32 for rule in quant.rules),
+        "quant.mixed": quant.mixed,
         "tflite.allow_flex": recipe.tflite.allow_flex,
     }
     for name, target in targets.items():

@@ -41,6 +41,8 @@ def run_artifact(pipeline: Pipeline, name: str, stage: Stage, built: Built, **in
     kind = format_of(built.format)
     worker: WorkerKind = "tensorflow" if kind.tools == TENSORFLOW else "plain"
     stage = replace(stage, worker=worker, tools=(*kind.tools, "pillow"), at_caller=stage.at_caller or kind.needs_device)
+    if is_among("beside?", built.node.stage.writes):
+        stage, inputs = replace(stage, reads=(*stage.reads, "beside")), inputs | {"beside": built.node / "beside?"}
     return pipeline.from_model(name, stage, built.node / built.model_name, **inputs)
 
 

@@ -1,7 +1,7 @@
 """The I/O contract that travels with every artifact: all that a program needs to feed it and read its outputs."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypedDict
@@ -14,7 +14,8 @@ Task = StrEnum("Task", "classify detect pose segment obb semantic signal")
 HeadForm = StrEnum("HeadForm", "original normalized raw")
 Resize = StrEnum("Resize", "stretch letterbox letterbox_top_left center_crop stretch_crop letterbox_crop")
 Layout = StrEnum("Layout", "nchw nhwc")
-ADDED_LATER = ("state", "task_is_guess", "dynamic_axes", "as_transformers")  # older manifests lack these fields
+# Older manifests lack these fields.
+ADDED_LATER = ("state", "task_is_guess", "dynamic_axes", "as_transformers", "front", "tail", "body")
 
 
 # These have slots, since msgspec leaves a default that it fills in out of a plain instance, and so out of its JSON.
@@ -75,6 +76,15 @@ class Preprocessing:
     as_transformers: bool = False  # it resizes and crops with that library's roundings, and not with Pillow's
 
 
+@dataclass(slots=True)
+class Piece:
+    """One .tflite file of a model that was cut. Tensors pass between the files by name, just as they are."""
+
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    file: str = ""
+
+
 class Conversion(TypedDict):
     """How a model got from ONNX to TensorFlow."""
 
@@ -100,6 +110,20 @@ class Contract:
     state: dict[str, str] = field(default_factory=dict)  # an input, and the output that feeds it at the next step
     task_is_guess: bool = False  # only the outputs' shapes suggest it
     dynamic_axes: dict[str, dict[str, str]] = field(default_factory=dict)  # by input and axis, the name of its size
+    # These run before and after the file. `inputs` and `outputs` are then those of the files together.
+    front: Piece | None = None
+    tail: Piece | None = None
+    body: Piece | None = None  # and this is the file itself
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [piece for piece in (self.front, self.tail) if piece]
+
+    def of(self, piece: Piece | None) -> "Contract":
+        """That file's alone."""
+        if piece is None:
+            return self
+        return replace(self, inputs=piece.inputs, outputs=piece.outputs, front=None, tail=None, body=None)
 
     @property
     def results(self) -> list[int]:

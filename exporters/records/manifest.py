@@ -167,7 +167,8 @@ def read_artifact(out: Path, target: str, *, twin: bool = False) -> Artifact:
     artifact = (artifacts[target].twin if twin else None) or artifacts[target]
     if not is_inside(artifact.path):
         raise InputError(f"{out / MANIFEST} names {artifact.path}, which is outside its folder. Build again.")
-    path = out / artifact.path
-    if not path.exists() or digest_path(path) != artifact.sha256:
-        raise InputError(f"{path} is {'not the file that was built' if path.exists() else 'missing'}. Build again.")
+    pieces = {Path(piece.file).name: artifact.files.get(piece.file) for piece in artifact.contract.pieces}
+    for name, digest in ({artifact.path: artifact.sha256} | pieces).items():
+        if not (path := out / name).exists() or digest_path(path) != digest:
+            raise InputError(f"{path} is {'not the file that was built' if path.exists() else 'missing'}. Build again.")
     return artifact

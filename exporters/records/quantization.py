@@ -10,42 +10,93 @@ RangeMethod = StrEnum("RangeMethod", "mse minmax percentile kl")
 Granularity = StrEnum("Granularity", "channel tensor")
 WeightRounding = StrEnum("WeightRounding", "adaptive nearest")
 IoType = StrEnum("IoType", "int8 uint8 float32")
-Precision = StrEnum("Precision", "float32 int8")
+Precision = StrEnum("Precision", "float32 int8 int16")
+Cutting = StrEnum("Cutting", "never auto always")  # whether the decoding goes into a float file of its own
 
 
 @dataclass
 class Rule:
     module: str = "*"
+    """A pattern for a module's path, or for a node's name where the model has no modules."""
     op: str = "*"
+    """A pattern for a TFLite op's type."""
     precision: Precision = Precision.float32
+    """float32, int16 or int8."""
 
 
 @dataclass
 class Quant:
     """The recipe's section `quant`."""
 
-    method: RangeMethod = RangeMethod.mse
+    search: bool = True
+    """Try the settings below that are null, and keep those that help. false takes none of them."""
+    method: RangeMethod | None = None
+    """How ranges are chosen: mse, minmax, percentile or kl. Without a search, null is mse."""
     percentile: Annotated[float, Meta(ge=50, le=100)] = 99.99
+    """For method=percentile."""
     io: IoType = IoType.int8
+    """The type of the file's inputs and outputs: int8, uint8 or float32."""
     granularity: Granularity = Granularity.channel
+    """A weight scale for each channel, or for each tensor."""
     input_scale: Annotated[float, Meta(ge=1e-12)] | None = None
+    """Fixes the first input's scale."""
     input_zero_point: Annotated[int, Meta(ge=0, le=255)] = 0
+    """Its zero point then, counted from 0."""
     consumer_ranges: bool = True
+    """Leave out of a range what the next op cannot tell apart."""
     rounding: WeightRounding = WeightRounding.adaptive
+    """How weights are rounded: adaptive or nearest."""
     equalize: bool | None = None
+    """Even out the channels' ranges."""
+    correct_bias: bool | None = None
+    """Put each layer's mean result back where the float model has it."""
+    double_channels: bool | None = None
+    """Write a few early channels twice, which gives them a ninth bit for some more work."""
     refine: bool | None = None
+    """Nudge the first tensors' scales."""
+    mixed: bool = False
+    """Keep in float the few ops that gain most for their cost."""
     float_tail: bool | None = None
+    """Keep what follows the last trained layers in float, inside the file."""
     allow_float: bool = False
+    """Keep ops that have no integer kernel in float, where the build would otherwise stop."""
     rules: list[Rule] = field(default_factory=list)
+    """[{module:…,op:…,precision:…}]: the last rule that matches an op decides."""
 
 
-class Quantization(Struct):
+class Attempt(Struct):
+    """One thing that the search tried."""
+
+    name: str
+    sqnr_db: float  # at the outputs, on the calibration samples that were held aside
+    kept: bool
+
+
+class Quantization(Struct, omit_defaults=True):
     method: RangeMethod
     granularity: Granularity
     rounding: WeightRounding
     refine: bool
     float_tail: bool
     rules: list[Rule]
+    equalize: bool = False
+    correct_bias: bool = False
+    doubled_tensors: int = 0
+    mixed: list[str] = []  # what got more than 8 bits
+    cut: str | None = None  # why the file has a front or a tail
+    attempts: list[Attempt] = []
+
+
+class Adaptation(Struct):
+    """What has been decided about a model before its ranges are. Ops are named by their first result."""
+
+    precisions: list[tuple[int, Precision]]
+    front: list[int] = []
+    tail: list[int] = []
+    cut: str | None = None
+    equalized: bool = False
+    mixed: list[str] = []
+    attempts: list[Attempt] = []
 
 
 class LayerNoise(Struct):

@@ -116,6 +116,7 @@ def test_builds_share_a_store_and_an_output_folder_while_a_prune_waits(paused, c
         finally:
             (tmp_path / "hold").unlink()
         results = [json.loads(process.communicate(timeout=120)[0]) for process in (first, second)]
+        prune.communicate(timeout=120)  # or its pipes would close before it has printed
 
     assert [result["status"] for result in results] == ["passed", "passed"]
     executed = [stage["name"] for result in results for stage in result["stages"] if not stage["cached"]]

@@ -39,3 +39,11 @@ def test_only_rows_that_tie_may_change_places(found, is_same):
     comparison = Comparison([Tensor(name, list(x.shape)) for name, x in zip("abc", found, strict=True)])
     comparison.add(ranked(), found)
     assert (max(output.relative_error for output in comparison.summary()) < 1e-4) == is_same
+
+
+@pytest.mark.parametrize(("shift", "is_close"), [(1, True), (90, False)])
+def test_a_lossy_files_best_rows_are_found_wherever_it_ranks_them(shift, is_close):
+    labels, boxes, scores = swapped(0, 6)
+    comparison = Comparison([Tensor(name, list(x.shape)) for name, x in zip("abc", ranked(), strict=True)])
+    comparison.add(ranked(), [labels, boxes + shift, scores - 0.01])
+    assert (comparison.summary()[1].sqnr_db > 20) == is_close

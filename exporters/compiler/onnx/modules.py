@@ -25,8 +25,17 @@ def node_label(op: str, name: str) -> str:
 
 
 def node_table(model: Any) -> list[dict[str, str]]:
-    """A converted op's name holds the position of its node in this."""
-    return [{"name": node.name, "module": module_path(node.name), "op": node.op_type} for node in model.graph.node]
+    """A converted op's name holds the position of its node in this. Where there are no modules, nodes stand in."""
+    has_modules = any(node.name.startswith("/") for node in model.graph.node)
+    return [
+        {"name": node.name, "module": module_path(node.name) if has_modules else _as_module(node), "op": node.op_type}
+        for node in model.graph.node
+    ]
+
+
+def _as_module(node: Any) -> str:
+    """Of a long name, as converters make them by joining others, the first."""
+    return (node.name or node.output[0]).partition(";")[0].replace("/", ".")
 
 
 def name_after_modules(model: Any, modules: set[str], wrapper: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ..tflite.flatbuffer import Graph
-from .methods import Range
+from .grids import Range
 from .ranges import is_copy
 
 _BYTES = ("int8", "uint8")
@@ -20,8 +20,8 @@ def is_quantized_already(graph: Graph) -> bool:
     return any(graph.op_name(op) == "QUANTIZE" for op in graph.ops)
 
 
-def adopt_grids(graph: Graph, ranges: dict[int, Range]) -> None:
-    """Changes both. Tensors keep their indices."""
+def adopt_grids(graph: Graph) -> dict[int, Range]:
+    """Changes the graph. Tensors keep their indices."""
     fixed = _from_inputs(graph) | _from_outputs(graph) | _from_pairs(graph)
     consumers = graph.consumers()
     for op in reversed(graph.ops):
@@ -30,7 +30,7 @@ def adopt_grids(graph: Graph, ranges: dict[int, Range]) -> None:
     for op in graph.ops:
         if is_copy(graph, op) and op.inputs[0] in fixed:
             fixed[op.outputs[0]] = fixed[op.inputs[0]]
-    ranges |= fixed
+    return fixed
 
 
 def _limits(dtype: str) -> Range:

@@ -12,6 +12,8 @@ def set_input_type(graph: Graph, dtype: str) -> None:
         if dtype == "float32" or [graph.op_name(op) for op in consumers[tensor]] != ["QUANTIZE"]:
             continue
         (op,) = consumers[tensor]
+        if graph.dtype(op.outputs[0]) == "int16":
+            continue
         if dtype == "uint8":
             _make_unsigned_twin(graph, tensor, op.outputs[0])
         else:
@@ -25,6 +27,8 @@ def set_output_type(graph: Graph, dtype: str) -> None:
     for position, tensor in enumerate(graph.main.outputs):
         op = producers.get(tensor)
         if dtype == "float32" or op is None or graph.op_name(op) != "DEQUANTIZE" or consumers[tensor]:
+            continue
+        if graph.dtype(op.inputs[0]) == "int16":
             continue
         if dtype == "uint8":
             _make_unsigned_twin(graph, tensor, op.inputs[0])

@@ -2,15 +2,19 @@
 
 import copy
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..tflite.flatbuffer import Graph, quantization
+from ..tflite.flatbuffer import Graph
 from ..tflite.naming import module_of
 from ..tflite.precision import WEIGHTED
-from .activations import MOVERS
+from .activations import MOVERS, Readers
+from .kernels import reals
+from .stepping import Stepper
+from .subset import Sample
 
 
 @dataclass
@@ -33,12 +37,17 @@ def find_layers(graph: Graph) -> list[Layer]:
     return layers
 
 
-def rules_for(graph: Graph, layer: Layer) -> list[dict[str, str]]:
-    """Rules that keep a layer in float. Its results stay unrounded only if whatever reads them is float too."""
-    consumers, ops = graph.consumers(), list(layer.ops)
+def with_readers(graph: Graph, layer: Layer, consumers: Readers) -> list[Any]:
+    """A layer's results stay unrounded only if whatever reads them is float too."""
+    ops = list(layer.ops)
     for op in ops:  # grows as it goes, through ops that only pass values on
         if op in layer.ops or graph.op_name(op) in MOVERS:
             ops += [reader for tensor in op.outputs for reader in consumers[tensor] if reader not in ops]
+    return ops
+
+
+def rules_for(graph: Graph, ops: list[Any]) -> list[dict[str, str]]:
+    """Rules that keep these in float."""
     modules = {module_of(graph, op) or "" for op in graph.ops}
     rules = []
     for op in ops:
@@ -49,43 +58,40 @@ def rules_for(graph: Graph, layer: Layer) -> list[dict[str, str]]:
     return [rule for position, rule in enumerate(rules) if rule not in rules[:position]]
 
 
-class Simulator:
-    """Makes float ops round as their twins in the quantized model do."""
+def each_rounded_alone(
+    graph: Graph, quantized: Graph, layers: list[Layer], samples: list[Sample]
+) -> Iterator[list[list[np.ndarray]]]:
+    """For each layer, each sample's outputs when only that layer rounds, as it does in the quantized model."""
+    twins = {op.outputs[0]: op for op in quantized.ops}
+    stepper = Stepper(graph := graph.copy(), samples)
+    positions = {op.outputs[0]: position for position, op in enumerate(graph.ops)}
+    for layer in layers:
+        own, tensors, buffers = {op.outputs[0] for op in layer.ops}, len(graph.tensors), len(graph.model.buffers)
+        stepper.advance(start := positions[layer.ops[0].outputs[0]])
+        ops = [
+            new
+            for op in graph.ops[start:]
+            for new in (_rounding(graph, op, quantized, twins.get(op.outputs[0], op)) if op.outputs[0] in own else [op])
+        ]
+        values = stepper.run(ops, set(graph.main.outputs))
+        del graph.tensors[tensors:], graph.model.buffers[buffers:]
+        yield [list(sample) for sample in zip(*(values[tensor] for tensor in graph.main.outputs), strict=True)]
 
-    def __init__(self, graph: Graph, quantized: Graph) -> None:
-        self._graph, self._quantized = graph, quantized
-        self._twins = {quantized.name(i): i for i in range(len(quantized.tensors)) if len(quantized.scales(i))}
-        for op in quantized.ops:
-            if quantized.op_name(op) == "DEQUANTIZE":
-                self._twins.setdefault(quantized.name(op.outputs[0]), op.inputs[0])
 
-    def scale(self, tensor: int) -> float | None:
-        twin = self._twins.get(self._graph.name(tensor))
-        return None if twin is None else float(self._quantized.scales(twin).max())
-
-    def rounded(self, op: Any) -> list[Any]:
-        """The ops that take its place. They add tensors to the graph, but leave its ops alone."""
-        graph, quantized, stand_in, after = self._graph, self._quantized, copy.copy(op), []
-        stand_in.inputs, stand_in.outputs = list(op.inputs), list(op.outputs)
-        for position, tensor in enumerate(op.inputs):
-            twin = self._twins.get(graph.name(tensor)) if tensor >= 0 and graph.is_constant(tensor) else None
-            if twin is not None and quantized.dtype(twin) == "int8" and quantized.shape(twin) == graph.shape(tensor):
-                axis = quantized.tensors[twin].quantization.quantizedDimension
-                scales = quantized.scales(twin).reshape(
-                    [-1 if a == axis else 1 for a in range(len(graph.shape(tensor)))]
-                )
-                stand_in.inputs[position] = graph.add_tensor("rounded", graph.shape(tensor), "float32")
-                steps = quantized.constant(twin).astype(np.float32) - quantized.zero_point(twin)
-                graph.set_constant(stand_in.inputs[position], steps * scales)
-        for position, tensor in enumerate(op.outputs):
-            if (twin := self._twins.get(graph.name(tensor))) is not None:
-                zero = quantized.zero_point(twin) - 128 * (quantized.dtype(twin) == "uint8")
-                exact = stand_in.outputs[position] = graph.add_tensor("exact", graph.shape(tensor), "float32")
-                stored = graph.add_tensor(
-                    "stored", graph.shape(tensor), "int8", quantization(quantized.scales(twin), zero)
-                )
-                after += [
-                    graph.new_op("QUANTIZE", [exact], [stored]),
-                    graph.new_op("DEQUANTIZE", [stored], [tensor], 2),
-                ]
-        return [stand_in, *after]
+def _rounding(graph: Graph, op: Any, quantized: Graph, twin: Any) -> list[Any]:
+    """The ops that take its place. They add tensors to the graph, but leave its ops alone."""
+    stand_in, after = copy.copy(op), []
+    stand_in.inputs, stand_in.outputs = list(op.inputs), list(op.outputs)
+    for position, (tensor, stored) in enumerate(zip(op.inputs, twin.inputs, strict=True)):
+        if tensor in reals(graph, op.inputs) and graph.is_constant(tensor) and quantized.dtype(stored) == "int8":
+            axis, rank = quantized.tensors[stored].quantization.quantizedDimension, len(graph.shape(tensor))
+            scales = quantized.scales(stored).reshape([-1 if other == axis else 1 for other in range(rank)])
+            stand_in.inputs[position] = graph.add_tensor("rounded", graph.shape(tensor), "float32")
+            steps = quantized.constant(stored).astype(np.float32) - quantized.zero_point(stored)
+            graph.set_constant(stand_in.inputs[position], steps * scales)
+    for position, tensor in enumerate(op.outputs):
+        if graph.dtype(tensor) == "float32" and quantized.dtype(tensor) == "int8":
+            exact = stand_in.outputs[position] = graph.add_tensor("exact", graph.shape(tensor), "float32")
+            stored = graph.add_tensor("stored", graph.shape(tensor), "int8", quantized.tensors[tensor].quantization)
+            after += [graph.new_op("QUANTIZE", [exact], [stored]), graph.new_op("DEQUANTIZE", [stored], [tensor], 2)]
+    return [stand_in, *after]

@@ -3,9 +3,9 @@
 import numpy as np
 
 from .activations import Activation
+from .grids import Range
 from .statistics import TensorStatistics
 
-Range = tuple[float, float]
 _STEPS = 255
 # Rounding errors cancel in the next layer's sums. Clipping errors all have one sign, and add up.
 _CLIPPING_WEIGHT = 3

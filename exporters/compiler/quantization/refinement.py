@@ -5,23 +5,21 @@ instead of cancelling, grow from layer to layer, and depend on exactly where the
 tensor shows that, but a few samples through the whole model do.
 """
 
-import math
 from collections import defaultdict
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from ...inference.runtimes.litert import open_interpreter
-from ...records.contract import Contract
 from ...records.machine import usable_cores
 from ..tflite.flatbuffer import Graph
-from ..tflite.precision import WEIGHTED
-from .activations import MOVERS, find_activations
+from ..tflite.precision import WEIGHTED, work
+from .activations import MOVERS
+from .output_error import OutputError
 
 SAMPLES = 8
 _TENSORS = 10
+_AFFORDABLE = 5e9  # the work of one run, times the tensors that are tried
 # Hardly below 1: a few samples cannot show what clipping rare large values would cost.
 _FACTORS = (0.98, 1.02, 1.05, 1.09, 1.14)
 _FREE_SCALE = {*WEIGHTED, "MUL", "ADD", "SUB", "HARD_SWISH"}  # ops that can write any scale
@@ -37,54 +35,20 @@ _TAKES_ANY_SCALE = {
 }
 
 
-class OutputError:
-    """Noise over signal, summed over a model's outputs. The models that it is given have float inputs and outputs."""
-
-    def __init__(self, original: Graph, contract: Contract, samples: list[list[np.ndarray]]) -> None:
-        activations = find_activations(original, contract)
-        self._contract, self._samples = contract, samples
-        self._bounds = [(activations[tensor].low, activations[tensor].high) for tensor in original.main.outputs]
-        expected = [np.stack(arrays) for arrays in zip(*self._outputs(original.to_bytes()), strict=True)]
-        self._weights = [1 / (a.var() * a.size) if a.size and a.var() > 0 else 0 for a in expected]
-        self._expected = [array.clip(*bounds) for array, bounds in zip(expected, self._bounds, strict=True)]
-
-    def __call__(self, content: bytes, enough: float = math.inf) -> float:
-        """Once the samples so far add up to `enough`, the rest are not run."""
-        error = 0.0
-        for sample, outputs in enumerate(self._outputs(content)):
-            for found, expected, bounds, weight in zip(
-                outputs, self._expected, self._bounds, self._weights, strict=True
-            ):
-                error += float(weight * np.square(found.clip(*bounds) - expected[sample]).sum())
-            if error >= enough:
-                break
-        return error
-
-    def _outputs(self, content: bytes) -> Iterator[list[np.ndarray]]:
-        interpreter, _ = open_interpreter(content, threads=1)
-        feeds, fetches = interpreter.get_input_details(), interpreter.get_output_details()
-        axes = [tensor.unordered_axis for tensor in self._contract.outputs]
-        for sample in self._samples:
-            for detail, array in zip(feeds, sample, strict=True):
-                interpreter.set_tensor(detail["index"], array.astype(detail["dtype"], copy=False))
-            interpreter.invoke()
-            arrays = [interpreter.get_tensor(detail["index"]).astype(np.float32) for detail in fetches]
-            yield [array if axis is None else np.sort(array, axis) for array, axis in zip(arrays, axes, strict=True)]
-
-
 def refine(content: bytes, error_of: OutputError) -> bytes:
     # The graph's arrays are views of this buffer, so that a trial needs no repacking.
     editable = bytearray(content)
     graph, least = Graph(editable), error_of(content)
+    count = min(int(_AFFORDABLE / sum(work(graph, op) for op in graph.ops)) + 1, _TENSORS)
     # The rest of a build waits for this, so it takes every core. A third thread on two keeps both busy to the end.
     with ThreadPoolExecutor(usable_cores() + 1) as threads:
-        for group in _adjustable_groups(graph)[:_TENSORS]:
+        for group in _adjustable_groups(graph)[:count]:
             biases = [op.inputs[2] for op in graph.ops if _has_bias(graph, op) and op.inputs[0] in group]
             arrays = [graph.scales(tensor) for tensor in (*group, *biases)] + [graph.constant(bias) for bias in biases]
             originals, trials = [array.copy() for array in arrays], {}
             for factor in _FACTORS:
                 _rescale(arrays, originals, factor)
-                trials[factor] = threads.submit(error_of, bytes(editable), least)
+                trials[factor] = threads.submit(error_of, bytes(editable), least, 1)
             errors = {1.0: least} | {factor: trial.result() for factor, trial in trials.items()}
             best = min(errors, key=errors.__getitem__)
             least = errors[best]

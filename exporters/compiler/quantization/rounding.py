@@ -4,12 +4,13 @@ This is the error feedback of GPTQ (Frantar et al., 2022), on the second moments
 """
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..tflite.flatbuffer import Graph
+from ..tflite.precision import WEIGHTED
+from .kernels import layer_parts
 
 LARGEST = 127
 _WIDEST_BLOCK = 576  # inputs in different blocks count as unrelated, which keeps the cost linear in a layer's width
@@ -41,25 +42,45 @@ class Moments:
         return self._sums
 
 
-def roundable_ops(graph: Graph) -> Iterator[Any]:
-    """Dense layers and ungrouped convolutions with weights of their own."""
-    consumers = graph.consumers()
+class DepthwiseMoments:
+    """The same for each channel alone."""
+
+    def __init__(self) -> None:
+        self.total: Any = 0
+        self.count = 0
+
+    def add(self, windows: np.ndarray) -> None:
+        rows = np.ascontiguousarray(windows.transpose(2, 1, 0))
+        self.total += rows @ rows.transpose(0, 2, 1)
+        self.count += len(windows)
+
+
+def plain_layers(graph: Graph) -> Iterator[Any]:
+    """Weighted ops with constant weights whose last axis runs over their input's channels."""
     for op in graph.ops:
-        kind = graph.op_name(op)
-        if (
-            kind in ("CONV_2D", "FULLY_CONNECTED")
-            and graph.is_constant(op.inputs[1])
-            and not graph.is_constant(op.inputs[0])
-        ):
-            is_grouped = kind == "CONV_2D" and graph.shape(op.inputs[0])[-1] != graph.shape(op.inputs[1])[-1]
-            if not is_grouped and len(consumers[op.inputs[1]]) == 1:
+        if graph.op_name(op) in WEIGHTED:
+            data, weights, bias = layer_parts(graph, op)
+            is_constant = graph.is_constant(weights) and (bias < 0 or graph.is_constant(bias))
+            if is_constant and not graph.is_constant(data) and graph.shape(data)[-1] == graph.shape(weights)[-1]:
                 yield op
 
 
-def weight_scales(weights: np.ndarray, per_channel: bool) -> np.ndarray:
-    """As TFLite's quantizer will choose them, shaped to broadcast over the weights."""
-    axes = tuple(range(1 if per_channel else 0, weights.ndim))
-    return np.maximum(np.abs(weights).max(axes, keepdims=True), np.float32(1e-30)) / LARGEST
+def output_axis(graph: Graph, op: Any) -> int:
+    return 3 if graph.op_name(op) == "DEPTHWISE_CONV_2D" else 0
+
+
+def weight_scales(weights: np.ndarray, per_channel: bool, axis: int = 0, given: bool = False) -> np.ndarray:
+    """Shaped to broadcast over the weights. `given`: they may be integers already, whose scale is then found again."""
+    axes = tuple(other for other in range(weights.ndim) if other != axis or not per_channel)
+    largest = np.maximum(weights.max(axes, keepdims=True), -weights.min(axes, keepdims=True))
+    largest = np.where(largest > 1e-20, largest, max(largest.max(), 1e-9)).astype(np.float32)
+    steps = np.zeros_like(largest)
+    for count in range(LARGEST, 0, -1) if given else ():
+        exact = weights / largest * count
+        steps[(steps == 0) & (np.abs(exact - np.rint(exact)).max(axes, keepdims=True) < 1e-3)] = count
+        if steps.all():
+            break
+    return largest / np.where(steps > 0, steps, np.float32(LARGEST))
 
 
 def round_adaptively(weights: np.ndarray, moments: Moments, per_channel: bool) -> np.ndarray:
@@ -71,17 +92,32 @@ def round_adaptively(weights: np.ndarray, moments: Moments, per_channel: bool) -
         steps[:, :, block] = _with_error_feedback(part.reshape(len(part), -1), moment, moments.count).reshape(
             part.shape
         )
-    # The largest weight stays the largest, so that the quantizer finds the same scale again.
-    steps = np.where(np.abs(exact) > LARGEST - 1e-3, np.rint(exact), steps)
     return steps.astype(np.int8).reshape(weights.shape)
+
+
+def round_depthwise(weights: np.ndarray, moments: DepthwiseMoments, per_channel: bool) -> np.ndarray:
+    """The same, for all channels at once."""
+    wanted = (weights / weight_scales(weights, per_channel, 3)).reshape(-1, weights.shape[-1]).T
+    taps, total = wanted.shape[1], moments.total.astype(np.float64)
+    power = np.trace(total, axis1=1, axis2=2)[:, None, None] / taps
+    factors = np.linalg.cholesky(total / np.maximum(power, 1e-30) + _damping(taps, moments.count) * np.eye(taps))
+    errors = np.zeros_like(wanted)
+    for tap in reversed(range(taps)):
+        target = wanted[:, tap] + (factors[:, :, tap] * errors).sum(1) / factors[:, tap, tap]
+        errors[:, tap] = wanted[:, tap] - np.rint(target).clip(-LARGEST, LARGEST)
+    return np.rint(wanted - errors).T.astype(np.int8).reshape(weights.shape)
+
+
+def _damping(width: int, windows: int) -> float:
+    """Few windows make chance correlations, which this keeps from being trusted."""
+    return 0.01 + 0.05 * width / windows
 
 
 def _with_error_feedback(exact: np.ndarray, moment: np.ndarray, windows: int) -> np.ndarray:
     width, power = len(moment), np.diag(moment)
     if not 0 < power.mean() < np.inf:
         return np.rint(exact)
-    # Few windows make chance correlations, which damping keeps from being trusted.
-    damping = 0.01 + 0.05 * width / windows
+    damping = _damping(width, windows)
     order = np.argsort(power, kind="stable")  # rounding goes from the last to the first, so the strongest first
     damped = moment[np.ix_(order, order)] / power.mean() + np.float32(damping) * np.eye(width, dtype=np.float32)
     factor = np.linalg.cholesky(damped)
@@ -95,21 +131,3 @@ def _with_error_feedback(exact: np.ndarray, moment: np.ndarray, windows: int) ->
             target = targets[row - start] + feedback[row, row + 1 : stop] @ errors[row + 1 : stop]
             errors[row] = wanted[row] - np.minimum(np.maximum(np.rint(target), -LARGEST), LARGEST)
     return np.rint(wanted - errors)[np.argsort(order)].T
-
-
-def save(rounded: dict[tuple[int, bool], np.ndarray], path: Path) -> None:
-    """Keyed by the weight tensor, and whether its scales are per channel."""
-    with path.open("wb") as stream:
-        np.save(stream, np.array(list(rounded), np.int64).reshape(-1, 2))
-        for steps in rounded.values():
-            np.save(stream, steps)
-
-
-def apply_saved(graph: Graph, path: Path, per_channel: bool, per_channel_dense: bool, in_float: set[str]) -> None:
-    """Moves the float weights onto the chosen steps, where the quantizer's own rounding leaves them."""
-    with path.open("rb") as stream:
-        rounded = {(tensor, bool(flag)): np.load(stream) for tensor, flag in np.load(stream).tolist()}
-    for op in list(roundable_ops(graph)):
-        if graph.name(op.outputs[0]) not in in_float:
-            tensor, by_channel = op.inputs[1], per_channel and (per_channel_dense or graph.op_name(op) == "CONV_2D")
-            graph.set_constant(tensor, rounded[tensor, by_channel] * weight_scales(graph.constant(tensor), by_channel))

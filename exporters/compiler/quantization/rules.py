@@ -1,74 +1,94 @@
-"""Which ops stay in float."""
+"""Which ops get which precision."""
 
+from collections import Counter
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 from typing import Any
 
-from ...records.errors import InputError, suggest
+from ...records.errors import InputError, StageError, suggest
 from ...records.quantization import Precision, Rule
 from ..tflite.flatbuffer import Graph
 from ..tflite.naming import module_of
 from ..tflite.precision import WEIGHTED
+from . import regions
+from .design import Precisions
+from .kernels import has_kernel, operands, reals
+
+# They turn real values into positions or back, which 8 bits could not hold anyway.
+_POSITIONAL = ("CAST", "FLOOR", "CEIL", "ROUND", "FLOOR_DIV", "FLOOR_MOD", "ONE_HOT")
+_LAYERS = (*WEIGHTED, "BATCH_MATMUL")
 
 
-def kept_in_float(graph: Graph, rules: list[Rule], float_tail: bool) -> set[str]:
-    """The names of those ops' outputs. The last rule that matches an op decides."""
-    kept = _tail_with_joined_layers(graph) if float_tail else set()
-    modules = [module_of(graph, op) or "" for op in graph.ops]
+def real_ops(graph: Graph) -> list[Any]:
+    """Those that there is a precision to choose for."""
+    ops = (op for op in graph.ops if reals(graph, [*op.inputs, *op.outputs]))
+    return [op for op in ops if graph.op_name(op) not in ("QUANTIZE", "DEQUANTIZE")]
+
+
+def without_kernel(graph: Graph) -> list[Any]:
+    return [op for op in real_ops(graph) if not has_kernel(graph, op, Precision.int8)]
+
+
+def choose_precisions(
+    graph: Graph, rules: list[Rule], in_float: Collection[int], wide: Collection[int] = ()
+) -> Precisions:
+    """The last rule that matches an op decides, as far as TFLite has the kernel."""
+    lacking = {op.outputs[0] for op in without_kernel(graph)}
+    in_float = {*in_float, *_with_surroundings(graph, lacking)}
+    chosen = {
+        op.outputs[0]: Precision.float32 if op.outputs[0] in in_float else Precision.int8 for op in real_ops(graph)
+    }
+    for op in real_ops(graph):
+        if op.outputs[0] in wide and op.outputs[0] not in in_float and has_kernel(graph, op, Precision.int16):
+            chosen[op.outputs[0]] = Precision.int16
     for rule in rules:
-        matched = {
-            graph.name(tensor)
-            for op, module in zip(graph.ops, modules, strict=True)
-            if _is_within(module, rule.module) and _is_of_type(graph, op, rule.op)
-            for tensor in op.outputs
-        }
-        if not matched:
-            knows_module = any(_is_within(module, rule.module) for module in modules)
-            hint = (
-                suggest(rule.op, set(map(graph.op_name, graph.ops)))
-                if knows_module
-                else suggest(rule.module, set(modules) - {""})
-            )
-            raise InputError(f"quant.rules: no op matches module '{rule.module}' and op '{rule.op}'. {hint[:300]}")
-        kept = kept | matched if rule.precision == Precision.float32 else kept - matched
+        for op in (op for op in matched(graph, rule) if op.outputs[0] in chosen.keys() - lacking):
+            is_possible = rule.precision == Precision.float32 or has_kernel(graph, op, rule.precision)
+            chosen[op.outputs[0]] = rule.precision if is_possible else Precision.int8
+    return chosen
+
+
+def require_kernels(graph: Graph, excused: Collection[int], allow_float: bool) -> list[str]:
+    """Returns the warnings."""
+    left = [op for op in without_kernel(graph) if op.outputs[0] not in excused]
+    refused = [] if allow_float else [op for op in left if graph.op_name(op) not in _POSITIONAL]
+    if refused:
+        raise StageError(f"{lacking_kernels(graph, refused)} Set quant.allow_float=true to keep those ops in float.")
+    return [f"{lacking_kernels(graph, left)} They stay in float."] if left else []
+
+
+def lacking_kernels(graph: Graph, ops: list[Any], kind: str = "integer") -> str:
+    counts = ", ".join(f"{count} {name}" for name, count in Counter(map(graph.op_name, ops)).items())
+    return f"TFLite has no {kind} kernel for {counts}, first at {graph.name(ops[0].outputs[0])}."
+
+
+def _with_surroundings(graph: Graph, lacking: set[int]) -> set[int]:
+    """What works out a position stays in float with it, and so does what follows a float op in the tail."""
+    producers, consumers, tail = graph.producers(), graph.consumers(), regions.tail(graph)
+    island = {result for result in lacking if graph.op_name(producers[result]) in _POSITIONAL}
+    for op in reversed(graph.ops):
+        readers = [reader for tensor in reals(graph, op.outputs) for reader in consumers[tensor]]
+        is_apart = not any(graph.op_name(each) in _LAYERS for each in (op, *readers))
+        if is_apart and any(reader.outputs[0] in island for reader in readers):
+            island.add(op.outputs[0])
+    kept = lacking | island
+    for op in graph.ops:
+        sources = [producers[tensor].outputs[0] if tensor in producers else tensor for tensor in operands(graph, op)]
+        if sources and island.issuperset(sources) and graph.op_name(op) not in _LAYERS:
+            island.add(op.outputs[0])
+        if op.outputs[0] in island or (op.outputs[0] in tail and kept.intersection(sources)):
+            kept.add(op.outputs[0])
     return kept
+
+
+def matched(graph: Graph, rule: Rule) -> list[Any]:
+    modules = [module_of(graph, op) or "" for op in graph.ops]
+    within = [op for op, module in zip(graph.ops, modules, strict=True) if _is_within(module, rule.module)]
+    if found := [op for op in within if fnmatchcase(graph.op_name(op), rule.op.upper())]:
+        return found
+    hint = suggest(rule.op, set(map(graph.op_name, graph.ops))) if within else suggest(rule.module, set(modules) - {""})
+    raise InputError(f"quant.rules: no op matches module '{rule.module}' and op '{rule.op}'. {hint[:300]}")
 
 
 def _is_within(module: str, pattern: str) -> bool:
     return fnmatchcase(module, pattern) or fnmatchcase(module, f"{pattern}.*")
-
-
-def _is_of_type(graph: Graph, op: Any, pattern: str) -> bool:
-    return fnmatchcase(graph.op_name(op), pattern.upper())
-
-
-def tail(graph: Graph) -> set[str]:
-    """The names of the outputs of every op that no trained layer comes after."""
-    producers, body = graph.producers(), set[int]()
-    for op in reversed(graph.ops):
-        if body.intersection(op.outputs) or _is_trained(graph, op, producers):
-            body.update(op.inputs, op.outputs)
-    return {graph.name(tensor) for op in graph.ops for tensor in op.outputs if tensor not in body}
-
-
-def _tail_with_joined_layers(graph: Graph) -> set[str]:
-    """Last layers whose results the tail concatenates would have to share one scale, so they stay in float with it."""
-    kept, consumers = tail(graph), graph.consumers()
-    joined: set[int] = set()
-    for op in reversed(graph.ops):
-        kind, result = graph.op_name(op), op.outputs[0]
-        if graph.name(result) in kept:
-            if kind == "CONCATENATION" or (kind in ("RESHAPE", "TRANSPOSE") and result in joined):
-                joined.update(op.inputs)
-        elif kind in WEIGHTED and result in joined and all(graph.name(o.outputs[0]) in kept for o in consumers[result]):
-            kept.add(graph.name(result))
-    return kept
-
-
-def _is_trained(graph: Graph, op: Any, producers: dict[int, Any]) -> bool:
-    """A convolution straight after a softmax only takes the expected value of a box side."""
-    if graph.op_name(op) not in WEIGHTED:
-        return False
-    before = producers.get(op.inputs[0])
-    while before and graph.op_name(before) in ("RESHAPE", "TRANSPOSE"):
-        before = producers.get(before.inputs[0])
-    return not (before and graph.op_name(before) == "SOFTMAX" and graph.shape(op.outputs[0])[-1] == 1)

@@ -1,84 +1,72 @@
 """What each layer costs: the error at the model's outputs when only that layer is quantized."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
 
 import msgspec
 import numpy as np
 
 from ...engine.stage import Job
 from ...evaluation.numerics import Comparison
-from ...inference.decoding.restore import restore
-from ...records.contract import Contract
-from ...records.files import write_json
-from ...records.quantization import LayerCost, Rule, Sensitivity
+from ...records.files import read_record, write_json
+from ...records.manifest import Details
+from ...records.quantization import LayerCost, Precision, Quant, Rule, Sensitivity
 from ...records.verdict import judged_parts
 from ..tflite.flatbuffer import Graph
 from ..tflite.naming import module_of
-from ..tflite.precision import float_ops, multiply_adds
-from . import statistics
-from .layers import Simulator, find_layers, rules_for
+from ..tflite.precision import multiply_adds
+from .layers import each_rounded_alone, find_layers, rules_for, with_readers
+from .output_error import as_source
 from .ranges import complete
-from .rules import kept_in_float
-from .stepping import Stepper
-from .subset import few_samples
+from .rules import matched
+from .statistics import Statistics
+from .subject import Subject
+from .subset import Calibration
+from .trying import output_error
+from .writer import write
 
 _SAMPLES = 8
 _UNLIKE_RANGES = 10
 
 
-def rank_layers(job: Job) -> None:
-    graph, contract = Graph.read(job.inputs["model"]), Contract.read(job.inputs["contract"])
-    chosen = few_samples(job, contract, _SAMPLES)
-    stepper = Stepper(graph, chosen)
-    simulator = Simulator(graph, quantized := Graph.read(job.inputs["quantized"]))
-    flags = list(_flags(graph, simulator, complete(graph, statistics.load(job.inputs["statistics"]))))
-
-    def outputs(ops: list[Any]) -> list[list[np.ndarray]]:
-        values = stepper.run(ops, set(graph.main.outputs))
-        arrays = [
-            [
-                array.transpose(np.argsort(tensor.permutation)) if tensor.permutation else array
-                for array in values[index]
-            ]
-            for index, tensor in zip(graph.main.outputs, contract.outputs, strict=True)
-        ]
-        return [restore(list(sample), contract) for sample in zip(*arrays, strict=True)]
-
-    work = _integer_work(graph, quantized)
-    expected, layers = outputs(graph.ops), []
-    for layer in find_layers(graph):
-        start = graph.ops.index(layer.ops[0])
-        stepper.advance(start)
-        comparison = Comparison(contract.source_outputs)
-        ops = [new for op in graph.ops[start:] for new in (simulator.rounded(op) if op in layer.ops else [op])]
-        for pair in zip(expected, outputs(ops), strict=True):
+def rank_layers(job: Job, settings: Quant, per_channel_dense: bool) -> None:
+    subject, adaptation = Subject.adapted(job)
+    graph, contract, chosen = subject.graph, subject.contract, read_record(job.inputs["details"], Details).quantization
+    design = subject.design(
+        dict(adaptation.precisions), replace(settings, method=chosen.method if chosen else None), per_channel_dense
+    )
+    quantized, samples, consumers = write(design), Calibration(job, contract).fitted(_SAMPLES), graph.consumers()
+    error_of, total = output_error(graph, contract, samples), sum(multiply_adds(graph, op) for op in graph.ops)
+    layers = [layer for layer in find_layers(graph) if Precision.int8 in map(design.precision, layer.ops)]
+    costs = []
+    for layer, results in zip(layers, each_rounded_alone(graph, quantized, layers, samples), strict=True):
+        comparison, found = Comparison(error_of.tensors), [as_source(outputs, contract) for outputs in results]
+        for pair in zip(error_of.expected, found, strict=True):
             comparison.add(*pair)
-        parts = judged_parts(comparison.summary())
-        worst = min((part for part in parts if part.kind != "index"), key=lambda part: part.sqnr_db)
-        sqnr = 0.0 if comparison.problems else worst.sqnr_db
-        rules = rules_for(graph, layer)
-        floated = kept_in_float(graph, msgspec.convert(rules, list[Rule]), False)
-        layers.append(
-            LayerCost(layer.name, sqnr, worst.name, rules, work={n: w for n, w in work.items() if n in floated})
+        parts = [part for part in judged_parts(comparison.summary()) if part.kind != "index"]
+        worst = min(parts or comparison.summary(), key=lambda part: part.sqnr_db)
+        rules = rules_for(graph, with_readers(graph, layer, consumers))
+        floated = [op for rule in msgspec.convert(rules, list[Rule]) for op in matched(graph, rule)]
+        work = {
+            graph.name(op.outputs[0]): count / total
+            for op in floated
+            if (count := multiply_adds(graph, op)) and design.precision(op) != Precision.float32
+        }
+        power = min(sum(map(error_of.of_sample, range(len(found)), found)) ** 2, 1e12)
+        costs.append(
+            LayerCost(layer.name, 0.0 if comparison.problems else worst.sqnr_db, worst.name, rules, power, work)
         )
-    total = sum(10 ** (-cost.sqnr_db / 10) for cost in layers)
-    for cost in layers:
-        cost.share = 10 ** (-cost.sqnr_db / 10) / total
-    write_json(job.out / "layers.json", Sensitivity(len(chosen), sorted(layers, key=lambda c: c.sqnr_db), flags))
+    power = sum(cost.share for cost in costs)
+    for cost in costs:
+        cost.share = cost.share / power if power else 1 / len(costs)
+    flags = list(_flags(graph, quantized, complete(subject.observed_graph, subject.observed.whole)))
+    write_json(job.out / "layers.json", Sensitivity(len(samples), sorted(costs, key=lambda c: -c.share), flags))
 
 
-def _integer_work(graph: Graph, quantized: Graph) -> dict[str, float]:
-    """By the name of its result, the share of all multiply-adds of each op that is not in float already."""
-    counts = {graph.name(op.outputs[0]): multiply_adds(graph, op) for op in graph.ops}
-    in_float, total = {quantized.name(op.outputs[0]) for op in float_ops(quantized)}, sum(counts.values())
-    return {name: count / total for name, count in counts.items() if count and name not in in_float}
-
-
-def _flags(graph: Graph, simulator: Simulator, observed: statistics.Statistics) -> Iterator[dict[str, str]]:
+def _flags(graph: Graph, quantized: Graph, observed: Statistics) -> Iterator[dict[str, str]]:
     for op in graph.ops:
         tensor = op.outputs[0]
-        if not (scale := simulator.scale(tensor)) or tensor not in observed:
+        if not (scale := float(quantized.scales(tensor).max(initial=0))) or tensor not in observed:
             continue
         where = {"module": module_of(graph, op) or "", "tensor": graph.name(tensor)}
         values, counts = observed[tensor].histogram()

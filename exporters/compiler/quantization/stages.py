@@ -1,22 +1,24 @@
 """The stages from a float TFLite file to an integer one."""
 
 from ...engine.stage import Job, stage
-from ...inference.formats import LITERT, TENSORFLOW, TFLITE_FILES
+from ...inference.formats import LITERT, TFLITE_FILES
 from ...records.contract import Contract
-from ...records.quantization import Granularity, Quant
+from ...records.quantization import Cutting, Granularity, Quant
+
+_OBSERVED = "model contract statistics weights?"
 
 
 @stage("model contract", TFLITE_FILES, tools=LITERT)
 def equalize(job: Job) -> None:
     """The float model, computing the same with channels of even size."""
     from ..tflite import finishing, flatbuffer
-    from . import equalization
+    from . import weight_equalization
 
-    equalization.equalize(graph := flatbuffer.Graph.read(job.inputs["model"]))
+    weight_equalization.equalize(graph := flatbuffer.Graph.read(job.inputs["model"]))
     finishing.write_model(graph, Contract.read(job.inputs["contract"]), job.out)
 
 
-@stage("model contract samples", "statistics.bin", tools=LITERT)
+@stage("model contract samples index", "statistics.bin", tools=LITERT)
 def calibrate(job: Job, shard: int, shards: int) -> None:
     from . import calibration
 
@@ -37,28 +39,38 @@ def round_weights(job: Job, granularity: Granularity) -> None:
     weights.round_weights(job, granularity == Granularity.channel)
 
 
-@stage("model contract statistics samples? index? weights?", TFLITE_FILES, "quantizer", (*TENSORFLOW, *LITERT))
-def int8(job: Job, quant: Quant, per_channel_dense: bool) -> None:
+@stage(
+    f"{_OBSERVED} samples index", "adaptation.json model.tflite? statistics.bin? weights.bin?", tools=(*LITERT, "scipy")
+)
+def adapt(job: Job, quant: Quant, cutting: Cutting, may_widen: bool) -> None:
+    from . import adapting
+
+    adapting.adapt(job, quant, cutting, may_widen)
+
+
+@stage(f"{_OBSERVED} samples index adapted", TFLITE_FILES, tools=LITERT)
+def int8(job: Job, quant: Quant, per_channel_dense: bool, stem: str) -> None:
+    """The names of the front's and the tail's files begin with `stem`."""
     from . import quantizing
 
-    quantizing.int8(job, quant, per_channel_dense)
+    quantizing.int8(job, quant, per_channel_dense, stem)
 
 
-@stage("model contract statistics weights?", TFLITE_FILES, "tensorflow", (*TENSORFLOW, *LITERT))
+@stage(_OBSERVED, TFLITE_FILES, tools=LITERT)
 def int16x8(job: Job, granularity: Granularity, allow_float: bool) -> None:
     from . import quantizing
 
-    quantizing.int16x8(job, granularity == Granularity.channel, allow_float)
+    quantizing.int16x8(job, granularity, allow_float)
 
 
-@stage("model contract quantized statistics samples index", "layers.json", tools=LITERT)
-def rank_layers(job: Job) -> None:
+@stage(f"{_OBSERVED} samples index adapted details", "layers.json", tools=LITERT)
+def rank_layers(job: Job, quant: Quant, per_channel_dense: bool) -> None:
     from . import sensitivity
 
-    sensitivity.rank_layers(job)
+    sensitivity.rank_layers(job, quant, per_channel_dense)
 
 
-@stage("model", "obstacles.json", "quantizer", (*TENSORFLOW, *LITERT))
+@stage("model", "obstacles.json", tools=LITERT)
 def find_unquantized(job: Job) -> None:
     from . import surveying
 

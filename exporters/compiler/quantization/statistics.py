@@ -13,6 +13,7 @@ import numpy as np
 _DROPPED_BITS = 18
 _BINS = 1 << (32 - _DROPPED_BITS)
 _COUNTED_PER_SAMPLE = 8192
+MASKED = -1000  # a score below this is one that a mask has ruled out
 
 
 @dataclass
@@ -20,6 +21,11 @@ class TensorStatistics:
     low: float = math.inf
     high: float = -math.inf
     counts: np.ndarray = field(default_factory=lambda: np.zeros(_BINS, np.int64))
+    lowest_peak: float = math.inf  # of the rows that a softmax reads
+
+    def add_rows(self, values: np.ndarray) -> None:
+        peaks = values.max(-1)
+        self.lowest_peak = float(peaks.min(initial=self.lowest_peak, where=peaks > MASKED))
 
     def add(self, values: np.ndarray) -> None:
         flat = values.ravel()
@@ -29,11 +35,11 @@ class TensorStatistics:
         step = max(1, flat.size // _COUNTED_PER_SAMPLE)
         while math.gcd(step, flat.size) > 1:  # so that every channel, row and column has its turn
             step += 1
-        np.add.at(self.counts, flat[::step].view(np.uint32) >> _DROPPED_BITS, 1)
+        self.counts += np.bincount(flat[::step].view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
 
     def merge(self, other: "TensorStatistics") -> "TensorStatistics":
         low, high = float(np.minimum(self.low, other.low)), float(np.maximum(self.high, other.high))
-        return TensorStatistics(low, high, self.counts + other.counts)
+        return TensorStatistics(low, high, self.counts + other.counts, min(self.lowest_peak, other.lowest_peak))
 
     def histogram(self) -> tuple[np.ndarray, np.ndarray]:
         """The middle of each bin that is in use, ascending, and its count."""
@@ -48,20 +54,42 @@ class TensorStatistics:
 Statistics = dict[int, TensorStatistics]  # by the float model's tensor index
 
 
-def save(statistics: Statistics, path: Path) -> None:
+@dataclass
+class Observed:
+    """Choices are made on `fitted`, and tried on the samples that gave `aside`."""
+
+    fitted: Statistics
+    aside: Statistics
+
+    @property
+    def whole(self) -> Statistics:
+        return _merged(self.fitted, self.aside)
+
+    def merge(self, other: "Observed") -> "Observed":
+        return Observed(_merged(self.fitted, other.fitted), _merged(self.aside, other.aside))
+
+
+def _merged(one: Statistics, other: Statistics) -> Statistics:
+    return {tensor: found.merge(other[tensor]) for tensor, found in one.items()}
+
+
+def save(observed: Observed, path: Path) -> None:
     with path.open("wb") as stream:
-        np.save(stream, np.array(list(statistics), np.int64))
-        for tensor in statistics.values():
-            used = np.flatnonzero(tensor.counts)
-            np.save(stream, np.array([tensor.low, tensor.high]))
-            np.save(stream, np.stack([used, tensor.counts[used]]))
+        for statistics in (observed.fitted, observed.aside):
+            used = [np.flatnonzero(found.counts) for found in statistics.values()]
+            np.save(stream, np.array([list(statistics), list(map(len, used))], np.int64))
+            np.save(stream, np.array([[found.low, found.high, found.lowest_peak] for found in statistics.values()]))
+            counted = [[bins, found.counts[bins]] for bins, found in zip(used, statistics.values(), strict=True)]
+            np.save(stream, np.concatenate([np.zeros((2, 0), np.int64), *counted], 1))
 
 
-def load(path: Path) -> Statistics:
-    statistics = {}
+def load(path: Path) -> Observed:
+    parts: list[Statistics] = [{}, {}]
     with path.open("rb") as stream:
-        for index in np.load(stream).tolist():
-            statistics[index] = TensorStatistics(*np.load(stream).tolist())
-            used, counts = np.load(stream)
-            statistics[index].counts[used] = counts
-    return statistics
+        for statistics in parts:
+            (tensors, lengths), extremes, counted = (np.load(stream) for _ in range(3))
+            histograms = np.split(counted, np.cumsum(lengths), 1)
+            for tensor, (low, high, peak), (bins, counts) in zip(tensors, extremes.tolist(), histograms, strict=False):
+                found = statistics[int(tensor)] = TensorStatistics(low, high, lowest_peak=peak)
+                found.counts[bins] = counts
+    return Observed(*parts)

@@ -1,10 +1,9 @@
 """Runs a model piece by piece over several samples, so that trying a change to one layer repeats none before it."""
 
-import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
 from ...inference.formats import STAGE_THREADS
 from ...inference.runtimes.litert import open_interpreter
@@ -25,14 +24,16 @@ class Stepper:
         needed = {*graph.main.outputs, *(tensor for op in graph.ops[stop:] for tensor in op.inputs)}
         self._values, self._done = self.run(graph.ops[self._done : stop], needed), stop
 
-    def run(self, ops: list[Any], wanted: set[int]) -> Values:
-        """Runs `ops` on what is known so far, without advancing."""
+    def known(self, tensor: int) -> list[np.ndarray]:
+        return self._values[tensor]
+
+    def run(self, ops: list[Any], wanted: set[int], edit: Callable[[Graph], Graph] = lambda part: part) -> Values:
+        """Runs `ops` on what is known so far, without advancing. `edit` must keep the order of inputs and outputs."""
         inputs = [tensor for tensor in dict.fromkeys(t for op in ops for t in op.inputs) if tensor in self._values]
         results: Values = {tensor: [] for op in ops for tensor in op.outputs if tensor in wanted}
         if results:
-            interpreter, _ = open_interpreter(
-                _excerpt(self._graph, ops, inputs, list(results)).to_bytes(), STAGE_THREADS
-            )
+            (part := edit(self._graph.excerpt(ops, inputs, list(results)))).drop_unused()
+            interpreter, _ = open_interpreter(part.to_bytes(), STAGE_THREADS)
             feeds, fetches = interpreter.get_input_details(), interpreter.get_output_details()
             for sample in range(self._count):
                 for tensor, feed in zip(inputs, feeds, strict=True):
@@ -41,15 +42,3 @@ class Stepper:
                 for values, fetch in zip(results.values(), fetches, strict=True):
                     values.append(interpreter.get_tensor(fetch["index"]))
         return {tensor: values for tensor, values in self._values.items() if tensor in wanted} | results
-
-
-def _excerpt(graph: Graph, ops: list[Any], inputs: list[int], outputs: list[int]) -> Graph:
-    part = copy.copy(graph)
-    part.model, part.main = schema.ModelT(), schema.SubGraphT()
-    part.model.version, part.model.subgraphs = graph.model.version, [part.main]
-    part.model.buffers, part.model.operatorCodes = graph.model.buffers, graph.model.operatorCodes
-    used = {*inputs, *(index for op in ops for index in (*op.inputs, *op.outputs))}
-    part.main.tensors = [copy.copy(tensor) if index in used else tensor for index, tensor in enumerate(graph.tensors)]
-    part.main.operators, part.main.inputs, part.main.outputs = [copy.copy(op) for op in ops], inputs, outputs
-    part.drop_unused()
-    return part

@@ -1,38 +1,66 @@
 """Chooses each weight's integer. That depends on no range, so every range method shares the result."""
 
 import math
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from ...engine.stage import Job
-from ...records.contract import Contract
 from ..tflite.flatbuffer import Graph
 from . import rounding
+from .given_grids import is_quantized_already
+from .kernels import layer_parts
 from .observer import Observer
-from .subset import few_samples
+from .preparing import read_float_model
+from .subset import Calibration, Sample
 from .windows import Windows
 
-_SAMPLES = 48
-_WINDOWS = 3072
+SAMPLES = 48
+_WINDOWS, _DEPTHWISE_WINDOWS = 3072, 768
+Steps = dict[tuple[int, bool], np.ndarray]  # by the weight tensor, and whether its scales are per channel
 
 
 def round_weights(job: Job, per_channel: bool) -> None:
-    graph, contract = Graph.read(job.inputs["model"]), Contract.read(job.inputs["contract"])
-    ops = list(rounding.roundable_ops(graph))
-    chosen = few_samples(job, contract, _SAMPLES)
-    kernels = [graph.shape(op.inputs[1]) for op in ops]
-    layers = [
-        (op, Windows(graph, op), rounding.Moments(math.prod(k[1:-1]), k[-1]))
-        for op, k in zip(ops, kernels, strict=True)
-    ]
-    observer = Observer(graph, list(dict.fromkeys(op.inputs[0] for op in ops)))
-    for sample in chosen:
+    graph, contract = read_float_model(job)
+    save(choose_steps(graph, Calibration(job, contract).fitted(SAMPLES), per_channel), job.out / "weights.bin")
+
+
+def choose_steps(graph: Graph, samples: list[Sample], per_channel: bool) -> Steps:
+    layers, moments, kinds = defaultdict(list), dict[int, Any](), {}
+    for op in [] if is_quantized_already(graph) else rounding.plain_layers(graph):
+        data, weights, _ = layer_parts(graph, op)
+        kernel, kinds[weights] = graph.shape(weights), graph.op_name(op)
+        if kinds[weights] == "DEPTHWISE_CONV_2D":
+            moments.setdefault(weights, rounding.DepthwiseMoments())
+        else:
+            moments.setdefault(weights, rounding.Moments(math.prod(kernel[1:-1]), kernel[-1]))
+        count = _DEPTHWISE_WINDOWS if kinds[weights] == "DEPTHWISE_CONV_2D" else _WINDOWS
+        layers[data].append((Windows(graph, op), moments[weights], count // len(samples)))
+    observer = Observer(graph, list(layers))
+    for sample in samples:
         for tensor, values in observer.observe(sample):
-            for op, windows, moments in layers:
-                if op.inputs[0] == tensor:
-                    moments.add(windows.draw(values, _WINDOWS // len(chosen)))
-    rounded = {
-        (op.inputs[1], by_channel): rounding.round_adaptively(graph.constant(op.inputs[1]), moments, by_channel)
-        for op, _, moments in layers
+            for windows, sums, count in layers[tensor]:
+                sums.add(windows.draw(values, count))
+    del observer, layers
+    steps = {}
+    for weights, kind in kinds.items():
+        rounded: Any = rounding.round_depthwise if kind == "DEPTHWISE_CONV_2D" else rounding.round_adaptively
+        sums = moments.pop(weights)
         # Some targets need dense weights per tensor, whatever the recipe says.
-        for by_channel in sorted({per_channel, per_channel and graph.op_name(op) == "CONV_2D"})
-    }
-    rounding.save(rounded, job.out / "weights.bin")
+        for by_channel in sorted({per_channel, per_channel and kind != "FULLY_CONNECTED"}):
+            steps[weights, by_channel] = rounded(graph.constant(weights), sums, by_channel)
+    return steps
+
+
+def save(steps: Steps, path: Path) -> None:
+    with path.open("wb") as stream:
+        np.save(stream, np.array(list(steps), np.int64).reshape(-1, 2))
+        for array in steps.values():
+            np.save(stream, array)
+
+
+def load(path: Path) -> Steps:
+    with path.open("rb") as stream:
+        return {(tensor, bool(flag)): np.load(stream) for tensor, flag in np.load(stream).tolist()}

@@ -6,18 +6,24 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ..tflite.flatbuffer import Graph
+from .kernels import layer_parts
 
 
 class Windows:
     """Draws windows at seeded random places."""
 
     def __init__(self, graph: Graph, op: Any) -> None:
-        shape, kernel = graph.shape(op.inputs[0]), graph.shape(op.inputs[1])
+        shape, kernel = map(graph.shape, layer_parts(graph, op)[:2])
         self._depth, self._random = kernel[-1], np.random.default_rng(0)
         if graph.op_name(op) == "FULLY_CONNECTED":
             self._sources = np.arange(np.prod(shape) // self._depth)[:, None]
         else:
             self._sources = _sources(shape, kernel, graph.shape(op.outputs[0]), op.builtinOptions)
+
+    @property
+    def coverage(self) -> np.ndarray:
+        """For each tap, the share of all windows in which it reads the input, and not padding."""
+        return (self._sources >= 0).mean(0, np.float32)
 
     def draw(self, values: np.ndarray, count: int) -> np.ndarray:
         """[windows, taps, channels]."""
@@ -30,11 +36,16 @@ class Windows:
 def _sources(shape: list[int], kernel: list[int], output: list[int], options: Any) -> np.ndarray:
     """For each output position and tap, the input position that it reads, or -1 in the padding."""
     axes = []
-    steps = (options.strideH, options.dilationHFactor), (options.strideW, options.dilationWFactor)
-    for axis, (stride, dilation) in enumerate(steps, start=1):
-        positions = np.arange(output[axis])[:, None] * stride + np.arange(kernel[axis]) * dilation
-        if options.padding == schema.Padding.SAME:
-            positions -= max(0, positions.max() + 1 - shape[axis]) // 2
+    is_same = options.padding == schema.Padding.SAME
+    for axis, side in enumerate("HW", start=1):
+        stride, places = getattr(options, f"stride{side}"), np.arange(output[axis])[:, None]
+        if isinstance(options, schema.TransposeConvOptionsT):
+            padding = max(0, (shape[axis] - 1) * stride + kernel[axis] - output[axis]) // 2 * is_same
+            positions, between = np.divmod(places + padding - np.arange(kernel[axis]), stride)
+            positions[between > 0] = -1
+        else:
+            positions = places * stride + np.arange(kernel[axis]) * getattr(options, f"dilation{side}Factor")
+            positions -= max(0, positions.max() + 1 - shape[axis]) // 2 * is_same
         axes.append(np.where(positions < shape[axis], positions, -1))
     batch, rows, columns = (
         np.arange(shape[0]).reshape(-1, 1, 1, 1, 1),

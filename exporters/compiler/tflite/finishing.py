@@ -10,15 +10,16 @@ import msgspec
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from ...records.contract import Contract, Tensor
+from ...records.contract import Contract, Piece, Tensor
 from ...records.errors import StageError
 from ...records.files import write_json
 from ...records.manifest import Details
+from ...records.runtimes import parse_release
 from .flatbuffer import Graph
 from .grouped import grouped_conv_as_depthwise
 from .naming import METADATA_NAME, output_origins
 from .precision import WEIGHTED, summarize
-from .requirements import guard
+from .requirements import guard, min_runtime
 from .rewriting import apply
 
 _LAYER = re.compile(r"\bnode(\d+)_\d+/")
@@ -65,7 +66,31 @@ def write_model(
     details: Details | None = None,
     metadata: dict[bytes, bytes] | None = None,
 ) -> None:
-    """Inputs and outputs get the source's names, in the file and in its signature."""
+    """Its front and tail, if it has any, are in the folder `beside` by now."""
+    own = write_file(graph, contract.of(contract.body), folder / "model.tflite", metadata)
+    summary = summarize(graph)
+    needs = [min_runtime(Graph.read(folder / "beside" / piece.file)) for piece in contract.pieces]
+    if needs and summary.min_runtime and all(needs):
+        summary.min_runtime = max(summary.min_runtime, *map(str, needs), key=parse_release)
+    if contract.body:
+        own = _with_body(contract, Piece(own.inputs, own.outputs))
+    own.write(folder)
+    write_json(folder / "details.json", msgspec.structs.replace(details or Details(), graph=summary))
+
+
+def _with_body(contract: Contract, body: Piece) -> Contract:
+    inputs = {tensor.name: tensor for tensor in body.inputs}
+    outputs = {tensor.name: tensor for piece in (*contract.pieces, body) for tensor in piece.outputs}
+    return replace(
+        contract,
+        inputs=[inputs.get(tensor.name, tensor) for tensor in contract.inputs],
+        outputs=[outputs.get(tensor.name, tensor) for tensor in contract.outputs],
+        body=body,
+    )
+
+
+def write_file(graph: Graph, contract: Contract, path: Path, metadata: dict[bytes, bytes] | None = None) -> Contract:
+    """Inputs and outputs get the contract's names, in the file and in its signature. Returns what the file has."""
     if len(graph.main.inputs) != len(contract.inputs) or len(graph.main.outputs) != len(contract.outputs):
         raise StageError("The converter changed the number of inputs or outputs.")
     origins = output_origins(graph)
@@ -88,9 +113,8 @@ def write_model(
         graph.model.buffers.append(schema.BufferT(data=np.frombuffer(content, np.uint8)))
     graph.drop_unused()
     guard(graph)
-    (folder / "model.tflite").write_bytes(graph.to_bytes())
-    replace(contract, inputs=sides["inputs"], outputs=sides["outputs"]).write(folder)
-    write_json(folder / "details.json", msgspec.structs.replace(details or Details(), graph=summarize(graph)))
+    path.write_bytes(graph.to_bytes())
+    return replace(contract, inputs=sides["inputs"], outputs=sides["outputs"])
 
 
 def _describe(graph: Graph, index: int, tensor: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """A .tflite file as editable objects of LiteRT's schema."""
 
+import copy
 import struct
 from collections import defaultdict
 from collections.abc import Sequence
@@ -126,6 +127,29 @@ class Graph:
         op.opcodeIndex, op.inputs, op.outputs = index, list(inputs), list(outputs)
         return op
 
+    def copy(self) -> "Graph":
+        """One that can be edited without changing this. They share their constants' bytes, and the ops' options."""
+        twin = copy.copy(self)
+        model = twin.model = copy.copy(self.model)
+        model.buffers, model.signatureDefs = list(model.buffers), None
+        for field in ("subgraphs", "operatorCodes", "metadata"):
+            setattr(model, field, _each_copied(getattr(model, field)))
+        for graph in model.subgraphs:
+            graph.tensors, graph.operators = _each_copied(graph.tensors), _each_copied(graph.operators)
+        twin.main = model.subgraphs[0]
+        for holder in (twin.main, *twin.ops):
+            holder.inputs, holder.outputs = list(holder.inputs), list(holder.outputs)
+        return twin
+
+    def excerpt(self, ops: Sequence[Any], inputs: Sequence[int], outputs: Sequence[int]) -> "Graph":
+        """A copy with only these ops. Tensors keep their indices."""
+        whole = self.main.operators, self.main.inputs, self.main.outputs
+        self.main.operators, self.main.inputs, self.main.outputs = ops, inputs, outputs
+        try:
+            return self.copy()
+        finally:
+            self.main.operators, self.main.inputs, self.main.outputs = whole
+
     def drop_unused(self) -> None:
         """Removes the tensors, buffers and operator codes that edits left behind. Tensor indices change."""
         holders = [self.main, *self.ops]
@@ -140,16 +164,17 @@ class Graph:
         for signature in self.model.signatureDefs or []:
             for entry in (*signature.inputs, *signature.outputs):
                 entry.tensorIndex = moved[entry.tensorIndex]
-
-        owners = [*(t for graph in self.model.subgraphs for t in graph.tensors), *(self.model.metadata or [])]
-        self.model.buffers, moved = _keep(self.model.buffers, {0} | {owner.buffer for owner in owners})
-        for owner in owners:
-            owner.buffer = moved[owner.buffer]
-
+        self.drop_unused_buffers()
         every_op = [op for graph in self.model.subgraphs for op in graph.operators or []]
         self.model.operatorCodes, moved = _keep(self.model.operatorCodes or [], {op.opcodeIndex for op in every_op})
         for op in every_op:
             op.opcodeIndex = moved[op.opcodeIndex]
+
+    def drop_unused_buffers(self) -> None:
+        owners = [*(t for graph in self.model.subgraphs for t in graph.tensors), *(self.model.metadata or [])]
+        self.model.buffers, moved = _keep(self.model.buffers, {0} | {owner.buffer for owner in owners})
+        for owner in owners:
+            owner.buffer = moved[owner.buffer]
 
 
 def quantization(scale: Any, zero_point: Any, axis: int = 0) -> Any:
@@ -167,6 +192,14 @@ class _AligningBuilder(flatbuffers.Builder):
         if x.dtype == np.uint8:
             self.Prep(16, x.size)
         return super().CreateNumpyVector(x)
+
+
+def _each_copied(items: Sequence[Any] | None) -> list[Any]:
+    """`copy.copy` takes five times as long, which shows in a search."""
+    copies = [object.__new__(type(item)) for item in items or []]
+    for twin, item in zip(copies, items or [], strict=True):
+        twin.__dict__.update(item.__dict__)
+    return copies
 
 
 def _indices(values: Any) -> list[int]:

@@ -9,6 +9,7 @@ from .flatbuffer import Graph
 from .requirements import min_runtime
 
 WEIGHTED = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"}
+_COST_OF_A_VALUE = 24  # as CPUs have it
 _CONVERSIONS = {"QUANTIZE", "DEQUANTIZE"}
 
 
@@ -29,6 +30,11 @@ def multiply_adds(graph: Graph, op: Any) -> int:
     if kind == "TRANSPOSE_CONV":  # each place of its input meets every weight
         return math.prod(graph.shape(op.inputs[2])[:-1]) * math.prod(second)
     return math.prod(result[:-1]) * math.prod(second[-2:] if kind == "BATCH_MATMUL" else second)
+
+
+def work(graph: Graph, op: Any) -> float:
+    """Roughly what it takes to run, in multiply-adds."""
+    return multiply_adds(graph, op) + _COST_OF_A_VALUE * math.prod(graph.shape(op.outputs[0]))
 
 
 def integer_share(graph: Graph) -> float | None:

@@ -5,6 +5,7 @@ import shutil
 from ...engine.stage import Job, stage
 from ...inference.formats import LITERT, TFLITE_FILES
 from ...records.contract import Contract
+from ...records.devices import Change
 from ...records.errors import StageError
 from ...records.files import read_record
 from ...records.manifest import Details
@@ -12,22 +13,35 @@ from ...records.manifest import Details
 
 @stage("artifact", TFLITE_FILES, tools=LITERT)
 def downgrade(job: Job, oldest: str, is_required: bool) -> None:
-    """The float files that ship beside the model are rewritten too."""
-    from . import downgrading, finishing, flatbuffer, requirements
+    from . import downgrading, finishing, flatbuffer
 
     shutil.copytree(job.inputs["artifact"], job.out, dirs_exist_ok=True)
-    details = read_record(job.out / "details.json", Details)
-    for file in [*sorted(job.out.glob("beside/*.tflite")), job.out / "model.tflite"]:
+    details, graph = read_record(job.out / "details.json", Details), flatbuffer.Graph.read(job.out / "model.tflite")
+    if done := downgrade_pieces(job, oldest, is_required) + downgrading.downgrade(graph, oldest):
+        details.rewrites = [*(details.rewrites or []), *done]
+    report_too_new(job, downgrading.too_new(graph, oldest), is_required)
+    finishing.write_model(graph, Contract.read(job.out / "contract.json"), job.out, details)
+
+
+def carry_pieces(job: Job) -> None:
+    """For a stage that makes one file of another: its input `beside` holds the front and the tail, if any."""
+    if job.inputs["beside"].is_dir():
+        shutil.copytree(job.inputs["beside"], job.out / "beside", dirs_exist_ok=True)
+
+
+def downgrade_pieces(job: Job, oldest: str, is_required: bool) -> list[Change]:
+    from . import downgrading, flatbuffer, requirements
+
+    changes = []
+    for file in sorted(job.out.glob("beside/*.tflite")):
         graph = flatbuffer.Graph.read(file)
-        if done := downgrading.downgrade(graph, oldest):
-            details.rewrites = [*(details.rewrites or []), *done]
+        changes += (done := downgrading.downgrade(graph, oldest))
         report_too_new(job, downgrading.too_new(graph, oldest), is_required)
-        if file.parent == job.out:
-            finishing.write_model(graph, Contract.read(job.out / "contract.json"), job.out, details)
-        elif done:
+        if done:
             graph.drop_unused()
             requirements.guard(graph)
             file.write_bytes(graph.to_bytes())
+    return changes
 
 
 def report_too_new(job: Job, problem: str | None, is_required: bool) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from ...records.contract import Contract
-from ...records.errors import NotRunnable
+from ...records.errors import NotRunnable, StageError
 from ...records.machine import usable_cores
 from .runner import Runner
 
@@ -22,7 +22,7 @@ def open_interpreter(content: bytes, threads: int | None, delegates: Sequence[An
         interpreter.allocate_tensors()
         return interpreter, None
     except RuntimeError as error:
-        if "Select TensorFlow op" in str(error) or "Flex" in str(error):
+        if _has_flex(error):
             raise NotRunnable("The file has Flex ops, which LiteRT cannot run without the Flex delegate.") from error
         if delegates or "XNNPACK" not in str(error).upper():
             raise
@@ -31,6 +31,23 @@ def open_interpreter(content: bytes, threads: int | None, delegates: Sequence[An
         )
         interpreter.allocate_tensors()
         return interpreter, " ".join(str(error).split())[:200]
+
+
+def prepare_with_plain_kernels(path: Path) -> None:
+    """Raises if they refuse the file. Verification runs it under XNNPACK, which not every device has."""
+    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    try:
+        Interpreter(model_path=str(path), experimental_op_resolver_type=plain).allocate_tensors()
+    except RuntimeError as error:
+        if not _has_flex(error):
+            raise StageError(
+                f"LiteRT's own kernels refuse the file: {' '.join(str(error).split())[:300]} Keep that op in float "
+                "with quant.rules."
+            ) from error
+
+
+def _has_flex(error: RuntimeError) -> bool:
+    return "Select TensorFlow op" in str(error) or "Flex" in str(error)
 
 
 class LiteRtRunner(Runner):

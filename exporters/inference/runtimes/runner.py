@@ -44,12 +44,13 @@ class Runner(ABC):
     def metadata(self) -> dict[str, str]:
         return self.contract.metadata
 
-    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """The file's own outputs, as real values in the source's axis order."""
+    def run(self, inputs: Sequence[np.ndarray], *, before_tail: bool = False) -> list[np.ndarray]:
+        """The contract's outputs, as real values in the source's axis order."""
         results = self._timed(encode_inputs(inputs, self.contract))
-        if missing := [tensor.name for tensor in self.contract.outputs if file_name(tensor) not in results]:
+        outputs = self.contract.of(self.contract.body if before_tail else None).outputs
+        if missing := [tensor.name for tensor in outputs if file_name(tensor) not in results]:
             raise StageError(f"The file has no output {', '.join(missing)}.")
-        return [_decode(results[file_name(tensor)], tensor) for tensor in self.contract.outputs]
+        return [_decode(results[file_name(tensor)], tensor) for tensor in outputs]
 
 
 def file_name(tensor: Tensor) -> str:

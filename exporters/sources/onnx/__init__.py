@@ -7,11 +7,10 @@ from typing import cast
 import msgspec
 
 from ...config.fields import MISSING, location
-from ...config.schema import HeadSetting, Recipe
+from ...config.schema import Recipe
 from ...config.sections import ModelSettings, StatedTask
 from ...engine.stage import Job, stage
 from ...planner.source import ModelSpec, Source
-from ...records.errors import InputError
 from ..size_limit import require_within_limit
 
 
@@ -32,8 +31,6 @@ class OnnxModel(ModelSettings):
 def check(recipe: Recipe) -> None:
     if (path := Path(cast(OnnxModel, recipe.model).path)).is_file():
         require_within_limit(path.stat().st_size, str(path))
-    if recipe.head not in (HeadSetting.auto, HeadSetting.original):
-        raise InputError(f"head={recipe.head} patches a PyTorch model, and model=onnx has none. Use head=original.")
 
 
 @stage("", "contract.json model.onnx")

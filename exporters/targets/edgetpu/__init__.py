@@ -10,7 +10,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from ...compiler.tflite.stages import report_too_new
+from ...compiler.tflite.stages import carry_pieces, downgrade_pieces, report_too_new
 from ...config.fields import Count, Section, Share, location, locations
 from ...engine.locations import cache_folder
 from ...engine.stage import Job, stage
@@ -60,8 +60,8 @@ class EdgeTpu(Section):
 def plan(pipeline: Pipeline) -> Built:
     settings, quantized = pipeline.recipe.section(EdgeTpu), int8(pipeline, for_npu=True)
     stage = prepare_model(settings.approximate, settings.multiple_subgraphs, oldest_runtime(pipeline.recipe))
-    details = quantized / "details.json"
-    prepared = pipeline.from_model("edgetpu_prepare", stage, quantized / "model.tflite", details=details)
+    inputs = {"details": quantized / "details.json", "beside": quantized / "beside?"}
+    prepared = pipeline.from_model("edgetpu_prepare", stage, quantized / "model.tflite", **inputs)
     twin = Built(prepared, "tflite", "model_edgetpu_cpu.tflite")
     if not settings.compile:
         return replace(twin, min_mapped={"edgetpu": settings.min_mapped})
@@ -72,6 +72,7 @@ def plan(pipeline: Pipeline) -> Built:
         compile_prepared(replace(options, co_compile=()), compiler.version),
         prepared / "model.tflite",
         details=prepared / "details.json",
+        beside=prepared / "beside?",
         compiler=compiler.path,
         **{f"other/{index:03}_{Path(path).name}": Path(path) for index, path in enumerate(settings.co_compile)},
     )
@@ -82,7 +83,7 @@ def plan(pipeline: Pipeline) -> Built:
     return Built(compiled, "edgetpu", file, twin, {"edgetpu": settings.min_mapped}, cannot_run)
 
 
-@stage("model contract details", TFLITE_FILES, tools=LITERT)
+@stage("model contract details beside", TFLITE_FILES, tools=LITERT)
 def prepare_model(job: Job, approximate: bool, multiple_subgraphs: bool, oldest: str | None) -> None:
     from ...compiler.tflite import downgrading, finishing, flatbuffer
     from .analysis import analyse
@@ -101,11 +102,13 @@ def prepare_model(job: Job, approximate: bool, multiple_subgraphs: bool, oldest:
     if done := downgrading.downgrade(graph, oldest or NPU_RUNTIME):
         details.rewrites += done
         details.analysis = analyse(graph, multiple_subgraphs=multiple_subgraphs)
+    carry_pieces(job)
+    details.rewrites += downgrade_pieces(job, oldest or NPU_RUNTIME, bool(oldest))
     report_too_new(job, downgrading.too_new(graph, oldest or NPU_RUNTIME), bool(oldest))
     finishing.write_model(graph, Contract.read(job.inputs["contract"]), job.out, details)
 
 
-@stage("model contract details compiler other/*", TFLITE_FILES, tools=LITERT, at_caller=True)
+@stage("model contract details beside compiler other/*", TFLITE_FILES, tools=LITERT, at_caller=True)
 def compile_prepared(job: Job, options: CompilerOptions, version: str) -> None:
     from ...compiler.tflite.attachments import attach
     from .compiler import compile_model
@@ -120,6 +123,7 @@ def compile_prepared(job: Job, options: CompilerOptions, version: str) -> None:
     attach(job.out / "model.tflite", {"edgebake.json": contract.to_json()})  # the compiler drops all metadata
     write_json(job.out / "details.json", msgspec.structs.replace(details, edgetpu=compilation.report))
     contract.write(job.out)
+    carry_pieces(job)
 
 
 def _why_no_device() -> str | None:

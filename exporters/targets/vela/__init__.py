@@ -5,6 +5,7 @@ from enum import StrEnum
 
 import msgspec
 
+from ...compiler.tflite.stages import carry_pieces
 from ...config.fields import Count, Share
 from ...engine.stage import Job, stage
 from ...inference.formats import LITERT, TFLITE_FILES
@@ -43,16 +44,15 @@ def plan(pipeline: Pipeline) -> Built:
     settings = pipeline.recipe.section(Vela)
     check_vela(options := VelaOptions(**{item.name: getattr(settings, item.name) for item in fields(VelaOptions)}))
     prepared, stage = int8(pipeline, for_npu=True), compile_prepared(replace(options, config=None))
-    compiled = pipeline.from_model(
-        "vela", stage, prepared / "model.tflite", config=options.config_file(), details=prepared / "details.json"
-    )
     twin = for_oldest_runtime(pipeline, "vela_twin", Built(prepared, "tflite", "model_vela_cpu.tflite"), NPU_RUNTIME)
+    inputs = {"details": prepared / "details.json", "beside": twin.node / "beside?"}
+    compiled = pipeline.from_model("vela", stage, prepared / "model.tflite", config=options.config_file(), **inputs)
     return Built(
         compiled, "vela", "model_vela.tflite", twin, {"vela": settings.min_mapped}, "It runs only on an Ethos-U."
     )
 
 
-@stage("model contract config details", TFLITE_FILES, tools=(*LITERT, DISTRIBUTION))
+@stage("model contract config details beside", TFLITE_FILES, tools=(*LITERT, DISTRIBUTION))
 def compile_prepared(job: Job, options: VelaOptions) -> None:
     from .compiler import compile_model
 
@@ -62,6 +62,7 @@ def compile_prepared(job: Job, options: VelaOptions) -> None:
     details = read_record(job.inputs["details"], Details)
     write_json(job.out / "details.json", msgspec.structs.replace(details, vela=compilation.report))
     Contract.read(job.inputs["contract"]).write(job.out)
+    carry_pieces(job)
 
 
 TARGET = Target(plan, activations="int8", is_npu=True, settings=Vela)

@@ -81,6 +81,8 @@ def _deliverable(item: Deliverable, run: Scheduler, files: dict[str, Content]) -
     artifact = _artifact(item.built, item.verdict, run, files)
     head, form = item.pipeline.head, artifact.contract.head
     artifact.head = HeadChoice(form, head.reason if form == head.form else "this model needs no patch")
+    if artifact.quantization and artifact.quantization.cut:
+        artifact.head.reason = artifact.quantization.cut
     artifact.runtime_options = item.runtime_options
     if item.built.twin and item.twin_verdict:
         artifact.twin = _artifact(item.built.twin, item.twin_verdict, run, files)

@@ -4,7 +4,7 @@ from typing import Any
 
 from ...data.selection import select
 from ...engine.stage import Job, stage
-from ...inference.formats import open_runner
+from ...inference.formats import open_in_stage
 from ...records.contract import Contract
 from ...records.files import read_record, write_json
 from ...records.manifest import Golden, GoldenSample, RuntimeOptions
@@ -19,7 +19,7 @@ def record_golden(job: Job, runtime: str, options: RuntimeOptions, label: str, c
     contract, samples = Contract.read(job.inputs["contract"]), list[GoldenSample]()
     chosen = select(len(read_record(job.inputs["index"], SampleIndex).samples), count)
     # One thread, since the order of a float sum can depend on how many there are.
-    runner = open_runner(runtime, job.inputs["model"], contract, 1, **options)
+    runner = open_in_stage(runtime, job.inputs, 1, options)
     for position, inputs in enumerate(read_samples(job.inputs["samples"], contract)):
         if position in chosen:
             folder, outputs = f"golden/{len(samples)}", restore(runner.run(inputs), contract)

@@ -4,7 +4,7 @@ import time
 
 from ...config.sections import Latency
 from ...engine.stage import Job, stage
-from ...inference.formats import open_runner
+from ...inference.formats import open_in_stage
 from ...records.contract import Contract
 from ...records.errors import NotRunnable
 from ...records.files import write_json
@@ -23,7 +23,7 @@ def time_artifact(job: Job, runtime: str, options: RuntimeOptions, settings: Lat
 
     contract = Contract.read(job.inputs["contract"])
     try:
-        runner = open_runner(runtime, job.inputs["model"], contract, settings.threads, **options)
+        runner = open_in_stage(runtime, job.inputs, settings.threads, options)
     except NotRunnable:
         write_json(job.out / "latency.json", {"median_ms": None, "range_ms": None})
         return

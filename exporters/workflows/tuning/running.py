@@ -12,12 +12,14 @@ from ...config.sections import EvalPart, Running
 from ...engine.code import tool_version
 from ...engine.graph import Graph
 from ...engine.scheduler import Observer, Scheduler
+from ...planner.consumer import find_consumer
 from ...planner.plan import make_plan
 from ...planner.source import find_source
 from ...planner.target import find_target
 from ...records.errors import InputError
 from ...records.files import json_bytes, plain
 from ...records.manifest import FORMAT_VERSION, REPORT
+from ...records.quantization import RangeMethod
 from ...records.verdict import Verdict
 from ..building import BuildResult, check_output, land, run_plans, running
 from ..output.folder import Content, OutputFolder
@@ -27,7 +29,7 @@ from ..report.rows import Comparison
 from ..report.stage_graph import draw_stages
 from ..sweeps.measuring import describe_host
 from .floor import standings
-from .search import closest, search, winner
+from .search import RAW_HEAD, closest, search, winner
 from .trials import Candidate, Trial, Trials
 
 _SUMMARY, _TUNED, _CLOSEST = "tune.json", "recipe/tuned.yaml", "recipe/closest.yaml"
@@ -86,7 +88,8 @@ def run_tuning(recipe: Recipe, observer: Observer | None = None) -> TuneResult:
     with running(recipe, observer) as run:
         trials = Trials(recipe, target, graph, run)
         allows_float = not any(find_target(name).is_npu for name in recipe.targets or [])
-        search(trials, Candidate(recipe.quant.method, recipe.head), heads, recipe.tune, allows_float)
+        first = Candidate(recipe.quant.method or RangeMethod.mse, recipe.head)
+        search(trials, first, heads, recipe.tune, allows_float, _remedies(recipe, allows_float))
         best = winner(trials, recipe.tune.objective)
         chosen, tried = best or closest(trials), list(trials.done.values())
         if chosen.error:
@@ -102,6 +105,16 @@ def run_tuning(recipe: Recipe, observer: Observer | None = None) -> TuneResult:
             files[REPORT] = render(Page(model_title(recipe), "failed", result.errors, stages, comparison))
     folder.publish_beside("tune", files)
     return replace(result, notices=folder.notices)
+
+
+def _remedies(recipe: Recipe, allows_float: bool) -> list[str]:
+    """What a build decides by itself on calibration samples, and here is tried against the real floor."""
+    open_keys = [
+        key for key in ("equalize", "double_channels", "correct_bias", "refine") if getattr(recipe.quant, key) is None
+    ]
+    can_cut = recipe.head == HeadSetting.auto and find_consumer(recipe.consumer).runs_pieces
+    cut: list[str] = [RAW_HEAD] if can_cut and not find_source(recipe).patches_head else []
+    return [*cut, *open_keys, *["mixed"] * (allows_float and bool(recipe.tune.float_layers) and not recipe.quant.mixed)]
 
 
 def _prepare(recipe: Recipe) -> tuple[Recipe, str]:

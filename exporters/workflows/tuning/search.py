@@ -10,20 +10,29 @@ from .trials import Candidate, Layer, Trial, Trials
 
 _TIES = {"size": 1.01, "latency": 1.1}
 _MOST_REPEATS = 50
+RAW_HEAD = "head=raw"  # every other remedy is a key of `quant` to switch on
 
 
-def search(trials: Trials, first: Candidate, heads: list[HeadSetting], settings: Tune, allows_float: bool) -> None:
+def search(
+    trials: Trials, first: Candidate, heads: list[HeadSetting], settings: Tune, allows_float: bool, remedies: list[str]
+) -> None:
     """All-integer builds come first: they are the cheapest, and a layer in float only adds to the cost."""
     trials.attempt([first, *(replace(first, method=method) for method in settings.methods)])
     if all(trial.error for trial in trials.done.values()):
         return
     trials.attempt(replace(closest(trials).candidate, head=head) for head in heads)
-    if _has_safe(trials) or trials.is_spent:
+    for key in remedies:  # each on top of the best so far
+        if not _has_safe(trials):
+            best = closest(trials).candidate
+            changed = replace(best, head=HeadSetting.raw) if key == RAW_HEAD else replace(best, on=(*best.on, key))
+            trials.attempt([changed])
+    if _has_safe(trials, without="mixed") or trials.is_spent:
         return
     if not allows_float or not settings.float_layers:
         trials.attempt(Candidate(method, head) for head in heads for method in settings.methods)
         return
     base = closest(trials).candidate
+    base = replace(base, on=tuple(key for key in base.on if key != "mixed"))  # a few layers may do, and cost less
     layers = trials.ranked_layers(base)[: settings.float_layers]
     enough = _shortest_prefix(trials, base, layers)
     _sample(trials, base, layers[: max(4, 2 * enough)], settings)
@@ -44,8 +53,8 @@ def closest(trials: Trials) -> Trial:
     return max(trials.done.values(), key=lambda trial: (not trial.error, not trial.is_over_limit, trial.slack))
 
 
-def _has_safe(trials: Trials) -> bool:
-    return any(trial.is_safe for trial in trials.done.values())
+def _has_safe(trials: Trials, without: str = "") -> bool:
+    return any(trial.is_safe and without not in trial.candidate.on for trial in trials.done.values())
 
 
 def _shortest_prefix(trials: Trials, base: Candidate, layers: list[Layer]) -> int:
@@ -69,14 +78,19 @@ def _sample(trials: Trials, base: Candidate, layers: list[Layer], settings: Tune
     methods = list(dict.fromkeys([base.method, *settings.methods]))
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=settings.seed, n_startup_trials=1))
     for known in trials.done:
-        if known.head == base.head and known.method in methods and set(known.in_float) <= set(layers):
+        if (
+            (known.head, known.on) == (base.head, base.on)
+            and known.method in methods
+            and set(known.in_float) <= set(layers)
+        ):
             choices = {str(index): layer in known.in_float for index, layer in enumerate(layers)}
             study.enqueue_trial({"method": known.method, **choices})
     allowed_repeats = len(trials.done) + _MOST_REPEATS
     while allowed_repeats and not trials.is_spent:
         asked = study.ask()
         in_float = [layer for i, layer in enumerate(layers) if asked.suggest_categorical(str(i), [False, True])]
-        candidate = Candidate(RangeMethod(asked.suggest_categorical("method", methods)), base.head, tuple(in_float))
+        method = RangeMethod(asked.suggest_categorical("method", methods))
+        candidate = replace(base, method=method, in_float=tuple(in_float))
         allowed_repeats -= candidate in trials.done
         trials.attempt([candidate])
         if trial := trials.done.get(candidate):

@@ -32,10 +32,13 @@ class Candidate:
     method: RangeMethod
     head: HeadSetting
     in_float: tuple[Layer, ...] = ()
+    on: tuple[str, ...] = ()  # keys of `quant` that are set to true
 
     def applied_to(self, recipe: Recipe, part: EvalPart) -> Recipe:
         recipe = copy.deepcopy(recipe)
         recipe.quant.method, recipe.head, recipe.tune.part = self.method, self.head, part
+        for key in self.on:
+            setattr(recipe.quant, key, True)
         ours = dict.fromkeys(rule for layer in self.in_float for rule in layer.rules)
         recipe.quant.rules[:0] = [Rule(module, op) for module, op in ours]  # the user's own rules come last, and so win
         return recipe
@@ -44,7 +47,12 @@ class Candidate:
     def values(self) -> dict[str, str]:
         names = [layer.name for layer in self.in_float]
         listed = ", ".join(names[:2]) + f" and {len(names) - 2} more" * (len(names) > 2)
-        return {"quant.method": self.method, "head": self.head, "in float": listed or "none"}
+        return {
+            "quant.method": self.method,
+            "head": self.head,
+            "in float": listed or "none",
+            "switched on": ", ".join(self.on) or "none",
+        }
 
 
 @dataclass
@@ -68,6 +76,7 @@ class Trial:
             "method": str(self.candidate.method),
             "head": str(self.candidate.head),
             "in_float": [layer.name for layer in self.candidate.in_float],
+            "switched_on": list(self.candidate.on),
             **{name: getattr(self.row, name) for name in figures},
             "problems": self.problems,
         }
@@ -129,7 +138,9 @@ class Trials:
             if (limit := getattr(settings, key)) is not None and (value is None or value > limit)
         ]
         details = (
-            self._run.read(plan.deliverables[0].built.node / "details.json", Details) if candidate.in_float else None
+            self._run.read(plan.deliverables[0].built.node / "details.json", Details)
+            if candidate.in_float or candidate.on
+            else None
         )
         if details and details.is_mostly_float:
             over.append(f"Only {details.integer_share:.0%} of its multiply-adds are in integers: it is mostly float.")

@@ -26,13 +26,17 @@ def plain():
     return model
 
 
-def with_outliers():
-    """Computes what `plain` does, but one channel of conv1 is 3000 times too large, and conv2 undoes that."""
+def with_outliers(layer=1):
+    """Computes what `plain` does, but one channel of a layer is 3000 times too large, and the next undoes that."""
     model = plain()
     with torch.no_grad():
-        model.norm1.weight[0] *= 3000
-        model.conv2.weight[:, 0] /= 3000
+        model.get_submodule(f"norm{layer}").weight[0] *= 3000
+        model.get_submodule(f"conv{layer + 1}").weight[:, 0] /= 3000
     return model
+
+
+def with_early_outliers():
+    return with_outliers(0)
 
 
 class LongTailed(nn.Module):
@@ -78,3 +82,33 @@ def awkward_for_npus():
         nn.ReLU(),
     ]
     return settled(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 6)), (1, 3, 32, 32))
+
+
+class Ranked(nn.Module):
+    """A table of the best scores and their class numbers, which takes a cast."""
+
+    def __init__(self):
+        super().__init__()
+        self.scores = nn.Conv2d(3, 40, 8, 8)
+
+    def forward(self, x):
+        score, label = (self.scores(x - 0.5) * 4).flatten(2).sigmoid().max(1)
+        score, best = score.topk(8)
+        return torch.stack([score, label.gather(1, best).float()], -1)
+
+
+class Waves(nn.Module):
+    """Its front has an op without an integer kernel, and its tail reads the input again."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(3, 3, 3, padding=1)
+
+    def forward(self, x):
+        return self.conv(torch.sin(x * 5)).exp() + x
+
+
+class Fine(nn.Conv2d):
+    def __init__(self):
+        super().__init__(3, 1, 1, bias=False)
+        nn.init.constant_(self.weight, 0.3)

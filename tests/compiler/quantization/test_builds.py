@@ -26,8 +26,8 @@ def ran(result):
 def test_every_method_makes_its_own_file_from_the_same_statistics(int8):
     digests, steps = set(), {}
     for method in ("minmax", "mse", "percentile", "kl"):
-        # Refinement would set mse's file apart even if its ranges were another method's.
-        result = int8("LongTailed", f"quant.method={method}", "quant.refine=false")
+        # A search could set a file apart even if its ranges were another method's.
+        result = int8("LongTailed", f"quant.method={method}", "quant.search=false")
         graph = graph_of(result)
         (product,) = (op.outputs[0] for op in graph.ops if graph.op_name(op) == "MUL")
         steps[method] = float(graph.scales(product)[0])
@@ -70,7 +70,7 @@ def test_weight_granularity(int8, granularity, is_per_channel):
 
 
 def test_adaptive_rounding_lowers_the_error(int8):
-    coarse = ["quant.granularity=tensor", "quant.refine=false"]
+    coarse = ["quant.granularity=tensor", "quant.search=false"]
 
     assert worst_sqnr(int8("plain", *coarse)) > worst_sqnr(int8("plain", *coarse, "quant.rounding=nearest"))
 
@@ -146,9 +146,9 @@ for name, ops in forms.items():
 """
 
 
-def test_the_private_entry_points_quantize_as_the_public_converter_does(int8, pictures, tmp_path):
+def test_the_plainest_settings_quantize_as_tensorflows_converter_does(int8, pictures, tmp_path):
     plain = ["quant.method=minmax", "quant.consumer_ranges=false", "quant.rounding=nearest", "quant.io=float32"]
-    result = int8("plain", *plain, "targets=[saved_model,tflite_int8,tflite_int16x8]")
+    result = int8("plain", *plain, "quant.search=false", "targets=[saved_model,tflite_int8,tflite_int16x8]")
     how = edgebake.load(result.out, "tflite_int8").contract.preprocessing
     samples = np.concatenate([to_input(fit(read_image(file), how), how) for file in pictures.iterdir()])
     np.save(tmp_path / "samples.npy", samples.transpose(0, 2, 3, 1))
@@ -158,6 +158,9 @@ def test_the_private_entry_points_quantize_as_the_public_converter_does(int8, pi
         ours, theirs = Graph.read(result.out / f"model_{form}.tflite"), Graph.read(tmp_path / f"{form}.tflite")
         assert list(map(ours.op_name, ours.ops)) == list(map(theirs.op_name, theirs.ops))
         for mine, public in zip(ours.ops, theirs.ops, strict=True):
-            np.testing.assert_allclose(ours.scales(mine.outputs[0]), theirs.scales(public.outputs[0]), rtol=1e-4)
+            headroom = 1.5 if form == "int16x8" else 1
+            np.testing.assert_allclose(
+                ours.scales(mine.outputs[0]) / headroom, theirs.scales(public.outputs[0]), rtol=1e-4
+            )
             if ours.op_name(mine) == "CONV_2D":
                 np.testing.assert_array_equal(ours.constant(mine.inputs[1]), theirs.constant(public.inputs[1]))

@@ -8,7 +8,7 @@ from tests.compiler.quantization.conftest import network, worst_sqnr
 
 
 def test_the_layer_with_outliers_ranks_first_and_the_suggested_fix_passes(int8, capsys):
-    broken = int8("with_outliers")
+    broken = int8("with_outliers", "quant.search=false")
     assert broken.exit_status == 3
     assert main(["explain", str(broken.out), "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
@@ -18,13 +18,13 @@ def test_the_layer_with_outliers_ranks_first_and_the_suggested_fix_passes(int8, 
     assert [flag["module"] for flag in report["flags"] if flag["kind"] == "scale"][:1] == ["conv1"]
     assert main(["explain", str(broken.out)]) == 0
     assert report["overrides"][0] in capsys.readouterr().out
-    fixed = int8("with_outliers", *report["overrides"])
+    fixed = int8("with_outliers", "quant.search=false", *report["overrides"])
     assert fixed.status == "passed"
     assert worst_sqnr(fixed) > 25
 
 
 def test_a_concatenation_of_unlike_ranges_is_flagged(int8):
-    result = int8("BoxesAndScores")
+    result = int8("BoxesAndScores", "head=original")
 
     assert "concatenation" in {flag["kind"] for flag in edgebake.explain(result.out)["flags"]}
 
@@ -37,7 +37,7 @@ def test_a_float_build_has_nothing_to_explain(build):
 
 
 def test_a_mostly_float_file_says_so_and_is_never_advised(int8):
-    some = int8("with_outliers", "quant.rules=[{module:conv3}]")
+    some = int8("with_outliers", "quant.search=false", "quant.rules=[{module:conv3}]")
     most = int8("plain", "quant.rules=[{module:conv2},{module:conv3}]", f"out={some.out}2")
     checks = {check["name"]: check for check in most.artifacts["tflite_int8"]["verification"]["checks"]}
     work = [16 * 16 * 3 * 12 * 9, 8 * 8 * 12 * 16 * 9, 8 * 8 * 16 * 16 * 9, 8 * 8 * 16 * 24 * 9, 24 * 10]

@@ -24,7 +24,7 @@ def labelled(int8, other_pictures, tmp_path):
 
 
 def test_dead_scores_beside_boxes_fail_although_the_whole_tensor_looks_fine(int8):
-    result = int8("BoxesAndScores")
+    result = int8("BoxesAndScores", "head=original")
     (output,) = result.artifacts["tflite_int8"]["verification"]["outputs"]
 
     assert output["cosine"] > 0.999

@@ -37,8 +37,8 @@ def test_statistics_depend_on_neither_order_nor_sharding(batches, random):
 
 def test_statistics_survive_saving(tmp_path):
     original = observed(np.random.default_rng(0).normal(size=500))
-    statistics.save({7: original}, tmp_path / "saved")
-    loaded = statistics.load(tmp_path / "saved")[7]
+    statistics.save(statistics.Observed({7: original}, {7: TensorStatistics()}), tmp_path / "saved")
+    loaded = statistics.load(tmp_path / "saved").whole[7]
 
     assert (loaded.low, loaded.high) == (original.low, original.high)
     np.testing.assert_array_equal(loaded.counts, original.counts)

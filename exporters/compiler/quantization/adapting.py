@@ -1,0 +1,185 @@
+"""Makes a model easy to quantize: where it is cut, how its channels are evened out, and what stays in float."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ...engine.stage import Job
+from ...records.contract import HeadForm
+from ...records.files import write_json
+from ...records.quantization import Adaptation, Cutting, Granularity, Precision, Quant, WeightRounding
+from ..tflite.flatbuffer import Graph
+from . import mixing, regions, statistics, weights
+from .calibration import observe
+from .design import Precisions
+from .equalization import Reaches, Strength, equalized, measure_reaches, uneven_gates
+from .rules import choose_precisions, lacking_kernels, matched, require_kernels, without_kernel
+from .subject import Subject
+from .subset import Calibration
+from .trying import GAIN, Trials, decibels
+from .writer import write
+
+_STRENGTHS = {"equalize": Strength(0.7, 0.35), "equalize fully": Strength(1, 0.5)}
+_UNEVEN = 3  # from here on, a MUL before a SiLU or a hard-swish pays
+_HOPELESS = 0.3  # with so much less error after a cut, evening out would not have saved the uncut file
+_WORTH_A_REMEDY = 0.85  # of the error without it
+
+
+@dataclass(frozen=True)
+class _Form:
+    subject: Subject
+    front: frozenset[int] = frozenset()
+    tail: frozenset[int] = frozenset()
+    in_float: frozenset[int] = frozenset()  # inside the file
+    wide: frozenset[int] = frozenset()  # with 16 bits
+    error: float = math.inf
+
+
+def adapt(job: Job, settings: Quant, cutting: Cutting, may_widen: bool) -> None:
+    adapter = _Adapter(job, settings, cutting, may_widen)
+    form, reason = adapter.chosen()
+    graph, mixed = form.subject.graph, list[str]()
+    ruled = {
+        op.outputs[0] for rule in settings.rules if rule.precision == Precision.float32 for op in matched(graph, rule)
+    }
+    job.warnings += require_kernels(
+        graph, form.front | form.tail | form.in_float | ruled, settings.allow_float or settings.mixed
+    )
+    if is_equalized := form.subject is not adapter.plain:
+        (job.out / "model.tflite").write_bytes(form.subject.observed_graph.to_bytes())
+        statistics.save(form.subject.observed, job.out / "statistics.bin")
+        weights.save(form.subject.steps, job.out / "weights.bin")
+    precisions = adapter.precisions(form)
+    if settings.mixed and adapter.can_choose:
+        design = form.subject.design(precisions, settings)
+        fixed = {op.outputs[0] for rule in settings.rules for op in matched(graph, rule)}
+        precisions, mixed = mixing.mixed(design, form.subject.contract, adapter.calibration, adapter.trials, fixed)
+        mixed = adapter.mixed_kinds + mixed
+    mixed += ["gates"] * bool(form.wide)
+    attempts = adapter.trials.attempts
+    adaptation = Adaptation(
+        [*precisions.items()], sorted(form.front), sorted(form.tail), reason, is_equalized, mixed, attempts
+    )
+    write_json(job.out / "adaptation.json", adaptation)
+
+
+class _Adapter:
+    def __init__(self, job: Job, settings: Quant, cutting: Cutting, may_widen: bool) -> None:
+        self.plain, self._settings, self._may_widen = Subject.read(job), settings, may_widen
+        graph, contract = self.plain.graph, self.plain.contract
+        # Files pass tensors by name, so each output has to be a result of its own.
+        has_own_outputs = len(graph.producers().keys() & graph.main.outputs) == len(graph.main.outputs)
+        self._cutting = cutting if contract.head == HeadForm.original and has_own_outputs else Cutting.never
+        self.calibration = Calibration(job, contract)
+        self.trials = Trials(self.plain.observed_graph, contract, self.calibration)
+        self.can_choose = self.calibration.has_aside and not self.plain.is_quantized_already
+        self.mixed_kinds: list[str] = []
+        self._front, self._tail = (frozenset(region) for region in (regions.front(graph), regions.tail(graph)))
+
+    def chosen(self) -> tuple[_Form, str | None]:
+        """With the reason for its cut. The file's interface changes only if the file would otherwise fail."""
+        form, reason = self._necessary()
+        remedies = self._remedies(form)
+        if not remedies or not (fault := self.trials.fault(self._written(form))):
+            return self._evened(form), reason
+        best = plain = self._measured(form, "plain")
+        for name, remedy in remedies.items():
+            if not remedy.wide or self.trials.fault(self._written(best)):
+                best = self._better(name, remedy, best, _WORTH_A_REMEDY)
+        if best.error > _HOPELESS * plain.error:
+            uncut = self._evened(plain)
+            if best is plain or (uncut is not plain and not self.trials.fault(self._written(uncut))):
+                return uncut, reason
+        if (best.front, best.tail) != (form.front, form.tail):
+            why = f"uncut, the INT8 file would fail the check '{fault}'"
+            reason = f"{reason}, and {why}" if reason else why
+        return self._evened(best), reason
+
+    def _necessary(self) -> tuple[_Form, str | None]:
+        graph, settings = self.plain.graph, self._settings
+        form = _Form(self.plain, in_float=self._tail if settings.float_tail else frozenset())
+        lacking, reason = [], None
+        if self._cutting == Cutting.always and regions.computes(graph, self._tail):
+            form, reason = replace(form, tail=self._tail), "the recipe asks for it"
+        if self._cutting != Cutting.never and not settings.allow_float:
+            ruled = {op.outputs[0] for rule in settings.rules for op in matched(graph, rule)}
+            ends = (self._front | self._tail) - form.tail - form.in_float - ruled
+            lacking = [op for op in without_kernel(graph) if op.outputs[0] in ends]
+        if any(op.outputs[0] in self._front for op in lacking):
+            form = replace(form, front=self._front)
+        if any(op.outputs[0] in self._tail for op in lacking):
+            form = replace(form, tail=self._tail)
+        return form, reason or (lacking_kernels(graph, lacking).rstrip(".") if lacking else None)
+
+    def _remedies(self, form: _Form) -> dict[str, _Form]:
+        if self._cutting == Cutting.never or self.plain.is_quantized_already:
+            return {}
+        graph, settings, found, whole = self.plain.graph, self._settings, {}, form
+        if not form.tail and regions.computes(graph, self._tail):
+            found["cut the tail"] = form = replace(form, tail=self._tail)
+        if not form.front and (regions.computes(graph, self._front) or regions.splits(graph, self._front)):
+            found["cut the front too" if found else "cut the front"] = replace(form, front=self._front)
+        if self._may_widen and settings.search and not settings.mixed and (cells := mixing.kinds(graph).get("gates")):
+            found["gates in 16 bits"] = replace(whole, wide=cells)
+        return found
+
+    def _evened(self, form: _Form) -> _Form:
+        settings = self._settings
+        if settings.mixed and self.can_choose:
+            form = self._with_float_kinds(self._measured(form, "plain"))
+        searches = settings.equalize is None and settings.search and self.can_choose
+        if self.plain.is_quantized_already or not (searches or settings.equalize):
+            return form
+        if searches and decibels((form := self._measured(form, "plain")).error) >= self.trials.fine_db:
+            return form
+        graph, best = self.plain.observed_graph, form if searches else replace(form, error=math.inf)
+        in_float = {result for result, precision in self.precisions(form).items() if precision == Precision.float32}
+        gates = uneven_gates(graph, self._reaches, _UNEVEN)
+        for name, strength in _STRENGTHS.items():
+            if found := equalized(graph, self._reaches, strength, in_float, gates):
+                best = self._better(name, self._on(form, *found), best)
+            if best is form or not self.can_choose:  # more of what did not help will not either
+                break
+        return best
+
+    def _with_float_kinds(self, form: _Form) -> _Form:
+        self.mixed_kinds = []
+        for name, ops in mixing.kinds(self.plain.graph).items():
+            if decibels(form.error) < mixing.ENOUGH_DB and not ops <= form.front | form.tail | form.in_float:
+                before, more = form, replace(form, in_float=form.in_float | ops - form.front - form.tail)
+                form = self._better(f"{name} in float", more, form, mixing.WORTH_FLOAT)
+                self.mixed_kinds += [name] * (form is not before)
+        return form
+
+    @cached_property
+    def _reaches(self) -> Reaches:
+        return measure_reaches(self.plain.observed_graph, self.calibration.fitted(weights.SAMPLES))
+
+    def _on(self, form: _Form, graph: Graph, added: set[int]) -> _Form:
+        """The same form of an equalized model. Each added MUL belongs where the op that it serves does."""
+        subject = self._observed(graph)
+        producers, consumers = graph.producers(), graph.consumers()
+        front = {result for result in added if producers[producers[result].inputs[0]].outputs[0] in form.front}
+        tail = {r for r in added - front if all(reader.outputs[0] in form.tail for reader in consumers[r])}
+        return _Form(subject, form.front | front, form.tail | tail, form.in_float | added - front - tail, form.wide)
+
+    def _observed(self, graph: Graph) -> Subject:
+        settings, steps = self._settings, {}
+        if settings.rounding == WeightRounding.adaptive:
+            samples = self.calibration.fitted(weights.SAMPLES)
+            steps = weights.choose_steps(graph, samples, settings.granularity == Granularity.channel)
+        return Subject(graph, self.plain.contract, observe(graph, enumerate(self.calibration)), steps)
+
+    def precisions(self, form: _Form) -> Precisions:
+        chosen = choose_precisions(form.subject.graph, self._settings.rules, form.in_float, form.wide)
+        return chosen | dict.fromkeys(form.front | form.tail, Precision.float32)
+
+    def _written(self, form: _Form) -> Graph:
+        return write(form.subject.design(self.precisions(form), self._settings))
+
+    def _measured(self, form: _Form, name: str) -> _Form:
+        return form if form.error < math.inf else self._better(name, form, form)
+
+    def _better(self, name: str, form: _Form, best: _Form, gain: float = GAIN) -> _Form:
+        error = self.trials.measure(name, self._written(form), best.error, gain)
+        return best if error is None else replace(form, error=error)

@@ -1,0 +1,148 @@
+"""One number for how far a model's outputs lie from the float model's, weighted as the outputs are used."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...evaluation.anatomy import FIRING, Anatomy, Survey, typical, without_masks
+from ...inference.decoding.restore import restore
+from ...inference.formats import STAGE_THREADS
+from ...inference.runtimes.litert import open_interpreter
+from ...records.contract import Contract, Tensor
+from .subset import Sample
+
+Outputs = list[np.ndarray]
+_FEWEST_ROWS = 32
+_STEP = 1 / 256  # of an 8-bit score
+
+
+def run_file(
+    content: bytes, contract: Contract, samples: list[Sample], threads: int = STAGE_THREADS
+) -> Iterator[Outputs]:
+    """For a file with float inputs and outputs."""
+    interpreter, _ = open_interpreter(content, threads)
+    feeds, fetches = interpreter.get_input_details(), interpreter.get_output_details()
+    for sample in samples:
+        for detail, array in zip(feeds, sample, strict=True):
+            interpreter.set_tensor(detail["index"], array.astype(detail["dtype"], copy=False))
+        interpreter.invoke()
+        yield as_source([interpreter.get_tensor(detail["index"]) for detail in fetches], contract)
+
+
+def as_source(outputs: Outputs, contract: Contract) -> Outputs:
+    """Rows that were padded to a fixed number stay so."""
+    pairs = zip(outputs, contract.outputs, strict=True)
+    outputs = [array.transpose(np.argsort(t.permutation)) if t.permutation else array for array, t in pairs]
+    return outputs if _is_padded(contract) else restore(outputs, contract)
+
+
+def _is_padded(contract: Contract) -> bool:
+    return any(tensor.varies for tensor in contract.source_outputs)
+
+
+@dataclass
+class _Output:
+    position: int
+    anatomy: Anatomy
+    is_ranked: bool
+
+    def table(self, outputs: Outputs) -> np.ndarray:
+        table = self.anatomy.table(_real(outputs[self.position]))
+        if self.anatomy.rows == 1 and len(scores := self.anatomy.scores):
+            # A few near-certain scores say little, and the logits behind them say more.
+            table, sure = table.copy(), table[:, scores].clip(_STEP, 1 - _STEP)
+            logits = np.log(sure if self.anatomy.is_distribution else sure / (1 - sure))
+            table[:, scores] = logits - logits.mean() * self.anatomy.is_distribution
+        elif self.anatomy.is_distribution:
+            table = np.sqrt(table.clip(0))
+        return np.sort(table, 0) if self.is_ranked else table
+
+
+class OutputError:
+    """Noise over signal, averaged over the parts of the outputs. A detector's rows count as much as they fire."""
+
+    def __init__(self, contract: Contract, samples: list[Sample], expected: list[Outputs]) -> None:
+        self.samples, self.expected, self._contract = samples, expected, contract
+        self.tensors = contract.outputs if _is_padded(contract) else contract.source_outputs
+        outputs = _outputs(self.tensors, expected)
+        tables = {output.position: np.stack([output.table(sample) for sample in expected]) for output in outputs}
+        self._terms = [
+            (output, tables[output.position], rows, weights)
+            for output in outputs
+            for rows, weights in _weights(output, outputs, tables)
+        ]
+
+    def __call__(self, content: bytes, enough: float = math.inf, threads: int = STAGE_THREADS) -> float:
+        """Once the samples so far add up to `enough`, the rest are not run."""
+        error = 0.0
+        for sample, outputs in enumerate(run_file(content, self._contract, self.samples, threads)):
+            if (error := error + self.of_sample(sample, outputs)) >= enough:
+                break
+        return error
+
+    def of_sample(self, sample: int, outputs: Outputs) -> float:
+        error, squares = 0.0, {}
+        for output, expected, rows, weights in self._terms:
+            if output.position not in squares:
+                want, have = without_masks(expected[sample], output.table(outputs))
+                squares[output.position] = np.square(have - want)
+            error += float(rows[sample] @ squares[output.position] @ weights)
+        # A root, so that no one sample decides. The sum over the samples is then the error's size, not its power.
+        return math.sqrt(error / max(len(self._terms), 1) / len(self.samples)) if math.isfinite(error) else math.inf
+
+
+def _real(array: np.ndarray) -> np.ndarray:
+    return np.atleast_1d(array).astype(np.float32, copy=False)
+
+
+def _outputs(tensors: list[Tensor], expected: list[Outputs]) -> list[_Output]:
+    surveys = {}
+    for position in (position for position, array in enumerate(expected[0]) if array.size):
+        surveys[position] = Survey(_real(expected[0][position]))
+        for sample in expected:
+            surveys[position].add(_real(sample[position]))
+    ranked = {length for survey in surveys.values() if survey.is_varying for length in survey.sorted_lengths}
+    outputs = []
+    for position, survey in surveys.items():
+        tensor, anatomy = tensors[position], Anatomy(tensors[position], survey)
+        if is_ranked := bool(tensor.unordered_axis is not None or ranked & set(survey.first.shape[:2])):
+            anatomy.is_distribution = False
+        if not (is_ranked and survey.is_whole_numbers):
+            outputs.append(_Output(position, anatomy, is_ranked))
+    return outputs
+
+
+def _weights(
+    output: _Output, outputs: list[_Output], tables: dict[int, np.ndarray]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each part of the output, the weight of each sample's rows, and that of each channel."""
+    anatomy, table = output.anatomy, without_masks(*[tables[output.position]] * 2)[0]
+    everywhere = np.ones(table.shape[:2], np.float32)
+    scoring = [o for o in outputs if o.anatomy.rows == anatomy.rows >= _FEWEST_ROWS and len(o.anatomy.scores)]
+    firing, objectness = everywhere, None
+    if scoring and not any(other.anatomy.is_distribution or other.is_ranked for other in scoring):
+        scores = np.concatenate([tables[o.position][..., o.anatomy.scores] for o in scoring], -1).clip(0)
+        sure = scores[scores[..., 0] > 2 * FIRING, 1:]
+        if sure.size and (sure.max(1) > FIRING).mean() > 0.8:
+            objectness = anatomy.scores[:1] if output is scoring[0] else anatomy.scores[:0]
+        firing = np.square(scores.max(-1) if objectness is None else scores[..., 0])
+    deviations = np.square(table - table.mean(0))
+    for part in anatomy.parts:
+        sets = [(part.channels, everywhere if part.holds_scores else firing)]
+        if part.holds_scores and objectness is not None:
+            sets = [
+                (np.intersect1d(part.channels, objectness), everywhere),
+                (np.setdiff1d(part.channels, objectness), firing),
+            ]
+        for channels, rows in sets:
+            signal = np.einsum("sr,src->c", rows, deviations, dtype=np.float64)[channels]
+            if not signal.sum() > 0:
+                continue
+            weights = np.zeros(anatomy.width, np.float32)
+            if part.is_own_scale and not part.holds_scores and anatomy.rows > 1:
+                weights[channels] = 1 / np.maximum(signal, typical(signal) * 1e-8) / len(channels)
+            else:
+                weights[channels] = 1 / signal.sum()
+            yield rows, weights

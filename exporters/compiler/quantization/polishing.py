@@ -1,0 +1,108 @@
+"""From an adapted model to its best integer form. Each step is kept if it helps on the samples held aside."""
+
+import math
+from dataclasses import replace
+
+from ...records.quantization import Adaptation, Quant, Quantization, RangeMethod
+from ..tflite.flatbuffer import Graph
+from . import correction, refinement
+from .doubling import doubled, find_stretches
+from .subject import Subject
+from .subset import Calibration
+from .trying import GAIN, Trials, decibels, output_error
+from .writer import write
+
+_METHODS = (RangeMethod.minmax, RangeMethod.percentile)
+_EXTRA_WORK = (0.15, 0.35)  # the shares that doubling may add
+_WORTH_DOUBLING = 0.9  # of the error, since it costs time at every run
+
+
+class Polisher:
+    def __init__(
+        self,
+        subject: Subject,
+        adaptation: Adaptation,
+        calibration: Calibration,
+        settings: Quant,
+        per_channel_dense: bool,
+    ) -> None:
+        self._subject, self._adaptation, self._calibration = subject, adaptation, calibration
+        self._settings, self._per_channel_dense = settings, per_channel_dense
+        self._trials = Trials(subject.observed_graph, subject.contract, calibration)
+        is_fine = any(attempt.kept and attempt.sqnr_db >= self._trials.fine_db for attempt in adaptation.attempts)
+        self._searches = settings.search and calibration.has_aside and not (subject.is_quantized_already or is_fine)
+        self._error = math.inf
+        self.chosen = Quantization(
+            settings.method or RangeMethod.mse,
+            settings.granularity,
+            settings.rounding,
+            False,
+            bool(settings.float_tail),
+            settings.rules,
+            equalize=adaptation.equalized,
+            mixed=adaptation.mixed,
+            cut=adaptation.cut,
+        )
+        self._best = self._written(self.chosen.method)
+
+    def polished(self) -> Graph:
+        """Its inputs and outputs are float, and its activations have the indices of the subject's."""
+        settings, chosen, subject = self._settings, self.chosen, self._subject
+        if self._searches and None in (
+            settings.method,
+            settings.correct_bias,
+            settings.double_channels,
+            settings.refine,
+        ):
+            self._attempt(f"method {chosen.method}", self._best, None)
+        for method in _METHODS if settings.method is None and self._wants(None) else ():
+            if self._attempt(f"method {method}", self._written(method), None):
+                chosen.method = method
+        if self._wants(settings.correct_bias):
+            model = correction.corrected(subject.graph, self._best, self._calibration.fitted(correction.SAMPLES))
+            chosen.correct_bias = self._attempt("correct biases", model, settings.correct_bias)
+        if self._wants(settings.double_channels):
+            self._double()
+        if self._wants(settings.refine):
+            samples = self._calibration.fitted(refinement.SAMPLES)
+            error_of = output_error(subject.observed_graph, subject.contract, samples)
+            chosen.refine = self._attempt(
+                "refine", Graph(refinement.refine(self._best.to_bytes(), error_of)), settings.refine
+            )
+        chosen.attempts = self._adaptation.attempts + self._trials.attempts
+        return self._best
+
+    def _wants(self, setting: bool | None) -> bool:
+        if setting is None:
+            return self._searches and decibels(self._error) < self._trials.fine_db
+        return setting and not self._subject.is_quantized_already
+
+    def _written(self, method: RangeMethod) -> Graph:
+        settings, precisions = replace(self._settings, method=method), dict(self._adaptation.precisions)
+        return write(self._subject.design(precisions, settings, self._per_channel_dense, holds_aside=self._searches))
+
+    def _attempt(self, name: str, model: Graph, setting: bool | None, gain: float = GAIN) -> bool:
+        """What the recipe asks for is kept whatever it does."""
+        error = (
+            self._trials.measure(name, model, math.inf if setting else self._error, gain)
+            if self._searches
+            else math.inf
+        )
+        if error is not None:
+            self._best, self._error = model, error
+        return error is not None
+
+    def _double(self) -> None:
+        """The first stretches that fit into the work allowed."""
+        single, tried = self._best, set[int]()
+        stretches = find_stretches(single)
+        for allowed in _EXTRA_WORK:
+            tensors, spent = set[int](), 0.0
+            for stretch in stretches:
+                if spent + stretch.cost <= allowed:
+                    tensors, spent = tensors | stretch.tensors, spent + stretch.cost
+            setting = None if tried else self._settings.double_channels
+            if tensors - tried and (not tried or self._wants(None)):
+                name = f"double channels, for {spent:.0%} more work"
+                if self._attempt(name, doubled(single, tried := tensors), setting, _WORTH_DOUBLING):
+                    self.chosen.doubled_tensors = len(tensors)

@@ -1,0 +1,72 @@
+"""Tries integer models on the calibration samples that were held aside, and keeps the record."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from ...config.sections import Limits, Tolerance
+from ...evaluation import gates
+from ...evaluation.examination import examine
+from ...evaluation.excerpts import SampleOutputs
+from ...evaluation.judging import what_counts
+from ...records.contract import Contract, Task
+from ...records.quantization import Attempt
+from ...records.verdict import CheckResult
+from ..tflite.flatbuffer import Graph
+from .output_error import OutputError, run_file
+from .subset import Calibration, Sample
+
+GAIN = 0.97  # a smaller one is chance
+# What is ranked or thresholded forgives more than what is used as it is.
+_FINE_DB, _FINE_PLAIN_DB = 26, 35
+_FEWEST_TO_JUDGE = 8
+_USUAL_LIMITS = Limits(Tolerance(min_sqnr_db=gates.USUAL_SQNR_DB), "target.tflite_int8", is_float=False)
+
+
+def decibels(error: float) -> float:
+    return round(-20 * math.log10(min(max(error, 1e-10), 1e10)), 1)
+
+
+def output_error(graph: Graph, contract: Contract, samples: list[Sample]) -> OutputError:
+    return OutputError(contract, samples, list(run_file(graph.to_bytes(), contract, samples)))
+
+
+class Trials:
+    def __init__(self, graph: Graph, contract: Contract, calibration: Calibration) -> None:
+        self._graph, self._contract, self._calibration = graph, contract, calibration
+        self.attempts: list[Attempt] = []
+        self.fine_db = _FINE_PLAIN_DB if contract.task in (Task.signal, Task.semantic) else _FINE_DB
+
+    @cached_property
+    def error_of(self) -> OutputError:
+        """With too few samples to spare any, it is of those that there are, and only good for judging."""
+        samples = self._calibration.aside or self._calibration.fitted(_FEWEST_TO_JUDGE)
+        return output_error(self._graph, self._contract, samples)
+
+    def measure(self, name: str, model: Graph, least: float = math.inf, gain: float = GAIN) -> float | None:
+        """The error, if it is clearly below `least`."""
+        error = self.error_of(model.to_bytes())
+        is_better = error < gain * least or least == math.inf
+        self.attempts.append(Attempt(name, decibels(error), is_better))
+        return error if is_better else None
+
+    def fault(self, model: Graph) -> str | None:
+        """The default check that it would fail. A recipe's limits stay out, so that changing them costs nothing."""
+        contract, measure = self._contract, self.error_of
+        if any(tensor.varies for tensor in contract.source_outputs):
+            return None
+        pairs = zip(measure.samples, measure.expected, strict=True)
+        expected = [SampleOutputs.of(sample, outputs, True) for sample, outputs in pairs]
+        found = (
+            SampleOutputs(o, True, expected[0].likeness) for o in run_file(model.to_bytes(), contract, measure.samples)
+        )
+        measured, producers = examine(contract.source_outputs, lambda: expected, found), model.producers()
+        steps = [model.scales(producers[t].inputs[0]) if t in producers else np.zeros(0) for t in model.main.outputs]
+        outputs = [
+            replace(t, scale=float(s[0]) if len(s) else None) for t, s in zip(contract.outputs, steps, strict=True)
+        ]
+        judged = what_counts(measured, contract, _USUAL_LIMITS)
+        checks = [*gates.shared_scale(replace(contract, outputs=outputs)), *gates.noise_levels(judged, _USUAL_LIMITS)]
+        return next((check.name for check in checks if check.status == CheckResult.failed), None)

@@ -1,0 +1,106 @@
+"""What a build decides by itself: cuts, equalizing, and more than 8 bits."""
+
+import numpy as np
+import pytest
+
+import edgebake
+from edgebake.compiler.tflite.flatbuffer import Graph
+from edgebake.compiler.tflite.naming import module_of
+from edgebake.compiler.tflite.precision import float_ops
+from tests.compiler.quantization.conftest import worst_sqnr
+
+PICTURE = np.random.default_rng(0).random((1, 3, 32, 32), np.float32)
+
+
+def chosen(result):
+    return result.artifacts["tflite_int8"]["quantization"]
+
+
+def test_a_model_that_is_fine_pays_for_no_search(int8):
+    result = int8("Fine")
+
+    assert [attempt["name"] for attempt in chosen(result)["attempts"]] == ["plain"]
+    assert result.artifacts["tflite_int8"]["head"]["form"] == "original"
+
+
+def test_uneven_channels_are_evened_out_unless_the_recipe_says_no(int8):
+    result = int8("with_outliers")
+
+    assert (result.status, chosen(result)["equalize"]) == ("passed", True)
+    assert int8("with_outliers", "quant.equalize=false").status == "failed"
+
+
+def test_the_evaluation_set_has_no_say(int8, pictures):
+    first, second = int8("with_outliers"), int8("with_outliers", f"eval.path={pictures}")
+
+    assert first.artifacts["tflite_int8"]["sha256"] == second.artifacts["tflite_int8"]["sha256"]
+
+
+@pytest.mark.parametrize("io", ["int8", "uint8", "float32"])
+def test_a_tail_that_would_fail_the_file_is_cut_off_and_run_by_load(int8, io):
+    result = int8("BoxesAndScores", f"quant.io={io}", "targets=[tflite_int8,onnx]")
+    artifact, model = result.artifacts["tflite_int8"], edgebake.load(result.out, "tflite_int8")
+    (found,), (expected,) = model.run(PICTURE), edgebake.load(result.out, "onnx").run(PICTURE)
+    graph = Graph.read(result.out / "model_int8.tflite")
+
+    assert (result.status, artifact["head"]["form"]) == ("passed", "raw")
+    assert "would fail" in artifact["head"]["reason"]
+    assert "model_int8_tail.tflite" in artifact["files"]
+    assert not float_ops(graph)
+    assert {graph.dtype(tensor) for tensor in graph.main.outputs} == {io}
+    assert sorted(raw.shape[-1] for raw in model.run(PICTURE, decode=False)) == [2, 4]
+    np.testing.assert_allclose(found[:, 4:], expected[:, 4:], atol=0.03)
+
+
+def test_a_changed_tail_is_noticed(int8):
+    result = int8("BoxesAndScores")
+    tail = result.out / "model_int8_tail.tflite"
+    tail.write_bytes(tail.read_bytes() + b"\0")
+
+    with pytest.raises(edgebake.InputError, match=r"tail\.tflite is not the file that was built"):
+        edgebake.load(result.out, "tflite_int8")
+
+
+def test_the_recipe_decides_about_the_cut(int8):
+    assert int8("BoxesAndScores", "head=original").status == "failed"
+    assert "model_int8_tail.tflite" in int8("BoxesAndScores", "head=raw").artifacts["tflite_int8"]["files"]
+
+
+def test_a_front_without_integer_kernels_is_cut_off_also_for_an_npu(int8):
+    result = int8("Waves", "head=raw", "targets=[tflite_int8,edgetpu]", "edgetpu.compile=false")
+
+    assert result.status == "passed"
+    for target, stem in (("tflite_int8", "model_int8"), ("edgetpu", "model_npu")):
+        assert {f"{stem}_front.tflite", f"{stem}_tail.tflite"} < result.artifacts[target]["files"].keys()
+        assert worst_sqnr(result, target) > 35
+    assert edgebake.verify(result.out).exit_status == 0
+
+
+@pytest.mark.parametrize("overrides", [[], ["quant.allow_float=true"]])
+def test_scores_and_class_numbers_in_one_table_keep_their_values(int8, overrides):
+    result = int8("Ranked", *overrides, "targets=[tflite_int8,onnx]")
+    (found,), (expected,) = (edgebake.load(result.out, target).run(PICTURE) for target in ("tflite_int8", "onnx"))
+
+    np.testing.assert_array_equal(found[..., 1], np.rint(found[..., 1]))
+    np.testing.assert_allclose(found[..., 0], expected[..., 0], atol=0.05)  # one scale would have steps of 0.15
+
+
+def test_a_rule_gives_a_layer_16_bits(int8):
+    rules = "quant.rules=[{module:'conv[12]',precision:int16}]"
+    result = int8("with_outliers", "quant.search=false", rules)
+    graph = Graph.read(result.out / "model_int8.tflite")
+    layers = [op for op in graph.ops if graph.op_name(op) == "CONV_2D"]
+
+    assert [module_of(graph, op) for op in layers if graph.dtype(op.outputs[0]) == "int16"] == ["conv1", "conv2"]
+    assert not float_ops(graph)
+    assert worst_sqnr(result) > worst_sqnr(int8("with_outliers", "quant.search=false")) + 3
+
+
+def test_mixed_takes_what_loses_most_to_float_and_stays_mostly_integer(int8):
+    plain, mixed = (int8("with_early_outliers", "quant.equalize=false", *more) for more in ([], ["quant=mixed"]))
+
+    assert "conv0" in chosen(mixed)["mixed"]
+    assert worst_sqnr(mixed) > worst_sqnr(plain) + 10
+    assert mixed.artifacts["tflite_int8"]["integer_share"] > 0.5
+    with pytest.raises(edgebake.InputError, match=r"quant\.mixed brings float ops"):
+        int8("plain", "quant=mixed", "targets=[edgetpu]")
