@@ -14,7 +14,7 @@ _QUICK = "ml-dtypes==0.6.0"  # as edgebake has it: 0.7.0 takes a second to impor
 REQUIREMENTS = {
     "tensorflow": [*_ULTRALYTICS, *_ONNX2TF, _QUICK],
     "litert": [*_ULTRALYTICS, "litert-torch==0.10.*", "ai-edge-litert>=2.3", "ai-edge-quantizer>=0.10", _QUICK],
-    "ai-edge-quantizer": ["ai-edge-quantizer==0.10.0"],
+    "ai-edge-quantizer": ["ai-edge-quantizer==0.10.0", _QUICK],
     "nncf": ["nncf==3.4.0", "openvino==2026.5.1"],
     "onnx2tf2": ["onnx2tf==2.6.9"],
 }

@@ -15,8 +15,10 @@ def quantize(source: str, samples: str) -> None:
     import nncf
 
     inputs = dict(np.load(samples))
-    model = openvino.Core().read_model(source)
-    model.reshape({name: openvino.PartialShape(list(rows.shape[1:])) for name, rows in inputs.items()})
+    shapes = {name: openvino.PartialShape(list(rows.shape[1:])) for name, rows in inputs.items()}
+    model = openvino.convert_model(
+        source, input=shapes
+    )  # unlike `read_model`, it fuses what NNCF expects to find fused
     feeds = [dict(zip(inputs, map(np.asarray, sample), strict=True)) for sample in zip(*inputs.values(), strict=True)]
     openvino.save_model(nncf.quantize(model, nncf.Dataset(feeds)), "peer.xml", compress_to_fp16=False)
 
