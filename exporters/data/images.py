@@ -12,6 +12,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from ..records.errors import InputError
 
 MAX_IMAGE_PIXELS = 175_000_000  # just below the size at which Pillow itself refuses
+_ORIENTATION = 0x0112  # its EXIF tag
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
@@ -21,8 +22,8 @@ def read_image(path: Path, channels: int = 3) -> np.ndarray:
         raise InputError(f"Cannot read {path} with {channels} channels: images have 1, 3 or 4. Use .npy arrays.")
     with open_image(path) as image:
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        pixels = np.array(_to_8_bits(image, path).convert(_MODES[channels]))
+        upright = image if image.getexif().get(_ORIENTATION, 1) == 1 else ImageOps.exif_transpose(image)
+        pixels = np.array(_to_8_bits(upright, path).convert(_MODES[channels]))
     return pixels.reshape(*pixels.shape[:2], channels)
 
 

@@ -74,11 +74,11 @@ def fit(image: np.ndarray, how: Preprocessing) -> np.ndarray:
 
 
 def resize(picture: Image.Image, width: int, height: int, interpolation: str) -> Image.Image:
-    if interpolation != "linear":
-        return picture.resize((width, height), Image.Resampling[interpolation.upper()])
-    # Bilinear without antialiasing, as OpenCV does it.
-    stretch = (picture.width / width, 0, 0, 0, picture.height / height, 0)
-    return picture.transform((width, height), Image.Transform.AFFINE, stretch, Image.Resampling.BILINEAR)
+    if interpolation == "linear":
+        # Bilinear without antialiasing, as OpenCV does it.
+        stretch = (picture.width / width, 0, 0, 0, picture.height / height, 0)
+        return picture.transform((width, height), Image.Transform.AFFINE, stretch, Image.Resampling.BILINEAR)
+    return picture.resize((width, height), Image.Resampling[interpolation.upper()])
 
 
 def _resize_as_torch(picture: Image.Image, width: int, height: int, interpolation: str) -> Image.Image:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,18 +11,14 @@ import numpy as np
 
 from ..data.batches import samples_in
 from ..data.images import read_image
-from ..data.preprocessing import fit, to_input
 from ..data.sequences import fed_back, free_inputs, with_state
 from ..records.contract import Tensor
 from ..records.errors import InputError
 from ..records.manifest import read_artifact
-from .decoding.own import task_of
-from .decoding.predict import predict, predict_from_own
+from .decoding.predict import Decoder, predict_picture
 from .decoding.restore import restore
 from .formats import open_runner
 from .runtimes.runner import Runner
-
-Decoder = Callable[[list[np.ndarray]], Mapping[str, Any]]
 
 
 class Model:
@@ -96,17 +92,10 @@ class Model:
             raise InputError(
                 f"This model was built with your own decoder, which load() never looks for. Pass it: decoder={name}."
             )
-        classes = max(self.contract.source_outputs[0].shape, default=1)
-        most = max_results or (classes if self.contract.task == "classify" else 300)
         results: dict[str, list[np.ndarray]] = {}
         for image in _as_batch(images):
             pixels = _as_pixels(image, how.channels)
-            outputs = self.run(to_input(fit(pixels, how), how))
-            if self._decoder:
-                returned = self._decoder(outputs)
-                found = predict_from_own(returned, task_of(returned), how, pixels.shape[:2], min_score, most)
-            else:
-                found = predict(outputs, self.contract, pixels.shape[:2], min_score, iou, most)
+            found = predict_picture(pixels, self.run, self.contract, min_score, iou, max_results, self._decoder)
             for key, value in found.items():
                 results.setdefault(key, []).append(value)
         return results

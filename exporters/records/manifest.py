@@ -19,6 +19,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 REPORT = "report.html"
 SCRIPT = "infer.py"
+LABELS = "labels.txt"
 TWIN_SUFFIX = "_twin"
 
 Status = StrEnum("Status", "error invalid failed unverified passed")  # of a build, the worst first

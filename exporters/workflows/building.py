@@ -24,6 +24,7 @@ from ..records.machine import usable_cores
 from ..records.manifest import EXIT_STATUSES, MANIFEST, REPORT, Manifest, Status
 from ..records.stage import StageStatus
 from ..records.verdict import Verdict
+from .handoff import plan_handoff
 from .output.assembly import assemble, log_name
 from .output.folder import OutputFolder
 from .report.galleries import plan_galleries, read_galleries
@@ -104,8 +105,8 @@ def running(recipe: Recipe, observer: Observer | None = None) -> Iterator[Schedu
 
 
 def goals(plan: Plan) -> list[Node]:
-    """The artifacts and their verdicts, and the pictures for the report."""
-    return [*plan.goals, *plan_galleries(plan).values()]
+    """The artifacts and their verdicts, infer.py, and the pictures for the report."""
+    return [*plan.goals, *plan_handoff(plan), *plan_galleries(plan).values()]
 
 
 def check_output(plan: Plan) -> None:
@@ -128,7 +129,7 @@ def run_plans(plans: Sequence[Plan], run: Scheduler) -> None:
     for plan in plans:
         for item, verdict in _failed(plan, run):
             item.reconsider(verdict)
-    run.run(node for plan in plans for node in goals(plan))
+    run.run(node for plan in plans for node in (*goals(plan), *plan_handoff(plan, run)))
     failed = [item for plan in plans for item, _ in _failed(plan, run)]
     for item in failed:
         item.trace()
@@ -154,7 +155,7 @@ def _traces(plan: Plan) -> list[Node]:
 def land(plan: Plan, run: Scheduler, comparison: Comparison | None = None) -> BuildResult:
     """Writes the output folder of a plan that has run. Its report may show the builds that it was chosen from."""
     out, galleries = Path(plan.recipe.out), plan_galleries(plan)
-    nodes = lineage([*plan.goals, *galleries.values(), *_traces(plan)])
+    nodes = lineage([*plan.goals, *plan_handoff(plan, run), *galleries.values(), *_traces(plan)])
     outcomes = {node: run.outcomes[node] for node in nodes}
     stages = [StageRun(node.name, o.cached, round(o.seconds, 3), o.status) for node, o in outcomes.items()]
     failures = {node: outcome.error for node, outcome in outcomes.items() if outcome.error}
@@ -162,7 +163,10 @@ def land(plan: Plan, run: Scheduler, comparison: Comparison | None = None) -> Bu
         return BuildResult(
             Status.invalid, out, stages, list(dict.fromkeys(bad_input))
         )  # the output folder stays as it was
-    assembly = assemble(plan, run, nodes)
+    assembly, folder = assemble(plan, run, nodes), OutputFolder(out)
+    for name in filter(folder.is_foreign, assembly.extras):
+        assembly.leave_out(name)
+        folder.notices.append(f"{out / name} is not edgebake's, so this build's {name} was not written.")
     status = assembly.manifest.status
     errors = [
         f"The stage {node.name} failed. {error} Its log is {out / log_name(node)}" for node, error in failures.items()
@@ -178,5 +182,5 @@ def land(plan: Plan, run: Scheduler, comparison: Comparison | None = None) -> Bu
     assembly.files[REPORT] = render(
         page.with_build(assembly.manifest, read_galleries(galleries, run), read_speeds(plan, run))
     )
-    (folder := OutputFolder(out)).publish(assembly.files, assembly.manifest)
+    folder.publish(assembly.files, assembly.manifest)
     return BuildResult(status, out, stages, errors, plain(assembly.manifest), folder.notices)

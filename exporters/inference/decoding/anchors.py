@@ -24,7 +24,7 @@ class AnchorHead(TypedDict):
     most: int
 
 
-def detect(
+def from_anchors(
     outputs: list[np.ndarray], head: AnchorHead, size: list[int], min_score: float, iou: float, most: int
 ) -> dict[str, np.ndarray]:
     """Boxes are in the input's pixels."""

@@ -40,7 +40,9 @@ def _corners(boxes: np.ndarray, size: list[int]) -> np.ndarray:
 def from_rows(outputs: dict[str, np.ndarray], min_score: float, most: int) -> Detections:
     """R-CNN: the graph has done all the work, and each output has a row per detection."""
     found = {f"pred_{key}": outputs[key] for key in ("boxes", "labels", "scores", "keypoints") if key in outputs}
-    return best(found | ({"pred_masks": outputs["masks"][:, 0]} if "masks" in outputs else {}), min_score, most)
+    if "masks" in outputs:
+        found["pred_masks"] = outputs["masks"][:, 0]
+    return best(found, min_score, most)
 
 
 def from_suppressed(outputs: list[np.ndarray], size: list[int], min_score: float, most: int) -> Detections:
@@ -50,21 +52,27 @@ def from_suppressed(outputs: list[np.ndarray], size: list[int], min_score: float
     return best({"pred_boxes": corners, "pred_labels": labels.astype(np.int64), "pred_scores": scores}, min_score, most)
 
 
-def in_original(found: Detections, spot: Placement) -> Detections:
-    width, height = spot.original_width, spot.original_height
+def boxes_in_original(found: Detections, spot: Placement) -> Detections:
     corners = spot.to_original(found["pred_boxes"].reshape(-1, 2, 2))
-    moved = {"pred_boxes": np.clip(corners, 0, np.array([width, height], np.float32)).reshape(-1, 4)}
-    if (points := found.get("pred_keypoints")) is not None:
+    limits = np.array([spot.original_width, spot.original_height], np.float32)
+    return dict(found, pred_boxes=np.clip(corners, 0, limits).reshape(-1, 4))
+
+
+def in_original(found: Detections, spot: Placement) -> Detections:
+    width, height, moved = spot.original_width, spot.original_height, boxes_in_original(found, spot)
+    if "pred_keypoints" in found:
+        points = found["pred_keypoints"]
         moved["pred_keypoints"] = np.concatenate([spot.to_original(points[..., :2]), points[..., 2:]], axis=2)
-    if (rotated := found.get("pred_rotated_boxes")) is not None:
+    if "pred_rotated_boxes" in found:
+        rotated = found["pred_rotated_boxes"]
         centres, sides = spot.to_original(rotated[:, :2]), rotated[:, 2:4] / spot.scale.mean()
         moved["pred_rotated_boxes"] = np.column_stack([centres, sides, rotated[:, 4]])
-    if (masks := found.get("pred_masks")) is not None:
+    if "pred_masks" in found:
         mapping = (spot.scale[0], 0, spot.left, 0, spot.scale[1], spot.top)
-        how = ((width, height), Image.Transform.AFFINE, mapping, Image.Resampling.BILINEAR)
-        resized = [np.asarray(Image.fromarray(mask).transform(*how)) > 0.5 for mask in masks]
+        warp = ((width, height), Image.Transform.AFFINE, mapping, Image.Resampling.BILINEAR)
+        resized = [np.asarray(Image.fromarray(mask).transform(*warp)) > 0.5 for mask in found["pred_masks"]]
         moved["pred_masks"] = np.array(resized, bool).reshape(-1, height, width)
-    return found | moved
+    return moved
 
 
 def best(found: Detections, min_score: float, most: int) -> Detections:

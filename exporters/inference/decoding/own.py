@@ -28,9 +28,9 @@ def task_of(returned: Any) -> str:
 def as_prediction(returned: Any, task: str, size: list[int] | None) -> dict[str, np.ndarray]:
     """Still in the input's pixels. Where they are not given, scores are 1, classes 0, and boxes enclose the object."""
     found = {key: np.asarray(returned[key]) for key in _checked_keys(returned)}
-    if (own := task_of(found)) != task:
+    if task_of(found) != task:
         raise InputError(
-            f"The decoder returns {list(found)}, as for the task {own}, not {task}. Keep to the same keys."
+            f"The decoder returns {list(found)}, as for the task {task_of(found)}, not {task}. Keep to the same keys."
         )
     if task in ("signal", "semantic"):
         if task == "semantic" and found["pred_masks"].ndim != 2:
@@ -42,11 +42,12 @@ def as_prediction(returned: Any, task: str, size: list[int] | None) -> dict[str,
                 raise InputError(f"The decoder's {key} is {list(found[key].shape)}. Give a row of {width[0]} each.")
             found[key] = found[key].reshape(-1, *width).astype(np.int64 if key == "pred_labels" else np.float32)
     if task != "classify":
-        found |= _geometry(found, size)
+        found.update(_geometry(found, size))
     count = len(found["pred_labels" if task == "classify" else "pred_boxes"])
     found.setdefault("pred_labels", np.zeros(count, np.int64))
     found.setdefault("pred_scores", np.ones(count, np.float32))
-    if odd := [key for key, values in found.items() if values.shape[:1] != (count,)]:
+    odd = [key for key, values in found.items() if values.shape[:1] != (count,)]
+    if odd:
         raise InputError(
             f"The decoder finds {count}, but its {odd[0]} is {list(found[odd[0]].shape)}. Give a row each."
         )
@@ -64,18 +65,18 @@ def _checked_keys(returned: Any) -> list[str]:
 
 
 def _geometry(found: dict[str, np.ndarray], size: list[int] | None) -> dict[str, np.ndarray]:
-    made = {}
-    if (masks := found.get("pred_masks")) is not None:
+    made, masks, points = {}, found.get("pred_masks"), found.get("pred_keypoints")
+    if masks is not None:
         if masks.size and size and list(masks.shape[1:]) != size:
             raise InputError(f"The decoder's pred_masks is {list(masks.shape)}. Give each the input's size, {size}.")
         made["pred_masks"] = masks.astype(np.float32)
-    if (points := found.get("pred_keypoints")) is not None:
+    if points is not None:
         if points.size and (points.ndim != 3 or points.shape[2] not in (2, 3)):
             raise InputError(f"The decoder's pred_keypoints is {list(points.shape)}. Give [N,K,2] or [N,K,3].")
         points = made["pred_keypoints"] = (
             points.astype(np.float32) if points.ndim == 3 else np.zeros((0, 1, 3), np.float32)
         )
         made["pred_boxes"] = np.hstack([points[..., :2].min(1), points[..., :2].max(1)])
-    elif (rotated := found.get("pred_rotated_boxes")) is not None:
-        made["pred_boxes"] = enclose(rotated)
-    return made | {key: found[key] for key in found.keys() & {"pred_boxes"}}
+    elif "pred_rotated_boxes" in found:
+        made["pred_boxes"] = enclose(found["pred_rotated_boxes"])
+    return dict(made, pred_boxes=found["pred_boxes"]) if "pred_boxes" in found else made

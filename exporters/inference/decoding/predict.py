@@ -1,22 +1,50 @@
 """One sample's outputs, as the original model gives them, to its prediction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
-import msgspec
 import numpy as np
 from PIL import Image
 
-from ...data.preprocessing import place
-from ...patches.heads.yolo_anatomy import Anatomy
+from ...data.preprocessing import fit, place, to_input
 from ...records.contract import Contract, Preprocessing
-from . import anchors, yolo
 from .activations import softmax
-from .detections import best, from_queries, from_ranked_queries, from_rows, from_suppressed, in_original
-from .own import as_prediction
+from .anchors import AnchorHead, from_anchors
+from .detections import (
+    best,
+    boxes_in_original,
+    from_queries,
+    from_ranked_queries,
+    from_rows,
+    from_suppressed,
+    in_original,
+)
+from .own import as_prediction, task_of
 from .tables import from_table
+from .yolo import anatomy_of, from_yolo
 
+Decoder = Callable[[list[np.ndarray]], Mapping[str, Any]]
 _USUAL_IOU = 0.7
+
+
+def predict_picture(
+    pixels: np.ndarray,
+    run: Callable[[list[np.ndarray]], list[np.ndarray]],
+    contract: Contract,
+    min_score: float,
+    iou: float | None,
+    max_results: int | None,
+    own_decoder: Decoder | None,
+) -> dict[str, np.ndarray]:
+    """From a picture's pixels to what is found in it. Coordinates are in those pixels."""
+    how = contract.preprocessing
+    assert how
+    outputs = run([to_input(fit(pixels, how), how)])
+    most = max_results or (max(contract.source_outputs[0].shape, default=1) if contract.task == "classify" else 300)
+    if own_decoder:
+        returned = own_decoder(outputs)
+        return predict_from_own(returned, task_of(returned), how, pixels.shape[:2], min_score, most)
+    return predict(outputs, contract, pixels.shape[:2], min_score, iou, most)
 
 
 def predict(
@@ -31,7 +59,8 @@ def predict(
 
     Without `iou`, suppression uses the model's own threshold.
     """
-    decoder, how = contract.decoder or {"name": "signal"}, contract.preprocessing
+    decoder = contract.decoder or {"name": "signal"}
+    how = contract.preprocessing
     if decoder["name"] == "classify":
         values = outputs[0].ravel().astype(np.float32)
         order = np.argsort(-values, kind="stable")[:most]
@@ -44,23 +73,22 @@ def predict(
         return {"pred_masks": _class_map(outputs[0][0], how, size, 0.5 if decoder.get("probabilities") else 0)}
     height, width = size or how.size
     spot, iou = place(height, width, how), usual_iou(decoder) if iou is None else iou
-    match decoder["name"]:
-        case "yolo":
-            return yolo.detect(outputs, msgspec.convert(decoder, Anatomy), how.size, spot, min_score, iou, most)
-        case "anchors":
-            found = anchors.detect(outputs, cast(anchors.AnchorHead, decoder), how.size, min_score, iou, most)
-        case "yolov5" | "yolov8" | "yolox":
-            found = from_table(outputs[0], decoder, how.size, min_score, iou, most)
-        case "suppressed":
-            found = from_suppressed(outputs, how.size, min_score, most)
-        case "queries":
-            found = from_queries(outputs, decoder["softmax"], how.size, min_score, most)
-        case "ranked_queries":
-            found = from_ranked_queries(outputs, how.size, min_score, most)
-        case _:
-            named = zip(contract.source_outputs, outputs, strict=True)
-            found = from_rows({tensor.name: output for tensor, output in named}, min_score, most)
-    return in_original(found, spot)
+    if decoder["name"] == "yolo":
+        return from_yolo(outputs, anatomy_of(decoder), how.size, spot, min_score, iou, most)
+    if decoder["name"] == "anchors":
+        found = from_anchors(outputs, cast(AnchorHead, decoder), how.size, min_score, iou, most)
+    elif decoder["name"] in ("yolov5", "yolov8", "yolox"):
+        found = from_table(outputs[0], decoder, how.size, min_score, iou, most)
+    elif decoder["name"] == "suppressed":
+        found = from_suppressed(outputs, how.size, min_score, most)
+    elif decoder["name"] == "queries":
+        found = from_queries(outputs, decoder["softmax"], how.size, min_score, most)
+    elif decoder["name"] == "ranked_queries":
+        found = from_ranked_queries(outputs, how.size, min_score, most)
+    else:
+        named = zip(contract.source_outputs, outputs, strict=True)
+        return in_original(from_rows({tensor.name: output for tensor, output in named}, min_score, most), spot)
+    return boxes_in_original(found, spot)
 
 
 def usual_iou(decoder: dict[str, Any]) -> float:
@@ -73,7 +101,7 @@ def predict_from_own(
     """From what the user's decoder returned for one sample."""
     found = as_prediction(returned, task, how.size if how else None)
     if task == "semantic" and how:
-        return found | {"pred_masks": _map_in_original(found["pred_masks"].astype(np.int32), how, size)}
+        return dict(found, pred_masks=_map_in_original(found["pred_masks"].astype(np.int32), how, size))
     if task in ("signal", "semantic"):
         return found
     found = best(found, -np.inf if task == "classify" else min_score, most)

@@ -13,7 +13,8 @@ def suppress(
     most: int,
 ) -> np.ndarray:
     """The indices to keep, of boxes that come best first. Only boxes of one class suppress each other."""
-    waiting, kept = np.arange(len(boxes)), list[int]()
+    waiting = np.arange(len(boxes))
+    kept: list[int] = []
     while len(waiting) and len(kept) < most:
         best, waiting = waiting[0], waiting[1:]
         kept.append(best)

@@ -1,5 +1,8 @@
 """From YOLO's table of candidates to detections in the original picture."""
 
+from types import SimpleNamespace
+from typing import Any, cast
+
 import numpy as np
 from PIL import Image
 
@@ -11,7 +14,12 @@ from .suppression import suppress
 _MOST_CANDIDATES = 3000
 
 
-def detect(
+def anatomy_of(decoder: dict[str, Any]) -> Anatomy:
+    """Only its fields, which is all that decoding reads."""
+    return cast(Anatomy, SimpleNamespace(**decoder))
+
+
+def from_yolo(
     outputs: list[np.ndarray],
     head: Anatomy,
     size: list[int],
@@ -52,11 +60,11 @@ def detect(
         points = extras[chosen].reshape(len(chosen), *head.keypoints)
         found["pred_keypoints"] = np.concatenate([spot.to_original(points[..., :2]), points[..., 2:]], axis=2)
     if head.masks:
-        found["pred_masks"] = _masks(extras[chosen], outputs[1][0], found["pred_boxes"], size, spot)
+        found["pred_masks"] = _instance_masks(extras[chosen], outputs[1][0], found["pred_boxes"], size, spot)
     return found
 
 
-def _masks(
+def _instance_masks(
     coefficients: np.ndarray, prototypes: np.ndarray, boxes: np.ndarray, size: list[int], spot: Placement
 ) -> np.ndarray:
     masks = np.zeros((len(boxes), spot.original_height, spot.original_width), bool)

@@ -11,12 +11,12 @@ def decode_raw(outputs: dict[str, np.ndarray], head: Anatomy, size: list[int], p
         if not per_stride:
             return outputs[quantity][0].T
         maps = [outputs[f"{quantity}_{stride}"][0] for stride in head.strides]
-        return np.concatenate([values.reshape(len(values), -1) for values in maps], 1)
+        return np.concatenate([level.reshape(len(level), -1) for level in maps], 1)
 
     cells, strides = _grid(size, head.strides)
     sides = channels_by_cell("boxes")
-    if (bins := head.bins) > 1:
-        sides = np.arange(bins, dtype=np.float32) @ softmax(sides.reshape(4, bins, -1), axis=1)
+    if head.bins > 1:
+        sides = np.arange(head.bins, dtype=np.float32) @ softmax(sides.reshape(4, head.bins, -1), axis=1)
     shift, extent = (sides[2:] - sides[:2]) / 2, sides[:2] + sides[2:]
     extras = []
     if head.task == "obb":
@@ -43,7 +43,8 @@ def decode_raw(outputs: dict[str, np.ndarray], head: Anatomy, size: list[int], p
         table = np.vstack([boxes[:, cell], scores[label, cell], label, *(extra[:, cell] for extra in extras)]).T
     else:
         table = np.concatenate([boxes, scores, *extras])
-    return [table[None].astype(np.float32), *([outputs["prototypes"]] if head.masks else [])]
+    table = table[None].astype(np.float32)
+    return [table, outputs["prototypes"]] if head.masks else [table]
 
 
 def _grid(size: list[int], strides: list[int]) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,7 @@ import ctypes
 import sys
 from typing import Any
 
-from ai_edge_litert.interpreter import load_delegate
+from .interpreters import find_interpreter
 
 LIBRARY = {"darwin": "libedgetpu.1.dylib", "win32": "edgetpu.dll"}.get(sys.platform, "libedgetpu.so.1")
 
@@ -18,10 +18,10 @@ def open_device(device: str | None = None, library: str = LIBRARY) -> tuple[Any,
         # LiteRT's own loader reports a missing library with a second error, from its destructor.
         ctypes.CDLL(library).tflite_plugin_create_delegate  # noqa: B018
     except OSError:
-        return None, f"The Edge TPU runtime ({library}) cannot be loaded. Install libedgetpu to verify on a device."
+        return None, f"The Edge TPU runtime ({library}) cannot be loaded. Install libedgetpu to run on a device."
     except AttributeError:
-        return None, f"{library} is not a LiteRT delegate. Install libedgetpu to verify on a device."
+        return None, f"{library} is not a LiteRT delegate. Install libedgetpu to run on a device."
     try:
-        return load_delegate(library, {"device": device} if device else {}), None
+        return find_interpreter().load_delegate(library, {"device": device} if device else {}), None
     except ValueError:
         return None, "No Edge TPU answered. Connect one, and check that this user may open it."

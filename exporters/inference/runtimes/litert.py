@@ -1,43 +1,49 @@
 """LiteRT, the TFLite interpreter without TensorFlow."""
 
+import sys
 from collections.abc import Sequence
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from ...records.contract import Contract
 from ...records.errors import NotRunnable, StageError
 from ...records.machine import usable_cores
-from .runner import Runner
+from .interpreters import find_interpreter
+from .runner import Runner, file_name
 
 
 def open_interpreter(content: bytes, threads: int | None, delegates: Sequence[Any] = ()) -> tuple[Any, str | None]:
     """The interpreter, and why XNNPACK refused the model if it did."""
-    options = {"model_content": content, "num_threads": threads or usable_cores()}
+    library = find_interpreter()
+    options = {"model_content": content, "num_threads": threads if threads else usable_cores()}
     try:
-        interpreter = Interpreter(**options, experimental_delegates=list(delegates))
+        interpreter = library.Interpreter(**options, experimental_delegates=list(delegates))
         interpreter.allocate_tensors()
         return interpreter, None
-    except RuntimeError as error:
+    except (RuntimeError, ValueError) as error:
+        if "Didn't find op" in str(error) or "builtin_code out of range" in str(error):
+            raise StageError(
+                f"This TFLite is too old for the file: {str(error).splitlines()[0]} Upgrade it, or build the model "
+                "for it with tflite.oldest_runtime=RELEASE."
+            ) from error
         if _has_flex(error):
             raise NotRunnable("The file has Flex ops, which LiteRT cannot run without the Flex delegate.") from error
         if delegates or "XNNPACK" not in str(error).upper():
             raise
-        interpreter = Interpreter(
-            **options, experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        )
+        plain = library.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        interpreter = library.Interpreter(**options, experimental_op_resolver_type=plain)
         interpreter.allocate_tensors()
         return interpreter, " ".join(str(error).split())[:200]
 
 
 def prepare_with_plain_kernels(path: Path) -> None:
     """Raises if they refuse the file. Verification runs it under XNNPACK, which not every device has."""
-    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    library = find_interpreter()
+    plain = library.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     try:
-        Interpreter(model_path=str(path), experimental_op_resolver_type=plain).allocate_tensors()
+        library.Interpreter(model_path=str(path), experimental_op_resolver_type=plain).allocate_tensors()
     except RuntimeError as error:
         if not _has_flex(error):
             raise StageError(
@@ -46,8 +52,29 @@ def prepare_with_plain_kernels(path: Path) -> None:
             ) from error
 
 
-def _has_flex(error: RuntimeError) -> bool:
+def _has_flex(error: Exception) -> bool:
     return "Select TensorFlow op" in str(error) or "Flex" in str(error)
+
+
+class TfliteFile:
+    """Arrays exactly as the file has them: a list in, and a dict by name out."""
+
+    def __init__(self, interpreter: Any, described: Contract) -> None:
+        self._interpreter = interpreter
+        inputs = {detail["name"]: detail["index"] for detail in interpreter.get_input_details()}
+        self._inputs = [inputs[file_name(tensor)] for tensor in described.inputs]
+        outputs = interpreter.get_output_details()
+        self._outputs = {detail["name"]: detail["index"] for detail in outputs}
+        # Outputs that are equal share one tensor, which has only one of their names.
+        indices = [detail["index"] for detail in outputs]
+        shared = zip(described.outputs, indices, strict=False)
+        self._outputs.update({file_name(tensor): index for tensor, index in shared if indices.count(index) > 1})
+
+    def invoke(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
+        for index, array in zip(self._inputs, inputs, strict=True):
+            self._interpreter.set_tensor(index, array)
+        self._interpreter.invoke()
+        return {name: self._interpreter.get_tensor(index) for name, index in self._outputs.items()}
 
 
 class LiteRtRunner(Runner):
@@ -56,24 +83,16 @@ class LiteRtRunner(Runner):
     ) -> None:
         super().__init__(contract)
         content = model.read_bytes() if isinstance(model, Path) else model
-        self._interpreter, refusal = open_interpreter(content, threads, delegates)
+        interpreter, refusal = open_interpreter(content, threads, delegates)
         self._provider = "edgetpu" if delegates else "builtin" if refusal else "xnnpack"
         if refusal:
             self.warnings.append(f"XNNPACK, LiteRT's default CPU delegate, cannot prepare this file: {refusal}")
-        inputs = {detail["name"]: detail["index"] for detail in self._interpreter.get_input_details()}
-        self._inputs = [inputs[tensor.node or tensor.name] for tensor in contract.inputs]
-        outputs = self._interpreter.get_output_details()
-        self._outputs = {detail["name"]: detail["index"] for detail in outputs}
-        # Outputs that are equal share one tensor, which has only one of their names.
-        indices = [detail["index"] for detail in outputs]
-        shared = zip(contract.outputs, indices, strict=False)
-        self._outputs |= {tensor.node or tensor.name: index for tensor, index in shared if indices.count(index) > 1}
+        self._file = TfliteFile(interpreter, contract)
 
     def invoke(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
-        for index, array in zip(self._inputs, inputs, strict=True):
-            self._interpreter.set_tensor(index, array)
-        self._interpreter.invoke()
-        return {name: self._interpreter.get_tensor(index) for name, index in self._outputs.items()}
+        return self._file.invoke(inputs)
 
     def describe(self) -> dict[str, str]:
-        return {"name": "ai-edge-litert", "version": metadata.version("ai-edge-litert"), "provider": self._provider}
+        package = find_interpreter().__name__.partition(".")[0]
+        version = sys.modules[package].__version__
+        return {"name": package.replace("_", "-"), "version": version, "provider": self._provider}

@@ -50,7 +50,7 @@ class Runner(ABC):
         outputs = self.contract.of(self.contract.body if before_tail else None).outputs
         if missing := [tensor.name for tensor in outputs if file_name(tensor) not in results]:
             raise StageError(f"The file has no output {', '.join(missing)}.")
-        return [_decode(results[file_name(tensor)], tensor) for tensor in outputs]
+        return [decode_output(results[file_name(tensor)], tensor) for tensor in outputs]
 
 
 def file_name(tensor: Tensor) -> str:
@@ -58,8 +58,9 @@ def file_name(tensor: Tensor) -> str:
 
 
 def encode_inputs(inputs: Sequence[np.ndarray], contract: Contract) -> list[np.ndarray]:
-    inputs = list(inputs)
-    if (how := contract.preprocessing) and how.folded:
+    """From the source model's inputs to the arrays that the file takes."""
+    inputs, how = list(inputs), contract.preprocessing
+    if how and how.folded:
         mean, std = channel_statistics(how)
         inputs[0] = inputs[0] * std + mean
     return [_encode(array, tensor) for array, tensor in zip(inputs, contract.inputs, strict=True)]
@@ -74,7 +75,8 @@ def _encode(array: np.ndarray, tensor: Tensor) -> np.ndarray:
     return np.asarray(array, tensor.dtype, order="C")
 
 
-def _decode(array: np.ndarray, tensor: Tensor) -> np.ndarray:
+def decode_output(array: np.ndarray, tensor: Tensor) -> np.ndarray:
+    """From an array of the file to real values, with the axes in the source model's order."""
     if tensor.scale:
         array = (array.astype(np.float32) - np.float32(tensor.zero_point)) * np.float32(tensor.scale)
     elif array.dtype == np.float16:

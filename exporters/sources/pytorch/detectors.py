@@ -127,7 +127,7 @@ def _check_decoder(module: _RawHeads, picture: np.ndarray, outputs: list[np.ndar
     assert head
     with torch.no_grad():
         (theirs,) = detector([torch.from_numpy(picture[0])])
-    ours = anchors.detect(
+    ours = anchors.from_anchors(
         outputs,
         cast(anchors.AnchorHead, head),
         list(picture.shape[2:]),

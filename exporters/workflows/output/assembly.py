@@ -14,9 +14,20 @@ from ...planner.plan import Deliverable, Plan
 from ...planner.target import Built
 from ...records.contract import Contract
 from ...records.files import plain, read_record
-from ...records.manifest import FORMAT_VERSION, REPORT, Artifact, CalibrationData, Details, HeadChoice, Manifest, Status
+from ...records.manifest import (
+    FORMAT_VERSION,
+    LABELS,
+    REPORT,
+    Artifact,
+    CalibrationData,
+    Details,
+    HeadChoice,
+    Manifest,
+    Status,
+)
 from ...records.samples import SAMPLE_PHOTOS, SampleIndex
 from ...records.verdict import Verdict, VerdictStatus
+from ..handoff import format_labels, plan_handoff
 from .folder import PRIVATE, Content
 
 RECIPE = f"{PRIVATE}/recipe.json"
@@ -30,6 +41,11 @@ _SAMPLE_DATA = (
 class Assembly:
     manifest: Manifest
     files: dict[str, Content] = field(default_factory=dict)
+    extras: list[str] = field(default_factory=list)  # of those, the ones that a build can do without
+
+    def leave_out(self, name: str) -> None:
+        del self.files[name]
+        self.manifest.other_files.remove(name)
 
 
 def log_name(node: Node) -> str:
@@ -49,6 +65,11 @@ def assemble(plan: Plan, run: Scheduler, logged: Iterable[Node] = ()) -> Assembl
             files |= {f"logs/{path.name}": path for path in run.entries[node].path("evidence").glob("*")}
     finished = [item for item in plan.deliverables if all(node in run.entries for node in item.goals)]
     artifacts = {item.target: _deliverable(item, run, files) for item in finished}
+    handoff = plan_handoff(plan, run)
+    extras = _for_devices(artifacts, handoff, run)
+    is_whole = len(finished) == len(plan.deliverables) and not any(
+        n in run.outcomes and run.outcomes[n].error for n in handoff
+    )
     verdicts = {artifact.verification.status for artifact in artifacts.values()}
     warnings = [message for entry in entries for message in entry.record.warnings]
     calibration = None
@@ -64,17 +85,24 @@ def assemble(plan: Plan, run: Scheduler, logged: Iterable[Node] = ()) -> Assembl
     }
     manifest = Manifest(
         format_version=FORMAT_VERSION,
-        status=status if len(finished) == len(plan.deliverables) else Status.error,
+        status=status if is_whole else Status.error,
         consumer=plan.recipe.consumer,
         artifacts=artifacts,
         not_built=[item.target for item in plan.deliverables if item.target not in artifacts],
         calibration=calibration,
-        other_files=[REPORT, *sorted(name for name in files if name.startswith("logs/"))],
+        other_files=[REPORT, *extras, *sorted(name for name in files if name.startswith("logs/"))],
         warnings=list(dict.fromkeys(warnings)),
         shims=sorted({shim for entry in entries for shim in entry.record.shims}),
         tools=dict(sorted((tools | {"edgebake": tool_version("edgebake")}).items())),
     )
-    return Assembly(manifest, files)
+    return Assembly(manifest, files | extras, list(extras))
+
+
+def _for_devices(artifacts: dict[str, Artifact], handoff: list[Node], run: Scheduler) -> dict[str, Content]:
+    entries = [run.entries[node] for node in handoff if node in run.entries]
+    files: dict[str, Content] = {name: entry.path(name) for entry in entries for name in sorted(entry.record.files)}
+    labels = next((artifact.contract.labels for artifact in artifacts.values() if artifact.contract.labels), None)
+    return files | ({LABELS: format_labels(labels)} if labels else {})
 
 
 def _deliverable(item: Deliverable, run: Scheduler, files: dict[str, Content]) -> Artifact:

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from ...engine.locks import lock
 from ...records.errors import InputError, StageError
 from ...records.files import digest_file, digest_value, is_inside, json_bytes, read_json, write_json
-from ...records.manifest import EXIT_STATUSES, MANIFEST, Manifest, read_manifest
+from ...records.manifest import EXIT_STATUSES, LABELS, MANIFEST, SCRIPT, Manifest, read_manifest
 
 PRIVATE = ".edgebake"
 PREVIOUS = "previous"
@@ -49,6 +49,13 @@ class OutputFolder:
             path = self.path / name
             for file in [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]:
                 self._require_ours(file.relative_to(self.path).as_posix(), owned)
+
+    def is_foreign(self, name: str) -> bool:
+        try:
+            self._require_ours(name, self._all_owned())
+        except InputError:
+            return True
+        return False
 
     def publish(self, files: dict[str, Content], manifest: Manifest) -> None:
         """Until a good build has landed, the last good one stays whole under `previous`."""
@@ -157,7 +164,13 @@ class OutputFolder:
         """The artifact files of the build that is there now, then its manifest, and whether it was good."""
         if not (manifest := self._manifest()):
             return [], False
-        return [*_artifact_files(manifest), MANIFEST], not EXIT_STATUSES[manifest.status]
+        owned = self._recorded("owned")
+        extras = [
+            name
+            for name in (SCRIPT, LABELS)
+            if name in manifest.other_files and self._holds(name, owned.get(name, set()))
+        ]
+        return [*_artifact_files(manifest), *extras, MANIFEST], not EXIT_STATUSES[manifest.status]
 
     def _manifest(self) -> Manifest | None:
         try:

@@ -2,11 +2,11 @@
 
 from ...records.contract import Preprocessing
 from ...records.files import plain
-from ...records.manifest import SCRIPT, Artifact, Manifest, Released
+from ...records.manifest import LABELS, SCRIPT, Artifact, Manifest, Released
 from ..report.answers import main_target, ways_to_run
 from ..report.figures import error_figures, format_interval, format_metric, format_size, not_checked, runtime_needed
 from ..report.tensors import describe_input, describe_output
-from .layout import LABELS, PROVENANCE, RECIPE
+from .layout import PROVENANCE, RECIPE
 from .markdown import bullets, escaped, table
 
 

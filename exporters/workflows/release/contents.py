@@ -12,7 +12,7 @@ from ...engine.scheduler import Scheduler
 from ...planner.plan import Plan
 from ...planner.verification import run_artifact, runtime_options
 from ...records.files import digest_file, digest_value, json_bytes, read_record
-from ...records.manifest import MANIFEST, SCRIPT, TWIN_SUFFIX, Golden, Manifest, Released
+from ...records.manifest import LABELS, MANIFEST, SCRIPT, TWIN_SUFFIX, Golden, Manifest, Released
 from ...records.verdict import VerdictStatus
 from ..output.assembly import assemble
 from ..output.folder import Content
@@ -37,12 +37,12 @@ class Contents:
 
 
 def plan_golden(plan: Plan, manifest: Manifest) -> dict[str, Node]:
-    """A stage for each artifact that was run and compared."""
+    """A stage for each artifact that was run and compared. Outputs that a consumer changed have no measured error."""
     nodes, artifacts = {}, dict(manifest.each_artifact())
     for item in plan.deliverables if plan.recipe.release.golden else []:
         originals = item.pipeline.originals
         for label, built in ((item.target, item.built), (item.target + TWIN_SUFFIX, item.built.twin)):
-            if built and artifacts[label].verification.status == VerdictStatus.passed:
+            if built and not built.core and artifacts[label].verification.status == VerdictStatus.passed:
                 stage = record_golden(
                     built.format, runtime_options(item.pipeline, built), label, plan.recipe.release.golden
                 )
@@ -56,11 +56,10 @@ def gather(candidate: Candidate, golden: dict[str, Node], run: Scheduler) -> Con
     plan = candidate.plan
     assembly, sources = assemble(plan, run), describe_sources(plan, run)
     manifest, files = _for_others(assembly.manifest, plan), dict[str, Content]()
+    files |= {name: assembly.files[name] for name in (SCRIPT, LABELS) if name in assembly.files}
     for label, artifact in manifest.each_artifact():
         files |= {name: assembly.files[name] for name in artifact.files}
         files[f"contracts/{label}.json"] = json_bytes(artifact.contract)
-        if labels := artifact.contract.labels:
-            files[layout.LABELS] = "".join(f"{' '.join(name.splitlines())}\n" for name in labels).encode()
         if label in golden:
             entry = run.entries[golden[label]]
             artifact.golden = read_record(entry.path("samples.json"), Golden)

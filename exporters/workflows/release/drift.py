@@ -15,35 +15,39 @@ def drift_problems(
     golden: list[Outputs], replayed: list[Outputs], tensors: list[Tensor], verified: list[Deviation]
 ) -> Iterator[str]:
     """`verified` holds each output's error against the source model, which sets its tolerance."""
-    pairs = [_aligned(want, have, tensors) for want, have in zip(golden, replayed, strict=True)]
+    pairs = list(zip(golden, replayed, strict=True))
+    if any(-1 in tensor.shape or tensor.unordered_axis is not None for tensor in tensors):
+        pairs = [_aligned(want, have, tensors) for want, have in pairs]
     for position, (tensor, measured) in enumerate(zip(tensors, verified, strict=True)):
         own = [(want[position], have[position]) for want, have in pairs]
-        if shapes := [(want.shape, have.shape) for want, have in own if want.shape != have.shape]:
+        shapes = [(want.shape, have.shape) for want, have in own if want.shape != have.shape]
+        if shapes:
             yield f"{tensor.name} has the shape {list(shapes[0][1])}, not {list(shapes[0][0])}."
             continue
         errors = [np.abs(have.astype(np.float64) - want) for want, have in own]
-        parts = [
-            (f"{tensor.name} ({group.name})", [error.take(group.channels, group.axis) for error in errors], figures)
-            for group, figures in zip(tensor.groups, measured.groups or [], strict=True)
-        ]
-        for name, part, figures in parts or [(tensor.name, errors, measured)]:
-            yield from _excess(name, np.concatenate([error.ravel() for error in part]), figures)
+        for group, figures in zip(tensor.groups, measured.groups or [], strict=True):
+            chosen = [channel for bounds in group.ranges for channel in range(*bounds)]
+            yield from _excess(f"{tensor.name} ({group.name})", [e.take(chosen, group.axis) for e in errors], figures)
+        if not tensor.groups:
+            yield from _excess(tensor.name, errors, measured)
 
 
-def _excess(name: str, errors: np.ndarray, figures: Deviation) -> list[str]:
+def _excess(name: str, by_sample: list[np.ndarray], figures: Deviation) -> list[str]:
+    errors = np.concatenate([part.ravel() for part in by_sample])
     if not np.isfinite(errors).all():
         return [f"{name} holds NaN or infinity."]
     for words, statistic, key in (("by up to", np.max, "max_error"), ("on average by", np.mean, "mean_error")):
         # Other kernels round differently. Two runs that each lie this far from the source can be twice as far apart.
         allowed = 2 * getattr(figures, key) + ROUNDING * figures.range
-        if errors.size and (found := statistic(errors)) > allowed:
+        found = statistic(errors) if errors.size else 0
+        if found > allowed:
             return [f"{name} differs from its golden values {words} {found:.3g}, and {allowed:.3g} is allowed."]
     return []
 
 
 def _aligned(want: Outputs, have: Outputs, tensors: list[Tensor]) -> tuple[Outputs, Outputs]:
     """Pairs the rows of ranked outputs, whose order a tie can change."""
-    if tensors[0].varies:  # boxes, labels and scores, with a row per detection
+    if -1 in tensors[0].shape:  # boxes, labels and scores, with a row per detection
         if not len(want[0]) or not len(have[0]):
             return want, have
         ours, theirs = _partners(np.column_stack(want[:3]), np.column_stack(have[:3]))

@@ -1,5 +1,6 @@
 """The stage that records an artifact's outputs on a few evaluation samples."""
 
+from pathlib import Path
 from typing import Any
 
 from ...data.selection import select
@@ -22,17 +23,20 @@ def record_golden(job: Job, runtime: str, options: RuntimeOptions, label: str, c
     runner = open_in_stage(runtime, job.inputs, 1, options)
     for position, inputs in enumerate(read_samples(job.inputs["samples"], contract)):
         if position in chosen:
-            folder, outputs = f"golden/{len(samples)}", restore(runner.run(inputs), contract)
-            saved = _save(job, f"{folder}/input", inputs), _save(job, f"{folder}/{label}/output", outputs)
-            samples.append(GoldenSample(*saved))
+            samples.append(save_sample(job.out, len(samples), label, inputs, restore(runner.run(inputs), contract)))
     write_json(job.out / "samples.json", Golden(samples))
 
 
-def _save(job: Job, stem: str, arrays: list[Any]) -> list[str]:
+def save_sample(out: Path, number: int, label: str, inputs: list[Any], outputs: list[Any]) -> GoldenSample:
+    folder = f"golden/{number}"
+    return GoldenSample(_save(out, f"{folder}/input", inputs), _save(out, f"{folder}/{label}/output", outputs))
+
+
+def _save(out: Path, stem: str, arrays: list[Any]) -> list[str]:
     import numpy as np
 
     names = [f"{stem}_{index}.npy" for index in range(len(arrays))]
-    (job.out / stem).parent.mkdir(parents=True, exist_ok=True)
+    (out / stem).parent.mkdir(parents=True, exist_ok=True)
     for name, array in zip(names, arrays, strict=True):
-        np.save(job.out / name, np.asarray(array, order="C"))
+        np.save(out / name, np.asarray(array, order="C"))
     return names

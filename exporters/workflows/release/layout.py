@@ -8,7 +8,6 @@ SUMS = "SHA256SUMS"
 PROVENANCE = "provenance.intoto.json"
 CARD = "MODEL_CARD.md"
 RECIPE = "recipe.yaml"
-LABELS = "labels.txt"
 ARCHIVE_SUFFIX = ".tar.gz"
 DIGEST_SUFFIX = ".sha256"
 

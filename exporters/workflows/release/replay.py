@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from ...data.preprocessing import noise
-from ...inference.formats import FORMATS, format_of
+from ...inference.formats import FORMATS, LITERT, format_of
 from ...inference.model import Model, load
+from ...inference.runtimes.interpreters import PACKAGES
 from ...records.errors import NotRunnable
 from ...records.manifest import TWIN_SUFFIX, Artifact, Manifest, read_manifest
 from .checks import CheckStatus
@@ -31,7 +32,7 @@ def replay_all(folder: Path, manifest: Manifest) -> dict[str, Result]:
             results[label] = "not_run", f"It runs only on {'an Ethos-U' if artifact.vela else 'its device'}."
         elif artifact.edgetpu and len(artifact.edgetpu["segments"]) > 1:
             results[label] = "not_run", "Its segments need one Edge TPU each."
-        elif find_spec(runtime.replace("-", "_")) is None:
+        elif not any(map(find_spec, PACKAGES if runtime == LITERT[0] else [runtime])):
             results[label] = "not_run", f"Its runtime is missing. Install {runtime} to run it."
         elif runtime == "tensorflow" or format_of(artifact.format).needs_device:
             apart.setdefault(runtime, []).append(label)

@@ -52,7 +52,7 @@ def describe_input(tensor: Tensor, contract: Contract) -> str:
     if source := contract.state.get(tensor.name):
         return f"State: zeros at the first step, and then the last step's {source}."
     if contract.preprocessing and tensor is contract.inputs[0]:
-        return _picture(contract.preprocessing)
+        return describe_picture(contract.preprocessing)
     return f"The source model's input of this name{_axes(tensor)}."
 
 
@@ -79,7 +79,7 @@ def describe_output(tensor: Tensor, contract: Contract) -> str:
     return f"The source model's output of this name{_axes(tensor)}." + f" Channels {parts}." * bool(parts)
 
 
-def _picture(how: Preprocessing) -> str:
+def describe_picture(how: Preprocessing) -> str:
     size, larger = (
         f"{int(how.size[1] / share + 1e-6)} x {int(how.size[0] / share + 1e-6)}" for share in (1, how.crop_fraction)
     )

@@ -1,0 +1,148 @@
+"""infer.py's own part. The rest of it is what these functions import. It all has to run on Python 3.7."""
+
+import argparse
+import json
+import runpy
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ...data.images import read_image
+from ...inference.decoding.predict import predict_picture
+from ...inference.decoding.restore import restore
+from ...inference.runtimes.edgetpu import open_device
+from ...inference.runtimes.litert import TfliteFile, open_interpreter
+from ...inference.runtimes.runner import decode_output, encode_inputs, file_name
+from ...records.errors import EdgebakeError, InputError
+from ..release.drift import drift_problems
+
+# The script has the build's own files, and only the branches that these flags would take for them.
+FILES: dict[str, Any] = {}
+takes_picture = has_own_decoder = has_labels = True
+
+
+class Record(SimpleNamespace):
+    """A field that is left out is None."""
+
+    def __getattr__(self, name: str) -> Any:
+        return None
+
+
+class Model:
+    """A file of FILES, with the float front and tail that ship beside it, if it has any."""
+
+    def __init__(self, path: Path, threads: int = 1, delegates: Sequence[Any] = ()) -> None:
+        interpreter = open_file(path, threads, delegates)
+        contract = self.contract = contract_of(path, interpreter)
+        self.chain = [(contract.body or contract, TfliteFile(interpreter, contract.body or contract))]
+        if contract.front:
+            interpreter = open_file(path.with_name(contract.front.file), threads)
+            self.chain.insert(0, (contract.front, TfliteFile(interpreter, contract.front)))
+        if contract.tail:
+            interpreter = open_file(path.with_name(contract.tail.file), threads)
+            self.chain.append((contract.tail, TfliteFile(interpreter, contract.tail)))
+
+    def run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        """Inputs and outputs are as the source model has them."""
+        contract = self.contract
+        arrays = dict(zip(map(file_name, contract.inputs), encode_inputs(inputs, contract), strict=True))
+        for piece, file in self.chain:
+            arrays.update(file.invoke([arrays[file_name(tensor)] for tensor in piece.inputs]))
+        return restore([decode_output(arrays[file_name(tensor)], tensor) for tensor in contract.outputs], contract)
+
+
+def open_file(path: Path, threads: int, delegates: Sequence[Any] = ()) -> Any:
+    try:
+        return open_interpreter(path.read_bytes(), threads, delegates)[0]
+    except (ValueError, RuntimeError) as error:
+        remedy = "Add --edgetpu." if "edgetpu-custom-op" in str(error) else "Copy it from the build again."
+        raise InputError(f"Cannot load {path}: {' '.join(str(error).split())} {remedy}") from None
+
+
+def contract_of(path: Path, interpreter: Any) -> Any:
+    """A file is known by its tensors: it may have been renamed or compiled, and another build has other scales."""
+    details = interpreter.get_input_details() + interpreter.get_output_details()
+    found = {(detail["name"], *detail["quantization"]) for detail in details}
+    for name in sorted(FILES, key=lambda name: name != path.name):
+        own = FILES[name].body or FILES[name]
+        if found <= {(file_name(t), t.scale or 0, t.zero_point or 0) for t in own.inputs + own.outputs}:
+            return FILES[name]
+    raise InputError(f"{path} is not from the build that wrote this script. Name its {' or '.join(FILES)}.")
+
+
+def check(model: Model, folder: Path) -> int:
+    """Replays the golden samples. What may differ follows from the errors that the build measured."""
+    label, golden, replayed = model.contract.golden, [], []
+    for sample in sorted(path.parent for path in folder.glob(f"golden/*/{label}")):
+        golden.append([np.load(sample / label / f"output_{n}.npy") for n in range(len(model.contract.source_outputs))])
+        replayed.append(model.run([np.load(sample / f"input_{n}.npy") for n in range(len(model.contract.inputs))]))
+    if not golden:
+        raise InputError(f"{folder} has no golden samples of this file. Copy the build's golden/ and manifest.json.")
+    manifest = json.loads((folder / "manifest.json").read_bytes(), object_hook=lambda fields: Record(**fields))
+    built = getattr(manifest.artifacts, model.contract.target)
+    problems = list(drift_problems(golden, replayed, built.contract.source_outputs, built.verification.outputs))
+    print(json.dumps({"status": "failed" if problems else "passed", "samples": len(golden), "problems": problems}))
+    return 3 if problems else 0
+
+
+def infer(model: Model, args: Any) -> dict[str, Any]:
+    contract = model.contract
+    if all(path.suffix == ".npy" for path in args.inputs):
+        arrays = [np.load(path) for path in args.inputs]
+        for array, tensor in zip(arrays, contract.inputs, strict=True):
+            shape = [tensor.shape[axis] for axis in np.argsort(tensor.permutation or range(len(tensor.shape)))]
+            if list(array.shape) != shape:
+                raise InputError(f"{tensor.name} takes an array of the shape {shape}, not {list(array.shape)}.")
+        outputs = model.run(arrays)
+        return {f"output_{position}": output.tolist() for position, output in enumerate(outputs)}
+    if not takes_picture:
+        raise InputError("This model takes no picture. Name a .npy file for each of its inputs.")
+    own = None
+    if has_own_decoder:
+        file, _, function = args.decoder.rpartition(":")
+        own = runpy.run_path(file).get(function) if Path(file).is_file() else None
+        if not own:
+            raise InputError(f"This model needs your decoder. Add --decoder FILE.py:{contract.decoder['function']}.")
+    pixels = read_image(args.inputs[0], contract.preprocessing.channels)
+    found = predict_picture(pixels, model.run, contract, args.min_score, args.iou, args.max_results, own)
+    result = {key: values.tolist() for key, values in found.items()}
+    if has_labels and args.names:
+        names = dict(enumerate(args.model.with_name("labels.txt").read_text("utf-8-sig").splitlines()))
+        result["names"] = [names.get(label, str(label)) for label in result.get("pred_labels", names)]
+    return result
+
+
+def main(words: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("inputs", type=Path, nargs="*", help="a picture, or a .npy file for each of the model's inputs")
+    parser.add_argument("--check", action="store_true", help="replay the golden samples")
+    parser.add_argument("--edgetpu", nargs="?", const="", metavar="DEVICE", help="use an Edge TPU, such as usb or :1")
+    parser.add_argument("--threads", type=int, default=1)
+    if takes_picture:
+        parser.add_argument("--min-score", type=float, default=0.25)
+        parser.add_argument("--iou", type=float, help="for suppression; by default, the model's own")
+        parser.add_argument("--max-results", type=int)
+    if has_labels:
+        parser.add_argument("--names", action="store_true", help="add the classes' names, from labels.txt")
+    if has_own_decoder:
+        parser.add_argument("--decoder", default="", metavar="FILE.py:FUNCTION", help="the one that it was built with")
+    args = parser.parse_intermixed_args(words)
+    try:
+        delegate, reason = (None, None) if args.edgetpu is None else open_device(args.edgetpu)
+        if reason:
+            raise InputError(reason)
+        model = Model(args.model, args.threads, [delegate] if delegate else [])
+        if args.check:
+            return check(model, args.model.parent)
+        if len(args.inputs) != len(model.contract.inputs):
+            raise InputError(f"Name one file for each input: {', '.join(t.name for t in model.contract.inputs)}.")
+        print(json.dumps(infer(model, args)))
+    except (EdgebakeError, OSError, ValueError, EOFError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return getattr(error, "exit_status", 2)
+    return 0

@@ -1,0 +1,80 @@
+"""Writes infer.py and a golden sample, and holds what the script prints to `predict`."""
+
+import contextlib
+import io
+import json
+import runpy
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ...data.photos import PORTRAIT, photo
+from ...data.samples import example_inputs, read_samples
+from ...engine.stage import Job
+from ...inference.formats import STAGE_THREADS, open_runner
+from ...inference.model import Model
+from ...records.contract import Contract
+from ...records.errors import NotRunnable, StageError
+from ...records.files import plain, read_record
+from ...records.manifest import SCRIPT, Details
+from ..release.golden import save_sample
+from . import Shipped
+from .script import write_script
+
+_CROP = (100, 20, 340, 340)  # not square, so that the picture has to be fitted
+_MOST_RESULTS = 5
+
+
+def hand_off(job: Job, shipped: list[Shipped]) -> None:
+    folders = job.group("file")
+    shipped = [item for item in shipped if not _is_in_segments(folders[item.file])]
+    contracts = {item.file: Contract.read(folders[item.file] / "contract.json") for item in shipped}
+    described = {i.file: plain(contracts[i.file]) | {"target": i.target, "golden": i.label} for i in shipped}
+    (job.out / SCRIPT).write_text(write_script(described), "utf-8")
+    main = runpy.run_path(str(job.out / SCRIPT))["main"]
+    for item in (item for item in shipped if item.format == "tflite"):
+        contract, folder = contracts[item.file], folders[item.file]
+        sample = next(read_samples(job.inputs["samples"], contract), None)
+        with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(NotRunnable):
+            for file in folder.glob("beside/*.tflite"):
+                Path(scratch, file.name).symlink_to(file)
+            (path := Path(scratch, item.file)).symlink_to(folder / "model.tflite")
+            model = Model(open_runner("tflite", path, contract, STAGE_THREADS))
+            _compare(main, model, path, sample or example_inputs(contract))
+            if sample and item.has_golden:
+                save_sample(job.out, 0, item.label, sample, model.run(sample))
+
+
+def _is_in_segments(folder: Path) -> bool:
+    report = read_record(folder / "details.json", Details).edgetpu if (folder / "details.json").exists() else None
+    return bool(report and len(report["segments"]) > 1)
+
+
+def _compare(main: Callable[[list[str]], int], model: Model, path: Path, sample: list[np.ndarray]) -> None:
+    contract = model.contract
+    if contract.preprocessing and len(contract.inputs) == 1 and "function" not in (contract.decoder or {}):
+        Image.open(photo(PORTRAIT)).crop(_CROP).save(picture := path.with_name("picture.bmp"))
+        found = model.predict(picture, min_score=0, max_results=_MOST_RESULTS)
+        wanted = {key: values[0] for key, values in found.items()}
+        words = [str(picture), "--min-score=0", f"--max-results={_MOST_RESULTS}"]
+    else:
+        wanted = {f"output_{position}": output for position, output in enumerate(model.run(sample))}
+        words = [str(path.with_name(f"{position}.npy")) for position in range(len(sample))]
+        for file, array in zip(words, sample, strict=True):
+            np.save(file, array)
+    with contextlib.redirect_stdout(printed := io.StringIO()):
+        status = main([str(path), *words, f"--threads={STAGE_THREADS}"])
+    result = {} if status else json.loads(printed.getvalue())
+    if differing := [key for key in wanted if key not in result or not _is_same(wanted[key], result[key])]:
+        raise StageError(
+            f"For {path.name}, {SCRIPT} does not give edgebake's own {differing[0]}. This is a fault in edgebake: "
+            "report it, and run the file with edgebake.load meanwhile."
+        )
+
+
+def _is_same(wanted: np.ndarray, printed: object) -> bool:
+    found = np.array(printed, wanted.dtype)
+    return found.size == wanted.size and np.array_equal(found.reshape(wanted.shape), wanted, equal_nan=True)
