@@ -45,7 +45,9 @@ def write_script(files: Mapping[str, dict[str, Any]]) -> str:
     sections = {"The files, and their tensors": f"{record}\n\n{_data(files, used)}", **code}
     body = "\n\n".join(f"# ---- {title}\n\n\n{text}" for title, text in sections.items() if text)
     picture = f"Its input: {describe_picture(cases[0]['how'])}" if cases[0]["takes_picture"] else ""
-    head = _HEAD.format(inputs="IMAGE" if picture else "INPUT.npy", picture=textwrap.fill(picture, 120) + "\n" * bool(picture))
+    head = _HEAD.format(
+        inputs="IMAGE" if picture else "INPUT.npy", picture=textwrap.fill(picture, 120) + "\n" * bool(picture)
+    )
     return f"{head}{flat.import_lines()}\n{body}{_END}"
 
 
