@@ -4,6 +4,8 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,7 @@ from tests.yolo import write_yolo
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
 # These download a model or the compiler, or need another interpreter. Builds among them are only composed.
 NEEDS_MORE = re.compile(r"model=timm|model=transformers|convert\.python|^install ")
 # What has to be there before a page's commands.
@@ -74,7 +77,9 @@ def project(template, warm_workers, tmp_path, monkeypatch):
     put_on_path(tmp_path / "bin", monkeypatch)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if commands(page) and page != TUTORIAL], ids=lambda page: page.name
+)
 def test_every_command_runs(page, project, tmp_path, monkeypatch, capsys):
     if page.name == "cache.md":  # it empties the store
         monkeypatch.setenv("EDGEBAKE_CACHE", str(tmp_path / "cache"))
@@ -88,3 +93,25 @@ def test_every_command_runs(page, project, tmp_path, monkeypatch, capsys):
         names = {"edgebake": edgebake}
         exec("".join(blocks(page, "python")), names)
         assert names.get("found") or names.get("steps")
+
+
+def test_the_tutorial(project, monkeypatch, capsys):
+    """All but installing, in order."""
+    Path("conf/recipe/first.yaml").write_text(blocks(TUTORIAL, "yaml")[0])
+    printed = []
+    for line in "".join(blocks(TUTORIAL, "sh")).splitlines():
+        program, *words = shlex.split(line)
+        if program == "edgebake":
+            assert main(words) == 0, (line, capsys.readouterr().err[-1000:])
+        elif program == "cd":
+            monkeypatch.chdir(*words)
+        elif program == "python":
+            printed.append(json.loads(subprocess.check_output([sys.executable, "-I", *words])))
+        else:
+            subprocess.run(line, shell=True, check=True)
+
+    checked, found = printed
+    wanted = edgebake.load("../dist", "tflite_int8").predict("street.jpg")
+    assert checked["status"] == "passed"
+    assert len(found["names"]) == len(wanted["pred_boxes"][0]) > 0
+    np.testing.assert_allclose(found["pred_boxes"], wanted["pred_boxes"][0], atol=1e-3)

@@ -269,7 +269,7 @@ class Release:
     version: Any = None  # not `str`, which would quietly turn the YAML number 1.10 into "1.1"
     """By default, a digest of the content."""
     golden: Annotated[int, Meta(ge=0, le=100)] = 3
-    """How many evaluation samples go into the bundle, with their outputs."""
+    """How many evaluation samples go into the bundle, with their outputs. 0 also keeps the one out of `out`."""
     allow_not_run: Any = False
     """true, or the targets that may be released without having run."""
     allow_sample_data: bool = False

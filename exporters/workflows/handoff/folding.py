@@ -5,28 +5,41 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 Facts = dict[str, Any]  # by name, what variables hold
 _BUILTINS = {"any": any, "len": len}
 
 
+class _Edit(NamedTuple):
+    first: int
+    last: int
+    text: str = ""  # in place of those lines
+
+
 def folded(source: str, cases: Sequence[Facts]) -> str:
     """A branch is decided if its condition needs only these facts, and comes out the same in every case."""
+    nodes = list(ast.walk(ast.parse(source)))
+    known = [_with_locals(nodes, facts) for facts in cases]
     while True:
-        tree, lines = ast.parse(source), source.splitlines(keepends=True)
-        if (edited := next(_edits(tree, lines, [_with_locals(tree, facts) for facts in cases]), None)) is None:
+        lines, chosen = source.splitlines(keepends=True), list[_Edit]()
+        for edit in _edits(nodes, lines, known):  # those that overlap another wait for the next round
+            if all(edit.last < other.first or other.last < edit.first for other in chosen):
+                chosen.append(edit)
+        if not chosen:
             return re.sub(r", strict=(True|False)\)", ")", source)  # zip has that only from Python 3.10
-        source = edited
+        for edit in sorted(chosen, reverse=True):
+            lines[edit.first - 1 : edit.last] = [edit.text]
+        nodes = list(ast.walk(ast.parse(source := "".join(lines))))
 
 
-def _edits(tree: ast.Module, lines: list[str], cases: list[Facts]) -> Iterator[str]:
-    """The source after each edit that can be made to it."""
-    read = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
-    for node in ast.walk(tree):
+def _edits(nodes: list[Any], lines: list[str], cases: list[Facts]) -> Iterator[_Edit]:
+    """A statement that goes becomes `pass` at first, since its block may have no other."""
+    read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    for node in nodes:
         match node:
             case ast.FunctionDef(returns=ast.expr()):
-                yield _without_annotations(node, lines)
+                yield _without_annotations(node)
             case ast.IfExp() if (truth := _truth(node.test, cases)) is not None:
                 yield _replaced(node, node.body if truth else node.orelse, lines)
             case ast.BoolOp(ast.And(), [first, second]) if _truth(first, cases):
@@ -36,14 +49,20 @@ def _edits(tree: ast.Module, lines: list[str], cases: list[Facts]) -> Iterator[s
             case ast.If() if (truth := _truth(node.test, cases)) is not None:
                 yield _decided(node, truth, lines)
             case ast.Assert():
-                yield _spliced(lines, node.lineno, node.end_lineno)
-            case ast.Assign(targets=[ast.Name(name)]) if node not in tree.body and name not in read:
-                if all(name in facts for facts in cases):
-                    yield _spliced(lines, node.lineno, node.end_lineno)
-        body = getattr(node, "body", None)
-        for statement in body[:-1] if isinstance(body, list) else ():
-            if isinstance(statement, ast.Return | ast.Raise) and statement.end_lineno and body:
-                yield _spliced(lines, statement.end_lineno + 1, body[-1].end_lineno)
+                yield _emptied(node)
+            case ast.Assign(targets=[ast.Name(name)]) if name not in read and all(name in facts for facts in cases):
+                yield _emptied(node)
+        if isinstance(node, ast.stmt):
+            yield from _needless(getattr(node, "body", []))
+            yield from _needless(getattr(node, "orelse", []))
+
+
+def _needless(block: list[Any]) -> Iterator[_Edit]:
+    for statement in block[:-1]:
+        if isinstance(statement, ast.Return | ast.Raise):
+            yield _Edit((statement.end_lineno or 0) + 1, block[-1].end_lineno)
+    idle = [statement for statement in block if isinstance(statement, ast.Pass)]
+    yield from (_Edit(statement.lineno, statement.lineno) for statement in idle[len(idle) == len(block) :])
 
 
 def _value(expression: ast.expr, facts: Facts) -> Any:
@@ -59,11 +78,11 @@ def _truth(test: ast.expr, cases: list[Facts]) -> bool | None:
     return truths.pop() if len(truths) == 1 else None
 
 
-def _with_locals(tree: ast.Module, facts: Facts) -> Facts:
+def _with_locals(nodes: list[ast.AST], facts: Facts) -> Facts:
     """A variable that is set once, to a truth that follows from the facts, is a fact too."""
-    sets = Counter(n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
+    sets = Counter(n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
     known = dict(facts)
-    for node in ast.walk(tree):
+    for node in nodes:
         match node:
             case ast.Assign([ast.Name(name)], ast.Compare() | ast.BoolOp() as value) if sets[name] == 1:
                 if name not in facts and (truth := _truth(value, [known])) is not None:
@@ -71,7 +90,7 @@ def _with_locals(tree: ast.Module, facts: Facts) -> Facts:
     return known
 
 
-def _decided(node: ast.If, truth: bool, lines: list[str]) -> str:
+def _decided(node: Any, truth: bool, lines: list[str]) -> _Edit:
     indent, is_elif = " " * node.col_offset, lines[node.lineno - 1].lstrip().startswith("elif")
     start, end = node.body[0].lineno - 1, node.body[-1].end_lineno
     while lines[start - 1].lstrip().startswith("#"):
@@ -83,34 +102,21 @@ def _decided(node: ast.If, truth: bool, lines: list[str]) -> str:
         kept = "".join(taken).replace("elif", "if", 1)
     else:
         kept = textwrap.indent(textwrap.dedent("".join(taken if truth else taken[1:])), indent)
-    is_alone = not is_elif and _is_alone(node, lines)
-    return _spliced(lines, node.lineno, node.end_lineno, kept or f"{indent}pass\n" * is_alone)
+    return _Edit(node.lineno, node.end_lineno, kept) if kept or is_elif else _emptied(node)
 
 
-def _is_alone(node: ast.stmt, lines: list[str]) -> bool:
-    """Whether its block would be empty without it."""
-    before, after = lines[node.lineno - 2], "".join(lines[node.end_lineno :]).lstrip("\n")
-    return (
-        not before.startswith(indent := " " * node.col_offset) and before.strip() != "" and not after.startswith(indent)
-    )
+def _emptied(node: Any) -> _Edit:
+    return _Edit(node.lineno, node.end_lineno, f"{' ' * node.col_offset}pass\n")
 
 
-def _without_annotations(function: ast.FunctionDef, lines: list[str]) -> str:
-    assert function.returns
+def _without_annotations(function: Any) -> _Edit:
     for argument in ast.walk(function.args):
         if isinstance(argument, ast.arg):
             argument.annotation = None
     header = f"{' ' * function.col_offset}def {function.name}({ast.unparse(function.args)}):\n"
-    return _spliced(lines, function.lineno, function.returns.end_lineno, header)
+    return _Edit(function.lineno, function.returns.end_lineno, header)
 
 
-def _replaced(node: ast.expr, part: ast.expr, lines: list[str]) -> str:
-    assert node.end_lineno
+def _replaced(node: Any, part: ast.expr, lines: list[str]) -> _Edit:
     before, after = lines[node.lineno - 1][: node.col_offset], lines[node.end_lineno - 1][node.end_col_offset :]
-    return _spliced(
-        lines, node.lineno, node.end_lineno, f"{before}{ast.get_source_segment(''.join(lines), part)}{after}"
-    )
-
-
-def _spliced(lines: list[str], first: int, last: int | None, text: str = "") -> str:
-    return "".join([*lines[: first - 1], text, *lines[last:]])
+    return _Edit(node.lineno, node.end_lineno, f"{before}{ast.get_source_segment(''.join(lines), part)}{after}")
