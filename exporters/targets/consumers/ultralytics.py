@@ -61,6 +61,11 @@ def describe(contract: Contract) -> dict[str, object]:
 def _check(contract: Contract, kind: str) -> None:
     if (contract.decoder or {}).get("name") == "ranked_queries":
         raise InputError("consumer=ultralytics packages YOLO models, and this is an RT-DETR. Use consumer=generic.")
+    if kind == "edgetpu" and ((contract.decoder or {}).get("keypoints") or [3])[-1] == 2:
+        raise InputError(
+            "For an Edge TPU file, Ultralytics takes every keypoint to have a visibility, and would misplace these, "
+            "which have none. Use consumer=generic with its infer.py, or targets=[tflite_int8]."
+        )
     (picture,), is_tflite = contract.inputs, kind in ("tflite", "edgetpu")
     needs = {
         "a float32 or int8 input": picture.dtype in ("float32", "int8"),

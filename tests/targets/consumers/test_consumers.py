@@ -8,6 +8,8 @@ from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
 import edgebake
+from edgebake.records.contract import Contract
+from edgebake.targets.consumers import ultralytics
 from tests.compiler.quantization.conftest import network
 from tests.engine.support import write_onnx
 from tests.targets.consumers.through_ultralytics import assert_same_objects, predict_with_ultralytics
@@ -39,6 +41,13 @@ def test_ultralytics_loads_every_format(build, pictures, other_pictures, tmp_pat
     for target, objects in zip(result.artifacts, found, strict=True):
         assert objects["names"] == expected["names"]
         assert_same_objects(expected, objects, is_exact=target != "tflite_int8")
+
+
+def test_keypoints_that_ultralytics_would_misplace_on_an_edge_tpu_are_refused():
+    contract = Contract([], [], [], decoder={"name": "yolo", "keypoints": [5, 2]})
+
+    with pytest.raises(edgebake.InputError, match="misplace"):
+        ultralytics._check(contract, "edgetpu")
 
 
 def as_frigate_reads_it(path, pixels):

@@ -1,0 +1,79 @@
+"""Published models in the real clients. Nothing is built for a client that is missing."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+
+import edgebake
+from edgebake.inference.decoding.overlap import box_iou
+from tests.clients.conftest import ask, client
+from tests.clients.test_mediapipe import assert_agrees
+
+pytestmark = pytest.mark.real_data
+MODELS = {
+    "pose": "model=ultralytics model.weights={data}/models/yolo11n-pose.pt input.size=[320,320]",
+    "resnet": "model=timm model.name=resnet18.a1_in1k",
+    "yolox": "model=onnx model.path={data}/models/yolox_nano.onnx model.decoder=yolox input=yolox",
+    "selfie": "model=onnx model.path={data}/models/selfie_segmenter.onnx model.task=semantic input.layout=nhwc",
+}
+
+
+@pytest.fixture
+def trained(build, real_data):
+    def built(name, *overrides):
+        source = real_data / ("imagenet" if name == "resnet" else "coco")
+        shown = real_data / "people/images" if name in ("pose", "selfie") else source / "val"
+        job = [word.format(data=real_data) for word in MODELS[name].split()]
+        job += [f"calibration.path={source / 'calibration'}", f"eval.path={shown}", "eval.count=24"]
+        result = build(*job, "targets=[tflite_fp32,tflite_int8]", *overrides)
+        assert result.errors == []
+        return result, sorted(file for file in shown.rglob("*") if file.is_file())[:8]
+
+    return built
+
+
+@pytest.mark.parametrize("name", ["pose", "resnet", "yolox"])
+def test_infer_gives_the_results_of_predict(trained, name):
+    python = client("tflite-runtime")
+    result, pictures = trained(name)
+
+    for target, artifact in result.artifacts.items():
+        command, model = (
+            [python, result.out / "infer.py", result.out / artifact["path"]],
+            edgebake.load(result.out, target),
+        )
+        assert ask(*command, "--check")["status"] == "passed"
+        for picture in pictures:
+            found, wanted = ask(*command, picture), {key: each[0] for key, each in model.predict(picture).items()}
+            assert found.keys() == wanted.keys()
+            if target == "tflite_fp32":
+                for key, values in wanted.items():
+                    np.testing.assert_allclose(np.ravel(found[key])[:20], values.ravel()[:20], atol=0.01)
+            elif name == "resnet":  # other kernels round integers differently
+                assert found["pred_labels"][0] == wanted["pred_labels"][0]
+            else:
+                overlap = box_iou(wanted["pred_boxes"][wanted["pred_scores"] > 0.5], found["pred_boxes"])
+                assert (overlap.max(1, initial=0) > 0.8).all()
+
+
+@pytest.mark.parametrize("name", ["oldest", "tensorflow-2.5"])
+def test_an_old_runtime_gives_the_same_classes_or_refuses(trained, name):
+    python = client(name)
+    usual, pictures = trained("resnet")
+    command = [python, "-I", usual.out / "infer.py", usual.out / "model_int8.tflite", pictures[0]]
+    refusal = subprocess.run(command, capture_output=True, text=True)
+    old, _ = trained("resnet", "tflite.oldest_runtime=2.5")
+
+    found = [json.loads(subprocess.check_output([*command[:-1], picture]))["pred_labels"][0] for picture in pictures]
+
+    assert (refusal.returncode, "tflite.oldest_runtime" in refusal.stderr) == (1, True)
+    assert found == [labels[0] for labels in edgebake.load(old.out, "tflite_int8").predict(pictures)["pred_labels"]]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_mediapipe_agrees_with_predict(trained, name, tmp_path):
+    client("mediapipe")
+
+    assert_agrees(*trained(name, "recipe=mediapipe"), tmp_path)
