@@ -100,7 +100,7 @@ def test_other_outputs_than_the_golden_ones(bundle):
 
 def test_other_int8_kernels_pass_and_other_inputs_fail(full_copy, monkeypatch):
     plain = functools.partial(Interpreter, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-    monkeypatch.setattr("edgebake.inference.runtimes.litert.Interpreter", plain)
+    monkeypatch.setattr("ai_edge_litert.interpreter.Interpreter", plain)
     manifest = read_manifest(full_copy)
     manifest.artifacts = {"tflite_int8": manifest.artifacts["tflite_int8"]}
     assert replay_all(full_copy, manifest)["tflite_int8"][0] == "passed"
