@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 import edgebake
+from edgebake.config.plugins import plugins
 from edgebake.data.images import read_image
 from edgebake.inference.decoding.predict import predict_picture
 from edgebake.inference.decoding.restore import restore
@@ -23,6 +24,7 @@ from edgebake.records.files import plain
 from edgebake.workflows.handoff.script import write_script
 from edgebake.workflows.report.tensors import describe_input, describe_output
 from tests.clients.conftest import PROGRAMS, ask, client
+from tests.clients.test_mediapipe import UNGATED, yolox
 from tests.engine.support import write_onnx
 from tests.formats.recipes import several_inputs
 from tests.targets.devices.standin import put_on_path
@@ -227,6 +229,23 @@ def test_an_edge_tpu_file_is_checked_against_its_twins_samples(build, job, tmp_p
     assert infer(out, "model_edgetpu_cpu.tflite", "--check").returncode == 0
     assert (out / "infer.py").read_text().count("golden='edgetpu_twin'") == 1  # which both files share
     assert "Install libedgetpu" in infer(out, "model_edgetpu.tflite", "--check", "--edgetpu").stderr
+
+
+def test_the_tail_is_run_and_only_a_generic_build_has_one(build, pictures, tmp_path):
+    job = [*yolox(tmp_path, pictures), f"calibration.path={pictures}", "targets=[tflite_int8]", *UNGATED]
+    out, picture = build(*job, "head=raw").out, min(pictures.iterdir())
+    wanted = edgebake.load(out, "tflite_int8").predict(picture)["pred_boxes"][0]
+
+    found = json.loads(infer(out, "model_int8.tflite", picture).stdout)["pred_boxes"]
+
+    assert found == wanted.tolist() != []
+    assert "Pass it to model_int8_tail.tflite" in (out / "report.html").read_text()
+    (out / "model_int8_tail.tflite").unlink()
+    assert "model_int8_tail.tflite" in infer(out, "model_int8.tflite", picture).stderr
+    assert [name for name, consumer in plugins("consumer").items() if consumer.runs_pieces] == ["generic"]
+    for consumer in ("micro", "mediapipe", "mobile_gpu"):
+        with pytest.raises(edgebake.InputError, match="head=raw"):
+            edgebake.plan([*job, "head=raw", f"consumer={consumer}"])
 
 
 def test_arrays_go_in_as_the_source_model_takes_them(build, tmp_path):

@@ -5,7 +5,7 @@ from ...records.files import plain
 from ...records.manifest import LABELS, SCRIPT, Artifact, Manifest, Released
 from ..report.answers import main_target, ways_to_run
 from ..report.figures import error_figures, format_interval, format_metric, format_size, not_checked, runtime_needed
-from ..report.tensors import describe_input, describe_output
+from ..report.tensors import described_tensors
 from .layout import PROVENANCE, RECIPE
 from .markdown import bullets, escaped, table
 
@@ -70,19 +70,18 @@ def _accuracy(artifacts: dict[str, Artifact]) -> str:
 def _tensors(artifacts: dict[str, Artifact]) -> str:
     rows = [
         [
-            label,
-            side[:-1],
+            file,
+            side,
             tensor.node or tensor.name,
             " x ".join(map(str, tensor.shape)),
             tensor.dtype,
             *("" if value is None else value for value in (tensor.layout, tensor.scale, tensor.zero_point)),
-            describe(tensor, artifact.contract),
+            meaning,
         ]
-        for label, artifact in artifacts.items()
-        for side, describe in (("inputs", describe_input), ("outputs", describe_output))
-        for tensor in getattr(artifact.contract, side)
+        for artifact in artifacts.values()
+        for file, side, tensor, meaning in described_tensors(artifact.contract, artifact.path)
     ]
-    header = ["Target", "Side", "Name", "Shape", "Type", "Layout", "Scale", "Zero point", "What it is"]
+    header = ["File", "Side", "Name", "Shape", "Type", "Layout", "Scale", "Zero point", "What it is"]
     note = "Where there is a scale, a value is (stored - zero point) * scale. Each whole contract is in contracts/."
     return f"{table(header, rows)}\n\n{note}"
 

@@ -1,5 +1,7 @@
 """What each input and output is, in words."""
 
+from collections.abc import Iterator
+
 from ...records.contract import Contract, Group, Preprocessing, Resize, Tensor
 
 _FITS = {
@@ -46,6 +48,21 @@ _RAW_MAPS = {
 }
 _PROTOTYPES = "Mask prototypes. An object's mask is where their sum, weighted by its coefficients, is above 0."
 _KINDS = {"coordinates": "coordinates", "probability": "from 0 to 1", "index": "whole numbers"}
+
+
+def described_tensors(contract: Contract, file: str) -> Iterator[tuple[str, str, Tensor, str]]:
+    """Each tensor's file, side and meaning. With a front or a tail, the files come in the order that they run in."""
+    chain = [(piece.file or file, piece) for piece in (contract.front, contract.body, contract.tail) if piece]
+    ends = {("input", t.name): describe_input(t, contract) for t in contract.inputs}
+    ends |= {("output", t.name): describe_output(t, contract) for t in contract.outputs}
+    for name, own in [(name, contract.of(piece)) for name, piece in chain] or [(file, contract)]:
+        for side, tensors in (("input", own.inputs), ("output", own.outputs)):
+            for tensor in tensors:
+                others = [
+                    f for f, p in chain if tensor.name in [t.name for t in (p.outputs if side == "input" else p.inputs)]
+                ]
+                passed = f"Pass it {'from' if side == 'input' else 'to'} {' and '.join(others)}, just as it is."
+                yield name, side, tensor, ends.get((side, tensor.name), passed)
 
 
 def describe_input(tensor: Tensor, contract: Contract) -> str:
