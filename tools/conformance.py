@@ -119,7 +119,9 @@ def run_flatbuffer(graph: Graph, contract: Contract, inputs: Arrays) -> Arrays:
 
 def run_translated(graph: Graph, contract: Contract, inputs: Arrays) -> Arrays:
     """The same, once the file is translated back as it is for onnx_int8."""
-    return list(evaluate(to_qdq(graph, contract, as_in_onnx(contract, contract), "uint8"), inputs).values())
+    return list(
+        evaluate(to_qdq([(graph, contract)], contract, as_in_onnx(contract, contract), "uint8"), inputs).values()
+    )
 
 
 def outcome(case: Any, goes_back: bool) -> tuple[str, str]:

@@ -1,7 +1,9 @@
 """The whole ONNX model, with the inputs and outputs that the float one has."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import onnx
 from onnx import helper
 
@@ -30,22 +32,28 @@ def as_in_onnx(contract: Contract, float_onnx: Contract) -> Contract:
     return replace(contract, inputs=inputs, outputs=[restored(t, float_onnx.outputs) for t in contract.outputs])
 
 
-def to_qdq(graph: Graph, contract: Contract, wanted: Contract, bytes_as: str) -> onnx.ModelProto:
-    """`contract` is the TFLite file's, and `wanted` the result's."""
-    net = Network(opset_for(graph), bytes_as, {tensor.name for tensor in (*wanted.inputs, *wanted.outputs)})
-    inputs = [
-        View.of(net, tensor.name, tensor.shape, None, tensor.dtype).transposed(own.permutation or range(len(own.shape)))
-        for tensor, own in zip(wanted.inputs, contract.inputs, strict=True)
-    ]
+def to_qdq(
+    files: Sequence[tuple[Graph, Contract]], whole: Contract, wanted: Contract, bytes_as: str
+) -> onnx.ModelProto:
+    """The files run in turn, and pass tensors by name. `whole` is their joint contract, and `wanted` the result's."""
+    opset = max(opset_for(graph) for graph, _ in files)
+    net, views = Network(opset, bytes_as, {tensor.name for tensor in (*wanted.inputs, *wanted.outputs)}), {}
+    for tensor, own in zip(wanted.inputs, whole.inputs, strict=True):
+        views[own.name] = View.of(net, tensor.name, tensor.shape, None, tensor.dtype).transposed(_permutation(own))
+    for graph, part in files:
+        given = translate(graph, net, [views[tensor.name] for tensor in part.inputs])
+        views |= zip((tensor.name for tensor in part.outputs), given, strict=True)
     results = []
-    for view, tensor, own in zip(translate(graph, net, inputs), wanted.outputs, contract.outputs, strict=True):
+    for tensor, own in zip(wanted.outputs, whole.outputs, strict=True):
         net.prefix = tensor.name
-        results.append(
-            view.cast(tensor.dtype).read([(own.permutation or range(view.rank)).index(a) for a in range(view.rank)])
-        )
+        results.append(views[own.name].cast(tensor.dtype).read(np.argsort(_permutation(own)).tolist()))
     takes, gives = ([port(t.name, t.dtype, t.shape) for t in side] for side in (wanted.inputs, wanted.outputs))
-    versions = [helper.make_opsetid("", net.opset)]
+    versions = [helper.make_opsetid("", opset)]
     model = helper.make_model_gen_version(
         net.finished(takes, gives, results), opset_imports=versions, producer_name="edgebake"
     )
     return onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+
+
+def _permutation(tensor: Tensor) -> Sequence[int]:
+    return tensor.permutation or range(len(tensor.shape))

@@ -123,7 +123,7 @@ def test_sixteen_bits_take_opset_21(built):
     graph = Graph.read(result.out / "model_int16x8.tflite")
     contract = Contract.from_dict(result.artifacts["tflite_int16x8"]["contract"])
 
-    model = to_qdq(graph, contract, as_in_onnx(contract, contract), "uint8")
+    model = to_qdq([(graph, contract)], contract, as_in_onnx(contract, contract), "uint8")
 
     assert model.opset_import[0].version == 21
     for found, wanted in zip(
@@ -154,7 +154,7 @@ def test_an_op_without_an_onnx_form_is_refused_by_name(built):
     graph.ops[position] = graph.new_op("SVDF", op.inputs, op.outputs)
 
     with pytest.raises(StageError, match=r"The SVDF at block\.3/Add cannot be written as ONNX"):
-        to_qdq(graph, contract, as_in_onnx(contract, contract), "uint8")
+        to_qdq([(graph, contract)], contract, as_in_onnx(contract, contract), "uint8")
 
 
 @pytest.mark.parametrize("shares_weights", [False, True])
