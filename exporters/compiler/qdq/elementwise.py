@@ -4,10 +4,10 @@ import functools
 import math
 from collections.abc import Callable
 
+from ..tflite.clips import CLIPS
 from .operation import Op, Translator
 from .views import View, aligned
 
-BOUNDS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 _UNARY = {
     **{name: name.title() for name in ("ABS", "CEIL", "COS", "ELU", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "SIGN")},
     **{name: name.title() for name in ("SIN", "SQRT", "TANH")},
@@ -29,7 +29,7 @@ _BROADCASTING = {
 
 
 def clipped(x: View, low: float, high: float) -> View:
-    if (low, high) == BOUNDS["RELU"] and x.dtype == "float32":
+    if (low, high) == CLIPS["RELU"] and x.dtype == "float32":
         return x.mapped(lambda name: x.net.node("Relu", name))
     bounds = [x.net.constant(bound, x.dtype) for bound in (low, high) if math.isfinite(bound)]
     return x.mapped(lambda name: x.net.node("Clip", name, *bounds))
@@ -101,7 +101,7 @@ def _select(op: Op, condition: View, chosen: View, otherwise: View) -> View | li
 OPS: dict[str, Translator] = {
     **{name: _unary(_as_node(kind)) for name, kind in _UNARY.items()},
     **{name: _broadcasting(_as_node(kind)) for name, kind in _BROADCASTING.items()},
-    **{name: lambda _, x, bounds=bounds: clipped(x, *bounds) for name, bounds in BOUNDS.items()},
+    **{name: lambda _, x, bounds=bounds: clipped(x, *bounds) for name, bounds in CLIPS.items()},
     **dict.fromkeys(("DEQUANTIZE", "QUANTIZE"), lambda op, x: x.cast(op.dtypes[0])),  # every result goes to its grid
     "ADD_N": _broadcasting(lambda op, *terms: functools.reduce(functools.partial(op.net.node, "Add"), terms)),
     "ATAN2": _broadcasting(_atan2),

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ai_edge_litert import schema_py_generated as schema
-
 from ...records.errors import StageError
+from ..tflite.clips import CLIPS, fused_activation
 from ..tflite.flatbuffer import Graph
 from . import elementwise, layers, loops, movement, reductions
 from .network import Grid, Network
@@ -16,7 +15,6 @@ from .operation import Op
 from .views import View, as_activation
 
 OPS = elementwise.OPS | layers.OPS | loops.OPS | movement.OPS | reductions.OPS
-_FUSED = {code: name for name, code in vars(schema.ActivationFunctionType).items() if not name.startswith("_")}
 _USUAL_OPSET, _OPSET_FOR_INT16 = 17, 21
 _LATER_OPSETS = {"BITWISE_XOR": 18, "UNSORTED_SEGMENT_MAX": 18, "UNSORTED_SEGMENT_MIN": 18, "GELU": 20}
 
@@ -85,10 +83,10 @@ def _grid(graph: Graph, tensor: int) -> Grid | None:
 
 def _activated(graph: Graph, op: Any, result: View) -> View:
     """A grid that clips as the fused activation does stands for it, which is the form that runtimes fuse."""
-    if not (code := getattr(op.builtinOptions, "fusedActivationFunction", 0)):
+    if (fused := fused_activation(op)) == "NONE":
         return result
-    if not (bounds := elementwise.BOUNDS.get(_FUSED[code])):
-        raise NotImplementedError(f"{_FUSED[code]} is fused into it")
+    if not (bounds := CLIPS.get(fused)):
+        raise NotImplementedError(f"{fused} is fused into it")
     grid = _grid(graph, op.outputs[0])
     return result if grid and grid.holds(*bounds) else elementwise.clipped(result, *bounds)
 

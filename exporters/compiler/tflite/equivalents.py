@@ -10,16 +10,12 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ...patches.graph.erf_polynomial import LIMIT, POLYNOMIAL
+from .clips import CLIPS, fused_activation
 from .flatbuffer import quantization
 from .requirements import has_per_channel_weights
 from .rewriting import Chain
 
 _Activation = schema.ActivationFunctionType
-_CLAMPS = {
-    _Activation.RELU: ("RELU", 0, np.inf),
-    _Activation.RELU6: ("RELU6", 0, 6),
-    _Activation.RELU_N1_TO_1: ("RELU_N1_TO_1", -1, 1),
-}
 _TANH_GELU = (0.044715 * math.sqrt(2 / math.pi), math.sqrt(2 / math.pi))
 TABULATED: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "GELU": lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2,
@@ -99,9 +95,9 @@ def clamp_as_bounds(chain: Chain, op: Any) -> None:
 
 def unfuse_activation(chain: Chain, op: Any) -> None:
     graph, output = chain.graph, op.outputs[0]
-    if (activation := getattr(op.builtinOptions, "fusedActivationFunction", None)) not in _CLAMPS:
+    if (name := fused_activation(op)) not in CLIPS:
         return
-    name, low, high = _CLAMPS[activation]
+    low, high = CLIPS[name]
     options = copy.copy(op.builtinOptions)
     options.fusedActivationFunction = _Activation.NONE
     if graph.scales(output).size:
