@@ -17,7 +17,7 @@ from ..engine.stage import Stage
 from ..evaluation.stages import decode, feed_back
 from ..records.contract import HeadForm
 from ..records.quantization import Cutting
-from ..records.samples import SampleKind
+from ..records.samples import Choice, SampleKind
 from .datasets import Samples, plan_samples
 from .heads import Head
 from .source import existing_file, find_source, function_reference, identify, other_interpreter
@@ -30,7 +30,7 @@ class Originals:
 
     def __init__(self, graph: Graph, recipe: Recipe) -> None:
         self.graph, self.recipe, self.family = graph, recipe, find_source(recipe)
-        self._files, self.spec = identify(recipe)
+        self.files, self.spec = identify(recipe)
         self._calibration, self.sets = plan_samples(recipe, graph)
         for samples in self.sets.values():
             samples.choice.keeps_outputs = recipe.model.has_own_decoder or bool(recipe.eval.metrics)
@@ -39,7 +39,7 @@ class Originals:
         if kinds & {SampleKind.dataset, SampleKind.saved}:  # `input` then says how they were made, for `predict`
             needs_pictures |= recipe.input != Input(recipe.input.size, recipe.input.channels, recipe.input.layout)
         self.spec.prepared_inputs = SampleKind.images not in kinds and not needs_pictures
-        self.source = graph.add("source", self._of_family(self.family.describe(self.spec)), self._files)
+        self.source = graph.add("source", self._of_family(self.family.describe(self.spec)), self.files)
         self.resized: dict[str, Node] = {}  # further sets, for a file with dynamic axes
         self.preconditions: list[Node] = []  # nothing is converted until these have passed
 
@@ -50,12 +50,12 @@ class Originals:
         is_isolated = self.family.runs_users_code(self.recipe) or (self.recipe.plugins and self.family.measure_patched)
         has_decoder = self.recipe.model.has_own_decoder and self.family.load
         worker = "isolated" if is_isolated or has_decoder else stage.worker
-        return replace(stage, reads=(*stage.reads, *self._files), worker=worker, tools=tools, modules=modules)
+        return replace(stage, reads=(*stage.reads, *self.files), worker=worker, tools=tools, modules=modules)
 
     def with_model(self, name: str, stage: Stage, inputs: Inputs, after: Iterable[Node] = ()) -> Node:
         """A stage that loads the source model itself."""
         described = {"contract": self.source / "contract.json", "source": self.source / KEY}
-        return self.graph.add(name, self._of_family(stage), {**self._files, **inputs, **described}, after)
+        return self.graph.add(name, self._of_family(stage), {**self.files, **inputs, **described}, after)
 
     def samples(self, name: str, chosen: Samples) -> Node:
         """A set may have many thousand files, and a sweep's points have the very same dict of them."""
@@ -71,7 +71,9 @@ class Originals:
 
     @cached_property
     def calibration(self) -> Node:
-        assert self._calibration
+        """It is empty where the recipe has none, which does for a model that is quantized already."""
+        if not self._calibration:
+            return self.samples("calibration", Samples({}, Choice(SampleKind.none, SampleKind.none)))
         if not self.recipe.model.state:
             return self.samples("calibration", self._calibration)
         choice = changed(self._calibration.choice, keeps_outputs=True, is_scored=False)
@@ -95,7 +97,7 @@ class Originals:
         """Of a node that ran a model. The user's decoder has a stage of its own, away from any runtime."""
         if not self.recipe.model.has_own_decoder:
             return run / "predictions.bin"
-        inputs: dict[str, Path | Output] = {"decoder": self._files["decoder"]} if "decoder" in self._files else {}
+        inputs: dict[str, Path | Output] = {"decoder": self.files["decoder"]} if "decoder" in self.files else {}
         inputs |= {"contract": self.source / "contract.json", "kept": run / "kept.bin"}
         inputs["index"] = self.evaluation_inputs(sample_set)["index"]
         return self.graph.add(f"decode:{name}", decode(self.spec.settings["decoder"]), inputs) / "predictions.bin"

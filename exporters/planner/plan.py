@@ -14,7 +14,7 @@ from . import verification
 from .consumer import Consumer, find_consumer, refusal
 from .heads import Head
 from .pipeline import Originals, Pipeline
-from .refusals import refuse_impossible
+from .refusals import refuse_impossible, require_own_grids
 from .runtimes import for_oldest_runtime
 from .source import find_source
 from .target import Built, find_target
@@ -79,7 +79,10 @@ def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
     find_source(recipe).check(recipe)
     refuse_impossible(recipe)
     originals = Originals(graph or Graph(), recipe)
-    calibration = originals.calibration if any(find_target(name).is_integer for name in targets) else None
+    integer = [name for name in targets if find_target(name).is_integer]
+    if integer and not recipe.calibration.has_samples:
+        require_own_grids(integer[0], originals.files.values())
+    calibration = originals.calibration if integer and recipe.calibration.has_samples else None
     evaluation = [originals.samples(name, samples) for name, samples in originals.sets.items()]
     originals.preconditions = [*([calibration] if calibration else []), *evaluation, *consumer.preconditions(originals)]
     pipelines: dict[Head, Pipeline] = {}

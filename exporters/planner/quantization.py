@@ -21,6 +21,8 @@ def float_model(pipeline: Pipeline) -> Output:
 
 def statistics(pipeline: Pipeline) -> Output:
     """On a cluster, shards are observed side by side. They merge to the very bytes of a single pass."""
+    if not pipeline.recipe.calibration.has_samples:
+        return pipeline.from_model("bound", stages.bound, float_model(pipeline)) / "statistics.bin"
     shards = 1 if pipeline.recipe.executor == Executor.local else pipeline.recipe.ray.shards
     model, parts = float_model(pipeline), {}
     for shard in range(shards):
@@ -32,7 +34,7 @@ def statistics(pipeline: Pipeline) -> Output:
 
 def quantized(pipeline: Pipeline, name: str, stage: Stage, **inputs: Output) -> Node:
     model, quant = float_model(pipeline), pipeline.recipe.quant
-    if quant.rounding == WeightRounding.adaptive:
+    if quant.rounding == WeightRounding.adaptive and pipeline.recipe.calibration.has_samples:
         rounded = pipeline.from_model(
             "round_weights", stages.round_weights(quant.granularity), model, **_samples(pipeline)
         )

@@ -1,5 +1,10 @@
 """Combinations of settings that cannot work."""
 
+import contextlib
+import mmap
+from collections.abc import Iterable
+from pathlib import Path
+
 from ..config.schema import Recipe
 from ..config.sections import ConvertMethod
 from ..records.errors import InputError, suggest
@@ -9,19 +14,15 @@ from .target import find_target
 
 _LARGEST_SIDE = 16384
 _REWRITES = ("opset", "gelu", "erf", "channel_shuffle", "group_norm", "masked_fill")
+# In ONNX's op names, and in the code, programs and checkpoints of PyTorch's quantization-aware training.
+_SIGNS_OF_GRIDS = (b"uantizeLinear", b"QLinear", b"fake_quant", b"FakeQuant", b"prepare_qat")
 
 
 def refuse_impossible(recipe: Recipe) -> None:
     targets = {name: find_target(name) for name in recipe.targets or []}
-    calibrated = [name for name, target in targets.items() if target.is_integer]
     calibration = recipe.calibration
     if len(given := [key for key in ("path", "function", "dataset") if getattr(calibration, key)]) > 1:
         raise InputError(f"calibration.{given[0]} and calibration.{given[1]} both name the samples. Drop one.")
-    if calibrated and not calibration.has_samples:
-        raise InputError(
-            f"{calibrated[0]} needs real samples to calibrate on. Name some with calibration.path=DIR. "
-            "For a trial, calibration.sample_data=true uses bundled photos."
-        )
     quant = recipe.quant
     in_float = {
         "quant.io=float32": quant.io == IoType.float32,
@@ -53,3 +54,19 @@ def refuse_impossible(recipe: Recipe) -> None:
             raise InputError(f"eval.metrics.{name} has the name of a built-in metric. Give it another.")
     if recipe.gate.metric and recipe.gate.keep is None:
         raise InputError("gate.metric says what gate.keep applies to. Set gate.keep too, such as 0.98.")
+
+
+def require_own_grids(target: str, model_files: Iterable[Path]) -> None:
+    """For a recipe without calibration samples. A model that passes here is looked at closely once it is converted."""
+    for path in model_files:
+        with (
+            contextlib.suppress(OSError, ValueError),  # a folder, or an empty file
+            path.open("rb") as stream,
+            mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content,
+        ):
+            if any(content.find(sign) >= 0 for sign in _SIGNS_OF_GRIDS):
+                return
+    raise InputError(
+        f"{target} needs real samples to calibrate on. Name some with calibration.path=DIR. "
+        "For a trial, calibration.sample_data=true uses bundled photos."
+    )

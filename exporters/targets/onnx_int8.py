@@ -3,16 +3,11 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-import msgspec
-
 from ..engine.stage import Job, stage
 from ..inference.formats import LITERT
 from ..planner.pipeline import Pipeline
 from ..planner.quantization import int8
 from ..planner.target import Built, Target
-from ..records.contract import Contract
-from ..records.files import read_record, write_json
-from ..records.manifest import Details
 
 ByteType = StrEnum("ByteType", "uint8 int8")
 
@@ -31,20 +26,9 @@ def plan(pipeline: Pipeline) -> Built:
 
 @stage("quantized interface", "model.onnx contract.json details.json", tools=(*LITERT, "onnx"))
 def write_qdq(job: Job, activations: ByteType) -> None:
-    import onnx
+    from ..compiler.qdq import writing
 
-    from ..compiler.qdq.writing import as_in_onnx, to_qdq
-    from ..compiler.tflite.flatbuffer import Graph
-
-    folder = job.inputs["quantized"]
-    own = Contract.read(folder / "contract.json")
-    contract = as_in_onnx(own, Contract.read(job.inputs["interface"]))
-    model = to_qdq(Graph.read(folder / "model.tflite"), own, contract, activations)
-    onnx.helper.set_model_props(model, contract.metadata | {"edgebake": contract.to_json()})
-    onnx.save(model, job.out / "model.onnx")
-    contract.write(job.out)
-    details = read_record(folder / "details.json", Details)
-    write_json(job.out / "details.json", msgspec.structs.replace(details, graph=None))
+    writing.write(job, activations)
 
 
 TARGET = Target(plan, activations="int8", settings=OnnxInt8)

@@ -7,8 +7,12 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from ...records.contract import Contract, Tensor
+from ...engine.stage import Job
+from ...records.contract import Contract, Piece, Tensor
+from ...records.files import read_record, write_json
+from ...records.manifest import Details
 from ..tflite.flatbuffer import Graph
+from ..tflite.precision import float_ops
 from .network import Network, port
 from .translating import opset_for, translate
 from .views import View
@@ -29,7 +33,27 @@ def as_in_onnx(contract: Contract, float_onnx: Contract) -> Contract:
         )
 
     inputs = [restored(tensor, float_onnx.inputs) for tensor in contract.inputs]
-    return replace(contract, inputs=inputs, outputs=[restored(t, float_onnx.outputs) for t in contract.outputs])
+    outputs = [restored(tensor, float_onnx.outputs) for tensor in contract.outputs]
+    return replace(contract, inputs=inputs, outputs=outputs, head=float_onnx.head, front=None, body=None, tail=None)
+
+
+def write(job: Job, bytes_as: str) -> None:
+    folder = job.inputs["quantized"]
+    whole, details = Contract.read(folder / "contract.json"), read_record(folder / "details.json", Details)
+
+    def beside(piece: Piece | None) -> list[tuple[Graph, Contract]]:
+        return [(Graph.read(folder / "beside" / piece.file), whole.of(piece))] if piece else []
+
+    files = [*beside(whole.front), (Graph.read(folder / "model.tflite"), whole.of(whole.body)), *beside(whole.tail)]
+    contract = as_in_onnx(whole, Contract.read(job.inputs["interface"]))
+    model = to_qdq(files, whole, contract, bytes_as)
+    helper.set_model_props(model, contract.metadata | {"edgebake": contract.to_json()})
+    onnx.save(model, job.out / "model.onnx")
+    contract.write(job.out)
+    details.graph, details.kept_in_float = None, sum(len(float_ops(graph)) for graph, _ in files)
+    if details.quantization:
+        details.quantization.cut = None
+    write_json(job.out / "details.json", details)
 
 
 def to_qdq(

@@ -25,6 +25,13 @@ def calibrate(job: Job, shard: int, shards: int) -> None:
     calibration.calibrate(job, shard, shards)
 
 
+@stage("model contract", "statistics.bin", tools=LITERT)
+def bound(job: Job) -> None:
+    from . import bounding
+
+    bounding.bound(job)
+
+
 @stage("shard/*", "statistics.bin")
 def merge_statistics(job: Job) -> None:
     from . import calibration

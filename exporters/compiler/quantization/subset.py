@@ -10,6 +10,7 @@ from ...data.samples import read_samples
 from ...engine.stage import Job
 from ...inference.runtimes.runner import encode_inputs
 from ...records.contract import Contract
+from ...records.errors import InputError
 from ...records.files import read_record
 from ...records.samples import SampleIndex
 
@@ -36,6 +37,8 @@ class Calibration:
             yield encode_inputs(sample, self._contract), digest in self._aside
 
     def fitted(self, most: int) -> list[Sample]:
+        if not self._fitted:  # a model that is quantized already gets this far without any
+            raise InputError("This needs real samples to measure on. Build with calibration.path=DIR.")
         return self._read(self._fitted[:most])
 
     @cached_property

@@ -50,7 +50,14 @@ def built(build, tmp_path):
         onnx.save(onnx.shape_inference.infer_shapes(model), tmp_path / "net.onnx")
         np.savez(tmp_path / "samples.npz", x=samples)
         paths = f"model.path={tmp_path / 'net.onnx'}", f"calibration.path={tmp_path / 'samples.npz'}"
-        return build("model=onnx", *paths, "calibration.count=24", "targets=[tflite_int8,onnx_int8]", *overrides)
+        return build(
+            "model=onnx",
+            *paths,
+            "calibration.count=24",
+            "quant.search=false",
+            "targets=[tflite_int8,onnx_int8]",
+            *overrides,
+        )
 
     return run
 
@@ -72,7 +79,7 @@ def differences(result, samples=SAMPLES[:4]):
 
 
 def test_each_integer_op_gives_what_litert_gives(built):
-    result = built(made_of(SINGLE_OPS), "quant.allow_float=true")
+    result = built(made_of(SINGLE_OPS), "head=original")
 
     assert {name: steps for name, steps in differences(result).items() if not steps < 1.01} == {}
 
@@ -119,19 +126,24 @@ def test_a_layer_that_is_kept_in_float_is_not_rounded(built):
 
 
 def test_sixteen_bits_take_opset_21(built):
-    result = built(made_of(LAYERS), "targets=[tflite_int16x8]")
-    graph = Graph.read(result.out / "model_int16x8.tflite")
-    contract = Contract.from_dict(result.artifacts["tflite_int16x8"]["contract"])
+    result = built(made_of(LAYERS), "quant.rules=[{op:'*CONV_2D',precision:int16},{op:ADD,precision:int16}]")
 
-    model = to_qdq([(graph, contract)], contract, as_in_onnx(contract, contract), "uint8")
-
+    assert_passed(result)
+    model = onnx.load(result.out / "model_int8.onnx")
     assert model.opset_import[0].version == 21
-    for found, wanted in zip(
-        evaluate(model, [SAMPLES[0]]).values(),
-        edgebake.load(result.out, "tflite_int16x8").run([SAMPLES[0]]),
-        strict=True,
-    ):
-        np.testing.assert_allclose(found, wanted, atol=1e-3 * np.ptp(wanted))
+    assert {onnx.TensorProto.INT16, onnx.TensorProto.UINT8} < {tensor.data_type for tensor in model.graph.initializer}
+    assert max(differences(result).values()) < 2.01
+
+
+def test_a_float_front_and_tail_are_joined_to_the_integers(built):
+    result = built(made_of("s = Sin(x) c = Conv(s, pointwise, b) t = Tanh(c) y = Cos(t)"))
+
+    assert_passed(result)
+    assert len(result.artifacts["tflite_int8"]["files"]) == 3
+    assert list(result.artifacts["onnx_int8"]["files"]) == ["model_int8.onnx"]
+    counts = op_counts(onnx.load(result.out / "model_int8.onnx"))
+    assert (counts["Sin"], counts["Conv"], counts["Cos"], counts["Transpose"]) == (1, 1, 1, 0)
+    assert differences(result)["y"] < 1
 
 
 def test_bytes_go_in_and_out_as_they_do_in_the_float_file(built):

@@ -6,26 +6,27 @@ from onnxruntime import quantization
 import edgebake
 from edgebake.compiler.onnx.evaluating import evaluate
 from edgebake.compiler.tflite.flatbuffer import Graph
-from tests.compiler.conversion.helpers import assert_passed, onnx_model
+from tests.compiler.conversion.helpers import assert_passed, onnx_model, onnx_recipe
 
 HEADER = '<ir_version: 8, opset_import: ["" : 17]> net '
 RANDOM = np.random.default_rng(5)
 
 
-def built(build, folder, model, samples):
+def built(build, folder, model, samples, role="calibration"):
     """The INT8 file's graph, and its largest error on the last samples, which it was not calibrated on."""
     onnx.save(model, folder / "net.onnx")
     np.savez(folder / "samples.npz", x=samples[:-4])
-    paths = f"model.path={folder / 'net.onnx'}", f"calibration.path={folder / 'samples.npz'}"
+    paths = f"model.path={folder / 'net.onnx'}", f"{role}.path={folder / 'samples.npz'}"
     result = build("model=onnx", *paths, "calibration.count=16", "targets=[tflite_int8]")
     assert_passed(result)
+    assert bool(result.manifest["calibration"]) == (role == "calibration")
     ours = edgebake.load(result.out, "tflite_int8")
     error = max(np.abs(ours.run([x])[0] - evaluate(model, [x])["y"].astype(float)).max() for x in samples[-4:])
     return Graph.read(result.out / "model_int8.tflite"), error
 
 
-@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
-def test_a_quantized_model_keeps_its_scales_and_integer_weights(build, tmp_path, form):
+@pytest.mark.parametrize(("form", "role"), [("QDQ", "calibration"), ("QDQ", "eval"), ("QOperator", "eval")])
+def test_a_quantized_model_keeps_its_scales_and_integer_weights(build, tmp_path, form, role):
     body = """(float[1,5,8,8] x) => (float[1,6] y) {
         c = Conv<pads=[1,1,1,1]>(x, w, b) r = Relu(c) s = Add(r, x) p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(s)
         f = Flatten(p) y = Gemm<transB=1>(f, dense, shift) }"""
@@ -38,13 +39,48 @@ def test_a_quantized_model_keeps_its_scales_and_integer_weights(build, tmp_path,
     model = onnx.load(tmp_path / "given.onnx")
     given = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
 
-    graph, error = built(build, tmp_path, model, samples)
+    graph, error = built(build, tmp_path, model, samples, role)
 
     ops = {graph.op_name(op): op for op in graph.ops}
     np.testing.assert_array_equal(graph.constant(ops["CONV_2D"].inputs[1]), given["w_quantized"].transpose(0, 2, 3, 1))
     for op, name in (("ADD", "s"), ("FULLY_CONNECTED", "y")):
         assert graph.scales(ops[op].outputs[0]).item() == pytest.approx(given[f"{name}_scale"].item(), rel=1e-6)
     assert error < 1.01 * given["y_scale"]
+
+
+def on_a_grid(rest):
+    start = "q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero)"
+    numbers = {"step": np.float32(1 / 32), "zero": np.int8(0), "gain": np.float32([[-2], [3]]), "w": (2, 2, 1)}
+    return onnx_model(HEADER + f"(float[1,2,50] x) => (float[1,2,50] y) {{ {start} {rest} }}", **numbers)
+
+
+def test_without_samples_a_range_follows_from_the_grids_before_it(build, tmp_path):
+    model = on_a_grid("s = Sigmoid(d) g = Mul(d, s) m = Mul(g, gain) y = Relu(m)")
+
+    graph, error = built(build, tmp_path, model, np.float32(RANDOM.uniform(-4, 4, (12, 1, 2, 50))), "eval")
+
+    step = graph.scales(graph.main.outputs[0]).item()
+    assert 255 * step == pytest.approx(12, rel=0.02)
+    assert error < 3 * step
+
+
+def test_a_layer_that_the_model_leaves_in_float_needs_samples(build, tmp_path):
+    with pytest.raises(edgebake.InputError, match=r"no 8-bit grid for the CONV_2D at block\.2/Conv.*calibration\.path"):
+        build(*onnx_recipe(on_a_grid("y = Conv(d, w)"), tmp_path), "targets=[tflite_int8]")
+
+
+def test_a_grid_of_seven_bits_is_kept_with_its_limit(build, tmp_path):
+    """PyTorch's quantization-aware training for x86 clips the integers at 127."""
+    body = """(float[1,2,50] x) => (float[1,3,50] y) {
+        q = QuantizeLinear(x, step, zero) k = Clip(q, , top) d = DequantizeLinear(k, step, zero) c = Conv(d, w)
+        r = QuantizeLinear(c, step, zero) l = Clip(r, , top) y = DequantizeLinear(l, step, zero) }"""
+    weights = np.float32([[[127], [-90]], [[30], [127]], [[-127], [5]]]) / 128
+    model = onnx_model(HEADER + body, step=np.float32(0.03), zero=np.uint8(60), top=np.uint8(127), w=weights)
+
+    graph, error = built(build, tmp_path, model, np.float32(RANDOM.uniform(-4, 4, (12, 1, 2, 50))), "eval")
+
+    assert [graph.scales(t).item() for t in (*graph.main.inputs, *graph.main.outputs)] == pytest.approx([0.03] * 2)
+    assert error < 0.031
 
 
 def test_bytes_go_in_and_out_of_an_integer_file_as_they_are(build, tmp_path):

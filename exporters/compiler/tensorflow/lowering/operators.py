@@ -76,6 +76,12 @@ def written_out(node: onnx.NodeProto, opset: int) -> Step | None:
             raise NotImplementedError(f"this form of the op is not converted ({error})") from error
         if node.op_type in _KEEPING_VALUES and len(node.output) == 1 and isinstance(given[0], quantized.OnGrid):
             return given[0].moved(lambda x: as_list(function(x, *operands[1:], **attributes))[0])
+        if (
+            node.op_type == "Clip"
+            and isinstance(given[0], quantized.OnGrid)
+            and all(x.is_constant for x in operands[1:] if x)
+        ):
+            return given[0].clipped(*operands[1:])
         if node.op_type in _COMPUTING and (narrow := next(filter(_is_narrow, operands), None)):
             # TFLite takes 8 and 16 bits for quantized numbers. Casting back wraps round, as ONNX does.
             results = as_list(function(*(x.cast(np.int32) if _is_narrow(x) else x for x in operands), **attributes))

@@ -33,6 +33,20 @@ class OnGrid(LaidOut):
         steps = move(self.like(self.tensor))
         return OnGrid(steps.tensor, steps.order, real=move(self.real), grid=self.grid)
 
+    def clipped(self, low: LaidOut | None = None, high: LaidOut | None = None) -> "OnGrid":
+        """As PyTorch exports a grid of 7 bits."""
+        (scale, zero), limits = self.grid, np.iinfo(self.dtype)
+        steps, real = self.cast(np.int32).tensor, self.real.tensor
+        for bound, keep in ((low, tf.maximum), (high, tf.minimum)):
+            if bound and (end := bound.constant.item()) != (limits.min if bound is low else limits.max):
+                steps, real = keep(steps, end), _on_grid(keep(real, (end - zero) * scale), self.grid, self.dtype)
+        return OnGrid(tf.cast(steps, self.dtype), self.order, real=self.real.like(real), grid=self.grid)
+
+
+def _on_grid(tensor: Any, grid: _Grid, dtype: np.dtype) -> Any:
+    ends = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return tf.quantization.fake_quant_with_min_max_args(tensor, *((end - grid[1]) * grid[0] for end in ends))
+
 
 def _grid(scale: LaidOut, zero: LaidOut | None) -> _Grid | None:
     if scale.size == 1 and all(x.is_constant for x in (scale, zero) if x):
@@ -87,8 +101,7 @@ def _quantize(
     steps = steps.like(tf.clip_by_value(steps.tensor, *limits)).cast(dtype)
     if dtype.itemsize > 1 or not (grid := _grid(scale, zero)):
         return steps
-    real = tf.quantization.fake_quant_with_min_max_args(x.tensor, *((end - grid[1]) * grid[0] for end in limits))
-    return OnGrid(steps.tensor, steps.order, real=x.like(real), grid=grid)
+    return OnGrid(steps.tensor, steps.order, real=x.like(_on_grid(x.tensor, grid, dtype)), grid=grid)
 
 
 def _integer_conv(
