@@ -13,7 +13,7 @@ from edgebake.data.images import read_image
 from edgebake.data.preprocessing import fit, to_input
 from tools.benchmark import quantizers
 from tools.benchmark.environments import peer_python
-from tools.benchmark.processes import GATE_FAILED, Bench, Cost, Entrant, Failed, build, measure, median
+from tools.benchmark.processes import GATE_FAILED, UNUSABLE, Bench, Cost, Entrant, build, measure, median
 from tools.benchmark.quantizers import HERE, OnnxJob, OpenVino
 from tools.benchmark.scorecard.cases import Trial
 from tools.benchmark.scoring import Evaluator, latencies_ms, open_foreign
@@ -70,9 +70,8 @@ def scorecard_model(bench: Bench, name: str) -> list[Row]:
 
 
 def _from_onnx(bench: Bench, job: OnnxJob) -> list[Entrant]:
-    peers = (
-        peer(job, bench.work.parent) for peer in (quantizers.onnx2tf, quantizers.ai_edge_quantizer, quantizers.nncf)
-    )
+    makers: list[Callable[[OnnxJob, Path], Entrant]] = [quantizers.onnx2tf, quantizers.onnx2tf_per_tensor]
+    peers = [make(job, bench.work.parent) for make in (*makers, quantizers.ai_edge_quantizer, quantizers.nncf)]
     return [quantizers.ours(job, "quant=fast", name=FAST), *peers]
 
 
@@ -115,7 +114,7 @@ def _race(bench: Bench, entrants: list[Entrant], from_onnx: list[Entrant], score
                 costs[entrant].append(entrant.run())
                 if number == bench.repeats - 1 and entrant.name != AGAIN:
                     _judge(entrant, row, score)
-            except (Failed, RuntimeError) as error:  # LiteRT raises the latter for a file that it cannot run
+            except UNUSABLE as error:
                 if not entrant.is_peer:
                     raise
                 row.error = " ".join(str(error).split())[:400]

@@ -24,6 +24,9 @@ class Failed(Exception):
     """A command did."""
 
 
+UNUSABLE = Failed, RuntimeError, ValueError  # LiteRT raises the last two for a file that it cannot run
+
+
 @dataclass(frozen=True)
 class Cost:
     seconds: float

@@ -67,11 +67,15 @@ def ours(job: OnnxJob, *changes: str, name: str = "edgebake") -> Entrant:
     )
 
 
-def onnx2tf(job: OnnxJob, work: Path) -> Entrant:
-    folder = job.place("onnx2tf")
-    file = folder / "out/peer_full_integer_quant.tflite"
-    run = _onnx2tf(job, work, "int8")
-    return Entrant("onnx2tf 2", file, lambda: measure(run, folder), lambda: open_foreign(file, job.contract), True)
+def onnx2tf(job: OnnxJob, work: Path, form: str = "per-channel") -> Entrant:
+    folder, run = job.place(f"onnx2tf-{form}"), _onnx2tf(job, work, form)
+    file, name = folder / "out/peer_full_integer_quant.tflite", f"onnx2tf 2, `{form}`"
+    return Entrant(name, file, lambda: measure(run, folder), lambda: open_foreign(file, job.contract), True)
+
+
+def onnx2tf_per_tensor(job: OnnxJob, work: Path) -> Entrant:
+    """With its default, 2.6.9 refuses its own file for a model that has depthwise convolutions."""
+    return onnx2tf(job, work, "per-tensor")
 
 
 def _onnx2tf(job: OnnxJob, work: Path, form: str) -> list[object]:

@@ -12,7 +12,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tools.benchmark import quantizers
-from tools.benchmark.processes import Entrant, Failed
+from tools.benchmark.processes import UNUSABLE, Entrant
 from tools.benchmark.quantizers import OnnxJob
 from tools.benchmark.results import Results, markdown
 from tools.benchmark.scorecard.cases import CASES, Trial
@@ -39,7 +39,7 @@ def judge(trial: Trial, contender: str, work: Path) -> Score:
         entrant.run()
         model = entrant.open()
         found = [model.run(sample) for sample in trial.samples]
-    except (Failed, RuntimeError) as error:  # LiteRT raises the latter for a file that it cannot run
+    except UNUSABLE as error:
         return Score(error=" ".join(str(error).split())[:400])
     return Score(trial.score(found), eight_bit_share(entrant.file) if entrant.file.suffix == ".tflite" else None)
 
