@@ -19,7 +19,11 @@ from .subset import Calibration
 from .trying import GAIN, Trials, decibels
 from .writer import write
 
-_STRENGTHS = {"equalize": Strength(0.7, 0.35), "equalize fully": Strength(1, 0.5)}
+_STRENGTHS = {
+    "equalize cautiously": Strength(1, 0.5, is_cautious=True),
+    "equalize fully": Strength(1, 0.5),
+    "equalize in part": Strength(0.7, 0.35),
+}
 _UNEVEN = 3  # from here on, a MUL before a SiLU or a hard-swish pays
 _HOPELESS = 0.3  # with so much less error after a cut, evening out would not have saved the uncut file
 _WORTH_A_REMEDY = 0.85  # of the error without it
@@ -135,10 +139,11 @@ class _Adapter:
         graph, best = self.plain.observed_graph, form if searches else replace(form, error=math.inf)
         in_float = {result for result, precision in self.precisions(form).items() if precision == Precision.float32}
         gates = uneven_gates(graph, self._reaches, _UNEVEN)
-        for name, strength in _STRENGTHS.items():
+        for name, strength in list(_STRENGTHS.items())[: None if self.trials.is_cheap else 2]:
             if found := equalized(graph, self._reaches, strength, in_float, gates):
                 best = self._better(name, self._on(form, *found), best)
-            if best is form or not self.can_choose:  # more of what did not help will not either
+            # Where it does nothing for a large model, more of it will not either.
+            if not self.can_choose or (best is form and not self.trials.is_cheap):
                 break
         return best
 

@@ -19,7 +19,7 @@ from .subset import Sample
 
 _LARGEST_FACTOR = 32  # a channel that the samples hardly moved may yet fire
 _RELU6 = schema.ActivationFunctionType.RELU6
-Reaches = dict[int, np.ndarray]  # for each tensor, each channel's largest magnitude that its reader can tell apart
+Reaches = dict[int, np.ndarray]  # for each tensor, by sample and channel, the largest magnitude that counts
 
 
 @dataclass(frozen=True)
@@ -28,20 +28,28 @@ class Strength:
 
     depthwise: float
     dense: float
+    is_cautious: bool = False  # about channels that rarely fire
 
 
 def measure_reaches(graph: Graph, samples: list[Sample]) -> Reaches:
     tensors = [tensor for tensor in observed_tensors(graph) if graph.shape(tensor) and 0 not in graph.shape(tensor)]
     observer, activations = Observer(graph, tensors), find_activations(graph)
-    reaches = {tensor: np.zeros(graph.shape(tensor)[-1], np.float32) for tensor in tensors}
+    peaks: dict[int, list[np.ndarray]] = {tensor: [] for tensor in tensors}
     for sample in samples:
         for tensor, values in observer.observe(sample):
             # NumPy reduces long rows several times as fast as short ones.
             rows = values.reshape(-1, np.prod(values.shape[-2:] if values.ndim > 3 else values.shape[-1:]))
             activation = activations.get(tensor, IDENTITY)
             reach = np.maximum(np.minimum(rows.max(0), activation.high), -np.maximum(rows.min(0), activation.low))
-            np.maximum(reaches[tensor], reach.reshape(-1, values.shape[-1]).max(0), out=reaches[tensor])
-    return reaches
+            peaks[tensor].append(reach.reshape(-1, values.shape[-1]).max(0))
+    return {tensor: np.array(found) for tensor, found in peaks.items()}
+
+
+def _likely_reach(peaks: np.ndarray) -> np.ndarray:
+    """A channel that only a few samples moved will go further on others."""
+    highest, usual = peaks.max(0), np.quantile(peaks, 0.75, axis=0)
+    rarity = np.divide(highest, usual, out=np.full_like(highest, 1e3), where=usual > 0)
+    return np.minimum(highest * rarity, highest.max())
 
 
 def uneven_gates(graph: Graph, reaches: Reaches, least: float) -> set[int]:
@@ -52,7 +60,7 @@ def uneven_gates(graph: Graph, reaches: Reaches, least: float) -> set[int]:
         for tensor in reaches
         if self_gate(graph, tensor, consumers) or list(map(graph.op_name, consumers[tensor])) == ["HARD_SWISH"]
     ]
-    return {tensor for tensor in gated if reaches[tensor].max() > least * np.median(reaches[tensor])}
+    return {tensor for tensor in gated if reaches[tensor].max() > least * np.median(reaches[tensor].max(0))}
 
 
 def equalized(
@@ -77,14 +85,16 @@ def _factors(graph: Graph, channels: Channels, reaches: Reaches, strength: Stren
         [np.zeros((2, 1), int)],
         graph.producers(),
     )
-    for tensor, found in reaches.items():
+    for tensor, peaks in reaches.items():
         if (numbers := channels.of(tensor)).ndim > 1 or not numbers.any():
             continue
+        likely = _likely_reach(peaks)
+        found = likely if strength.is_cautious else peaks.max(0)
         numbers, op = np.broadcast_to(numbers, found.shape), producers[tensor]
         np.maximum.at(reach, numbers, np.where(numbers == FIXED, 0, found))
         together.append(np.stack([numbers, np.full_like(numbers, numbers.max())])[:, numbers != FIXED])
         if graph.op_name(op) == "RELU6" or getattr(op.builtinOptions, "fusedActivationFunction", None) == _RELU6:
-            np.minimum.at(room, numbers, 6 / np.maximum(found, 1e-9))
+            np.minimum.at(room, numbers, 6 / np.maximum(likely, 1e-9))
     for op in channels.sinks:
         if graph.op_name(op) != "DEPTHWISE_CONV_2D":
             power[channels.of(layer_parts(graph, op)[0])] = strength.dense

@@ -47,6 +47,7 @@ class _Output:
     position: int
     anatomy: Anatomy
     is_ranked: bool
+    floor: float = 0
 
     def table(self, outputs: Outputs) -> np.ndarray:
         table = self.anatomy.table(_real(outputs[self.position]))
@@ -57,6 +58,9 @@ class _Output:
             table[:, scores] = logits - logits.mean() * self.anatomy.is_distribution
         elif self.anatomy.is_distribution:
             table = np.sqrt(table.clip(0))
+        elif self.floor:  # how the many scores that nobody looks at are rounded would drown the rest
+            table = table.copy()
+            table[:, self.anatomy.scores] = np.maximum(table[:, self.anatomy.scores], self.floor)
         return np.sort(table, 0) if self.is_ranked else table
 
 
@@ -67,6 +71,9 @@ class OutputError:
         self.samples, self.expected, self._contract = samples, expected, contract
         self.tensors = contract.outputs if _is_padded(contract) else contract.source_outputs
         outputs = _outputs(self.tensors, expected)
+        for output in (output for output in outputs if len(output.anatomy.scores)):
+            highest = max(output.table(sample)[:, output.anatomy.scores].max() for sample in expected)
+            output.floor = FIRING / 2 * bool(highest > 2 * FIRING)
         tables = {output.position: np.stack([output.table(sample) for sample in expected]) for output in outputs}
         self._terms = [
             (output, tables[output.position], rows, weights)

@@ -13,8 +13,8 @@ from .trying import GAIN, Trials, decibels, output_error
 from .writer import write
 
 _METHODS = (RangeMethod.minmax, RangeMethod.percentile)
-_EXTRA_WORK = (0.15, 0.35)  # the shares that doubling may add
-_WORTH_DOUBLING = 0.9  # of the error, since it costs time at every run
+_EXTRA_WORK = (0.15, 0.35, 0.6)  # the shares that doubling may add
+_WORTH_DOUBLING = 0.94  # of the error, since it costs time at every run
 
 
 class Polisher:
@@ -28,7 +28,7 @@ class Polisher:
     ) -> None:
         self._subject, self._adaptation, self._calibration = subject, adaptation, calibration
         self._settings, self._per_channel_dense = settings, per_channel_dense
-        self._trials = Trials(subject.observed_graph, subject.contract, calibration)
+        self._trials = Trials(subject.original or subject.observed_graph, subject.contract, calibration)
         is_fine = any(attempt.kept and attempt.sqnr_db >= self._trials.fine_db for attempt in adaptation.attempts)
         self._searches = settings.search and calibration.has_aside and not (subject.is_quantized_already or is_fine)
         self._error = math.inf
@@ -65,7 +65,7 @@ class Polisher:
             self._double()
         if self._wants(settings.refine):
             samples = self._calibration.fitted(refinement.SAMPLES)
-            error_of = output_error(subject.observed_graph, subject.contract, samples)
+            error_of = output_error(subject.original or subject.observed_graph, subject.contract, samples)
             chosen.refine = self._attempt(
                 "refine", Graph(refinement.refine(self._best.to_bytes(), error_of)), settings.refine
             )

@@ -29,6 +29,7 @@ class Subject:
     contract: Contract
     observed: Observed
     steps: weights.Steps = field(default_factory=dict)
+    original: Graph | None = None  # before equalizing, which can take a rare value past a ReLU6
 
     @classmethod
     def read(cls, job: Job) -> Self:
@@ -40,9 +41,9 @@ class Subject:
         folder = job.inputs["adapted"]
         if not (adaptation := read_record(folder / "adaptation.json", Adaptation)).equalized:
             return cls.read(job), adaptation
-        graph, contract = Graph.read(folder / "model.tflite"), Contract.read(job.inputs["contract"])
+        graph, (original, contract) = Graph.read(folder / "model.tflite"), read_float_model(job)
         observed = statistics.load(folder / "statistics.bin")
-        return cls(graph, contract, observed, weights.load(folder / "weights.bin")), adaptation
+        return cls(graph, contract, observed, weights.load(folder / "weights.bin"), original), adaptation
 
     @cached_property
     def _adopted(self) -> tuple[Graph, dict[int, Range]]:

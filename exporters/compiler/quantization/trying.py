@@ -15,12 +15,14 @@ from ...records.contract import Contract, Task
 from ...records.quantization import Attempt
 from ...records.verdict import CheckResult
 from ..tflite.flatbuffer import Graph
+from ..tflite.precision import work
 from .output_error import OutputError, run_file
 from .subset import Calibration, Sample
 
 GAIN = 0.97  # a smaller one is chance
 # What is ranked or thresholded forgives more than what is used as it is.
 _FINE_DB, _FINE_PLAIN_DB = 26, 35
+_CHEAP = 3e8  # the work of a run. Searching such a model takes seconds, so it is held to the higher figure
 _FEWEST_TO_JUDGE = 8
 _USUAL_LIMITS = Limits(Tolerance(min_sqnr_db=gates.USUAL_SQNR_DB), "target.tflite_int8", is_float=False)
 
@@ -37,7 +39,8 @@ class Trials:
     def __init__(self, graph: Graph, contract: Contract, calibration: Calibration) -> None:
         self._graph, self._contract, self._calibration = graph, contract, calibration
         self.attempts: list[Attempt] = []
-        self.fine_db = _FINE_PLAIN_DB if contract.task in (Task.signal, Task.semantic) else _FINE_DB
+        self.is_cheap = sum(work(graph, op) for op in graph.ops) < _CHEAP
+        self.fine_db = _FINE_PLAIN_DB if self.is_cheap or contract.task in (Task.signal, Task.semantic) else _FINE_DB
 
     @cached_property
     def error_of(self) -> OutputError:
