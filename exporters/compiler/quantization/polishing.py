@@ -61,10 +61,10 @@ class Polisher:
         if self._wants(settings.correct_bias):
             model = correction.corrected(subject.graph, self._best, self._calibration.fitted(correction.SAMPLES))
             chosen.correct_bias = self._attempt("correct biases", model, settings.correct_bias)
-        if self._wants(settings.double_channels):
+        if self._wants(settings.double_channels) and (settings.double_channels or self._is_poor):
             self._double()
         if self._wants(settings.refine):
-            samples = self._calibration.fitted(refinement.SAMPLES)
+            samples = self._calibration.fitted(refinement.sample_count(self._best))
             error_of = output_error(subject.original or subject.observed_graph, subject.contract, samples)
             chosen.refine = self._attempt(
                 "refine", Graph(refinement.refine(self._best.to_bytes(), error_of)), settings.refine
@@ -76,6 +76,10 @@ class Polisher:
         if setting is None:
             return self._searches and decibels(self._error) < self._trials.fine_db
         return setting and not self._subject.is_quantized_already
+
+    @property
+    def _is_poor(self) -> bool:
+        return self._searches and decibels(self._error) < self._trials.good_db
 
     def _written(self, method: RangeMethod) -> Graph:
         settings, precisions = replace(self._settings, method=method), dict(self._adaptation.precisions)
@@ -102,7 +106,7 @@ class Polisher:
                 if spent + stretch.cost <= allowed:
                     tensors, spent = tensors | stretch.tensors, spent + stretch.cost
             setting = None if tried else self._settings.double_channels
-            if tensors - tried and (not tried or self._wants(None)):
+            if tensors - tried and (not tried or self._is_poor):
                 name = f"double channels, for {spent:.0%} more work"
                 if self._attempt(name, doubled(single, tried := tensors), setting, _WORTH_DOUBLING):
                     self.chosen.doubled_tensors = len(tensors)

@@ -17,9 +17,9 @@ from ..tflite.precision import WEIGHTED, work
 from .activations import MOVERS
 from .output_error import OutputError
 
-SAMPLES = 8
+_FEWEST_SAMPLES, _MOST_SAMPLES = 8, 48
 _TENSORS = 10
-_AFFORDABLE = 5e9  # the work of one run, times the tensors that are tried
+_AFFORDABLE = 5e9  # the work of one run, times the tensors that are tried, or the samples
 # Hardly below 1: a few samples cannot show what clipping rare large values would cost.
 _FACTORS = (0.98, 1.02, 1.05, 1.09, 1.14)
 _FREE_SCALE = {*WEIGHTED, "MUL", "ADD", "SUB", "HARD_SWISH"}  # ops that can write any scale
@@ -35,11 +35,20 @@ _TAKES_ANY_SCALE = {
 }
 
 
+def sample_count(graph: Graph) -> int:
+    """On too few, it mostly finds what suits just those."""
+    return min(max(_affordable_runs(graph), _FEWEST_SAMPLES), _MOST_SAMPLES)
+
+
+def _affordable_runs(graph: Graph) -> int:
+    return int(_AFFORDABLE / max(sum(work(graph, op) for op in graph.ops), 1)) + 1
+
+
 def refine(content: bytes, error_of: OutputError) -> bytes:
     # The graph's arrays are views of this buffer, so that a trial needs no repacking.
     editable = bytearray(content)
     graph, least = Graph(editable), error_of(content)
-    count = min(int(_AFFORDABLE / sum(work(graph, op) for op in graph.ops)) + 1, _TENSORS)
+    count = min(_affordable_runs(graph), _TENSORS)
     # The rest of a build waits for this, so it takes every core. A third thread on two keeps both busy to the end.
     with ThreadPoolExecutor(usable_cores() + 1) as threads:
         for group in _adjustable_groups(graph)[:count]:

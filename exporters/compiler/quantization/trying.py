@@ -40,7 +40,8 @@ class Trials:
         self._graph, self._contract, self._calibration = graph, contract, calibration
         self.attempts: list[Attempt] = []
         self.is_cheap = sum(work(graph, op) for op in graph.ops) < _CHEAP
-        self.fine_db = _FINE_PLAIN_DB if self.is_cheap or contract.task in (Task.signal, Task.semantic) else _FINE_DB
+        self.good_db = _FINE_PLAIN_DB if contract.task in (Task.signal, Task.semantic) else _FINE_DB
+        self.fine_db = _FINE_PLAIN_DB if self.is_cheap else self.good_db  # for what does not slow the file down
 
     @cached_property
     def error_of(self) -> OutputError:
