@@ -134,7 +134,8 @@ def _weights(
         sure = scores[scores[..., 0] > 2 * FIRING, 1:]
         if sure.size and (sure.max(1) > FIRING).mean() > 0.8:
             objectness = anatomy.scores[:1] if output is scoring[0] else anatomy.scores[:0]
-        firing = np.square(scores.max(-1) if objectness is None else scores[..., 0])
+        highest, floor = scores.max(-1) if objectness is None else scores[..., 0], max(o.floor for o in scoring)
+        firing = np.square(highest) * (highest > floor)
     deviations = np.square(table - table.mean(0))
     for part in anatomy.parts:
         sets = [(part.channels, everywhere if part.holds_scores else firing)]
