@@ -34,19 +34,21 @@ _GUARD = ("/bin/sh", "-c", "read line; kill -KILL 0")
 REQUEST = "request.json"
 
 
-def thread_limits() -> dict[str, str]:
+def thread_limits(*, is_alone: bool = False) -> dict[str, str]:
     """Stages run side by side, and libraries that each spin on every core slow one another down."""
     cores = usable_cores()
-    counts = dict.fromkeys(_THREAD_COUNTS, max(1, cores // 2)) | dict.fromkeys(_TENSORFLOW_THREAD_COUNTS, cores)
+    counts = dict.fromkeys(_THREAD_COUNTS, cores if is_alone else max(1, cores // 2)) | dict.fromkeys(
+        _TENSORFLOW_THREAD_COUNTS, cores
+    )
     return {name: os.environ.get(name, str(count)) for name, count in counts.items()}
 
 
-def worker_environment() -> dict[str, str]:
-    return os.environ | thread_limits() | _ENVIRONMENT
+def worker_environment(*, is_alone: bool = False) -> dict[str, str]:
+    return os.environ | thread_limits(is_alone=is_alone) | _ENVIRONMENT
 
 
 class Worker:
-    def __init__(self, kind: WorkerKind, preload: Iterable[str] = ()) -> None:
+    def __init__(self, kind: WorkerKind, preload: Iterable[str] = (), *, is_alone: bool = False) -> None:
         self.kind = kind
         self.busy = False
         quiet = subprocess.DEVNULL
@@ -57,7 +59,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=quiet,
-            env=worker_environment(),
+            env=worker_environment(is_alone=is_alone),
             process_group=self._guard.pid,
         )
         assert self._process.stdin and self._process.stdout
@@ -132,6 +134,12 @@ class Pool:
         if kind != "plain" and len(same) >= max(1, self._size // 4):
             return None
         self._workers.append(Worker(kind))
+        return self._workers[-1]
+
+    def take_alone(self, kind: WorkerKind) -> Worker:
+        """A new one that has every core, once the others have given back their memory."""
+        self._stop(list(self._workers))
+        self._workers.append(Worker(kind, is_alone=True))
         return self._workers[-1]
 
     def finished(self, timeout: float) -> list[Worker]:

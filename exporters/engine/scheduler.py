@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from .cluster.dispatch import Cluster, Task
 
 _MOST_TRIES = 3
+# Converters hold ten copies of a model. One of this size has the machine to itself, in a worker that then ends.
+_LARGE_BYTES = 2 * 10**8
 _Record = TypeVar("_Record")
 _Start = Enum("_Start", "begun claimed no_room")  # a node that has begun is running or settled
 
@@ -47,6 +49,7 @@ class _Attempt:
     held: contextlib.ExitStack  # its claim and its workspace
     workspace: Path
     is_remote: bool
+    is_large: bool
     started: float = field(default_factory=time.monotonic)
 
 
@@ -181,13 +184,14 @@ class Scheduler:
                     return _Start.no_room
                 held.enter_context(turn)
                 cluster = self._cluster if self._travels(node) else None
-                if not (worker := cluster.take(node, ingredients) if cluster else self._pool.take(node.stage.worker)):
+                is_large = not cluster and self._has_large_model(node)
+                if not (worker := cluster.take(node, ingredients) if cluster else self._local_worker(node, is_large)):
                     return _Start.no_room
                 workspace = self._store.workspace(key)
                 held.callback(shutil.rmtree, workspace, ignore_errors=True)
                 inputs = {name: str(self.path(s) if isinstance(s, Output) else s) for name, s in node.inputs.items()}
                 worker.send(Request(node.stage.function, inputs, node.stage.params, str(workspace), str(Path.cwd())))
-                self._running[worker] = _Attempt(node, ingredients, held.pop_all(), workspace, bool(cluster))
+                self._running[worker] = _Attempt(node, ingredients, held.pop_all(), workspace, bool(cluster), is_large)
         except OSError as error:
             self._fail(node, self._store.cannot_write(error))
         except EdgebakeError as error:
@@ -195,6 +199,17 @@ class Scheduler:
         else:
             self._observer(node, Outcome(StageStatus.running))
         return _Start.begun
+
+    def _has_large_model(self, node: Node) -> bool:
+        if not isinstance(model := node.inputs.get("model"), Output):
+            return False
+        files = [path] if (path := self.path(model)).is_file() else path.rglob("*")
+        return sum(file.stat().st_size for file in files) >= _LARGE_BYTES
+
+    def _local_worker(self, node: Node, is_large: bool) -> Worker | None:
+        if any(is_large or attempt.is_large for attempt in self._running.values()):
+            return None
+        return self._pool.take_alone(node.stage.worker) if is_large else self._pool.take(node.stage.worker)
 
     def _travels(self, node: Node) -> bool:
         """The user's code, and whatever it opens beside itself, exists only on this machine."""
@@ -216,14 +231,18 @@ class Scheduler:
         upcoming = [node.stage for node in firsts if node]
         if not self._keep_warm:
             self._pool.keep_only({stage.worker for stage in upcoming})
-        if self._running and not self._cluster and not any(stage.alone for stage in upcoming):
+        is_crowded = any(stage.alone for stage in upcoming) or any(a.is_large for a in self._running.values())
+        if self._running and not self._cluster and not is_crowded:
             for stage in upcoming:
                 self._pool.warm(stage.worker, [stage.function])
 
     def _collect(self) -> None:
         finished: list[Worker | Task] = [*self._pool.finished(0.5 if self._running and not self._cluster else 0.02)]
         for worker in finished + (self._cluster.finished() if self._cluster else []):
-            self._conclude(self._running.pop(worker), worker.receive())
+            attempt, reply = self._running.pop(worker), worker.receive()
+            if attempt.is_large:
+                worker.stop()
+            self._conclude(attempt, reply)
         for worker, attempt in list(self._running.items()):
             if time.monotonic() - attempt.started > self._timeout:
                 worker.stop()

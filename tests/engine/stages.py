@@ -64,3 +64,9 @@ def call_users_function(job, function):
         called = code.function(function, "code")
         with code.running("it"):
             (job.out / "text").write_text(str(called()))
+
+
+@stage("model", "text")
+def note_process(job, index):
+    note_times.run(job, index)
+    (job.out / "text").write_text(f"{(job.out / 'text').read_text()} {os.getpid()}")

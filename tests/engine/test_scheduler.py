@@ -105,3 +105,16 @@ def test_an_input_edited_during_its_stage_caches_nothing(run, store, text):
 
     assert "changed during the build" in str(run(node).outcomes[node].error)
     assert store.usage() == []
+
+
+def test_stages_on_a_large_model_run_one_at_a_time_in_workers_that_end(run, text, monkeypatch):
+    monkeypatch.setattr("edgebake.engine.scheduler._LARGE_BYTES", 3)
+    graph = Graph()
+    model = graph.add("model", stages.join, {"text": text}) / "text"
+    nodes = [graph.add(f"n{index}", stages.note_process(index), {"model": model}) for index in range(2)]
+
+    done = run(*nodes)
+
+    first, second = sorted(list(map(float, done.path(node / "text").read_text().split())) for node in nodes)
+    assert first[1] <= second[0]
+    assert first[2] != second[2]
