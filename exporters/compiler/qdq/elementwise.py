@@ -3,11 +3,13 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from ..tflite.clips import CLIPS
 from .operation import Op, Translator
 from .views import View, aligned
 
+_NUDGE = 2**-17  # well above float rounding, and a quarter of a step at most, even in 16 bits
 _UNARY = {
     **{name: name.title() for name in ("ABS", "CEIL", "COS", "ELU", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "SIGN")},
     **{name: name.title() for name in ("SIN", "SQRT", "TANH")},
@@ -16,7 +18,7 @@ _UNARY = {
     "LOGISTIC": "Sigmoid",
 }
 _BROADCASTING = {
-    **{name: name.title() for name in ("ADD", "DIV", "EQUAL", "GREATER", "LESS", "MUL", "POW", "SUB")},
+    **{name: name.title() for name in ("DIV", "EQUAL", "GREATER", "LESS", "MUL", "POW")},
     "BITWISE_XOR": "BitwiseXor",
     "GREATER_EQUAL": "GreaterOrEqual",
     "LESS_EQUAL": "LessOrEqual",
@@ -49,6 +51,21 @@ def _broadcasting(function: Callable[..., str]) -> Translator:
 
 def _as_node(kind: str) -> Callable[..., str]:
     return lambda op, *operands: op.net.node(kind, *operands)
+
+
+def _sum(kind: str, signs: tuple[int, int]) -> Translator:
+    """Adding a number can put every result halfway between two steps, as a hard sigmoid's 3 does.
+
+    LiteRT then rounds them all up, and later layers were fitted to that. ONNX would round half of them down.
+    """
+
+    def nudged(x: View, sign: int) -> View:
+        if not (x.is_constant and x.grid and x.size == 1):
+            return x
+        direction = sign * (1 if x.constant.item() > x.grid.zeros[0] else -1)
+        return replace(x, grid=replace(x.grid, scales=(x.grid.scales[0] * (1 + direction * _NUDGE),)))
+
+    return lambda op, *terms: _broadcasting(_as_node(kind))(op, *map(nudged, terms, signs))
 
 
 def _square(op: Op, x: str) -> str:
@@ -103,6 +120,7 @@ OPS: dict[str, Translator] = {
     **{name: _broadcasting(_as_node(kind)) for name, kind in _BROADCASTING.items()},
     **{name: lambda _, x, bounds=bounds: clipped(x, *bounds) for name, bounds in CLIPS.items()},
     **dict.fromkeys(("DEQUANTIZE", "QUANTIZE"), lambda op, x: x.cast(op.dtypes[0])),  # every result goes to its grid
+    "ADD": _sum("Add", (1, 1)),
     "ADD_N": _broadcasting(lambda op, *terms: functools.reduce(functools.partial(op.net.node, "Add"), terms)),
     "ATAN2": _broadcasting(_atan2),
     "CAST": lambda op, x: x.cast(op.dtypes[0]),
@@ -117,4 +135,5 @@ OPS: dict[str, Translator] = {
     "SELECT_V2": _broadcasting(where),
     "SQUARE": _unary(_square),
     "SQUARED_DIFFERENCE": _broadcasting(lambda op, x, y: _square(op, op.net.node("Sub", x, y))),
+    "SUB": _sum("Sub", (1, -1)),
 }

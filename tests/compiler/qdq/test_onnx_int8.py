@@ -102,6 +102,15 @@ def test_the_file_stands_in_for_the_float_one_and_runs_on_integer_kernels(built,
     assert (fused["QLinearConv"], fused["QGemm"], fused["QuantizeLinear"], fused["DequantizeLinear"]) == (3, 1, 1, 2)
 
 
+def test_a_sum_that_falls_between_two_steps_is_rounded_as_litert_rounds_it(built):
+    model = net("s = Add(x, middle) y = Clip(s, low, high)", {"x": SAMPLES[0]}, middle=np.float32(3), **WEIGHTS)[0]
+
+    result = built(model, f"quant.input_scale={6 / 255}", "quant.input_zero_point=128", "quant.method=minmax")
+
+    assert result.artifacts["tflite_int8"]["contract"]["outputs"][0]["scale"] == pytest.approx(6 / 255)
+    assert differences(result)["y"] == 0
+
+
 def test_signed_activations_hold_the_same_values(built):
     files = [
         onnx.load(built(made_of(LAYERS), f"onnx_int8.activations={kind}").out / "model_int8.onnx")
