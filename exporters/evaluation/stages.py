@@ -30,7 +30,7 @@ def run_shard(job: Job, runtime: str, options: RuntimeOptions) -> None:
     sharding.run_shard(job, runtime, options)
 
 
-@stage("contract outputs shard/*", MEASURED)
+@stage("contract index outputs shard/*", MEASURED)
 def merge_shards(job: Job) -> None:
     from . import sharding
 

@@ -152,7 +152,7 @@ def _measure(pipeline: Pipeline, name: str, built: Built, sample_set: str) -> No
         f"split:{sample_set}", stages.split(count, shards), originals.evaluation_inputs(sample_set)
     )
     inputs, stage = (
-        {"contract": built.node / "contract.json", "outputs": expected["outputs"]},
+        {"contract": built.node / "contract.json", "index": expected["index"], "outputs": expected["outputs"]},
         stages.run_shard(built.format, options),
     )
     for shard in range(shards):
