@@ -49,9 +49,9 @@ def accuracy(verdict: Verdict) -> Answer:
 
 
 def main_target(manifest: Manifest) -> str | None:
-    """The one most likely to be deployed: the smallest that did not fail, and of those one for an NPU."""
+    """The one most likely to be deployed: of those that did not fail, the smallest for an NPU, or else for TFLite."""
     sound = {name: artifact for name, artifact in manifest.artifacts.items() if not artifact.verification.has_failed}
-    return min(sound, key=lambda name: (not sound[name].twin, sound[name].size), default=None)
+    return min(sound, key=lambda name: (not sound[name].twin, not sound[name].graph, sound[name].size), default=None)
 
 
 def ways_to_run(manifest: Manifest, target: str, folder: str, has_script: bool) -> list[Answer]:
