@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..records.contract import Group, Tensor
+from ..records.contract import WITH_OBJECTNESS, Group, Tensor
 from ..records.verdict import Deviation
 from .accumulators import Max, Mean, Min, Sum
 from .ties import with_rows_paired
@@ -34,13 +34,17 @@ class Errors:
     power: Sum = field(default_factory=Sum)
     noise: Sum = field(default_factory=Sum)
 
-    def add(self, expected: np.ndarray, found: np.ndarray) -> None:
+    def add(self, expected: np.ndarray, found: np.ndarray, as_used: list[np.ndarray] | None = None) -> None:
+        """With `as_used`, the ratio of signal to noise is that of these two."""
         expected, found = expected.astype(np.float64, "C").ravel(), found.astype(np.float64, "C").ravel()
         error = np.abs(found - expected)
         self.low.add(expected)
         self.high.add(expected)
         self.largest.add(error)
         self.mean.add(error)
+        if as_used:
+            expected, found = (side.astype(np.float64, "C").ravel() for side in as_used)
+            error = found - expected
         for total, values in ((self.signal, expected), (self.power, found), (self.noise, error)):
             total.add(np.einsum("i,i->", values, values))
 
@@ -93,7 +97,8 @@ class Comparison:
                     want, have = match_rows(want, have, tensor)
                 whole.add(want, have)
                 for group, errors in zip(tensor.groups, groups, strict=True):
-                    errors.add(_channels(want, group), _channels(have, group))
+                    sides = _channels(want, group), _channels(have, group)
+                    errors.add(*sides, [_class_scores(side, group) for side in sides if group.name == WITH_OBJECTNESS])
 
     def summary(self) -> list[Deviation]:
         return [
@@ -142,3 +147,9 @@ def match_detections(expected: list[np.ndarray], found: list[np.ndarray]) -> tup
 
 def _channels(values: np.ndarray, group: Group) -> np.ndarray:
     return values.take(group.channels, group.axis)
+
+
+def _class_scores(values: np.ndarray, group: Group) -> np.ndarray:
+    """Where there is no object, the class channels were never trained, and nothing reads them."""
+    objectness, classes = np.split(values, [1], group.axis)
+    return objectness * classes

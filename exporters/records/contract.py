@@ -14,6 +14,7 @@ Task = StrEnum("Task", "classify detect pose segment obb semantic signal")
 HeadForm = StrEnum("HeadForm", "original normalized raw")
 Resize = StrEnum("Resize", "stretch letterbox letterbox_top_left center_crop stretch_crop letterbox_crop")
 Layout = StrEnum("Layout", "nchw nhwc")
+WITH_OBJECTNESS = "objectness and classes"  # the name of a group whose first channel multiplies the others
 # Older manifests lack these fields.
 ADDED_LATER = ("state", "task_is_guess", "dynamic_axes", "as_transformers", "front", "tail", "body")
 

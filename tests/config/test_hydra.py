@@ -149,7 +149,7 @@ def test_a_dotted_session_option_stays_one_name():
 
 
 def test_every_key_has_a_description():
-    assert [key for key, text in descriptions().items() if not text and not key.startswith("quant.")] == []
+    assert [key for key, text in descriptions().items() if not text] == []
 
 
 def test_help_lists_groups_and_keys(folder, capsys):

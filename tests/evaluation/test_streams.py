@@ -43,6 +43,8 @@ def test_calibration_verification_and_stream_feed_the_state_back(words, build, t
     assert (verdict["samples"], drift["output"], drift["steps"]) == (100, "y", 50)
     assert (checks["stream_start"], checks["stream_end"]) == (drift["start_sqnr_db"], drift["end_sqnr_db"])
     model = edgebake.load(result.out, "tflite_int8")
+    tied = model.contract.inputs[1], model.contract.outputs[1]
+    assert tied[0].scale and len({(tensor.scale, tensor.zero_point) for tensor in tied}) == 1
     errors = [abs(np.array([y[0] for y, _ in model.stream(clip)]) - states(clip) @ WEIGHTS) for clip in CLIPS]
     assert drift["end_error"] == pytest.approx(np.mean([error[-10:] for error in errors]), rel=1e-3)
     assert 0 < drift["end_error"] < 0.3

@@ -6,6 +6,7 @@ import pytest
 import edgebake
 from edgebake.data.preprocessing import fit
 from edgebake.engine.stage import Job
+from edgebake.evaluation.numerics import Comparison
 from edgebake.inference.decoding.own import task_of
 from edgebake.inference.decoding.predict import predict, predict_from_own
 from edgebake.records.contract import Contract, Preprocessing, Tensor
@@ -54,6 +55,19 @@ def test_a_packaged_decoder_gives_boxes_in_the_original_picture(name, form, tmp_
 def test_another_familys_output_is_refused(name, form, message, tmp_path):
     with pytest.raises(edgebake.InputError, match=message):
         described(name, table_with_one_object(form), tmp_path)
+
+
+@pytest.mark.parametrize(("channels", "is_harmless"), [(slice(5, 7), True), (slice(4, 5), False)])
+def test_class_channels_count_only_as_far_as_there_is_an_object(channels, is_harmless, tmp_path):
+    table = table_with_one_object("yolox")
+    table[0, :40, 5:] = 0.3
+    noisy, comparison = table.copy(), Comparison(described("yolox", table, tmp_path).source_outputs)
+    noisy[0, :40, channels] += 0.5
+
+    comparison.add([table], [noisy])
+
+    scores = comparison.summary()[0].groups[1]
+    assert (scores.sqnr_db > 10, scores.max_error) == (is_harmless, pytest.approx(0.5))
 
 
 def test_letterboxing_to_the_top_left_pads_below():

@@ -24,11 +24,11 @@ def test_the_example_project_is_exported_by_one_added_file(warm_workers, tmp_pat
     subprocess.run([sys.executable, "train.py"], check=True)
     words = ["--config-dir", "conf", "--config-name", "export", "latency.runs=0"]
 
-    assert main(["build", "-m", *words, "quant=fast,per_tensor,default"]) == 0, capsys.readouterr().err
+    assert main(["build", "-m", *words, "quant=fast,per_tensor,mixed"]) == 0, capsys.readouterr().err
 
     rows = list(csv.DictReader(Path("dist/sweep.csv").read_text().splitlines()))
     assert [(row["quant"], row["metric"]) for row in rows] == [
-        (name, "top1") for name in ("fast", "per_tensor", "default")
+        (name, "top1") for name in ("fast", "per_tensor", "mixed")
     ]
     assert all(float(row["value"]) > 0.9 and 0.9 < float(row["same_belief"]) < 1 for row in rows)
 

@@ -8,7 +8,7 @@ from ...engine.stage import Job
 from ...engine.user_code import UserCode
 from ...inference.decoding.own import as_prediction, task_of
 from ...inference.decoding.tables import grid_cells
-from ...records.contract import Contract, Group, Task
+from ...records.contract import WITH_OBJECTNESS, Contract, Group, Task
 from ...records.errors import InputError
 
 _LETTERBOX = {"resize": "letterbox", "interpolation": "linear"}
@@ -67,5 +67,5 @@ def _describe_table(contract: Contract, name: str, example: list[np.ndarray]) ->
         raise InputError(f"model.labels lists {len(contract.labels)} classes, but the model has {classes}. Correct it.")
     contract.source_outputs[0].groups = [
         Group("boxes", "coordinates", axis, [[0, 4, 1]]),
-        Group("scores", "probability", axis, [[4, rows.shape[1], 1]]),
+        Group("scores" if name == "yolov8" else WITH_OBJECTNESS, "probability", axis, [[4, rows.shape[1], 1]]),
     ]
