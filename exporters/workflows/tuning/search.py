@@ -10,6 +10,7 @@ from .trials import Candidate, Layer, Trial, Trials
 
 _TIES = {"size": 1.01, "latency": 1.1}
 _MOST_REPEATS = 50
+_FOR_LAYERS = 10  # trials that are kept for finding which layers to take to float
 RAW_HEAD = "head=raw"  # every other remedy is a key of `quant` to switch on
 
 
@@ -21,21 +22,33 @@ def search(
     if all(trial.error for trial in trials.done.values()):
         return
     trials.attempt(replace(closest(trials).candidate, head=head) for head in heads)
-    for key in remedies:  # each on top of the best so far
-        if not _has_safe(trials):
-            best = closest(trials).candidate
-            changed = replace(best, head=HeadSetting.raw) if key == RAW_HEAD else replace(best, on=(*best.on, key))
-            trials.attempt([changed])
-    if _has_safe(trials, without="mixed") or trials.is_spent:
-        return
     if not allows_float or not settings.float_layers:
-        trials.attempt(Candidate(method, head) for head in heads for method in settings.methods)
+        if not _has_safe(trials):
+            trials.attempt(Candidate(method, head) for head in heads for method in settings.methods)
+        _add_remedies(trials, remedies, settings.trials)
+        return
+    _add_remedies(trials, remedies, settings.trials - _FOR_LAYERS)
+    if _has_safe(trials, without="mixed") or trials.is_spent:
         return
     base = closest(trials).candidate
     base = replace(base, on=tuple(key for key in base.on if key != "mixed"))  # a few layers may do, and cost less
     layers = trials.ranked_layers(base)[: settings.float_layers]
     enough = _shortest_prefix(trials, base, layers)
+    _add_remedies(trials, remedies, settings.trials)
     _sample(trials, base, layers[: max(4, 2 * enough)], settings)
+
+
+def _add_remedies(trials: Trials, remedies: list[str], most_trials: int) -> None:
+    """Each on top of the best so far, until one is safe."""
+    for key in remedies:
+        if (
+            not _has_safe(trials)
+            and len(trials.done) < most_trials
+            and key not in (best := closest(trials).candidate).on
+        ):
+            trials.attempt(
+                [replace(best, head=HeadSetting.raw) if key == RAW_HEAD else replace(best, on=(*best.on, key))]
+            )
 
 
 def winner(trials: Trials, objective: str) -> Trial | None:
