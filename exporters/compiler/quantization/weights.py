@@ -18,6 +18,7 @@ from .subset import Calibration, Sample
 from .windows import Windows
 
 SAMPLES = 48
+_MOST_DENSE = 2 * 10**7  # weights. More would fit no NPU, and take long to round twice
 _WINDOWS, _DEPTHWISE_WINDOWS = 3072, 768
 Steps = dict[tuple[int, bool], np.ndarray]  # by the weight tensor, and whether its scales are per channel
 
@@ -45,11 +46,12 @@ def choose_steps(graph: Graph, samples: list[Sample], per_channel: bool) -> Step
                 sums.add(windows.draw(values, count))
     del observer, layers
     steps = {}
+    is_huge = sum(graph.constant(t).size for t, kind in kinds.items() if kind == "FULLY_CONNECTED") > _MOST_DENSE
     for weights, kind in kinds.items():
         rounded: Any = rounding.round_depthwise if kind == "DEPTHWISE_CONV_2D" else rounding.round_adaptively
         sums = moments.pop(weights)
         # Some targets need dense weights per tensor, whatever the recipe says.
-        for by_channel in sorted({per_channel, per_channel and kind != "FULLY_CONNECTED"}):
+        for by_channel in sorted({per_channel, per_channel and (kind != "FULLY_CONNECTED" or is_huge)}):
             steps[weights, by_channel] = rounded(graph.constant(weights), sums, by_channel)
     return steps
 
