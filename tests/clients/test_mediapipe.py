@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 import edgebake
+from edgebake.inference.decoding.overlap import box_iou
 from tests.clients.conftest import PROGRAMS, ask, client
 from tests.compiler.conversion.helpers import onnx_model, onnx_recipe
 from tests.engine.support import write_onnx
@@ -66,7 +67,8 @@ def test_mediapipe_agrees_with_predict(built, other_pictures, tmp_path):
     assert_agrees(built, sorted(other_pictures.iterdir())[:6], tmp_path)
 
 
-def assert_agrees(built, originals, folder):
+def assert_agrees(built, originals, folder, by_overlap=()):
+    """`by_overlap` names the targets so deep that another release's integer rounding moves their boxes."""
     python = client("mediapipe")
     for target, artifact in built.artifacts.items():
         model = edgebake.load(built.out, target, threads=2)
@@ -84,6 +86,10 @@ def assert_agrees(built, originals, folder):
         assert sum(map(len, wanted["pred_scores"])) > 5
         for index, each in enumerate(found):
             ours = wanted["pred_boxes"][index] if task == "detect" else None
+            if target in by_overlap:
+                sure = ours[wanted["pred_scores"][index] > 0.5]
+                assert (box_iou(sure, each["pred_boxes"]).max(1, initial=0) > 0.8).all()
+                continue
             rows = (
                 slice(10) if ours is None else (ours[:, 2:] >= ours[:, :2]).all(1)
             )  # it drops a box turned inside out

@@ -83,4 +83,4 @@ def test_an_old_runtime_gives_the_same_classes_or_refuses(trained, name):
 def test_mediapipe_agrees_with_predict(trained, name, tmp_path):
     client("mediapipe")
 
-    assert_agrees(*trained(name, "recipe=mediapipe"), tmp_path)
+    assert_agrees(*trained(name, "recipe=mediapipe"), tmp_path, by_overlap=["tflite_int8"] * (name == "yolox"))
