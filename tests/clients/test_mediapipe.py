@@ -68,7 +68,7 @@ def test_mediapipe_agrees_with_predict(built, other_pictures, tmp_path):
 
 
 def assert_agrees(built, originals, folder, by_overlap=()):
-    """`by_overlap` names the targets so deep that another release's integer rounding moves their boxes."""
+    """`by_overlap` names the INT8 targets whose boxes come out a few pixels apart in MediaPipe."""
     python = client("mediapipe")
     for target, artifact in built.artifacts.items():
         model = edgebake.load(built.out, target, threads=2)
