@@ -48,10 +48,8 @@ class Channels:
         for op in graph.ops:
             if op.outputs[0] in in_float:
                 self._cross(op, in_float)
-            elif op.outputs[0] in gating or (graph.op_name(op) == "HARD_SWISH" and op.inputs[0] in gates):
+            elif op.outputs[0] in gating:
                 self.gates.append(op)
-                if op.outputs[0] not in gating:
-                    self._numbers[op.outputs[0]] = self._along_channels(op.inputs[0])
                 self._along_channels(op.inputs[0])
             elif not self._follow(op):
                 for tensor in operands(graph, op):

@@ -55,11 +55,7 @@ def _likely_reach(peaks: np.ndarray) -> np.ndarray:
 def uneven_gates(graph: Graph, reaches: Reaches, least: float) -> set[int]:
     """Inputs of SiLUs and hard-swishes whose typical channel is this many times narrower than their widest."""
     consumers = graph.consumers()
-    gated = [
-        tensor
-        for tensor in reaches
-        if self_gate(graph, tensor, consumers) or list(map(graph.op_name, consumers[tensor])) == ["HARD_SWISH"]
-    ]
+    gated = [tensor for tensor in reaches if self_gate(graph, tensor, consumers)]
     return {tensor for tensor in gated if reaches[tensor].max() > least * np.median(reaches[tensor].max(0))}
 
 
@@ -124,7 +120,7 @@ class _Editor:
             for op in channels.gates
             if np.ptp(self._of(op.inputs[0])) > 0 or self._of(op.inputs[0])[0] > 1
         }
-        apply(graph, ["LOGISTIC", "ADD", "HARD_SWISH"], self._across_gate, only=lambda _, op: op.outputs[0] in gates)
+        apply(graph, ["LOGISTIC", "ADD"], self._across_gate, only=lambda _, op: op.outputs[0] in gates)
         added = {self._convert(t, in_float, t in channels.exits) for t in (*channels.entries, *channels.exits)}
         return graph, added - {-1}
 
@@ -152,16 +148,10 @@ class _Editor:
         op.inputs = [changed.get(tensor, tensor) for tensor in op.inputs]
 
     def _across_gate(self, chain: Chain, op: Any) -> None:
-        x, name = op.inputs[0], chain.graph.op_name(op)
+        x = op.inputs[0]
         gain = chain.constant(1 / self._of(x), "float32")
-        plain = chain.emit("MUL", [x, gain], [chain.like(x)], schema.MulOptionsT())
-        if name != "HARD_SWISH":
-            op.inputs[0] = plain
-            chain.ops.append(op)
-            return
-        gate = chain.emit("ADD", [plain, chain.constant(3, "float32")], [chain.like(x)], schema.AddOptionsT(_RELU6))
-        product = chain.emit("MUL", [x, gate], [chain.like(x)], schema.MulOptionsT())
-        chain.emit("MUL", [product, chain.constant(1 / 6, "float32")], op.outputs, schema.MulOptionsT())
+        op.inputs[0] = chain.emit("MUL", [x, gain], [chain.like(x)], schema.MulOptionsT())
+        chain.ops.append(op)
 
     def _convert(self, tensor: int, in_float: Container[int], is_exit: bool) -> int:
         """Gives the readers on the other side of the border a MUL, and returns its result."""

@@ -27,6 +27,8 @@ def prepared(graph: Graph) -> Graph:
     apply(graph, ["SQUARE", "POW", "NEG", "DIV"], _as_product)
     apply(graph, ["ADD_N"], _as_sums)
     apply(graph, ["CAST"], _truth_as_choice)
+    if not any(graph.op_name(op) == "QUANTIZE" for op in graph.ops):  # whose grids are given for the ops as they are
+        apply(graph, ["HARD_SWISH"], _as_gate)
     _soften_masks(graph)
     return graph
 
@@ -64,6 +66,14 @@ def _as_sums(chain: Chain, op: Any) -> None:
     for count, other in enumerate(others, 1):
         result = op.outputs[0] if count == len(others) else chain.like(total)
         total = chain.emit("ADD", [total, other], [result], schema.AddOptionsT())
+
+
+def _as_gate(chain: Chain, op: Any) -> None:
+    """XNNPACK has no integer hard-swish, and LiteRT's own takes several times as long as these three ops."""
+    x, relu6 = op.inputs[0], schema.AddOptionsT(schema.ActivationFunctionType.RELU6)
+    gate = chain.emit("ADD", [x, chain.constant(3, "float32")], [chain.like(x)], relu6)
+    product = chain.emit("MUL", [x, gate], [chain.like(x)], schema.MulOptionsT())
+    chain.emit("MUL", [product, chain.constant(1 / 6, "float32")], op.outputs, schema.MulOptionsT())
 
 
 def _truth_as_choice(chain: Chain, op: Any) -> None:

@@ -67,7 +67,7 @@ class Sketch:
 
 
 def subject_of(graph, samples):
-    graph = prepared(graph.copy())
+    graph = graph.copy() if len(graph.ops) == 1 else prepared(graph.copy())  # one op alone is there for its own kernel
     inputs, outputs = (
         [Tensor(graph.name(t), graph.shape(t)) for t in side] for side in (graph.main.inputs, graph.main.outputs)
     )

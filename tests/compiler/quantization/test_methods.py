@@ -8,6 +8,7 @@ from edgebake.compiler.quantization import regions
 from edgebake.compiler.quantization.correction import corrected
 from edgebake.compiler.quantization.doubling import doubled, find_stretches
 from edgebake.compiler.quantization.equalization import Strength, equalized, measure_reaches, uneven_gates
+from edgebake.compiler.quantization.preparing import prepared
 from edgebake.compiler.quantization.rounding import weight_scales
 from edgebake.compiler.quantization.weights import choose_steps
 from tests.compiler.quantization.sketch import KERNEL_SETS, Sketch, quantize, run, sqnr
@@ -51,7 +52,7 @@ def across_hard_swish(sketch, x):
 def test_equalizing_keeps_the_float_results_and_lowers_the_error(draw):
     sketch = Sketch([1, 8, 8, 4])
     draw(sketch, 0)
-    graph, samples = sketch.graph, sketch.samples()
+    graph, samples = prepared(sketch.graph), sketch.samples()
     reaches = measure_reaches(graph, samples)
     even, _ = equalized(graph, reaches, Strength(1, 0.5), (), uneven_gates(graph, reaches, 3))
 
