@@ -129,7 +129,8 @@ def run_plans(plans: Sequence[Plan], run: Scheduler) -> None:
     for plan in plans:
         for item, verdict in _failed(plan, run):
             item.reconsider(verdict)
-    run.run(node for plan in plans for node in (*goals(plan), *plan_handoff(plan, run)))
+    run.run(node for plan in plans for node in goals(plan))
+    run.run(node for plan in plans for node in plan_handoff(plan, run))  # another, if a file could not be built
     failed = [item for plan in plans for item, _ in _failed(plan, run)]
     for item in failed:
         item.trace()

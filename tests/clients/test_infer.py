@@ -231,6 +231,15 @@ def test_an_edge_tpu_file_is_checked_against_its_twins_samples(build, job, tmp_p
     assert "Install libedgetpu" in infer(out, "model_edgetpu.tflite", "--check", "--edgetpu").stderr
 
 
+def test_a_target_that_cannot_be_built_leaves_the_others_their_script(build, job, tmp_path, monkeypatch):
+    put_on_path(tmp_path / "bin", monkeypatch, "crash")
+
+    result = build(*job, "targets=[tflite_fp32,edgetpu]")
+
+    assert result.manifest["not_built"] == ["edgetpu"]
+    assert infer(result.out, "model_fp32.tflite", "--check").returncode == 0
+
+
 def test_the_tail_is_run_and_only_a_generic_build_has_one(build, pictures, tmp_path):
     job = [*yolox(tmp_path, pictures), f"calibration.path={pictures}", "targets=[tflite_int8]", *UNGATED]
     out, picture = build(*job, "head=raw").out, min(pictures.iterdir())
