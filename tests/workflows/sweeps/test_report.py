@@ -54,7 +54,7 @@ def test_the_report_in_a_browser(warm_workers, pictures, other_pictures, tmp_pat
     job = [*write_onnx(tmp_path / f"{HOSTILE}.onnx", seed=11), f"model.labels={tmp_path / 'labels.txt'}"]
     job += [f"calibration.path={pictures}", f"eval.path={tmp_path / 'eval'}", f"out={tmp_path / 'out'}"]
     # So coarse an input makes the artifact disagree on some samples.
-    job += ["targets=[tflite_int8,edgetpu]", "edgetpu.compile=false", "quant.input_scale=0.9,1.2"]
+    job += ["targets=[tflite_int8,edgetpu]", "edgetpu.compile=false", "quant.input_scale=0.9,2.5"]
     job += [f"target.{t}.{gate}=null" for t in ("tflite_int8", "edgetpu") for gate in ("min_sqnr_db", "min_agreement")]
 
     assert edgebake.sweep(job).errors == []
