@@ -57,7 +57,7 @@ def adapt(job: Job, settings: Quant, cutting: Cutting, may_widen: bool) -> None:
     if settings.mixed and adapter.can_choose:
         design = form.subject.design(precisions, settings)
         fixed = {op.outputs[0] for rule in settings.rules for op in matched(graph, rule)}
-        precisions, mixed = mixing.mixed(design, form.subject.contract, adapter.calibration, adapter.trials, fixed)
+        precisions, mixed = mixing.mixed(design, form.subject, adapter.calibration, adapter.trials, fixed)
         mixed = adapter.mixed_kinds + mixed
     mixed += ["gates"] * bool(form.wide)
     attempts = adapter.trials.attempts

@@ -7,7 +7,6 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from ...records.contract import Contract
 from ...records.quantization import Precision
 from ..tflite.flatbuffer import Graph
 from ..tflite.precision import WEIGHTED, multiply_adds
@@ -16,6 +15,7 @@ from .design import Design, Precisions
 from .kernels import operands
 from .layers import Layer, each_rounded_alone, find_layers, with_readers
 from .output_error import as_source
+from .subject import Subject
 from .subset import Calibration
 from .trying import Trials, decibels, output_error
 from .writer import write
@@ -60,10 +60,10 @@ def _looks_up(graph: Graph, op: Any) -> bool:
 
 
 def mixed(
-    design: Design, contract: Contract, calibration: Calibration, trials: Trials, fixed: set[int]
+    design: Design, subject: Subject, calibration: Calibration, trials: Trials, fixed: set[int]
 ) -> tuple[Precisions, list[str]]:
     """With the names of the layers that went to float. The ops `fixed` keep the precision that they have."""
-    graph, quantized = design.graph, write(design)
+    graph, contract, quantized = design.graph, subject.contract, write(design)
     least = trials.measure("before mixing", quantized) or 0
     best: tuple[Precisions, list[str]] = design.precisions, []
     layers = [layer for layer in find_layers(graph) if Precision.int8 in map(design.precision, layer.ops)]
@@ -72,7 +72,7 @@ def mixed(
     if decibels(least) >= ENOUGH_DB or count < _FEWEST_SAMPLES:
         return best
     error_of, powers = output_error(graph, contract, samples := calibration.fitted(count)), []
-    for results in each_rounded_alone(graph, quantized, layers, samples):
+    for results in each_rounded_alone(graph, quantized, layers, subject.fed(samples)):
         errors = (error_of.of_sample(sample, as_source(outputs, contract)) for sample, outputs in enumerate(results))
         powers.append(min(sum(errors), 1e6) ** 2)
     for share in (*_SHARES, *[_SMALL_SHARE] * (total < _SMALL)):

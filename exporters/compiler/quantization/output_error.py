@@ -35,11 +35,12 @@ def as_source(outputs: Outputs, contract: Contract) -> Outputs:
     """Rows that were padded to a fixed number stay so."""
     pairs = zip(outputs, contract.outputs, strict=True)
     outputs = [array.transpose(np.argsort(t.permutation)) if t.permutation else array for array, t in pairs]
-    return outputs if _is_padded(contract) else restore(outputs, contract)
+    return outputs if is_padded(contract) else restore(outputs, contract)
 
 
-def _is_padded(contract: Contract) -> bool:
-    return any(tensor.varies for tensor in contract.source_outputs)
+def is_padded(contract: Contract) -> bool:
+    """Its number of rows depends on the data."""
+    return (contract.restore or {}).get("name") == "rows" or any(tensor.varies for tensor in contract.source_outputs)
 
 
 @dataclass
@@ -69,7 +70,7 @@ class OutputError:
 
     def __init__(self, contract: Contract, samples: list[Sample], expected: list[Outputs]) -> None:
         self.samples, self.expected, self._contract = samples, expected, contract
-        self.tensors = contract.outputs if _is_padded(contract) else contract.source_outputs
+        self.tensors = contract.outputs if is_padded(contract) else contract.source_outputs
         outputs = _outputs(self.tensors, expected)
         for output in (output for output in outputs if len(output.anatomy.scores)):
             highest = max(output.table(sample)[:, output.anatomy.scores].max() for sample in expected)

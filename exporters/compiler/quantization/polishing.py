@@ -59,7 +59,9 @@ class Polisher:
             if self._attempt(f"method {method}", self._written(method), None):
                 chosen.method = method
         if self._wants(settings.correct_bias):
-            model = correction.corrected(subject.graph, self._best, self._calibration.fitted(correction.SAMPLES))
+            model = correction.corrected(
+                subject.graph, self._best, subject.fed(self._calibration.fitted(correction.SAMPLES))
+            )
             chosen.correct_bias = self._attempt("correct biases", model, settings.correct_bias)
         if self._wants(settings.double_channels) and (settings.double_channels or self._is_poor):
             self._double()

@@ -39,7 +39,7 @@ def rank_layers(job: Job, settings: Quant, per_channel_dense: bool) -> None:
     error_of, total = output_error(graph, contract, samples), sum(multiply_adds(graph, op) for op in graph.ops)
     layers = [layer for layer in find_layers(graph) if Precision.int8 in map(design.precision, layer.ops)]
     costs = []
-    for layer, results in zip(layers, each_rounded_alone(graph, quantized, layers, samples), strict=True):
+    for layer, results in zip(layers, each_rounded_alone(graph, quantized, layers, subject.fed(samples)), strict=True):
         comparison, found = Comparison(error_of.tensors), [as_source(outputs, contract) for outputs in results]
         for pair in zip(error_of.expected, found, strict=True):
             comparison.add(*pair)

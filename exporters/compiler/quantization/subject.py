@@ -18,6 +18,7 @@ from .grids import Range
 from .preparing import read_float_model
 from .ranges import choose_ranges, is_copy, wide_ranges
 from .statistics import Observed, Statistics
+from .subset import Sample
 
 _FEW_VALUES = 4096
 _HEADROOM = 1.5  # of 16-bit ranges, which have steps to spare for what the samples did not show
@@ -57,6 +58,11 @@ class Subject:
     @property
     def is_quantized_already(self) -> bool:
         return is_quantized_already(self.observed_graph)
+
+    def fed(self, samples: list[Sample]) -> list[Sample]:
+        """As `graph` takes them, whose bytes have become real values."""
+        dtypes = list(map(self.graph.dtype, self.graph.main.inputs))
+        return [[x.astype(dtype, copy=False) for x, dtype in zip(sample, dtypes, strict=True)] for sample in samples]
 
     def design(
         self, precisions: Precisions, settings: Quant, per_channel_dense: bool = True, *, holds_aside: bool = True

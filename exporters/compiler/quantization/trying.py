@@ -16,7 +16,7 @@ from ...records.quantization import Attempt
 from ...records.verdict import CheckResult
 from ..tflite.flatbuffer import Graph
 from ..tflite.precision import work
-from .output_error import OutputError, run_file
+from .output_error import OutputError, is_padded, run_file
 from .subset import Calibration, Sample
 
 GAIN = 0.97  # a smaller one is chance
@@ -59,7 +59,7 @@ class Trials:
     def fault(self, model: Graph) -> str | None:
         """The default check that it would fail. A recipe's limits stay out, so that changing them costs nothing."""
         contract, measure = self._contract, self.error_of
-        if any(tensor.varies for tensor in contract.source_outputs):
+        if is_padded(contract):
             return None
         pairs = zip(measure.samples, measure.expected, strict=True)
         expected = [SampleOutputs.of(sample, outputs, True) for sample, outputs in pairs]

@@ -95,3 +95,16 @@ def test_bytes_go_in_and_out_of_an_integer_file_as_they_are(build, tmp_path):
     assert "CAST" not in map(graph.op_name, graph.ops)
     assert [graph.scales(tensor).item() for tensor in (*graph.main.inputs, *graph.main.outputs)] == [1, 1]
     assert error <= 1
+
+
+def test_a_byte_input_goes_through_the_whole_search(build, tmp_path):
+    body = "(uint8[1,6,20] x) => (float[1,4,20] y) { f = Cast<to=1>(x) c = Conv(f, v) r = Relu(c) y = Conv(r, w) }"
+    v, w = (RANDOM.normal(size=(4, width, 1)).astype(np.float32) for width in (6, 4))
+    onnx.save(onnx_model(HEADER + body, v=v, w=w), tmp_path / "net.onnx")
+    np.save(tmp_path / "x.npy", RANDOM.integers(0, 256, (24, 1, 6, 20), np.uint8))
+    job = ["model=onnx", f"model.path={tmp_path / 'net.onnx'}", f"calibration.path={tmp_path / 'x.npy'}"]
+
+    result = build(*job, "targets=[tflite_int8]", "quant=mixed", "quant.correct_bias=true", "quant.refine=true")
+
+    assert result.status == "passed"
+    assert edgebake.explain(result.out)["layers"]
