@@ -26,7 +26,7 @@ _STRENGTHS = {
 }
 _UNEVEN = 3  # from here on, a MUL before a SiLU or a hard-swish pays
 _HOPELESS = 0.3  # with so much less error after a cut, evening out would not have saved the uncut file
-_WORTH_A_REMEDY = 0.85  # of the error without it
+_WORTH_A_CUT, _WORTH_FLOAT_UNASKED = 0.85, 0.5  # of the error without it
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class _Form:
     front: frozenset[int] = frozenset()
     tail: frozenset[int] = frozenset()
     in_float: frozenset[int] = frozenset()  # inside the file
-    wide: frozenset[int] = frozenset()  # with 16 bits
+    kinds: tuple[str, ...] = ()  # of the ops that were taken to float
     error: float = math.inf
 
 
@@ -58,8 +58,12 @@ def adapt(job: Job, settings: Quant, cutting: Cutting, may_widen: bool) -> None:
         design = form.subject.design(precisions, settings)
         fixed = {op.outputs[0] for rule in settings.rules for op in matched(graph, rule)}
         precisions, mixed = mixing.mixed(design, form.subject, adapter.calibration, adapter.trials, fixed)
-        mixed = adapter.mixed_kinds + mixed
-    mixed += ["gates"] * bool(form.wide)
+    if form.kinds and not settings.mixed:
+        job.warnings.append(
+            f"In 8 bits the file would fail, so the ops of its {' and '.join(form.kinds)} stay in float. "
+            "quant.search=false keeps every op in integers."
+        )
+    mixed = [*form.kinds, *mixed]
     attempts = adapter.trials.attempts
     adaptation = Adaptation(
         [*precisions.items()], sorted(form.front), sorted(form.tail), reason, is_equalized, mixed, attempts
@@ -77,19 +81,21 @@ class _Adapter:
         self.calibration = Calibration(job, contract)
         self.trials = Trials(self.plain.observed_graph, contract, self.calibration)
         self.can_choose = self.calibration.has_aside and not self.plain.is_quantized_already
-        self.mixed_kinds: list[str] = []
         self._front, self._tail = (frozenset(region) for region in (regions.front(graph), regions.tail(graph)))
 
     def chosen(self) -> tuple[_Form, str | None]:
         """With the reason for its cut. The file's interface changes only if the file would otherwise fail."""
         form, reason = self._necessary()
-        remedies = self._remedies(form)
-        if not remedies or not (fault := self.trials.fault(self._written(form))):
+        cuts, kinds = self._cuts(form), self._kinds_to_widen()
+        if not (cuts or kinds) or not (fault := self.trials.fault(self._written(form))):
             return self._evened(form), reason
         best = plain = self._measured(form, "plain")
-        for name, remedy in remedies.items():
-            if not remedy.wide or self.trials.fault(self._written(best)):
-                best = self._better(name, remedy, best, _WORTH_A_REMEDY)
+        for name, cut in cuts.items():
+            best = self._better(name, cut, best, _WORTH_A_CUT)
+        for kind, ops in kinds.items():
+            if self.trials.fault(self._written(best)):
+                wider = replace(best, in_float=best.in_float | ops - best.front - best.tail, kinds=(*best.kinds, kind))
+                best = self._better(f"{kind} in float", wider, best, _WORTH_FLOAT_UNASKED)
         if best.error > _HOPELESS * plain.error:
             uncut = self._evened(plain)
             if best is plain or (uncut is not plain and not self.trials.fault(self._written(uncut))):
@@ -115,17 +121,22 @@ class _Adapter:
             form = replace(form, tail=self._tail)
         return form, reason or (lacking_kernels(graph, lacking).rstrip(".") if lacking else None)
 
-    def _remedies(self, form: _Form) -> dict[str, _Form]:
+    def _cuts(self, form: _Form) -> dict[str, _Form]:
         if self._cutting == Cutting.never or self.plain.is_quantized_already:
             return {}
-        graph, settings, found, whole = self.plain.graph, self._settings, {}, form
+        graph, found = self.plain.graph, {}
         if not form.tail and regions.computes(graph, self._tail):
             found["cut the tail"] = form = replace(form, tail=self._tail)
         if not form.front and (regions.computes(graph, self._front) or regions.splits(graph, self._front)):
             found["cut the front too" if found else "cut the front"] = replace(form, front=self._front)
-        if self._may_widen and settings.search and not settings.mixed and (cells := mixing.kinds(graph).get("gates")):
-            found["gates in 16 bits"] = replace(whole, wide=cells)
         return found
+
+    def _kinds_to_widen(self) -> dict[str, frozenset[int]]:
+        """What 8 bits cannot hold in many a recurrent model or transformer. It costs no multiply-adds."""
+        is_open = self._settings.search and not self._settings.mixed and not self.plain.is_quantized_already
+        if not (is_open and self._may_widen and self._cutting != Cutting.never):
+            return {}
+        return {kind: ops for kind, ops in mixing.kinds(self.plain.graph).items() if kind in ("gates", "normalization")}
 
     def _evened(self, form: _Form) -> _Form:
         settings = self._settings
@@ -148,12 +159,10 @@ class _Adapter:
         return best
 
     def _with_float_kinds(self, form: _Form) -> _Form:
-        self.mixed_kinds = []
         for name, ops in mixing.kinds(self.plain.graph).items():
             if decibels(form.error) < mixing.ENOUGH_DB and not ops <= form.front | form.tail | form.in_float:
-                before, more = form, replace(form, in_float=form.in_float | ops - form.front - form.tail)
+                more = replace(form, in_float=form.in_float | ops - form.front - form.tail, kinds=(*form.kinds, name))
                 form = self._better(f"{name} in float", more, form, mixing.WORTH_FLOAT)
-                self.mixed_kinds += [name] * (form is not before)
         return form
 
     @cached_property
@@ -166,7 +175,7 @@ class _Adapter:
         producers, consumers = graph.producers(), graph.consumers()
         front = {result for result in added if producers[producers[result].inputs[0]].outputs[0] in form.front}
         tail = {r for r in added - front if all(reader.outputs[0] in form.tail for reader in consumers[r])}
-        return _Form(subject, form.front | front, form.tail | tail, form.in_float | added - front - tail, form.wide)
+        return _Form(subject, form.front | front, form.tail | tail, form.in_float | added - front - tail, form.kinds)
 
     def _observed(self, graph: Graph) -> Subject:
         settings, steps = self._settings, {}
@@ -176,7 +185,7 @@ class _Adapter:
         return Subject(graph, self.plain.contract, observe(graph, enumerate(self.calibration)), steps)
 
     def precisions(self, form: _Form) -> Precisions:
-        chosen = choose_precisions(form.subject.graph, self._settings.rules, form.in_float, form.wide)
+        chosen = choose_precisions(form.subject.graph, self._settings.rules, form.in_float)
         return chosen | dict.fromkeys(form.front | form.tail, Precision.float32)
 
     def _written(self, form: _Form) -> Graph:

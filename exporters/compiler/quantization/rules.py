@@ -29,18 +29,13 @@ def without_kernel(graph: Graph) -> list[Any]:
     return [op for op in real_ops(graph) if not has_kernel(graph, op, Precision.int8)]
 
 
-def choose_precisions(
-    graph: Graph, rules: list[Rule], in_float: Collection[int], wide: Collection[int] = ()
-) -> Precisions:
+def choose_precisions(graph: Graph, rules: list[Rule], in_float: Collection[int]) -> Precisions:
     """The last rule that matches an op decides, as far as TFLite has the kernel."""
     lacking = {op.outputs[0] for op in without_kernel(graph)}
     in_float = {*in_float, *_with_surroundings(graph, lacking)}
     chosen = {
         op.outputs[0]: Precision.float32 if op.outputs[0] in in_float else Precision.int8 for op in real_ops(graph)
     }
-    for op in real_ops(graph):
-        if op.outputs[0] in wide and op.outputs[0] not in in_float and has_kernel(graph, op, Precision.int16):
-            chosen[op.outputs[0]] = Precision.int16
     for rule in rules:
         for op in (op for op in matched(graph, rule) if op.outputs[0] in chosen.keys() - lacking):
             is_possible = rule.precision == Precision.float32 or has_kernel(graph, op, rule.precision)

@@ -112,3 +112,15 @@ class Fine(nn.Conv2d):
     def __init__(self):
         super().__init__(3, 1, 1, bias=False)
         nn.init.constant_(self.weight, 0.3)
+
+
+class Normalizing(nn.Module):
+    """As in a transformer, a few tokens are far larger than the rest until they are normalized."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.norm, self.head = nn.Conv2d(3, 16, 8, 8), nn.LayerNorm(16), nn.Linear(16, 16)
+        self.register_buffer("sizes", torch.tensor([200.0] + [1.0] * 15)[:, None])
+
+    def forward(self, x):
+        return self.head(self.norm(self.embed(x - 0.5).flatten(2).transpose(1, 2) * self.sizes))

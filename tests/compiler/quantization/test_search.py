@@ -104,3 +104,12 @@ def test_mixed_takes_what_loses_most_to_float_and_stays_mostly_integer(int8):
     assert mixed.artifacts["tflite_int8"]["integer_share"] > 0.5
     with pytest.raises(edgebake.InputError, match=r"quant\.mixed brings float ops"):
         int8("plain", "quant=mixed", "targets=[edgetpu]")
+
+
+def test_a_normalization_that_would_fail_the_file_stays_in_float_and_says_so(int8):
+    result = int8("Normalizing")
+
+    assert (result.status, chosen(result)["mixed"]) == ("passed", ["normalization"])
+    assert result.artifacts["tflite_int8"]["integer_share"] == 1
+    assert any("normalization stay in float" in warning for warning in result.warnings)
+    assert int8("Normalizing", "quant.search=false").status == "failed"
