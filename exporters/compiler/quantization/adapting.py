@@ -79,7 +79,7 @@ class _Adapter:
         has_own_outputs = len(graph.producers().keys() & graph.main.outputs) == len(graph.main.outputs)
         self._cutting = cutting if contract.head == HeadForm.original and has_own_outputs else Cutting.never
         self.calibration = Calibration(job, contract)
-        self.trials = Trials(self.plain.observed_graph, contract, self.calibration)
+        self.trials = Trials(self.plain.observed_graph, contract, self.calibration, job.warnings)
         self.can_choose = self.calibration.has_aside and not self.plain.is_quantized_already
         self._front, self._tail = (frozenset(region) for region in (regions.front(graph), regions.tail(graph)))
 
@@ -149,10 +149,11 @@ class _Adapter:
             return form
         graph, best = self.plain.observed_graph, form if searches else replace(form, error=math.inf)
         in_float = {result for result, precision in self.precisions(form).items() if precision == Precision.float32}
-        gates = uneven_gates(graph, self._reaches, _UNEVEN)
         for name, strength in list(_STRENGTHS.items())[: None if self.trials.is_cheap else 2]:
-            if found := equalized(graph, self._reaches, strength, in_float, gates):
-                best = self._better(name, self._on(form, *found), best)
+            with self.trials.optional("equalize"):
+                gates = uneven_gates(graph, self._reaches, _UNEVEN)
+                if found := equalized(graph, self._reaches, strength, in_float, gates):
+                    best = self._better(name, self._on(form, *found), best)
             # Where it does nothing for a large model, more of it will not either.
             if not self.can_choose or (best is form and not self.trials.is_cheap):
                 break

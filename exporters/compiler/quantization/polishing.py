@@ -25,10 +25,11 @@ class Polisher:
         calibration: Calibration,
         settings: Quant,
         per_channel_dense: bool,
+        warnings: list[str],
     ) -> None:
         self._subject, self._adaptation, self._calibration = subject, adaptation, calibration
         self._settings, self._per_channel_dense = settings, per_channel_dense
-        self._trials = Trials(subject.original or subject.observed_graph, subject.contract, calibration)
+        self._trials = Trials(subject.original or subject.observed_graph, subject.contract, calibration, warnings)
         is_fine = any(attempt.kept and attempt.sqnr_db >= self._trials.fine_db for attempt in adaptation.attempts)
         self._searches = settings.search and calibration.has_aside and not (subject.is_quantized_already or is_fine)
         self._error = math.inf
@@ -47,32 +48,37 @@ class Polisher:
 
     def polished(self) -> Graph:
         """Its inputs and outputs are float, and its activations have the indices of the subject's."""
-        settings, chosen, subject = self._settings, self.chosen, self._subject
-        if self._searches and None in (
-            settings.method,
-            settings.correct_bias,
-            settings.double_channels,
-            settings.refine,
-        ):
-            self._attempt(f"method {chosen.method}", self._best, None)
-        for method in _METHODS if settings.method is None and self._wants(None) else ():
-            if self._attempt(f"method {method}", self._written(method), None):
-                chosen.method = method
-        if self._wants(settings.correct_bias):
-            model = correction.corrected(
-                subject.graph, self._best, subject.fed(self._calibration.fitted(correction.SAMPLES))
-            )
-            chosen.correct_bias = self._attempt("correct biases", model, settings.correct_bias)
-        if self._wants(settings.double_channels) and (settings.double_channels or self._is_poor):
-            self._double()
-        if self._wants(settings.refine):
-            samples = self._calibration.fitted(refinement.sample_count(self._best))
-            error_of = output_error(subject.original or subject.observed_graph, subject.contract, samples)
-            chosen.refine = self._attempt(
-                "refine", Graph(refinement.refine(self._best.to_bytes(), error_of)), settings.refine
-            )
-        chosen.attempts = self._adaptation.attempts + self._trials.attempts
+        settings = self._settings
+        if self._searches:
+            self._attempt(f"method {self.chosen.method}", self._best, None)
+        steps = {
+            "method": (None if settings.method is None else False, self._try_methods),
+            "correct_bias": (settings.correct_bias, self._correct),
+            "double_channels": (settings.double_channels, self._double),
+            "refine": (settings.refine, self._refine),
+        }
+        for key, (setting, step) in steps.items():
+            if self._wants(setting):
+                with self._trials.optional(key):
+                    step()
+        self.chosen.attempts = self._adaptation.attempts + self._trials.attempts
         return self._best
+
+    def _try_methods(self) -> None:
+        for method in _METHODS:
+            if self._attempt(f"method {method}", self._written(method), None):
+                self.chosen.method = method
+
+    def _correct(self) -> None:
+        samples = self._subject.fed(self._calibration.fitted(correction.SAMPLES))
+        model = correction.corrected(self._subject.graph, self._best, samples)
+        self.chosen.correct_bias = self._attempt("correct biases", model, self._settings.correct_bias)
+
+    def _refine(self) -> None:
+        subject, samples = self._subject, self._calibration.fitted(refinement.sample_count(self._best))
+        error_of = output_error(subject.original or subject.observed_graph, subject.contract, samples)
+        model = Graph(refinement.refine(self._best.to_bytes(), error_of))
+        self.chosen.refine = self._attempt("refine", model, self._settings.refine)
 
     def _wants(self, setting: bool | None) -> bool:
         if setting is None:
@@ -108,7 +114,7 @@ class Polisher:
                 if spent + stretch.cost <= allowed:
                     tensors, spent = tensors | stretch.tensors, spent + stretch.cost
             setting = None if tried else self._settings.double_channels
-            if tensors - tried and (not tried or self._is_poor):
+            if tensors - tried and (setting or self._is_poor):
                 name = f"double channels, for {spent:.0%} more work"
                 if self._attempt(name, doubled(single, tried := tensors), setting, _WORTH_DOUBLING):
                     self.chosen.doubled_tensors = len(tensors)

@@ -23,7 +23,9 @@ from .writer import write
 
 def int8(job: Job, settings: Quant, per_channel_dense: bool, stem: str) -> None:
     subject, adaptation = Subject.adapted(job)
-    polisher = Polisher(subject, adaptation, Calibration(job, subject.contract), settings, per_channel_dense)
+    polisher = Polisher(
+        subject, adaptation, Calibration(job, subject.contract), settings, per_channel_dense, job.warnings
+    )
     graph, contract = polisher.polished(), subject.contract
     layers = error_by_layer(subject.observed_graph, contract, subject.observed.whole, graph)
     if adaptation.front or adaptation.tail:

@@ -1,6 +1,9 @@
 """Tries integer models on the calibration samples that were held aside, and keeps the record."""
 
 import math
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
@@ -36,7 +39,8 @@ def output_error(graph: Graph, contract: Contract, samples: list[Sample]) -> Out
 
 
 class Trials:
-    def __init__(self, graph: Graph, contract: Contract, calibration: Calibration) -> None:
+    def __init__(self, graph: Graph, contract: Contract, calibration: Calibration, warnings: list[str]) -> None:
+        self._warnings = warnings
         self._graph, self._contract, self._calibration = graph, contract, calibration
         self.attempts: list[Attempt] = []
         self.is_cheap = sum(work(graph, op) for op in graph.ops) < _CHEAP
@@ -48,6 +52,16 @@ class Trials:
         """With too few samples to spare any, it is of those that there are, and only good for judging."""
         samples = self._calibration.aside or self._calibration.fitted(_FEWEST_TO_JUDGE)
         return output_error(self._graph, self._contract, samples)
+
+    @contextmanager
+    def optional(self, key: str) -> Iterator[None]:
+        """A method that cannot cope with some graph must not cost the user the file."""
+        try:
+            yield
+        except (RuntimeError, ValueError, LookupError) as error:  # LiteRT and NumPy raise these
+            traceback.print_exc()
+            reason = " ".join(str(error).split())[:200]
+            self._warnings.append(f"quant.{key} was left out, since it fails on this model: {reason}")
 
     def measure(self, name: str, model: Graph, least: float = math.inf, gain: float = GAIN) -> float | None:
         """The error, if it is clearly below `least`."""

@@ -13,6 +13,7 @@ PICTURE = np.random.default_rng(0).random((1, 3, 32, 32), np.float32)
 
 
 def chosen(result):
+    assert not any("was left out" in warning for warning in result.warnings)
     return result.artifacts["tflite_int8"]["quantization"]
 
 
