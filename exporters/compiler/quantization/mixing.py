@@ -26,7 +26,7 @@ _SHARES = (0.06, 0.24)  # of the multiply-adds, tried in turn
 _SMALL, _SMALL_SHARE = 2e6, 0.48  # so few take no time either way, and the file need only stay mostly integer
 _EXTRA_BYTES, _EXTRA_SHARE = 2**21, 0.06  # the file may grow by the larger
 _AFFORDABLE = 1.5e12  # multiply-adds for ranking the layers
-_FEWEST_SAMPLES, _MOST_SAMPLES = 2, 12
+_FEWEST_SAMPLES, _MOST_SAMPLES, _MOST_CHEAP_SAMPLES = 2, 12, 48
 _LAYERS = (*WEIGHTED, "BATCH_MATMUL")
 _NORMALIZING = ("RSQRT", "SQRT", "DIV", "SQUARED_DIFFERENCE", "L2_NORMALIZATION")
 
@@ -68,7 +68,9 @@ def mixed(
     best: tuple[Precisions, list[str]] = design.precisions, []
     layers = [layer for layer in find_layers(graph) if Precision.int8 in map(design.precision, layer.ops)]
     total = sum(multiply_adds(graph, op) for op in graph.ops)
-    count = min(int(_AFFORDABLE / max(len(layers) * total / 2, 1)), _MOST_SAMPLES)
+    count = min(
+        int(_AFFORDABLE / max(len(layers) * total / 2, 1)), _MOST_CHEAP_SAMPLES if trials.is_cheap else _MOST_SAMPLES
+    )
     if decibels(least) >= ENOUGH_DB or count < _FEWEST_SAMPLES:
         return best
     error_of, powers = output_error(graph, contract, samples := calibration.fitted(count)), []
