@@ -19,7 +19,7 @@ def client(name):
     python = Path(os.environ.get("EDGEBAKE_CLIENTS", "missing"), name, "bin/python")
     if python.is_file():
         return python
-    if not find_spec(name.replace("-", "_")):
+    if not find_spec(name.replace("-", "_").replace(".", "_")):
         pytest.skip(f"the client {name} is not installed")
     return sys.executable
 

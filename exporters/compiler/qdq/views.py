@@ -95,18 +95,20 @@ class View:
         if grid == self.grid:
             return self
         border = self.border if self.border and self.border.inside.grid == grid else None
-        return replace(self, source=self.net.quantize(self._real(), grid), grid=grid, border=border)
+        return replace(self, source=self.net.quantize(self.real_source(), grid), grid=grid, border=border)
 
     def mapped(self, function: Callable[[str], str], dtype: str | None = None) -> "View":
         """For an op that treats each element alike, and so takes any layout."""
-        return View(self.net, function(self._real()), self.source_shape, self.shape, self.order, dtype or self.dtype)
+        return View(
+            self.net, function(self.real_source()), self.source_shape, self.shape, self.order, dtype or self.dtype
+        )
 
     def cast(self, dtype: str) -> "View":
         return self if dtype == self.dtype else self.mapped(lambda x: self.net.cast(x, dtype), dtype)
 
     def read(self, order: Sequence[int] | None = None, *, as_weights: bool = False) -> str:
         """The name of its real values with the axes in this order, or else in the one that they have."""
-        return self._in_order(self.order if order is None else order)._settled()._real(as_weights)
+        return self._in_order(self.order if order is None else order).settled().real_source(as_weights)
 
     def read_plain(self) -> str:
         return self.read(range(self.rank))
@@ -115,21 +117,21 @@ class View:
         permutation = [self.position(axis) for axis in order]
         if len(find_runs(permutation, self.sizes)) <= 1:
             return replace(self, order=list(order))
-        before = self._settled().source
+        before = self.settled().source
         if isinstance(before, np.ndarray):
             after: str | np.ndarray = before.transpose(permutation)
         else:
             after = self.net.moved("Transpose", before, self.grid, permutation)
         return replace(self, source=after, source_shape=[self.shape[axis] for axis in order], order=list(order))
 
-    def _settled(self) -> "View":
+    def settled(self) -> "View":
         if self.source_shape == (sizes := self.sizes):
             return self
         if isinstance(self.source, np.ndarray):
             return replace(self, source=self.source.reshape(sizes), source_shape=sizes)
         return replace(self, source=self.net.moved("Reshape", self.source, self.grid, sizes), source_shape=sizes)
 
-    def _real(self, as_weights: bool = False) -> str:
+    def real_source(self, as_weights: bool = False) -> str:
         source, grid = self.source, self.grid
         if isinstance(source, np.ndarray):
             if grid and len(grid.scales) > 1:

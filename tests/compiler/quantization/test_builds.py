@@ -98,7 +98,7 @@ def test_a_folded_model_with_a_pinned_scale_takes_raw_pixels(int8, other_picture
 
 def test_the_last_matching_rule_decides(int8):
     rules = "quant.rules=[{op:CONV_2D},{module:'conv[01]',precision:int8},{module:head}]"
-    result = int8("plain", rules)
+    result = int8("plain", rules, "quant.equalize=false")  # which would add MULs beside the float ops
     graph = graph_of(result)
 
     assert {module_of(graph, op) for op in float_ops(graph)} == {"conv2", "conv3", "head"}
