@@ -1,6 +1,6 @@
 """Prepared samples: decoded and resized once, then streamed to every stage that needs them."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -21,15 +21,17 @@ def write_sample(stream: IO[bytes], arrays: list[np.ndarray], *, is_picture: boo
         np.save(stream, array)
 
 
-def read_samples(path: Path, contract: Contract) -> Iterator[list[np.ndarray]]:
-    """Each sample's inputs, as the source model takes them."""
+def read_samples(path: Path, contract: Contract, only: Container[int] | None = None) -> Iterator[list[np.ndarray]]:
+    """Each sample's inputs, as the source model takes them. `only` holds positions."""
     with path.open("rb") as stream:
-        while marker := stream.read(1):
+        for position, marker in enumerate(iter(lambda: stream.read(1), b"")):
+            arrays = [np.load(stream) for _ in range(marker[0] or 1)]
+            if only is not None and position not in only:
+                continue
             if marker[0] == PICTURE:
                 assert contract.preprocessing
-                yield [to_input(np.load(stream), contract.preprocessing)]
-            else:
-                yield [np.load(stream) for _ in range(marker[0])]
+                arrays = [to_input(arrays[0], contract.preprocessing)]
+            yield arrays
 
 
 def example_inputs(contract: Contract) -> list[np.ndarray]:

@@ -27,6 +27,8 @@ _ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",  # or macOS aborts a fork that looks up its proxies
 }
+# Models are copied whole many times, and the first touch of each small page is slow, most of all in a virtual machine.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "ORT_INTRA_OP_NUM_THREADS", "EDGEBAKE_STAGE_THREADS")
 _TENSORFLOW_THREAD_COUNTS = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")  # it knows of affinity, not of quotas
 # Leads a worker's process group, and ends all of it once our end of its input closes, as it does however we die.
@@ -44,7 +46,7 @@ def thread_limits(*, is_alone: bool = False) -> dict[str, str]:
 
 
 def worker_environment(*, is_alone: bool = False) -> dict[str, str]:
-    return os.environ | thread_limits(is_alone=is_alone) | _ENVIRONMENT
+    return _HUGE_PAGES | os.environ | thread_limits(is_alone=is_alone) | _ENVIRONMENT
 
 
 class Worker:

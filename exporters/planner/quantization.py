@@ -19,10 +19,20 @@ def float_model(pipeline: Pipeline) -> Output:
     return model
 
 
-def statistics(pipeline: Pipeline) -> Output:
-    """On a cluster, shards are observed side by side. They merge to the very bytes of a single pass."""
+def _observed(pipeline: Pipeline) -> dict[str, Output]:
+    """The samples are observed in two parts, side by side."""
+    model, quant = float_model(pipeline), pipeline.recipe.quant
     if not pipeline.recipe.calibration.has_samples:
-        return pipeline.from_model("bound", stages.bound, float_model(pipeline)) / "statistics.bin"
+        return {"statistics/bounds": pipeline.from_model("bound", stages.bound, model) / "statistics.bin"}
+    rounds = quant.rounding == WeightRounding.adaptive
+    name, granularity = ("round_weights", quant.granularity) if rounds else ("calibrate:first", None)
+    first = pipeline.from_model(name, stages.calibrate_first(granularity), model, **_samples(pipeline))
+    parts = {"statistics/first": first / "statistics.bin", "statistics/rest": _calibrated(pipeline)}
+    return parts | ({"weights": first / "weights.bin"} if rounds else {})
+
+
+def _calibrated(pipeline: Pipeline) -> Output:
+    """On a cluster, shards are observed side by side. They merge to the very bytes of a single pass."""
     shards = 1 if pipeline.recipe.executor == Executor.local else pipeline.recipe.ray.shards
     model, parts = float_model(pipeline), {}
     for shard in range(shards):
@@ -33,13 +43,7 @@ def statistics(pipeline: Pipeline) -> Output:
 
 
 def quantized(pipeline: Pipeline, name: str, stage: Stage, **inputs: Output) -> Node:
-    model, quant = float_model(pipeline), pipeline.recipe.quant
-    if quant.rounding == WeightRounding.adaptive and pipeline.recipe.calibration.has_samples:
-        rounded = pipeline.from_model(
-            "round_weights", stages.round_weights(quant.granularity), model, **_samples(pipeline)
-        )
-        inputs["weights"] = rounded / "weights.bin"
-    return pipeline.from_model(name, stage, model, statistics=statistics(pipeline), **inputs)
+    return pipeline.from_model(name, stage, float_model(pipeline), **_observed(pipeline), **inputs)
 
 
 def int8(pipeline: Pipeline, *, for_npu: bool = False) -> Node:

@@ -1,6 +1,7 @@
 """Makes a model easy to quantize: where it is cut, how its channels are evened out, and what stays in float."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,12 +11,13 @@ from ...records.files import write_json
 from ...records.quantization import Adaptation, Cutting, Granularity, Precision, Quant, WeightRounding
 from ..tflite.flatbuffer import Graph
 from . import mixing, regions, statistics, weights
-from .calibration import observe
+from .calibration import observe, observe_first
 from .design import Precisions
 from .equalization import Reaches, Strength, equalized, measure_reaches, uneven_gates
+from .lanes import LANES
 from .rules import choose_precisions, lacking_kernels, matched, require_kernels, without_kernel
 from .subject import Subject
-from .subset import Calibration
+from .subset import FIRST, Calibration
 from .trying import GAIN, Trials, decibels
 from .writer import write
 
@@ -168,7 +170,7 @@ class _Adapter:
 
     @cached_property
     def _reaches(self) -> Reaches:
-        return measure_reaches(self.plain.observed_graph, self.calibration.fitted(weights.SAMPLES))
+        return measure_reaches(self.plain.observed_graph, self.calibration.fitted(FIRST))
 
     def _on(self, form: _Form, graph: Graph, added: set[int]) -> _Form:
         """The same form of an equalized model. Each added MUL belongs where the op that it serves does."""
@@ -179,11 +181,13 @@ class _Adapter:
         return _Form(subject, form.front | front, form.tail | tail, form.in_float | added - front - tail, form.kinds)
 
     def _observed(self, graph: Graph) -> Subject:
-        settings, steps = self._settings, {}
-        if settings.rounding == WeightRounding.adaptive:
-            samples = self.calibration.fitted(weights.SAMPLES)
-            steps = weights.choose_steps(graph, samples, settings.granularity == Granularity.channel)
-        return Subject(graph, self.plain.contract, observe(graph, enumerate(self.calibration)), steps)
+        is_adaptive = self._settings.rounding == WeightRounding.adaptive
+        per_channel = self._settings.granularity == Granularity.channel if is_adaptive else None
+        with ThreadPoolExecutor(LANES) as threads:
+            first = threads.submit(observe_first, graph, self.calibration.first(), per_channel)
+            rest = threads.submit(observe, graph, self.calibration.rest())
+        observed, steps = first.result()
+        return Subject(graph, self.plain.contract, observed.merge(rest.result()), steps)
 
     def precisions(self, form: _Form) -> Precisions:
         chosen = choose_precisions(form.subject.graph, self._settings.rules, form.in_float)

@@ -1,7 +1,5 @@
 """Observes the float model's activations, once, for every range method that follows."""
 
-import functools
-import itertools
 import math
 from collections.abc import Iterable
 
@@ -10,30 +8,48 @@ import numpy as np
 from ...engine.stage import Job
 from ...records.errors import InputError
 from ..tflite.flatbuffer import Graph
+from . import weights
 from .activations import channel_bounds
 from .observer import Observer
 from .preparing import read_float_model
 from .ranges import observed_tensors
 from .statistics import Observed, TensorStatistics, load, save
-from .subset import Calibration, Sample
+from .subset import Calibration, Numbered
 
 
 def calibrate(job: Job, shard: int, shards: int) -> None:
     graph, contract = read_float_model(job)
-    samples = itertools.islice(enumerate(Calibration(job, contract)), shard, None, shards)
-    save(observe(graph, samples), job.out / "statistics.bin")
+    save(observe(graph, Calibration(job, contract).rest(shard, shards)), job.out / "statistics.bin")
 
 
-def observe(graph: Graph, samples: Iterable[tuple[int, tuple[Sample, bool]]]) -> Observed:
-    """Each sample comes with its position, and with whether it is held aside."""
+def calibrate_first(job: Job, per_channel: bool | None) -> None:
+    """Unless `per_channel` is None, weights are rounded too."""
+    graph, contract = read_float_model(job)
+    observed, steps = observe_first(graph, Calibration(job, contract).first(), per_channel)
+    save(observed, job.out / "statistics.bin")
+    weights.save(steps, job.out / "weights.bin")
+
+
+def observe_first(graph: Graph, samples: list[Numbered], per_channel: bool | None) -> tuple[Observed, weights.Steps]:
+    """One run of each sample serves both the statistics and the rounding."""
+    if per_channel is None:
+        return observe(graph, samples), {}
+    rounder = weights.Rounder(graph, len(samples))
+    return observe(graph, samples, rounder), rounder.steps(per_channel)
+
+
+def observe(graph: Graph, samples: Iterable[Numbered], rounder: weights.Rounder | None = None) -> Observed:
     tensors, bounds = observed_tensors(graph), channel_bounds(graph)
     scores = {op.inputs[0] for op in graph.ops if graph.op_name(op) == "SOFTMAX"}
     observed = Observed(*({tensor: TensorStatistics() for tensor in tensors} for _ in range(2)))
-    observer = Observer(graph, tensors)
-    for position, (sample, is_aside) in samples:
+    observer = Observer(graph, list(dict.fromkeys([*tensors, *(rounder.tensors if rounder else ())])))
+    for position, sample, is_aside in samples:
         statistics = observed.aside if is_aside else observed.fitted
         for tensor, values in observer.observe(sample):
-            found = statistics[tensor]
+            if rounder:
+                rounder.add(tensor, values)
+            if not (found := statistics.get(tensor)):
+                continue
             found.add(
                 np.minimum(np.maximum(values, bounds[tensor][0]), bounds[tensor][1]) if tensor in bounds else values
             )
@@ -48,4 +64,4 @@ def observe(graph: Graph, samples: Iterable[tuple[int, tuple[Sample, bool]]]) ->
 
 
 def merge(job: Job) -> None:
-    save(functools.reduce(Observed.merge, map(load, job.group("shard").values())), job.out / "statistics.bin")
+    save(load(*job.group("shard").values()), job.out / "statistics.bin")

@@ -13,12 +13,9 @@ class Observer:
     """Marking tensors as outputs keeps XNNPACK in use, which LiteRT's own option to preserve tensors does not."""
 
     def __init__(self, graph: Graph, tensors: Sequence[int]) -> None:
-        outputs = graph.main.outputs
-        graph.main.outputs = list(dict.fromkeys([*outputs, *(t for t in tensors if t not in graph.main.inputs)]))
-        try:
-            self._interpreter, _ = open_interpreter(graph.to_bytes(), STAGE_THREADS)
-        finally:
-            graph.main.outputs = outputs
+        main = (graph := graph.copy()).main
+        main.outputs = list(dict.fromkeys([*main.outputs, *(t for t in tensors if t not in main.inputs)]))
+        self._interpreter, _ = open_interpreter(graph.to_bytes(), STAGE_THREADS)
         self._inputs, self._tensors = list(graph.main.inputs), list(tensors)
 
     def observe(self, inputs: Sequence[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:

@@ -1,5 +1,6 @@
 """One number for how far a model's outputs lie from the float model's, weighted as the outputs are used."""
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from ...inference.decoding.restore import restore
 from ...inference.formats import STAGE_THREADS
 from ...inference.runtimes.litert import open_interpreter
 from ...records.contract import Contract, Tensor
+from ..tflite.flatbuffer import Graph
+from .lanes import in_lanes
 from .subset import Sample
 
 Outputs = list[np.ndarray]
@@ -29,6 +32,10 @@ def run_file(
             interpreter.set_tensor(detail["index"], array.astype(detail["dtype"], copy=False))
         interpreter.invoke()
         yield as_source([interpreter.get_tensor(detail["index"]) for detail in fetches], contract)
+
+
+def run_in_lanes(graph: Graph, contract: Contract, samples: list[Sample]) -> list[Outputs]:
+    return in_lanes(functools.partial(run_file, graph.to_bytes(), contract), samples)
 
 
 def as_source(outputs: Outputs, contract: Contract) -> Outputs:
@@ -82,10 +89,17 @@ class OutputError:
             for rows, weights in _weights(output, outputs, tables)
         ]
 
-    def __call__(self, content: bytes, enough: float = math.inf, threads: int = STAGE_THREADS) -> float:
-        """Once the samples so far add up to `enough`, the rest are not run."""
+    def __call__(self, content: bytes) -> float:
+        def errors(positions: list[int]) -> Iterator[float]:
+            samples = [self.samples[position] for position in positions]
+            return map(self.of_sample, positions, run_file(content, self._contract, samples))
+
+        return sum(in_lanes(errors, list(range(len(self.samples)))))
+
+    def up_to(self, enough: float, content: bytes) -> float:
+        """On one thread. Once the samples so far add up to `enough`, the rest are not run."""
         error = 0.0
-        for sample, outputs in enumerate(run_file(content, self._contract, self.samples, threads)):
+        for sample, outputs in enumerate(run_file(content, self._contract, self.samples, 1)):
             if (error := error + self.of_sample(sample, outputs)) >= enough:
                 break
         return error

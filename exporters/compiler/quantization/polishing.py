@@ -14,7 +14,7 @@ from .writer import write
 
 _METHODS = (RangeMethod.minmax, RangeMethod.percentile)
 _EXTRA_WORK = (0.15, 0.35, 0.6)  # the shares that doubling may add
-_WORTH_DOUBLING = 0.94  # of the error, since it costs time at every run
+_WORTH_DOUBLING = 0.94  # of the error for each of those steps, since they cost time at every run
 
 
 class Polisher:
@@ -106,7 +106,7 @@ class Polisher:
 
     def _double(self) -> None:
         """The first stretches that fit into the work allowed."""
-        single, tried = self._best, set[int]()
+        single, tried, gain = self._best, set[int](), 1.0
         stretches = find_stretches(single)
         for allowed in _EXTRA_WORK:
             tensors, spent = set[int](), 0.0
@@ -116,5 +116,6 @@ class Polisher:
             setting = None if tried else self._settings.double_channels
             if tensors - tried and (setting or self._is_poor):
                 name = f"double channels, for {spent:.0%} more work"
-                if self._attempt(name, doubled(single, tried := tensors), setting, _WORTH_DOUBLING):
-                    self.chosen.doubled_tensors = len(tensors)
+                gain *= _WORTH_DOUBLING
+                if self._attempt(name, doubled(single, tried := tensors), setting, gain):
+                    self.chosen.doubled_tensors, gain = len(tensors), 1.0

@@ -57,7 +57,7 @@ def refine(content: bytes, error_of: OutputError) -> bytes:
             originals, trials = [array.copy() for array in arrays], {}
             for factor in _FACTORS:
                 _rescale(arrays, originals, factor)
-                trials[factor] = threads.submit(error_of, bytes(editable), least, 1)
+                trials[factor] = threads.submit(error_of.up_to, least, bytes(editable))
             errors = {1.0: least} | {factor: trial.result() for factor, trial in trials.items()}
             best = min(errors, key=errors.__getitem__)
             least = errors[best]

@@ -5,7 +5,7 @@ from ...inference.formats import LITERT, TFLITE_FILES
 from ...records.contract import Contract
 from ...records.quantization import Cutting, Granularity, Quant
 
-_OBSERVED = "model contract statistics weights?"
+_OBSERVED = "model contract statistics/* weights?"
 
 
 @stage("model contract", TFLITE_FILES, tools=LITERT)
@@ -39,11 +39,12 @@ def merge_statistics(job: Job) -> None:
     calibration.merge(job)
 
 
-@stage("model contract samples index", "weights.bin", tools=LITERT)
-def round_weights(job: Job, granularity: Granularity) -> None:
-    from . import weights
+@stage("model contract samples index", "statistics.bin weights.bin", tools=LITERT)
+def calibrate_first(job: Job, rounding_for: Granularity | None) -> None:
+    """Observes the samples that `calibrate` leaves out, which are those that weights are rounded on."""
+    from . import calibration
 
-    weights.round_weights(job, granularity == Granularity.channel)
+    calibration.calibrate_first(job, rounding_for == Granularity.channel if rounding_for else None)
 
 
 @stage(

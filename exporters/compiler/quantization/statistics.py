@@ -3,6 +3,7 @@
 They hold only extremes and integer counts in fixed bins, so they merge exactly and do not depend on sample order.
 """
 
+import functools
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -83,7 +84,11 @@ def save(observed: Observed, path: Path) -> None:
             np.save(stream, np.concatenate([np.zeros((2, 0), np.int64), *counted], 1))
 
 
-def load(path: Path) -> Observed:
+def load(*paths: Path) -> Observed:
+    return functools.reduce(Observed.merge, map(_load, paths))
+
+
+def _load(path: Path) -> Observed:
     parts: list[Statistics] = [{}, {}]
     with path.open("rb") as stream:
         for statistics in parts:

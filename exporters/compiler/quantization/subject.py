@@ -35,7 +35,7 @@ class Subject:
     @classmethod
     def read(cls, job: Job) -> Self:
         steps = weights.load(job.inputs["weights"]) if "weights" in job.inputs else {}
-        return cls(*read_float_model(job), statistics.load(job.inputs["statistics"]), steps)
+        return cls(*read_float_model(job), statistics.load(*job.group("statistics").values()), steps)
 
     @classmethod
     def adapted(cls, job: Job) -> tuple[Self, Adaptation]:

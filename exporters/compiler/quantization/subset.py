@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,15 @@ from ...records.files import read_record
 from ...records.samples import SampleIndex
 
 Sample = list[np.ndarray]
+FIRST = 48
 _FEWEST_ASIDE, _MOST_ASIDE, _MOST_SMALL_ASIDE = 2, 16, 64
 _SMALL = 2**15  # input values. Such samples are quick to run, and each says little
+
+
+class Numbered(NamedTuple):
+    position: int
+    inputs: Sample
+    is_aside: bool
 
 
 class Calibration:
@@ -24,17 +32,22 @@ class Calibration:
 
     def __init__(self, job: Job, contract: Contract) -> None:
         self._path, self._contract = job.inputs["samples"], contract
-        self._digests = [sample.digest for sample in read_record(job.inputs["index"], SampleIndex).samples]
-        distinct, size = sorted(set(self._digests)), sum(math.prod(tensor.shape) for tensor in contract.inputs)
+        digests = [sample.digest for sample in read_record(job.inputs["index"], SampleIndex).samples]
+        positions = {digest: position for position, digest in enumerate(digests)}
+        distinct, size = sorted(positions), sum(math.prod(tensor.shape) for tensor in contract.inputs)
         count = min(len(distinct) // 4, _MOST_SMALL_ASIDE if size < _SMALL else _MOST_ASIDE)
         split = len(distinct) - count * (count >= _FEWEST_ASIDE)
-        self._fitted, self._aside = distinct[:split], distinct[split:]
+        self._fitted, self._aside = ([positions[d] for d in part] for part in (distinct[:split], distinct[split:]))
+        self._is_aside = [positions[digest] in self._aside for digest in digests]
         self.has_aside = bool(self._aside)
 
-    def __iter__(self) -> Iterator[tuple[Sample, bool]]:
-        """Every sample, and whether it is held aside."""
-        for digest, sample in zip(self._digests, read_samples(self._path, self._contract), strict=True):
-            yield encode_inputs(sample, self._contract), digest in self._aside
+    def first(self) -> list[Numbered]:
+        """Those that weights are rounded on. With `rest`, they are every sample."""
+        return [Numbered(*pair, False) for pair in zip(self._fitted, self.fitted(FIRST), strict=False)]
+
+    def rest(self, shard: int = 0, shards: int = 1) -> Iterator[Numbered]:
+        wanted = sorted(set(range(len(self._is_aside))) - set(self._fitted[:FIRST]))[shard::shards]
+        return (Numbered(position, sample, self._is_aside[position]) for position, sample in self._stream(wanted))
 
     def fitted(self, most: int) -> list[Sample]:
         if not self._fitted:  # a model that is quantized already gets this far without any
@@ -46,7 +59,9 @@ class Calibration:
         """Empty if there are too few to spare any."""
         return self._read(self._aside)
 
-    def _read(self, wanted: list[str]) -> list[Sample]:
-        stream = zip(self._digests, read_samples(self._path, self._contract), strict=True)
-        chosen = {digest: encode_inputs(sample, self._contract) for digest, sample in stream if digest in wanted}
-        return [chosen[digest] for digest in wanted]
+    def _read(self, wanted: list[int]) -> list[Sample]:
+        return list(map(dict(self._stream(wanted)).__getitem__, wanted))
+
+    def _stream(self, wanted: list[int]) -> Iterator[tuple[int, Sample]]:
+        samples = read_samples(self._path, self._contract, set(wanted))
+        return zip(sorted(wanted), (encode_inputs(sample, self._contract) for sample in samples), strict=False)

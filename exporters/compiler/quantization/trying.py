@@ -19,13 +19,15 @@ from ...records.quantization import Attempt
 from ...records.verdict import CheckResult
 from ..tflite.flatbuffer import Graph
 from ..tflite.precision import work
-from .output_error import OutputError, is_padded, run_file
+from .output_error import OutputError, is_padded, run_in_lanes
 from .subset import Calibration, Sample
 
 GAIN = 0.97  # a smaller one is chance
 # What is ranked or thresholded forgives more than what is used as it is.
 _FINE_DB, _FINE_PLAIN_DB = 26, 35
 _CHEAP = 3e8  # the work of a run. Searching such a model takes seconds, so it is held to the higher figure
+# Only the highest score is used, and without depthwise layers a search finds about 1 dB, for thrice the build's time.
+_COSTLY, _FINE_DENSE_CLASSIFIER_DB = 1e9, 20
 _FEWEST_TO_JUDGE = 8
 _USUAL_LIMITS = Limits(Tolerance(min_sqnr_db=gates.USUAL_SQNR_DB), "target.tflite_int8", is_float=False)
 
@@ -34,8 +36,15 @@ def decibels(error: float) -> float:
     return round(-20 * math.log10(min(max(error, 1e-10), 1e10)), 1)
 
 
+def _good_db(graph: Graph, contract: Contract) -> float:
+    is_dense = all(graph.op_name(op) != "DEPTHWISE_CONV_2D" for op in graph.ops)
+    if contract.task == Task.classify and is_dense and sum(work(graph, op) for op in graph.ops) > _COSTLY:
+        return _FINE_DENSE_CLASSIFIER_DB
+    return _FINE_PLAIN_DB if contract.task in (Task.signal, Task.semantic) else _FINE_DB
+
+
 def output_error(graph: Graph, contract: Contract, samples: list[Sample]) -> OutputError:
-    return OutputError(contract, samples, list(run_file(graph.to_bytes(), contract, samples)))
+    return OutputError(contract, samples, run_in_lanes(graph, contract, samples))
 
 
 class Trials:
@@ -44,7 +53,7 @@ class Trials:
         self._graph, self._contract, self._calibration = graph, contract, calibration
         self.attempts: list[Attempt] = []
         self.is_cheap = sum(work(graph, op) for op in graph.ops) < _CHEAP
-        self.good_db = _FINE_PLAIN_DB if contract.task in (Task.signal, Task.semantic) else _FINE_DB
+        self.good_db = _good_db(graph, contract)
         self.fine_db = _FINE_PLAIN_DB if self.is_cheap else self.good_db  # for what does not slow the file down
 
     @cached_property
@@ -77,9 +86,7 @@ class Trials:
             return None
         pairs = zip(measure.samples, measure.expected, strict=True)
         expected = [SampleOutputs.of(sample, outputs, True) for sample, outputs in pairs]
-        found = (
-            SampleOutputs(o, True, expected[0].likeness) for o in run_file(model.to_bytes(), contract, measure.samples)
-        )
+        found = (SampleOutputs(o, True, expected[0].likeness) for o in run_in_lanes(model, contract, measure.samples))
         measured, producers = examine(contract.source_outputs, lambda: expected, found), model.producers()
         steps = [model.scales(producers[t].inputs[0]) if t in producers else np.zeros(0) for t in model.main.outputs]
         outputs = [

@@ -7,53 +7,50 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.stage import Job
 from ..tflite.flatbuffer import Graph
 from . import rounding
 from .given_grids import is_quantized_already
 from .kernels import layer_parts
-from .observer import Observer
-from .preparing import read_float_model
-from .subset import Calibration, Sample
 from .windows import Windows
 
-SAMPLES = 48
 _MOST_DENSE = 2 * 10**7  # weights. More would fit no NPU, and take long to round twice
 _WINDOWS, _DEPTHWISE_WINDOWS = 3072, 768
 Steps = dict[tuple[int, bool], np.ndarray]  # by the weight tensor, and whether its scales are per channel
 
 
-def round_weights(job: Job, per_channel: bool) -> None:
-    graph, contract = read_float_model(job)
-    save(choose_steps(graph, Calibration(job, contract).fitted(SAMPLES), per_channel), job.out / "weights.bin")
+class Rounder:
+    """It has to be shown each of `tensors` for so many samples."""
 
+    def __init__(self, graph: Graph, samples: int) -> None:
+        self._graph, self._moments, self._kinds = graph, dict[int, Any](), dict[int, str]()
+        self._layers = defaultdict[int, list[tuple[Windows, Any, int]]](list)
+        for op in [] if is_quantized_already(graph) else rounding.plain_layers(graph):
+            data, weights, _ = layer_parts(graph, op)
+            kernel, self._kinds[weights] = graph.shape(weights), graph.op_name(op)
+            if is_depthwise := self._kinds[weights] == "DEPTHWISE_CONV_2D":
+                self._moments.setdefault(weights, rounding.DepthwiseMoments())
+            else:
+                self._moments.setdefault(weights, rounding.Moments(math.prod(kernel[1:-1]), kernel[-1]))
+            count = _DEPTHWISE_WINDOWS if is_depthwise else _WINDOWS
+            self._layers[data].append((Windows(graph, op), self._moments[weights], count // samples))
+        self.tensors = list(self._layers)
 
-def choose_steps(graph: Graph, samples: list[Sample], per_channel: bool) -> Steps:
-    layers, moments, kinds = defaultdict(list), dict[int, Any](), {}
-    for op in [] if is_quantized_already(graph) else rounding.plain_layers(graph):
-        data, weights, _ = layer_parts(graph, op)
-        kernel, kinds[weights] = graph.shape(weights), graph.op_name(op)
-        if kinds[weights] == "DEPTHWISE_CONV_2D":
-            moments.setdefault(weights, rounding.DepthwiseMoments())
-        else:
-            moments.setdefault(weights, rounding.Moments(math.prod(kernel[1:-1]), kernel[-1]))
-        count = _DEPTHWISE_WINDOWS if kinds[weights] == "DEPTHWISE_CONV_2D" else _WINDOWS
-        layers[data].append((Windows(graph, op), moments[weights], count // len(samples)))
-    observer = Observer(graph, list(layers))
-    for sample in samples:
-        for tensor, values in observer.observe(sample):
-            for windows, sums, count in layers[tensor]:
-                sums.add(windows.draw(values, count))
-    del observer, layers
-    steps = {}
-    is_huge = sum(graph.constant(t).size for t, kind in kinds.items() if kind == "FULLY_CONNECTED") > _MOST_DENSE
-    for weights, kind in kinds.items():
-        rounded: Any = rounding.round_depthwise if kind == "DEPTHWISE_CONV_2D" else rounding.round_adaptively
-        sums = moments.pop(weights)
-        # Some targets need dense weights per tensor, whatever the recipe says.
-        for by_channel in sorted({per_channel, per_channel and (kind != "FULLY_CONNECTED" or is_huge)}):
-            steps[weights, by_channel] = rounded(graph.constant(weights), sums, by_channel)
-    return steps
+    def add(self, tensor: int, values: np.ndarray) -> None:
+        for windows, sums, count in self._layers.get(tensor, ()):
+            sums.add(windows.draw(values, count))
+
+    def steps(self, per_channel: bool) -> Steps:
+        """It lets go of what it has been shown."""
+        graph, kinds, steps = self._graph, self._kinds, {}
+        self._layers.clear()
+        is_huge = sum(graph.constant(t).size for t, kind in kinds.items() if kind == "FULLY_CONNECTED") > _MOST_DENSE
+        for weights, kind in kinds.items():
+            rounded: Any = rounding.round_depthwise if kind == "DEPTHWISE_CONV_2D" else rounding.round_adaptively
+            sums = self._moments.pop(weights)
+            # Some targets need dense weights per tensor, whatever the recipe says.
+            for by_channel in sorted({per_channel, per_channel and (kind != "FULLY_CONNECTED" or is_huge)}):
+                steps[weights, by_channel] = rounded(graph.constant(weights), sums, by_channel)
+        return steps
 
 
 def save(steps: Steps, path: Path) -> None:

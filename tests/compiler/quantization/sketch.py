@@ -71,7 +71,7 @@ def subject_of(graph, samples):
     inputs, outputs = (
         [Tensor(graph.name(t), graph.shape(t)) for t in side] for side in (graph.main.inputs, graph.main.outputs)
     )
-    observed = observe(graph, enumerate((sample, False) for sample in samples))
+    observed = observe(graph, ((position, sample, False) for position, sample in enumerate(samples)))
     return Subject(graph, Contract(inputs, outputs, outputs), observed)
 
 

@@ -5,12 +5,12 @@ import pytest
 from ai_edge_litert import schema_py_generated as s
 
 from edgebake.compiler.quantization import regions
+from edgebake.compiler.quantization.calibration import observe_first
 from edgebake.compiler.quantization.correction import corrected
 from edgebake.compiler.quantization.doubling import doubled, find_stretches
 from edgebake.compiler.quantization.equalization import Strength, equalized, measure_reaches, uneven_gates
 from edgebake.compiler.quantization.preparing import prepared
 from edgebake.compiler.quantization.rounding import weight_scales
-from edgebake.compiler.quantization.weights import choose_steps
 from tests.compiler.quantization.sketch import KERNEL_SETS, Sketch, quantize, run, sqnr
 
 RELU, UNEVEN = s.ActivationFunctionType.RELU, np.array([1, 1, 1, 1, 1, 1, 1, 25])
@@ -126,7 +126,7 @@ def test_adaptive_rounding_beats_nearest_on_smooth_inputs(kind):
         (rounded := graph.copy()).set_constant(weights, steps * scales)
         return sqnr(graph, rounded, samples)
 
-    adaptive = choose_steps(graph, samples, True)[weights, True]
+    adaptive = observe_first(graph, [(0, sample, False) for sample in samples], True)[1][weights, True]
     assert with_steps(adaptive) > with_steps(np.rint(graph.constant(weights) / scales)) + 1.5
 
 
