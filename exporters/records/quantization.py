@@ -97,6 +97,7 @@ class Adaptation(Struct):
     equalized: bool = False
     mixed: list[str] = []
     attempts: list[Attempt] = []
+    is_fine: bool = False  # so that the search ends here
 
 
 class LayerNoise(Struct):

@@ -39,6 +39,7 @@ class _Form:
     in_float: frozenset[int] = frozenset()  # inside the file
     kinds: tuple[str, ...] = ()  # of the ops that were taken to float
     error: float = math.inf
+    is_fine: bool = False  # whatever that error is
 
 
 def adapt(job: Job, settings: Quant, cutting: Cutting, may_widen: bool) -> None:
@@ -67,8 +68,9 @@ def adapt(job: Job, settings: Quant, cutting: Cutting, may_widen: bool) -> None:
         )
     mixed = [*form.kinds, *mixed]
     attempts = adapter.trials.attempts
+    is_fine = form.is_fine or any(attempt.kept and attempt.sqnr_db >= adapter.trials.fine_db for attempt in attempts)
     adaptation = Adaptation(
-        [*precisions.items()], sorted(form.front), sorted(form.tail), reason, is_equalized, mixed, attempts
+        [*precisions.items()], sorted(form.front), sorted(form.tail), reason, is_equalized, mixed, attempts, is_fine
     )
     write_json(job.out / "adaptation.json", adaptation)
 
@@ -147,6 +149,13 @@ class _Adapter:
         searches = settings.equalize is None and settings.search and self.can_choose
         if self.plain.is_quantized_already or not (searches or settings.equalize):
             return form
+        if (
+            searches
+            and self.trials.goes_by_leads
+            and not settings.mixed
+            and self.trials.keeps_leads(self._written(form))
+        ):
+            return replace(form, is_fine=True)
         if searches and decibels((form := self._measured(form, "plain")).error) >= self.trials.fine_db:
             return form
         graph, best = self.plain.observed_graph, form if searches else replace(form, error=math.inf)

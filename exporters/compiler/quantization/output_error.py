@@ -18,6 +18,7 @@ from .subset import Sample
 
 Outputs = list[np.ndarray]
 _FEWEST_ROWS = 32
+_LEADS = 5
 _STEP = 1 / 256  # of an 8-bit score
 
 
@@ -103,6 +104,16 @@ class OutputError:
             if (error := error + self.of_sample(sample, outputs)) >= enough:
                 break
         return error
+
+    def of_leads(self, found: list[Outputs]) -> float:
+        """For a classifier: noise over signal in the gaps between each sample's highest scores."""
+        if not self._terms:
+            return math.inf
+        output, expected, *_ = self._terms[0]
+        want, have = (np.reshape(tables, (len(found), -1)) for tables in (expected, list(map(output.table, found))))
+        leading = np.argsort(-want, kind="stable")[:, :_LEADS]
+        signal, noise = (np.take_along_axis(values, leading, 1).std(1) for values in (want, have - want))
+        return float(noise.mean() / np.sqrt(np.square(signal).mean())) if signal.any() else math.inf
 
     def of_sample(self, sample: int, outputs: Outputs) -> float:
         error, squares = 0.0, {}

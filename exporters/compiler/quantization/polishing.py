@@ -30,8 +30,8 @@ class Polisher:
         self._subject, self._adaptation, self._calibration = subject, adaptation, calibration
         self._settings, self._per_channel_dense = settings, per_channel_dense
         self._trials = Trials(subject.original or subject.observed_graph, subject.contract, calibration, warnings)
-        is_fine = any(attempt.kept and attempt.sqnr_db >= self._trials.fine_db for attempt in adaptation.attempts)
-        self._searches = settings.search and calibration.has_aside and not (subject.is_quantized_already or is_fine)
+        is_settled = subject.is_quantized_already or adaptation.is_fine
+        self._searches = settings.search and calibration.has_aside and not is_settled
         self._error = math.inf
         self.chosen = Quantization(
             settings.method or RangeMethod.mse,

@@ -26,21 +26,13 @@ GAIN = 0.97  # a smaller one is chance
 # What is ranked or thresholded forgives more than what is used as it is.
 _FINE_DB, _FINE_PLAIN_DB = 26, 35
 _CHEAP = 3e8  # the work of a run. Searching such a model takes seconds, so it is held to the higher figure
-# Only the highest score is used, and without depthwise layers a search finds about 1 dB, for thrice the build's time.
-_COSTLY, _FINE_DENSE_CLASSIFIER_DB = 1e9, 20
+_COSTLY, _FINE_LEADS_DB = 1e9, 20
 _FEWEST_TO_JUDGE = 8
 _USUAL_LIMITS = Limits(Tolerance(min_sqnr_db=gates.USUAL_SQNR_DB), "target.tflite_int8", is_float=False)
 
 
 def decibels(error: float) -> float:
     return round(-20 * math.log10(min(max(error, 1e-10), 1e10)), 1)
-
-
-def _good_db(graph: Graph, contract: Contract) -> float:
-    is_dense = all(graph.op_name(op) != "DEPTHWISE_CONV_2D" for op in graph.ops)
-    if contract.task == Task.classify and is_dense and sum(work(graph, op) for op in graph.ops) > _COSTLY:
-        return _FINE_DENSE_CLASSIFIER_DB
-    return _FINE_PLAIN_DB if contract.task in (Task.signal, Task.semantic) else _FINE_DB
 
 
 def output_error(graph: Graph, contract: Contract, samples: list[Sample]) -> OutputError:
@@ -52,8 +44,9 @@ class Trials:
         self._warnings = warnings
         self._graph, self._contract, self._calibration = graph, contract, calibration
         self.attempts: list[Attempt] = []
-        self.is_cheap = sum(work(graph, op) for op in graph.ops) < _CHEAP
-        self.good_db = _good_db(graph, contract)
+        self._work = sum(work(graph, op) for op in graph.ops)
+        self.is_cheap = self._work < _CHEAP
+        self.good_db = _FINE_PLAIN_DB if contract.task in (Task.signal, Task.semantic) else _FINE_DB
         self.fine_db = _FINE_PLAIN_DB if self.is_cheap else self.good_db  # for what does not slow the file down
 
     @cached_property
@@ -78,6 +71,19 @@ class Trials:
         is_better = error < gain * least or least == math.inf
         self.attempts.append(Attempt(name, decibels(error), is_better))
         return error if is_better else None
+
+    @property
+    def goes_by_leads(self) -> bool:
+        """A large classifier without depthwise layers, which a search would take minutes to improve by little."""
+        graph, contract = self._graph, self._contract
+        is_dense = all(graph.op_name(op) != "DEPTHWISE_CONV_2D" for op in graph.ops)
+        return contract.task == Task.classify and len(contract.outputs) == 1 and is_dense and self._work > _COSTLY
+
+    def keeps_leads(self, model: Graph) -> bool:
+        """Whether the classes that could win stay as far apart as they were. No other score is ever read."""
+        found = decibels(self.error_of.of_leads(run_in_lanes(model, self._contract, self.error_of.samples)))
+        self.attempts.append(Attempt("plain, by its highest scores", found, found >= _FINE_LEADS_DB))
+        return self.attempts[-1].kept
 
     def fault(self, model: Graph) -> str | None:
         """The default check that it would fail. A recipe's limits stay out, so that changing them costs nothing."""

@@ -1,0 +1,59 @@
+"""Which samples are run where, and how a classifier's error is measured."""
+
+import numpy as np
+import pytest
+
+from edgebake.compiler.quantization.calibration import observe, observe_first
+from edgebake.compiler.quantization.lanes import in_lanes
+from edgebake.compiler.quantization.output_error import OutputError
+from edgebake.compiler.quantization.subset import FIRST, Calibration
+from edgebake.data.samples import write_sample
+from edgebake.engine.stage import Job
+from edgebake.records.contract import Contract, Tensor
+from edgebake.records.files import write_json
+from edgebake.records.samples import Sample, SampleIndex
+from tests.compiler.quantization.sketch import Sketch
+
+
+@pytest.mark.parametrize("values", [[1], [3, 3, 1], [*range(90), 5, 5, 89]])
+def test_the_two_parts_hold_every_sample_once(values, tmp_path):
+    with (tmp_path / "samples").open("wb") as stream:
+        for value in values:
+            write_sample(stream, [np.full((1, 2), value, np.float32)])
+    write_json(tmp_path / "index", SampleIndex("", None, [Sample("", digest=f"{value:03}") for value in values]))
+    tensors = [Tensor("x", [1, 2])]
+    calibration = Calibration(
+        Job({name: tmp_path / name for name in ("samples", "index")}, tmp_path), Contract(*[tensors] * 3)
+    )
+    first, rest = calibration.first(), [*calibration.rest(0, 2), *calibration.rest(1, 2)]
+
+    assert sorted((each.position, each.inputs[0][0, 0]) for each in first + rest) == list(enumerate(values))
+    assert [each.inputs[0][0, 0] for each in first] == sorted(set(values))[:FIRST]
+    assert {each.inputs[0][0, 0] for each in rest if each.is_aside} == {x[0, 0] for (x,) in calibration.aside}
+
+
+def test_rounding_on_the_way_leaves_the_statistics_as_they_are():
+    sketch = Sketch([1, 8, 8, 4])
+    sketch.conv(sketch.depthwise(0), 6)
+    samples = [(position, sample, False) for position, sample in enumerate(sketch.samples())]
+    alone, (beside, steps) = observe(sketch.graph, samples), observe_first(sketch.graph, samples, True)
+
+    assert len(steps) == 2
+    assert alone.fitted.keys() == beside.fitted.keys()
+    assert all((found.counts == beside.fitted[tensor].counts).all() for tensor, found in alone.fitted.items())
+
+
+@pytest.mark.parametrize("count", [0, 1, 7])
+def test_lanes_keep_the_order(count):
+    assert in_lanes(lambda part: map(str, part), list(range(count))) == list(map(str, range(count)))
+
+
+def test_a_classifiers_leads_ignore_a_shift_and_the_low_scores_but_not_a_new_winner():
+    logits, tensors = np.random.default_rng(0).normal(0, 3, (16, 1, 100)).astype("f"), [Tensor("logits", [1, 100])]
+    error = OutputError(Contract(*[tensors] * 3), [[]] * 16, [[row] for row in logits])
+
+    def of(changed):
+        return error.of_leads([[row] for row in changed])
+
+    assert of(np.where(logits < 0, logits * 2, logits) + 4) < 1e-5
+    assert of(np.where(logits == logits.max(2, keepdims=True), logits - 2, logits)) > 0.5
