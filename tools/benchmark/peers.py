@@ -32,7 +32,8 @@ def pose(bench: Bench, size: int) -> list[Row]:
         command = [python, HERE / "peer_ultralytics.py", form, bench.pose_weights, coco / "calibration", size]
         return _peer(f"Ultralytics `format={form}`", command, folder, reference)
 
-    entrants = [*_ours(bench, job), ultralytics("edgetpu", "tensorflow"), ultralytics("litert", "litert")]
+    slow = [ultralytics("edgetpu", "tensorflow")] if size < 640 else []  # it takes ten minutes at that size
+    entrants = [*_ours(bench, job), *slow, ultralytics("litert", "litert")]
     score = Evaluator(reference, coco / "val", coco / "person_keypoints.json").score
     return [Row("Float", scores=score(reference)), *_race(bench, entrants, [], score)]
 
