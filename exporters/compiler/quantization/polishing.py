@@ -14,7 +14,7 @@ from .writer import write
 
 _METHODS = (RangeMethod.minmax, RangeMethod.percentile)
 _EXTRA_WORK = (0.15, 0.35, 0.6)  # the shares that doubling may add
-_WORTH_DOUBLING = 0.94  # of the error for each of those steps, since they cost time at every run
+_WORTH_DOUBLING = 0.94  # of the error, since it costs time at every run. A step that did not pay raises the price
 
 
 class Polisher:
@@ -106,7 +106,7 @@ class Polisher:
 
     def _double(self) -> None:
         """The first stretches that fit into the work allowed."""
-        single, tried, gain = self._best, set[int](), 1.0
+        single, tried, gain = self._best, set[int](), _WORTH_DOUBLING
         stretches = find_stretches(single)
         for allowed in _EXTRA_WORK:
             tensors, spent = set[int](), 0.0
@@ -116,6 +116,7 @@ class Polisher:
             setting = None if tried else self._settings.double_channels
             if tensors - tried and (setting or self._is_poor):
                 name = f"double channels, for {spent:.0%} more work"
-                gain *= _WORTH_DOUBLING
                 if self._attempt(name, doubled(single, tried := tensors), setting, gain):
-                    self.chosen.doubled_tensors, gain = len(tensors), 1.0
+                    self.chosen.doubled_tensors, gain = len(tensors), _WORTH_DOUBLING
+                else:
+                    gain *= GAIN
