@@ -1,7 +1,8 @@
 """Chooses each weight's integer. That depends on no range, so every range method shares the result."""
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from ..tflite.flatbuffer import Graph
 from . import rounding
 from .given_grids import is_quantized_already
 from .kernels import layer_parts
+from .lanes import LANES
 from .windows import Windows
 
 _MOST_DENSE = 2 * 10**7  # weights. More would fit no NPU, and take long to round twice
@@ -34,23 +36,32 @@ class Rounder:
             count = _DEPTHWISE_WINDOWS if is_depthwise else _WINDOWS
             self._layers[data].append((Windows(graph, op), self._moments[weights], count // samples))
         self.tensors = list(self._layers)
+        self._helper, self._sums = ThreadPoolExecutor(1), deque[Future[None]]()  # one, so that they keep their order
 
     def add(self, tensor: int, values: np.ndarray) -> None:
         for windows, sums, count in self._layers.get(tensor, ()):
-            sums.add(windows.draw(values, count))
+            self._sums.append(self._helper.submit(sums.add, windows.draw(values, count)))
+        while len(self._sums) > len(self._moments):  # it stays within a sample of us
+            self._sums.popleft().result()
 
     def steps(self, per_channel: bool) -> Steps:
         """It lets go of what it has been shown."""
-        graph, kinds, steps = self._graph, self._kinds, {}
+        graph, kinds = self._graph, self._kinds
+        with self._helper:
+            while self._sums:
+                self._sums.popleft().result()
         self._layers.clear()
         is_huge = sum(graph.constant(t).size for t, kind in kinds.items() if kind == "FULLY_CONNECTED") > _MOST_DENSE
-        for weights, kind in kinds.items():
+
+        def of_layer(weights: int) -> Steps:
+            kind, sums = kinds[weights], self._moments.pop(weights)
             rounded: Any = rounding.round_depthwise if kind == "DEPTHWISE_CONV_2D" else rounding.round_adaptively
-            sums = self._moments.pop(weights)
             # Some targets need dense weights per tensor, whatever the recipe says.
-            for by_channel in sorted({per_channel, per_channel and (kind != "FULLY_CONNECTED" or is_huge)}):
-                steps[weights, by_channel] = rounded(graph.constant(weights), sums, by_channel)
-        return steps
+            forms = sorted({per_channel, per_channel and (kind != "FULLY_CONNECTED" or is_huge)})
+            return {(weights, by_channel): rounded(graph.constant(weights), sums, by_channel) for by_channel in forms}
+
+        with ThreadPoolExecutor(LANES) as threads:
+            return {key: steps for found in threads.map(of_layer, kinds) for key, steps in found.items()}
 
 
 def save(steps: Steps, path: Path) -> None:
