@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
@@ -99,13 +100,12 @@ def measure(command: Sequence[object], folder: Path, allowed: Sequence[int] = (0
         words, variables = list(map(str, command)), environment_of(command[0])
         started, used = time.perf_counter(), _cpu_of_children()
         process = psutil.Popen(words, cwd=folder, env=variables, stdout=output, stderr=subprocess.STDOUT)
-        while True:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children(recursive=True))))
-            with contextlib.suppress(psutil.TimeoutExpired):
-                status = process.wait(0.2)
-                break
-        seconds = time.perf_counter() - started
+        with ThreadPoolExecutor(1) as thread:  # a wait with a timeout polls, which would show in a short run
+            ended = thread.submit(lambda: (process.wait(), time.perf_counter() - started))
+            while not wait([ended], 0.2).done:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children(recursive=True))))
+        status, seconds = ended.result()
     if status not in allowed:
         *_, last = ["", *log.read_text(errors="replace").strip().splitlines()]
         raise Failed(f"Exit status {status}: {last[:250]} (see {log})")
