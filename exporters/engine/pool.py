@@ -53,6 +53,7 @@ class Worker:
     def __init__(self, kind: WorkerKind, preload: Iterable[str] = (), *, is_alone: bool = False) -> None:
         self.kind = kind
         self.busy = False
+        self.knows: set[str] = set()  # the stages whose imports it has been asked for
         quiet = subprocess.DEVNULL
         self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0)
         # -P keeps the user's folder, with whatever modules it holds, off the import path.
@@ -77,6 +78,13 @@ class Worker:
         self.busy = True
         with contextlib.suppress(BrokenPipeError):  # its death shows when the reply is read
             self._requests.write(json.dumps(f"{request.workspace}/{REQUEST}").encode() + b"\n")
+            self._requests.flush()
+
+    def prepare(self, function: str) -> None:
+        """It imports what that stage needs, and does not reply."""
+        self.knows.add(function)
+        with contextlib.suppress(BrokenPipeError):
+            self._requests.write(json.dumps([function]).encode() + b"\n")
             self._requests.flush()
 
     def receive(self) -> StageResult:
@@ -123,6 +131,13 @@ class Pool:
         """Starts a worker ahead of need, so that its imports overlap other work."""
         if not any(worker.kind == kind for worker in self._workers):
             self._workers.append(Worker(kind, preload))
+
+    def prepare(self, kind: WorkerKind, functions: Iterable[str]) -> None:
+        """While a core is free, the worker that is next in line imports for the stages to come."""
+        idle = next((worker for worker in self._workers if worker.kind == kind and not worker.busy), None)
+        if idle and sum(worker.busy for worker in self._workers) < self._size:
+            for function in set(functions) - idle.knows:
+                idle.prepare(function)
 
     def take(self, kind: WorkerKind) -> Worker | None:
         """None if the stage has to wait."""

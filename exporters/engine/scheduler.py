@@ -1,6 +1,7 @@
 """Runs a graph: cached nodes are looked up, and the rest go to workers as soon as their inputs exist."""
 
 import contextlib
+import itertools
 import shutil
 import time
 from collections import Counter, defaultdict, deque
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from .cluster.dispatch import Cluster, Task
 
 _MOST_TRIES = 3
+_PREPARED_AHEAD = 3
 # Converters hold ten copies of a model. One of this size has the machine to itself, in a worker that then ends.
 _LARGE_BYTES = 2 * 10**8
 _Record = TypeVar("_Record")
@@ -235,6 +237,8 @@ class Scheduler:
         if self._running and not self._cluster and not is_crowded:
             for stage in upcoming:
                 self._pool.warm(stage.worker, [stage.function])
+            waiting = (node.stage.function for node in self._unsettled["plain", False] if node not in running)
+            self._pool.prepare("plain", itertools.islice(waiting, _PREPARED_AHEAD))
 
     def _collect(self) -> None:
         finished: list[Worker | Task] = [*self._pool.finished(0.5 if self._running and not self._cluster else 0.02)]

@@ -34,7 +34,10 @@ def main() -> None:
         _warm_up(function)
     forks = Forks(_warm_up, execute) if kind == "isolated" else None
     for line in requests:
-        path = Path(json.loads(line))
+        if isinstance(order := json.loads(line), list):
+            _warm_up(*order)
+            continue
+        path = Path(order)
         reply = (forks.execute if forks else execute)(read_record(path, Request))
         path.unlink(missing_ok=True)
         print(json.dumps(plain(reply)), file=replies)
