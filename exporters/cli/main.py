@@ -1,6 +1,7 @@
 """The `edgebake` command."""
 
 import argparse
+import atexit
 import gc
 import importlib
 import io
@@ -62,6 +63,7 @@ def _dispatch(words: list[str]) -> int:
     if words[0] not in COMMANDS:
         raise InputError(f"There is no command '{words[0]}'. {suggest(words[0], COMMANDS)}")
     gc.set_threshold(200_000)  # much of a short run is imports, which leave no garbage
+    atexit.register(gc.freeze)  # so Python need not look for any as it ends
     command = importlib.import_module(f"edgebake.cli.{words[0]}")
     parser = argparse.ArgumentParser(f"edgebake {words[0]}", description=COMMANDS[words[0]])
     command.add_arguments(parser)

@@ -24,13 +24,13 @@ def tool_version(distribution: str) -> str | None:
 def code_digest(module: str) -> str:
     """Covers the module, and every module of ours or of its own package that it imports, inside functions too."""
     found: dict[str, str] = {}
-    waiting, followed = [module], ("edgebake", module.partition(".")[0])
+    waiting, seen, followed = {module}, set[str](), ("edgebake", module.partition(".")[0])
     while waiting:
-        name = waiting.pop()
+        seen.add(name := waiting.pop())
         # Our top-level module only forwards to the public API, which no stage calls.
-        if name not in found and name != "edgebake" and name.partition(".")[0] in followed and (scanned := _scan(name)):
+        if name != "edgebake" and name.partition(".")[0] in followed and (scanned := _scan(name)):
             found[name] = scanned[0]
-            waiting += scanned[1]
+            waiting |= scanned[1] - seen
     return combine_digests(found)
 
 
@@ -42,13 +42,13 @@ def imports_in(source: str, package: str) -> Iterator[str]:
 
 
 @cache
-def _scan(module: str) -> tuple[str, list[str]] | None:
+def _scan(module: str) -> tuple[str, set[str]] | None:
     """The digest of a module's source, and what it imports."""
     top = "edgebake.patches" if module.startswith("edgebake.patches") else module.partition(".")[0]
     if not (path := _modules_in(top).get(module)):
         return None
     source, package = path.read_bytes(), module if path.stem == "__init__" else module.rpartition(".")[0]
-    return hashlib.sha256(source).hexdigest(), list(imports_in(source.decode(errors="replace"), package))
+    return hashlib.sha256(source).hexdigest(), set(imports_in(source.decode(errors="replace"), package))
 
 
 @cache

@@ -18,6 +18,7 @@ from ..records.errors import InputError, StageError
 from ..records.files import combine_digests, digest_folder, digest_value, plain, read_json, read_record, write_json
 from ..records.stage import Ingredients, StageResult, StoredStage
 from .graph import KEY
+from .intactness import is_intact, stamp
 from .leases import Leases
 from .locks import lock
 from .space import room, share
@@ -120,7 +121,7 @@ class Store:
         try:
             stored = read_json(folder / "record.json")
             seal, record = stored.pop("seal"), msgspec.convert(stored, StoredStage)
-            if seal != digest_value(stored) or record.key != key or digest_folder(folder / "files") != record.files:
+            if seal != digest_value(stored) or record.key != key or not is_intact(folder, record.files):
                 return None
         except (OSError, ValueError, KeyError, TypeError, AttributeError, msgspec.ValidationError):
             return None
@@ -174,6 +175,7 @@ class Store:
         _delete(folder)
         for file, digest in files.items() if shared else ():
             share(workspace / "files" / file, self._contents / digest, workspace / "spare")
+        stamp(workspace, files)
         workspace.rename(folder)
         self._count(room(folder, set()) + _BOOKKEEPING_BYTES)
         history = self._history / digest_value(name)

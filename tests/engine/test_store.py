@@ -6,9 +6,10 @@ import threading
 import pytest
 
 from edgebake.config.compose import compose
+from edgebake.engine import intactness
 from edgebake.engine.store import Store
 from edgebake.records.errors import InputError
-from edgebake.records.files import digest_value
+from edgebake.records.files import digest_file, digest_value
 from edgebake.records.stage import Ingredients, StageResult
 from tests.engine.support import ran, write_onnx
 
@@ -52,6 +53,19 @@ def test_a_damaged_file_is_not_passed_on_to_its_equals(store):
     put(store, "a", b"right").path("data").write_bytes(b"wrong")
 
     assert put(store, "b", b"right").path("data").read_bytes() == b"right"
+    assert store.get(key("a")) is None
+
+
+def test_a_large_file_is_read_again_only_once_it_has_been_touched(store, monkeypatch):
+    file, read = put(store, "a", bytes(2 * MB)).path("data"), []
+    monkeypatch.setattr(intactness, "digest_file", lambda path: read.append(path) or digest_file(path))
+    assert store.get(key("a"))
+    assert not read
+
+    before = file.stat()
+    while file.stat().st_ctime_ns == before.st_ctime_ns:  # the clock moves in ticks
+        file.write_bytes(b"x" * 2 * MB)
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert store.get(key("a")) is None
 
 
