@@ -135,7 +135,7 @@ class Pool:
     def prepare(self, kind: WorkerKind, functions: Iterable[str]) -> None:
         """While a core is free, the worker that is next in line imports for the stages to come."""
         idle = next((worker for worker in self._workers if worker.kind == kind and not worker.busy), None)
-        if idle and sum(worker.busy for worker in self._workers) < self._size:
+        if idle and idle.alive and sum(worker.busy for worker in self._workers) < self._size:
             for function in set(functions) - idle.knows:
                 idle.prepare(function)
 
