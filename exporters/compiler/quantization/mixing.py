@@ -95,9 +95,7 @@ def _within(
     weights = {op.outputs[0]: _weights(graph, op) for op in graph.ops}
     room = max(_EXTRA_BYTES, _EXTRA_SHARE * sum(weights.values()))
     floated = {op.outputs[0] for op in graph.ops if design.precision(op) == Precision.float32}
-    costs = {
-        op.outputs[0]: (multiply_adds(graph, op) / max(work, 1), 3 * weights[op.outputs[0]] / room) for op in graph.ops
-    }
+    costs = {op.outputs[0]: (_at_most(graph, op) / max(work, 1), 3 * weights[op.outputs[0]] / room) for op in graph.ops}
     needs = {
         i: {op.outputs[0] for op in with_readers(graph, layer, consumers)} - fixed for i, layer in enumerate(layers)
     }
@@ -115,6 +113,13 @@ def _within(
         spent = spent[0] + added(index)[0], spent[1] + added(index)[1]
         floated |= needs.pop(index)
     return floated & design.precisions.keys(), list(dict.fromkeys(layers[index].name for index in sorted(taken)))
+
+
+def _at_most(graph: Graph, op: Any) -> int:
+    """Multiply-adds. A transposed convolution is often counted, and run, as a plain one with zeros filled in."""
+    if graph.op_name(op) != "TRANSPOSE_CONV":
+        return multiply_adds(graph, op)
+    return math.prod(graph.shape(op.outputs[0])[:-1]) * math.prod(graph.shape(op.inputs[1]))
 
 
 def _weights(graph: Graph, op: Any) -> int:
