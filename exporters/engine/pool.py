@@ -76,15 +76,16 @@ class Worker:
         """The request goes by file: a pipe would block us on a worker that is still importing."""
         Path(request.workspace, REQUEST).write_text(json.dumps(plain(request)))
         self.busy = True
-        with contextlib.suppress(BrokenPipeError):  # its death shows when the reply is read
-            self._requests.write(json.dumps(f"{request.workspace}/{REQUEST}").encode() + b"\n")
-            self._requests.flush()
+        self._tell(f"{request.workspace}/{REQUEST}")
 
     def prepare(self, function: str) -> None:
         """It imports what that stage needs, and does not reply."""
         self.knows.add(function)
-        with contextlib.suppress(BrokenPipeError):
-            self._requests.write(json.dumps([function]).encode() + b"\n")
+        self._tell([function])
+
+    def _tell(self, order: str | list[str]) -> None:
+        with contextlib.suppress(BrokenPipeError):  # its death shows when a reply is read
+            self._requests.write(json.dumps(order).encode() + b"\n")
             self._requests.flush()
 
     def receive(self) -> StageResult:
