@@ -67,8 +67,9 @@ def measure_rounding(
     def reference() -> Iterator[SampleOutputs]:
         return (sample for sample in read_outputs(job.inputs["outputs"]) if sample.is_whole)
 
-    compared, samples = compared_positions(job, count), enumerate(read_samples(job.inputs["samples"], contract))
-    found = (SampleOutputs.of(inputs, run(inputs), True) for position, inputs in samples if position in compared)
+    compared = compared_positions(job, count)
+    samples = read_samples(job.inputs["samples"], contract, compared)
+    found = (SampleOutputs.of(inputs, run(inputs), True) for inputs in samples)
     if contract.state:  # each step needs all those before it
         steps = enumerate(run_in_order(run, contract, job))
         found = (
