@@ -14,7 +14,7 @@ from .fields import MISSING, Amount, Count, Natural, Section, Share, absolute, l
 
 Interpolation = StrEnum("Interpolation", "nearest linear bilinear bicubic lanczos")
 Exporter = StrEnum("Exporter", "torchscript dynamo")
-ConvertMethod = StrEnum("ConvertMethod", "auto direct onnx2tf pinned onnx2tf_strict")  # pinned is direct
+ConvertMethod = StrEnum("ConvertMethod", "auto direct onnx2tf onnx2tf_strict")
 Objective = StrEnum("Objective", "size latency")
 EvalPart = StrEnum("EvalPart", "all search held_back")
 Executor = StrEnum("Executor", "local ray")
@@ -269,7 +269,11 @@ class Release:
     version: Any = None  # not `str`, which would quietly turn the YAML number 1.10 into "1.1"
     """By default, a digest of the content."""
     golden: Annotated[int, Meta(ge=0, le=100)] = 3
-    """How many evaluation samples go into the bundle, with their outputs. 0 also keeps the one out of `out`."""
+    """How many golden inputs go into the bundle, with their outputs. 0 also keeps the one out of `out`."""
+    golden_data: bool = False
+    """Take the golden inputs from your evaluation samples. By default they are made up, so that none is given away."""
+    allow_unverified: Any = False
+    """true, or the targets that may be released although their verdict is in doubt."""
     allow_not_run: Any = False
     """true, or the targets that may be released without having run."""
     allow_sample_data: bool = False

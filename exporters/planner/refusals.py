@@ -37,8 +37,8 @@ def refuse_impossible(recipe: Recipe) -> None:
             raise InputError(f"{name} runs integers only, but {setting} brings float ops. Drop it, or use tflite_int8.")
     for name in set(recipe.convert.skip_rewrites).difference(_REWRITES):
         raise InputError(f"convert.skip_rewrites: there is no rewrite '{name}'. {suggest(name, _REWRITES)}")
-    if recipe.convert.method == ConvertMethod.pinned and (recipe.convert.replacements or recipe.convert.python):
-        raise InputError("convert.replacements and convert.python steer onnx2tf. Drop convert.method=pinned.")
+    if recipe.convert.method == ConvertMethod.direct and (recipe.convert.replacements or recipe.convert.python):
+        raise InputError("convert.replacements and convert.python steer onnx2tf. Drop convert.method=direct.")
     if recipe.onnx.dynamic_axes and not any(target.takes_dynamic_axes for target in targets.values()):
         raise InputError("onnx.dynamic_axes is for the onnx target alone. Add that to targets, or drop it.")
     sizes = {size for axes in recipe.onnx.dynamic_axes.values() for size in axes.values()}

@@ -16,7 +16,7 @@ Resize = StrEnum("Resize", "stretch letterbox letterbox_top_left center_crop str
 Layout = StrEnum("Layout", "nchw nhwc")
 WITH_OBJECTNESS = "objectness and classes"  # the name of a group whose first channel multiplies the others
 # Older manifests lack these fields.
-ADDED_LATER = ("state", "task_is_guess", "dynamic_axes", "as_transformers", "front", "tail", "body")
+ADDED_LATER = ("state", "task_is_guess", "dynamic_axes", "as_transformers", "front", "tail", "body", "random_weights")
 
 
 # These have slots, since msgspec leaves a default that it fills in out of a plain instance, and so out of its JSON.
@@ -111,6 +111,7 @@ class Contract:
     state: dict[str, str] = field(default_factory=dict)  # an input, and the output that feeds it at the next step
     task_is_guess: bool = False  # only the outputs' shapes suggest it
     dynamic_axes: dict[str, dict[str, str]] = field(default_factory=dict)  # by input and axis, the name of its size
+    random_weights: str | None = None  # if weights were never loaded: a message that says which, and how to load them
     # These run before and after the file. `inputs` and `outputs` are then those of the files together.
     front: Piece | None = None
     tail: Piece | None = None

@@ -5,7 +5,7 @@ from enum import StrEnum, auto
 
 from msgspec import Struct
 
-VerdictStatus = StrEnum("VerdictStatus", "passed failed not_run")
+VerdictStatus = StrEnum("VerdictStatus", "passed failed not_run unverified")
 CheckResult = StrEnum("CheckResult", "passed failed skipped")
 AGREEMENT = "agreement_"  # starts the name of a metric that takes the original's predictions as the truth
 # Each task's metrics, the one that sums it up best first.
@@ -161,12 +161,27 @@ class VerdictCheck(Struct):
     reason: str | None = None  # always given where it failed or was skipped
 
 
+class DoubtCause(StrEnum):
+    undecided = auto()  # a check could fall on either side of its limit
+    samples = auto()  # there are none, too few, or they are all alike
+    sample_photos = auto()  # they are the photos that come with edgebake
+    random_weights = auto()
+
+
+class Doubt(Struct):
+    """A reason why an artifact that failed no check has not passed either."""
+
+    cause: DoubtCause
+    text: str  # says what would settle it
+
+
 class Verdict(Struct, kw_only=True, omit_defaults=True):
     status: VerdictStatus
     reason: str | None
     failures: list[str]
     warnings: list[str]
     checks: list[VerdictCheck] = []  # edgebake 0.1.0 wrote none
+    doubts: list[Doubt] = []  # a file that was not run has those of its CPU twin
     # The first set's result stands here again, if it was compared.
     runtime: dict[str, str] | None = None
     outputs: list[Deviation] = []

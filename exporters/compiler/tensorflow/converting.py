@@ -124,7 +124,7 @@ def _methods(
         "onnx2tf_strict": with_shims()(with_onnx2tf(True, rules)),
     }
     if method != ConvertMethod.auto:
-        return {method: methods[ConvertMethod.direct if method == ConvertMethod.pinned else method]}
+        return {method: methods[method]}
     is_asked_for = python or "replacements" in job.inputs
     return {"onnx2tf": methods["onnx2tf"]} | methods if is_asked_for else methods
 

@@ -92,7 +92,7 @@ def test_each_op_equals_onnx_runtime_in_a_layout_that_is_not_its_own(build, tmp_
     assert methods(result) == {"direct"}
 
 
-@pytest.mark.parametrize("method", ["auto", "direct", "pinned"])
+@pytest.mark.parametrize("method", ["auto", "direct"])
 def test_asking_for_a_saved_model_too_repeats_no_conversion(build, tmp_path, method):
     body = "(float[1,4,6,8] x) => (float[1,4,4,6] y) { c = Conv<group=2>(x, w, b) y = Relu(c) }"
     job = [*onnx_recipe(onnx_model(HEADER + body, w=(4, 2, 3, 3), b=(4,)), tmp_path), f"convert.method={method}"]
