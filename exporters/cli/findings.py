@@ -50,7 +50,7 @@ def _write(command: str, args: argparse.Namespace, findings: Findings) -> None:
 def _print(command: str, findings: Findings) -> None:
     titles = [f"{check.subject}: {check.name}" for check in findings.checks]
     for title, check in zip(titles, findings.checks, strict=True):
-        print(f"{check.status:9}{title:{max(map(len, titles))}}  {'' if check.blocks else check.message}".rstrip())
+        print(f"{check.status:11}{title:{max(map(len, titles))}}  {'' if check.blocks else check.message}".rstrip())
     for message in findings.warnings:
         print(f"warning: {message}")
     for bundle in findings.bundles:

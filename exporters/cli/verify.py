@@ -10,9 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "path", metavar="PATH", help="a bundle, its archive, a folder of those, or a build's output folder"
     )
-    parser.add_argument(
-        "--strict", action="store_true", help="fail if an artifact cannot run here or was never compared"
-    )
+    parser.add_argument("--strict", action="store_true", help="fail if an artifact cannot run here or is unverified")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     add_report_arguments(parser)
 

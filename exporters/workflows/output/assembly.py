@@ -31,10 +31,6 @@ from ..handoff import format_labels, plan_handoff
 from .folder import PRIVATE, Content
 
 RECIPE = f"{PRIVATE}/recipe.json"
-_SAMPLE_DATA = (
-    "Calibrated on sample data: photos that scikit-image ships. For a model that you deploy, name your own with "
-    "calibration.path=."
-)
 
 
 @dataclass
@@ -76,9 +72,8 @@ def assemble(plan: Plan, run: Scheduler, logged: Iterable[Node] = ()) -> Assembl
     if plan.calibration in run.entries:
         index = run.read(plan.calibration / "index.json", SampleIndex)
         calibration = CalibrationData(len(index.samples), index.origin == SAMPLE_PHOTOS)
-        warnings += [_SAMPLE_DATA] * calibration.sample_data
     warnings += [message for artifact in artifacts.values() for message in artifact.verification.warnings]
-    status = Status.unverified if VerdictStatus.not_run in verdicts else Status.passed
+    status = Status.unverified if verdicts - {VerdictStatus.passed} else Status.passed
     status = Status.failed if VerdictStatus.failed in verdicts else status
     tools = {
         tool: version for entry in entries for tool, version in entry.record.ingredients["tools"].items() if version

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-CheckStatus = Literal["passed", "not_run", "failed", "error", "invalid"]
+CheckStatus = Literal["passed", "unverified", "not_run", "failed", "error", "invalid"]
 # The worst first, each with the exit status that it gives.
 _EXIT_STATUSES = {"invalid": 2, "error": 1, "failed": 3}
 
@@ -37,7 +37,7 @@ class Findings:
     @property
     def status(self) -> str:
         found = {check.status for check in self.checks}
-        return next((s for s in _EXIT_STATUSES if s in found), "unverified" if "not_run" in found else "passed")
+        return next((s for s in _EXIT_STATUSES if s in found), "unverified" if found - {"passed"} else "passed")
 
     @property
     def exit_status(self) -> int:

@@ -24,6 +24,7 @@ from .local_paths import without_folders
 from .provenance import describe_sources, statement
 from .recipes import Candidate
 
+_COMPARED = (VerdictStatus.passed, VerdictStatus.unverified)
 _FILE_OPTIONS = ("filepath", "file_path", "file_prefix", "file_name", "folder_path")
 
 
@@ -42,7 +43,7 @@ def plan_golden(plan: Plan, manifest: Manifest) -> dict[str, Node]:
     for item in plan.deliverables if plan.recipe.release.golden else []:
         originals = item.pipeline.originals
         for label, built in ((item.target, item.built), (item.target + TWIN_SUFFIX, item.built.twin)):
-            if built and not built.core and artifacts[label].verification.status == VerdictStatus.passed:
+            if built and not built.core and artifacts[label].verification.status in _COMPARED:
                 stage = record_golden(
                     built.format, runtime_options(item.pipeline, built), label, plan.recipe.release.golden
                 )

@@ -13,11 +13,11 @@ from ...config.sections import Running
 from ...config.user_configs import Configs, user_configs
 from ...engine.graph import Graph
 from ...planner.plan import Plan, make_plan
-from ...records.errors import InputError, suggest
+from ...records.errors import InputError
 from ...records.files import plain
-from ...records.samples import SAMPLE_PHOTOS
 from ..sweeps.points import expand
 from .layout import RELEASES
+from .permissions import check_permissions
 
 _SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,79}")
 _RESOLVER = re.compile(r"\$\{\s*[\w.]+\s*:")
@@ -52,7 +52,7 @@ def plan_candidates(overrides: Sequence[str], configs: Configs) -> list[Candidat
         if len(listed) > 1:
             recipe.out = str(Path(recipe.out) / "builds" / name)
         plan = make_plan(recipe, graph)
-        _check_permissions(plan)
+        check_permissions(plan)
         candidates.append(Candidate(name, _version(recipe), plan, _portable(plan.recipe, written), destination))
     return candidates
 
@@ -86,26 +86,6 @@ def _checked(key: str, value: str) -> str:
     if not _SAFE_NAME.fullmatch(value):
         raise InputError(f"{key} is '{value}', which cannot name a file. Use up to 80 letters, digits and . _ + -")
     return value
-
-
-def _check_permissions(plan: Plan) -> None:
-    settings = plan.recipe.release
-    if not isinstance(settings.allow_not_run, bool | list):
-        raise InputError(f"release.allow_not_run is '{settings.allow_not_run}'. Give true, or a list such as [vela].")
-    for target in settings.allow_not_run if isinstance(settings.allow_not_run, list) else []:
-        if target not in plan.recipe.target:
-            raise InputError(
-                f"release.allow_not_run: no target is '{target}'. {suggest(str(target), plan.recipe.target)}"
-            )
-    if (
-        plan.calibration
-        and plan.calibration.stage.params["choice"]["origin"] == SAMPLE_PHOTOS
-        and not settings.allow_sample_data
-    ):
-        raise InputError(
-            "This recipe calibrates on sample data, which may not resemble yours. Name your own with "
-            "calibration.path=, or release it anyway with release.allow_sample_data=true."
-        )
 
 
 def _portable(recipe: Recipe, written: Mapping[str, object]) -> dict[str, object]:

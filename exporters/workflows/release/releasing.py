@@ -1,21 +1,21 @@
 """The Python side of `edgebake release`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ...config.user_configs import Configs, user_configs
 from ...engine.scheduler import Observer, Scheduler
 from ...records.errors import InputError
-from ...records.manifest import Artifact, Manifest, Status
+from ...records.manifest import Manifest, Status
 from ..building import BuildResult, check_output, land, run_plans, running
-from ..report.figures import error_figures, format_size, headline
 from .archive import release_time
 from .baseline import compare, read_baseline
 from .checks import Check, Findings, judged
 from .contents import Contents, gather, plan_golden
 from .freshness import check_freshness
 from .local_paths import leaks
+from .permissions import require_run, verdict_gate
 from .publishing import check_destination, publish
 from .recipes import Candidate, plan_candidates
 
@@ -69,31 +69,13 @@ def run_release(planned: ReleasePlan, observer: Observer | None = None) -> Findi
 
 def _gates(candidate: Candidate, result: BuildResult, baseline: Manifest | None) -> Iterator[Check]:
     name, settings = candidate.name, candidate.plan.recipe.release
-    checks = [Check(name, "build", "error", " ".join(result.errors))] if result.status == "error" else []
+    if result.status == Status.error:
+        yield Check(name, "build", "error", " ".join(result.errors))
     assert result.record
-    checks += [_verdict(name, target, artifact) for target, artifact in result.record.artifacts.items()]
+    for target, artifact in result.record.artifacts.items():
+        yield verdict_gate(name, target, artifact, settings)
     if baseline and result.status != Status.error:
-        checks += compare(name, baseline, result.record, settings)
-    for check in checks:
-        target, allowed = check.name.split()[0], settings.allow_not_run
-        if check.status == "not_run" and allowed is not True and target not in (allowed or []):
-            remedy = f"To release it anyway, add {target} to release.allow_not_run=[...]."
-            check = replace(check, status="failed", message=f"It was not run. {check.message} {remedy}")
-        yield check
-
-
-def _verdict(name: str, target: str, artifact: Artifact) -> Check:
-    verdict = artifact.verification
-    if verdict.status != "passed":
-        return Check(
-            name,
-            target,
-            "failed" if verdict.has_failed else "not_run",
-            " ".join(verdict.failures[:3]) or str(verdict.reason),
-        )
-    error, ratio = error_figures(verdict)
-    figures = [format_size(artifact.size), f"max error {error}", f"SQNR {ratio}", headline(verdict)]
-    return Check(name, target, "passed", ", ".join(filter(None, figures)))
+        yield from (require_run(check, settings) for check in compare(name, baseline, result.record, settings))
 
 
 def _bundles(

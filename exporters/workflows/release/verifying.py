@@ -1,10 +1,11 @@
 """The Python side of `edgebake verify`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from ...records.errors import InputError
-from ...records.verdict import VerdictStatus
+from ...records.verdict import Verdict, VerdictStatus
 from .checks import Check, Findings, judged
 from .integrity import opened, releases_in
 from .replay import replay_all
@@ -13,7 +14,8 @@ from .replay import replay_all
 def verify(path: str | os.PathLike[str], *, strict: bool = False) -> Findings:
     """Checks a bundle, its archive, a folder of those, or an output folder.
 
-    With `strict`, an artifact that cannot run here, or that its build never compared, fails.
+    With `strict`, an artifact that cannot run here, or that its build did not pass, fails. If none can run here,
+    that fails in any case.
     """
     if releases := releases_in(Path(path).expanduser()):
         return Findings([check for release in releases for check in _one_of_many(release, strict)])
@@ -28,12 +30,25 @@ def verify(path: str | os.PathLike[str], *, strict: bool = False) -> Findings:
                 faults.append(f"{target} failed its gate: {artifact.verification.reason}")
         if faults or not manifest.artifacts:
             checks.append(judged(subject, "build", faults or ["It holds no artifact."]))
-        verdicts = {label: artifact.verification for label, artifact in manifest.each_artifact()}
-        for label, (status, message) in replay_all(found.folder, manifest).items():
-            if status == "passed" and verdicts[label].status == VerdictStatus.not_run:
-                status, message = "not_run", f"It runs, but its build never compared it. {verdicts[label].reason}"
-            checks.append(Check(subject, label, "failed" if strict and status == "not_run" else status, message))
+        results = replay_all(found.folder, manifest)
+        for label, artifact in manifest.each_artifact():
+            check = _with_verdict(Check(subject, label, *results[label]), artifact.verification)
+            checks.append(replace(check, status="failed") if strict and check.status != "passed" else check)
+        if results and all(status == "not_run" for status, _ in results.values()):
+            reasons = " ".join(dict.fromkeys(message for _, message in results.values()))
+            checks.append(Check(subject, "replay", "failed", f"No artifact could be run here. {reasons}"))
     return Findings(checks)
+
+
+def _with_verdict(replayed: Check, verdict: Verdict) -> Check:
+    """Adds what the build left open. A replay shows that a file runs as it did, and not that it was right then."""
+    check = replayed
+    if check.status == "passed" and verdict.status == VerdictStatus.not_run:
+        check = replace(check, status="not_run", message=f"It runs, but its build never compared it. {verdict.reason}")
+    if not verdict.doubts:
+        return check
+    message = f"{check.message} Its build left it unverified. {' '.join(doubt.text for doubt in verdict.doubts)}"
+    return replace(check, status="unverified" if check.status == "passed" else check.status, message=message)
 
 
 def _one_of_many(path: Path, strict: bool) -> list[Check]:

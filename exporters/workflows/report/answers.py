@@ -9,15 +9,11 @@ from .figures import error_figures, format_metric, main_metric, own_metrics
 
 _ANSWERS = {
     Status.passed: ("Passed: you may ship this", "Every file was run, compared with the original, and met its gates."),
-    Status.unverified: ("Built, but not fully verified", "Some files could not be run or compared here. Test those."),
+    Status.unverified: ("Built, but unverified", "No check failed, but not every file is proven. The notes say why."),
     Status.failed: ("A gate failed", "Do not ship a file that is marked as failed."),
     Status.error: ("A stage failed", "Not everything was built."),
     Status.invalid: ("Nothing could be built", "The recipe or its input cannot be used."),
 }
-_ON_SAMPLE_PHOTOS = (
-    "Passed, on sample photos",
-    "Calibrate on your own pictures, with calibration.path=, before you ship.",
-)
 
 
 class Answer(NamedTuple):
@@ -25,11 +21,8 @@ class Answer(NamedTuple):
     detail: str
 
 
-def may_ship(status: str, manifest: Manifest | None) -> tuple[str, Answer]:
-    """The status whose colour it takes, and the words."""
-    if status == Status.passed and manifest and manifest.calibration and manifest.calibration.sample_data:
-        return Status.unverified, Answer(*_ON_SAMPLE_PHOTOS)
-    return status, Answer(*_ANSWERS[Status(status)])
+def may_ship(status: str) -> Answer:
+    return Answer(*_ANSWERS[Status(status)])
 
 
 def accuracy(verdict: Verdict) -> Answer:

@@ -59,7 +59,9 @@ def runtime_needed(artifact: Artifact) -> str:
 
 
 def not_checked(name: str, verdict: Verdict) -> list[str]:
-    """Why it was not run, and each check that could not decide. A warning is shown anyway."""
-    skipped = [check for check in verdict.skipped if check.reason not in (verdict.reason, *verdict.warnings)]
-    not_run = [f"{name} was not run. {verdict.reason}"] if verdict.status == VerdictStatus.not_run else []
-    return not_run + [f"{name}: Not checked ({check.name}): {check.reason}" for check in skipped]
+    """Lists why a file was not run, the doubts about it, and each check that was skipped for a reason not yet shown."""
+    doubts = [doubt.text for doubt in verdict.doubts]
+    skipped = [check for check in verdict.skipped if check.reason not in (verdict.reason, *verdict.warnings, *doubts)]
+    lines = [f"{name} was not run. {verdict.reason}"] if verdict.status == VerdictStatus.not_run else []
+    lines += [f"{name} is unverified. {text}" for text in doubts]
+    return lines + [f"{name}: Not checked ({check.name}): {check.reason}" for check in skipped]

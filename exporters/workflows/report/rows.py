@@ -54,7 +54,9 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        sound = [row for row in self.rows if row.status in ("passed", "not_run") and row.value is not None]
+        sound = [
+            row for row in self.rows if row.status in ("passed", "unverified", "not_run") and row.value is not None
+        ]
         for row in sound:
             row.pareto = not any(_beats(other, row) for other in sound)
 

@@ -149,7 +149,7 @@ def test_sample_data_needs_permission(release):
     with pytest.raises(edgebake.InputError, match=r"release\.allow_sample_data"):
         release(*recipe)
     (bundle,) = release(*recipe, "release.allow_sample_data=true").bundles
-    assert "Calibrated on sample data" in (bundle.folder / "MODEL_CARD.md").read_text()
+    assert read(bundle.folder / "manifest.json")["calibration"]["sample_data"]
 
 
 def test_a_failed_stage_publishes_nothing(release, project):
@@ -188,6 +188,7 @@ def test_a_fault_while_publishing_leaves_nothing(release, project, monkeypatch):
         ("release.version=a/b", "cannot name a file"),
         ("release.allow_not_run=[vella]", "Did you mean 'vela'"),
         ("release.allow_not_run=maybe", "Give true, or a list"),
+        ("release.allow_unverified=[onxx]", "Did you mean 'onnx'"),
         ("baseline=nowhere", "baseline: .*nowhere does not exist"),
         ("baseline=pictures", "holds no release of net"),
     ],
