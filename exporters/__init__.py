@@ -1,7 +1,11 @@
 """make for edge models: cached, verified ONNX, SavedModel, frozen PB and TFLite from one recipe."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
+
+# ONNX Runtime starts its telemetry as it is imported, which is before its own call could turn that off.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from .inference.model import Model, load

@@ -55,6 +55,10 @@ def open_runner(
 
 def open_in_stage(runtime: str, inputs: dict[str, Path], threads: int | None, options: Mapping[str, Any]) -> "Runner":
     contract = Contract.read(inputs["contract"])
+    if runtime == "saved_model":
+        from .runtimes.tensorflow import SavedModelRunner
+
+        return SavedModelRunner(inputs["model"], contract, **options)
     return open_runner(runtime, inputs["model"], contract, threads, inputs.get("beside"), **options)
 
 
@@ -67,9 +71,9 @@ def _open(runtime: str, path: Path, contract: Contract, threads: int | None, opt
 
             return OnnxRunner(path, contract, threads=threads, **options)
         case "saved_model":
-            from .runtimes.tensorflow import SavedModelRunner
+            from .runtimes.tensorflow import SignatureRunner
 
-            return SavedModelRunner(path, contract, **options)
+            return SignatureRunner(path, contract, **options)
         case "pb":
             from .runtimes.tensorflow import FrozenGraphRunner
 

@@ -18,6 +18,7 @@ from ..records.manifest import read_artifact
 from .decoding.predict import Decoder, predict_picture
 from .decoding.restore import restore
 from .formats import open_runner
+from .options import harmless
 from .runtimes.runner import Runner
 
 
@@ -142,10 +143,15 @@ def load(
         raise InputError(f"decoder={decoder!r} is not a function. Import yours, and pass the function itself.")
     artifact = read_artifact(Path(out), target, twin=twin)
     contract, path = artifact.contract, Path(out) / artifact.path
-    options = {**(artifact.runtime_options or {}), **options}
-    runner = open_runner(artifact.format, path, contract, threads, **options)
-    failed = [f"{target} failed verification."] if artifact.verification.has_failed else []
-    for message in (*failed, *runner.warnings):
+    recorded, left_out = harmless(artifact.runtime_options or {})
+    runner = open_runner(artifact.format, path, contract, threads, **{**recorded, **options})
+    notes = [f"{target} failed verification."] if artifact.verification.has_failed else []
+    notes += [
+        f"load() does not take {', '.join(names)} from a manifest. If you want that, pass it in {option}=."
+        for option, names in left_out.items()
+        if names and option not in options
+    ]
+    for message in (*notes, *runner.warnings):
         warnings.warn(message, stacklevel=2)
     return Model(runner, decoder)
 

@@ -61,6 +61,14 @@ def is_inside(name: str) -> bool:
     return bool(path.parts) and not path.is_absolute() and ".." not in path.parts and "\0" not in name
 
 
+def stays_inside(folder: Path, name: str) -> bool:
+    """Whether this name, and all that lies below it, is in the folder once links are followed."""
+    if not is_inside(name):
+        return False
+    places = (folder / name, *(folder / name).rglob("*")) if (folder / name).is_dir() else (folder / name,)
+    return all(Path(os.path.realpath(place)).is_relative_to(folder.resolve()) for place in places)
+
+
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from .contract import ADDED_LATER, Contract
 from .devices import Analysis, Change, CompilerReport, EdgeTpuReport, MicroReport, OpShare, VelaReport
 from .errors import InputError, suggest
-from .files import digest_path, is_inside, plain, read_json
+from .files import digest_path, plain, read_json, stays_inside
 from .quantization import LayerNoise, Quantization
 from .verdict import Verdict
 
@@ -166,10 +166,13 @@ def read_artifact(out: Path, target: str, *, twin: bool = False) -> Artifact:
         remedy = suggest(target, artifacts) if artifacts else "Its build failed; see its logs."
         raise InputError(f"{out} has no '{target}'. {remedy}")
     artifact = (artifacts[target].twin if twin else None) or artifacts[target]
-    if not is_inside(artifact.path):
-        raise InputError(f"{out / MANIFEST} names {artifact.path}, which is outside its folder. Build again.")
     pieces = {Path(piece.file).name: artifact.files.get(piece.file) for piece in artifact.contract.pieces}
     for name, digest in ({artifact.path: artifact.sha256} | pieces).items():
+        if not stays_inside(out, name):
+            raise InputError(
+                f"{out / MANIFEST} names {name}, which is outside its folder, or links there. Copy the file in, or "
+                "build again."
+            )
         if not (path := out / name).exists() or digest_path(path) != digest:
             raise InputError(f"{path} is {'not the file that was built' if path.exists() else 'missing'}. Build again.")
     return artifact

@@ -10,6 +10,7 @@ import numpy as np
 from ...records.contract import Contract
 from ...records.errors import NotRunnable, StageError
 from ...records.machine import usable_cores
+from .custom_ops import custom_ops
 from .interpreters import find_interpreter
 from .runner import Runner, file_name
 
@@ -83,6 +84,9 @@ class LiteRtRunner(Runner):
     ) -> None:
         super().__init__(contract)
         content = model.read_bytes() if isinstance(model, Path) else model
+        # Where TensorFlow is at hand it would run them, and they can be any of its ops, under any name.
+        if any(name.startswith(b"Flex") for name in custom_ops(content)):
+            raise NotRunnable("The file has Flex ops, which edgebake does not run. They need the Flex delegate.")
         interpreter, refusal = open_interpreter(content, threads, delegates)
         self._provider = "edgetpu" if delegates else "builtin" if refusal else "xnnpack"
         if refusal:

@@ -10,6 +10,9 @@ import numpy as np
 from ...records.contract import Contract
 from ...records.machine import usable_cores
 from .runner import Runner, file_name
+from .tensorflow_ops import CHECKPOINTING, COMPUTING, drop_unused_functions, require_ops
+
+_SIGNATURE = "serving_default"
 
 
 def import_tensorflow(gpu: bool = False) -> Any:
@@ -36,7 +39,46 @@ class _TensorFlowRunner(Runner):
         return {"name": "tensorflow", "version": self._tf.__version__, "provider": self._device}
 
 
+class _GraphRunner(_TensorFlowRunner):
+    def _import(self, path: Path, graph: Any, inputs: list[str], outputs: dict[str, str]) -> None:
+        """Prepares a GraphDef to run. `outputs` has each one's tensor, by the file's name for it."""
+        require_ops(path, graph)
+        v1 = self._tf.compat.v1
+        imported = v1.wrap_function(lambda: v1.import_graph_def(graph, name=""), [])
+        self._function = imported.prune(inputs, outputs)
+
+    def invoke(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
+        with self._tf.device(f"/{self._device}:0"):
+            return {name: value.numpy() for name, value in self._function(*map(self._tf.constant, inputs)).items()}
+
+
+class FrozenGraphRunner(_GraphRunner):
+    def __init__(self, path: Path, contract: Contract, gpu: bool = False) -> None:
+        super().__init__(contract, gpu)
+        graph = self._tf.compat.v1.GraphDef.FromString(path.read_bytes())
+        outputs = {name: name for name in map(file_name, contract.outputs)}
+        self._import(path, graph, [*map(file_name, contract.inputs)], outputs)
+
+
+class SignatureRunner(_GraphRunner):
+    """Runs a SavedModel's serving signature alone. TensorFlow's loader would run its initializers and savers too."""
+
+    def __init__(self, folder: Path, contract: Contract, gpu: bool = False) -> None:
+        super().__init__(contract, gpu)
+        meta = parse_saved_model(self._tf, folder / "saved_model.pb").meta_graphs[0]
+        require_ops(folder, meta.graph_def, COMPUTING | CHECKPOINTING)
+        signature = meta.signature_def[_SIGNATURE]
+        inputs = [signature.inputs[name].name for name in map(file_name, contract.inputs)]
+        outputs = {name: tensor.name for name, tensor in signature.outputs.items()}
+        ends = [name.partition(":")[0] for name in (*inputs, *outputs.values())]
+        graph = self._tf.compat.v1.graph_util.extract_sub_graph(meta.graph_def, ends)
+        drop_unused_functions(graph)
+        self._import(folder, graph, inputs, outputs)
+
+
 class SavedModelRunner(_TensorFlowRunner):
+    """Runs a SavedModel that this build wrote through TensorFlow's own loader, as its users will."""
+
     def __init__(self, folder: Path, contract: Contract, gpu: bool = False) -> None:
         super().__init__(contract, gpu)
         self._model = self._tf.saved_model.load(str(folder))
@@ -44,19 +86,11 @@ class SavedModelRunner(_TensorFlowRunner):
     def invoke(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
         with self._tf.device(f"/{self._device}:0"):
             feeds = {file_name(t): self._tf.constant(a) for t, a in zip(self.contract.inputs, inputs, strict=True)}
-            return {name: value.numpy() for name, value in self._model.signatures["serving_default"](**feeds).items()}
+            return {name: value.numpy() for name, value in self._model.signatures[_SIGNATURE](**feeds).items()}
 
 
-class FrozenGraphRunner(_TensorFlowRunner):
-    def __init__(self, path: Path, contract: Contract, gpu: bool = False) -> None:
-        super().__init__(contract, gpu)
-        v1 = self._tf.compat.v1
-        definition = v1.GraphDef.FromString(path.read_bytes())
-        imported = v1.wrap_function(lambda: v1.import_graph_def(definition, name=""), [])
-        self._outputs = [file_name(tensor) for tensor in contract.outputs]
-        self._function = imported.prune([file_name(tensor) for tensor in contract.inputs], self._outputs)
+def parse_saved_model(tf: Any, path: Path) -> Any:
+    from google.protobuf.message_factory import GetMessageClass
 
-    def invoke(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
-        with self._tf.device(f"/{self._device}:0"):
-            results = self._function(*map(self._tf.constant, inputs))
-        return {name: value.numpy() for name, value in zip(self._outputs, results, strict=True)}
+    schema = tf.compat.v1.MetaGraphDef.DESCRIPTOR.file.pool.FindMessageTypeByName("tensorflow.SavedModel")
+    return GetMessageClass(schema).FromString(path.read_bytes())

@@ -18,6 +18,7 @@ from ...records.errors import InputError
 from ..pytorch.loaded import LoadedModel, Loading
 from ..pytorch.unpickling import named_classes, read_checkpoint
 from ..pytorch.weights import wants_ema
+from .architecture import read_architecture
 
 _MODULE_HOMES = ("torch.nn.modules.", "ultralytics.nn.modules.", "ultralytics.nn.tasks.", "torchvision.transforms.")
 _OTHER_CLASSES = {
@@ -92,12 +93,7 @@ def _import_quietly(settings_folder: Path) -> Any:
 
 
 def _from_yaml(tasks: Any, path: Path, scale: str, channels: int | None) -> torch.nn.Module:
-    from ...data.text import read_yaml
-
-    description = read_yaml(path)
-    if not isinstance(description, dict) or not {"backbone", "head"} <= description.keys():
-        raise InputError(f"{path} is not a model YAML: it has no backbone and head. Name a .pt or a model YAML.")
-    description = {"scale": scale} | description
+    description = {"scale": scale} | read_architecture(path, tasks)
     kinds = {"segment": "Segmentation", "classify": "Classification", "pose": "Pose", "obb": "OBB"}
     by_head = {"RTDETRDecoder": "RTDETRDetection", "WorldDetect": "World"}.get(str(description["head"][-1][-2]))
     builder = getattr(tasks, f"{by_head or kinds.get(tasks.guess_model_task(description), 'Detection')}Model")

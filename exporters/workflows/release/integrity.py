@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...records.errors import InputError
-from ...records.files import digest_file, digest_path, is_inside, read_json
+from ...records.files import digest_file, digest_path, is_inside, read_json, stays_inside
 from ...records.manifest import MANIFEST, Manifest, read_manifest
 from . import layout
 from .archive import unpack
@@ -98,7 +98,7 @@ def _check_manifest(
     samples = [sample for artifact in artifacts if artifact.golden for sample in artifact.golden.samples]
     golden = [name for sample in samples for name in (*sample.inputs, *sample.outputs)]
     for name in (*listed, *golden):
-        if not is_inside(name) or not (folder / name).resolve().is_relative_to(folder.resolve()):
+        if not stays_inside(folder, name):
             raise InputError(f"{MANIFEST} in {shown} names {name}, which lies outside it. Build or fetch it again.")
     problems = _mismatches(folder, listed, MANIFEST)
     if manifest.release and PROVENANCE not in sums:

@@ -7,7 +7,6 @@ import sys
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -64,11 +63,9 @@ def _replay(folder: Path, label: str, artifact: Artifact) -> Result:
 
         if reason := open_device()[1]:
             return "not_run", reason
-    # Session options can name files to write, which a manifest has no business doing.
-    options: Any = {"session_options": {}} if artifact.format == "onnx" else {}
     try:
         with warnings.catch_warnings(action="ignore"):
-            model = load(folder, label.removesuffix(TWIN_SUFFIX), twin=label.endswith(TWIN_SUFFIX), **options)
+            model = load(folder, label.removesuffix(TWIN_SUFFIX), twin=label.endswith(TWIN_SUFFIX))
         return _on_golden(folder, model, artifact) if artifact.golden else _on_noise(model)
     except NotRunnable as error:
         return "not_run", str(error)
