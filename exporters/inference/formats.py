@@ -32,7 +32,7 @@ FORMATS = {
     "onnx": Format("model.onnx", ("onnxruntime",), {"providers": "providers", "session_options": "session_options"}),
     "saved_model": Format("saved_model", TENSORFLOW, {"gpu": "tensorflow_gpu"}),
     "pb": Format("model.pb", TENSORFLOW, {"gpu": "tensorflow_gpu"}),
-    "tflite": Format(options={"delegates": None}),
+    "tflite": Format(options={"delegates": None, "xnnpack": None}),
     "edgetpu": Format(options={"device": None, "library": None}, needs_device=True),
 }
 

@@ -85,6 +85,21 @@ class Golden(Struct):
     samples: list[GoldenSample]
 
 
+def golden_sample(number: int, label: str, contract: Contract) -> GoldenSample:
+    """Returns the names of a golden sample's files. All artifacts share the inputs."""
+    inputs = [f"golden/{number}/input_{position}.npy" for position in range(len(contract.inputs))]
+    outputs = [f"golden/{number}/{label}/output_{position}.npy" for position in range(len(contract.source_outputs))]
+    return GoldenSample(inputs, outputs)
+
+
+class Spread(Struct, omit_defaults=True):
+    """How far rounding alone moves an output, or a channel group, on the golden inputs."""
+
+    max_error: float
+    mean_error: float
+    channel_error: float | None = None  # the mean one of the worst channel, where each has many values
+
+
 class Artifact(Details, kw_only=True):
     path: str
     format: str
@@ -96,7 +111,8 @@ class Artifact(Details, kw_only=True):
     head: HeadChoice | None = None  # a twin has neither this nor options
     runtime_options: RuntimeOptions | None = None
     twin: "Artifact | None" = None
-    golden: Golden | None = None  # only in a bundle
+    golden: Golden | None = None  # only in a bundle; an output folder has one sample among its `other_files`
+    golden_spread: list[Spread] | None = None
 
 
 class CalibrationData(Struct):

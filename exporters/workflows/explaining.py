@@ -2,20 +2,22 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
-from ..config.validation import from_values
+from hydra.core.override_parser.types import Quote, QuotedString
+
 from ..engine.scheduler import Observer
 from ..planner.plan import make_plan
 from ..planner.quantization import sensitivity
 from ..planner.target import find_target
 from ..records.errors import InputError
-from ..records.files import plain, read_json
+from ..records.files import plain
 from ..records.manifest import Artifact, read_manifest
 from ..records.quantization import Sensitivity
 from .building import running
-from .output.assembly import RECIPE
+from .output.recipes import recipe_of
 
 _WORTH_FIXING = 0.1  # share of the error
 _MOST_FIXES = 3
@@ -24,17 +26,14 @@ _MOST_FIXES = 3
 def explain(
     out: str | os.PathLike[str], target: str | None = None, cache: str | None = None, observer: Observer | None = None
 ) -> dict[str, Any]:
-    """It needs the build's model and calibration data where they were, and takes all else from the store."""
+    """It needs the build's model and calibration data where they were, and takes its recipe from the user's cache."""
     out = Path(out).expanduser()
     artifacts = read_manifest(out).artifacts
     integer = [name for name in artifacts if find_target(name).activations == "int8"]
     if (target := target or next(iter(integer), None)) not in integer or target is None:
         remedy = f"Choose from: {', '.join(integer)}." if integer else "Build with targets=[tflite_int8]."
         raise InputError(f"{out} has no such INT8 artifact. {remedy}")
-    try:
-        recipe = from_values(read_json(out / RECIPE))
-    except (OSError, ValueError) as error:
-        raise InputError(f"{out} has lost its recipe, {RECIPE}. Build again.") from error
+    recipe = recipe_of(out, cache)
     recipe.cache = cache or recipe.cache
     deliverable = next(item for item in make_plan(recipe).deliverables if item.target == target)
     is_npu = find_target(target).is_npu
@@ -51,10 +50,14 @@ def explain(
 
 
 def rules_override(rules: list[dict[str, str]]) -> str:
-    entries = (
-        ",".join(f"{key}:{json.dumps(value, ensure_ascii=False)}" for key, value in rule.items()) for rule in rules
-    )
+    entries = (",".join(f"{key}:{_literal(value)}" for key, value in rule.items()) for rule in rules)
     return f"quant.rules=[{','.join(f'{{{entry}}}' for entry in entries)}]"
+
+
+def _literal(value: object) -> str:
+    if not isinstance(value, str):
+        return json.dumps(value)
+    return QuotedString(re.sub(r"(\\*)\$\{", r"\1\1\\${", value), Quote.double).with_quotes()  # nothing is interpolated
 
 
 def _overrides(report: Sensitivity, artifact: Artifact, existing: list[dict[str, str]], is_npu: bool) -> list[str]:

@@ -180,9 +180,11 @@ def test_mistakes_are_named(built, pictures, tmp_path):
     shutil.copy(Path(__file__).parents[1] / "formats/v1_builds/raw_head/model_int8.tflite", folder / "other.tflite")
     (folder / "model_int8.tflite").rename(folder / "renamed.tflite")
     np.save(folder / "small.npy", np.zeros((1, 3, 8, 8)))
+    (folder / "same_tensors.tflite").write_bytes((folder / "model_fp32.tflite").read_bytes() + bytes(4))
     shutil.rmtree(folder / "golden")
     mistakes = {
         "is not from the build": ["other.tflite", picture],
+        "same_tensors.tflite is not from": ["same_tensors.tflite", picture],
         "Cannot load": ["labels.txt", picture],
         "No such file": ["model_int8.tflite", picture],
         "unknown format": ["renamed.tflite", "labels.txt"],
@@ -249,7 +251,10 @@ def test_the_tail_is_run_and_only_a_generic_build_has_one(build, pictures, tmp_p
 
     assert found == wanted.tolist() != []
     assert "Pass it to model_int8_tail.tflite" in (out / "report.html").read_text()
-    (out / "model_int8_tail.tflite").unlink()
+    tail = out / "model_int8_tail.tflite"
+    tail.write_bytes(tail.read_bytes() + bytes(4))  # it loads, and has the same tensors
+    assert "_tail.tflite is not from the build" in infer(out, "model_int8.tflite", picture).stderr
+    tail.unlink()
     assert "model_int8_tail.tflite" in infer(out, "model_int8.tflite", picture).stderr
     assert [name for name, consumer in plugins("consumer").items() if consumer.runs_pieces] == ["generic"]
     for consumer in ("micro", "mediapipe", "mobile_gpu"):

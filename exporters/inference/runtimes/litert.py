@@ -33,18 +33,23 @@ def open_interpreter(content: bytes, threads: int | None, delegates: Sequence[An
             raise NotRunnable("The file has Flex ops, which LiteRT cannot run without the Flex delegate.") from error
         if delegates or "XNNPACK" not in str(error).upper():
             raise
-        plain = library.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        interpreter = library.Interpreter(**options, experimental_op_resolver_type=plain)
-        interpreter.allocate_tensors()
-        return interpreter, " ".join(str(error).split())[:200]
+        return _without_xnnpack(content, threads), " ".join(str(error).split())[:200]
+
+
+def _without_xnnpack(content: bytes, threads: int | None) -> Any:
+    library = find_interpreter()
+    kernels = library.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    interpreter = library.Interpreter(
+        model_content=content, num_threads=threads if threads else usable_cores(), experimental_op_resolver_type=kernels
+    )
+    interpreter.allocate_tensors()
+    return interpreter
 
 
 def prepare_with_plain_kernels(path: Path) -> None:
     """Raises if they refuse the file. Verification runs it under XNNPACK, which not every device has."""
-    library = find_interpreter()
-    plain = library.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     try:
-        library.Interpreter(model_path=str(path), experimental_op_resolver_type=plain).allocate_tensors()
+        _without_xnnpack(path.read_bytes(), 1)
     except RuntimeError as error:
         if not _has_flex(error):
             raise StageError(
@@ -80,15 +85,22 @@ class TfliteFile:
 
 class LiteRtRunner(Runner):
     def __init__(
-        self, model: Path | bytes, contract: Contract, threads: int | None = None, delegates: Sequence[Any] = ()
+        self,
+        model: Path | bytes,
+        contract: Contract,
+        threads: int | None = None,
+        delegates: Sequence[Any] = (),
+        xnnpack: bool = True,
     ) -> None:
         super().__init__(contract)
         content = model.read_bytes() if isinstance(model, Path) else model
         # Where TensorFlow is at hand it would run them, and they can be any of its ops, under any name.
         if any(name.startswith(b"Flex") for name in custom_ops(content)):
             raise NotRunnable("The file has Flex ops, which edgebake does not run. They need the Flex delegate.")
-        interpreter, refusal = open_interpreter(content, threads, delegates)
-        self._provider = "edgetpu" if delegates else "builtin" if refusal else "xnnpack"
+        interpreter, refusal = (
+            open_interpreter(content, threads, delegates) if xnnpack else (_without_xnnpack(content, threads), None)
+        )
+        self._provider = "edgetpu" if delegates else "xnnpack" if xnnpack and not refusal else "builtin"
         if refusal:
             self.warnings.append(f"XNNPACK, LiteRT's default CPU delegate, cannot prepare this file: {refusal}")
         self._file = TfliteFile(interpreter, contract)

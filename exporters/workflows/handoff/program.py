@@ -1,6 +1,7 @@
 """infer.py's own part. The rest of it is what these functions import. It all has to run on Python 3.7."""
 
 import argparse
+import hashlib
 import json
 import runpy
 import sys
@@ -35,16 +36,15 @@ class Record(SimpleNamespace):
 class Model:
     """A file of FILES, with the float front and tail that ship beside it, if it has any."""
 
-    def __init__(self, path: Path, threads: int = 1, delegates: Sequence[Any] = ()) -> None:
+    def __init__(self, path: Path, threads: int = 1, delegates: Sequence[Any] = (), is_checked: bool = False) -> None:
         interpreter = open_file(path, threads, delegates)
-        contract = self.contract = contract_of(path, interpreter)
+        # Compiling changes a file's bytes, and a replay finds out for itself what a file computes.
+        contract = self.contract = contract_of(path, interpreter, bool(delegates) or is_checked)
         self.chain = [(contract.body or contract, TfliteFile(interpreter, contract.body or contract))]
         if contract.front:
-            interpreter = open_file(path.with_name(contract.front.file), threads)
-            self.chain.insert(0, (contract.front, TfliteFile(interpreter, contract.front)))
+            self.chain.insert(0, (contract.front, open_piece(path, contract.front, threads)))
         if contract.tail:
-            interpreter = open_file(path.with_name(contract.tail.file), threads)
-            self.chain.append((contract.tail, TfliteFile(interpreter, contract.tail)))
+            self.chain.append((contract.tail, open_piece(path, contract.tail, threads)))
 
     def run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         """Inputs and outputs are as the source model has them."""
@@ -63,13 +63,25 @@ def open_file(path: Path, threads: int, delegates: Sequence[Any] = ()) -> Any:
         raise InputError(f"Cannot load {path}: {' '.join(str(error).split())} {remedy}") from None
 
 
-def contract_of(path: Path, interpreter: Any) -> Any:
-    """A file is known by its tensors: it may have been renamed or compiled, and another build has other scales."""
-    details = interpreter.get_input_details() + interpreter.get_output_details()
+def open_piece(beside: Path, piece: Any, threads: int) -> TfliteFile:
+    path = beside.with_name(piece.file)
+    if digest_of(path) != piece.digest:
+        raise InputError(f"{path} is not from the build that wrote this script. Copy it from that build too.")
+    return TfliteFile(open_file(path, threads), piece)
+
+
+def digest_of(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def contract_of(path: Path, interpreter: Any, may_differ: bool) -> Any:
+    """A file may have been renamed, so it is known by its digest. One that `may_differ` needs only the same tensors."""
+    details, digest = interpreter.get_input_details() + interpreter.get_output_details(), digest_of(path)
     found = {(detail["name"], *detail["quantization"]) for detail in details}
-    for name in sorted(FILES, key=lambda name: name != path.name):
+    for name in sorted(FILES, key=lambda name: (FILES[name].digest != digest, name != path.name)):
         own = FILES[name].body or FILES[name]
-        if found <= {(file_name(t), t.scale or 0, t.zero_point or 0) for t in own.inputs + own.outputs}:
+        known = {(file_name(t), t.scale or 0, t.zero_point or 0) for t in own.inputs + own.outputs}
+        if FILES[name].digest == digest or (may_differ and found <= known):
             return FILES[name]
     raise InputError(f"{path} is not from the build that wrote this script. Name its {' or '.join(FILES)}.")
 
@@ -84,7 +96,10 @@ def check(model: Model, folder: Path) -> int:
         raise InputError(f"{folder} has no golden samples of this file. Copy the build's golden/ and manifest.json.")
     manifest = json.loads((folder / "manifest.json").read_bytes(), object_hook=lambda fields: Record(**fields))
     built = getattr(manifest.artifacts, model.contract.target)
-    problems = list(drift_problems(golden, replayed, built.contract.source_outputs, built.verification.outputs))
+    spread = (built.twin or built).golden_spread
+    if spread and built.twin:  # how an NPU rounds each channel was not measured
+        spread = [Record(max_error=part.max_error, mean_error=part.mean_error) for part in spread]
+    problems = list(drift_problems(golden, replayed, built.contract.source_outputs, built.verification.outputs, spread))
     print(json.dumps({"status": "failed" if problems else "passed", "samples": len(golden), "problems": problems}))
     return 3 if problems else 0
 
@@ -136,7 +151,7 @@ def main(words: list[str] | None = None) -> int:
         delegate, reason = (None, None) if args.edgetpu is None else open_device(args.edgetpu)
         if reason:
             raise InputError(reason)
-        model = Model(args.model, args.threads, [delegate] if delegate else [])
+        model = Model(args.model, args.threads, [delegate] if delegate else [], args.check)
         if args.check:
             return check(model, args.model.parent)
         if len(args.inputs) != len(model.contract.inputs):

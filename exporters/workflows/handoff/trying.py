@@ -7,6 +7,7 @@ import runpy
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -18,24 +19,25 @@ from ...inference.formats import STAGE_THREADS, open_runner
 from ...inference.model import Model
 from ...records.contract import Contract
 from ...records.errors import NotRunnable, StageError
-from ...records.files import plain, read_record
+from ...records.files import digest_file, plain, read_record, write_json
 from ...records.manifest import SCRIPT, Details
-from ..release.golden import save_sample
-from . import Shipped
+from ..release.golden_inputs import choose_inputs, measure_spread, save_golden, with_plain_kernels
+from . import SPREADS, Shipped
 from .script import write_script
 
 _CROP = (100, 20, 340, 340)  # not square, so that the picture has to be fitted
 _MOST_RESULTS = 5
 
 
-def hand_off(job: Job, shipped: list[Shipped]) -> None:
+def hand_off(job: Job, shipped: list[Shipped], golden_data: bool) -> None:
     folders = job.group("file")
     shipped = [item for item in shipped if not _is_in_segments(folders[item.file])]
     contracts = {item.file: Contract.read(folders[item.file] / "contract.json") for item in shipped}
-    described = {i.file: plain(contracts[i.file]) | {"target": i.target, "golden": i.label} for i in shipped}
+    described = {item.file: _described(item, contracts[item.file], folders[item.file]) for item in shipped}
     (job.out / SCRIPT).write_text(write_script(described), "utf-8")
-    main = runpy.run_path(str(job.out / SCRIPT))["main"]
-    for item in (item for item in shipped if item.format == "tflite"):
+    main, chosen, spreads = runpy.run_path(str(job.out / SCRIPT))["main"], None, {}
+    # The first file that runs chooses the golden input for all, and an integer one needs the most telling.
+    for item in sorted((item for item in shipped if item.format == "tflite"), key=lambda item: not item.is_integer):
         contract, folder = contracts[item.file], folders[item.file]
         sample = next(read_samples(job.inputs["samples"], contract), None)
         with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(NotRunnable):
@@ -45,7 +47,20 @@ def hand_off(job: Job, shipped: list[Shipped]) -> None:
             model = Model(open_runner("tflite", path, contract, STAGE_THREADS))
             _compare(main, model, path, sample or example_inputs(contract))
             if sample and item.has_golden:
-                save_sample(job.out, 0, item.label, sample, model.run(sample))
+                if not chosen:
+                    chosen = choose_inputs(model.run, contract, job.inputs["samples"], 1, golden_data, item.is_integer)
+                save_golden(job.out, item.label, contract, chosen, model.run)
+                others = with_plain_kernels(path, contract)
+                spreads[item.label] = measure_spread(model.run, contract, chosen, item.is_integer, others)
+    write_json(job.out / SPREADS, spreads)
+
+
+def _described(item: Shipped, contract: Contract, folder: Path) -> dict[str, Any]:
+    """The contract, with the digest of each file, and what `--check` looks up."""
+    described = plain(contract) | {"target": item.target, "golden": item.label}
+    for piece in filter(None, (described["front"], described["tail"])):
+        piece["digest"] = digest_file(folder / "beside" / piece["file"])
+    return described | {"digest": digest_file(folder / "model.tflite")}
 
 
 def _is_in_segments(folder: Path) -> bool:

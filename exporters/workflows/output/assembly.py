@@ -2,14 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import msgspec
 
 from ...engine.code import tool_version
 from ...engine.graph import Node, lineage
 from ...engine.scheduler import Scheduler
+from ...inference.options import harmless
 from ...planner.plan import Deliverable, Plan
 from ...planner.target import Built
 from ...records.contract import Contract
@@ -18,19 +20,24 @@ from ...records.manifest import (
     FORMAT_VERSION,
     LABELS,
     REPORT,
+    TWIN_SUFFIX,
     Artifact,
     CalibrationData,
     Details,
     HeadChoice,
     Manifest,
+    Spread,
     Status,
 )
 from ...records.samples import SAMPLE_PHOTOS, SampleIndex
 from ...records.verdict import Verdict, VerdictStatus
-from ..handoff import format_labels, plan_handoff
+from ..handoff import SPREADS, format_labels, plan_handoff
 from .folder import PRIVATE, Content
+from .portable import portable_recipe
+from .recipes import keep_recipe
+from .redaction import map_texts, redact_verdict, redactor, replaced, sample_numbers
 
-RECIPE = f"{PRIVATE}/recipe.json"
+_RECIPE = f"{PRIVATE}/recipe.json"  # for people: edgebake never reads it
 
 
 @dataclass
@@ -38,6 +45,7 @@ class Assembly:
     manifest: Manifest
     files: dict[str, Content] = field(default_factory=dict)
     extras: list[str] = field(default_factory=list)  # of those, the ones that a build can do without
+    sample_numbers: dict[str, str] = field(default_factory=dict)  # what is said in the place of each sample's name
 
     def leave_out(self, name: str) -> None:
         del self.files[name]
@@ -50,24 +58,25 @@ def log_name(node: Node) -> str:
 
 def assemble(plan: Plan, run: Scheduler, logged: Iterable[Node] = ()) -> Assembly:
     entries = [run.entries[node] for node in lineage(plan.goals) if node in run.entries]
-    files: dict[str, Content] = {RECIPE: json.dumps(plain(plan.recipe), indent=2).encode()}
-    for node in logged:
-        if node in run.entries and run.entries[node].log.is_file():
-            files[log_name(node)] = run.entries[node].log
-        elif run.outcomes[node].status == "failed":
-            files[log_name(node)] = run.outcomes[node].log.encode(errors="backslashreplace")
-        files |= {f"logs/{name}": content for name, content in run.outcomes[node].evidence.items()}
-        if node in run.entries:
-            files |= {f"logs/{path.name}": path for path in run.entries[node].path("evidence").glob("*")}
+    numbers, hide = _sample_numbers(plan, run), redactor(plain(plan.recipe))
+    of_all_sets = {name: number for own in reversed(numbers.values()) for name, number in own.items()}
+
+    def redact(text: str) -> str:
+        return replaced(hide(text), of_all_sets)
+
+    files = _logs(logged, run, hide)
+    files[_RECIPE] = json.dumps(portable_recipe(map_texts(plain(plan.recipe), hide), {}), indent=2).encode()
     finished = [item for item in plan.deliverables if all(node in run.entries for node in item.goals)]
     artifacts = {item.target: _deliverable(item, run, files) for item in finished}
     handoff = plan_handoff(plan, run)
+    for artifact in (own for main in artifacts.values() for own in (main, main.twin) if own):
+        redact_verdict(artifact, numbers, redact)
     extras = _for_devices(artifacts, handoff, run)
     is_whole = len(finished) == len(plan.deliverables) and not any(
         n in run.outcomes and run.outcomes[n].error for n in handoff
     )
     verdicts = {artifact.verification.status for artifact in artifacts.values()}
-    warnings = [message for entry in entries for message in entry.record.warnings]
+    warnings = [redact(message) for entry in entries for message in entry.record.warnings]
     calibration = None
     if plan.calibration in run.entries:
         index = run.read(plan.calibration / "index.json", SampleIndex)
@@ -90,12 +99,43 @@ def assemble(plan: Plan, run: Scheduler, logged: Iterable[Node] = ()) -> Assembl
         shims=sorted({shim for entry in entries for shim in entry.record.shims}),
         tools=dict(sorted((tools | {"edgebake": tool_version("edgebake")}).items())),
     )
-    return Assembly(manifest, files | extras, list(extras))
+    if any(artifact.quantization or artifact.twin for artifact in artifacts.values()):
+        keep_recipe(plan.recipe, manifest)
+    return Assembly(manifest, files | extras, list(extras), of_all_sets)
+
+
+def _sample_numbers(plan: Plan, run: Scheduler) -> dict[str, dict[str, str]]:
+    """By set: those for evaluation, and last the one for calibration."""
+    originals = plan.deliverables[0].pipeline.originals
+    nodes = {name: originals.samples(name, samples) for name, samples in originals.sets.items()}
+    return {
+        name: sample_numbers(run.read(node / "index.json", SampleIndex).samples) if node and node in run.entries else {}
+        for name, node in (nodes | {"/calibration": plan.calibration}).items()
+    }
+
+
+def _logs(nodes: Iterable[Node], run: Scheduler, hide: Callable[[str], str]) -> dict[str, Content]:
+    """What each stage printed, and the files that it left as evidence of a fault."""
+    files: dict[str, Content] = {}
+    for node in nodes:
+        entry, outcome = run.entries.get(node), run.outcomes[node]
+        if entry and entry.log.is_file():
+            files[log_name(node)] = hide(entry.log.read_text("utf-8", "replace")).encode()
+        elif outcome.status == "failed":
+            files[log_name(node)] = hide(outcome.log).encode(errors="backslashreplace")
+        files |= {f"logs/{name}": content for name, content in outcome.evidence.items()}
+        if entry:
+            files |= {f"logs/{path.name}": path for path in entry.path("evidence").glob("*")}
+    return files
 
 
 def _for_devices(artifacts: dict[str, Artifact], handoff: list[Node], run: Scheduler) -> dict[str, Content]:
     entries = [run.entries[node] for node in handoff if node in run.entries]
     files: dict[str, Content] = {name: entry.path(name) for entry in entries for name in sorted(entry.record.files)}
+    if isinstance(path := files.pop(SPREADS, None), Path):
+        spreads = read_record(path, dict[str, list[Spread]])
+        for target, artifact in artifacts.items():
+            (artifact.twin or artifact).golden_spread = spreads.get(target + TWIN_SUFFIX * bool(artifact.twin))
     labels = next((artifact.contract.labels for artifact in artifacts.values() if artifact.contract.labels), None)
     return files | ({LABELS: format_labels(labels)} if labels else {})
 
@@ -106,7 +146,9 @@ def _deliverable(item: Deliverable, run: Scheduler, files: dict[str, Content]) -
     artifact.head = HeadChoice(form, head.reason if form == head.form else "this model needs no patch")
     if artifact.quantization and artifact.quantization.cut:
         artifact.head.reason = artifact.quantization.cut
-    artifact.runtime_options = item.runtime_options
+    artifact.runtime_options = options = item.runtime_options
+    if "session_options" in options:  # the others may name local files, and `load` would not take them
+        options["session_options"] = harmless(options)[0]["session_options"]
     if item.built.twin and item.twin_verdict:
         artifact.twin = _artifact(item.built.twin, item.twin_verdict, run, files)
     if artifact.verification.has_failed:

@@ -5,41 +5,71 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...records.contract import Tensor
+from ...records.manifest import Spread
 from ...records.verdict import Deviation
 
 ROUNDING = 1e-4  # of an output's range: what another CPU's order of float sums may change
+MANY_VALUES = 256  # a mean of so many is steady
 Outputs = list[np.ndarray]
 
 
 def drift_problems(
-    golden: list[Outputs], replayed: list[Outputs], tensors: list[Tensor], verified: list[Deviation]
+    golden: list[Outputs],
+    replayed: list[Outputs],
+    tensors: list[Tensor],
+    verified: list[Deviation],
+    spread: list[Spread] | None = None,
 ) -> Iterator[str]:
-    """`verified` holds each output's error against the source model, which sets its tolerance."""
+    """`verified` holds each output's error against the source model. It sets the tolerance, unless `spread` is more."""
+    measured = [part for output in verified for part in output.groups or [output]]
+    parts = errors_by_part(golden, replayed, tensors)
+    for (name, errors), figures, moved in zip(parts, measured, spread or measured, strict=True):
+        if not errors:
+            yield f"{name} has another shape than its golden values."
+        else:
+            yield from _excess(name, error_sizes(errors), figures, moved)
+
+
+def errors_by_part(
+    golden: list[Outputs], replayed: list[Outputs], tensors: list[Tensor]
+) -> Iterator[tuple[str, Outputs]]:
+    """Yields each sample's absolute errors in a channel group, or in an output that has none, if the shapes fit."""
     pairs = list(zip(golden, replayed, strict=True))
     if any(-1 in tensor.shape or tensor.unordered_axis is not None for tensor in tensors):
         pairs = [_aligned(want, have, tensors) for want, have in pairs]
-    for position, (tensor, measured) in enumerate(zip(tensors, verified, strict=True)):
+    for position, tensor in enumerate(tensors):
         own = [(want[position], have[position]) for want, have in pairs]
-        shapes = [(want.shape, have.shape) for want, have in own if want.shape != have.shape]
-        if shapes:
-            yield f"{tensor.name} has the shape {list(shapes[0][1])}, not {list(shapes[0][0])}."
-            continue
-        errors = [np.abs(have.astype(np.float64) - want) for want, have in own]
-        for group, figures in zip(tensor.groups, measured.groups or [], strict=True):
+        fits = all(want.shape == have.shape for want, have in own)
+        errors = [np.abs(have.astype(np.float64) - want) for want, have in own if fits]
+        for group in tensor.groups:
             chosen = [channel for bounds in group.ranges for channel in range(*bounds)]
-            yield from _excess(f"{tensor.name} ({group.name})", [e.take(chosen, group.axis) for e in errors], figures)
+            yield f"{tensor.name} ({group.name})", [error.take(chosen, group.axis) for error in errors]
         if not tensor.groups:
-            yield from _excess(tensor.name, errors, measured)
+            yield tensor.name, errors
 
 
-def _excess(name: str, by_sample: list[np.ndarray], figures: Deviation) -> list[str]:
-    errors = np.concatenate([part.ravel() for part in by_sample])
-    if not np.isfinite(errors).all():
+def error_sizes(by_sample: Outputs) -> tuple[float, float, float]:
+    """Returns the largest error, the mean one, and the mean one of the worst channel.
+
+    The shortest axis is taken for that of the channels. The last figure is 0 unless each has many values.
+    """
+    errors, shapes = np.concatenate([part.ravel() for part in by_sample]), {part.shape for part in by_sample}
+    if not errors.size:
+        return 0, 0, 0
+    channels, axis = min(((size, axis) for axis, size in enumerate(by_sample[0].shape) if size > 1), default=(1, 0))
+    if len(shapes) > 1 or by_sample[0].size < MANY_VALUES * channels:
+        return errors.max(), errors.mean(), 0
+    return errors.max(), errors.mean(), np.moveaxis(by_sample, axis + 1, 0).reshape(channels, -1).mean(1).max()
+
+
+def _excess(name: str, sizes: tuple[float, ...], figures: Deviation, moved: Spread | Deviation) -> list[str]:
+    if not np.isfinite(sizes).all():
         return [f"{name} holds NaN or infinity."]
-    for words, statistic, key in (("by up to", np.max, "max_error"), ("on average by", np.mean, "mean_error")):
-        # Other kernels round differently. Two runs that each lie this far from the source can be twice as far apart.
-        allowed = 2 * getattr(figures, key) + ROUNDING * figures.range
-        found = statistic(errors) if errors.size else 0
+    # Other kernels round differently. Two runs that each lie this far from the source can be twice as far apart.
+    limits = [max(figures.max_error, moved.max_error), max(figures.mean_error, moved.mean_error)]
+    limits.append((getattr(moved, "channel_error", None) or np.inf) + figures.mean_error)
+    for words, found, limit in zip(("by up to", "on average by", "in one channel by"), sizes, limits, strict=True):
+        allowed = 2 * limit + ROUNDING * figures.range
         if found > allowed:
             return [f"{name} differs from its golden values {words} {found:.3g}, and {allowed:.3g} is allowed."]
     return []

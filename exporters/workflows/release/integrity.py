@@ -97,6 +97,7 @@ def _check_manifest(
     listed |= {artifact.path: artifact.sha256 for artifact in artifacts}
     samples = [sample for artifact in artifacts if artifact.golden for sample in artifact.golden.samples]
     golden = [name for sample in samples for name in (*sample.inputs, *sample.outputs)]
+    golden += [name for name in manifest.other_files if name.startswith("golden/")]
     for name in (*listed, *golden):
         if not stays_inside(folder, name):
             raise InputError(f"{MANIFEST} in {shown} names {name}, which lies outside it. Build or fetch it again.")

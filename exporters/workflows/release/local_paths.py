@@ -20,12 +20,6 @@ def local_folders(plan: Plan) -> list[str]:
     return sorted(f"{folder}/" for folder in outermost)
 
 
-def without_folders(messages: list[str], plan: Plan) -> list[str]:
-    for folder in local_folders(plan) if messages else []:
-        messages = [message.replace(folder, "") for message in messages]
-    return messages
-
-
 def leaks(files: dict[str, Content], plan: Plan) -> Iterator[str]:
     """Exporters can leave stack traces in a model, and a user's file may come with them."""
     folders = local_folders(plan)

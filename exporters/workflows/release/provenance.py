@@ -59,23 +59,30 @@ def describe_sources(plan: Plan, run: Scheduler) -> list[Resource]:
     for node in lineage(plan.goals):
         ingredients = run.entries[node].record.ingredients
         own = {name: ingredients["inputs"][name] for name, source in node.inputs.items() if isinstance(source, Path)}
+        role = "calibration" if node is plan.calibration else "evaluation"
         for kind in ("sample", "label"):
             if group := [own.pop(name) for name in list(own) if name.startswith(f"{kind}/")]:
                 # By content alone: the files' names are the user's, and may come from the environment.
                 name = "samples" if kind == "sample" else "labels"
-                role = "calibration" if node is plan.calibration else "evaluation"
                 found.append(_resource(f"{role}/{name}", digest_value(group), files=len(group)))
         found += [_resource(f"input/{name}", digest) for name, digest in own.items()]
-        found += _read_on_the_way(ingredients)
+        found += _read_on_the_way(ingredients, role if "samples.bin" in node.stage.writes else None)
     distinct = {(item["name"], item["digest"]["sha256"]): item for item in found}
     return [distinct[key] for key in sorted(distinct)]
 
 
-def _read_on_the_way(ingredients: Ingredients) -> Iterator[Resource]:
+def _read_on_the_way(ingredients: Ingredients, role: str | None) -> Iterator[Resource]:
+    """What a stage that prepares samples for a `role` read is data, and goes unnamed, unless it is Python."""
     found, tools = ingredients.get("found", {}), set(map(module_of, ingredients["tools"]))
+    given, data = set(ingredients["inputs"].values()), []
     for name, digest in found.get(Kind.FILE, {}).items():
-        if digest and digest not in ingredients["inputs"].values():
-            yield _resource(f"read/{Path(name.rpartition(':')[2]).name}", digest)
+        if digest and digest not in given:
+            if role and not name.endswith(".py"):
+                data.append(digest)
+            else:
+                yield _resource(f"read/{Path(name.rpartition(':')[2]).name}", digest)
+    if data:
+        yield _resource(f"{role}/read", digest_value(sorted(data)), files=len(data))
     for module, digest in found.get(Kind.LIBRARY, {}).items():
         if digest and module not in tools:
             installed = [folder.stem for place in locate(module) for folder in providers(place)]

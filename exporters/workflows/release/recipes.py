@@ -1,27 +1,23 @@
 """The recipes of a release: planned, named, and written down without anything of this machine."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ...config.compose import as_written
-from ...config.schema import Recipe, path_field
-from ...config.sections import Running
+from ...config.schema import Recipe
 from ...config.user_configs import Configs, user_configs
 from ...engine.graph import Graph
 from ...planner.plan import Plan, make_plan
 from ...records.errors import InputError
 from ...records.files import plain
+from ..output.portable import portable_recipe
 from ..sweeps.points import expand
 from .layout import RELEASES
 from .permissions import check_permissions
 
 _SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,79}")
-_RESOLVER = re.compile(r"\$\{\s*[\w.]+\s*:")
-_FOLDERS = re.compile(r"(?<![\w}./-])~?/(?:[^/,{}$'\"]+/)*")  # of an absolute path inside an interpolation
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,9 @@ def plan_candidates(overrides: Sequence[str], configs: Configs) -> list[Candidat
             recipe.out = str(Path(recipe.out) / "builds" / name)
         plan = make_plan(recipe, graph)
         check_permissions(plan)
-        candidates.append(Candidate(name, _version(recipe), plan, _portable(plan.recipe, written), destination))
+        candidates.append(
+            Candidate(name, _version(recipe), plan, portable_recipe(plain(plan.recipe), written), destination)
+        )
     return candidates
 
 
@@ -86,35 +84,3 @@ def _checked(key: str, value: str) -> str:
     if not _SAFE_NAME.fullmatch(value):
         raise InputError(f"{key} is '{value}', which cannot name a file. Use up to 80 letters, digits and . _ + -")
     return value
-
-
-def _portable(recipe: Recipe, written: Mapping[str, object]) -> dict[str, object]:
-    local = {"baseline", *(field.name for field in fields(Running))}
-    # Any interpolation may lead to the environment, once one of them calls a resolver.
-    reads_environment = bool(_RESOLVER.search(str(written)))
-
-    def portable(key: str, value: Any, typed: Any) -> Any:
-        if reads_environment and isinstance(typed, str) and "${" in typed:
-            return _FOLDERS.sub("", typed)
-        if isinstance(value, dict):
-            known = typed if isinstance(typed, dict) else {}
-            return {name: portable(f"{key}.{name}", item, known.get(name)) for name, item in value.items()}
-        if isinstance(value, list):
-            items = typed if isinstance(typed, list) and len(typed) == len(value) else [None] * len(value)
-            return [portable(key, item, as_typed) for item, as_typed in zip(value, items, strict=True)]
-        if not isinstance(value, str) or not _is_local_path(key, value):
-            return value
-        is_relative = isinstance(typed, str) and "${" not in typed and not typed.startswith(("/", "~", ".."))
-        return typed if is_relative else Path(value).name
-
-    return {key: portable(key, value, written.get(key)) for key, value in plain(recipe).items() if key not in local}
-
-
-def _is_local_path(key: str, value: str) -> bool:
-    """ONNX tensor names start with a slash too, so a key that is not declared a path has to lead somewhere."""
-    if not value.startswith(("/", "~/")):
-        return False
-    if path_field(key):
-        return True
-    path = Path(value).expanduser()
-    return any(os.path.exists(place) for place in (path, *path.parents) if len(place.parts) > 2)  # noqa: PTH110

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...config.user_configs import Configs, user_configs
+from ...engine.graph import lineage
 from ...engine.scheduler import Observer, Scheduler
 from ...records.errors import InputError
 from ...records.manifest import Manifest, Status
@@ -12,8 +13,9 @@ from ..building import BuildResult, check_output, land, run_plans, running
 from .archive import release_time
 from .baseline import compare, read_baseline
 from .checks import Check, Findings, judged
-from .contents import Contents, gather, plan_golden
+from .contents import Contents, gather
 from .freshness import check_freshness
+from .golden import plan_golden
 from .local_paths import leaks
 from .permissions import require_run, verdict_gate
 from .publishing import check_destination, publish
@@ -85,7 +87,7 @@ def _bundles(
     golden = [plan_golden(c.plan, r.record) for c, r in zip(candidates, results, strict=True) if r.record]
     run.run(node for nodes in golden for node in nodes.values())
     for candidate, nodes in zip(candidates, golden, strict=True):
-        if failed := [node for node in nodes.values() if node not in run.entries]:
+        if failed := [node for node in lineage(nodes.values()) if run.outcomes[node].error]:
             checks += [Check(candidate.name, node.name, "error", str(run.outcomes[node].error)) for node in failed]
             continue
         contents = gather(candidate, nodes, run)

@@ -15,7 +15,7 @@ from ...inference.formats import FORMATS, LITERT, format_of
 from ...inference.model import Model, load
 from ...inference.runtimes.interpreters import PACKAGES
 from ...records.errors import NotRunnable
-from ...records.manifest import TWIN_SUFFIX, Artifact, Manifest, read_manifest
+from ...records.manifest import TWIN_SUFFIX, Artifact, GoldenSample, Manifest, golden_sample, read_manifest
 from .checks import CheckStatus
 from .drift import drift_problems
 
@@ -36,7 +36,7 @@ def replay_all(folder: Path, manifest: Manifest) -> dict[str, Result]:
         elif runtime == "tensorflow" or format_of(artifact.format).needs_device:
             apart.setdefault(runtime, []).append(label)
         else:
-            results[label] = _replay(folder, label, artifact)
+            results[label] = _replay(folder, label, manifest)
     for labels in apart.values():
         results |= _in_another_process(folder, labels)
     return {label: results[label] for label in artifacts}
@@ -57,7 +57,9 @@ def _in_another_process(folder: Path, labels: list[str]) -> dict[str, Result]:
     return {label: (status, text) for label, (status, text) in json.loads(run.stdout.splitlines()[-1]).items()}
 
 
-def _replay(folder: Path, label: str, artifact: Artifact) -> Result:
+def _replay(folder: Path, label: str, manifest: Manifest) -> Result:
+    artifact = dict(manifest.each_artifact())[label]
+    samples = artifact.golden.samples if artifact.golden else _in_output_folder(folder, label, artifact, manifest)
     if artifact.format == "edgetpu":
         from ...inference.runtimes.edgetpu import open_device
 
@@ -66,19 +68,26 @@ def _replay(folder: Path, label: str, artifact: Artifact) -> Result:
     try:
         with warnings.catch_warnings(action="ignore"):
             model = load(folder, label.removesuffix(TWIN_SUFFIX), twin=label.endswith(TWIN_SUFFIX))
-        return _on_golden(folder, model, artifact) if artifact.golden else _on_noise(model)
+        return _on_golden(folder, model, artifact, samples) if samples else _on_noise(model)
     except NotRunnable as error:
         return "not_run", str(error)
     except Exception as error:  # each runtime has error types of its own
         return "failed", f"{artifact.path} does not run: {' '.join(str(error).split())[:300]}"
 
 
-def _on_golden(folder: Path, model: Model, artifact: Artifact) -> Result:
-    samples = artifact.golden.samples if artifact.golden else []
+def _in_output_folder(folder: Path, label: str, artifact: Artifact, manifest: Manifest) -> list[GoldenSample]:
+    """Its one sample, unless the folder was copied without it, or the build left no errors to set a tolerance."""
+    sample = golden_sample(0, label, artifact.contract)
+    names = (*sample.inputs, *sample.outputs)
+    is_whole = all(name in manifest.other_files and (folder / name).is_file() for name in names)
+    return [sample] if is_whole and artifact.verification.outputs else []
+
+
+def _on_golden(folder: Path, model: Model, artifact: Artifact, samples: list[GoldenSample]) -> Result:
     golden = [[np.load(folder / name) for name in sample.outputs] for sample in samples]
     replayed = [model.run([np.load(folder / name) for name in sample.inputs]) for sample in samples]
-    verified = artifact.verification.outputs
-    if problems := list(drift_problems(golden, replayed, model.contract.source_outputs, verified)):
+    tolerances = artifact.verification.outputs, artifact.golden_spread
+    if problems := list(drift_problems(golden, replayed, model.contract.source_outputs, *tolerances)):
         return "failed", f"{artifact.path}: {' '.join(problems)}"
     is_same = all(all(map(np.array_equal, want, have)) for want, have in zip(golden, replayed, strict=True))
     return "passed", f"{len(samples)} golden samples: {'identical' if is_same else 'within tolerance'}."
@@ -94,5 +103,4 @@ def _on_noise(model: Model) -> Result:
 
 if __name__ == "__main__":
     place = Path(sys.argv[1])
-    listed = dict(read_manifest(place).each_artifact())
-    print("\n" + json.dumps({name: _replay(place, name, listed[name]) for name in sys.argv[2:]}))
+    print("\n" + json.dumps({name: _replay(place, name, read_manifest(place)) for name in sys.argv[2:]}))

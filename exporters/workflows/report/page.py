@@ -8,6 +8,7 @@ import jinja2
 
 from ...config.schema import Recipe
 from ...records.manifest import SCRIPT, Manifest
+from ..output.redaction import redactor, without_folders
 from . import answers, figures, plots, stage_graph, tensors
 from .rows import Comparison
 from .speeds import Speed
@@ -36,16 +37,14 @@ class Page:
 
 def model_title(recipe: Recipe) -> str:
     settings = vars(recipe.model)
-    return Path(
-        next(
-            (settings[key] for key in ("name", "path", "weights", "factory", "snapshot") if settings.get(key)),
-            recipe.model.kind,
-        )
-    ).name
+    named = (settings[key] for key in ("name", "path", "weights", "factory", "snapshot") if settings.get(key))
+    return Path(redactor(settings)(next(named, recipe.model.kind))).name
 
 
 def render(page: Page) -> bytes:
-    return _template().render(vars(page)).encode(errors="backslashreplace")
+    hide = redactor()
+    told = {"errors": [*map(hide, page.errors)], "other_errors": [*map(hide, page.other_errors)]}
+    return _template().render(vars(page) | told).encode(errors="backslashreplace")
 
 
 @cache
@@ -54,6 +53,7 @@ def _template() -> jinja2.Template:
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         bytecode_cache=jinja2.FileSystemBytecodeCache(),  # compiling is a sixth of a build that has nothing to do
         autoescape=True,
+        finalize=lambda value: without_folders(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

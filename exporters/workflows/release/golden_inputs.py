@@ -1,0 +1,168 @@
+"""Chooses golden inputs, records a file's outputs on them, and measures how far rounding moves those."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ...data.samples import read_samples
+from ...data.sequences import fed_back, free_inputs, with_state
+from ...inference.formats import open_runner
+from ...inference.model import Model
+from ...records.contract import Contract
+from ...records.errors import StageError
+from ...records.manifest import GoldenSample, Spread, golden_sample
+from .drift import error_sizes, errors_by_part
+from .made_up import Distribution
+
+Arrays = list[np.ndarray]
+Run = Callable[[Arrays], Arrays]  # from the source model's inputs to its outputs
+_MOST_READ, _MOST_BYTES = 64, 2**25
+_CANDIDATES = 32  # a float file has so tight a tolerance that it needs fewer
+_NUDGES = 4
+
+
+def choose_inputs(
+    run: Run, contract: Contract, samples: Path, count: int, use_samples: bool, is_integer: bool
+) -> list[Arrays]:
+    """Returns the made-up inputs that excite the model most, or with `use_samples` the first samples."""
+    if use_samples:
+        return list(itertools.islice(read_samples(samples, contract), count))
+    if not (seen := _some_samples(samples, contract)):
+        return []
+    return most_telling(run, contract, seen, count, is_integer)
+
+
+def _some_samples(path: Path, contract: Contract) -> list[Arrays]:
+    """Takes them from all over the file, and no more than fit in a little memory."""
+    kept, random = list[Arrays](), np.random.default_rng(0)
+    for position, sample in enumerate(read_samples(path, contract)):
+        if position < min(_MOST_READ, max(16, _MOST_BYTES // sum(array.nbytes for array in sample))):
+            kept.append(sample)
+        elif (slot := random.integers(position + 1)) < len(kept):
+            kept[slot] = sample
+    return kept
+
+
+def most_telling(
+    run: Run, contract: Contract, seen: list[Arrays], count: int, is_integer: bool = True, seed: int = 0
+) -> list[Arrays]:
+    """Picks, one by one, the candidate that adds most to the ranges that the outputs' channels have covered.
+
+    A fault shows only in a channel that moves: a class that never fires could be dead or swapped unnoticed.
+    """
+    wanted = max(_CANDIDATES if is_integer else _CANDIDATES // 4, 2 * count)
+    tried = list(_candidates(run, contract, seen, wanted, seed))
+    if not tried:
+        raise StageError(
+            "The model fails on every made-up golden input. Set release.golden_data=true to use your own samples, "
+            "or release.golden=0."
+        )
+    reach = np.hstack([_reach([outputs[position] for _, outputs in tried]) for position in contract.results])
+    # An input on which rounding alone moves the outputs far would widen the tolerance for all.
+    random = np.random.default_rng(seed)
+    unrest = np.array(
+        [_distance(outputs, run(_nudged(inputs, is_integer, random)), contract) for inputs, outputs in tried]
+    )
+    reach /= 1 + (unrest / (unrest.mean(0) + 1e-30)).mean(1, keepdims=True) / 2
+    covered, chosen = np.zeros(reach.shape[1]), list[int]()
+    for _ in range(min(count, len(tried))):
+        gains = np.maximum(reach, covered).sum(1)
+        gains[chosen] = -1
+        chosen.append(int(gains.argmax()))
+        covered = np.maximum(covered, reach[chosen[-1]])
+    return [tried[number][0] for number in chosen]
+
+
+def _candidates(
+    run: Run, contract: Contract, seen: list[Arrays], count: int, seed: int
+) -> Iterator[tuple[Arrays, Arrays]]:
+    """Yields inputs with their outputs. A state is what the model itself made of the candidates before."""
+    random, free, earlier = np.random.default_rng(seed), free_inputs(contract), None
+    columns = zip(contract.inputs, zip(*seen, strict=True), strict=True)
+    distributions = {tensor.name: Distribution.of(list(column)) for tensor, column in columns if tensor in free}
+    for _ in range(count):
+        inputs = with_state({name: own.draw(random) for name, own in distributions.items()}, contract)
+        inputs = fed_back(inputs, earlier, contract) if earlier else inputs
+        try:
+            outputs = run(inputs)
+        except Exception:  # values that are each valid may not fit together; each runtime has error types of its own
+            continue
+        if all(np.isfinite(array).all() for array in outputs):
+            yield inputs, (earlier := outputs)
+
+
+def _reach(outputs: Arrays) -> np.ndarray:
+    """For each candidate, how far each channel of this output rises and falls. Each axis may be that of channels."""
+    if len({array.shape for array in outputs}) > 1 or not outputs[0].size:  # a row for each object that was found
+        return np.array([[np.log1p(array.size)] for array in outputs])
+    values = np.stack(outputs).astype(np.float32).reshape(len(outputs), 1, *outputs[0].shape)
+    parts = []
+    for axis in [axis for axis in range(1, values.ndim) if values.shape[axis] > 1] or [1]:
+        rows = np.moveaxis(values, axis, 1).reshape(len(values), values.shape[axis], -1)
+        middle = np.median(rows[..., :: 1 + rows.shape[2] // 256], (0, 2))
+        # By its root, several half moves outweigh a whole one: a saturated score hides what happens before it.
+        moves = np.sqrt(np.maximum(np.hstack([rows.max(2) - middle, middle - rows.min(2)]), 0))
+        parts.append(moves / (moves.max(0).sum() or 1))
+    return np.hstack(parts)
+
+
+def _distance(one: Arrays, other: Arrays, contract: Contract) -> list[float]:
+    parts = errors_by_part([one], [other], contract.source_outputs)
+    return [np.nan_to_num(error_sizes(errors)[1]) if errors else 0 for _, errors in parts]
+
+
+def _nudged(inputs: Arrays, is_integer: bool, random: np.random.Generator) -> Arrays:
+    """Moves each value by a part of the step to which the file rounds it."""
+    share = 1 / 1024 if is_integer else 1e-6
+    return [
+        (x + random.uniform(-share, share, x.shape) * np.ptp(x)).astype(x.dtype) if _is_continuous(x) else x
+        for x in inputs
+    ]
+
+
+def save_golden(out: Path, label: str, contract: Contract, chosen: list[Arrays], run: Run) -> list[GoldenSample]:
+    """Writes the inputs and the file's outputs below `out`, and returns their names."""
+    samples = [golden_sample(number, label, contract) for number in range(len(chosen))]
+    for names, inputs in zip(samples, chosen, strict=True):
+        for name, array in zip((*names.inputs, *names.outputs), (*inputs, *run(inputs)), strict=True):
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
+            np.save(out / name, np.asarray(array, order="C"))
+    return samples
+
+
+def measure_spread(
+    run: Run, contract: Contract, chosen: list[Arrays], is_integer: bool, other_kernels: Run | None = None
+) -> list[Spread]:
+    """Measures how far each output or channel group moves when every layer rounds anew.
+
+    That is what other kernels do, and so does a nudge to the inputs that is smaller than their own rounding. Made-up
+    inputs can leave a model less sure than real ones do, so the errors that were verified on those are not enough.
+    """
+    random = np.random.default_rng(0)
+
+    def sizes(moved: list[Arrays]) -> list[tuple[float, ...]]:
+        parts = errors_by_part(outputs, moved, contract.source_outputs)
+        return [error_sizes(errors) if errors else (0, 0, 0) for _, errors in parts]
+
+    # A nudge often changes nothing in a small input, and such models are quick.
+    outputs, times = [*map(run, chosen)], _NUDGES * (1 if sum(array.size for array in chosen[0]) > 4096 else 8)
+    found = [sizes([run(_nudged(inputs, is_integer, random)) for inputs in chosen]) for _ in range(times)]
+    if other_kernels:
+        with contextlib.suppress(RuntimeError, ValueError):  # they may lack what the default ones have
+            found.append(sizes([*map(other_kernels, chosen)]))
+    # Nothing but this measurement would bound a channel's error, so it has to be the whole of it.
+    is_whole = is_integer and other_kernels and all(any(map(_is_continuous, inputs)) for inputs in chosen)
+    worst = np.nan_to_num(found, posinf=0).max(0).tolist()
+    return [Spread(largest, mean, channel if channel and is_whole else None) for largest, mean, channel in worst]
+
+
+def with_plain_kernels(path: Path, contract: Contract, beside: Path | None = None) -> Run:
+    """Returns a function that runs a TFLite file without XNNPACK."""
+    return lambda inputs: Model(open_runner("tflite", path, contract, 1, beside, xnnpack=False)).run(inputs)
+
+
+def _is_continuous(array: np.ndarray) -> bool:
+    return array.dtype.kind == "f" and not np.array_equal(array, np.rint(array))
