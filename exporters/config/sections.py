@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from ..records.amounts import parse_bytes
-from ..records.contract import Layout, Resize
+from ..records.contract import Layout, Resize, Role
 from ..records.quantization import RangeMethod
 from .fields import MISSING, Amount, Count, Natural, Section, Share, absolute, location, locations
 
@@ -18,7 +18,7 @@ ConvertMethod = StrEnum("ConvertMethod", "auto direct onnx2tf onnx2tf_strict")
 Objective = StrEnum("Objective", "size latency")
 EvalPart = StrEnum("EvalPart", "all search held_back")
 Executor = StrEnum("Executor", "local ray")
-StatedTask = StrEnum("StatedTask", "classify semantic signal")
+StatedTask = StrEnum("StatedTask", "classify semantic regress embed signal")
 DECODERS = ("yolov5", "yolov8", "yolox")
 Parallel = Annotated[int, Meta(ge=1, le=256)]
 
@@ -35,6 +35,8 @@ class ModelSettings(Section):
     """yolov5, yolov8, yolox, or your file.py:function from one sample's outputs to pred_* arrays."""
     state: dict[str, str] = field(default_factory=dict)
     """{INPUT:OUTPUT}: that output feeds that input at the next step."""
+    roles: dict[str, Role] = field(default_factory=dict)
+    """{OUTPUT:ROLE}: logits, probabilities, classes, boxes, points, values, embedding or image."""
 
     @property
     def has_own_decoder(self) -> bool:
@@ -50,7 +52,7 @@ class Input:
     channels: Count | None = None
     """1, 3 or 4."""
     layout: Layout = Layout.nchw
-    """Where the source model has its channels: nchw or nhwc."""
+    """Where the source model has its channels, if its shape allows both: nchw or nhwc."""
     resize: Resize | None = None
     """stretch, letterbox, letterbox_top_left, center_crop, stretch_crop or letterbox_crop."""
     interpolation: Interpolation | None = None
@@ -69,6 +71,10 @@ class Input:
     """Each channel is divided by it."""
     fold_normalization: bool = False
     """Move mean and std into the graph."""
+
+    @property
+    def states_scaling(self) -> bool:
+        return any(value is not None for value in (self.divisor, self.mean, self.std))
 
 
 @dataclass
@@ -159,8 +165,8 @@ class Eval(EvalSet):
 @dataclass
 class Verify:
     count: Count = 32
-    """On how many samples tensors are compared whole."""
-    noise: bool = False
+    """How many samples a comparison starts with, and on how many at least large outputs are compared whole."""
+    noise: bool = True
     """Compare on seeded noise where there are no samples."""
 
 

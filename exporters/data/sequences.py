@@ -70,9 +70,9 @@ def picture_steps(files: dict[str, Path], contract: Contract, choice: Choice) ->
 
 
 def _chosen(lengths: list[int], choice: Choice) -> list[int]:
-    """Evenly spaced sequences, as many as make up the count of steps."""
+    """Draws as many sequences as make up the count of steps."""
 
     def sequences(steps: int | None) -> int | None:
         return steps and -(-steps * len(lengths) // sum(lengths))
 
-    return select(len(lengths), sequences(choice.count), sequences(choice.avoiding))
+    return select(len(lengths), sequences(choice.count), sequences(choice.avoiding), holds_out=choice.holds_out)

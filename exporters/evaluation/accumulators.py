@@ -2,27 +2,10 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self, TypedDict
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-
-
-class State(TypedDict, total=False):
-    """An accumulator as JSON. Each kind has some of these."""
-
-    kind: str
-    total: float | str
-    weight: float
-    value: float | str | None
-    count: int
-    higher_is_worse: bool
-    samples: list[list[Any]]
-
-
-def _encode(number: float) -> float | str:
-    """JSON has no NaN or infinity, so they travel as the words that float() reads back."""
-    return number if math.isfinite(number) else str(number)
 
 
 @dataclass
@@ -45,17 +28,9 @@ class Mean:
     def value(self) -> float | None:
         return self.total / self.weight if self.weight else None
 
-    def to_json(self) -> State:
-        return {"kind": "mean", "total": _encode(self.total), "weight": self.weight}
-
-    @classmethod
-    def from_json(cls, state: State) -> Self:
-        return cls(float(state["total"]), state["weight"])
-
 
 @dataclass
 class _Reduction:
-    kind: ClassVar[str]
     operation: ClassVar[np.ufunc]
     value: float | None = None
 
@@ -71,24 +46,17 @@ class _Reduction:
         merged.add([] if other.value is None else other.value)
         return merged
 
-    def to_json(self) -> State:
-        return {"kind": self.kind, "value": None if self.value is None else _encode(self.value)}
-
-    @classmethod
-    def from_json(cls, state: State) -> Self:
-        return cls(None if state["value"] is None else float(state["value"]))
-
 
 class Sum(_Reduction):
-    kind, operation = "sum", np.add
+    operation = np.add
 
 
 class Min(_Reduction):
-    kind, operation = "min", np.minimum
+    operation = np.minimum
 
 
 class Max(_Reduction):
-    kind, operation = "max", np.maximum
+    operation = np.maximum
 
 
 @dataclass
@@ -110,19 +78,3 @@ class Worst:
         return type(self)(
             self.count, self.higher_is_worse, sorted(self.value + other.value, key=self._rank)[: self.count]
         )
-
-    def to_json(self) -> State:
-        samples = [[name, _encode(score)] for name, score in self.value]
-        return {"kind": "worst", "count": self.count, "higher_is_worse": self.higher_is_worse, "samples": samples}
-
-    @classmethod
-    def from_json(cls, state: State) -> Self:
-        return cls(state["count"], state["higher_is_worse"], [(name, float(score)) for name, score in state["samples"]])
-
-
-Accumulator = Mean | Sum | Min | Max | Worst
-
-
-def from_json(state: State) -> Accumulator:
-    kinds: dict[str, type[Accumulator]] = {"mean": Mean, "sum": Sum, "min": Min, "max": Max, "worst": Worst}
-    return kinds[state["kind"]].from_json(state)

@@ -1,7 +1,6 @@
-"""What an output holds, found from its declared groups and from the original model's values."""
+"""An output as a table of channels: their kinds are the contract's, and their sizes those of the original's values."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,9 +9,11 @@ from ..records.contract import Tensor
 FEW_CHANNELS = 16  # up to here each channel has a meaning of its own; more are classes, bins or features
 FIRING = 0.25  # the usual threshold of a detector
 _QUIET = 0.1
-_UNDECIDED = 0.15  # scores keep near 0 and 1: the mean of p(1-p) is 1/6 for evenly spread values
 _HUGE, _GAP = 500, 20
-_SMALLEST_SIDE = 32
+
+
+def as_real(array: np.ndarray) -> np.ndarray:
+    return np.atleast_1d(array).astype(np.float32, copy=False)
 
 
 def without_masks(want: np.ndarray, have: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -35,7 +36,6 @@ class Survey:
         # Of the distance from the first sample, so that an offset costs no precision.
         self._sum, self._squares = np.zeros_like(first), np.zeros_like(first)
         self.is_whole_numbers = True
-        self.sorted_lengths = set(first.shape)  # of the axes along which some line has always been in falling order
 
     def add(self, values: np.ndarray) -> None:
         values = without_masks(values, values)[0]
@@ -45,11 +45,6 @@ class Survey:
         self._sum += (distance := values - self.first)
         self._squares += np.square(distance, out=distance)
         self.is_whole_numbers = self.is_whole_numbers and bool((values == np.rint(values)).all())
-        self.sorted_lengths = {length for length in self.sorted_lengths if _is_ranked(values, length)}
-
-    @property
-    def is_varying(self) -> bool:
-        return bool((self.low < self.high).any())
 
     @property
     def mean(self) -> np.ndarray:
@@ -74,18 +69,28 @@ class Anatomy:
     """An output as a table, with a column for each channel."""
 
     def __init__(self, tensor: Tensor, survey: Survey) -> None:
-        self.name, self.count, self.shape = tensor.name, survey.count, survey.first.shape
-        self.is_whole_numbers = survey.is_whole_numbers
+        self.tensor, self.name, self.count, self.shape = tensor, tensor.name, survey.count, survey.first.shape
+        self.is_whole_numbers, self.is_ranked = survey.is_whole_numbers, tensor.unordered_axis is not None
+        self.axis = tensor.groups[0].axis if tensor.groups else tensor.channel_axis
         mean, variance = survey.mean, survey.variance
-        self.axis = _channel_axis(tensor, mean, variance, self.count)
         mean, variance = self.table(mean), self.table(variance)
         self.rows, self.width = mean.shape
         self.low, self.high = self.table(survey.low).min(0), self.table(survey.high).max(0)
         self.mean, self.variation = mean.mean(0, np.float64), variance.mean(0, np.float64)
         self.power = np.square(mean, dtype=np.float64).mean(0) + self.variation * (self.count - 1) / self.count
-        self.is_distribution = self.width > 1 and self.low.min() >= 0 and np.allclose(mean.sum(1), 1, atol=1e-2)
-        self.parts = self._parts(tensor)
-        self.scores = np.flatnonzero(self._spread([float(part.holds_scores) for part in self.parts]))
+        self.is_distribution = tensor.is_softmax and not self.is_ranked
+        self.parts = self._parts()
+
+    @property
+    def scores(self) -> np.ndarray:
+        """The channels that hold probabilities."""
+        return np.flatnonzero(self._spread([float(part.holds_scores) for part in self.parts]))
+
+    def drop_background(self) -> None:
+        """In a detector's softmax, one class says that there is no object. The others are then scores like any."""
+        if self.is_distribution and self.mean.max() > 0.5:
+            self.parts = [replace(self.parts[0], channels=np.delete(np.arange(self.width), self.mean.argmax()))]
+            self.is_distribution = False
 
     def table(self, values: np.ndarray) -> np.ndarray:
         if self.axis is None:
@@ -93,16 +98,22 @@ class Anatomy:
         return np.moveaxis(values, self.axis, -1).reshape(-1, values.shape[self.axis])
 
     def threshold(self, channels: np.ndarray) -> float:
-        """Where these scores fire. Infinite if the samples hold nothing to find."""
+        """Where these scores fire: lower than usual, if the original's never get that high."""
         peak = float(self.high[channels].max())
-        return min(FIRING, peak / 2) if peak >= _QUIET else math.inf
+        return min(FIRING, peak / 2) if peak >= _QUIET or self.is_distribution else FIRING
 
     @property
-    def is_field(self) -> bool:
-        """A dense map of a quantity that is used as it is. Logits, which are only compared, have both signs."""
-        sides = [side for axis, side in enumerate(self.shape) if axis != self.axis and side > 1]
-        is_map = len(self.shape) in (3, 4) and len(sides) == 2 and min(sides) >= _SMALLEST_SIDE and self.width <= 3
-        return is_map and not self.is_whole_numbers and self.low.min() >= -0.05 * self.high.max()
+    def fires(self) -> bool:
+        """Whether the original finds anything in the samples. Of a softmax, some class always wins."""
+        return self.is_distribution or bool(self.high[self.scores].max() >= _QUIET)
+
+    def moves_by(self, share: float) -> bool:
+        """Whether some channel varies from sample to sample by more than this share of its size."""
+        return bool((self.variation > share**2 * self.power).any())
+
+    @property
+    def is_map(self) -> bool:
+        return sum(side > 1 for axis, side in enumerate(self.shape) if axis != self.axis) > 1
 
     @property
     def is_sequence(self) -> bool:
@@ -125,33 +136,14 @@ class Anatomy:
             per_channel[part.channels] = value
         return per_channel
 
-    def _parts(self, tensor: Tensor) -> list[Part]:
-        declared = [(g.name, g.kind, np.array(g.channels)) for g in tensor.groups if g.axis == self.axis]
-        parts = []
-        for name, kind, channels in declared or [("", "value", np.arange(self.width))]:
-            if kind == "index":
-                continue
-            is_score = self._find_scores(channels) if kind == "value" else np.full(len(channels), kind == "probability")
-            for holds_scores in (False, True):
-                if len(chosen := channels[is_score == holds_scores]):
-                    label = name if len(chosen) == len(channels) else describe(chosen)
-                    is_own_scale = len(chosen) <= FEW_CHANNELS and not self._is_rectified(chosen)
-                    parts.append(Part(label, chosen, holds_scores, is_own_scale))
-        return parts
-
-    def _find_scores(self, channels: np.ndarray) -> np.ndarray:
-        low, high, power = self.low[channels], self.high[channels], self.power[channels]
-        is_unit = (low >= -1e-6) & (high <= 1 + 1e-6) & (not self.is_whole_numbers)
-        is_score = is_unit & (self.mean[channels] - power < _UNDECIDED)
-        peak = high.max()
-        is_heatmap = 0.5 < peak < 1.5 and low.min() > -0.2 * peak and power.mean() < (0.1 * peak) ** 2
-        if is_heatmap or (is_unit.all() and self.is_distribution and is_score.any()):
-            return np.ones(len(channels), bool)
-        # Some of many logits or features lie between 0 and 1 by chance.
-        is_by_chance = self.rows * self.count < 256 and len(channels) > FEW_CHANNELS and not is_unit.all()
-        is_by_chance = is_by_chance or self._is_rectified(channels[~is_unit])
-        # Without a peak, only their wider neighbours tell scores from values that are just small.
-        return is_score & (not is_by_chance and peak >= _QUIET)
+    def _parts(self) -> list[Part]:
+        groups = [(group.name, group.kind, np.array(group.channels)) for group in self.tensor.groups]
+        whole = "", self.tensor.kind, np.arange(self.width)
+        return [
+            Part(name, channels, kind == "probability", len(channels) <= FEW_CHANNELS and not self._is_rectified(channels))
+            for name, kind, channels in groups or [whole]
+            if kind != "index"
+        ]
 
     def _is_rectified(self, channels: np.ndarray) -> bool:
         """Features after a ReLU, of which some hardly ever leave 0."""
@@ -169,34 +161,3 @@ def describe(channels: np.ndarray) -> str:
     if channels[-1] - channels[0] + 1 == len(channels):
         return f"channels {channels[0]} to {channels[-1]}"
     return f"channels {', '.join(map(str, channels[:4]))}" + f" and {len(channels) - 4} more" * (len(channels) > 4)
-
-
-def _channel_axis(tensor: Tensor, mean: np.ndarray, variance: np.ndarray, count: int) -> int | None:
-    """None for an output with one channel. Neighbours in space or in time are alike, and neighbouring channels not."""
-    if declared := [group.axis for group in tensor.groups if group.kind != "value"]:
-        return declared[0]
-    shape, long = mean.shape, [axis for axis, side in enumerate(mean.shape) if side > 1]
-    if len(long) < 2:
-        return long[0] if long and (len(shape), shape[-1]) != (3, 1) else None
-    if (len(shape) == 4 and len(long) == 2 and 1 in (shape[1], shape[3])) and min(
-        shape[a] for a in long
-    ) > FEW_CHANNELS:
-        return None
-    for axis in reversed(long):
-        if mean.min() >= 0 and np.allclose(mean.sum(axis), 1, atol=1e-2):
-            return axis
-
-    def roughness(axis: int) -> float:
-        others = tuple(other for other in range(len(shape)) if other != axis)
-        levels = mean.mean(others, np.float64), np.sqrt(variance.mean(others, np.float64))
-        by_chance = 4 * levels[1].mean() / math.sqrt(count * mean.size / shape[axis])
-        return max(float(sum(np.abs(np.diff(level)).mean() for level in levels) - by_chance), 0)
-
-    return max((long[-1], long[0]), key=lambda axis: (roughness(axis), -shape[axis]))
-
-
-def _is_ranked(values: np.ndarray, length: int) -> bool:
-    if length < 10 or values.size > length * FEW_CHANNELS * 8:
-        return False
-    lines = np.moveaxis(values, values.shape.index(length), 0).reshape(length, -1)
-    return bool(((lines[1:] <= lines[:-1]).all(0) & ((lines[1:] < lines[:-1]).mean(0) > 0.5)).any())

@@ -1,21 +1,25 @@
 """Compares outputs at the grain at which they are used: by channel, and a detector's where it fires."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
 import numpy as np
 
+from ..records.contract import Role
 from ..records.verdict import Finding, Measure
-from .anatomy import FEW_CHANNELS, FIRING, Anatomy, Part, describe, typical, without_masks
+from .anatomy import FEW_CHANNELS, FIRING, Anatomy, Part, as_real, describe, typical, without_masks
 from .numerics import decibels, storable
+from .tables import Table
 
 # As if this much more had been seen, and had agreed: one borderline score is no evidence.
 _PRIOR_SCORE, _PRIOR_PER_CHANNEL, _PRIOR_SYMBOLS = 2.0, 5.0, 20
 _FEWEST_OBJECTS = 16
-_FEWEST_ROWS = 32
+_SPARSE = 0.1  # of the rows
 _STILL = 0.1
 _NEGLIGIBLE = 1e-4  # of the typical channel
+_GRADED = 0.15  # decisions keep near 0 and 1. The mean of p(1-p) is 1/6 for evenly spread values
+_BY_ROLE: dict[Role | None, Measure] = {Role.image: Measure.picture}
+_BY_ROLE |= dict.fromkeys((Role.values, Role.points, Role.boxes), Measure.quantity)
 
 
 class Moments:
@@ -50,10 +54,11 @@ class Overlap:
 
 
 class ChannelErrors:
-    """One output. `is_ranked`: its rows come from a top-k, so that a small error changes their order."""
+    """One output. `is_like_input`: it resembles the picture that the model takes."""
 
-    def __init__(self, anatomy: Anatomy, *, is_ranked: bool, is_picture: bool) -> None:
-        self.anatomy, self.is_ranked, self._is_picture = anatomy, is_ranked, is_picture
+    def __init__(self, anatomy: Anatomy, *, is_like_input: bool) -> None:
+        self.anatomy, self._is_like_input = anatomy, is_like_input
+        self._rows = 0
         self._largest, self._noise = np.zeros((2, anatomy.width))
         self._first: np.ndarray | None = None
         self._varies = np.zeros(anatomy.width, bool)
@@ -65,16 +70,13 @@ class ChannelErrors:
         self._objects = Moments(anatomy.width)
         self._symbols = self._same_symbols = 0
 
-    def tables(self, want: np.ndarray, have: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        want, have = without_masks(want, have)
-        return self.anatomy.table(want), self.anatomy.table(have)
-
     def add(self, want: np.ndarray, have: np.ndarray, objects: np.ndarray | None) -> None:
-        """`objects` are the rows in which the original finds something."""
+        """Takes one sample's tables. `objects` are the rows in which the original finds something."""
         error = np.abs(have - want)
+        self._rows += len(want)
         self._largest = np.maximum(self._largest, error.max(0))
         self._noise += np.einsum("rc,rc->c", error, error, dtype=np.float64)
-        if self._first is None:
+        if self._first is None or self._first.shape != have.shape:
             self._first = have
         elif len(still := np.flatnonzero(~self._varies)):
             self._varies[still] = (have[:, still] != self._first[:, still]).any(0)
@@ -87,9 +89,13 @@ class ChannelErrors:
             read = _read(want), _read(have)
             self._symbols += max(map(len, read))
             self._same_symbols += sum(run.size for run in SequenceMatcher(None, *read, False).get_matching_blocks())
+        elif self.anatomy.tensor.role == Role.classes:
+            counts = (want != 0) | (have != 0) | (not self.anatomy.is_map)  # in a map, class 0 is the background
+            self._symbols += int(counts.sum())
+            self._same_symbols += int((counts & (error < 0.5)).sum())
 
-    def findings(self, is_sparse: bool, objectness: int | None) -> Iterator[Finding]:
-        """`is_sparse`: only its rows of objects are used. With `objectness`, all but that channel mean nothing else."""
+    def findings(self, is_sparse: bool, objectness: np.ndarray | None) -> Iterator[Finding]:
+        """`is_sparse`: only its rows of objects are used. With `objectness`, other scores mean nothing elsewhere."""
         anatomy, shares = self.anatomy, self._largest / self.anatomy.ranges()
         for part in anatomy.parts:
             worst = part.channels[shares[part.channels].argmax()]
@@ -98,32 +104,29 @@ class ChannelErrors:
                 yield from self._score_findings(part, objectness)
             else:
                 yield from self._value_findings(part, is_sparse)
+        wrong = self._symbols - self._same_symbols
         if anatomy.is_sequence:
-            wrong = self._symbols - self._same_symbols
             yield self._finding(Measure.sequence, "", 1 - wrong / (self._symbols + _PRIOR_SYMBOLS))
+        elif anatomy.tensor.role == Role.classes:
+            yield self._finding(Measure.classes, "", 1 - wrong / (self._symbols + _PRIOR_SCORE))
 
-    def _finding(self, measure: Measure, detail: str, value: float | None, reason: str | None = None) -> Finding:
-        return Finding(measure, self.anatomy.name, detail, None if value is None else storable(value), reason)
+    def _finding(self, measure: Measure, detail: str, value: float) -> Finding:
+        return Finding(measure, self.anatomy.name, detail, storable(value))
 
     def _name(self, *channels: int) -> str:
         return "" if len(channels) == self.anatomy.width else describe(np.array(channels))
 
-    def _dead(self, part: Part, should_vary: np.ndarray) -> Finding:
-        channels = part.channels[should_vary & (self.anatomy.variation[part.channels] > 0)]
-        if not len(channels):
-            return self._finding(Measure.dead, part.name, None, "it barely varies from sample to sample")
-        dead = channels[~self._varies[channels]]
-        return self._finding(Measure.dead, self._name(*dead) if len(dead) else part.name, len(dead))
+    def _dead(self, part: Part, should_vary: np.ndarray) -> Iterator[Finding]:
+        if len(channels := part.channels[should_vary & (self.anatomy.variation[part.channels] > 0)]):
+            dead = channels[~self._varies[channels]]
+            yield self._finding(Measure.dead, self._name(*dead) if len(dead) else part.name, len(dead))
 
-    def _score_findings(self, part: Part, objectness: int | None) -> Iterator[Finding]:
+    def _score_findings(self, part: Part, objectness: np.ndarray | None) -> Iterator[Finding]:
         anatomy, channels = self.anatomy, part.channels
-        if math.isinf(threshold := anatomy.threshold(channels)):
-            yield self._finding(Measure.scores, part.name, None, "the original finds nothing in the samples")
-            return
-        yield self._dead(part, anatomy.high[channels] - anatomy.low[channels] > threshold)
+        yield from self._dead(part, anatomy.high[channels] - anatomy.low[channels] > anatomy.threshold(channels))
         judged = [(channels, self._everywhere)]
         if objectness is not None:
-            is_it = channels == objectness
+            is_it = np.isin(channels, objectness)
             judged = [(channels[is_it], self._everywhere), (channels[~is_it], self._on_objects)]
         for chosen, overlap in judged:
             if not overlap.either[chosen].any():
@@ -133,14 +136,17 @@ class ChannelErrors:
             if len(chosen) > 1:
                 measure = Measure.one_score if len(chosen) <= FEW_CHANNELS else Measure.one_of_many_scores
                 yield self._finding(measure, self._name(chosen[shares.argmin()]), float(shares.min()))
+        # A sigmoid may also bound a picture or a coordinate, which is used as it is.
+        is_graded = (anatomy.mean[channels] - anatomy.power[channels]).mean() > _GRADED
+        if objectness is None and (self._is_like_input or (is_graded and not anatomy.is_distribution)):
+            yield from (found for found in self._value_findings(part, False) if found.measure != Measure.dead)
 
     def _value_findings(self, part: Part, is_sparse: bool) -> Iterator[Finding]:
-        anatomy, channels = self.anatomy, part.channels
-        variation, noise = anatomy.variation[channels], self._noise[channels] / (anatomy.rows * anatomy.count)
+        anatomy, channels, role = self.anatomy, part.channels, self.anatomy.tensor.role
+        variation, noise = anatomy.variation[channels], self._noise[channels] / self._rows
         # Below this, what varies is the original's own rounding.
         is_varying = variation > 1e-10 * anatomy.power[channels]
         if not is_varying.any():
-            yield self._finding(Measure.variation, part.name, None, "it is the same on every sample")
             return
         usual, levels = typical(variation[is_varying]), anatomy.mean[channels][is_varying]
         floor = usual * _NEGLIGIBLE**2 if part.is_own_scale else usual
@@ -148,82 +154,56 @@ class ChannelErrors:
         pattern = (_STILL * np.median(np.abs(levels - np.median(levels)))) ** 2
         if variation.max() < pattern and len(levels) > 2:
             floor = pattern
-        is_all_dead = not self._varies[channels].any()
-        yield self._dead(part, is_varying & ((variation >= floor / 4) | is_all_dead))
-        if self.is_ranked:
-            yield self._finding(
-                Measure.variation, part.name, None, "its rows are ranked, so a small error reorders them"
-            )
+        if is_sparse and not self._objects.rows:  # none of its rows is ever read
             return
+        yield from self._dead(part, is_varying & ((variation >= floor / 4) | (not self._varies[channels].any())))
         signal = np.where(is_varying, np.maximum(variation, floor), np.maximum(anatomy.power[channels], usual))
         if is_sparse and self._objects.rows >= _FEWEST_OBJECTS:
             rows, objects = self._objects.rows, self._objects
             spread = np.maximum(objects.squares / rows - np.square(objects.total / rows), 0)[channels]
-            yield self._ratio(Measure.objects, part, np.maximum(spread, signal), objects.noise[channels] / rows)
-        measure = Measure.background if is_sparse else Measure.variation
-        if self._is_picture or (anatomy.is_field and len(anatomy.parts) == 1):
-            measure = Measure.picture if self._is_picture else Measure.field
-        if anatomy.rows == 1:  # classes are weighed against each other, and so is their noise
-            yield self._finding(measure, part.name, decibels(signal.sum(), noise.sum()))
-        else:
-            yield self._ratio(measure, part, signal, noise)
+            ratio = self._ratio(part, np.maximum(spread, signal), objects.noise[channels] / rows)
+            yield self._finding(Measure.objects, *ratio)
+        ratio = self._ratio(part, signal, noise)
+        yield self._finding(Measure.background if is_sparse else _BY_ROLE.get(role, Measure.variation), *ratio)
+        if not is_sparse and role in (None, Role.probabilities):
+            yield self._finding(Measure.perhaps_picture if self._is_like_input else Measure.perhaps_quantity, *ratio)
         if anatomy.rows == 1 or not part.is_own_scale:
             worst = (noise / signal).argmax()
             yield self._finding(Measure.one_of_many, self._name(channels[worst]), decibels(signal[worst], noise[worst]))
 
-    def _ratio(self, measure: Measure, part: Part, signal: np.ndarray, noise: np.ndarray) -> Finding:
-        """Every channel counts alike, however wide it is."""
-        shares = noise / signal
+    def _ratio(self, part: Part, signal: np.ndarray, noise: np.ndarray) -> tuple[str, float]:
+        """Which channels the figure is of, and how many dB their error lies below their signal."""
+        if self.anatomy.rows == 1:  # classes are weighed against each other, and so is their noise
+            return part.name, decibels(signal.sum(), noise.sum())
+        shares = noise / signal  # every channel counts alike, however wide it is
         if part.is_own_scale:
-            return self._finding(measure, self._name(part.channels[shares.argmax()]), decibels(1, shares.max()))
-        return self._finding(measure, part.name, decibels(1, shares.mean()))
+            return self._name(part.channels[shares.argmax()]), decibels(1, shares.max())
+        return part.name, decibels(1, shares.mean())
 
 
-class Table:
-    """Outputs with the same rows, as a detector's boxes and scores have, whether or not they are one tensor."""
+class TableErrors:
+    """The outputs of one table. `is_like_input` says of each of the model's outputs whether it resembles its input."""
 
-    def __init__(self, outputs: list[ChannelErrors]) -> None:
-        self.outputs = outputs
-        scoring = [output for output in outputs if len(output.anatomy.scores)]
-        is_table = outputs[0].anatomy.rows >= _FEWEST_ROWS and not any(o.anatomy.is_distribution for o in scoring)
-        self._scoring = scoring if is_table else []
-        self._rows = self._firing = self._first_fires = self._others_too = 0
+    def __init__(self, table: Table, is_like_input: Sequence[bool]) -> None:
+        self._table, self._rows, self._firing = table, 0, 0
+        self._outputs = {p: ChannelErrors(a, is_like_input=is_like_input[p]) for p, a in table.outputs.items()}
 
-    @property
-    def needs_survey(self) -> bool:
-        return sum(len(output.anatomy.scores) for output in self._scoring) > 1
-
-    def survey(self, wanted: list[np.ndarray]) -> None:
-        """Takes the original's tables of every sample, before any is compared."""
-        if (scores := self._scores(wanted)) is not None:
-            is_sure = scores[:, 0] > 2 * FIRING
-            self._first_fires += int(is_sure.sum())
-            self._others_too += int((scores[is_sure, 1:].max(1) > FIRING).sum())
-
-    @property
-    def has_objectness(self) -> bool:
-        """Whenever the first score fires, another does: it says that there is an object, and the others which."""
-        return self._others_too > 0.8 * self._first_fires
-
-    def add(self, wanted: list[np.ndarray], found: list[np.ndarray]) -> None:
+    def add(self, expected: list[np.ndarray], found: list[np.ndarray]) -> None:
+        tables = {
+            position: [*map(anatomy.table, without_masks(as_real(expected[position]), as_real(found[position])))]
+            for position, anatomy in self._table.outputs.items()
+        }
         objects = None
-        if (scores := self._scores(wanted)) is not None:
-            objects = np.flatnonzero((scores[:, 0] if self.has_objectness else scores.max(1)) > FIRING)
-            self._rows, self._firing = self._rows + len(scores), self._firing + len(objects)
-        for output, want, have in zip(self.outputs, wanted, found, strict=True):
-            output.add(want, have, objects)
+        if (strength := self._table.strength({position: pair[0] for position, pair in tables.items()})) is not None:
+            objects = np.flatnonzero(strength > FIRING)
+            self._rows, self._firing = self._rows + len(strength), self._firing + len(objects)
+        for position, (want, have) in tables.items():
+            self._outputs[position].add(want, have, objects)
 
     def findings(self) -> Iterator[Finding]:
-        is_sparse = self._firing < 0.1 * self._rows
-        for output in self.outputs:
-            objectness = None
-            if is_sparse and self.has_objectness:
-                objectness = int(output.anatomy.scores[0]) if output is self._scoring[0] else -1
-            yield from output.findings(is_sparse, objectness)
-
-    def _scores(self, tables: list[np.ndarray]) -> np.ndarray | None:
-        columns = [t[:, o.anatomy.scores] for o, t in zip(self.outputs, tables, strict=True) if o in self._scoring]
-        return np.concatenate(columns, 1) if columns else None
+        is_sparse = self._firing < _SPARSE * self._rows
+        for position, errors in self._outputs.items():
+            yield from errors.findings(is_sparse, self._table.objectness(position) if is_sparse else None)
 
 
 def _read(steps: np.ndarray) -> list[int]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..records.errors import InputError, suggest
 from ..records.files import plain
-from ..records.verdict import AGREEMENT, Defect, Metric, Scores, WorstSample
+from ..records.verdict import AGREEMENT, F1, Defect, Metric, Scores, WorstSample, is_error
 from .accumulators import Worst
 from .bootstrap import find_interval, resample
 from .predictions import Prediction
@@ -21,10 +21,14 @@ DRAWS = 999
 AP_DRAWS = 199
 WORST_COUNT = 5
 SMALL_SUPPORT = 30
+NEIGHBOURS = "recall_at_1"  # no one sample has a share in it, so it is not tallied
 
 _Row = tuple[str, Record, Record]  # a sample's name, the reference's record and the candidate's
 
+_UNBOUNDED = ("signal", "regress", "embed")  # their metrics are no shares
 _NOTHING_TO_COMPARE = {
+    "f1": "no sample has a class",
+    "agreement_f1": "the reference model scores no class above a half",
     "top5": "the model has fewer than five classes",
     "box_ap": "the labels hold no objects of the model's classes",
     "mask_ap": "the labels hold no masks of the model's classes",
@@ -111,8 +115,9 @@ def tally(
 
 
 def summarize(counted: Tally, *, seed: int = 0) -> dict[str, Any]:
-    own, defects = METRICS[counted.task], sorted(counted.defects)
+    defects = sorted(counted.defects)
     metrics, warnings = {}, sorted(set(counted.notes))
+    own = [*(name for name in METRICS[counted.task] if name != NEIGHBOURS), *[F1] * (AGREEMENT + F1 in counted.rows)]
     for metric in [*(own if counted.labelled else ()), *(AGREEMENT + name for name in own)]:
         rows = sorted(counted.rows.get(metric, []), key=itemgetter(0))
         support = sum(record.support for _, record, _ in rows)
@@ -123,12 +128,10 @@ def summarize(counted: Tally, *, seed: int = 0) -> dict[str, Any]:
                 _NOTHING_TO_COMPARE.get(metric, "no sample has a label") if counted.samples else "no samples"
             )
         else:
-            metrics[metric] = _measure(metric, rows, support, seed, is_share=not metric.endswith("_db"))
+            metrics[metric] = _measure(metric, rows, support, seed, is_share=counted.task not in _UNBOUNDED)
     measured = {metric: result for metric, result in metrics.items() if result.value is not None}
     if thin := [f"{name} ({item.support})" for name, item in measured.items() if item.support < SMALL_SUPPORT]:
         warnings.append(f"Too few samples or objects for a reliable interval: {', '.join(thin)}. Evaluate on more.")
-    if own[0] in measured and own[0] != "sdr_db" and (measured[own[0]].reference or 0) < 0.01:
-        warnings.append(f"The reference model's {own[0]} is below 1%. Check the class order and the preprocessing.")
     listed = [Defect(*defect) for defect in defects[:WORST_COUNT]]
     return plain(Scores(counted.task, counted.samples, metrics, listed, warnings))
 
@@ -152,19 +155,22 @@ def _measure(metric: str, rows: list[_Row], support: int, seed: int, is_share: b
     after = resample([record for _, _, record in rows], draws, seed)
     if metric == "agreement_sdr_db":  # against itself, the reference's SDR is infinite
         before[:] = np.nan
-    kept = divide(after, before)
+    if np.isnan(after[0]):
+        return unmeasured("its truth is the same for every sample")
+    # An error has kept all if it has not grown. Against itself, the reference has none.
+    kept = divide(np.where(before > 0, before, np.nan), after) if is_error(metric) else divide(after, before)
     bounds = (0.0, 1.0) if is_share else (-np.inf, np.inf)
     reference, share = (None if np.isnan(values[0]) else float(values[0]) for values in (before, kept))
     interval, kept_interval = find_interval(after, *bounds), find_interval(kept, bounds[0])
-    return Metric(float(after[0]), interval, reference, share, kept_interval, support, None, _find_worst(rows))
+    return Metric(float(after[0]), interval, reference, share, kept_interval, support, None, _find_worst(metric, rows))
 
 
-def _find_worst(rows: list[_Row]) -> list[WorstSample]:
+def _find_worst(metric: str, rows: list[_Row]) -> list[WorstSample]:
     """The samples on which the candidate loses most against the reference."""
     worst, scores = Worst(WORST_COUNT), {}
     for name, reference_record, candidate_record in rows:
         value, reference = candidate_record.score, reference_record.score
-        if value < reference:
-            worst.add(name, value - reference)
+        if (gain := reference - value if is_error(metric) else value - reference) < 0:
+            worst.add(name, gain)
             scores[name] = WorstSample(name, value, reference)
     return [scores[name] for name, _ in worst.value]

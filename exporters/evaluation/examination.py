@@ -1,18 +1,19 @@
 """All that is measured on an artifact's outputs, sample by sample."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from ..records.contract import Tensor
+from ..records.contract import Role, Tensor
 from ..records.verdict import Finding, Measure, Measurements
-from .anatomy import Anatomy, Survey, without_masks
-from .channels import ChannelErrors, Table
+from .anatomy import Anatomy, as_real, without_masks
+from .channels import TableErrors
 from .excerpts import SampleOutputs, excerpt, stride
-from .numerics import Comparison, decibels, match_rows, storable
+from .numerics import NEGLIGIBLE_SCORE, Comparison, decibels, storable
+from .tables import survey
 
 _PICTURE_LIKENESS = 0.95
+_STILL = 1e-4  # of an output's size. What varies by less is the original's own rounding
 Reference = Callable[[], Iterable[SampleOutputs]]  # it is read more than once
 
 
@@ -22,102 +23,90 @@ def examine(tensors: list[Tensor], reference: Reference, found: Iterable[SampleO
 
 
 def _examine(tensors: list[Tensor], reference: Reference, found: Iterable[SampleOutputs]) -> Measurements:
-    whole, detections, errors = Comparison(tensors), Comparison(tensors[:3]), _survey(tensors, reference)
-    by_rows = defaultdict(list)
-    for position, output in errors.items():
-        by_rows[output.anatomy.rows].append(position)
-    tables = [(positions, Table([errors[p] for p in positions])) for positions in by_rows.values()]
-    if surveyed := [(positions, table) for positions, table in tables if table.needs_survey]:
-        for sample in (sample for sample in reference() if sample.is_whole):
-            for positions, table in surveyed:
-                table.survey([errors[p].anatomy.table(_real(sample.arrays[p])) for p in positions])
-    each = {position: WorstSample(tensors[position], output) for position, output in errors.items()}
+    whole, detections = Comparison(tensors), Comparison(tensors[:3])
+    likeness = [sample.likeness for sample in reference() if sample.is_whole]
+    is_like_input = np.median(likeness, 0) > _PICTURE_LIKENESS if likeness else []
+    surveyed = survey(tensors, lambda: (sample.arrays for sample in reference() if sample.is_whole))
+    tables = [TableErrors(table, is_like_input) for table in surveyed]
+    anatomies = {position: anatomy for table in surveyed for position, anatomy in table.outputs.items()}
+    each = {position: EverySample(anatomy) for position, anatomy in sorted(anatomies.items())}
     problems: dict[str, None] = {}
     for number, (actual, expected) in enumerate(zip(found, reference(), strict=True), 1):
+        want, have = expected.arrays, actual.arrays
         if expected.is_whole:
-            whole.add(expected.arrays, actual.arrays)
+            want, have = whole.add(want, have)
         elif not whole.is_malformed:
             problems |= dict.fromkeys(_non_finite(tensors, expected, actual))
             if tensors[0].varies and not problems:
-                detections.add(expected.arrays[:3], actual.arrays[:3])
+                detections.add(want[:3], have[:3])
         if whole.is_malformed or problems:
             continue
-        for position, worst in each.items():
-            worst.add(number, expected.arrays[position], actual.arrays[position], expected.is_whole)
-        for positions, table in tables if expected.is_whole else []:
-            pairs = [errors[p].tables(_real(expected.arrays[p]), _real(actual.arrays[p])) for p in positions]
-            table.add(*map(list, zip(*pairs, strict=True)))
+        for position, errors in each.items():
+            errors.add(number, want[position], have[position], expected.is_whole)
+        for table in tables if expected.is_whole else []:
+            table.add(want, have)
     if named := list(dict.fromkeys([*whole.problems, *problems, *detections.problems])):
         return Measurements({}, named, whole.summary())
-    findings = [finding for _, table in tables for finding in table.findings()]
-    findings += [finding for worst in each.values() for finding in worst.findings()]
-    return Measurements({}, [], whole.summary(), findings)
+    findings = [finding for errors in (*tables, *each.values()) for finding in errors.findings()]
+    scoring = [anatomy for anatomy in anatomies.values() if len(anatomy.scores)]
+    return Measurements(
+        {},
+        [],
+        whole.summary(),
+        findings,
+        responds=len(anatomies) < len(tensors) or any(anatomy.moves_by(_STILL) for anatomy in anatomies.values()),
+        fires=not scoring or any(anatomy.fires for anatomy in scoring),
+    )
 
 
-class WorstSample:
-    """One output on every sample, with each channel in units of its own range."""
+class EverySample:
+    """One output on every sample, whole or as an excerpt, with each channel in units of its own range."""
 
-    def __init__(self, tensor: Tensor, errors: ChannelErrors) -> None:
-        self._tensor, anatomy = tensor, errors.anatomy
-        # A tie can go either way, and then changes a class number or a rank by a whole step.
-        self._may_jump = errors.is_ranked or anatomy.is_whole_numbers
-        ranges = anatomy.ranges()
+    def __init__(self, anatomy: Anatomy) -> None:
+        self._anatomy, ranges = anatomy, anatomy.ranges()
         sides = [anatomy.width if axis == anatomy.axis else 1 for axis in range(len(anatomy.shape))]
-        self._ranges = np.broadcast_to(ranges.reshape(sides), anatomy.shape)
-        if excerpt(self._ranges).shape != anatomy.shape:
-            self._ranges = np.append(self._ranges.flat[:: stride(anatomy.shape)], [ranges.max()] * 2)
+        self._by_channel, self._widest = ranges.reshape(sides), ranges.max()
+        self._excerpted = np.broadcast_to(self._by_channel, anatomy.shape)
+        if excerpt(self._excerpted).shape != anatomy.shape:
+            self._excerpted = np.append(self._excerpted.flat[:: stride(anatomy.shape)], [self._widest] * 2)
         self._usual_power = float((anatomy.power / np.square(ranges)).mean())
         self._error, self._sqnr = (0.0, 1), (decibels(1, 0), 1)
+        self._signal = self._noise = self._largest = 0.0  # of the samples of which there are only excerpts
 
     def add(self, number: int, want: np.ndarray, have: np.ndarray, is_whole: bool) -> None:
-        want, have = (_real(excerpt(array) if is_whole else array) for array in (want, have))
+        ranges = self._excerpted
+        if self._anatomy.is_ranked and is_whole:  # its rows were paired, and may be fewer
+            ranges = self._by_channel
+        elif self._anatomy.is_ranked:
+            want, have, ranges = *(np.array([side.min(), side.max()]) for side in (want, have)), self._widest
+        elif is_whole:
+            want, have = excerpt(want), excerpt(have)
+        want, have = as_real(want), as_real(have)
         if not np.isfinite(want).all():
             return
-        ranges = self._ranges
-        if self._tensor.unordered_axis is not None and want.ndim == 3:
-            want, have = match_rows(want, have, self._tensor)
-            ranges = ranges.max(1, keepdims=True)
-        elif self._tensor.unordered_axis is not None:
-            want, have, ranges = want[-2:], have[-2:], ranges[-2:]
         want, have = without_masks(want, have)
-        size = np.abs(want)
+        size, difference = np.abs(want), np.abs(have - want)
+        if not is_whole:
+            self._signal += float(np.square(size, dtype=np.float64).sum())
+            self._noise += float(np.square(difference, dtype=np.float64).sum())
+            self._largest = max(self._largest, float(difference.max()))
         # Rounding grows with a sample that is larger than any of those that set the ranges.
         ranges = np.maximum(ranges, np.minimum(ranges * (size / ranges).max(), size.max()))
-        error = np.abs(have - want) / ranges
+        error = difference / ranges
         signal = max(float(np.square(size / ranges).mean()), self._usual_power)
         self._error = max(self._error, (float(error.max()), number), key=lambda worst: worst[0])
         self._sqnr = min(self._sqnr, (decibels(signal or 1, np.square(error).mean()), number))
 
     def findings(self) -> Iterator[Finding]:
+        anatomy, name = self._anatomy, self._anatomy.name
+        # A tie can go either way, and then changes a class number or a rank by a whole step.
+        may_jump = anatomy.is_ranked or anatomy.is_whole_numbers
         for measure, (value, number) in ((Measure.sample_error, self._error), (Measure.sample_sqnr, self._sqnr)):
-            if measure == Measure.sample_sqnr or not self._may_jump:
-                yield Finding(measure, self._tensor.name, f"sample {number}", storable(value))
-
-
-def _survey(tensors: list[Tensor], reference: Reference) -> dict[int, ChannelErrors]:
-    """By position, each output that has values and keeps its shape."""
-    surveys: dict[int, Survey] = {}
-    steady, likeness = {p for p, tensor in enumerate(tensors) if not tensor.varies}, []
-    for sample in (sample for sample in reference() if sample.is_whole):
-        likeness.append(sample.likeness)
-        for position in sorted(steady):
-            values = _real(sample.arrays[position])
-            if position not in surveys:
-                surveys[position] = Survey(values)
-            if values.size and values.shape == surveys[position].first.shape:
-                surveys[position].add(values)
-            else:
-                steady.remove(position)
-    surveys = {position: survey for position, survey in surveys.items() if position in steady}
-    ranked = {length for survey in surveys.values() if survey.is_varying for length in survey.sorted_lengths}
-    return {
-        position: ChannelErrors(
-            Anatomy(tensors[position], survey),
-            is_ranked=tensors[position].unordered_axis is not None or bool(ranked & set(survey.first.shape[:2])),
-            is_picture=bool(np.median(likeness, 0)[position] > _PICTURE_LIKENESS),
-        )
-        for position, survey in surveys.items()
-    }
+            if measure == Measure.sample_sqnr or not may_jump:
+                yield Finding(measure, name, f"sample {number}", storable(value))
+        is_negligible = len(anatomy.scores) and self._largest < NEGLIGIBLE_SCORE
+        if self._noise and not is_negligible and anatomy.tensor.role != Role.classes:
+            yield Finding(Measure.excerpts, name, "the other samples", storable(decibels(self._signal, self._noise)))
 
 
 def _non_finite(tensors: list[Tensor], expected: SampleOutputs, actual: SampleOutputs) -> Iterator[str]:
@@ -126,7 +115,3 @@ def _non_finite(tensors: list[Tensor], expected: SampleOutputs, actual: SampleOu
             yield f"{tensor.name} holds NaN or infinity."
         elif not tensor.varies and want.shape != have.shape:
             yield f"On some samples, {tensor.name} has another shape than the original's."
-
-
-def _real(array: np.ndarray) -> np.ndarray:
-    return np.atleast_1d(array).astype(np.float32, copy=False)

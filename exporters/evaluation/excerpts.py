@@ -10,7 +10,7 @@ import numpy as np
 
 from .predictions import PredictionWriter, read_predictions
 
-_MOST_VALUES = 32768
+MOST_VALUES = 32768
 _THUMBNAIL = 16
 
 
@@ -39,7 +39,7 @@ def read_outputs(path: Path) -> Iterator[SampleOutputs]:
 
 def excerpt(output: np.ndarray) -> np.ndarray:
     """A small output whole. Of a large one, evenly spaced values and then its extremes, which carry any NaN."""
-    if output.size <= _MOST_VALUES:
+    if output.size <= MOST_VALUES:
         return output
     return np.append(output.flat[:: stride(output.shape)], [output.min(), output.max()])
 
@@ -47,7 +47,7 @@ def excerpt(output: np.ndarray) -> np.ndarray:
 def stride(shape: tuple[int, ...]) -> int:
     """It shares no factor with any side, so that every channel and every position gets its turn."""
     size = math.prod(shape)
-    step = math.ceil(size / _MOST_VALUES)
+    step = math.ceil(size / MOST_VALUES)
     while math.gcd(step, size) > 1:
         step += 1
     return step

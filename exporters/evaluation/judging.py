@@ -11,9 +11,11 @@ from ..engine.stage import Job
 from ..records.contract import Contract
 from ..records.files import read_record, write_json
 from ..records.manifest import Details
-from ..records.samples import SampleIndex
+from ..records.samples import SAMPLE_PHOTOS, SampleIndex, SampleKind
 from ..records.verdict import (
     CheckResult,
+    Doubt,
+    DoubtCause,
     Measurements,
     Rounding,
     Scores,
@@ -22,17 +24,11 @@ from ..records.verdict import (
     VerdictCheck,
     VerdictStatus,
 )
-from . import gates
+from . import evidence, gates, task_gates
 from .gates import decided, skipped
 
-_NO_SAMPLES = (
-    "There are no samples to compare it on. Name some with eval.path=, or allow random ones with verify.noise=true."
-)
-_UNDECIDED = "No check could decide: the samples give the model nothing to find. Name others with eval.path=."
-_GUESS = (
-    "The task is a guess: one row of outputs is taken for class scores. Confirm it with model.task=classify, or set "
-    "model.task=signal for an embedding or a regression."
-)
+_NO_SAMPLES = "There are no samples to compare it on. Name some with eval.path=."
+_CALIBRATED_ON_PHOTOS = "It was calibrated on the sample photos. Name your own pictures with calibration.path=."
 _CEILINGS = (
     "max_error",
     "channel_error",
@@ -44,9 +40,7 @@ _CEILINGS = (
 
 def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> None:
     contract = Contract.read(job.inputs["contract"])
-    calibration = job.inputs.get("calibration")
-    calibrated = {sample.digest for sample in read_record(calibration, SampleIndex).samples} if calibration else set()
-    checks, warnings, sets = list(gates.shared_scale(contract)), [], {}
+    checks, warnings, sets, doubts = list(gates.shared_scale(contract)), [], {}, list(_model_doubts(contract, job))
     checks += [skipped("device", not_run)] if not_run else []
     for name in names:
         files = job.group(f"set/{name}")
@@ -62,19 +56,18 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
         found, warned = judge(
             contract.task, what_counts(measured, contract, limits), scores, limits, rounding, is_guess
         )
-        warnings += [_GUESS] * (is_guess and scores is not None)
-        if _is_undecided(found):
-            not_run = not_run or _UNDECIDED
-        seen = sum(sample.digest in calibrated for sample in index.samples)
-        metrics = scores.metrics if scores else {}
+        if index.origin == SampleKind.noise and not limits.is_float:  # its ranges were never meant for noise
+            found = [check for check in found if check.name == "outputs"]
+        seen, metrics = evidence.calibrated(index, job), scores.metrics if scores else {}
+        count = len(index.samples) - len(evidence.left_out(index, job))
         sets[name] = SetResult(
-            measured.runtime, measured.outputs, metrics, len(index.samples), index.origin, seen, measured.drift
+            measured.runtime, measured.outputs, metrics, count, index.origin, len(seen), measured.drift
         )
-        if seen:
-            warned.append(
-                f"{seen} of the {len(index.samples)} evaluation samples were also used for calibration, which "
-                "flatters the result. Name held-out ones with eval.path=."
-            )
+        # A set at another size is made from the real one, which has been held to all of this.
+        own = list(evidence.sample_doubts(index, seen, measured, limits.is_float)) if index.is_scored else []
+        if not own or index.origin not in (SAMPLE_PHOTOS, SampleKind.noise):  # of those, nothing more is expected
+            own += [Doubt(check.doubt, str(check.reason)) for check in _one_of_each(found) if check.doubt]
+        doubts += [Doubt(doubt.cause, prefix + doubt.text) for doubt in own]
         checks += [replace(c, name=c.name + suffix, reason=c.reason and prefix + c.reason) for c in found]
         warnings += [prefix + message for message in warned]
     if "details" in job.inputs:
@@ -83,9 +76,11 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
         warnings += [check.reason for check in about_float if check.reason]
     checks += read_record(job.inputs["checks"], list[VerdictCheck]) if "checks" in job.inputs else []
     failures = list(dict.fromkeys(str(check.reason) for check in checks if check.status == CheckResult.failed))
+    status = VerdictStatus.not_run if not_run else VerdictStatus.unverified if doubts else VerdictStatus.passed
     verdict = Verdict(
-        status=VerdictStatus.failed if failures else VerdictStatus.not_run if not_run else VerdictStatus.passed,
-        reason=failures[0] if failures else not_run,
+        status=VerdictStatus.failed if failures else status,
+        reason=failures[0] if failures else not_run or next((doubt.text for doubt in doubts), None),
+        doubts=doubts,
         failures=failures,
         warnings=list(dict.fromkeys(warnings)),
         checks=_one_of_each(checks),
@@ -93,6 +88,13 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
         **(msgspec.structs.asdict(sets[names[0]]) if names[0] in sets else {}),
     )
     write_json(job.out / "verdict.json", verdict)
+
+
+def _model_doubts(contract: Contract, job: Job) -> Iterator[Doubt]:
+    if contract.random_weights:
+        yield Doubt(DoubtCause.random_weights, contract.random_weights)
+    if "calibration" in job.inputs and read_record(job.inputs["calibration"], SampleIndex).origin == SAMPLE_PHOTOS:
+        yield Doubt(DoubtCause.sample_photos, _CALIBRATED_ON_PHOTOS)
 
 
 def what_counts(measured: Measurements, contract: Contract, limits: Limits) -> Measurements:
@@ -126,21 +128,16 @@ def judge(
     excused = [check for check in checks if check.status == CheckResult.passed and check.reason]
     warnings = [str(max(excused, key=lambda check: check.value or 0).reason)] if excused else []
     if scores:
-        own, warned = gates.task_gates(task, scores.metrics, limits.gate)
         faults += [f"On {defect.name}, {defect.problem}." for defect in scores.defects[:1]]
-        checks += [*gates.agreement(task, scores.metrics, measured, limits, is_guess), *own]
-        warnings += [*warned, *scores.warnings]
-        if all(metric.value is None for metric in scores.metrics.values()):
-            warnings.append(f"Only tensors were compared: {list(scores.metrics.values())[-1].reason}.")
+        own = list(task_gates.own_gates(task, scores.metrics, limits, is_guess))
+        if own:  # the user has said what is good enough, whatever the outputs are for
+            checks = [check for check in checks if check.doubt != DoubtCause.unknown]
+        checks += [*task_gates.agreement(task, scores.metrics, measured, limits, is_guess), *own]
+        checks += task_gates.labels_fit(task, scores.metrics)
+        warnings += scores.warnings
     # A dead channel is the cause of whatever else fails there.
     checks.sort(key=lambda check: check.name != "dead_channels")
     return [*([decided("outputs", fault) for fault in faults] or [decided("outputs", None)]), *checks], warnings
-
-
-def _is_undecided(checks: list[VerdictCheck]) -> bool:
-    """Limits that the recipe turned off are the user's choice. Those that are on have to decide something."""
-    results = {check.status for check in checks if check.name not in ("outputs", "values")}
-    return results == {CheckResult.skipped} and any(check.name == "sqnr" for check in checks)
 
 
 def _one_of_each(checks: list[VerdictCheck]) -> list[VerdictCheck]:
@@ -150,13 +147,12 @@ def _one_of_each(checks: list[VerdictCheck]) -> list[VerdictCheck]:
         by_name[check.name].append(check)
     kept = []
     for name, same in by_name.items():
-        reasons = [str(check.reason) for check in same if check.status == CheckResult.skipped]
+        open_ones = [check for check in same if check.status == CheckResult.skipped]
         if judged := [check for check in same if check.status != CheckResult.skipped]:
             kept.append(min(judged, key=lambda check: (check.status != CheckResult.failed, _margin(check))))
-        if reasons:
-            first = next(check for check in same if check.status == CheckResult.skipped)
-            more = f" Likewise in {len(reasons) - 1} more." * (len(reasons) > 1)
-            kept.append(replace(first, name=f"{name}:rest" if judged else name, reason=reasons[0] + more))
+        if open_ones:
+            first, more = open_ones[0], f" Likewise in {len(open_ones) - 1} more." * (len(open_ones) > 1)
+            kept.append(replace(first, name=f"{name}:rest" if judged else name, reason=f"{first.reason}{more}"))
     return kept
 
 

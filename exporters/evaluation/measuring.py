@@ -13,8 +13,9 @@ from ..records.contract import Contract
 from ..records.errors import NotRunnable
 from ..records.files import read_record, write_json
 from ..records.manifest import RuntimeOptions
-from ..records.samples import SampleIndex
+from ..records.samples import SampleIndex, SampleKind
 from ..records.verdict import Measurements, Timing
+from .evidence import left_out
 from .examination import examine
 from .excerpts import SampleOutputs, read_outputs
 from .predictions import PredictionWriter
@@ -52,10 +53,19 @@ def record_measurements(opened: Callable[[], Runner], contract: Contract, job: J
 def compare_outputs(
     found: Iterable[SampleOutputs], contract: Contract, job: Job, runtime: dict[str, str]
 ) -> Measurements:
-    is_scored = read_record(job.inputs["index"], SampleIndex).is_scored
-    meter = DriftMeter(contract, job) if contract.state and is_scored else None
-    found = meter.watching(found) if meter else found
-    measured = examine(contract.source_outputs, lambda: read_outputs(job.inputs["outputs"]), found)
+    index = read_record(job.inputs["index"], SampleIndex)
+    meter = DriftMeter(contract, job) if contract.state and index.is_scored else None
+    found, ignored = meter.watching(found) if meter else found, left_out(index, job)
+    if index.origin == SampleKind.noise:  # a model need not be defined on it
+        outputs = enumerate(read_outputs(job.inputs["outputs"]))
+        ignored |= {position for position, own in outputs if not all(np.isfinite(y).all() for y in own.arrays)}
+
+    def counting(samples: Iterable[SampleOutputs]) -> Iterator[SampleOutputs]:
+        return (sample for position, sample in enumerate(samples) if position not in ignored)
+
+    measured = examine(contract.source_outputs, lambda: counting(read_outputs(job.inputs["outputs"])), counting(found))
+    if index.samples and len(ignored) == len(index.samples):
+        return Measurements({}, [], [], not_run="The original is not defined on noise. Name samples with eval.path=.")
     return replace(measured, runtime=runtime, drift=meter.drift() if meter else [])
 
 

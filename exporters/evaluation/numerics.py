@@ -11,6 +11,7 @@ from .accumulators import Max, Mean, Min, Sum
 from .ties import with_rows_paired
 
 _EXACT_DB = 200.0  # stands in for infinity, which JSON lacks
+NEGLIGIBLE_SCORE = 0.02
 TOLERATED_STRAYS = 0.02  # rounding can tip a suppression either way, so this share of detections may lack a partner
 
 
@@ -74,17 +75,18 @@ class Comparison:
         strays = f"{self._strays} of {self._detections} detections have no partner with their class, score and box."
         return [*self._problems, *[strays] * (self._strays > TOLERATED_STRAYS * self._detections)]
 
-    def add(self, expected: list[np.ndarray], found: list[np.ndarray]) -> None:
+    def add(self, expected: list[np.ndarray], found: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Adds one sample's outputs, and returns them as they were compared: ranked rows are paired first."""
         if len(found) != len(expected):
             self._problems[f"It gives {len(found)} outputs, and the original {len(expected)}."] = None
-            return
+            return expected, found
         if self._outputs[0].varies:
             ours, theirs, strays = match_detections(expected, found)
             self._detections += len(expected[0]) + len(found[0])
             self._strays += strays
             expected, found = [array[ours] for array in expected], [array[theirs] for array in found]
-        elif all(tensor.unordered_axis is None for tensor in self._outputs):
-            expected, found = with_rows_paired(expected, found)
+        else:
+            expected, found = with_rows_paired(self._outputs, expected, found)
         for tensor, whole, groups, want, have in zip(
             self._outputs, self._whole, self._groups, expected, found, strict=True
         ):
@@ -93,38 +95,21 @@ class Comparison:
             elif not np.isfinite(have).all():
                 self._problems[f"{tensor.name} holds NaN or infinity."] = None
             else:
-                if tensor.unordered_axis is not None:
-                    want, have = match_rows(want, have, tensor)
                 whole.add(want, have)
                 for group, errors in zip(tensor.groups, groups, strict=True):
                     sides = _channels(want, group), _channels(have, group)
                     errors.add(*sides, [_class_scores(side, group) for side in sides if group.name == WITH_OBJECTNESS])
+        return expected, found
 
     def summary(self) -> list[Deviation]:
         return [
             whole.summary(
-                tensor.name, groups=[e.summary(g.name, g.kind) for g, e in zip(tensor.groups, groups, strict=True)]
+                tensor.name,
+                tensor.kind if tensor.kind != "value" else None,
+                [e.summary(g.name, g.kind) for g, e in zip(tensor.groups, groups, strict=True)],
             )
             for tensor, whole, groups in zip(self._outputs, self._whole, self._groups, strict=True)
         ]
-
-
-def match_rows(expected: np.ndarray, found: np.ndarray, tensor: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs the better half of each [1, rows, channels] table with rows of the other, one to one.
-
-    Which rows just make the cut is decided by differences too small to matter, so the worse half is only searched.
-    """
-    from scipy.optimize import linear_sum_assignment
-
-    want, have = expected[0].astype(np.float64), found[0].astype(np.float64)
-    cost = np.zeros((len(want), len(have)))
-    for group in tensor.groups or [Group("", "value", 2, [[0, want.shape[1], 1]])]:
-        channels = group.channels[:8]  # enough to tell rows apart
-        distance = np.abs(want[:, None, channels] - have[None, :, channels]).mean(2)
-        cost += distance > 0.5 if group.kind == "index" else distance / (np.abs(want[:, channels]).max() or 1)
-    half = (len(want) + 1) // 2
-    ours, theirs = linear_sum_assignment(cost[:half]), linear_sum_assignment(cost[:, :half])
-    return expected[:, np.concatenate([ours[0], theirs[0]])], found[:, np.concatenate([ours[1], theirs[1]])]
 
 
 def match_detections(expected: list[np.ndarray], found: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, int]:

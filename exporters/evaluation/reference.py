@@ -1,5 +1,6 @@
 """Runs a model over prepared samples, and keeps the original model's results for every artifact to be compared with."""
 
+import math
 from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
 
@@ -9,17 +10,18 @@ from ..data.samples import read_samples
 from ..data.selection import select
 from ..data.sequences import fed_back
 from ..engine.stage import Job
-from ..inference.decoding.predict import predict
+from ..inference.decoding.predict import class_rows, predict
 from ..inference.decoding.restore import restore
 from ..inference.runtimes.runner import Runner
-from ..records.contract import Contract
+from ..records.contract import Contract, Role, Task
 from ..records.errors import InputError
 from ..records.files import read_record
-from ..records.samples import SampleIndex
-from .excerpts import SampleOutputs
+from ..records.samples import SampleIndex, SampleKind
+from .excerpts import MOST_VALUES, SampleOutputs
 from .predictions import Prediction, PredictionWriter, read_predictions
 
 MIN_SCORE = 0.01
+_MOST_WHOLE_VALUES = 2**24
 Arrays = list[np.ndarray]
 
 
@@ -50,6 +52,10 @@ def prediction_of(outputs: list[np.ndarray], contract: Contract, size: Sequence[
     if contract.state:
         outputs = [outputs[position] for position in contract.results]
     found = predict(outputs, contract, size, MIN_SCORE, None, most_results(contract.task))
+    scores = contract.source_outputs[contract.results[0]]
+    if contract.task == Task.classify and scores.channel_axis is not None and not scores.is_softmax:
+        # What sigmoids would decide on each class. Logits may be meant for those as well.
+        found["decisions"] = class_rows(outputs[0], scores) > (0.5 if scores.role == Role.probabilities else 0)
     return found | {"values": outputs[0]} if contract.task_is_guess else found
 
 
@@ -62,29 +68,20 @@ def read_kept(path: Path) -> Iterator[list[np.ndarray]]:
 
 
 def compared_positions(job: Job, count: int) -> set[int]:
-    return set(select(len(read_record(job.inputs["index"], SampleIndex).samples), count))
+    """The samples whose outputs are kept whole: all of them, unless those are large, and then at least `count`."""
+    values = sum(abs(math.prod(tensor.shape)) for tensor in Contract.read(job.inputs["contract"]).source_outputs)
+    total = len(read_record(job.inputs["index"], SampleIndex).samples)
+    return set(select(total, None if values <= MOST_VALUES else max(count, _MOST_WHOLE_VALUES // values)))
 
 
 def record_reference(runner: Runner, job: Job, count: int) -> None:
-    first, varies, seen = None, False, 0
+    is_noise = read_record(job.inputs["index"], SampleIndex).origin == SampleKind.noise
     with PredictionWriter(job.out / "outputs.bin") as writer:
         for sample in run_samples(runner, runner.contract, job, compared_positions(job, count)):
             sample.write(writer)
-            if not sample.is_whole:
-                continue
             for name, output in zip(runner.output_names, sample.arrays, strict=False):
-                if not np.isfinite(output).all():
+                if sample.is_whole and not is_noise and not np.isfinite(output).all():
                     raise InputError(
                         f"The original model gives NaN or infinity in {name}, so no artifact could match it. "
                         "Check its weights, and the scale of the samples."
                     )
-            first, seen = first or sample.arrays, seen + 1
-            varies = varies or any(_differ(*pair) for pair in zip(first, sample.arrays, strict=True))
-    if seen > 1 and not varies:
-        job.warnings.append("The model's outputs barely depend on its input, so matching them proves little.")
-
-
-def _differ(first: np.ndarray, second: np.ndarray) -> bool:
-    if first.shape != second.shape:
-        return True
-    return bool(np.abs(first.astype(float) - second).max(initial=0) > 1e-4 * np.abs(first.astype(float)).max(initial=0))

@@ -37,6 +37,7 @@ class Score:
     @classmethod
     def estimate(cls, records: Sequence[Self], weights: np.ndarray) -> np.ndarray:
         scores = np.array([record.score for record in records])
+        weights = weights * np.array([record.support for record in records])[:, None]
         # Not a matrix product, whose rounding would depend on the machine's BLAS.
         return divide((scores[:, None] * weights).sum(axis=0), weights.sum(axis=0))
 
@@ -83,6 +84,61 @@ class PixelCounts:
             intersections[rows] += record.intersections[:, None] * weight
             unions[rows] += record.unions[:, None] * weight
         return divide(np.nansum(divide(intersections, unions), axis=0), (unions > 0).sum(axis=0))
+
+
+@dataclass(frozen=True, slots=True)
+class Decisions:
+    """A classifier's yes or no on each class by itself. Over all samples, they give the micro-averaged F1."""
+
+    shared: int  # the classes that are both true and predicted
+    total: int  # those that are true, plus those that are predicted
+    support: int
+
+    @classmethod
+    def count(cls, truth: np.ndarray, predicted: np.ndarray) -> Self:
+        return cls(int((truth & predicted).sum()), int(truth.sum() + predicted.sum()), int(truth.sum()))
+
+    @property
+    def score(self) -> float:
+        return 2 * self.shared / self.total if self.total else 1.0
+
+    @classmethod
+    def estimate(cls, records: Sequence[Self], weights: np.ndarray) -> np.ndarray:
+        shared, total = np.array([[record.shared, record.total] for record in records]).T @ weights.astype(np.int64)
+        return divide(2 * shared, total)
+
+
+class RootMeanSquare(Score):
+    """Its score is one sample's root mean square error."""
+
+    @classmethod
+    def estimate(cls, records: Sequence[Self], weights: np.ndarray) -> np.ndarray:
+        return np.sqrt(Score.estimate([Score(record.score**2) for record in records], weights))
+
+
+@dataclass(frozen=True, slots=True)
+class Residuals:
+    """For each quantity of a regression: its true mean, mean square and mean squared error in one sample."""
+
+    moments: np.ndarray
+    support: int = 1
+
+    @classmethod
+    def of(cls, target: np.ndarray, estimate: np.ndarray) -> Self:
+        """Both have a row for each time that the quantities occur."""
+        return cls(np.array([target, np.square(target), np.square(estimate - target)]).mean(1))
+
+    @property
+    def score(self) -> float:
+        return -float(np.sqrt(self.moments[2].mean()))
+
+    @classmethod
+    def estimate(cls, records: Sequence[Self], weights: np.ndarray) -> np.ndarray:
+        """R², as the mean over the quantities that vary."""
+        moments = np.stack([record.moments for record in records])
+        mean, square, error = np.einsum("smq,sd->mqd", moments, weights.astype(np.float64)) / weights.sum(0)
+        varies = (variance := square - np.square(mean)) > 1e-12 * square
+        return 1 - divide(np.nansum(divide(error, variance * varies), 0), varies.sum(0))
 
 
 def signal_to_distortion(target: np.ndarray, estimate: np.ndarray) -> float | None:

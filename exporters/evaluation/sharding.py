@@ -5,7 +5,6 @@ from itertools import chain
 import numpy as np
 from msgspec.structs import replace
 
-from ..data.selection import select
 from ..engine.stage import Job
 from ..inference.formats import STAGE_THREADS, open_in_stage
 from ..records.contract import Contract
@@ -17,13 +16,13 @@ from ..records.verdict import Measurements
 from .excerpts import read_outputs
 from .measuring import compare_outputs, record_not_run, require_running
 from .predictions import PredictionWriter, read_predictions
-from .reference import run_samples
+from .reference import compared_positions, run_samples
 
 
 def split(job: Job, count: int, shards: int) -> None:
     """Into runs of consecutive samples, so that a node receives only those that it works on."""
     index = read_record(job.inputs["index"], SampleIndex)
-    samples, compared = index.samples, set(select(len(index.samples), count))
+    samples, compared = index.samples, compared_positions(job, count)
     with job.inputs["samples"].open("rb") as source:
         for shard in range(shards):
             positions = range(shard * len(samples) // shards, (shard + 1) * len(samples) // shards)

@@ -9,14 +9,14 @@ from .parts import Part
 MEASURED = "measurements.json predictions.bin kept.bin contract.json timing.json?"
 
 
-@stage("model contract samples index outputs", MEASURED)
+@stage("model contract samples index outputs calibration?", MEASURED)
 def measure(job: Job, runtime: str, options: RuntimeOptions, count: int) -> None:
     from . import measuring
 
     measuring.measure(job, runtime, options, count)
 
 
-@stage("samples index", "*/samples.bin */index.json */compared.json")
+@stage("contract samples index", "*/samples.bin */index.json */compared.json")
 def split(job: Job, count: int, shards: int) -> None:
     from . import sharding
 
@@ -30,7 +30,7 @@ def run_shard(job: Job, runtime: str, options: RuntimeOptions) -> None:
     sharding.run_shard(job, runtime, options)
 
 
-@stage("contract index outputs shard/*", MEASURED)
+@stage("contract index outputs shard/* calibration?", MEASURED)
 def merge_shards(job: Job) -> None:
     from . import sharding
 
@@ -41,7 +41,7 @@ def merge_shards(job: Job) -> None:
 def feed_back(job: Job, choice: Choice) -> None:
     from . import streams
 
-    streams.feed_back(job, choice.count)
+    streams.feed_back(job, choice)
 
 
 @stage("contract index kept decoder?", "predictions.bin", tools=("pillow",))
@@ -52,7 +52,7 @@ def decode(job: Job, function: str) -> None:
 
 
 @stage(
-    "index measurements contract reference predictions label/* kept/* metric/*",
+    "index measurements contract reference predictions label/* kept/* metric/* calibration?",
     "scores.json",
     tools=("pycocotools", "pillow"),
 )

@@ -10,7 +10,7 @@ from ..data.selection import select
 from ..engine.stage import Job
 from ..records.contract import Contract
 from ..records.files import read_record, write_json
-from ..records.samples import SampleIndex
+from ..records.samples import Choice, SampleIndex
 from ..records.verdict import Drift
 from .excerpts import SampleOutputs, excerpt, read_outputs
 from .numerics import decibels, storable
@@ -19,10 +19,11 @@ from .reference import read_kept, run_in_order
 _PART = 0.2  # of each sequence's steps are its start, and as many its end
 
 
-def feed_back(job: Job, count: int | None) -> None:
-    """Evenly spaced steps as samples of their own, each with the state that the original had there."""
+def feed_back(job: Job, choice: Choice) -> None:
+    """Draws steps from all of the sequences as samples of their own, each with the state that the original had there."""
     contract, index = Contract.read(job.inputs["contract"]), read_record(job.inputs["index"], SampleIndex)
-    chosen, kept = set(select(len(index.samples), count)), read_kept(job.inputs["kept"])
+    chosen = set(select(len(index.samples), choice.count, holds_out=choice.holds_out))
+    kept = read_kept(job.inputs["kept"])
     with (job.out / "samples.bin").open("wb") as stream:
         for position, (inputs, _) in enumerate(run_in_order(lambda _: next(kept), contract, job)):
             if position in chosen:

@@ -19,7 +19,6 @@ from ..records.samples import GIVEN_LABELS, SAMPLE_PHOTOS, SAVED_SUFFIX, Choice,
 from .source import existing_file, function_reference, require_target
 
 MAIN_SET = "eval"
-_PHOTOS_FOR_CALIBRATION = 11  # the others are held out
 _STEPS_PER_SAMPLE, _STEPS_TO_VERIFY = 10, 2000
 
 
@@ -31,39 +30,47 @@ class Samples:
     labelling: Labelling | None = None
 
 
-def plan_samples(recipe: Recipe, graph: Graph) -> tuple[Samples | None, dict[str, Samples]]:
-    """The calibration samples, if the recipe has any, and the evaluation sets by name."""
+def plan_samples(recipe: Recipe, graph: Graph, more: int = 1) -> tuple[Samples | None, dict[str, Samples]]:
+    """The calibration samples, if the recipe has any, and the evaluation sets by name.
+
+    Where the recipe leaves the size of a set open, `more` multiplies it.
+    """
     settings, (count, most), in_order = recipe.calibration, sample_counts(recipe), bool(recipe.model.state)
+    most *= 1 if recipe.eval.count else more
     photos = partial(graph.once, sample_photos, sample_photos)
     if MAIN_SET in recipe.eval.sets:
         raise InputError(f"eval.sets.{MAIN_SET} is the name of the main set. Use eval.path, or another name.")
     named = {MAIN_SET: recipe.eval} if recipe.eval.path or recipe.eval.labels or recipe.eval.dataset else {}
-    sets = {name: _named(graph, name, chosen, in_order) for name, chosen in (named | recipe.eval.sets).items()}
-    if settings.function:
-        held_out = _from_function(settings.function, most, avoiding=count)
-        return _from_function(settings.function, count), sets or {MAIN_SET: held_out}
-    if calibration := _from_object("calibration", settings, count):
-        return calibration, sets or {
-            MAIN_SET: replace(calibration, choice=changed(calibration.choice, count=most, avoiding=count))
-        }
-    dataset, origin = None, "calibration.path"
-    if settings.path:
-        dataset = _discover(graph, "calibration.path", settings.path, "train")
-    elif settings.sample_data:
-        dataset, origin, count = photos(), SAMPLE_PHOTOS, min(count, _PHOTOS_FOR_CALIBRATION)
-    if not sets:
-        if dataset is None:
-            sets[MAIN_SET] = _take(graph, photos(), SAMPLE_PHOTOS, most, in_order)
-            sets[MAIN_SET].choice.otherwise = SampleKind.noise if recipe.verify.noise else SampleKind.none
-        else:
-            validation = (
-                _discover(graph, "calibration.path", settings.path, "val", optional=True) if settings.path else None
-            )
-            if validation and validation.files != dataset.files:
-                sets[MAIN_SET] = _take(graph, validation, origin, most, in_order)
-            else:
-                sets[MAIN_SET] = _take(graph, dataset, origin, most, in_order, avoiding=count)
-    return _take(graph, dataset, origin, count, in_order) if dataset else None, sets
+    named_sets = named | recipe.eval.sets
+    sets = {name: _named(graph, name, chosen, in_order) for name, chosen in named_sets.items()}
+    # Calibration leaves samples over, unless others are named.
+    holds_out = all(
+        (settings.path and own.path == settings.path) or (settings.dataset and own.dataset == settings.dataset)
+        for own in named_sets.values()
+    )
+    calibration = _from_function(settings.function, count) if settings.function else None
+    if calibration := calibration or _from_object("calibration", settings, count):
+        held_out = replace(calibration, choice=changed(calibration.choice, count=most, avoiding=count))
+        calibration.choice.holds_out = holds_out
+        sets = sets or {MAIN_SET: held_out}
+    elif settings.path or settings.sample_data:
+        origin = "calibration.path" if settings.path else SAMPLE_PHOTOS
+        dataset = _discover(graph, origin, settings.path, "train") if settings.path else photos()
+        validation = _discover(graph, origin, settings.path, "val", optional=True) if settings.path else None
+        assert dataset
+        if validation and validation.files != dataset.files:
+            sets, holds_out = sets or {MAIN_SET: _take(graph, validation, origin, most, in_order)}, False
+        sets = sets or {MAIN_SET: _take(graph, dataset, origin, most, in_order, avoiding=count)}
+        calibration = _take(graph, dataset, origin, count, in_order, holds_out=holds_out)
+    elif not sets:
+        sets[MAIN_SET] = _take(graph, photos(), SAMPLE_PHOTOS, most, in_order)
+        sets[MAIN_SET].choice.otherwise = SampleKind.noise if recipe.verify.noise else SampleKind.none
+    for samples in [calibration, *([] if named_sets or recipe.eval.count else sets.values())] * in_order:
+        if samples:
+            samples.choice.whole_sequences = True
+    for samples in sets.values():
+        samples.choice.keeps_outputs = recipe.model.has_own_decoder or bool(recipe.eval.metrics)
+    return calibration, sets
 
 
 def sample_counts(recipe: Recipe) -> tuple[int, int]:
@@ -90,9 +97,9 @@ def _from_object(section: str, chosen: Calibration | EvalSet, count: int | None)
     return None
 
 
-def _from_function(location: str, count: int, avoiding: int = 0) -> Samples:
+def _from_function(location: str, count: int) -> Samples:
     reference, file = function_reference(location, "calibration.function")
-    choice = Choice(SampleKind.function, "calibration.function", count, avoiding, reference)
+    choice = Choice(SampleKind.function, "calibration.function", count, function=reference)
     return Samples({"function": file} if file else {}, choice)
 
 
@@ -121,16 +128,22 @@ def _discover(
 
 
 def _take(
-    graph: Graph, dataset: Dataset, origin: str, count: int | None, in_order: bool, avoiding: int | None = None
+    graph: Graph,
+    dataset: Dataset,
+    origin: str,
+    count: int | None,
+    in_order: bool,
+    avoiding: int | None = None,
+    holds_out: bool = False,
 ) -> Samples:
     choice = Choice(SampleKind(dataset.kind), origin)
     rows = total = None
     if dataset.kind == "arrays" or in_order:  # the stage chooses, since it can count rows and find sequences
         chosen = list(range(len(dataset.files)))
-        choice.count, choice.avoiding = count, avoiding
+        choice.count, choice.avoiding, choice.holds_out = count, avoiding, holds_out
     else:
         total = len(dataset.files)
-        chosen = rows = select(total, count, avoiding)
+        chosen = rows = select(total, count, avoiding, holds_out=holds_out)
     files = graph.once(
         (dataset, tuple(chosen)), lambda: {f"sample/{dataset.names[index]}": dataset.files[index] for index in chosen}
     )

@@ -22,6 +22,7 @@ from .datasets import Samples, plan_samples
 from .heads import Head
 from .source import existing_file, find_source, function_reference, identify, other_interpreter
 
+_GROWTH, _MOST_GROWTH = 4, 64
 Inputs = Mapping[str, Path | Output]
 
 
@@ -32,8 +33,7 @@ class Originals:
         self.graph, self.recipe, self.family = graph, recipe, find_source(recipe)
         self.files, self.spec = identify(recipe)
         self._calibration, self.sets = plan_samples(recipe, graph)
-        for samples in self.sets.values():
-            samples.choice.keeps_outputs = recipe.model.has_own_decoder or bool(recipe.eval.metrics)
+        self._more = 1
         kinds = {samples.choice.kind for samples in (self._calibration, *self.sets.values()) if samples}
         needs_pictures = recipe.input.fold_normalization or self.family.patches_head
         if kinds & {SampleKind.dataset, SampleKind.saved}:  # `input` then says how they were made, for `predict`
@@ -42,6 +42,15 @@ class Originals:
         self.source = graph.add("source", self._of_family(self.family.describe(self.spec)), self.files)
         self.resized: dict[str, Node] = {}  # further sets, for a file with dynamic axes
         self.preconditions: list[Node] = []  # nothing is converted until these have passed
+
+    def take_more_samples(self) -> bool:
+        """Makes the evaluation sets larger, and says whether the recipe allows that."""
+        self._more *= _GROWTH
+        before, (_, after) = self.sets, plan_samples(self.recipe, self.graph, self._more)
+        if self._more > _MOST_GROWTH or before == after:
+            return False
+        self.sets = after
+        return True
 
     def _of_family(self, stage: Stage) -> Stage:
         tools = (*self.family.tools, *self.family.optional_tools, "pillow", *stage.tools)

@@ -62,6 +62,13 @@ class Plan:
     def goals(self) -> list[Node]:
         return [node for deliverable in self.deliverables for node in deliverable.goals]
 
+    def take_more_samples(self) -> bool:
+        """Has every artifact judged again on more of the samples that calibration left over, if it may be."""
+        if not self.deliverables[0].pipeline.originals.take_more_samples():
+            return False
+        self.deliverables[:] = [_deliverable(item.pipeline, item.target, item.built) for item in self.deliverables]
+        return True
+
     @property
     def input_files(self) -> set[Path]:
         return {path for node in lineage(self.goals) for path in node.files.values()}

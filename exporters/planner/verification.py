@@ -60,10 +60,12 @@ def verdict(
     built = built.core or built
     part = None if recipe.tune.part == EvalPart.all else Part(recipe.tune.part, recipe.tune.held_back, recipe.tune.seed)
     functions = {name: function_reference(place, f"eval.metrics.{name}") for name, place in recipe.eval.metrics.items()}
-    inputs: dict[str, Output] = {}
+    kind = find_target(target)
+    calibration = {"calibration": originals.calibration / "index.json"} if kind.is_integer else {}
+    inputs = dict(calibration)
     for name, samples in originals.sets.items():
         suffix = label if name == MAIN_SET else f"{label}@{name}"
-        measured = _measure(pipeline, f"measure:{suffix}", built, name)
+        measured = _measure(pipeline, f"measure:{suffix}", built, name, **calibration)
         shared = {"index": originals.evaluation_inputs(name)["index"], "measurements": measured / "measurements.json"}
         compared: dict[str, Path | Output] = {
             "contract": measured / "contract.json",
@@ -76,7 +78,7 @@ def verdict(
         if samples.labelling and samples.labelling.format == GIVEN_LABELS:
             compared["label/given"] = originals.samples(name, samples) / "labels.bin"
         stage = stages.score(samples.labelling, part, {metric: found[0] for metric, found in functions.items()})
-        scored = pipeline.add(f"score:{suffix}", stage, {**shared, **compared, **samples.label_files})
+        scored = pipeline.add(f"score:{suffix}", stage, {**shared, **compared, **calibration, **samples.label_files})
         inputs |= {f"set/{name}/{key}": value for key, value in (shared | {"scores": scored / "scores.json"}).items()}
     for name in built.further_sets:
         inputs[f"set/{name}/index"] = originals.evaluation_inputs(name)["index"]
@@ -84,9 +86,6 @@ def verdict(
             _measure(pipeline, f"measure:{label}@{name}", built, name) / "measurements.json"
         )
     inputs["contract"] = built.node / "contract.json"
-    kind = find_target(target)
-    if kind.is_integer:
-        inputs["calibration"] = originals.calibration / "index.json"
     described = gated or built
     if described.min_mapped or (kind.is_integer and is_among("details.json", described.node.stage.writes)):
         inputs["details"] = described.node / "details.json"
@@ -142,15 +141,14 @@ def checkpoints(pipeline: Pipeline, target: str, built: Built) -> list[Checkpoin
     return verdicts
 
 
-def _measure(pipeline: Pipeline, name: str, built: Built, sample_set: str) -> Node:
+def _measure(pipeline: Pipeline, name: str, built: Built, sample_set: str, **calibration: Output) -> Node:
     originals, recipe, options = pipeline.originals, pipeline.recipe, runtime_options(pipeline, built)
     expected, count, shards = originals.expected(sample_set), recipe.verify.count, recipe.ray.shards
     is_one_pass = format_of(built.format).needs_device or recipe.model.state or sample_set in originals.resized
     if recipe.executor == Executor.local or shards == 1 or is_one_pass:
-        return run_artifact(pipeline, name, stages.measure(built.format, options, count), built, **expected)
-    split = originals.graph.add(
-        f"split:{sample_set}", stages.split(count, shards), originals.evaluation_inputs(sample_set)
-    )
+        return run_artifact(pipeline, name, stages.measure(built.format, options, count), built, **expected, **calibration)
+    samples = originals.evaluation_inputs(sample_set) | {"contract": originals.source / "contract.json"}
+    split = originals.graph.add(f"split:{sample_set}", stages.split(count, shards), samples)
     inputs, stage = (
         {"contract": built.node / "contract.json", "index": expected["index"], "outputs": expected["outputs"]},
         stages.run_shard(built.format, options),
@@ -158,4 +156,4 @@ def _measure(pipeline: Pipeline, name: str, built: Built, sample_set: str) -> No
     for shard in range(shards):
         own = {Path(file).stem: split / f"{shard}/{file}" for file in ("samples.bin", "index.json", "compared.json")}
         inputs[f"shard/{shard}"] = run_artifact(pipeline, f"{name}#{shard}", stage, built, **own) / "."
-    return pipeline.add(name, stages.merge_shards, inputs)
+    return pipeline.add(name, stages.merge_shards, inputs | calibration)

@@ -10,13 +10,17 @@ import msgspec
 
 from .files import plain, read_record, write_json
 
-Task = StrEnum("Task", "classify detect pose segment obb semantic signal")
+Task = StrEnum("Task", "classify detect pose segment obb semantic signal regress embed")
+Role = StrEnum("Role", "logits probabilities classes boxes points values embedding image")
 HeadForm = StrEnum("HeadForm", "original normalized raw")
 Resize = StrEnum("Resize", "stretch letterbox letterbox_top_left center_crop stretch_crop letterbox_crop")
 Layout = StrEnum("Layout", "nchw nhwc")
 WITH_OBJECTNESS = "objectness and classes"  # the name of a group whose first channel multiplies the others
 # Older manifests lack these fields.
-ADDED_LATER = ("state", "task_is_guess", "dynamic_axes", "as_transformers", "front", "tail", "body", "random_weights")
+ADDED_LATER = (
+    *("state", "task_is_guess", "dynamic_axes", "as_transformers", "front", "tail", "body"),
+    *("random_weights", "role", "channel_axis", "is_softmax"),
+)
 
 
 # These have slots, since msgspec leaves a default that it fills in out of a plain instance, and so out of its JSON.
@@ -46,6 +50,19 @@ class Tensor:
     zero_point: int | None = None
     groups: list[Group] = field(default_factory=list)
     unordered_axis: int | None = None  # rows along this axis come from a top-k, so their order may differ
+    role: Role | None = None  # of an output. None where it is not known, or where `groups` hold several kinds
+    channel_axis: int | None = None  # of an output with several channels or classes, among the source's axes
+    is_softmax: bool = False  # its probabilities add up to 1 along that axis
+
+    @property
+    def kind(self) -> str:
+        """What a group of all its channels would hold."""
+        return "probability" if self.role == Role.probabilities else "index" if self.role == Role.classes else "value"
+
+    @property
+    def class_count(self) -> int:
+        """How many classes these scores choose among. A single score decides between two."""
+        return 2 if self.channel_axis is None else self.source_shape[self.channel_axis]
 
     @property
     def varies(self) -> bool:

@@ -25,6 +25,7 @@ class SampleIndex(Struct):
     samples: list[Sample]
     keeps_outputs: bool = False  # every sample's outputs are wanted whole, as by the user's functions
     is_scored: bool = True  # otherwise nothing is predicted from them
+    are_alike: bool = False  # the pictures differ by no more than a camera's noise
 
 
 class Choice(Struct):
@@ -34,6 +35,8 @@ class Choice(Struct):
     origin: str
     count: int | None = None
     avoiding: int | None = None  # so many calibrate
+    holds_out: bool = False  # these calibrate, and have to leave some over
+    whole_sequences: bool = False  # `count` says how many sequences to take, and cuts none short
     function: str | None = None
     otherwise: SampleKind | None = None  # what to do if the model takes no picture
     keeps_outputs: bool = False

@@ -17,16 +17,24 @@ METRICS = {
     "obb": ("box_ap",),
     "semantic": ("miou",),
     "signal": ("sdr_db",),
+    "regress": ("r2", "mae", "rmse"),
+    "embed": ("cosine", "recall_at_1"),
 }
+F1 = "f1"  # of a classifier whose sigmoids decide on each class by itself
+ERRORS = ("mae", "rmse")  # of these metrics, lower is better. They are in the outputs' own unit
 
 
 def is_own_metric(name: str) -> bool:
     """Whether it is one of the user's `eval.metrics`."""
-    return not name.startswith(AGREEMENT) and not any(name in names for names in METRICS.values())
+    return not name.startswith(AGREEMENT) and not any(name in names for names in (*METRICS.values(), [F1]))
+
+
+def is_error(name: str) -> bool:
+    return name.removeprefix(AGREEMENT) in ERRORS
 
 
 class Deviation(Struct, omit_defaults=True):
-    """Of an output, which has `groups`, or of one of those, which has a `kind`."""
+    """Of an output, which has `groups`, or of one of those. `kind` is as a group's."""
 
     name: str
     values: int
@@ -49,19 +57,24 @@ class Measure(StrEnum):
     channel_error = auto()  # the largest error in a channel, as a share of that channel's range
     sample_error = auto()  # the same, on every sample
     sample_sqnr = auto()  # of the worst of all samples, in dB
+    excerpts = auto()  # the SQNR over the samples whose outputs were too large to keep whole
     dead = auto()  # how many channels are constant, and vary in the original
     # In dB, how far the error lies below what varies from sample to sample:
     variation = auto()
     one_of_many = auto()  # in the worst of many like channels
     background = auto()  # in a table of which only the rows that fire are used
     objects = auto()  # in those rows
-    field = auto()  # in a dense map of a quantity, such as depth
-    picture = auto()  # in a picture that resembles the input
+    quantity = auto()  # in values that are used as they are, such as coordinates or a depth
+    picture = auto()
+    # The same two, in an output whose role is not known:
+    perhaps_quantity = auto()
+    perhaps_picture = auto()  # it resembles the input
     # The share that both have in common:
     scores = auto()  # of the scores, where either fires
     one_score = auto()  # in the worst of a few channels
     one_of_many_scores = auto()
     sequence = auto()  # of the symbols that are read
+    classes = auto()  # of class numbers
 
 
 class Finding(Struct):
@@ -70,8 +83,7 @@ class Finding(Struct):
     measure: Measure
     output: str
     detail: str  # which of its channels, or which sample
-    value: float | None
-    reason: str | None = None  # why it has no value
+    value: float
 
     @property
     def where(self) -> str:
@@ -96,6 +108,8 @@ class Measurements(Struct):
     findings: list[Finding] = []
     not_run: str | None = None  # why
     drift: list[Drift] = []
+    responds: bool = True  # the original's outputs differ from sample to sample
+    fires: bool = True  # the original finds something in the samples, if it gives scores
 
 
 class Timing(Struct):
@@ -153,18 +167,11 @@ class SetResult(Struct, omit_defaults=True):
     drift: list[Drift] = []
 
 
-class VerdictCheck(Struct):
-    name: str
-    status: CheckResult
-    value: float | None = None
-    limit: float | None = None
-    reason: str | None = None  # always given where it failed or was skipped
-
-
 class DoubtCause(StrEnum):
     undecided = auto()  # a check could fall on either side of its limit
     samples = auto()  # there are none, too few, or they are all alike
     sample_photos = auto()  # they are the photos that come with edgebake
+    unknown = auto()  # it depends on a fact that is neither known nor stated, such as what an output is for
     random_weights = auto()
 
 
@@ -173,6 +180,15 @@ class Doubt(Struct):
 
     cause: DoubtCause
     text: str  # says what would settle it
+
+
+class VerdictCheck(Struct):
+    name: str
+    status: CheckResult
+    value: float | None = None
+    limit: float | None = None
+    reason: str | None = None  # always given where it failed or was skipped
+    doubt: DoubtCause | None = None  # of one that was skipped since it could not be decided
 
 
 class Verdict(Struct, kw_only=True, omit_defaults=True):
@@ -199,4 +215,5 @@ class Verdict(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def skipped(self) -> list[VerdictCheck]:
-        return [check for check in self.checks if check.status == CheckResult.skipped]
+        """The checks that do not apply. Those that could not be decided are among the doubts."""
+        return [check for check in self.checks if check.status == CheckResult.skipped and not check.doubt]

@@ -22,8 +22,9 @@ from ..records.errors import InputError
 from ..records.files import plain
 from ..records.machine import usable_cores
 from ..records.manifest import EXIT_STATUSES, MANIFEST, REPORT, Manifest, Status
+from ..records.samples import SampleIndex
 from ..records.stage import StageStatus
-from ..records.verdict import Verdict
+from ..records.verdict import CheckResult, DoubtCause, Verdict
 from .handoff import plan_handoff
 from .output.assembly import assemble, log_name
 from .output.folder import OutputFolder
@@ -126,6 +127,8 @@ def execute(plans: Sequence[Plan], observer: Observer | None = None) -> list[Bui
 
 def run_plans(plans: Sequence[Plan], run: Scheduler) -> None:
     run.run(node for plan in plans for node in goals(plan))
+    while growing := [plan for plan in plans if _wants_more_samples(plan, run) and plan.take_more_samples()]:
+        run.run(node for plan in growing for node in goals(plan))
     for plan in plans:
         for item, verdict in _failed(plan, run):
             item.reconsider(verdict)
@@ -140,6 +143,20 @@ def run_plans(plans: Sequence[Plan], run: Scheduler) -> None:
             if point.verdict in run.entries:
                 item.reconsider_checkpoint(point, run.read(point.verdict / "verdict.json", Verdict))
     run.run(node for plan in plans for node in _traces(plan))
+
+
+def _wants_more_samples(plan: Plan, run: Scheduler) -> bool:
+    """Whether more samples could settle a verdict, and the last draw left some over."""
+    originals = plan.deliverables[0].pipeline.originals
+    for item in (item for item in plan.deliverables if item.verdict in run.entries):
+        verdict = run.read(item.verdict / "verdict.json", Verdict)
+        is_open = any(doubt.cause in (DoubtCause.undecided, DoubtCause.samples) for doubt in verdict.doubts)
+        # Only a gate of the user's own fails on a value that more samples could still overturn.
+        is_lost = any(c.status == CheckResult.failed and not c.name.startswith("gate.") for c in verdict.checks)
+        if is_open and not is_lost:
+            drawn = {name: run.read(originals.evaluation_inputs(name)["index"], SampleIndex) for name in originals.sets}
+            return any(len(drawn[name].samples) >= (own.choice.count or 0) for name, own in originals.sets.items())
+    return False
 
 
 def _failed(plan: Plan, run: Scheduler) -> list[tuple[Deliverable, Verdict]]:

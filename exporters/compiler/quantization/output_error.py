@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...evaluation.anatomy import FIRING, Anatomy, Survey, typical, without_masks
+from ...evaluation.anatomy import FIRING, Anatomy, Part, as_real, typical, without_masks
+from ...evaluation.tables import Table, survey
 from ...inference.decoding.restore import restore
 from ...inference.formats import STAGE_THREADS
 from ...inference.runtimes.litert import open_interpreter
-from ...records.contract import Contract, Tensor
+from ...records.contract import Contract
 from ..tflite.flatbuffer import Graph
 from .lanes import in_lanes
 from .subset import Sample
 
 Outputs = list[np.ndarray]
-_FEWEST_ROWS = 32
 _LEADS = 5
 _STEP = 1 / 256  # of an 8-bit score
 
@@ -55,11 +55,10 @@ def is_padded(contract: Contract) -> bool:
 class _Output:
     position: int
     anatomy: Anatomy
-    is_ranked: bool
     floor: float = 0
 
     def table(self, outputs: Outputs) -> np.ndarray:
-        table = self.anatomy.table(_real(outputs[self.position]))
+        table = self.anatomy.table(as_real(outputs[self.position]))
         if self.anatomy.rows == 1 and len(scores := self.anatomy.scores):
             # A few near-certain scores say little, and the logits behind them say more.
             table, sure = table.copy(), table[:, scores].clip(_STEP, 1 - _STEP)
@@ -70,7 +69,7 @@ class _Output:
         elif self.floor:  # how the many scores that nobody looks at are rounded would drown the rest
             table = table.copy()
             table[:, self.anatomy.scores] = np.maximum(table[:, self.anatomy.scores], self.floor)
-        return np.sort(table, 0) if self.is_ranked else table
+        return np.sort(table, 0) if self.anatomy.is_ranked else table
 
 
 class OutputError:
@@ -79,16 +78,20 @@ class OutputError:
     def __init__(self, contract: Contract, samples: list[Sample], expected: list[Outputs]) -> None:
         self.samples, self.expected, self._contract = samples, expected, contract
         self.tensors = contract.outputs if is_padded(contract) else contract.source_outputs
-        outputs = _outputs(self.tensors, expected)
-        for output in (output for output in outputs if len(output.anatomy.scores)):
-            highest = max(output.table(sample)[:, output.anatomy.scores].max() for sample in expected)
-            output.floor = FIRING / 2 * bool(highest > 2 * FIRING)
-        tables = {output.position: np.stack([output.table(sample) for sample in expected]) for output in outputs}
-        self._terms = [
-            (output, tables[output.position], rows, weights)
-            for output in outputs
-            for rows, weights in _weights(output, outputs, tables)
-        ]
+        self._terms = []
+        for table in survey(self.tensors, lambda: expected):
+            outputs = [_Output(position, anatomy) for position, anatomy in table.outputs.items()]
+            for output in (output for output in outputs if len(output.anatomy.scores)):
+                highest = max(output.table(sample)[:, output.anatomy.scores].max() for sample in expected)
+                output.floor = FIRING / 2 * bool(highest > 2 * FIRING)
+            values = {output.position: np.stack([output.table(sample) for sample in expected]) for output in outputs}
+            strength, floor = table.strength(values), max(output.floor for output in outputs)
+            firing = None if strength is None else np.square(strength) * (strength > floor)
+            self._terms += [
+                (output, values[output.position], rows, weights)
+                for output in outputs
+                for rows, weights in _weights(table, output.position, values[output.position], firing)
+            ]
 
     def __call__(self, content: bytes) -> float:
         def errors(positions: list[int]) -> Iterator[float]:
@@ -126,44 +129,16 @@ class OutputError:
         return math.sqrt(error / max(len(self._terms), 1) / len(self.samples)) if math.isfinite(error) else math.inf
 
 
-def _real(array: np.ndarray) -> np.ndarray:
-    return np.atleast_1d(array).astype(np.float32, copy=False)
-
-
-def _outputs(tensors: list[Tensor], expected: list[Outputs]) -> list[_Output]:
-    surveys = {}
-    for position in (position for position, array in enumerate(expected[0]) if array.size):
-        surveys[position] = Survey(_real(expected[0][position]))
-        for sample in expected:
-            surveys[position].add(_real(sample[position]))
-    ranked = {length for survey in surveys.values() if survey.is_varying for length in survey.sorted_lengths}
-    outputs = []
-    for position, survey in surveys.items():
-        tensor, anatomy = tensors[position], Anatomy(tensors[position], survey)
-        if is_ranked := bool(tensor.unordered_axis is not None or ranked & set(survey.first.shape[:2])):
-            anatomy.is_distribution = False
-        if not (is_ranked and survey.is_whole_numbers):
-            outputs.append(_Output(position, anatomy, is_ranked))
-    return outputs
-
-
 def _weights(
-    output: _Output, outputs: list[_Output], tables: dict[int, np.ndarray]
+    whole: Table, position: int, values: np.ndarray, firing: np.ndarray | None
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each part of the output, the weight of each sample's rows, and that of each channel."""
-    anatomy, table = output.anatomy, without_masks(*[tables[output.position]] * 2)[0]
+    anatomy, table, objectness = whole.outputs[position], without_masks(values, values)[0], whole.objectness(position)
     everywhere = np.ones(table.shape[:2], np.float32)
-    scoring = [o for o in outputs if o.anatomy.rows == anatomy.rows >= _FEWEST_ROWS and len(o.anatomy.scores)]
-    firing, objectness = everywhere, None
-    if scoring and not any(other.anatomy.is_distribution or other.is_ranked for other in scoring):
-        scores = np.concatenate([tables[o.position][..., o.anatomy.scores] for o in scoring], -1).clip(0)
-        sure = scores[scores[..., 0] > 2 * FIRING, 1:]
-        if sure.size and (sure.max(1) > FIRING).mean() > 0.8:
-            objectness = anatomy.scores[:1] if output is scoring[0] else anatomy.scores[:0]
-        highest, floor = scores.max(-1) if objectness is None else scores[..., 0], max(o.floor for o in scoring)
-        firing = np.square(highest) * (highest > floor)
+    firing = everywhere if firing is None else firing
     deviations = np.square(table - table.mean(0))
-    for part in anatomy.parts:
+    # Class numbers have no size, but a file in which fewer of them change is the better one.
+    for part in anatomy.parts or [Part("", np.arange(anatomy.width), False, False)] * (not anatomy.is_ranked):
         sets = [(part.channels, everywhere if part.holds_scores else firing)]
         if part.holds_scores and objectness is not None:
             sets = [

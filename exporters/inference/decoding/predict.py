@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from ...data.preprocessing import fit, place, to_input
-from ...records.contract import Contract, Preprocessing
+from ...records.contract import Contract, Preprocessing, Tensor
 from .activations import softmax
 from .anchors import AnchorHead, from_anchors
 from .detections import (
@@ -40,7 +40,7 @@ def predict_picture(
     how = contract.preprocessing
     assert how
     outputs = run([to_input(fit(pixels, how), how)])
-    most = max_results or (max(contract.source_outputs[0].shape, default=1) if contract.task == "classify" else 300)
+    most = max_results or (max([2, *contract.source_outputs[0].shape]) if contract.task == "classify" else 300)
     if own_decoder:
         returned = own_decoder(outputs)
         return predict_from_own(returned, task_of(returned), how, pixels.shape[:2], min_score, most)
@@ -62,15 +62,12 @@ def predict(
     decoder = contract.decoder or {"name": "signal"}
     how = contract.preprocessing
     if decoder["name"] == "classify":
-        values = outputs[0].ravel().astype(np.float32)
-        order = np.argsort(-values, kind="stable")[:most]
-        scores = values if decoder.get("probabilities") else softmax(values, axis=0)
-        return {"pred_labels": order, "pred_scores": scores[order]}
+        return _ranked_classes(outputs[0], contract, most)
     if decoder["name"] == "signal":
         return {f"output_{index}": output for index, output in enumerate(outputs)}
-    assert how
     if decoder["name"] == "semantic":
-        return {"pred_masks": _class_map(outputs[0][0], how, size, 0.5 if decoder.get("probabilities") else 0)}
+        return {"pred_masks": _class_map(outputs[0], contract, size)}
+    assert how
     height, width = size or how.size
     spot, iou = place(height, width, how), usual_iou(decoder) if iou is None else iou
     if decoder["name"] == "yolo":
@@ -111,10 +108,50 @@ def predict_from_own(
     return in_original(found, place(height, width, how))
 
 
-def _class_map(logits: np.ndarray, how: Preprocessing, size: Sequence[int] | None, threshold: float) -> np.ndarray:
-    logits = logits.transpose(2, 0, 1) if how.layout == "nhwc" else logits
-    classes = (logits.argmax(0) if len(logits) > 1 else logits[0] > threshold).astype(np.int32)
-    return _map_in_original(classes, how, size)
+def class_rows(output: np.ndarray, tensor: Tensor) -> np.ndarray:
+    """A classifier's scores, with a row for each member of its batch."""
+    axis = tensor.channel_axis
+    if tensor.role and axis is None:
+        return output.reshape(-1, 1)
+    return output.reshape(1, -1) if axis is None else np.moveaxis(output, axis, -1).reshape(-1, output.shape[axis])
+
+
+def _ranked_classes(output: np.ndarray, contract: Contract, most: int) -> dict[str, np.ndarray]:
+    """The best classes first. A model with a fixed batch has a row of them for each member."""
+    tensor, decoder = _first_result(contract), contract.decoder or {}
+    rows = class_rows(output, tensor).astype(np.float32)
+    if tensor.role == "classes":
+        labels, scores = np.rint(rows).astype(np.int64), np.ones_like(rows)
+    else:
+        if rows.shape[1] == 1:  # a single score decides between no and yes
+            rows = np.hstack([1 - rows if decoder.get("probabilities") else 0 * rows, rows])
+        labels = np.argsort(-rows, kind="stable")[:, :most]
+        scores = np.take_along_axis(rows if decoder.get("probabilities") else softmax(rows, axis=1), labels, 1)
+    is_one = len(rows) == 1
+    return {"pred_labels": labels[0] if is_one else labels, "pred_scores": scores[0] if is_one else scores}
+
+
+def _first_result(contract: Contract) -> Tensor:
+    fed_back = (contract.state or {}).values()
+    return next((t for t in contract.source_outputs if t.name not in fed_back), contract.source_outputs[0])
+
+
+def _class_map(output: np.ndarray, contract: Contract, size: Sequence[int] | None) -> np.ndarray:
+    tensor, decoder, how = _first_result(contract), contract.decoder or {}, contract.preprocessing
+    axis = tensor.channel_axis
+    if not tensor.role and how:  # a contract of edgebake 0.1.0 has neither
+        axis = how.layout.index("c") if output.shape[how.layout.index("c")] > 1 else None
+    if tensor.role == "classes":
+        classes = np.rint(output)
+    else:
+        classes = output > (0.5 if decoder.get("probabilities") else 0) if axis is None else output.argmax(axis)
+    classes = np.squeeze(classes).astype(np.int32)
+    if how:
+        return _map_in_original(classes, how, size)
+    picture = contract.inputs[0]  # arrays have no other size than the model's
+    sides = dict(zip(picture.layout or "", picture.shape, strict=False))
+    height, width = sides.get("H", classes.shape[0]), sides.get("W", classes.shape[1])
+    return np.asarray(Image.fromarray(classes).resize((width, height), Image.Resampling.NEAREST))
 
 
 def _map_in_original(classes: np.ndarray, how: Preprocessing, size: Sequence[int] | None) -> np.ndarray:

@@ -64,8 +64,12 @@ def _describe_table(contract: Contract, name: str, example: list[np.ndarray]) ->
             raise InputError(f"model.decoder={name} does not fit this model: {lacks}. {remedy}")
         contract.decoder["grid_strides"] = fitting[0]
     if contract.labels and len(contract.labels) != (classes := rows.shape[1] - first_class):
-        raise InputError(f"model.labels lists {len(contract.labels)} classes, but the model has {classes}. Correct it.")
-    contract.source_outputs[0].groups = [
+        raise InputError(
+            f"{len(contract.labels)} classes are named, but the model has {classes}. Name those with model.labels=FILE."
+        )
+    output = contract.source_outputs[0]
+    output.role, output.channel_axis = None, axis
+    output.groups = [
         Group("boxes", "coordinates", axis, [[0, 4, 1]]),
         Group("scores" if name == "yolov8" else WITH_OBJECTNESS, "probability", axis, [[4, rows.shape[1], 1]]),
     ]

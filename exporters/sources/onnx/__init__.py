@@ -25,7 +25,7 @@ class OnnxModel(ModelSettings):
     outputs: list[str] | None = None
     """Tensors at which the graph is to end."""
     task: StatedTask | None = None
-    """classify, semantic or signal. By default, it is guessed from the outputs."""
+    """classify, semantic, regress, embed or signal. By default, it follows from the outputs."""
 
 
 def check(recipe: Recipe) -> None:

@@ -12,13 +12,16 @@ from ...inference.formats import STAGE_THREADS
 from ...inference.runtimes.onnxruntime import RUN_ERRORS, OnnxRunner
 from ...inference.runtimes.runner import encode_inputs
 from ...planner.source import ModelSpec
-from ...records.contract import Contract, Tensor
+from ...records.contract import Contract
 from ...records.errors import InputError
 from ...records.files import read_record, write_json
 from ...records.samples import SampleIndex
 from ...records.verdict import Measurements, Rounding
+from ..common.class_names import names_in_metadata
 from ..common.decoders import PREPROCESSING, describe_decoder
-from ..describe import describe_inputs, describe_outputs, drop_unused_preprocessing, mark_probabilities, tie_state
+from ..common.last_ops import LastOps
+from ..common.outputs import describe_outputs
+from ..describe import describe_inputs, drop_unused_preprocessing
 from . import OnnxModel
 from .jitter import jittered, with_jittered_weights
 from .reading import read_model, static_inputs
@@ -40,13 +43,11 @@ def describe(job: Job, chosen: OnnxModel, spec: ModelSpec) -> None:
         raise InputError(f"ONNX Runtime cannot run {job.inputs['path']}: {reason} Export the model again.") from error
     if others := [name for name, result in results.items() if not hasattr(result, "shape")]:
         raise InputError(f"The output {others[0]} is a sequence or a map. Export the model with tensors as outputs.")
-    outputs = [Tensor(name, list(array.shape), array.dtype.name) for name, array in results.items()]
-    describe_outputs(contract, outputs, chosen.task, job)
-    mark_probabilities(contract, next(iter(results.values())))
-    tie_state(contract, chosen.state)
-    describe_decoder(contract, chosen.decoder, list(results.values()), job)
-    drop_unused_preprocessing(contract, spec, job)
     contract.metadata = {entry.key: entry.value for entry in model.metadata_props if entry.key != "edgebake"}
+    contract.labels = None if chosen.outputs else names_in_metadata(contract.metadata)
+    describe_outputs(contract, results, LastOps(model, example), chosen.task, spec, job)
+    describe_decoder(contract, chosen.decoder, list(results.values()), job)
+    drop_unused_preprocessing(contract, spec)
     _freeze_shapes(model, contract)
     onnx.save(model, job.out / "model.onnx")
     contract.write(job.out)

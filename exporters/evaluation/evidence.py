@@ -1,0 +1,48 @@
+"""Which evaluation samples count towards a verdict, and whether they are enough for one."""
+
+from collections.abc import Iterator
+
+from ..data.selection import FEWEST_HELD_OUT
+from ..engine.stage import Job
+from ..records.files import read_record
+from ..records.samples import SAMPLE_PHOTOS, SampleIndex, SampleKind
+from ..records.verdict import Doubt, DoubtCause, Measurements
+
+_FEWEST_IN_FLOAT = 8  # a file that has to match the original on every sample needs fewer than one that may round
+_NAME_SOME = "Name real ones with eval.path=."
+
+
+def calibrated(index: SampleIndex, job: Job) -> set[int]:
+    """The positions of the samples that also set the file's ranges, whatever they were called there."""
+    if "calibration" not in job.inputs:
+        return set()
+    digests = {sample.digest for sample in read_record(job.inputs["calibration"], SampleIndex).samples}
+    return {position for position, sample in enumerate(index.samples) if sample.digest in digests}
+
+
+def left_out(index: SampleIndex, job: Job) -> set[int]:
+    """Those would flatter the file. But if there are no others, they can still show that it fails."""
+    seen = calibrated(index, job)
+    return seen if len(seen) < len(index.samples) else set()
+
+
+def sample_doubts(index: SampleIndex, seen: set[int], measured: Measurements, is_float: bool) -> Iterator[Doubt]:
+    """Why passing every check on these samples would prove too little. `seen` are those that calibrated."""
+    distinct = {sample.digest for position, sample in enumerate(index.samples) if position not in seen}
+    fewest = _FEWEST_IN_FLOAT if is_float else FEWEST_HELD_OUT
+    if index.origin == SAMPLE_PHOTOS:
+        yield Doubt(DoubtCause.sample_photos, f"It was compared only on the sample photos. {_NAME_SOME}")
+    elif index.origin == SampleKind.noise:
+        yield Doubt(DoubtCause.samples, f"There are no samples, so it was compared only on noise. {_NAME_SOME}")
+    elif len(distinct) < fewest:
+        repeats = len(index.samples) - len(seen) - len(distinct)
+        why = f" {len(seen)} more were used for calibration." * bool(seen) + f" {repeats} are repeats." * bool(repeats)
+        remedy = f"Name at least {fewest} different ones with eval.path="
+        remedy += f", or {2 * fewest} with calibration.path=." if index.origin.startswith("calibration") else "."
+        yield Doubt(DoubtCause.samples, f"Too few samples count for its comparison: {len(distinct)}.{why} {remedy}")
+    elif index.are_alike or not measured.responds:
+        what = "The samples are all alike" if index.are_alike else "The original gives the same for every sample"
+        yield Doubt(DoubtCause.samples, f"{what}, so matching it there proves little. Name others with eval.path=.")
+    elif not measured.fires and not is_float:
+        reason = "The original finds nothing in the samples. Name some in which it does, with eval.path=."
+        yield Doubt(DoubtCause.samples, reason)
