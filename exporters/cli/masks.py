@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
     from rich.console import Console
     from rich.progress import track
 
-    from ..data.labels.coco_file import note_missing_outlines, read_coco
+    from ..data.labels.coco_file import read_coco
     from ..data.labels.mask_export import MAPPING_NAME, export_masks
 
     if args.workers < 1:
@@ -28,8 +28,10 @@ def run(args: argparse.Namespace) -> int:
     if not coco.images:
         raise InputError(f"{args.annotations} lists no images. Export the annotations again.")
     outlined = [bool(item.fields.get("segmentation")) for image in coco.images for item in image.annotations]
-    for note in note_missing_outlines(outlined, args.annotations):
-        print(f"warning: {note}", file=sys.stderr)
+    if outlined and not any(outlined):
+        raise InputError(f"{args.annotations} has boxes but no polygons or RLE. Give segmentation labels.")
+    if missing := outlined.count(False):
+        print(f"warning: {missing} of {len(outlined)} objects have no outline, and so no mask.", file=sys.stderr)
     console = Console(stderr=True)
     written = export_masks(coco, args.out, args.workers)
     count = sum(

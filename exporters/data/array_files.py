@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ..records.errors import InputError
+from .lfs import refuse_lfs_pointer
 
 MAX_READ_BYTES = 2**30
 SOLE_KEY = "arr_0"  # the key of a .npy file's array, which is also what np.savez calls an unnamed one
@@ -65,6 +66,7 @@ class StoredArray:
 
 @contextmanager
 def open_arrays(path: Path) -> Iterator[dict[str, StoredArray]]:
+    refuse_lfs_pointer(path)
     with ExitStack() as stack:
         with _explain_damage(path):
             file = stack.enter_context(path.open("rb"))

@@ -1,6 +1,7 @@
 """Takes apart what a Dataset or a DataLoader yields: inputs from labels, and a batch into its samples."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,7 @@ from ..records.errors import InputError
 from .arrays import LABEL_KEYS
 
 Label = dict[str, np.ndarray]  # a bare array stands under output_0
+_MASK_KEY = re.compile(r"(.*[_ ])?(masks?|seg|segmentation|gt)([_ ].*)?", re.IGNORECASE)
 
 
 @dataclass
@@ -24,7 +26,7 @@ class Labelled:
 
 def samples_in(item: Any, inputs: list[Tensor], where: str, *, in_sequences: bool = False) -> list[Labelled]:
     """With `in_sequences`, the last axis before a sample's own is time, and there may be a batch axis before that."""
-    given, label = split_item(item, [tensor.name for tensor in inputs], where)
+    given, label = split_item(item, [tensor.name for tensor in inputs], where, inputs[0])
     arrays = [as_array(value, where) for value in given]
     leading = [_leading_axes(array, tensor) for array, tensor in zip(arrays, inputs, strict=True)]
     longest = max((axes or [] for axes in leading), key=math.prod)
@@ -52,25 +54,36 @@ def samples_in(item: Any, inputs: list[Tensor], where: str, *, in_sequences: boo
     ]
 
 
-def split_item(item: Any, names: list[str], where: str) -> tuple[list[Any], Any]:
-    """A value for each input, and the label if there is one."""
+def split_item(item: Any, names: list[str], where: str, first: Tensor | None = None) -> tuple[list[Any], Any]:
+    """Returns a value for each input, and the label if there is one. `first` is the first input, if it is known."""
     if isinstance(item, Mapping):
         label = next((item[key] for key in LABEL_KEYS if key in item and key not in names), None)
         if all(name in item for name in names):
             return [item[name] for name in names], label
-        others = [value for key, value in item.items() if key not in LABEL_KEYS and hasattr(value, "shape")]
-        if len(names) == 1 and others:  # beside the sample there may be an id, or a mask
-            ranks = [len(value.shape) for value in others]
-            if ranks.count(max(ranks)) == 1:
-                return [others[ranks.index(max(ranks))]], label
+        if len(names) == 1 and (sole := _sole_sample(item, first)) is not None:
+            return [item[sole]], label
         raise InputError(f"{where} has the keys {list(item)}, and the model's inputs are {names}. Name them alike.")
     parts = list(item) if isinstance(item, tuple | list) else [item]
     if parts and (isinstance(parts[0], Mapping) or (len(names) > 1 and isinstance(parts[0], tuple | list))):
-        given, label = split_item(parts[0], names, where)
+        given, label = split_item(parts[0], names, where, first)
         return given, parts[1] if len(parts) > 1 else label
     if len(parts) < len(names):
         raise InputError(f"{where} has {len(parts)} parts, and the model's inputs are {names}. Give one for each.")
     return parts[: len(names)], parts[len(names)] if len(parts) > len(names) else None
+
+
+def _sole_sample(item: Mapping[Any, Any], tensor: Tensor | None) -> Any:
+    """Returns the key of the one entry that can be the input, or None. Beside it there may be ids, or a mask."""
+    found = {key: _numbers(value) for key, value in item.items() if key not in LABEL_KEYS}
+    arrays = {key: array for key, array in found.items() if array is not None}
+    if len(arrays) == 1:
+        return next(iter(arrays))
+    if tensor:
+        keys = [key for key, array in arrays.items() if _leading_axes(array, tensor) is not None]
+    else:
+        ids = [key for key, array in arrays.items() if array.ndim <= (array.dtype.kind != "f")]
+        keys = [key for key in arrays if key not in ids and not _MASK_KEY.fullmatch(str(key))]
+    return keys[0] if len(keys) == 1 and not _MASK_KEY.fullmatch(str(keys[0])) else None
 
 
 def as_array(value: Any, where: str) -> np.ndarray:

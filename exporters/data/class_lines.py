@@ -1,77 +1,121 @@
-"""A class list in lines, with the comments and column titles that people put in one."""
+"""Reads a class list that is written in lines: bare names, numbered names, or a table as a spreadsheet saves it."""
 
 import csv
 import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from ..records.errors import InputError
 
 _COMMENT = re.compile(r"(#+|//)\s+\S.*|##+|#[-=]{2,}")  # "#" and "#1" are names, as in a set of characters
-_NUMBERED = re.compile(r"([0-9]+)(?:\s*[:,;]\s*|\s+)(\S.*)")
-_INDEX_TITLE = re.compile(r"(class|label|category)?(id|idx|index|no|num|number)|#|")
+_NUMBER = re.compile(r"(?!#)[\W_]*\d[\W\d_]*")  # however a cell is formatted. #008000 is a colour
+_NUMBERED = (
+    re.compile(r"(?P<number>[0-9]+)(?:\s*[:,;=]\s*|[.)]?\s+)(?P<name>\S.*)"),
+    re.compile(r"(?P<name>.*[^\s:=])(?:\s*[:=]\s*|\s+)(?P<number>[0-9]+)"),
+)
+_INDEX_TITLE = re.compile(r"(class|label|category)?(id|idx|index|no|nr|num|number)?|#")
 _NAME_TITLE = re.compile(r"((class|label|category|display|object|sign)?names?|class(es)?|labels?|category|categories)")
 _ALSO_A_CLASS = ("name", "class", "label", "category")
+_PLAIN_FORM = "Save it as a table of two columns, `id` from 0 and `name`, or as a YAML list."
 
 
 def read_class_lines(text: str, path: Path) -> list[str] | dict[int, str]:
-    """Names in order, or by index where the lines give one."""
-    lines = [line for line in map(str.strip, text.split("\n")) if line]
-    if any(map(_COMMENT.fullmatch, lines[:2])):  # a block of comments may have empty lines
-        while lines and (lines[0] == "#" or _COMMENT.fullmatch(lines[0])):
-            del lines[0]
-    lines = [line for line in lines if not _COMMENT.fullmatch(line)]
-    if len(lines) < 2:
-        return _by_number(lines) or lines
-    if table := _table(lines, path):
-        return table
-    first, rest = lines[0], lines[1:]
-    if (numbered := _by_number(lines)) or (numbered := _by_number(rest)):
-        return numbered
-    is_title = _NAME_TITLE.fullmatch(_plain(first))
+    """Returns the names in order, or by index where the file gives one. What could be read two ways is refused."""
+    lines, marks = [line for line in text.split("\n") if line.strip()], "\t;,|"
     is_sheet = path.suffix.lower() in (".csv", ".tsv")
-    if is_title and (is_sheet or first.endswith(":") or _plain(first) not in _ALSO_A_CLASS):
-        return [row[0] for row in csv.reader(rest)] if is_sheet else rest
-    if is_title or (re.match(r"#[^\W\d]", first) and not any(line.startswith("#") for line in rest)):
-        raise InputError(
-            f"{path}: '{first}' could be a title or the first class. Start a title with '# ', "
-            f"or number the lines, as in '0 {first}'."
-        )
+    if lines and (declared := re.fullmatch(r'"?sep=(.)\W*', lines[0])):  # Excel's hint
+        lines, marks, is_sheet = lines[1:], declared[1], True
+    if any(_COMMENT.fullmatch(line.strip()) for line in lines[:2]):  # a block of comments may have empty lines
+        while lines and (lines[0].strip() == "#" or _COMMENT.fullmatch(lines[0].strip())):
+            del lines[0]
+    lines = [line for line in lines if not _COMMENT.fullmatch(line.strip())]
+    try:
+        splits = [list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in marks]
+    except csv.Error as error:
+        raise InputError(f"{path} is not a class list ({error}). {_PLAIN_FORM}") from None
+    cells = max(splits, key=lambda rows: sum(len(row) > 1 for row in rows))
+    rows = [row for row in ([cell.strip() for cell in row] for row in cells) if any(row)]
+    wide = [row for row in rows if sum(map(bool, row)) > 1]
+    # In a .txt file, a comma may be part of a name, as in "tench, Tinca tinca".
+    is_table = 2 * len(wide) >= len(rows) > 1 and (_name_titles(wide[0]) or any(map(_NUMBER.fullmatch, wide[-1])))
+    if wide and (is_sheet or is_table):
+        return _read_table(rows, rows.index(wide[0]), path)
+    return _read_lines([max(row) for row in rows] if is_sheet else [line.strip() for line in lines], path, is_sheet)
+
+
+def _read_lines(lines: list[str], path: Path, is_sheet: bool) -> list[str] | dict[int, str]:
+    for form in _NUMBERED:
+        matches = [form.fullmatch(line) for line in lines]
+        found = [(match["number"], match["name"]) for match in matches if match]
+        # Names may hold a number too, as "20 km/h" and "stage 1" do. A numbering starts low, and tells names apart.
+        if 2 * len(found) <= len(lines) or (lowest := min(int(number[:20]) for number, _ in found)) > 1:
+            continue
+        (_, repeats), *others = Counter(name for _, name in found).most_common()
+        if repeats > 1 and 4 * repeats > len(found):
+            if lowest or not others:
+                continue
+            raise InputError(f"{path}: its numbers could be indices or parts of the names. {_PLAIN_FORM}")
+        if not all(matches[-len(found) :]):  # only a title may stand above
+            raise InputError(f"{path} numbers some of its lines and not others. {_PLAIN_FORM}")
+        return _by_index(*zip(*found, strict=True), path=path)
+    first = lines[0] if len(lines) > 1 else ""
+    if _name_titles([first]) and (is_sheet or first.endswith(":") or _plain(first) not in _ALSO_A_CLASS):
+        first, lines = "", lines[1:]
+    is_comment = re.match(r"#[^\W\d]", first) and not any(line.startswith("#") for line in lines[1:])
+    if doubtful := [first] if is_comment else _name_titles(lines[:3] if is_sheet else [first]):
+        raise InputError(f"{path}: '{doubtful[0]}' could be a title or the first class. {_PLAIN_FORM}")
     return lines
+
+
+def _read_table(rows: list[list[str]], start: int, path: Path) -> list[str] | dict[int, str]:
+    """Rows above `start` have one cell, as a heading has."""
+    has_titles = not any(map(_NUMBER.fullmatch, rows[start]))
+    if has_titles:
+        titles, body = rows[start], rows[start + 1 :]
+    else:  # pandas leaves the title of its index empty
+        titles, body = rows[start - 1] if start and not rows[start - 1][0] else [], rows[start:]
+    columns = [(title, cells) for title, *cells in zip_longest(titles, *body, fillvalue="") if any(cells)]
+    numeric = [column for column in columns if _is_numeric(column[1])]
+    named = [column for column in columns if _name_titles([column[0]])] or [c for c in columns if c not in numeric]
+    if not named or not (_name_titles(titles) or (len(named) == 1 and numeric)):
+        raise InputError(f"{path} has several columns, and none has the title `name`. {_PLAIN_FORM}")
+    names = min(named, key=lambda column: (column in numeric, "name" not in column[0].lower()))
+    if any(not title for title, _ in columns[columns.index(names) + 1 :]) and has_titles:
+        raise InputError(f"{path} has rows with more cells than titles. Put names that hold a separator in quotes.")
+    numeric = [column for column in numeric if column is not names]
+    if any(title and _INDEX_TITLE.fullmatch(_plain(title)) for title, _ in numeric):
+        # Beside an index, only a column that could number the classes is its rival. A count or a colour could not.
+        numeric = [(t, cells) for t, cells in numeric if _INDEX_TITLE.fullmatch(_plain(t)) or _counts_up(cells)]
+    numberings = [_by_index(cells, names[1], path=path, title=title) for title, cells in numeric]
+    if any(numbering != numberings[0] for numbering in numberings):
+        raise InputError(f"{path} has several columns of numbers, and any could be the model's. {_PLAIN_FORM}")
+    return numberings[0] if numberings else names[1]
+
+
+def _by_index(numbers: Sequence[str], names: Sequence[str], *, path: Path, title: str = "") -> dict[int, str]:
+    """Under a title such as `count`, numbers are accepted only where they say the same as the order of the rows."""
+    indices = [int(match[1]) for number in numbers if (match := re.fullmatch(r"([0-9]{1,20})(?:[.,]0+)?", number))]
+    is_index = _INDEX_TITLE.fullmatch(_plain(title)) or indices == list(range(len(names)))
+    if not is_index or 0 not in indices or len(set(indices)) < len(names):
+        what = f"the column '{title}'" if title else "a column of numbers"
+        raise InputError(f"{path}: {what} must number each class once, from 0, as the model does. {_PLAIN_FORM}")
+    return dict(zip(indices, names, strict=True))
+
+
+def _is_numeric(cells: Sequence[str]) -> bool:
+    return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) >= sum(map(bool, cells))
+
+
+def _counts_up(cells: Sequence[str]) -> bool:
+    values = {re.sub(r"^0+(?=\d)|[.,]0+$", "", cell) for cell in cells}
+    return "1" in values and bool(values & {"0", "2"})
+
+
+def _name_titles(cells: Sequence[str]) -> list[str]:
+    return [cell for cell in cells if _NAME_TITLE.fullmatch(_plain(cell))]
 
 
 def _plain(title: str) -> str:
     return re.sub(r"[\s_\-:.\"\[\]]", "", title.lower())
-
-
-def _by_number(lines: list[str]) -> dict[int, str]:
-    found = {int(match[1]): match[2] for line in lines if (match := _NUMBERED.fullmatch(line))}
-    # Names may begin with a number too ("20 km/h"), so numbering must start at 0 and never repeat.
-    return found if 0 in found and len(found) == len(lines) else {}
-
-
-def _table(lines: list[str], path: Path) -> list[str] | dict[int, str]:
-    """Empty unless the first line names columns, and one of them holds the classes' names."""
-    delimiter = next((mark for mark in "\t;," if mark in lines[0]), None)
-    if delimiter is None:
-        return []
-    try:
-        titles, *rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    except csv.Error:
-        return []
-    if not all(len(row) == len(titles) for row in rows):
-        return []
-    columns = {_plain(title): list(cells) for title, *cells in zip(titles, *rows, strict=True)}
-    numeric = [title for title, cells in columns.items() if all(cell.strip().isdecimal() for cell in cells)]
-    named = [title for title in columns if _NAME_TITLE.fullmatch(title)]
-    if not named:
-        return []
-    names = min(named, key=lambda title: (title in numeric, "name" not in title))
-    index = next((t for t in numeric if t != names and (_INDEX_TITLE.fullmatch(t) or t in named)), None)
-    if index is None:
-        return columns[names]
-    found = dict(zip(map(int, columns[index]), columns[names], strict=True))
-    if 0 not in found or len(found) < len(rows):
-        raise InputError(
-            f"{path}: the column '{index}' must number each class once, from 0, as the model's outputs do."
-        )
-    return found

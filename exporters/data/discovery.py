@@ -1,16 +1,18 @@
 """Finds a data set's samples and labels. Every build runs this, so it opens no sample and imports no NumPy."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from ..records.errors import InputError
 from . import yolo_layout
+from .label_pairing import find_per_image_labels, refuse_masks, require_labelled_folders
+from .lfs import refuse_lfs_pointer
 from .listing import ARRAY_SUFFIXES, IMAGE_SUFFIXES, list_folder, name_from_common_folder, read_image_list
 from .text import normalize_name, read_text
 
+NUMBERED_FOLDER = "folder/"  # how the key of a label file starts, where nobody named the labels
 _YAML_SUFFIXES = (".yaml", ".yml")
 _LARGEST_CLASS_LIST_BYTES = 2**22
 
@@ -27,20 +29,25 @@ class Dataset:
 
 
 def discover(path: Path, *, split: Literal["train", "val"], labels: Path | None = None) -> Dataset:
+    """Lists the samples under `path`, and the files that hold their labels. A file of labels is never a sample."""
     samples = _list_samples(path, split)
     if not samples:
         raise InputError(f"{path} holds no images and no .npy or .npz arrays. Name a folder or file that does.")
-    files = list(samples.values())
-    are_arrays = files[0].suffix.lower() in ARRAY_SUFFIXES
+    are_arrays = next(iter(samples.values())).suffix.lower() in ARRAY_SUFFIXES
+    description = {"dataset.yaml": path} if path.suffix.lower() in _YAML_SUFFIXES and path.is_file() else {}
     found: _Labels
     if labels is None:
-        found = (None, {}) if are_arrays else _find_implied_labels(path, samples)
+        found = (None, {}) if are_arrays else _find_implied_labels(description, samples)
     elif not labels.exists():
         raise InputError(f"The labels {labels} do not exist. Check eval.labels.")
     elif are_arrays or labels.suffix.lower() in ARRAY_SUFFIXES:
         found = _find_label_arrays(labels)
+        apart = {file.resolve() for file in found[1].values() if file.suffix.lower() == ".npy"}
+        if are_arrays:  # an .npz may hold both samples and labels, and a model may be scored against its own input
+            samples = {name: file for name, file in samples.items() if file.resolve() not in apart} or samples
     elif labels.is_dir():
-        found = _find_per_image_labels(labels, samples)
+        samples, label_format, files = find_per_image_labels(labels, samples)
+        found = label_format, files | (description if label_format == "yolo" else {})
     elif _is_coco(labels):
         found = "coco", {"annotations.json": labels}
     elif not any("/" in name for name in samples):
@@ -50,7 +57,9 @@ def discover(path: Path, *, split: Literal["train", "val"], labels: Path | None 
         )
     else:
         found = "class_folders", {"classes" + labels.suffix.lower(): labels}
-    return Dataset("arrays" if are_arrays else "images", files, list(samples), *found)
+    if not are_arrays and path.is_dir() and not (labels and found[0] == "class_folders"):
+        refuse_masks(path, list(samples))
+    return Dataset("arrays" if are_arrays else "images", list(samples.values()), list(samples), *found)
 
 
 def _list_samples(path: Path, split: str) -> dict[str, Path]:
@@ -60,6 +69,7 @@ def _list_samples(path: Path, split: str) -> dict[str, Path]:
         return list_folder(path, IMAGE_SUFFIXES) or list_folder(path, ARRAY_SUFFIXES)
     if not path.exists():
         raise InputError(f"{path} does not exist. Name a folder of images, a dataset YAML, or .npy or .npz arrays.")
+    refuse_lfs_pointer(path)
     if suffix in IMAGE_SUFFIXES | ARRAY_SUFFIXES:
         return {normalize_name(path.name): path}
     if suffix in _YAML_SUFFIXES:
@@ -72,14 +82,19 @@ def _list_samples(path: Path, split: str) -> dict[str, Path]:
     )
 
 
-def _find_implied_labels(path: Path, images: dict[str, Path]) -> _Labels:
-    if path.suffix.lower() in _YAML_SUFFIXES and path.is_file():
-        files = {f"labels/{name}": file for name in images if (file := yolo_layout.find_label_file(images[name]))}
-        return ("yolo", {"dataset.yaml": path, **files}) if files else (None, {})
+def _find_implied_labels(description: dict[str, Path], images: dict[str, Path]) -> _Labels:
+    if description:
+        files = {name: file for name in images if (file := yolo_layout.find_label_file(images[name]))}
+        if not files:
+            return None, {}
+        require_labelled_folders(images, files)
+        return "yolo", description | {f"labels/{name}": file for name, file in files.items()}
     # Trainers number folders alphabetically ("10" before "2"), so a number is a class only where both orders agree.
-    folders = sorted({name.partition("/")[0] for name in images})
+    examples = {name.partition("/")[0]: file for name, file in images.items()}
+    folders = sorted(examples)
     if len(folders) > 1 and all(folder.isdecimal() and int(folder) == rank for rank, folder in enumerate(folders)):
-        return "class_folders", {}
+        # An image stands for each folder, since the samples that are chosen may not show how many there are.
+        return "class_folders", {f"{NUMBERED_FOLDER}{folder}": examples[folder] for folder in folders}
     return None, {}
 
 
@@ -90,45 +105,8 @@ def _find_label_arrays(labels: Path) -> _Labels:
     return "array", {f"labels/{index:08}{file.suffix.lower()}": file for index, file in enumerate(files)}
 
 
-def _find_per_image_labels(folder: Path, images: dict[str, Path]) -> _Labels:
-    listed = list_folder(folder, {".txt", ".npz", ".png", ".json", ".names"})
-    for label_format, suffix in (("yolo", ".txt"), ("masks", ".npz"), ("masks", ".png")):
-        by_stem = {_stem(name): file for name, file in listed.items() if file.suffix.lower() == suffix}
-        if matched := _match_stems(list(images), by_stem):
-            if label_format == "yolo":
-                files = {f"labels/{name}": file for name, file in matched.items()}
-                class_lists = ["classes.txt", "obj.names"]
-            else:
-                files = {f"masks/{name}{suffix}": file for name, file in matched.items()}
-                class_lists = ["categories.json"]
-            return label_format, files | {name: listed[name] for name in class_lists if name in listed}
-    example = _stem(next(iter(images)))
-    raise InputError(
-        f"No file in {folder} is named after an image. Expected YOLO labels such as {example}.txt, "
-        f"or masks such as {example}.npz or {example}.png."
-    )
-
-
-def _match_stems(names: list[str], by_stem: dict[str, Path]) -> dict[str, Path]:
-    """Pairs by relative path, or by bare file name where no other image or label has that name."""
-    image_counts, label_counts = Counter(_bare(_stem(name)) for name in names), Counter(map(_bare, by_stem))
-    unique = {
-        _bare(stem): file
-        for stem, file in by_stem.items()
-        if image_counts[_bare(stem)] == label_counts[_bare(stem)] == 1
-    }
-    return {name: file for name in names if (file := by_stem.get(_stem(name)) or unique.get(_bare(_stem(name))))}
-
-
-def _stem(name: str) -> str:
-    return name.rpartition(".")[0]
-
-
-def _bare(name: str) -> str:
-    return name.rpartition("/")[2]
-
-
 def _is_coco(labels: Path) -> bool:
+    refuse_lfs_pointer(labels)
     if labels.suffix.lower() != ".json":
         return False
     if labels.stat().st_size > _LARGEST_CLASS_LIST_BYTES:

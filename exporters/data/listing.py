@@ -1,11 +1,12 @@
 """Lists the files of a data set, in an order and under names that do not depend on where it lies."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from ..records.errors import InputError
-from .text import normalize_name, read_lines
+from .text import normalize_name, read_json, read_lines
 
 IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp"}
@@ -14,10 +15,12 @@ IMAGE_SUFFIXES = frozenset(
 )
 ARRAY_SUFFIXES = frozenset({".npy", ".npz"})
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
+_STORE = re.compile(r"store-v\d+")
+_OUTPUTS = re.compile(r"golden|previous|edited(-\d+)?")  # where a build or a release bundle keeps arrays
 
 
 def list_folder(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
-    """The files below a folder by relative name, sorted, without hidden files and system litter."""
+    """The files below a folder by relative name, sorted, without hidden files, system litter and our own output."""
     try:
         return dict(sorted(_walk(folder, "", suffixes, frozenset())))
     except OSError as error:
@@ -31,7 +34,8 @@ def _walk(
     if real in ancestors:  # a link that leads back up
         return
     for entry in list(os.scandir(folder)):
-        if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+        is_ours = _STORE.fullmatch(entry.name) or (_OUTPUTS.fullmatch(entry.name) and _is_output(folder))
+        if is_ours or entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
             continue
         name, path = prefix + normalize_name(entry.name), folder / entry.name
         if entry.is_dir():
@@ -40,6 +44,16 @@ def _walk(
             if not entry.is_file():
                 raise InputError(f"{path} is a broken link or not a regular file. Restore or remove it.")
             yield name, path
+
+
+def _is_output(folder: Path) -> bool:
+    """A bundle, or a copy of an output folder, lacks our hidden record. A data set may have a manifest of its own."""
+    if (folder / ".edgebake").is_dir():
+        return True
+    try:
+        return {"format_version", "artifacts"} <= set(read_json(folder / "manifest.json"))
+    except (InputError, TypeError):
+        return False
 
 
 def read_image_list(path: Path) -> list[Path]:

@@ -1,9 +1,12 @@
 """Draws samples from the user's Dataset, DataLoader, data module or iterable, the same ones every time."""
 
 import contextlib
+import heapq
 import itertools
+import pickle
 import random
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,37 +19,61 @@ from ..records.errors import InputError
 from .batches import Labelled, samples_in
 from .selection import select
 
-MOST_OF_ENDLESS = 1000  # taken from an iterable without a length, unless a count says otherwise
+MOST_WITHOUT_LENGTH = 10_000  # an iterable without a length that gives more is taken to be endless
+MOST_OF_ENDLESS = 1000  # and so many of its samples are used, unless a count says otherwise
 _EMPTY = "{} gave no samples. If it is an iterator that was used before, make a new one."
 
 
 def draw(source: Any, inputs: list[Tensor], key: str, count: int | None, avoiding: int | None) -> Iterator[Labelled]:
-    """Evenly spaced where items can be indexed, and otherwise the first. `avoiding` so many calibrate."""
-    items, found = items_of(source, key), False
-    if _can_index(items) and len(items) and _holds_single_samples(items, inputs, key, count):
+    """Yields `count` samples, drawn from the whole set. With `avoiding`, they are held out from a draw of so many."""
+    items = items_of(source, key)
+    if _can_index(items) and len(items) and _holds_single_samples(items, inputs, key):
         for number in select(len(items), count, avoiding):
             yield replace(samples_in(items[number], inputs, f"{key}, item {number},")[0], number=number)
-        return
-    for start in dict.fromkeys([avoiding or 0, 0]):  # if none are left over, the first ones serve again
-        most = _most(items, count)
-        for sample in itertools.islice(_each(items, inputs, key, False), start, most and start + most):
-            found = True
-            yield sample
-        if found:
-            return
-    raise InputError(_EMPTY.format(key))
+    else:
+        yield from _draw_in_one_pass(items, inputs, key, count, avoiding)
 
 
-def _holds_single_samples(items: Any, inputs: list[Tensor], key: str, count: int | None) -> bool:
+def _draw_in_one_pass(
+    items: Any, inputs: list[Tensor], key: str, count: int | None, avoiding: int | None
+) -> Iterator[Labelled]:
+    """Draws from a set whose size shows only at its end. The candidates wait on disk.
+
+    A small set is kept whole, for `select`. In a larger one, each position draws the same lot every time: the lowest
+    lots calibrate, and the next ones are held out (reservoir sampling).
+    """
+    small = 2 * (avoiding or count or 0)  # the same for calibration's draw and for the one that avoids it
+    reach = None if _has_length(items) else max(MOST_WITHOUT_LENGTH, small)
+    lots, places = random.Random(0), list[int]()
+    lowest: list[tuple[float, int]] = []  # a heap of negated lots, each with its position
+    with tempfile.TemporaryFile() as waiting:
+        for sample in itertools.islice(_each(items, inputs, key, False), reach and reach + 1):
+            heapq.heappush(lowest, entry := (-lots.random(), len(places)))
+            is_out = count and len(lowest) > count + (avoiding or 0) and heapq.heappop(lowest) is entry
+            places.append(waiting.tell())
+            if not is_out or len(places) <= small:
+                pickle.dump(sample, waiting)
+        if not places:
+            raise InputError(_EMPTY.format(key))
+        most = count or (MOST_OF_ENDLESS if reach and len(places) > reach else None)
+        ranked = [position for _, position in sorted(lowest, reverse=True)][avoiding:][:most]
+        for position in select(len(places), count, avoiding) if len(places) <= small else sorted(ranked):
+            waiting.seek(places[position])
+            yield pickle.load(waiting)
+
+
+def _holds_single_samples(items: Any, inputs: list[Tensor], key: str) -> bool:
     """A list may hold batches of differing sizes. A Dataset's items are alike, and costly to read."""
-    probed = select(len(items), count) if isinstance(items, list | tuple) else [0]
+    probed = range(len(items) if isinstance(items, list | tuple) else 1)
     return all(len(samples_in(items[number], inputs, f"{key}, item {number},")) == 1 for number in probed)
 
 
 def draw_steps(source: Any, inputs: list[Tensor], key: str, count: int | None) -> Iterator[Labelled]:
     """In order. An item with a time axis is a sequence, and items without one are the steps of a single sequence."""
     items = items_of(source, key)
-    steps = itertools.islice(_each(items, inputs, key, True), _most(items, count))
+    steps = itertools.islice(
+        _each(items, inputs, key, True), count or (None if _has_length(items) else MOST_WITHOUT_LENGTH)
+    )
     if (first := next(steps, None)) is None:
         raise InputError(_EMPTY.format(key))
     yield from itertools.chain([first], steps)
@@ -61,12 +88,12 @@ def _each(items: Any, inputs: list[Tensor], key: str, in_sequences: bool) -> Ite
             yield replace(sample, number=next(numbers), step=step)
 
 
-def _most(items: Any, count: int | None) -> int | None:
+def _has_length(items: Any) -> bool:
     try:
         len(items)
-    except TypeError:
-        return count or MOST_OF_ENDLESS
-    return count
+    except TypeError:  # a DataLoader has the method, and passes the question on
+        return False
+    return True
 
 
 def items_of(source: Any, key: str) -> Any:

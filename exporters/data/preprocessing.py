@@ -6,6 +6,8 @@ import numpy as np
 from PIL import Image
 
 from ..records.contract import Preprocessing, Tensor
+from ..records.errors import InputError
+from .images import white_of
 
 
 @dataclass(frozen=True)
@@ -57,20 +59,46 @@ def _centred(spare: int, rounds_down: bool) -> int:
 
 
 def fit(image: np.ndarray, how: Preprocessing) -> np.ndarray:
-    """HxWxC pixels in, pixels of the input's size out."""
-    spot = place(image.shape[0], image.shape[1], how)
-    # Pillow would weigh colours by a fourth channel, taking it for opacity.
-    planes = [image] if image.shape[2] == 3 else [image[..., channel] for channel in range(image.shape[2])]
-    fitted, scale = [], _resize_as_torch if how.as_transformers else resize
-    padding = [how.pad_value] * image.shape[2]
+    """Resizes HxWxC pixels to the input's size. Deeper ones than uint8 become float32, ready for `how.divisor`."""
+    spot, white = place(image.shape[0], image.shape[1], how), white_of(image)
+    is_deep, is_16_bit = image.dtype != np.uint8, image.dtype == np.uint16
+    if is_deep:
+        image, white = _in_units_of_divisor(image, how)
+    padding = [how.pad_value * white / 255] * image.shape[2]
     if how.resize == "letterbox_crop":  # timm pads with the mean colour
-        padding = [round(how.divisor * mean) for mean in how.mean] * (image.shape[2] // len(how.mean))
+        padding = [how.divisor * mean for mean in how.mean] * (image.shape[2] // len(how.mean))
+    # Pillow has colour in 8 bits only, and would weigh it by a fourth channel, taking that for opacity.
+    planes = [image] if image.shape[2] == 3 and not is_deep else list(image.transpose(2, 0, 1))
+    fitted, scale = [], _resize_as_torch if how.as_transformers else resize
     for first, plane in enumerate(planes):
         picture = Image.fromarray(np.ascontiguousarray(plane))
-        canvas = Image.new(picture.mode, (how.size[1], how.size[0]), tuple(padding[first : first + len(picture.mode)]))
+        fill = padding[first] if is_deep else tuple(map(round, padding[first : first + len(picture.mode)]))
+        canvas = Image.new(picture.mode, (how.size[1], how.size[0]), fill)
         canvas.paste(scale(picture, spot.width, spot.height, how.interpolation), (spot.left, spot.top))
         fitted.append(np.asarray(canvas))
-    return np.dstack(fitted)
+    return np.dstack(fitted).clip(0, white) if is_16_bit else np.dstack(fitted)  # bicubic overshoots at edges
+
+
+def _in_units_of_divisor(image: np.ndarray, how: Preprocessing) -> tuple[np.ndarray, int]:
+    """Returns deep pixels as float32, and the value of white among them.
+
+    A divisor of 255 stands for white at any depth. Any other divides the values that the file stores.
+    """
+    white, low, high = white_of(image), image.min(), image.max()
+    if how.divisor == 255:
+        if low < 0 or high > white:
+            raise InputError(
+                f"A picture has {image.dtype} values from {low:g} to {high:g}, and input.divisor=255 takes 0 for black "
+                f"and {white} for white. Set input.divisor to what the stored values are divided by, such as 1."
+            )
+        return (image * (255 / white)).astype(np.float32), 255
+    if image.dtype == np.uint16 and how.divisor * max(1, *map(abs, how.mean + how.std)) <= 256:
+        raise InputError(
+            f"A picture is 16-bit, and input.divisor={how.divisor:g} with this mean and std could be meant for "
+            f"0..255 or for the stored values. For 0..255, set input.divisor={how.divisor * 257:g}. For the stored "
+            f"values, set input.divisor={how.divisor * 1000:g}, and divide input.mean and input.std by 1000."
+        )
+    return image.astype(np.float32), white
 
 
 def resize(picture: Image.Image, width: int, height: int, interpolation: str) -> Image.Image:

@@ -4,7 +4,11 @@ from ..engine.stage import Job, stage
 from ..records.samples import Choice
 
 
-@stage("contract sample/* function? saved?", "samples.bin index.json labels.bin", tools=("pillow",))
+@stage(
+    "contract sample/* function? saved?",
+    "samples.bin index.json labels.bin",
+    tools=("pillow", "tifffile", "imagecodecs"),
+)
 def prepare(job: Job, choice: Choice) -> None:
     from . import preparing
 

@@ -11,11 +11,13 @@ import yaml
 
 from ..records.errors import InputError
 from .class_lines import read_class_lines
+from .lfs import refuse_lfs_pointer
 
 MAX_TEXT_BYTES = 2**31
 MAX_YAML_BYTES = 2**23
 MAX_YAML_NODES = 1_000_000
 MAX_CLASSES = 1_000_000
+_NAME_KEYS = ("names", "id2label", "classes", "labels")
 
 
 def normalize_name(name: str) -> str:
@@ -27,6 +29,7 @@ def normalize_name(name: str) -> str:
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """The file's text without a byte-order mark, with every line ending in LF."""
+    refuse_lfs_pointer(path)
     try:
         if (size := path.stat().st_size) > max_bytes:
             raise InputError(f"{path} has {size:,} bytes, above the limit of {max_bytes:,}. Use a smaller file.")
@@ -122,15 +125,17 @@ def read_class_list(path: Path) -> list[str]:
 
 def parse_class_names(names: Any, path: Path) -> list[str]:
     """A list, an index-to-name map or a name-to-index map, bare or under a usual key, as a list."""
-    if isinstance(names, dict):
-        for key in ("names", "id2label", "classes", "labels"):
-            if isinstance(names.get(key), list | dict):
-                names = names[key]
-                break
+    described = names if isinstance(names, dict) else {}
+    names = next((described[key] for key in _NAME_KEYS if isinstance(described.get(key), list | dict)), names)
+    if isinstance(categories := described.get("categories"), list):  # COCO's, by ascending id
+        with suppress(KeyError, TypeError, ValueError):
+            names = [entry["name"] for entry in sorted(categories, key=lambda entry: int(entry["id"]))]
     if isinstance(names, dict):
         names = _order_by_index(names, path)
     if not isinstance(names, list) or not names:
         raise InputError(f"{path} names no classes. Give a list of names, or a map from index to name.")
+    if str(count := described.get("nc")).isdecimal() and "names" in described and int(str(count)) != len(names):
+        raise InputError(f"{path} has `nc: {count}`, but {len(names)} names. Put a comma between names, or fix `nc`.")
     # ImageNet's index files pair an id with a name; "n01440764 tench" is how its text lists spell that.
     names = [" ".join(map(str, name)) if isinstance(name, list) else name for name in names]
     for index, name in enumerate(names):
@@ -145,7 +150,7 @@ def _order_by_index(names: dict[Any, Any], path: Path) -> list[Any]:
     elif all(str(value).isdecimal() for value in names.values()):
         by_index = {int(index): name for name, index in names.items()}
     else:
-        raise InputError(f"{path} names no classes. Give a list of names, or a map from index to name.")
+        return []
     if len(by_index) < len(names):
         raise InputError(f"{path} gives two classes the same index. Number each class once.")
     count = max(by_index, default=-1) + 1

@@ -12,6 +12,7 @@ from ..config.fields import MISSING
 from ..config.plugins import find
 from ..config.schema import Recipe
 from ..config.sections import DECODERS, Exporter, Input, ModelSettings
+from ..data.lfs import refuse_lfs_pointer
 from ..engine.code import tool_version
 from ..engine.stage import Stage
 from ..records.errors import InputError, suggest
@@ -89,6 +90,7 @@ def existing_file(path: str | Path, key: str) -> Path:
         close = suggest(file.name, siblings)
         remedy = "Name a file." if file.is_dir() else close if close.startswith("Did") else "Check the path."
         raise InputError(f"{key}: {file} {'is a folder' if file.is_dir() else 'does not exist'}. {remedy}")
+    refuse_lfs_pointer(file)
     return file
 
 

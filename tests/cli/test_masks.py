@@ -68,6 +68,30 @@ def test_wide_masks_evaluate_like_the_annotations_they_came_from(tmp_path):
         assert mask[0, :3].tolist() == [2, 1, 0]
 
 
+@pytest.mark.parametrize("name", ["a.npz", "b.npz", "categories.json"])
+@pytest.mark.parametrize("ran_before", [False, True])
+def test_a_file_of_the_users_is_never_replaced(name, ran_before, tmp_path):
+    content = coco(images=["a.jpg", "b.jpg"])
+    out = export(content, tmp_path) if ran_before else put(tmp_path / "out", {"notes.txt": ""})
+    if name.endswith(".npz"):
+        np.savez(out / name, mask=np.ones((10, 20), np.uint8))
+    else:
+        put(out, {name: {"names": ["unlabelled", "my cat", "dog"], "category_ids": [None, 3, 6]}})
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    with pytest.raises(InputError, match=f"{name} is not edgebake's"):
+        export(content, tmp_path)
+    assert {path: path.read_bytes() for path in out.iterdir()} == before
+
+
+def test_its_own_files_are_replaced_if_all_are_then_described(tmp_path):
+    out = export(coco(images=["a.jpg", "b.jpg"]), tmp_path)
+    np.savez(out / "b.npz", mask=load_mask(out / "b.npz"))  # the same mask, without the signature
+    export(coco({"segmentation": [rectangle(0, 0, 4, 4)]}, names=["cow"], images=["a.jpg", "b.jpg"]), tmp_path)
+    assert load_mask(out / "a.npz").sum() == 16 and "cow" in (out / "categories.json").read_text()
+    with pytest.raises(InputError, match=r"other categories, such as .*b\.npz"):
+        export(coco(), tmp_path)
+
+
 def test_masks_stay_inside_the_folder(tmp_path):
     names = ["../a.jpg", f"{tmp_path}/b.jpg", "D:\\set\\c.jpg", "sub/d.v2.jpg", "http://example.com/x/e.jpg?size=1"]
     out = export(coco(images=names), tmp_path)

@@ -85,6 +85,36 @@ def test_unusable_sets_are_refused(path, labels, message, tmp_path):
         discover(tmp_path / path, split="val", labels=labels and tmp_path / labels)
 
 
+@pytest.mark.parametrize(("masks", "labels"), [("", ""), ("masks/", "masks")])
+def test_masks_are_not_samples(masks, labels, tmp_path):
+    put(tmp_path, dict.fromkeys(["1.jpg", "2.jpg", f"{masks}1.png", f"{masks}2.png"], ""))
+    found = discover(tmp_path, split="val", labels=tmp_path / labels)
+    assert (found.names, found.label_files["masks/2.jpg.png"]) == (["1.jpg", "2.jpg"], tmp_path / f"{masks}2.png")
+    with pytest.raises(InputError, match="masks are not samples"):
+        discover(tmp_path, split="train")
+
+
+def test_a_picture_is_not_its_own_mask(tmp_path):
+    put(tmp_path, dict.fromkeys(["1.png", "1_mask.png"], ""))
+    with pytest.raises(InputError, match="other than that image itself"):
+        discover(tmp_path, split="val", labels=tmp_path)
+    with pytest.raises(InputError, match=r"such as 1_mask\.png"):
+        discover(tmp_path, split="train")
+
+
+def test_classes_about_masks_and_arrays_of_labels_are_not_mistaken(tmp_path):
+    put(tmp_path, dict.fromkeys(["i/mask/1.png", "i/no_mask/1.png", "n/x.npy", "n/y.npy"], ""))
+    assert len(discover(tmp_path / "i", split="val").names) == 2
+    assert discover(tmp_path / "n", split="val", labels=tmp_path / "n/y.npy").names == ["x.npy"]
+
+
+def test_what_edgebake_wrote_is_not_read_as_samples(tmp_path):
+    ours = ["dist/golden/0/input_0.npy", "dist/previous/a.npy", "dist/.edgebake/lock", "cache/store-v1/objects/a.png"]
+    bundle = {"net-1.0/golden/0/input_0.npy": "", "net-1.0/manifest.json": {"format_version": 1, "artifacts": {}}}
+    put(tmp_path, dict.fromkeys([*ours, "a.npy", "golden/b.npy"], "") | bundle | {"manifest.json": {"mine": 1}})
+    assert discover(tmp_path, split="train").names == ["a.npy", "golden/b.npy"]
+
+
 def test_discovery_and_the_masks_parser_load_nothing_heavy():
     code = "import sys, edgebake.data.discovery, edgebake.cli.masks; print(*{'numpy', 'PIL'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -2,6 +2,8 @@ import pickle
 
 import numpy as np
 import pytest
+import tifffile
+from PIL import Image
 from pycocotools import mask as coco_masks
 
 from edgebake.data.discovery import discover
@@ -15,7 +17,7 @@ from tests.data.files import coco, put, rectangle
 def read(tmp_path):
     """Reads the labels of 10 by 20 images in images/, by default a.jpg alone, as a build does."""
 
-    def read(task, labels, files, class_names=None, path="images", images=("a.jpg",)):
+    def read(task, labels, files, class_names=None, path="images", images=("a.jpg",), class_count=None):
         put(tmp_path, {f"images/{name}": None for name in images} | files)
         found = discover(tmp_path / path, split="val", labels=labels and tmp_path / labels)
         count = len(found.names)
@@ -28,6 +30,7 @@ def read(tmp_path):
             rows=range(count),
             class_names=class_names,
             sample_count=count,
+            class_count=class_count,
         )
         return pickle.loads(pickle.dumps(truth))
 
@@ -43,6 +46,60 @@ def test_a_class_is_its_line_in_the_list(read):
         read("classify", "c.txt", {"c.txt": "cats"}, path="images/val", images=images)
 
 
+@pytest.mark.parametrize(
+    ("listed", "model", "labels"),
+    [
+        ("cat\ndog", ["Dog", "cow", "Cat"], [2, 0]),
+        ("cat\ndog", ["dog, Canis", "n02121808 cat, Felis"], [1, 0]),
+        ("dog\ncat", ["LABEL_0", "LABEL_1"], [1, 0]),
+        ("cat\ndog", ["cat"], [1, 0]),
+    ],
+)
+def test_class_folders_follow_the_models_names(listed, model, labels, read):
+    assert list(read("classify", "c.txt", {"c.txt": listed}, model, images=["cat/a.jpg", "dog/a.jpg"])) == labels
+
+
+def test_a_list_of_wordnet_ids_gives_the_order(read):
+    files = {"c.txt": "n01443537\nn01440764"}
+    assert list(read("classify", "c.txt", files, ["goldfish", "tench"], images=["n01440764/a.jpg"])) == [1]
+
+
+@pytest.mark.parametrize(
+    ("listed", "model", "image", "message"),
+    [
+        ("cats\ndog", ["dog", "cat"], "cats/a.jpg", "no single class named 'cats'"),
+        ("cat\ndog", ["0", "1", "2"], "cat/a.jpg", "lists 2 classes, but the model has 3"),
+        ("cat\ndog", None, "cat/dog/a.jpg", "several classes"),
+        ("cat\ntrain", None, "train/cow/a.jpg", "does not list the folder"),
+        ("cat\nsea lion", None, "sea/a.jpg", "does not list the folder"),
+        ("train\nval", None, "train/a.jpg", "lists the splits"),
+    ],
+)
+def test_class_folders_that_could_be_misread_are_refused(listed, model, image, message, read):
+    with pytest.raises(InputError, match=message):
+        read("classify", "c.txt", {"c.txt": listed}, model, images=[image])
+
+
+def test_a_splits_folder_is_not_the_class_of_that_name(read):
+    images = ["car/train/a.jpg", "train/car/a.jpg", "train/train/a.jpg", "val/train/a.jpg"]
+    assert list(read("classify", "c.txt", {"c.txt": "car\ntrain"}, images=images)) == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("task", "count", "labels"),
+    [
+        ("classify", 2, [0, 1]),
+        ("classify", 1, [0, 1]),
+        ("classify", 10, None),
+        ("semantic", 2, None),
+        ("signal", 2, None),
+    ],
+)
+def test_numbered_folders_are_labels_only_of_a_classifier_with_so_many_classes(task, count, labels, read):
+    truth = read(task, None, {}, images=["0/a.jpg", "1/a.jpg"], class_count=count)
+    assert (truth and list(truth)) == labels
+
+
 @pytest.mark.real_data
 def test_real_class_folders(real_data):
     found = discover(real_data / "imagenet/val", split="val", labels=real_data / "imagenet/classes.txt")
@@ -56,15 +113,29 @@ def test_real_class_folders(real_data):
     [
         (["N/A", "dog", "N/A", "Potted_Plant", "horse"], [3, 1], None),
         (["dog"], [0], "no class for 'potted plant'"),
-        (None, [0, 1], "ascending id"),
-        (["LABEL_0", "LABEL_1"], [0, 1], "ascending id"),
+        (None, [0, 1], None),
     ],
 )
-def test_coco_categories_match_by_name_or_say_what_was_assumed(class_names, labels, note, read):
+def test_coco_categories_match_by_name(class_names, labels, note, read):
     content = coco({}, {"category_id": 6}, names=["potted plant", "dog"])
     truth = read("detect", "a.json", {"a.json": content}, class_names)
     assert truth[0].labels.tolist() == labels
     assert note in truth.notes[0] if note else not truth.notes
+
+
+@pytest.mark.parametrize("task", ["detect", "semantic"])
+@pytest.mark.parametrize("class_names", [[], ["LABEL_0", "LABEL_1"]])
+def test_categories_are_not_guessed_for_a_model_without_names(task, class_names, read):
+    outlined = {"segmentation": [rectangle(0, 0, 5, 10)]}
+    with pytest.raises(InputError, match=r"Set model\.labels"):
+        read(task, "a.json", {"a.json": coco(outlined)}, class_names)
+    assert read(task, "a.json", {"a.json": coco(outlined, names=["cat"])}, [], class_count=1)[0] is not None
+
+
+def test_an_image_with_an_object_that_has_no_outline_is_not_scored_as_background(read):
+    content = coco({"segmentation": [rectangle(0, 0, 5, 10)]}, {"image_id": 1}, images=["a.jpg", "b.jpg"])
+    truth = read("semantic", "a.json", {"a.json": content}, ["cat"], images=["a.jpg", "b.jpg"])
+    assert (truth[0][0, 4:6].tolist(), truth[1]) == ([1, 0], None)
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "C:\\set\\a.jpg", "../images/a.jpg", "a.png", "http://example.com/a.jpg?x"])
@@ -113,6 +184,20 @@ def test_yolo_boxes_are_renamed_and_a_missing_file_is_background(read):
     files = {"d.yaml": "val: images\nnames: {0: cat, 1: dog}", "labels/a.txt": "\ufeff\r\n1.0\t.5 .5 .2 .4 \r\n"}
     first, second = read("detect", None, files, ["dog", "cat"], path="d.yaml", images=["a.jpg", "b.jpg"])
     assert (first.labels.tolist(), first.boxes.tolist(), len(second.labels)) == ([0], [[8, 3, 4, 4]], 0)
+
+
+def test_yolo_classes_match_by_the_names_in_the_yaml_or_else_by_number(read):
+    files = {"d.yaml": "val: images\nnames: [cat, dog]", "other/a.txt": "1 .5 .5 .2 .4"}
+    assert read("detect", "other", files, ["dog", "cat"], path="d.yaml")[0].labels.tolist() == [0]
+    assert read("detect", "other", files, [], path="d.yaml", class_count=2)[0].labels.tolist() == [1]
+    with pytest.raises(InputError, match="has 2 classes and the model 80"):
+        read("detect", "other", files, [], path="d.yaml", class_count=80)
+
+
+@pytest.mark.parametrize(("image", "message"), [("more/c.jpg", "No image in .*more"), ("B.jpg", "may or may not")])
+def test_an_image_that_has_lost_its_yolo_file_is_not_background(image, message, read):
+    with pytest.raises(InputError, match=message):
+        read("detect", "labels", {"labels/a.txt": "", "labels/b.txt": ""}, images=["a.jpg", image])
 
 
 def test_yolo_polygons_serve_boxes_masks_and_class_maps(read):
@@ -172,11 +257,40 @@ def test_255_in_a_png_is_ignored_unless_the_masks_are_binary(values, expected, r
         (np.ones((5, 5)), "its image is"),
         (np.ones((10, 20, 3)) * [1, 2, 3], "colour"),
         (np.full((10, 20), 9), "class 9"),
+        (np.tile([0, 90, 255, 255], (10, 5)), "soft edges"),
+        (np.dstack([np.zeros((10, 20)), np.eye(10, 20) * 255]), "transparent"),
     ],
 )
 def test_bad_masks_are_explained(mask, message, read):
     with pytest.raises(InputError, match=f"a.png.*{message}"):
         list(read("semantic", "masks", {"masks/a.png": mask.astype(np.uint8)}, ["background", "cat"]))
+
+
+@pytest.mark.parametrize(
+    ("values", "count", "message"),
+    [([0, 60, 255, 255], 1, "soft edges"), ([0, 200, 255, 255], None, "soft edge"), ([0, 0, 255, 255], 5, "5 classes")],
+)
+def test_grey_levels_are_not_classes_of_a_model_without_names(values, count, message, read):
+    with pytest.raises(InputError, match=message):
+        list(read("semantic", "masks", {"masks/a.png": np.tile(np.uint8(values), (10, 5))}, [], class_count=count))
+
+
+def test_masks_keep_their_numbers_in_any_format(read, tmp_path):
+    mask, folder = np.tile(np.uint8([0, 1, 2, 3]), (10, 5)), put(tmp_path / "masks", {"c.tif": b""})
+    palette = Image.fromarray(mask)
+    palette.putpalette([9, 0, 0, 0, 9, 0, 0, 0, 9, 9, 9, 0])
+    palette.save(folder / "a.tif", compression="tiff_lzw")
+    tifffile.imwrite(folder / "c.tif", mask * np.uint16(100), compression="lzw")
+    assert np.array_equal(read("semantic", "masks", {}, class_count=4)[0], mask)
+    assert np.array_equal(read("semantic", "masks", {}, path="images/c.jpg", images=["c.jpg"])[0] // 100, mask)
+    tifffile.imwrite(folder / "c.tif", np.stack([mask] * 2))
+    with pytest.raises(InputError, match="2 bands or pages"):
+        list(read("semantic", "masks", {}))
+
+
+def test_masks_with_a_class_list_follow_the_models_names(read):
+    files = {"masks/a.png": np.tile(np.uint8([0, 1, 2, 255]), (10, 5)), "masks/classes.txt": "road\ncar\nsky"}
+    assert read("semantic", "masks", files, ["sky", "road", "car"])[0][0, :4].tolist() == [1, 2, 0, -1]
 
 
 def test_coco_class_maps_follow_the_models_names(read):

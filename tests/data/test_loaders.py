@@ -1,11 +1,16 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, TensorDataset
 
+from edgebake.data import loaders
+from edgebake.data.batches import split_item
 from edgebake.data.labels.given import given_truth
 from edgebake.data.loaders import draw, draw_steps
+from edgebake.data.selection import select
 from edgebake.records.contract import Contract, Tensor
 from edgebake.records.errors import InputError
 
@@ -42,11 +47,34 @@ def test_every_kind_of_source_gives_the_same_samples_and_labels(source):
     assert drawn(source) == (list(range(10)), LABELS.tolist())
 
 
-def test_the_choice_is_spread_and_leaves_others_to_hold_out():
-    assert drawn(DataLoader(DATASET, 4, shuffle=True), 5)[0] == [0, 2, 4, 6, 8]
-    assert drawn(VALUES, 5, avoiding=5) == ([1, 3, 5, 7, 9], [])
-    assert drawn(Stream(), 3, avoiding=5)[0] == [5, 6, 7]
+def numbered(total=None):
+    for number in itertools.islice(itertools.count(), total):
+        yield np.full((3, 2), number)
+
+
+def test_the_choice_does_not_depend_on_the_loader():
+    assert drawn(DataLoader(DATASET, 4, shuffle=True), 5)[0] == drawn(Stream(), 5)[0] == select(10, 5)
+    assert drawn(VALUES, 3, avoiding=5)[0] == drawn(Stream(), 3, avoiding=5)[0] == select(10, 3, 5)
     assert drawn(DataLoader(DATASET, 2, sampler=SubsetRandomSampler([7, 1, 4])))[0] == [1, 4, 7]
+
+
+@pytest.mark.parametrize("total", [70, 1500, None])
+def test_an_iterator_is_drawn_from_end_to_end_and_has_samples_held_out(total, monkeypatch):
+    monkeypatch.setattr(loaders, "MOST_WITHOUT_LENGTH", 1600)
+    calibrating, held_out = drawn(numbered(total), 30)[0], drawn(numbered(total), 40, avoiding=30)[0]
+
+    assert len({*calibrating, *held_out}) == 70 and calibrating == drawn(numbered(total), 30)[0]
+    for chosen in (calibrating, held_out):
+        assert {number % 5 for number in chosen} == {number * 5 // (total or 1601) for number in chosen} == {*range(5)}
+    assert len(drawn(numbered(total))[0]) == (total or loaders.MOST_OF_ENDLESS)
+
+
+def test_of_a_dict_the_entry_that_fits_is_the_input():
+    item = {"mask": np.zeros((1, 1, 9, 9)), "audio": np.ones((3, 2)), "id": np.int64(7)}
+    assert drawn([item])[0] == [1]
+    assert split_item(item, ["x"], "it")[0][0] is item["audio"]
+    with pytest.raises(InputError, match="Name them alike"):
+        split_item({"audio": np.ones(3), "spectrum": np.ones((3, 2))}, ["x"], "it")
 
 
 def test_a_second_input_is_not_taken_for_the_label():
@@ -88,6 +116,8 @@ def test_steps_make_one_sequence_and_an_item_with_a_time_axis_is_one():
         ([(Image.new("L", (2, 3)), 0)], "PIL image"),
         ([VALUES[0] / 0], "NaN"),
         ([{"a": VALUES[0], "b": VALUES[0]}], "Name them alike"),
+        ([{"audio": VALUES[0], "mask": VALUES[:1]}], "Name them alike"),
+        ([{"audio": VALUES[0, 0], "mask": VALUES[0]}], "Name them alike"),
         (iter([]), "gave no samples"),
         ("folder", "Give a Dataset"),
     ],

@@ -2,7 +2,7 @@ import pytest
 
 from edgebake.data.text import normalize_name, read_class_list, read_json, read_text, read_yaml
 from edgebake.records.errors import InputError
-from tests.data.files import put
+from tests.data.files import coco, put
 
 
 @pytest.mark.parametrize(
@@ -85,22 +85,55 @@ def test_size_limit(tmp_path):
         ("c.csv", 'index,mid,display_name\n0,/m/1,red\n1,/m/2,"sea green"\n2,/m/3,blue'),
         ("c.csv", "class;label\nblue;2\nred;0\nsea green;1"),
         ("c.csv", ",name\n0,red\n1,sea green\n2,blue"),
-        ("c.csv", "name,count\nred,9\nsea green,4\nblue,0"),
+        ("c.csv", "id,name,count\n0,red,9\n1,sea green,4\n2,blue,0"),
+        ("c.csv", "id,name,\n0,red,\n,,\n1,sea green,\n2,blue,\n,,\n,,"),
+        ("c.csv", "sep=;\nid;name\n2;blue\n0;red\n1;sea green"),
+        ("c.csv", "Classes,\n,\nid,name\n2.0,blue\n0.0,red\n1.0,sea green"),
+        ("c.csv", ",,\n,name,colour\n,red,#f00\n,sea green,#008000\n,blue,#00f"),
+        ("c.csv", "name,\nred,\nsea green,\nblue,\n,"),
+        ("c.csv", "Nr;Farbe\n2;blue\n0;red\n1;sea green"),
+        ("c.csv", "blue,2\nred,0\nsea green,1"),
+        ("c.txt", "blue\t2\nred\t0\nsea green\t1"),
+        ("c.txt", "blue 2\nred 0\nsea green 1"),
+        ("c.txt", "id,name\n0,red\n1,sea green\n2,blue\n,"),
+        ("c.json", coco(names=["red", "sea green", "blue"])),
     ],
 )
 def test_comments_and_titles_do_not_shift_classes(name, text, tmp_path):
     assert read_class_list(put(tmp_path, {name: text}) / name) == ["red", "sea green", "blue"]
 
 
-@pytest.mark.parametrize("names", [["#", "$", "a"], ["#1", "#2"], ["#cats", "#dogs"], ["tench, Tinca", "cock, male"]])
+@pytest.mark.parametrize(
+    "names",
+    [
+        *(["#", "$", "a"], ["#1", "#2"], ["#cats", "#dogs"], ["tench, Tinca", "cock, male"], [",", '"', ";", "0", "1"]),
+        *(["0 degrees", "90 degrees"], ["1 cent", "2 cent"], ["stage 1", "stage 0"], ["1", "0"]),
+    ],
+)
 def test_names_that_only_look_like_comments_or_tables_stay(names, tmp_path):
     assert read_class_list(put(tmp_path, {"c.txt": "\n".join(names)}) / "c.txt") == names
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
-    [("name\ndate", "title or the first class"), ("#colours\nred", "title or"), ("id,name\n1,a\n2,b", "from 0")],
+    ("name", "text", "message"),
+    [
+        ("c.txt", "name\ndate", "title or the first class"),
+        ("c.txt", "#colours\nred", "title or"),
+        ("c.csv", "My pets\nname\ncat\ndog", "title or"),
+        ("c.txt", "id,name\n1,a\n2,b", "from 0"),
+        ("c.txt", "1 cat\n2 dog", "from 0"),
+        ("c.txt", "0 cat\ndog\n2 cow\n3 hen", "some of its lines"),
+        ("c.txt", "0 legs\n1 leg\n2 legs", "indices or parts of the names"),
+        ("c.csv", "name,output\na,1\nb,0", "the column 'output'"),
+        ("c.csv", "id,name,train_id\n0,a,255\n1,b,0\n2,c,1", "the column 'train_id'"),
+        ("c.csv", "id,index,name\n0,1,a\n1,0,b", "several columns of numbers"),
+        ("c.csv", "id,name\n0,a\n,b\n1,c", "each class once"),
+        ("c.csv", "id,name\n0,a\n1,b\nTotal,2", "each class once"),
+        ("c.csv", "id,name\n0,tench, Tinca\n1,b", "more cells than titles"),
+        ("c.csv", "cat,dog,cow", "none has the title"),
+        ("c.yaml", "nc: 2\nnames: [cat; dog]", "`nc: 2`, but 1 names"),
+    ],
 )
-def test_an_ambiguous_class_list_is_refused(text, message, tmp_path):
+def test_an_ambiguous_class_list_is_refused(name, text, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        read_class_list(put(tmp_path, {"c.txt": text}) / "c.txt")
+        read_class_list(put(tmp_path, {name: text}) / name)

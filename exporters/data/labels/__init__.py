@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...records.errors import InputError
+from ..discovery import NUMBERED_FOLDER
 from .truth import Objects, Samples, Truth
 
 __all__ = ["Objects", "Truth", "read_truth"]
@@ -29,18 +30,23 @@ def read_truth(
     class_names: Sequence[str] | None = None,
     sample_count: int | None = None,
     class_count: int | None = None,
-) -> Truth:
-    """The truth of the chosen samples, in the model's class numbers.
+) -> Truth | None:
+    """Returns the truth of the chosen samples in the model's class numbers, or None if numbered folders are no labels.
 
     `sizes` holds each image's [height, width]. Label arrays need `rows`, each sample's position in the whole set,
-    and are checked against `sample_count`, the size of that set. A class list is checked against `class_count`.
+    and are checked against `sample_count`, the size of that set. `class_names` is empty for a model that does not name
+    its classes, and None to keep the labels' own numbering. `class_count` is the model's, where it is known.
     """
+    samples = Samples(task, list(names), sizes, rows, class_names, sample_count, len(class_names or ()) or class_count)
+    if label_format == "class_folders" and all(key.startswith(NUMBERED_FOLDER) for key in label_files):
+        from .class_folders import read_numbered_folders
+
+        return read_numbered_folders(len(label_files), samples)
     title, tasks = _FORMATS[label_format]
     if task not in tasks:
         where = f" ({next(iter(label_files.values()))})" if label_files else ""
         fitting = ", ".join(other for other, scored in _FORMATS.values() if task in scored)
         raise InputError(f"{title}{where} cannot score a '{task}' model. Set eval.labels to one of: {fitting}.")
-    samples = Samples(task, list(names), sizes, rows, class_names, sample_count, len(class_names or ()) or class_count)
     # Imported on demand, so that a classifier never loads pycocotools.
     match label_format:
         case "class_folders":

@@ -8,10 +8,10 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from ...records.errors import InputError
-from .class_matching import has_real_names, match_classes, match_mask_classes
-from .coco_file import Annotation, CocoImage, explain_malformed, note_missing_outlines, read_coco
+from .class_matching import has_real_names, match_classes, match_painted_classes
+from .coco_file import Annotation, CocoImage, explain_malformed, read_coco
 from .painting import to_rle
-from .truth import BOX_FILL, Objects, Samples, Truth, note_unlabelled
+from .truth import BOX_FILL, Objects, Samples, Truth, leave_out_incomplete, note_unlabelled
 
 
 def read_labels(files: dict[str, Path], samples: Samples) -> Truth:
@@ -22,23 +22,25 @@ def read_labels(files: dict[str, Path], samples: Samples) -> Truth:
     annotations = [annotation for image in images if image for annotation in image.annotations]
     used = {annotation.category for image in coco.images for annotation in image.annotations}
     if samples.task in ("segment", "semantic"):
-        notes += note_missing_outlines([bool(item.fields.get("segmentation")) for item in annotations], path)
+        outlined = [
+            [bool(a.fields.get("segmentation")) for a in image.annotations] if image else [] for image in images
+        ]
+        images, outline_notes = leave_out_incomplete(images, outlined, path)
+        notes += outline_notes
     if samples.task == "semantic":
-        table, class_notes = match_mask_classes(coco.category_names, used, samples.class_names, path)
+        table, class_notes = match_painted_classes(coco.category_names, used, samples, path)
         return Truth(images, notes + class_notes, partial(_paint, table))
     if samples.task == "pose" and annotations and not any(item.fields.get("keypoints") for item in annotations):
         raise InputError(f"{path} has no keypoints for these images. Give keypoint annotations.")
     classes: list[int | None] = list(range(len(coco.category_ids)))
-    if samples.class_names and has_real_names(samples.class_names):
-        classes, class_notes = match_classes(coco.category_names, used, samples.class_names, path)
+    if has_real_names(samples.class_names) or set(coco.category_names) <= set(samples.class_names or ()):
+        classes, class_notes = match_classes(coco.category_names, used, samples.class_names or (), path)
         notes += class_notes
-    elif samples.class_names and len(samples.class_names) != len(classes):
+    elif samples.class_names is not None and max(len(classes), samples.class_count or 1) > 1:
         raise InputError(
-            f"{path} has {len(classes)} categories, and the model {len(samples.class_names)} classes without names. "
-            "Name the model's classes, so that they can be matched."
+            f"{path}: the model's classes have no names, so they cannot be matched to these categories. Set "
+            f"model.labels to a class list. If they are the categories by ascending id, set model.labels={path}."
         )
-    elif len(classes) > 1:
-        notes.append("The model does not name its classes, so they are taken to be the categories by ascending id.")
     return Truth([image and _read_objects(image, classes, samples.task) for image in images], notes)
 
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 import numpy as np
 
 from ...records.errors import InputError
-from ..images import MAX_IMAGE_PIXELS
+from ..pixels import MAX_IMAGE_PIXELS
 from ..text import normalize_name, read_json
 from .painting import Instance, paint, to_rle
 
@@ -93,13 +93,6 @@ def explain_malformed(where: str) -> Iterator[None]:
         raise InputError(f"{where} has no {error}. Add it, or export the annotations again.") from None
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"{where} is malformed ({error}). Fix it, or export the annotations again.") from None
-
-
-def note_missing_outlines(outlined: list[bool], source: Path) -> list[str]:
-    if outlined and not any(outlined):
-        raise InputError(f"{source} has boxes but no polygons or RLE. Give segmentation labels.")
-    missing = outlined.count(False)
-    return [f"{missing} of {len(outlined)} objects have no outline, and so no mask."] if missing else []
 
 
 def _key(identifier: Any) -> str:

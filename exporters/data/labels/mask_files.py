@@ -1,40 +1,50 @@
-"""Semantic labels from one .npz or .png file per image."""
+"""Semantic labels from one file per image: an .npz, or a picture in a format that loses nothing."""
 
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import ImageOps
 
 from ...records.errors import InputError
 from ..array_files import open_arrays
-from ..images import open_image
+from ..images import decode_image
+from ..label_pairing import CLASS_LISTS, MASK_SUFFIXES
 from ..text import read_class_list
-from .class_matching import match_mask_classes
+from .class_matching import has_real_names, match_mask_values, require_same_count
 from .truth import IGNORED, Samples, Truth, note_unlabelled
 
 MAX_MASK_CLASSES = 65_535
 _VOID = 255
+_HARD_EDGES = "Number classes from 0. If these are soft edges, threshold the mask, or resize it by nearest neighbour."
 
 
 def read_labels(files: dict[str, Path], samples: Samples) -> Truth:
-    paths = [files.get(f"masks/{name}.npz") or files.get(f"masks/{name}.png") for name in samples.names]
+    keys = ([key for suffix in MASK_SUFFIXES if (key := f"masks/{name}{suffix}") in files] for name in samples.names)
+    paths = [files[own[0]] if own else None for own in keys]
     notes = note_unlabelled(paths, samples.names, next(iter(files.values())).parent)
-    table = None
-    if mapping := files.get("categories.json"):
-        names = read_class_list(mapping)[1:]
-        used = {int(value) - 1 for path in paths if path for value in np.unique(_read_values(path))}
-        table, class_notes = match_mask_classes(names, used & set(range(len(names))), samples.class_names, mapping)
+    mapping = next((files[name] for name in CLASS_LISTS if name in files), None)
+    names = read_class_list(mapping) if mapping else []
+    count, table = len(names) or samples.class_count, None
+    is_binary = (count or 0) <= _VOID and _hold_only_0_and_255([files[key] for key in files if key not in CLASS_LISTS])
+    if is_binary and (count or 0) > 2:
+        raise InputError(
+            f"Masks such as {next(filter(None, paths))} hold only 0 and 255, and there are {count} classes. "
+            "Store each class's number."
+        )
+    if mapping and has_real_names(names) and has_real_names(samples.class_names):
+        used = {int(value) for path in paths if path for value in np.unique(_read_classes(path, count, is_binary))}
+        table, class_notes = match_mask_values(names, used - {IGNORED}, samples.class_names or (), mapping)
         notes += class_notes
-    elif all(np.isin(_read_values(path), (0, _VOID)).all() for path in paths if path):
-        table = (np.arange(_VOID + 1) > 0).astype(np.int32)
-        notes.append("The masks hold only 0 and 255, so 255 is taken as class 1.")
+    elif mapping:
+        require_same_count(names, samples.class_count, mapping)
     items = [path and (path, samples.size(index)) for index, path in enumerate(paths)]
-    return Truth(items, notes, partial(_load, table, samples.class_names))
+    return Truth(items, notes, partial(_load, count, is_binary, table))
 
 
-def to_class_map(values: np.ndarray, where: Path | str, class_names: Sequence[str] | None) -> np.ndarray:
+def to_class_map(
+    values: np.ndarray, where: Path | str, class_names: Sequence[str] | None, class_count: int | None = None
+) -> np.ndarray:
     """int32 classes as [height, width]. Negative values are ignored, and so is 255 unless the model has that class."""
     while values.ndim > 2 and 1 in (values.shape[0], values.shape[-1]):
         values = values[0] if values.shape[0] == 1 else values[..., 0]
@@ -42,28 +52,44 @@ def to_class_map(values: np.ndarray, where: Path | str, class_names: Sequence[st
         raise InputError(f"{where} is {values.dtype} {list(values.shape)}. A mask has one whole number per pixel.")
     if values.max() > MAX_MASK_CLASSES:
         raise InputError(f"{where} holds class {values.max()}; the limit is {MAX_MASK_CLASSES}. Number them from 0.")
-    classes = values.astype(np.int32)
+    classes, count = values.astype(np.int32), len(class_names or ()) or class_count
     classes[classes < 0] = IGNORED
-    if len(class_names or ()) <= _VOID:
+    has_void = (count or 0) <= _VOID and _VOID in classes
+    if has_void:
         classes[classes == _VOID] = IGNORED
-    if class_names and classes.max() >= len(class_names):
-        raise InputError(f"{where} holds class {classes.max()}, but the model has {len(class_names)}. Renumber it.")
+    if count and classes.max() >= max(count, 2):  # a single channel stands for two classes
+        raise InputError(f"{where} holds class {classes.max()}, but there are {max(count, 2)}. {_HARD_EDGES}")
+    if not count and has_void and classes.max() > _VOID // 2:
+        raise InputError(
+            f"{where} holds {classes.max()} beside 255. If that is a class, set model.labels. If it is a soft edge, "
+            "threshold the mask."
+        )
     return classes
+
+
+def _hold_only_0_and_255(paths: list[Path]) -> bool:
+    """The whole set decides, since the chosen masks may by chance show nothing but background and void."""
+    has_255 = False
+    for values in map(_read_values, paths):
+        if not ((values == 0) | (values == _VOID)).all():
+            return False
+        has_255 |= bool(values.any())
+    return has_255
 
 
 def _load(
-    table: np.ndarray | None, class_names: Sequence[str] | None, item: tuple[Path, tuple[int, int] | None]
+    count: int | None, is_binary: bool, table: np.ndarray | None, item: tuple[Path, tuple[int, int] | None]
 ) -> np.ndarray:
     path, size = item
-    values = _read_values(path)
-    if table is None:
-        classes = to_class_map(values, path, class_names)
-    else:
-        classes = to_class_map(values, path, [""] * len(table))
-        classes = np.where(classes == IGNORED, IGNORED, table[classes])
+    classes = _read_classes(path, count, is_binary)
     if size not in (None, classes.shape):
         raise InputError(f"{path} is {list(classes.shape)}, but its image is {list(size or ())}. Make them one size.")
-    return classes
+    return classes if table is None else np.where(classes == IGNORED, IGNORED, table[classes])
+
+
+def _read_classes(path: Path, count: int | None, is_binary: bool) -> np.ndarray:
+    values = _read_values(path)
+    return to_class_map(values > 0 if is_binary else values, path, None, count)
 
 
 def _read_values(path: Path) -> np.ndarray:
@@ -72,11 +98,12 @@ def _read_values(path: Path) -> np.ndarray:
             if "mask" not in arrays and len(arrays) > 1:
                 raise InputError(f"{path} holds {', '.join(arrays)}. Save the classes under the key `mask`.")
             return arrays.get("mask", next(iter(arrays.values()))).read()
-    with open_image(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        values = np.array(image)  # for a palette image, the indices
-    if values.ndim == 2:
-        return values
+    decoded = decode_image(path, palette_indices=True)
+    values = decoded.pixels
+    if decoded.has_bands:
+        raise InputError(f"{path} has {values.shape[2]} bands or pages. Save one, with a class number per pixel.")
     if values.shape[2] >= 3 and (values[..., :3] != values[..., :1]).any():
         raise InputError(f"{path} is a colour image. Save class numbers as a grey or palette PNG.")
+    if values.shape[2] in (2, 4) and np.ptp(values[..., -1]):
+        raise InputError(f"{path} is partly transparent. Save class numbers as a grey or palette PNG, without alpha.")
     return values[..., 0]

@@ -73,3 +73,18 @@ def note_unlabelled(items: Sequence[Any], names: Sequence[str], source: Path | s
     if len(missing) == len(names):
         raise InputError(f"{source}: no label for any chosen image, such as {missing[0]}. Check eval.labels.")
     return [f"{len(missing)} of {len(names)} images, such as {missing[0]}, have no label and count for agreement only."]
+
+
+def leave_out_incomplete(
+    items: Sequence[Any], outlined: Sequence[Sequence[bool]], source: Path
+) -> tuple[list[Any], list[str]]:
+    """Returns the items with None for each image in which an object has no outline, and notes.
+
+    Such an object would be scored as background. `outlined` says of each image's objects which have one.
+    """
+    kept = [item if all(own) else None for item, own in zip(items, outlined, strict=True)]
+    if not (count := sum(not all(own) for own in outlined)):
+        return kept, []
+    if not any(own and all(own) for own in outlined):
+        raise InputError(f"{source} has boxes but no polygons or RLE for them. Give segmentation labels.")
+    return kept, [f"{count} of {len(items)} images have an object without an outline, and count for agreement only."]

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from ...records.errors import InputError
+from ..label_pairing import CLASS_LISTS
 from ..text import parse_class_names, read_class_list, read_yaml
-from .class_matching import has_real_names, match_classes, match_mask_classes
-from .coco_file import note_missing_outlines
+from .class_matching import has_real_names, match_classes, match_painted_classes, require_same_count
 from .painting import Instance, paint, to_rle
-from .truth import BOX_FILL, Objects, Rle, Samples, Truth
+from .truth import BOX_FILL, Objects, Rle, Samples, Truth, leave_out_incomplete
 from .yolo_file import Shape, fit_rotated_box, read_shapes
 
 _Image = tuple[list[Shape], tuple[int, int]]
@@ -26,29 +26,28 @@ def read_labels(files: dict[str, Path], samples: Samples) -> Truth:
         images.append((read_shapes(path, size, samples.task, keypoint_shape) if path else [], size))
     shapes = [shape for found, _ in images for shape in found]
     used = {shape.label for shape in shapes}
-    count = len(names or samples.class_names or ()) or max(used, default=0) + 1
+    count = len(names) or samples.class_count or max(used, default=0) + 1
+    if samples.task == "semantic" and not names:  # the model has a class more, for the background
+        count = max(count - bool(samples.class_count), 1)
     _check_consistent(shapes, count)
 
-    notes = []
+    notes, kept = [], list[_Image | None](images)
     if missing := sum(f"labels/{name}" not in files for name in samples.names):
         notes.append(f"{missing} of {len(images)} images have no label file and count as background.")
     if samples.task in ("segment", "semantic"):
-        notes += note_missing_outlines([shape.outline is not None for shape in shapes], source)
-    by_name = has_real_names(names) and has_real_names(samples.class_names)
+        outlined = [[shape.outline is not None for shape in found] for found, _ in images]
+        kept, outline_notes = leave_out_incomplete(images, outlined, source)
+        notes += outline_notes
     if samples.task == "semantic":
-        if by_name:
-            table, class_notes = match_mask_classes(names, used, samples.class_names, source)
-        else:
-            table = np.arange(count + 1, dtype=np.int32)
-            class_notes = ["Classes cannot be matched by name, so 0 is taken as background and label n as class n+1."]
-        return Truth(images, notes + class_notes, partial(_paint, table))
-    classes: list[int | None] = list(range(count))
-    if by_name:
+        table, class_notes = match_painted_classes(names or [""] * count, used, samples, source)
+        return Truth(kept, notes + class_notes, partial(_paint, table))
+    classes: list[int | None] = list(range(count))  # by the format's definition, a line starts with the model's class
+    if has_real_names(names) and has_real_names(samples.class_names):
         classes, class_notes = match_classes(names, used, samples.class_names or (), source)
         notes += class_notes
-    elif count > 1:
-        notes.append("Classes cannot be matched by name, so the label files' numbers are taken as the model's.")
-    truth = Truth([_to_objects(image, classes, samples.task) for image in images], notes)
+    else:
+        require_same_count(names, samples.class_count, source)
+    truth = Truth([image and _to_objects(image, classes, samples.task) for image in kept], notes)
     truth.keypoint_sigmas = _read_sigmas(files["dataset.yaml"]) if "dataset.yaml" in files else None
     return truth
 
@@ -64,17 +63,16 @@ def _read_sigmas(path: Path) -> list[float] | None:
 
 def _read_description(files: dict[str, Path]) -> tuple[Path, list[str], tuple[int, int] | None]:
     """Where the labels are described, their class names, and their keypoint layout."""
-    if path := files.get("classes.txt") or files.get("obj.names"):
-        return path, read_class_list(path), None
-    if not (path := files.get("dataset.yaml")):
-        return next(iter(files.values())).parent, [], None
-    description = read_yaml(path, literal=True)
-    names = parse_class_names(description["names"], path) if description.get("names") else []
+    path, class_list = files.get("dataset.yaml"), next((files[name] for name in CLASS_LISTS if name in files), None)
+    description = read_yaml(path, literal=True) if path else {}
+    source, names = class_list or path or next(iter(files.values())).parent, []
+    if class_list or description.get("names"):
+        names = read_class_list(source) if class_list else parse_class_names(description, source)
     match description.get("kpt_shape"):
         case None | "" | "null" | "~":
-            return path, names, None
+            return source, names, None
         case [str(points), "2" | "3" as values] if points.isdecimal():
-            return path, names, (int(points), int(values))
+            return source, names, (int(points), int(values))
     raise InputError(f"{path}: `kpt_shape` is {description['kpt_shape']}. Write [keypoints, 2] or [keypoints, 3].")
 
 
