@@ -32,11 +32,13 @@ def read_class_lines(text: str, path: Path) -> list[str] | dict[int, str]:
             del lines[0]
     lines = [line for line in lines if not _COMMENT.fullmatch(line.strip())]
     try:
-        splits = [list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in marks]
+        splits = [
+            list(csv.reader([f"{line}\n" for line in lines], delimiter=mark, skipinitialspace=True)) for mark in marks
+        ]
     except csv.Error as error:
         raise InputError(f"{path} is not a class list ({error}). {_PLAIN_FORM}") from None
     cells = max(splits, key=lambda rows: sum(len(row) > 1 for row in rows))
-    rows = [row for row in ([cell.strip() for cell in row] for row in cells) if any(row)]
+    rows = [row for row in ([" ".join(cell.split()) for cell in row] for row in cells) if any(row)]
     wide = [row for row in rows if sum(map(bool, row)) > 1]
     # In a .txt file, a comma may be part of a name, as in "tench, Tinca tinca".
     is_table = 2 * len(wide) >= len(rows) > 1 and (_name_titles(wide[0]) or any(map(_NUMBER.fullmatch, wide[-1])))
@@ -64,7 +66,11 @@ def _read_lines(lines: list[str], path: Path, is_sheet: bool) -> list[str] | dic
     if _name_titles([first]) and (is_sheet or first.endswith(":") or _plain(first) not in _ALSO_A_CLASS):
         first, lines = "", lines[1:]
     is_comment = re.match(r"#[^\W\d]", first) and not any(line.startswith("#") for line in lines[1:])
-    if doubtful := [first] if is_comment else _name_titles(lines[:3] if is_sheet else [first]):
+    if (
+        doubtful := [first]
+        if is_comment or _plain(first) in ("id", "index")
+        else _name_titles(lines[:3] if is_sheet else [first])
+    ):
         raise InputError(f"{path}: '{doubtful[0]}' could be a title or the first class. {_PLAIN_FORM}")
     return lines
 
@@ -76,7 +82,7 @@ def _read_table(rows: list[list[str]], start: int, path: Path) -> list[str] | di
         titles, body = rows[start], rows[start + 1 :]
     else:  # pandas leaves the title of its index empty
         titles, body = rows[start - 1] if start and not rows[start - 1][0] else [], rows[start:]
-    columns = [(title, cells) for title, *cells in zip_longest(titles, *body, fillvalue="") if any(cells)]
+    columns = [(title, cells) for title, *cells in zip_longest(titles, *body, fillvalue="") if title or any(cells)]
     numeric = [column for column in columns if _is_numeric(column[1])]
     named = [column for column in columns if _name_titles([column[0]])] or [c for c in columns if c not in numeric]
     if not named or not (_name_titles(titles) or (len(named) == 1 and numeric)):
@@ -105,7 +111,7 @@ def _by_index(numbers: Sequence[str], names: Sequence[str], *, path: Path, title
 
 
 def _is_numeric(cells: Sequence[str]) -> bool:
-    return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) >= sum(map(bool, cells))
+    return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) >= sum(map(bool, cells)) > 0
 
 
 def _counts_up(cells: Sequence[str]) -> bool:

@@ -141,7 +141,7 @@ def parse_class_names(names: Any, path: Path) -> list[str]:
     for index, name in enumerate(names):
         if not isinstance(name, str | int) or not str(name).strip():
             raise InputError(f"{path}: class {index} is {name!r}, not a name. Give each class a name.")
-    return [normalize_name(str(name).strip()) for name in names]
+    return [normalize_name(str(name).strip().replace("\u00a0", " ")) for name in names]
 
 
 def _order_by_index(names: dict[Any, Any], path: Path) -> list[Any]:
