@@ -31,12 +31,12 @@ def read_class_lines(text: str, path: Path) -> list[str] | dict[int, str]:
         while lines and (lines[0].strip() == "#" or _COMMENT.fullmatch(lines[0].strip())):
             del lines[0]
     lines = [line for line in lines if not _COMMENT.fullmatch(line.strip())]
-    try:
-        splits = [
-            list(csv.reader([f"{line}\n" for line in lines], delimiter=mark, skipinitialspace=True)) for mark in marks
-        ]
-    except csv.Error as error:
-        raise InputError(f"{path} is not a class list ({error}). {_PLAIN_FORM}") from None
+    splits: list[list[list[str]]] = []
+    for mark in marks:
+        try:
+            splits.append(list(csv.reader([f"{line}\n" for line in lines], delimiter=mark, skipinitialspace=True)))
+        except csv.Error:  # a long vocabulary may hold a lone quote
+            splits.append([])
     cells = max(splits, key=lambda rows: sum(len(row) > 1 for row in rows))
     rows = [row for row in ([" ".join(cell.split()) for cell in row] for row in cells) if any(row)]
     wide = [row for row in rows if sum(map(bool, row)) > 1]
@@ -66,12 +66,8 @@ def _read_lines(lines: list[str], path: Path, is_sheet: bool) -> list[str] | dic
     if _name_titles([first]) and (is_sheet or first.endswith(":") or _plain(first) not in _ALSO_A_CLASS):
         first, lines = "", lines[1:]
     is_comment = re.match(r"#[^\W\d]", first) and not any(line.startswith("#") for line in lines[1:])
-    if (
-        doubtful := [first]
-        if is_comment or _plain(first) in ("id", "index")
-        else _name_titles(lines[:3] if is_sheet else [first])
-    ):
-        raise InputError(f"{path}: '{doubtful[0]}' could be a title or the first class. {_PLAIN_FORM}")
+    if is_comment or _plain(first) in ("id", "index") or _name_titles(lines[:3] if is_sheet else [first]):
+        raise InputError(f"{path}: one of its first lines could be a title or the first class. {_PLAIN_FORM}")
     return lines
 
 
@@ -85,7 +81,9 @@ def _read_table(rows: list[list[str]], start: int, path: Path) -> list[str] | di
     columns = [(title, cells) for title, *cells in zip_longest(titles, *body, fillvalue="") if title or any(cells)]
     numeric = [column for column in columns if _is_numeric(column[1])]
     named = [column for column in columns if _name_titles([column[0]])] or [c for c in columns if c not in numeric]
-    if not named or not (_name_titles(titles) or (len(named) == 1 and numeric)):
+    # Under a title that we do not know, as in another language, they are the one column of text, and all differ.
+    is_sole = len(named) == 1 and numeric and (not has_titles or len(set(named[0][1])) == len(body))
+    if not (named and _name_titles(titles)) and not is_sole:
         raise InputError(f"{path} has several columns, and none has the title `name`. {_PLAIN_FORM}")
     names = min(named, key=lambda column: (column in numeric, "name" not in column[0].lower()))
     if any(not title for title, _ in columns[columns.index(names) + 1 :]) and has_titles:
@@ -97,6 +95,8 @@ def _read_table(rows: list[list[str]], start: int, path: Path) -> list[str] | di
     numberings = [_by_index(cells, names[1], path=path, title=title) for title, cells in numeric]
     if any(numbering != numberings[0] for numbering in numberings):
         raise InputError(f"{path} has several columns of numbers, and any could be the model's. {_PLAIN_FORM}")
+    if not numberings and _name_titles(names[1][:2]):
+        raise InputError(f"{path}: one of its first rows could be a title or the first class. {_PLAIN_FORM}")
     return numberings[0] if numberings else names[1]
 
 

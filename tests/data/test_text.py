@@ -110,6 +110,7 @@ def test_comments_and_titles_do_not_shift_classes(name, text, tmp_path):
     [
         *(["#", "$", "a"], ["#1", "#2"], ["#cats", "#dogs"], ["tench, Tinca", "cock, male"], [",", '"', ";", "0", "1"]),
         *(["0 degrees", "90 degrees"], ["1 cent", "2 cent"], ["stage 1", "stage 0"], ["1", "0"]),
+        ['"', *(f"word{number}" for number in range(20_000))],
     ],
 )
 def test_names_that_only_look_like_comments_or_tables_stay(names, tmp_path):
@@ -121,6 +122,7 @@ def test_names_that_only_look_like_comments_or_tables_stay(names, tmp_path):
     [
         ("c.txt", "name\ndate", "title or the first class"),
         ("c.csv", "id\n1\n0", "title or"),
+        ("c.csv", "Classes,v2\nname,colour\ncat,red", "title or"),
         ("c.txt", "#colours\nred", "title or"),
         ("c.csv", "My pets\nname\ncat\ndog", "title or"),
         ("c.txt", "id,name\n1,a\n2,b", "from 0"),
@@ -134,6 +136,7 @@ def test_names_that_only_look_like_comments_or_tables_stay(names, tmp_path):
         ("c.csv", "id,name\n0,a\n1,b\nTotal,2", "each class once"),
         ("c.csv", "id,name\n0,tench, Tinca\n1,b", "more cells than titles"),
         ("c.csv", "id,name,group\n0,,pets\n1,,farm", "not a name"),
+        ("c.csv", "id,group\n0,pets\n1,pets", "none has the title"),
         ("c.csv", "cat,dog,cow", "none has the title"),
         ("c.yaml", "nc: 2\nnames: [cat; dog]", "`nc: 2`, but 1 names"),
     ],
