@@ -3,6 +3,7 @@ import fractions
 import functools
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from omegaconf import OmegaConf
 import edgebake
 from edgebake.engine.stage import Job
 from edgebake.sources.pytorch import WithWeights
-from edgebake.sources.pytorch.weights import load_weights, read_state_dict
+from edgebake.sources.pytorch.weights import load_weights, read_state_dict, strip_prefix
 from tests.conftest import CLASSIFIER
 from tests.models import classifier
 
@@ -118,3 +119,15 @@ def test_a_module_that_checks_the_version_of_its_state_dict_loads(tmp_path):
     saved, fresh = mnasnet0_5(), mnasnet0_5()
     load_weights(fresh, dict(saved.state_dict()), tmp_path / "w.pt")
     assert torch.equal(fresh.layers[0].weight, saved.layers[0].weight)
+
+
+@pytest.mark.parametrize("prefix", ["", "generator."])
+def test_a_layer_may_take_its_weights_under_their_older_names(prefix):
+    module, path = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(4, 3)), Path("old.pt")
+    old = {"weight_g": torch.rand(3, 1), "weight_v": torch.randn(3, 4), "bias": torch.randn(3)}
+
+    load_weights(module, strip_prefix({prefix + key: value for key, value in old.items()}, module, path, None), path)
+
+    torch.testing.assert_close(module.weight, old["weight_g"] * torch.nn.functional.normalize(old["weight_v"]))
+    with pytest.raises(edgebake.InputError, match="of another shape"):
+        load_weights(module, old | {"weight_v": torch.randn(3, 5)}, path)

@@ -1,6 +1,6 @@
 """State dicts from safetensors, plain PyTorch files and trainers' checkpoints."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -79,38 +79,41 @@ def strip_prefix(
     state: dict[str, torch.Tensor], module: torch.nn.Module, path: Path, prefix: str | None
 ) -> dict[str, torch.Tensor]:
     """Lightning and DataParallel put the model under an attribute, such as `model.`."""
-    wanted = [key for key in module.state_dict() if not key.endswith("num_batches_tracked")]
-    if prefix is None and wanted:
-        candidates = [key.removesuffix(wanted[0]) for key in state if f".{key}".endswith(f".{wanted[0]}")]
-        complete = [start for start in candidates if all(start + key in state for key in wanted)]
+    wanted = {key for key in module.state_dict() if not key.endswith("num_batches_tracked")}
+    if prefix is None:
+        starts = ((key, at) for key in state for at in range(len(key)) if not at or key[at - 1] == ".")
+        matches = Counter(key[:at] for key, at in starts if key[at:] in wanted)
+        complete = [start for start, count in matches.items() if count == len(wanted)]
         if len(complete) > 1 and "" not in complete:
             raise InputError(
                 f"{path} holds this model under {' and '.join(complete)} Pick one with model.weights_prefix=."
             )
-        prefix = min(complete or candidates or [""], key=len)
+        prefix = min(matches, key=lambda start: (-matches[start], len(start)), default="")
     prefix = f"{prefix.rstrip('.')}." if prefix else ""
     return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
 
 
 def load_weights(module: torch.nn.Module, state: dict[str, torch.Tensor], path: Path) -> None:
+    """Loads every weight, or refuses. The module has the say on names, since some layers accept their older ones."""
     own = module.state_dict()
-    tied = {own[key].data_ptr() for key in own.keys() & state.keys()}  # safetensors stores shared weights once
+    sized = {key: value for key, value in own.items() if isinstance(value, torch.Tensor) and not is_lazy(value)}
+    misshapen = [key for key in sized if key in state and state[key].shape != sized[key].shape]
+    tied = {sized[key].data_ptr() for key in sized.keys() & state.keys()}  # safetensors stores shared weights once
+    covered = {key for key, value in sized.items() if value.data_ptr() in tied or "num_batches_tracked" in key}
+    fitting = OrderedDict((key, value) for key, value in state.items() if key not in misshapen)
+    vars(fitting).update(vars(own))  # a module's own dict carries the version marks that some layers insist on
+    shapes = [f"{k} ({list(state[k].shape)} in the file, {list(own[k].shape)} in the model)" for k in misshapen]
+    try:
+        missing, unexpected = module.load_state_dict(fitting, strict=False)
+    except RuntimeError as error:  # such as the shape of a weight that the module has renamed
+        missing, unexpected, shapes = [], [], shapes or [" ".join(str(error).split())[:300].rstrip(".")]
     problems = {
-        "missing": [
-            k for k in own if k not in state and own[k].data_ptr() not in tied and "num_batches_tracked" not in k
-        ],
-        "unexpected": [key for key in state if key not in own],
-        "of another shape": [
-            f"{key} ({list(state[key].shape)} in the file, {list(own[key].shape)} in the model)"
-            for key in own
-            if key in state and state[key].shape != own[key].shape
-        ],
+        "missing": [key for key in missing if key not in covered],
+        "unexpected": unexpected,
+        "of another shape": shapes,
     }
     if found := [f"{len(keys)} {kind}, such as {keys[0]}" for kind, keys in problems.items() if keys]:
         raise InputError(
             f"The weights in {path} do not fit the model: {'; '.join(found)}. "
             "Check the architecture and its settings (model.kwargs), or set model.weights_prefix."
         )
-    versioned = OrderedDict(state)
-    vars(versioned).update(vars(own))  # a module's own dict carries the version marks that some layers insist on
-    module.load_state_dict(versioned, strict=False)
