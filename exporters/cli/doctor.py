@@ -16,6 +16,7 @@ from ..patches.shims import (
     onnx2tf_layers,
     ray_dashboard,
     repeatable_pickles,
+    tensor_ops,
     tensorflow_freezing,
 )
 from ..patches.shims.registry import ONNX2TF, name_of
@@ -52,6 +53,7 @@ def run(args: argparse.Namespace) -> int:
         onnx2tf_layers,
         ray_dashboard,
         repeatable_pickles,
+        tensor_ops,
         tensorflow_freezing,
     ):
         if tool_version(private.LIBRARY) and not private.fits():

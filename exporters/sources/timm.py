@@ -22,15 +22,10 @@ def load(model: ZooModel, loading: Loading) -> LoadedModel:
     module = create_model(job, model, create, prefers_ema=True, **arguments)
     config, published = resolve_model_data_config(module), module.pretrained_cfg
     labels = None
-    if model.pretrained and "weights" not in job.inputs and not model.kwargs.get("checkpoint_path"):
-        if module.num_classes == published.get("num_classes"):
-            subset = infer_imagenet_subset(module)
-            labels = published.get("label_names") or (ImageNetInfo(subset).label_descriptions() if subset else None)
-        elif module.num_classes:
-            job.warnings.append(
-                f"The last layer of {name} has random weights: the published ones are for "
-                f"{published.get('num_classes')} classes, not {module.num_classes}. Name yours with model.weights=."
-            )
+    is_published = model.pretrained and "weights" not in job.inputs and not model.kwargs.get("checkpoint_path")
+    if is_published and module.num_classes == published.get("num_classes"):
+        subset = infer_imagenet_subset(module)
+        labels = published.get("label_names") or (ImageNetInfo(subset).label_descriptions() if subset else None)
     channels = model.kwargs.get("in_chans", config["input_size"][0])
     inputs = [loading.image_input(channels, list(config["input_size"][1:]))]
     size = inputs[0].shape[2:]

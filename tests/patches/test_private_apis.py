@@ -15,6 +15,7 @@ from edgebake.patches.shims import (
     onnx2tf_layers,
     ray_dashboard,
     repeatable_pickles,
+    tensor_ops,
     tensorflow_freezing,
 )
 from edgebake.patches.shims.registry import name_of
@@ -59,7 +60,9 @@ def test_only_shims_touch_private_apis():
     assert [(file, name) for file, name in uses if not ALLOWED.fullmatch(name)] == []
 
 
-@pytest.mark.parametrize("shim", [hydra_loader, onnx2tf_layers, ray_dashboard, repeatable_pickles, tensorflow_freezing])
+@pytest.mark.parametrize(
+    "shim", [hydra_loader, onnx2tf_layers, ray_dashboard, repeatable_pickles, tensor_ops, tensorflow_freezing]
+)
 def test_doctor_warns_once_a_library_drops_what_a_shim_uses(shim, monkeypatch, capsys, tmp_path):
     def is_named():
         doctor.run(argparse.Namespace(cache=str(tmp_path), json=True))

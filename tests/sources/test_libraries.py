@@ -42,7 +42,7 @@ def test_a_model_yaml_builds_and_says_that_its_weights_are_random(build):
     result = build("model=ultralytics", "model.weights=yolov8n-cls.yaml", "input.size=[32,64]", "targets=[onnx]")
 
     assert_passed(result)
-    assert any("random weights" in warning for warning in result.warnings)
+    assert "model.weights=FILE" in edgebake.load(result.out, "onnx").contract.random_weights
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_weights_that_timm_reads_itself_count_and_a_random_last_layer_is_named(b
         torch.save(module.state_dict(), path)
         result = build(*job, "model.pretrained=false", f"+model.kwargs.checkpoint_path={path}")
         assert edgebake.load(result.out, "onnx").run(np.zeros((1, 3, 32, 32)))[0].mean() == pytest.approx(bias, abs=10)
-        assert not any("random" in warning for warning in result.warnings)
+        assert not edgebake.load(result.out, "onnx").contract.random_weights
 
     result = build(*job, "model.num_classes=7", f"+model.kwargs.pretrained_cfg_overlay.file={path}")
-    assert any("last layer of test_resnet has random weights" in warning for warning in result.warnings)
+    assert ": fc.weight, fc.bias. " in edgebake.load(result.out, "onnx").contract.random_weights

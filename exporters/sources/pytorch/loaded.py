@@ -52,6 +52,9 @@ class LoadedModel:
     library_transform: tuple[list[int], Callable[[Any], Any]] | None = None
     # Changes the exported copy so that it works at any size.
     make_dynamic: Callable[[torch.nn.Module], None] = lambda module: None
+    # Weights that have their initial values, in a module that was built where nobody watched.
+    initial: list[torch.Tensor] = field(default_factory=list)
+    how_to_load: str = "Name the file with the trained weights: model.weights=FILE."
 
     def named_outputs(self, arrays: list[np.ndarray]) -> dict[str, np.ndarray]:
         import torch

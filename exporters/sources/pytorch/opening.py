@@ -1,7 +1,7 @@
 """Opens whichever PyTorch source a recipe names."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 import torch
@@ -15,13 +15,17 @@ from .weights import require_module_within_limit
 
 
 @contextlib.contextmanager
-def open_model(job: Job, model: ModelSpec) -> Iterator[tuple[LoadedModel, UserCode]]:
+def open_model(
+    job: Job, model: ModelSpec, watch: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
+) -> Iterator[tuple[LoadedModel, UserCode]]:
+    """Loads the model, on the CPU, in float32 and in eval mode. It is built inside `watch`."""
     source = find("source", model.settings["kind"])
     torch.manual_seed(0)  # a model without weights is the same model in every stage
     with UserCode(job) as code:
         settings = msgspec.convert(model.settings, source.settings)
-        with code.watching():
-            loaded = source.load(settings, Loading(job, model.input, model.hints, code))
-        require_module_within_limit(loaded.module)
-        loaded.module.cpu().float().eval()
+        with watch():
+            with code.watching():
+                loaded = source.load(settings, Loading(job, model.input, model.hints, code))
+            require_module_within_limit(loaded.module)
+            loaded.module.cpu().float().eval()
         yield loaded, code

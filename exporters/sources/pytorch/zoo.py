@@ -57,6 +57,4 @@ def create_model(
             module = create(pretrained=False, num_classes=max(1, (classes or own_rows) * rows // own_rows), **arguments)
         unused = {key: value for key, value in module.state_dict().items() if key.startswith(_FOR_TRAINING)}
         load_weights(module, state | unused, path)
-    elif not pretrained and not arguments.get("checkpoint_path"):  # timm's own way to name weights
-        job.warnings.append(f"{model.name} has random weights, because model.pretrained is false.")
     return module
