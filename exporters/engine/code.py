@@ -1,5 +1,7 @@
 """What a stage's result depends on besides its inputs: our own code, and the versions of its tools."""
 
+import ast
+import contextlib
 import hashlib
 import importlib
 import os
@@ -12,7 +14,10 @@ from pathlib import Path
 from ..records.files import combine_digests
 from .dependencies.libraries import find_distribution
 
-_IMPORT = re.compile(r"\n *(?:from ([\w.]+) import (\([^)]*\)|.*)|import ([\w.]+))")
+# Parsing every file would double the time of a build that has nothing to do. So the two plainest forms of import are
+# read as text, and a file is parsed only if what is left may hold another form.
+_PLAIN = re.compile(r"\n *(?:from ([\w.]+) import (\([\w\s,]*\)|[\w, ]+)|import ([\w.]+)(?: as \w+)?) *(?:#.*)?(?=\n)")
+_ANY = re.compile(r"(?:[\n;:]|from[\s\\.][\s\\.]*[\w.]*)[\s\\]*import\b")
 
 
 @cache
@@ -35,10 +40,25 @@ def code_digest(module: str) -> str:
 
 
 def imports_in(source: str, package: str) -> Iterator[str]:
-    """By their full names. Some may be names inside a module."""
-    for origin, names, plain in _IMPORT.findall(f"\n{source}"):
-        yield (module := plain or resolve_name(origin, package))
-        yield from (f"{module}.{name}" for name in re.findall(r"\w+", names))
+    """The full names of what the source imports. Some may be names inside a module."""
+    pieces = _PLAIN.split(f"\n{source}\n")
+    if any(_ANY.search(rest) for rest in pieces[::4] if "import" in rest):
+        statements = _parsed_imports(source)
+    else:
+        found = zip(pieces[1::4], pieces[2::4], pieces[3::4], strict=True)
+        statements = ((origin or plain, re.findall(r"\w+", names or "")) for origin, names, plain in found)
+    for origin, names in statements:
+        yield (module := resolve_name(origin, package))
+        yield from (f"{module}.{name}" for name in names)
+
+
+def _parsed_imports(source: str) -> Iterator[tuple[str, list[str]]]:
+    with contextlib.suppress(SyntaxError):  # whatever imports this module fails with the reason
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                yield from ((alias.name, []) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield "." * node.level + (node.module or ""), [alias.name for alias in node.names]
 
 
 @cache

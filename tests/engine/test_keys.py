@@ -3,6 +3,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -67,3 +68,20 @@ def test_a_key_covers_the_code_that_the_stage_imports_and_no_other(monkeypatch):
 
     assert digest_with_edit_to("edgebake.patches.shims.onnx2tf_max_pool") != digest_with_edit_to(None)
     assert digest_with_edit_to("edgebake.cli.summary") == digest_with_edit_to(None)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import a, top.b",
+        "import a as c, top.b as d",
+        "x = 1; import top.b",
+        "if x: from . import b",
+        "def f():\n\tfrom .b import c",
+        "from top import a, \\\n    b",
+        "from top import (\n    a,  # (see below)\n    b,\n)",
+        "from  top  import  b",
+    ],
+)
+def test_an_import_counts_however_it_is_written(source):
+    assert "top.b" in set(code.imports_in(source, "top"))
