@@ -40,6 +40,7 @@ class UserCode:
         # Importing what is loaded already asks nothing of the import system.
         for name in sorted(_imported_by([*self._files.values(), *watch.sources]) & sys.modules.keys()):
             watch.imports(name, directly=True)
+        watch.finish()
         folders = {name: file.parent for name, file in self._files.items()}
         trace.seen += Naming(watch.answers, folders, self._cwd).dependencies().items()
         if not self._job.group("depends"):  # with those, the user has said what else there is

@@ -87,6 +87,10 @@ def write_picture(value):
     Image.new("L", (2, 2), value).save("w.png")
 
 
+def write_matrix(value):
+    write("w.mtx", f"%%MatrixMarket matrix array real general\n1 1\n{value}\n")
+
+
 WAYS = {
     "open": ("open('k').read()", lambda k: write("k", k)),
     "beside itself": ("Path(__file__).with_name('k').read_text()", lambda k: write("k", k)),
@@ -95,6 +99,12 @@ WAYS = {
     "rglob": ("max(Path().rglob('*.pt')).stem", lambda k: write(f"runs/{k}/{k}.pt", "")),
     "listing": ("max(os.listdir('runs'))", lambda k: write(f"runs/{k}", "")),
     "newest": ("max(glob.glob('runs/*'), key=os.path.getmtime)[5]", write_newest),
+    "newest entry": ("max(os.scandir('runs'), key=lambda e: e.stat().st_mtime).name", write_newest),
+    "newest link": ("max(glob.glob('runs/*'), key=lambda f: os.lstat(f).st_mtime)[5]", write_newest),
+    "newest open": ("max('12', key=lambda k: os.fstat((f := open(f'runs/{k}')).fileno()).st_mtime)", write_newest),
+    "linecache": ("__import__('linecache').getline('k', 1).strip()", lambda k: write("k", k)),
+    "matrix market": ("int(__import__('scipy.io').io.mmread('w.mtx')[0, 0])", write_matrix),
+    "video": ("(c := __import__('cv2').VideoCapture()).open('w.png') and c.read()[1].max()", write_picture),
     "link": ("Path('now').resolve().name", lambda k: (write(str(k), ""), link("now", str(k)))),
     "runpy": ("__import__('runpy').run_path('config.py')['K']", lambda k: write("config.py", f"K = {k}")),
     "bytecode": ("__import__('helper').K", write_with_old_bytecode),
@@ -180,6 +190,44 @@ def test_what_cannot_be_seen_is_not_cached_unless_the_user_names_it(call, run, e
 
     named = {"depends/0": Path("k").absolute()}
     assert [call(**named), call(**named)] == [("1", False), ("1", True)]
+
+
+def write_linked_h5(value):
+    write_h5(value)
+    h5py = pytest.importorskip("h5py")
+    if value == 1:
+        with h5py.File("all.h5", "w") as file:
+            file["k"] = h5py.ExternalLink("w.h5", "k")
+
+
+def write_frame(value):
+    write_picture(value)
+    Path("w.png").replace("00.png")
+
+
+def write_beside_polars(value):
+    pytest.importorskip("polars")
+    write("k.csv", f"k\n{value}\n")
+
+
+OUT_OF_SIGHT = {
+    "native code behind Python": ("__import__('polars').read_csv('k.csv')[0, 0]", write_beside_polars),
+    "pattern": ("__import__('cv2').VideoCapture('%02d.png').read()[1].max()", write_frame),
+    "link in a file": ("__import__('h5py').File('all.h5')['k'][0]", write_linked_h5),
+    "descriptor": ("max(os.listdir(os.open('runs', os.O_RDONLY)))", lambda k: write(f"runs/{k}", "")),
+    "attached": (
+        "sqlite3.connect(':memory:').execute('attach `w.db` as w').execute('pragma w.user_version').fetchone()[0]",
+        write_database,
+    ),
+}
+
+
+@pytest.mark.parametrize(("expression", "save"), OUT_OF_SIGHT.values(), ids=OUT_OF_SIGHT)
+def test_a_read_that_cannot_be_followed_is_made_in_every_build(call, expression, save):
+    write("net.py", f"import os, sqlite3\ndef make(): return {expression}")
+    for value in (1, 2):
+        save(value)
+        assert call() == (str(value), False)
 
 
 def test_asking_for_a_packages_version_does_not_depend_on_the_working_folder(call):

@@ -32,6 +32,7 @@ class Caller:
 
     functions: frozenset[str]  # of those that are Python's own, and of any unpickler
     modules: frozenset[str]  # top-level, less the user's
+    importing: frozenset[str]  # those of them that are being imported
     authors: frozenset[Author]
     nearest: Author  # the first that is not Python itself
 
@@ -71,7 +72,7 @@ class Authors:
 
     def caller(self, *, through_imports: bool = False) -> Caller | None:
         """None while a library is being imported: what it does then is its own business."""
-        functions, modules, authors = set[str](), set[str](), list[Author]()
+        functions, modules, importing, authors = set[str](), set[str](), set[str](), list[Author]()
         frame = inspect.currentframe()
         while frame and Author.USER not in authors[-1:]:
             author, module = self.of(frame.f_code.co_filename), str(frame.f_globals.get("__name__"))
@@ -85,8 +86,9 @@ class Authors:
             if author in (Author.PYTHON, Author.IMPORTER) or frame.f_code.co_name == "find_class":
                 functions.add(frame.f_code.co_name)
             if author is not Author.USER:
-                modules.add(module.partition(".")[0])
+                modules.add(top := module.partition(".")[0])
+                importing |= {top} if frame.f_code.co_name == "<module>" else set()
             authors.append(author)
             frame = frame.f_back
         nearest = next((author for author in authors if author not in (Author.PYTHON, Author.IMPORTER)), Author.PYTHON)
-        return Caller(frozenset(functions), frozenset(modules), frozenset(authors), nearest)
+        return Caller(frozenset(functions), frozenset(modules), frozenset(importing), frozenset(authors), nearest)

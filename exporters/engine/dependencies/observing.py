@@ -43,11 +43,12 @@ def _answer(kind: Kind, subject: str, pattern: str, environment: Mapping[str, st
         case Kind.PATH:
             return stat.S_IFMT(path.stat().st_mode)
         case Kind.STATUS:
-            return (status := path.stat()).st_size, status.st_mtime_ns
+            return [(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in (path.stat(), path.lstat())]
         case Kind.LINK:
             return str(path.readlink())
         case Kind.LISTING:
-            return {entry.name: entry.is_dir() for entry in os.scandir(path) if entry.name != "__pycache__"}
+            entries = [entry for entry in os.scandir(path) if entry.name != "__pycache__"]
+            return {entry.name: [entry.is_dir(), entry.is_file(), entry.is_symlink()] for entry in entries}
         case Kind.GLOB:
             return sorted(glob.glob(pattern, root_dir=path, recursive=True, include_hidden=True))  # noqa: PTH207
         case Kind.PATH_GLOB:

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -17,21 +18,25 @@ from ...records.dependencies import Kind
 from . import native
 from .callers import FRAMEWORKS, Author, Authors, Caller
 from .libraries import has_native_code, is_installed, locate, search_path
+from .listings import Listing
 from .observing import EVERY_VARIABLE, STARTING_ENVIRONMENT, observe
 
 # A repository's commits and files in the Hugging Face cache, and torch.hub's downloads.
 DOWNLOADED = re.compile(r"/(models|datasets|spaces)--[^/]+/(refs|snapshots)(/|$)|/hub/checkpoints(/|$)")
 _WHERE_DOWNLOADS_GO = ("HOME", "XDG_CACHE_HOME", "TORCH_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE")
-_HOUSEKEEPING = {"linecache", "inspect", "tempfile", "platform", "sysconfig", "uuid", "gettext", "mimetypes", "ssl"}
-_ONLY_IN_PASSING = {"makedirs", "mkdir", "resolve", "rmtree", "find_library"}
+_HOUSEKEEPING = {"warnings", "traceback", "inspect", "tempfile", "platform", "sysconfig", "uuid", "ssl"}
+_HOUSEKEEPING_OF_FRAMEWORKS = {"linecache", "gettext", "mimetypes"}  # others may read their data through these
+_ONLY_IN_PASSING = {"makedirs", "mkdir", "resolve", "realpath", "rmtree", "find_library"}
 _ONLY_IN_PASSING |= {"mtime", "children"}  # importlib.metadata, looking through the import path for a version
-_ASK_FOR_PRESENCE = {"exists", "isfile", "isdir", "is_file", "is_dir", "access"}
+_ASK_FOR_PRESENCE = {"exists", "isfile", "isdir", "is_file", "is_dir", "access", "lexists", "islink", "is_symlink"}
+_ASK_FOR_TIMES = {"getmtime", "getctime"}
 _SEARCHES = {"_iterdir", "_select_from", "select_from", "_iterate_directories", "_iglob", "glob", "rglob", "iglob"}
 _OUT_OF_SIGHT = {
     **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.exec"), "starts a program"),
     "socket.connect": "uses the network",
     "ctypes.dlsym": "calls native code through ctypes",
 }
+_KNOWN = {*native.KNOWN, *FRAMEWORKS}
 _watching: list["Watch"] = []
 _thread = threading.local()
 
@@ -54,6 +59,7 @@ class Watch:
         self._inputs = tuple(f"{path.absolute()}/" for path in inputs)
         self._scratch, self._start = {str(workspace)}, Path.cwd()
         self._uses = 0
+        self._unknown: set[str] = set()  # libraries that the user's code uses
         self._base_path = set(search_path())
         _install_audit_hook()
 
@@ -79,12 +85,19 @@ class Watch:
         with contextlib.ExitStack() as undo:
             for owner, name, handler in (
                 (os, "stat", Watch.on_stat),
+                (os, "lstat", Watch.on_lstat),
+                (os, "fstat", Watch.on_stat),
                 (os, "access", Watch.on_stat),
                 (os, "readlink", Watch.on_readlink),
                 (variables, "__getitem__", Watch.on_variable),
                 (variables, "__iter__", Watch.on_variable),
             ):
                 undo.enter_context(mock.patch.object(owner, name, _reporting(getattr(owner, name), handler)))
+            undo.enter_context(mock.patch.object(os, "scandir", _listing(os.scandir)))
+            with contextlib.suppress(ImportError):  # Python can be built without it
+                import sqlite3
+
+                undo.enter_context(mock.patch.object(sqlite3, "connect", _connecting(sqlite3)))
             sys.meta_path.insert(0, self)
             undo.callback(sys.meta_path.remove, self)
             _watching.append(self)
@@ -112,13 +125,37 @@ class Watch:
             self.ask(Kind.IMPORT, name)
         elif self.authors.of(str(places[0])) is not Author.EDGEBAKE:
             self.ask(Kind.LIBRARY, name)
-            if directly and name not in {*native.UNDERSTOOD, *FRAMEWORKS} and any(map(has_native_code, places)):
-                self.cannot_see(f"imports {name}, whose native code may read files")
+            if directly:
+                self._require_known(name)
+
+    def finish(self) -> None:
+        """A library that we do not know may use native code that was loaded before it, which no import tells."""
+        modules = {name: module for name, module in sys.modules.copy().items() if isinstance(module, ModuleType)}
+        unknown = set(self._unknown)
+        for name, module in modules.items():
+            if _top(name) in unknown:
+                used = {_top(other.__name__) for other in vars(module).values() if type(other) is ModuleType}
+                for top in sorted(used - sys.stdlib_module_names):
+                    self._require_known(top)
+
+    def _require_known(self, library: str) -> None:
+        if library not in _KNOWN and library not in self._unknown:
+            self._unknown.add(library)
+            if any(is_installed(place) and has_native_code(place) for place in locate(library)):
+                self.cannot_see(f"imports {library}, whose native code may read files")
+
+    def _on_native_code(self, library: str, reason: str) -> None:
+        """What a known library loads as it is imported, or a framework at any time, is its own business."""
+        caller = self.authors.caller(through_imports=True)
+        if not caller or library in _KNOWN or library in sys.stdlib_module_names or Author.USER not in caller.authors:
+            return
+        if not caller.importing & _KNOWN and not caller.authors & {Author.FRAMEWORK, Author.EDGEBAKE}:
+            self.cannot_see(reason)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         """As an import hook."""
         _report(Watch.on_import, name, path)
-        if self.is_suspicious and name in native.READERS:
+        if self.is_suspicious and (name in native.WATCHED or name == "onnx"):
             return native.listen_once_loaded(name, path, _on_native_read)
         return None
 
@@ -148,6 +185,10 @@ class Watch:
             case "import", (name, str(file), *_) if self.authors.of(file) is Author.USER:
                 self._note(Kind.FILE, file)
                 self.cannot_see(f"imports {name}, whose native code may read files")
+            case "import", (name, str(file), *_) if self.is_suspicious and is_installed(file):
+                self._on_native_code(_top(name), f"uses {_top(name)}, whose native code may read files")
+            case (("os.listdir" | "os.scandir"), (int(),)):
+                self.on_descriptor()
             case (("os.listdir" | "os.scandir"), (path,)):
                 self._note(Kind.LISTING, path or ".")
             case "glob.glob/2", (pattern, _, root, None):
@@ -166,12 +207,26 @@ class Watch:
                 is_theirs = caller and Author.FRAMEWORK not in caller.authors
                 if caller and is_theirs and (event != "ctypes.dlsym" or caller.nearest is Author.USER):
                     self.cannot_see(_OUT_OF_SIGHT[event])
+                elif event == "ctypes.dlsym" and (caller := self.authors.caller(through_imports=True)):
+                    for library in sorted(caller.modules & self._unknown) if not caller.modules & _KNOWN else ():
+                        self._on_native_code(library, f"uses {library}, which {_OUT_OF_SIGHT[event]}")
 
-    def on_native_read(self, name: str) -> None:
-        if "." in name or os.path.isfile(name):  # noqa: PTH113 (other arguments are modes and devices)
-            self._note(Kind.FILE, name)
-        if name.endswith(".onnx") and native.names_external_data(Path(name)):
-            self.cannot_see("loads an ONNX file with external data")
+    def on_native_read(self, text: str, reader: str) -> None:
+        if not self._caller():
+            return
+        takes_one_file = native.TAKES_ONE_FILE.fullmatch(reader)
+        if os.path.isfile(text) or (takes_one_file and "." in text):  # noqa: PTH113 (any text may come)
+            self._note(Kind.FILE, text)
+            if native.names_other_files(Path(text), reader):
+                self.cannot_see(f"reads {Path(text).name}, which names other files")
+        elif text and not takes_one_file:
+            self.cannot_see(f"hands {reader} a name that is not that of one file")
+
+    def on_descriptor(self) -> None:
+        """Names that are relative to an open folder cannot be asked about again."""
+        caller = self._caller() if self.is_suspicious else None
+        if caller and caller.nearest in (Author.USER, Author.LIBRARY) and not caller.functions & _ONLY_IN_PASSING:
+            self.cannot_see("looks into a folder through its descriptor")
 
     def _on_open(self, path: Any, flags: int) -> None:
         name = os.fsdecode(path)
@@ -202,14 +257,31 @@ class Watch:
         self._note(kind, root, pattern)
 
     def on_stat(self, path: Any = None, *_: Any) -> None:
-        if not isinstance(path, str | bytes | os.PathLike) or not (caller := self._caller()):
+        if not (caller := self._caller()):
+            return
+        if isinstance(path, int):
+            path = self._name_of(path) if caller.nearest is Author.USER and not caller.functions else None
+        if not isinstance(path, str | bytes | os.PathLike):
             return
         self._note(Kind.PATH, path)
-        if caller.nearest in (Author.FRAMEWORK, Author.LIBRARY):
-            if os.path.isfile(path):  # noqa: PTH113
-                self._note(Kind.FILE, path)  # it may be about to hand the file to native code
-        elif not caller.functions & _ASK_FOR_PRESENCE:
+        if caller.nearest in (Author.FRAMEWORK, Author.LIBRARY) and os.path.isfile(path):  # noqa: PTH113
+            self._note(Kind.FILE, path)  # it may be about to hand the file to native code
+        is_framework = caller.nearest is Author.FRAMEWORK
+        if caller.functions & _ASK_FOR_TIMES or not (is_framework or caller.functions & _ASK_FOR_PRESENCE):
             self._note(Kind.STATUS, path)
+
+    def _name_of(self, descriptor: int) -> str | None:
+        """Of a file that the code has opened."""
+        for kind, name, _ in reversed(self.answers):
+            with contextlib.suppress(OSError):
+                if kind is Kind.FILE and os.path.samestat(os.fstat(descriptor), Path(name).stat()):
+                    return name
+        return None
+
+    def on_lstat(self, path: Any = None, *_: Any) -> None:
+        if (caller := self._caller()) and not caller.functions & (_SEARCHES | _ONLY_IN_PASSING | {"walk"}):
+            self.on_stat(path)
+            self._note(Kind.LINK, path)
 
     def on_readlink(self, path: Any, *_: Any) -> None:
         self._note(Kind.LINK, path)
@@ -221,7 +293,10 @@ class Watch:
 
     def _caller(self) -> Caller | None:
         caller = self.authors.caller()
-        return None if caller is None or caller.modules & _HOUSEKEEPING else caller
+        if caller is None or caller.modules & _HOUSEKEEPING:
+            return None
+        is_theirs = caller.nearest in (Author.USER, Author.LIBRARY) and Author.FRAMEWORK not in caller.authors
+        return caller if is_theirs or not caller.modules & _HOUSEKEEPING_OF_FRAMEWORKS else None
 
     def _note(self, kind: Kind, path: Any, pattern: str = "") -> None:
         if isinstance(path, int):
@@ -269,14 +344,39 @@ def _reporting(function: Callable[..., Any], handler: Callable[..., None]) -> Ca
     @functools.wraps(function)
     def reporting(*args: Any, **kwargs: Any) -> Any:
         if kwargs.get("dir_fd") is None:
-            _report(handler, *args)
+            _report(handler, *args, *([kwargs["path"]] if "path" in kwargs else []))
+        else:
+            _report(Watch.on_descriptor)
         return function(*args, **kwargs)
 
     return reporting
 
 
-def _on_native_read(name: str) -> None:
-    _report(Watch.on_native_read, name)
+def _listing(scandir: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: Listing(scandir(*args, **kwargs), functools.partial(_report, Watch.on_stat))
+
+
+def _connecting(sqlite3: ModuleType) -> Callable[..., Any]:
+    connect = sqlite3.connect
+
+    def on_statement(action: int, *_: object) -> int:
+        if action == sqlite3.SQLITE_ATTACH:
+            _report(Watch.cannot_see, "attaches one database to another")
+        return sqlite3.SQLITE_OK
+
+    def connecting(*args: Any, **kwargs: Any) -> Any:
+        (connection := connect(*args, **kwargs)).set_authorizer(on_statement)
+        return connection
+
+    return connecting
+
+
+def _on_native_read(text: str, reader: str) -> None:
+    _report(Watch.on_native_read, text, reader)
+
+
+def _top(module: str) -> str:
+    return module.partition(".")[0]
 
 
 @functools.cache
