@@ -1,6 +1,7 @@
 """The graph that the uses of stages form."""
 
 import json
+import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -54,7 +55,7 @@ class Node:
     @cached_property
     def real_files(self) -> frozenset[Path]:
         """With their links followed."""
-        return frozenset(path.resolve() for path in self.files.values())
+        return frozenset(Path(os.path.realpath(path)) for path in self.files.values())
 
 
 class Graph:

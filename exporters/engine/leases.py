@@ -41,7 +41,6 @@ class Leases:
             # A full disk is reported by the stage that meets it.
             with contextlib.suppress(OSError), self.frozen():
                 self._file.write(f"{key}\n".encode())
-                self._file.flush()
 
     def taken(self) -> set[str]:
         """Only while `frozen`."""

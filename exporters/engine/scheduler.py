@@ -15,6 +15,7 @@ from ..records.errors import EdgebakeError, InputError, StageError
 from ..records.files import digest_value, read_record
 from ..records.stage import Ingredients, Request, StageResult, StageStatus
 from .graph import Node, Output, lineage
+from .intactness import large_files_are_intact
 from .keys import Keys
 from .pool import Pool, Worker
 from .stage import WorkerKind, required
@@ -42,6 +43,10 @@ class Outcome:
 
 
 Observer = Callable[[Node, Outcome], None]
+
+
+class _DamagedEntry(Exception):
+    """Its argument is the node whose cached files are no longer what was stored."""
 
 
 @dataclass
@@ -77,6 +82,7 @@ class Scheduler:
         self._keep_warm = False
         self._called_back: set[Node] = set()
         self._tries = Counter[Node]()
+        self._unread: set[Node] = set()  # cached, with large files that have been taken on trust so far
 
     def __enter__(self) -> Self:
         return self
@@ -95,12 +101,35 @@ class Scheduler:
 
     def run(self, goals: Iterable[Node], *, keep_warm: bool = False) -> None:
         """May be called again with further goals; `keep_warm` keeps idle workers for those, until `with` ends."""
-        self._keep_warm = keep_warm
+        self._keep_warm, goals = keep_warm, list(goals)
         try:
-            self._run([node for node in lineage(goals) if node not in self.outcomes])
+            while True:
+                try:
+                    self._run([node for node in lineage(goals) if node not in self.outcomes])
+                    return self._require_intact(goals)
+                except _DamagedEntry as damage:
+                    goals += self._undo(damage.args[0])
         finally:
             if not keep_warm:
                 self._stop_workers()
+
+    def _require_intact(self, nodes: Iterable[Node]) -> None:
+        """For results that a stage or the caller is about to read."""
+        for node in self._unread.intersection(nodes):
+            self._unread.remove(node)
+            if not large_files_are_intact(self.entries[node].folder, self.entries[node].record.files):
+                raise _DamagedEntry(node)
+
+    def _undo(self, damaged: Node) -> list[Node]:
+        """Forgets a result and all that followed from it, since it may come out otherwise. Returns those nodes."""
+        self._stop_workers()
+        self.discard(damaged)
+        undone = [node for node in self.outcomes if damaged in lineage([node])]
+        for node in undone:
+            del self.outcomes[node]
+            self.entries.pop(node, None)
+            self._unread.discard(node)
+        return undone
 
     def _run(self, pending: list[Node]) -> None:
         """A sweep has thousands of nodes, so a turn of the loop looks only at those that could start."""
@@ -166,10 +195,12 @@ class Scheduler:
     def _reuse(self, node: Node, ingredients: Ingredients) -> bool:
         if entry := self._keys.find(node, ingredients)[1]:
             self._store.touch(entry)
+            self._unread.add(node)
             self._finish(node, Outcome(StageStatus.done, cached=True), entry)
         return entry is not None
 
     def _start(self, node: Node) -> _Start:
+        self._require_intact(node.parents)
         ingredients = self._missing[node]
         key = digest_value(ingredients)
         try:

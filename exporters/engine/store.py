@@ -18,7 +18,7 @@ from ..records.errors import InputError, StageError
 from ..records.files import combine_digests, digest_folder, digest_value, plain, read_json, read_record, write_json
 from ..records.stage import Ingredients, StageResult, StoredStage
 from .graph import KEY
-from .intactness import is_intact, stamp
+from .intactness import RECORD, is_intact, stamp
 from .leases import Leases
 from .locks import lock
 from .space import room, share
@@ -66,7 +66,7 @@ class Usage:
     @property
     def stage(self) -> str:
         try:
-            return str(read_json(self.folder / "record.json")["name"])
+            return str(read_json(self.folder / RECORD)["name"])
         except (OSError, ValueError, KeyError, TypeError):
             return "(damaged)"
 
@@ -119,7 +119,7 @@ class Store:
         self._leases.take(key)
         folder = self._objects / key
         try:
-            stored = read_json(folder / "record.json")
+            stored = read_json(folder / RECORD)
             seal, record = stored.pop("seal"), msgspec.convert(stored, StoredStage)
             if seal != digest_value(stored) or record.key != key or not is_intact(folder, record.files):
                 return None
@@ -168,7 +168,7 @@ class Store:
         record = StoredStage(
             name, key, ingredients, files, result.warnings, result.shims, round(seconds, 3), result.trace.ran_users_code
         )
-        write_json(workspace / "record.json", plain(record) | {"seal": digest_value(record)})
+        write_json(workspace / RECORD, plain(record) | {"seal": digest_value(record)})
         folder = self._objects / key
         if existing := self.get(key):
             return existing
@@ -186,7 +186,7 @@ class Store:
 
     def discard(self, entry: Entry) -> None:
         """It becomes a miss. Its files stay for any build that is using them."""
-        (entry.folder / "record.json").unlink(missing_ok=True)
+        (entry.folder / RECORD).unlink(missing_ok=True)
 
     def dependencies(self, key: str) -> list[list[Dependency]]:
         """Of the latest runs with these ingredients, newest first. Another checkout, say, asks other questions."""
@@ -209,7 +209,7 @@ class Store:
         marks = sorted((self._history / digest_value(name)).glob("*"), key=lambda mark: -mark.stat().st_mtime)
         for mark in marks[:most]:
             with contextlib.suppress(OSError, ValueError, msgspec.ValidationError):
-                yield read_record(self._objects / mark.name / "record.json", StoredStage).ingredients
+                yield read_record(self._objects / mark.name / RECORD, StoredStage).ingredients
 
     def usage(self) -> list[Usage]:
         """Least recently used first."""

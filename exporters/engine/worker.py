@@ -1,7 +1,6 @@
 """A worker process: runs one stage after another, and replies to each request with a line of JSON."""
 
 import contextlib
-import errno
 import gc
 import importlib
 import inspect
@@ -19,6 +18,7 @@ from ..records.errors import EdgebakeError, InputError
 from ..records.files import plain, read_record
 from ..records.stage import Request, StageResult
 from .code import imports_in
+from .failed_writes import FailedWrites
 from .isolation import Forks
 from .stage import Job, Stage
 
@@ -60,9 +60,10 @@ def _warm_up(function: str) -> None:
 def execute(request: Request) -> StageResult:
     workspace = Path(request.workspace)
     job = Job({name: Path(path) for name, path in request.inputs.items()}, workspace / "files")
+    writes, log_file = FailedWrites(), workspace / "log.txt"
     try:
         os.chdir(request.cwd)
-        with (workspace / "log.txt").open("ab") as log:
+        with log_file.open("ab") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
         run = _stage(request.function).run
@@ -71,21 +72,20 @@ def execute(request: Request) -> StageResult:
     except (Exception, SystemExit) as error:  # converters call sys.exit
         with contextlib.suppress(OSError):
             traceback.print_exc()
-        if _is_disk_full(error):
-            return StageResult("The disk is full. Make room, such as with `edgebake cache prune`.", trace=job.trace)
+        if problem := writes.problem(*_causes(error)):
+            return StageResult(problem, trace=job.trace)
         return StageResult(_describe(error), bad_input=isinstance(error, InputError), trace=job.trace)
     finally:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError):
                 stream.flush()
+    if problem := writes.problem(*job.warnings, log_file.read_text(errors="replace")):
+        return StageResult(problem, trace=job.trace)
     return StageResult(warnings=job.warnings, shims=sorted(set(job.shims)), trace=job.trace)
 
 
-def _is_disk_full(error: BaseException | None) -> bool:
-    if error is None:
-        return False
-    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return is_full or os.strerror(errno.ENOSPC) in str(error) or _is_disk_full(error.__cause__)
+def _causes(error: BaseException | None) -> list[str]:
+    return [str(error), *_causes(error.__cause__)] if error else []
 
 
 def _describe(error: BaseException) -> str:

@@ -1,6 +1,8 @@
 """Small stage functions, and the ways in which real ones go wrong."""
 
+import errno
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -70,3 +72,25 @@ def call_users_function(job, function):
 def note_process(job, index):
     note_times.run(job, index)
     (job.out / "text").write_text(f"{(job.out / 'text').read_text()} {os.getpid()}")
+
+
+@stage("", "text")
+def write_large(job):
+    (job.out / "text").write_text("a" * 2**21)
+
+
+@stage("text", "text")
+def count_letters(job):
+    (job.out / "text").write_text(str(job.inputs["text"].read_text().count("a")))
+
+
+@stage("", "text")
+def swallow_failed_write(job, how):
+    try:
+        if how == "limit":
+            resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
+            (job.out / "text").write_bytes(bytes(20_000))
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    except OSError as error:
+        job.warnings += [f"The rewrite was left out: {error}"] * (how == "warning")
+    (job.out / "text").write_text("the fallback")

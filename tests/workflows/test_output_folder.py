@@ -128,6 +128,23 @@ def test_an_edited_file_is_set_aside_with_a_warning(build, job, out, name):
     assert build(*job).warnings == clean.warnings
 
 
+def test_a_copied_folder_loses_no_edit_either(build, job, out):
+    build(*job)
+    shutil.rmtree(out / ".edgebake")
+    (out / "report.html").write_text("my notes")
+
+    assert build(*job).ok
+    assert (out / "edited/report.html").read_text() == "my notes"
+
+
+@pytest.mark.parametrize(("target", "below"), [("dist", ""), ("dist", "int8"), ("unmounted/disk", "")])
+def test_a_link_that_leads_nowhere_is_refused(build, job, tmp_path, target, below):
+    (tmp_path / "dist").symlink_to(target)
+
+    with pytest.raises(edgebake.InputError, match="dist is a link that leads to no folder"):
+        build(*job, f"out={tmp_path / 'dist' / below}")
+
+
 def test_explain_takes_a_path_as_text(out):
     with pytest.raises(edgebake.InputError, match="has no readable manifest"):
         edgebake.explain(str(out))

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
+from ...engine.intactness import copy_checked, stored_digest
 from ...engine.locks import lock
 from ...records.errors import InputError, StageError
 from ...records.files import digest_file, digest_value, is_inside, json_bytes, read_json, write_json
@@ -28,12 +29,17 @@ class OutputFolder:
 
     def check(self, names: Iterable[str], inputs: set[Path]) -> None:
         """Before any work is done. The links in `inputs` have been followed."""
-        nearest = next(folder for folder in (self.path, *self.path.parents) if folder.exists())
+        nearest = next(folder for folder in (self.path, *self.path.parents) if os.path.lexists(folder))
+        if not os.path.exists(nearest):  # noqa: PTH110 (Path.exists raises where a link leads somewhere forbidden)
+            raise InputError(
+                f"Cannot write to {self.path}: {nearest} is a link that leads to no folder. "
+                "Remove it, or choose another out=DIR."
+            )
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise InputError(
                 f"Cannot write to {self.path}: {nearest} is not a writable folder. Choose another out=DIR."
             )
-        if not self.path.resolve().exists():
+        if nearest != self.path:
             return
         # Another build may be landing here just now.
         held = lock(self._private / "lock", shared=True) if os.access(self._private / "lock", os.W_OK) else None
@@ -42,7 +48,7 @@ class OutputFolder:
 
     def _check_names(self, names: Iterable[str], inputs: set[Path]) -> None:
         owned = self._all_owned()
-        real = {(self.path / name).resolve() for name in owned}
+        real = {Path(os.path.realpath(self.path / name)) for name in owned}
         if clash := min(real & inputs, default=None):
             raise InputError(f"{clash} is an input, and this build would replace it. Choose another out=DIR.")
         for name in names:
@@ -107,18 +113,19 @@ class OutputFolder:
         self._own(current)
 
     def _set_aside_edited(self, names: Iterable[str]) -> None:
-        """Of the files that are about to be replaced, those that are no longer as we wrote them are copied."""
+        """Of the files that are about to be replaced, those not known to be as we wrote them are copied."""
         written = self._all_owned() | _merged(
             *(self._recorded(path.stem) for path in self._private.glob("owned*.json"))
         )
         present = [name for name in names if (self.path / name).is_file() and not name.startswith(f"{PRIVATE}/")]
-        edited = [name for name in present if written.get(name) and not self._holds(name, written[name])]
+        edited = [name for name in present if not self._holds(name, written.get(name, set()))]
         folders = (self.path / (f"{_EDITED}-{number}" if number > 1 else _EDITED) for number in itertools.count(1))
         folder = next(folder for folder in folders if not os.path.lexists(folder))
         for name in edited:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(self.path / name, folder / name)
-            self.notices.append(f"{self.path / name} had been edited. That version is now {folder / name}.")
+            was = "had" if written.get(name) else "may have"  # a copy of the folder lacks our record of its digests
+            self.notices.append(f"{self.path / name} {was} been edited. That version is now {folder / name}.")
 
     def _install(self, staged: dict[str, Path]) -> None:
         for name, file in staged.items():
@@ -157,7 +164,7 @@ class OutputFolder:
             if isinstance(content, bytes):
                 staged[name].write_bytes(content)
             else:
-                shutil.copyfile(content, staged[name])
+                copy_checked(content, staged[name], stored_digest(content))
         return staged
 
     def _listed(self) -> tuple[list[str], bool]:
@@ -217,7 +224,9 @@ class OutputFolder:
     def _require_ours(self, name: str, owned: Owned) -> None:
         path = self.path / name
         is_foreign = name not in owned and not name.startswith(f"{PRIVATE}/") and os.path.lexists(path)
-        blocked = [self.path / parent for parent in PurePosixPath(name).parents[:-1] if (self.path / parent).is_file()]
+        blocked = [
+            self.path / parent for parent in PurePosixPath(name).parents[:-1] if _is_no_folder(self.path / parent)
+        ]
         if is_foreign or blocked or path.is_dir():
             raise InputError(
                 f"{blocked[0] if blocked else path} is not edgebake's, and would be replaced. "
@@ -235,8 +244,12 @@ def _artifact_files(manifest: Manifest) -> dict[str, str]:
     return {name: digest for _, a in manifest.each_artifact() for name, digest in a.files.items() if is_inside(name)}
 
 
+def _is_no_folder(path: Path) -> bool:
+    return os.path.lexists(path) and not path.is_dir()
+
+
 def _digest(content: Content) -> str:
-    return hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else digest_file(content)
+    return hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else stored_digest(content)
 
 
 def _merged(*records: Owned) -> Owned:
