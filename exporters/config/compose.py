@@ -1,5 +1,6 @@
 """Composes a recipe with Hydra and checks it against the schema."""
 
+import contextlib
 import re
 import warnings
 from collections.abc import Collection, Sequence
@@ -20,10 +21,11 @@ from ..records.errors import InputError, suggest
 from ..records.files import plain
 from . import hydra_node
 from .interpolation import Resolver
-from .overrides import for_hydra
+from .overrides import as_text, for_hydra, quote_literals
 from .plugins import config_folders, plugins
 from .schema import Recipe, schema
-from .user_configs import OUR_ROOT, Configs, UserConfigs, user_configs
+from .texts import with_text_as_typed
+from .user_configs import OUR_ROOT, Configs, UserConfigs, read_literally, user_configs
 from .validation import from_values
 
 _MODULE, _TARGET = "module", "_target_"
@@ -35,14 +37,38 @@ class Composed:
 
     values: dict[str, Any]  # the recipe
     tree: dict[str, Any]  # all that was composed, the user's own keys and `hydra` too
+    overrides: Sequence[str]
+    configs: UserConfigs
 
     def recipe(self, resolver: Resolver | None = None) -> Recipe:
-        values = self.values
-        if "${" in str(values):
-            kind = values["model"].get("kind") if isinstance(values.get("model"), dict) else None
-            defaults = plain(schema(kind if kind in [*plugins("source")] else None)())
-            values = (resolver or Resolver()).resolve(values, defaults, self.tree)
-        return from_values(values | ({"model": _with_module(values["model"])} if "model" in values else {}))
+        return from_values(self.resolved(resolver))
+
+    def resolved(self, resolver: Resolver | None = None) -> dict[str, Any]:
+        """The keys that were set, not yet checked. A `${` that is meant as text is still escaped."""
+        model = (values := _interpolated(self.values, self.tree, resolver)).get("model")
+        return with_text_as_typed(values, _schema_for(model), self._spelled)
+
+    def _spelled(self) -> dict[str, Any]:
+        """Composed again, with every scalar as text. Empty if that cannot be done, as when a resolver needs numbers."""
+        with read_literally(), contextlib.suppress(InputError):
+            tree, _ = load([as_text(quote_literals(word)) for word in self.overrides], self.configs)
+            tree["hydra"] = self.tree["hydra"]
+            values = {key: tree.get(key, value) for key, value in self.values.items()}
+            if isinstance(model := values.get("model"), dict):
+                values["model"] = {key: model.get(key) for key in self.values["model"]}
+            return _interpolated(values, tree)
+        return {}
+
+
+def _interpolated(values: dict[str, Any], tree: dict[str, Any], resolver: Resolver | None = None) -> dict[str, Any]:
+    if "${" in str(values):
+        values = (resolver or Resolver()).resolve(values, plain(_schema_for(values.get("model"))()), tree)
+    return values | ({"model": _with_module(values["model"])} if "model" in values else {})
+
+
+def _schema_for(model: Any) -> type[Recipe]:
+    kind = model.get("kind") if isinstance(model, dict) else None
+    return schema(kind if kind in [*plugins("source")] else None)
 
 
 def config_loader(configs: Configs) -> ConfigLoader:
@@ -70,7 +96,7 @@ def from_tree(
         values["model"] = _ours(model, _module_source()[1], str(tree), [], True)
     if folder := hydra_node.output_folder(node, sweep=sweep):
         values.setdefault("out", folder)
-    return Composed(values, tree | {"hydra": hydra_node.for_interpolation(node, overrides)})
+    return Composed(values, tree | {"hydra": hydra_node.for_interpolation(node, overrides)}, overrides, own)
 
 
 def load(overrides: Sequence[str], own: UserConfigs) -> tuple[dict[str, Any], list[str]]:

@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException, UnsupportedInterpolationType
 
 from ..records.errors import InputError
+from ..records.escaping import escaped
 
 _HYDRA_RESOLVER = re.compile(r"\$\{\s*hydra\s*:\s*")
 
@@ -66,7 +67,7 @@ def _filled(value: Any, node: Any) -> Any:
     if isinstance(value, dict):
         return {key: _filled(item, node[key]) if "${" in str(item) else item for key, item in value.items()}
     found = OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
-    return each_text(found, lambda text: text.replace("${", "\\${"))  # the schema's check would resolve it again
+    return each_text(found, escaped)  # the schema's check would resolve it again
 
 
 def each_text(value: Any, change: Any) -> Any:

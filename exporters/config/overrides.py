@@ -14,10 +14,11 @@ from hydra.errors import HydraException
 
 from ..records.errors import InputError
 from .schema import path_field, schema
+from .texts import holds_only_text, may_be_null
 from .user_configs import RECIPE_GROUP
 
 GROUPS = ("model", "input", "calibration", "eval", "quant", "gate", "recipe")
-_NOT_NUMBERS = ("tflite.oldest_runtime",)  # 2.10 is not 2.1
+_PIECES = re.compile(r"""[\[\]{}(),]|(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\\.|[^\[\]{}(),])+""")
 _parser = cache(OverridesParser.create)
 
 
@@ -34,23 +35,44 @@ def parse(override: str) -> Override:
 
 
 def quote_literals(override: str, *, sweep: bool = False) -> str:
-    """Paths are taken as they are, whatever characters they hold."""
+    """Paths are taken as they are, whatever characters they hold, and other text is not read as a number."""
     key, separator, value = override.partition("=")
     if not separator and not key.startswith("~"):
         raise InputError(f"'{override}' is not an override. Write KEY=VALUE, such as recipe=demo.")
+    field, is_text = path_field(name := key.lstrip("+")), holds_only_text(name)
+    if is_text and not (field and get_origin(field.type) is not list):
+        override = as_text(override, keeps_null=may_be_null(name) or name in GROUPS)
     if not separator or value in ("", "null") or value[0] in "'\"":
         return override
-    field = path_field(key.lstrip("+"))
     if field and get_origin(field.type) is list:
         if value.startswith("[") and value.endswith("]") and not _parses(override):
             return f"{key}=[{','.join(_quoted(item.strip()) for item in value[1:-1].split(','))}]"
         return override
-    if not field and key.lstrip("+") not in _NOT_NUMBERS and (value[0] in "[{" or "(" in value or _parses(override)):
+    if not field and (value[0] in "[{" or "(" in value or _parses(override)):
         return override
     if sweep and not Path(value).exists():
         is_function = value.startswith(("choice(", "sort(", "shuffle(")) and _parses(override)
         return override if is_function else f"{key}={','.join(map(_quoted, value.split(',')))}"
     return f"{key}={_quoted(value)}"
+
+
+def as_text(override: str, *, keeps_null: bool = True) -> str:
+    """Quotes each scalar in its value that Hydra would not read as text. Functions other than `choice` keep theirs."""
+    key, separator, value = override.partition("=")
+    if "${" in value or not _parses(override) or re.match(r"(?!choice)\w+\(", value):
+        return override
+    pieces, brackets = _PIECES.findall(value), list[str]()
+    for place, piece in enumerate(pieces):
+        if piece in "[{(":
+            brackets.append(piece)
+        elif piece in "]})":
+            del brackets[-1:]
+        name, colon, scalar = piece.partition(":") if brackets[-1:] == ["{"] else ("", "", piece)
+        is_null = keeps_null and scalar == "null" and brackets in ([], ["("])
+        if re.fullmatch(r"[\w.+-]+", scalar := scalar.strip()) and not is_null:
+            is_text = isinstance(parse(f"key={scalar}").value(), str)
+            pieces[place] = piece if is_text else f"{name}{colon}{_quoted(scalar)}"
+    return key + separator + "".join(pieces)
 
 
 def for_hydra(override: str, groups: Collection[str], has_root: bool) -> str:

@@ -1,6 +1,8 @@
 """The user's folder of configs, and their own root config in it."""
 
+import contextlib
 from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from .plugins import config_folders
 
 OUR_ROOT, RECIPE_GROUP = "edgebake", "recipe@_global_"
 _SUFFIXES = (".yaml", ".yml")
+_is_literal = ContextVar("is_literal", default=False)  # Hydra makes its own UserConfigs, from the folder and the root
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class UserConfigs:
     def read(self, path: Path) -> tuple[dict, str]:
         """A file, however their editor saved it, and its text for Hydra to find a header in."""
         values = _keys_of(path)
+        if _is_literal.get():
+            own = {key: values[key] for key in ("defaults", "hydra") if key in values}
+            values = _as_spelled(values, read_yaml(path, literal=True)) | own
         if self.folder and self.root and path == self.folder / self.file_name(self.root):
             values["defaults"] = self._with_our_groups(_defaults_of(values, path))
         return values, read_text(path)
@@ -72,6 +78,25 @@ def user_configs(folder: Configs, root: str | None = None) -> UserConfigs:
         present = [file.stem for file in place.iterdir() if file.suffix in _SUFFIXES]
         raise InputError(f"{place} has no config '{root}'. {suggest(root, present) if present else 'Write one there.'}")
     return configs
+
+
+@contextlib.contextmanager
+def read_literally() -> Iterator[None]:
+    """Meanwhile, the numbers and truth values in the user's files are read as the text that spells them."""
+    token = _is_literal.set(True)
+    try:
+        yield
+    finally:
+        _is_literal.reset(token)
+
+
+def _as_spelled(value: Any, text: Any) -> Any:
+    if isinstance(value, dict) and isinstance(text, dict):
+        names = text if len(text) == len(value) and "<<" not in text else value  # a merge brings in other keys
+        return {name: _as_spelled(item, text.get(name)) for name, item in zip(names, value.values(), strict=True)}
+    if isinstance(value, list) and isinstance(text, list):
+        return list(map(_as_spelled, value, text))
+    return text if isinstance(value, int | float) and isinstance(text, str) else value
 
 
 def _keys_of(path: Path) -> dict:

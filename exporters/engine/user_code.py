@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from ..records.errors import InputError, suggest
+from ..records.escaping import escaped
 from .dependencies.callers import Author
 from .dependencies.libraries import is_installed, locate
 from .dependencies.naming import Naming
@@ -78,7 +79,7 @@ class UserCode:
         self._begin()
         with self.running(key):
             try:
-                return instantiate(node)
+                return instantiate(_kept_as_text(node, {}))
             except InstantiationException as error:
                 raise error.__cause__ or error from None
 
@@ -123,6 +124,24 @@ class UserCode:
 
     def _is_theirs(self, filename: str) -> bool:
         return self._watch.authors.of(filename) is Author.USER and not is_installed(filename)
+
+
+def _kept_as_text(node: Any, options: dict[str, Any], times: int = 2) -> Any:
+    """Escapes each `${`, which is text by now, once for every time that Hydra will resolve it.
+
+    That is twice for an argument. Hydra copies a plain list or map into a new config, which resolves it a third time.
+    """
+    if isinstance(node, str):
+        for _ in range(times):
+            node = escaped(node)
+        return node
+    is_map = isinstance(node, dict)
+    options = options | {key: node[key] for key in ("_convert_", "_recursive_") if is_map and key in node}
+    is_copied = options.get("_convert_", "none") == "none" and options.get("_recursive_", True)
+    times = 3 if is_copied and not (is_map and "_target_" in node) else 2
+    if is_map:
+        return {key: _kept_as_text(item, options, times) for key, item in node.items()}
+    return [_kept_as_text(item, options, times) for item in node] if isinstance(node, list) else node
 
 
 def _packages_in(node: Any) -> Iterator[str]:
