@@ -3,7 +3,6 @@
 import argparse
 import json
 
-from ..config.compose import compose
 from ..workflows.tuning.running import run_tuning
 from .progress import show_progress
 from .summary import print_comparison, print_errors, print_notices, print_summary
@@ -13,9 +12,8 @@ add_arguments = add_recipe_arguments
 
 
 def run(args: argparse.Namespace) -> int:
-    recipe = compose(args.overrides, configs_of(args))
     with show_progress(0) as observer:
-        result = run_tuning(recipe, observer)
+        result = run_tuning(args.overrides, configs_of(args), observer)
     if args.json:
         print(json.dumps(result.to_dict(), indent=2))
     else:

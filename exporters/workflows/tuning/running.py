@@ -1,14 +1,16 @@
 """A whole search: from the recipe to the winner, checked on the held-back samples and written as a recipe."""
 
+import copy
 import shlex
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
-
+from ...config.compose import as_written
 from ...config.schema import HeadSetting, Recipe
-from ...config.sections import EvalPart, Running
+from ...config.sections import EvalPart
+from ...config.user_configs import Configs
 from ...engine.code import tool_version
 from ...engine.graph import Graph
 from ...engine.scheduler import Observer, Scheduler
@@ -29,6 +31,7 @@ from ..report.rows import Comparison
 from ..report.stage_graph import draw_stages
 from ..sweeps.measuring import describe_host
 from .floor import standings
+from .overlay import overlay
 from .search import RAW_HEAD, closest, search, winner
 from .trials import Candidate, Trial, Trials
 
@@ -79,8 +82,9 @@ class TuneResult:
         return plain(result)
 
 
-def run_tuning(recipe: Recipe, observer: Observer | None = None) -> TuneResult:
-    recipe, target = _prepare(recipe)
+def run_tuning(overrides: Sequence[str], configs: Configs, observer: Observer | None = None) -> TuneResult:
+    given = (composed := as_written(overrides, configs)).recipe()
+    recipe, target = _prepare(copy.deepcopy(given))
     folder, graph = OutputFolder(Path(recipe.out)), Graph()
     folder.check([_SUMMARY, _TUNED, _CLOSEST], set())
     has_choice_of_head = find_source(recipe).patches_head and (recipe.head, recipe.consumer) == ("auto", "generic")
@@ -99,7 +103,10 @@ def run_tuning(recipe: Recipe, observer: Observer | None = None) -> TuneResult:
         comparison = Comparison([trial.row for trial in tried], describe_host(), "Trials, on the search part", notes)
         build = _build(final, target, graph, run, comparison) if best else None
         result = TuneResult(folder.path, tried, chosen, comparison, build)
-        files: dict[str, Content] = {result.recipe_file: _as_yaml(final), _SUMMARY: json_bytes(result.to_dict())}
+        files: dict[str, Content] = {
+            result.recipe_file: overlay(composed, given, final),
+            _SUMMARY: json_bytes(result.to_dict()),
+        }
         if not build:
             stages = draw_stages(list(run.outcomes), run)
             files[REPORT] = render(Page(model_title(recipe), "failed", result.errors, stages, comparison))
@@ -152,10 +159,3 @@ def _describe(trial: Trial, number: int, is_winner: bool) -> str:
         f"The {'winner' if is_winner else 'closest'} is trial {number} ({settings}), at "
         f"{format_size(trial.row.size or 0)}. On the search part, {scores}."
     )
-
-
-def _as_yaml(recipe: Recipe) -> bytes:
-    """Every setting that shapes the build, so that later changes to defaults do not."""
-    values = {key: value for key, value in plain(recipe).items() if key not in {f.name for f in fields(Running)}}
-    values["tune"] = {key: values["tune"][key] for key in ("part", "held_back", "seed")}
-    return f"# Written by `edgebake tune`.\n{OmegaConf.to_yaml(values)}".encode()

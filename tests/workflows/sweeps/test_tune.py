@@ -47,7 +47,9 @@ def test_tune_meets_a_floor_that_the_defaults_miss_and_build_reproduces_it(job, 
     assert held_back["support"] == 20
     assert 22 <= held_back["value"] != summary["winner"]["value"]
     assert "On the held-back part" in (result.out / "report.html").read_text()
-    assert build("recipe=tuned", config_dir=result.out).artifacts == result.build.artifacts
+    again = build("recipe=tuned", config_dir=result.out).artifacts["tflite_int8"]
+    assert again["sha256"] == result.build.artifacts["tflite_int8"]["sha256"]
+    assert again["verification"]["metrics"]["agreement_sdr_db"]["support"] == 40
 
 
 def test_when_nothing_meets_the_floor_within_the_limits_it_shows_the_closest(job, build, tmp_path, capsys):
