@@ -60,7 +60,8 @@ def adapt(job: Job, settings: Quant, cutting: Cutting, may_widen: bool) -> None:
     if settings.mixed and adapter.can_choose:
         design = form.subject.design(precisions, settings)
         fixed = {op.outputs[0] for rule in settings.rules for op in matched(graph, rule)}
-        precisions, mixed = mixing.mixed(design, form.subject, adapter.calibration, adapter.trials, fixed)
+        with adapter.trials.optional("mixed"):
+            precisions, mixed = mixing.mixed(design, form.subject, adapter.calibration, adapter.trials, fixed)
     if form.kinds and not settings.mixed:
         job.warnings.append(
             f"In 8 bits the file would fail, so the ops of its {' and '.join(form.kinds)} stay in float. "

@@ -14,9 +14,9 @@ from scipy.sparse.csgraph import connected_components
 
 from ...inference.runtimes.litert import open_interpreter
 from ..tflite.flatbuffer import Graph
-from ..tflite.precision import WEIGHTED
+from ..tflite.precision import WEIGHTED, layer_parts
 from .activations import self_gate
-from .kernels import layer_parts, operands, reals
+from .kernels import operands, reals
 from .rounding import plain_layers
 
 FIXED = 0  # the number of all values that must stay as they are

@@ -6,9 +6,9 @@ A layer's input has the errors of all layers before it, as corrected, so a shift
 import numpy as np
 
 from ..tflite.flatbuffer import Graph
-from .kernels import layer_parts
+from ..tflite.precision import layer_parts, output_axis
 from .observer import Observer
-from .rounding import output_axis, plain_layers
+from .rounding import plain_layers
 from .stepping import Stepper
 from .subset import Sample
 from .windows import Windows

@@ -18,6 +18,7 @@ class Design:
     precisions: Precisions
     ranges: dict[int, Range]  # what each tensor would take for itself in 8 bits
     wide_ranges: dict[int, Range]  # and in 16
+    lowest: dict[int, float]  # the least value that each tensor had in any sample
     given: dict[int, Range] = field(default_factory=dict)  # by the model or the recipe, so that nothing widens them
     tied: list[tuple[int, int]] = field(default_factory=list)  # inputs and outputs that have one grid
     steps: dict[tuple[int, bool], np.ndarray] = field(default_factory=dict)  # of weights not rounded to nearest

@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..tflite.flatbuffer import Graph, quantization
-from ..tflite.precision import WEIGHTED, multiply_adds, work
-from .kernels import layer_parts
-from .rounding import output_axis
+from ..tflite.precision import WEIGHTED, layer_parts, multiply_adds, output_axis, work
 
 _BY_CHANNEL = {
     *("ADD", "SUB", "MUL", "RELU", "RELU6", "LEAKY_RELU", "PRELU", "HARD_SWISH", "LOGISTIC", "TANH", "GELU", "ELU"),

@@ -8,13 +8,12 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ..tflite.flatbuffer import Graph
+from ..tflite.precision import layer_parts, output_axis
 from ..tflite.rewriting import Chain, apply
 from .activations import IDENTITY, find_activations, self_gate
 from .channels import FIXED, Channels, components
-from .kernels import layer_parts
 from .observer import Observer
 from .ranges import observed_tensors
-from .rounding import output_axis
 from .subset import Sample
 
 _LARGEST_FACTOR = 32  # a channel that the samples hardly moved may yet fire

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...records.quantization import Precision
 from ..tflite.flatbuffer import Graph
-from ..tflite.precision import WEIGHTED
+from ..tflite.precision import WEIGHTED, layer_parts
 from .grids import Range
 
 
@@ -64,7 +64,7 @@ KERNELS = {
     "BATCH_MATMUL": Kernel(2, 3),
     "ABS": Kernel(2, 3),
     "ADD": Kernel(2, 3),
-    "DIV": Kernel(2),
+    "DIV": Kernel(2),  # written as products; see division.py
     "ELU": Kernel(1),
     "EXP": Kernel(2, 2),
     "GELU": Kernel(2),
@@ -94,16 +94,6 @@ def reals(graph: Graph, tensors: list[int]) -> list[int]:
 def operands(graph: Graph, op: Any) -> list[int]:
     """The real ones that the model computes."""
     return [tensor for tensor in reals(graph, op.inputs) if not graph.is_constant(tensor)]
-
-
-def layer_parts(graph: Graph, op: Any) -> tuple[int, int, int]:
-    """A weighted op's input, weights and bias, which is -1 if it has none."""
-    inputs = [*op.inputs, -1]
-    return (
-        (inputs[2], inputs[1], inputs[3])
-        if graph.op_name(op) == "TRANSPOSE_CONV"
-        else (inputs[0], inputs[1], inputs[2])
-    )
 
 
 def has_kernel(graph: Graph, op: Any, precision: Precision) -> bool:

@@ -83,7 +83,8 @@ def _rounding(graph: Graph, op: Any, quantized: Graph, twin: Any) -> list[Any]:
     stand_in, after = copy.copy(op), []
     stand_in.inputs, stand_in.outputs = list(op.inputs), list(op.outputs)
     for position, (tensor, stored) in enumerate(zip(op.inputs, twin.inputs, strict=True)):
-        if tensor in reals(graph, op.inputs) and graph.is_constant(tensor) and quantized.dtype(stored) == "int8":
+        is_stored = tensor in reals(graph, op.inputs) and graph.is_constant(tensor) and quantized.is_constant(stored)
+        if is_stored and quantized.dtype(stored) == "int8":
             axis, rank = quantized.tensors[stored].quantization.quantizedDimension, len(graph.shape(tensor))
             scales = quantized.scales(stored).reshape([-1 if other == axis else 1 for other in range(rank)])
             stand_in.inputs[position] = graph.add_tensor("rounded", graph.shape(tensor), "float32")

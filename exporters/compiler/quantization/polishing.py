@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from ...records.quantization import Adaptation, Quant, Quantization, RangeMethod
+from ..tflite.accumulators import overflows
 from ..tflite.flatbuffer import Graph
 from . import correction, refinement
 from .doubling import doubled, find_stretches
@@ -94,7 +95,9 @@ class Polisher:
         return write(self._subject.design(precisions, settings, self._per_channel_dense, holds_aside=self._searches))
 
     def _attempt(self, name: str, model: Graph, setting: bool | None, gain: float = GAIN) -> bool:
-        """What the recipe asks for is kept whatever it does."""
+        """What the recipe asks for is kept whatever it does to the error, but not if it could overflow."""
+        if model is not self._best and any(overflows(model, op) for op in model.ops):
+            return False
         error = (
             self._trials.measure(name, model, math.inf if setting else self._error, gain)
             if self._searches

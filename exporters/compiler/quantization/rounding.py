@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..tflite.flatbuffer import Graph
-from ..tflite.precision import WEIGHTED
-from .kernels import layer_parts
+from ..tflite.precision import WEIGHTED, layer_parts
 
 LARGEST = 127
 _WIDEST_BLOCK = 576  # inputs in different blocks count as unrelated, which keeps the cost linear in a layer's width
@@ -63,10 +62,6 @@ def plain_layers(graph: Graph) -> Iterator[Any]:
             is_constant = graph.is_constant(weights) and (bias < 0 or graph.is_constant(bias))
             if is_constant and not graph.is_constant(data) and graph.shape(data)[-1] == graph.shape(weights)[-1]:
                 yield op
-
-
-def output_axis(graph: Graph, op: Any) -> int:
-    return 3 if graph.op_name(op) == "DEPTHWISE_CONV_2D" else 0
 
 
 def weight_scales(weights: np.ndarray, per_channel: bool, axis: int = 0, given: bool = False) -> np.ndarray:

@@ -1,20 +1,26 @@
 """Every activation's grid, from the range that it would like and what the kernels around it demand."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from ...records.quantization import Precision
-from ..tflite.precision import WEIGHTED
+from ..tflite.accumulators import channel_sizes
+from ..tflite.precision import WEIGHTED, layer_parts, multiply_adds, output_axis
 from .design import Design
 from .grids import Grid, Range, hull, span
-from .kernels import KERNELS, Tie, layer_parts, operands, reals, tie_of
+from .kernels import KERNELS, Tie, operands, reals, tie_of
 
 CALLER = -1  # as a reader, of the model's outputs
 # Rounding twice doubles the noise, so up to here it is better to share a wider grid than to convert.
 _WORTH_SHARING = 2**0.5
 # XNNPACK refuses ratios between an op's scales from 256 up, and those of a sum below 1/1024.
 _STEEPEST, _FLATTEST = 250, 1 / 1000
+# Kernels scale a sum into 32 bits before they clamp it, so even a result that is clamped away must fit into those.
+_MOST_STEPS = 2**29
 _Form = tuple[int, Precision]  # a tensor, in one precision
 
 
@@ -144,23 +150,40 @@ class Scales:
         reader, ranges = op.outputs[0], self._design.ranges
         inputs = list(layer_parts(graph, op)[:2]) if name in WEIGHTED else op.inputs
         if name in WEIGHTED and not graph.is_constant(inputs[1]):
-            self._detours[reader, inputs[1]] = Grid.over(ranges[inputs[1]], symmetric=True)
-        steps = [
-            Grid.over(self.constant_range(t), precision, symmetric=name in WEIGHTED).scale
-            if graph.is_constant(t)
-            else self.read_by(reader, t, precision).scale
-            for t in inputs
-        ]
+            own, bias_steps = Grid.over(ranges[inputs[1]], symmetric=True), self._largest_bias(op) / _MOST_STEPS
+            least = bias_steps / self._step(op, inputs[0]) if precision == Precision.int8 else 0
+            self._detours[reader, inputs[1]] = replace(own, scale=max(own.scale, least))
+        steps = [self._step(op, tensor) for tensor in inputs]
         is_sum, group = name in ("ADD", "SUB"), self._group((reader, precision))
         if not group.is_fixed:
             least = (max(steps) if is_sum else steps[0] * steps[1]) / _STEEPEST
-            self._least_scales[group] = max(self._least_scales[group], least)
+            fitting = 0 if is_sum else self._largest_result(op, steps) / _MOST_STEPS
+            self._least_scales[group] = max(self._least_scales[group], least, fitting)
         finest = self.of(reader, precision).scale * _FLATTEST
         for tensor, step in zip(inputs, steps, strict=True):
             if is_sum and step < finest:
                 is_constant = graph.is_constant(tensor)
                 own = Grid.over(self.constant_range(tensor), precision) if is_constant else self.of(tensor, precision)
                 self._detours[reader, tensor] = replace(own, scale=finest)
+
+    def _step(self, op: Any, tensor: int) -> float:
+        graph, precision = self._graph, self._design.precision(op)
+        if graph.is_constant(tensor):
+            return Grid.over(self.constant_range(tensor), precision, symmetric=graph.op_name(op) in WEIGHTED).scale
+        return self.read_by(op.outputs[0], tensor, precision).scale
+
+    def _largest_bias(self, op: Any) -> float:
+        bias = layer_parts(self._graph, op)[2]
+        return float(np.abs(self._graph.constant(bias)).max()) if bias >= 0 else 0
+
+    def _largest_result(self, op: Any, steps: list[float]) -> float:
+        """The most that a product or a layer can give before its result is clamped."""
+        graph, name = self._graph, self._graph.op_name(op)
+        left, right = (step * (2**15 if self._design.precision(op) == Precision.int16 else 255) for step in steps)
+        if name in WEIGHTED and graph.is_constant(weights := layer_parts(graph, op)[1]):
+            return left * channel_sizes(graph.constant(weights), output_axis(graph, op)).max() + self._largest_bias(op)
+        terms = max(multiply_adds(graph, op) // max(math.prod(graph.shape(op.outputs[0])), 1), 1)
+        return left * right * terms + (self._largest_bias(op) if name in WEIGHTED else 0)
 
     def constant_range(self, tensor: int) -> Range:
         if tensor in self._design.ranges:

@@ -16,7 +16,7 @@ from .design import Design, Precisions
 from .given_grids import adopt_grids, is_quantized_already
 from .grids import Range
 from .preparing import read_float_model
-from .ranges import choose_ranges, is_copy, wide_ranges
+from .ranges import choose_ranges, complete, is_copy, wide_ranges
 from .statistics import Observed, Statistics
 from .subset import Sample
 
@@ -89,6 +89,7 @@ class Subject:
             precisions,
             choose_ranges(self.observed_graph, self.contract, found, settings) | given,
             given | wide_ranges(self.observed_graph, whole, _HEADROOM),
+            {tensor: seen.low for tensor, seen in complete(self.observed_graph, whole).items()},
             given,
             [pair for pair in tied if graph.dtype(pair[0]) == "float32"],
             self.steps,

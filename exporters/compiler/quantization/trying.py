@@ -19,7 +19,7 @@ from ...records.quantization import Attempt
 from ...records.verdict import CheckResult
 from ..tflite.flatbuffer import Graph
 from ..tflite.precision import work
-from .output_error import OutputError, is_padded, run_in_lanes
+from .output_error import OutputError, Outputs, is_padded, run_in_lanes
 from .subset import Calibration, Sample
 
 GAIN = 0.97  # a smaller one is chance
@@ -66,9 +66,14 @@ class Trials:
             self._warnings.append(f"quant.{key} was left out, since it fails on this model: {reason}")
 
     def measure(self, name: str, model: Graph, least: float = math.inf, gain: float = GAIN) -> float | None:
-        """The error, if it is clearly below `least`."""
-        error = self.error_of(model.to_bytes())
-        is_better = error < gain * least or least == math.inf
+        """The error, if it is clearly below `least`. A model that LiteRT cannot run is never better."""
+        error_of = self.error_of
+        try:
+            error = error_of(model.to_bytes())
+            is_better = error < gain * least or least == math.inf
+        except RuntimeError:
+            traceback.print_exc()
+            error, is_better = math.inf, False
         self.attempts.append(Attempt(name, decibels(error), is_better))
         return error if is_better else None
 
@@ -81,18 +86,30 @@ class Trials:
 
     def keeps_leads(self, model: Graph) -> bool:
         """Whether the classes that could win stay as far apart as they were. No other score is ever read."""
-        found = decibels(self.error_of.of_leads(run_in_lanes(model, self._contract, self.error_of.samples)))
+        results = self._results(model)
+        found = decibels(self.error_of.of_leads(results) if results else math.inf)
         self.attempts.append(Attempt("plain, by its highest scores", found, found >= _FINE_LEADS_DB))
         return self.attempts[-1].kept
+
+    def _results(self, model: Graph) -> list[Outputs] | None:
+        """Its outputs for the samples held aside, or None if LiteRT cannot run it."""
+        samples = self.error_of.samples
+        try:
+            return run_in_lanes(model, self._contract, samples)
+        except RuntimeError:
+            traceback.print_exc()
+            return None
 
     def fault(self, model: Graph) -> str | None:
         """The default check that it would fail. A recipe's limits stay out, so that changing them costs nothing."""
         contract, measure = self._contract, self.error_of
         if is_padded(contract):
             return None
+        if (results := self._results(model)) is None:
+            return "runs"
         pairs = zip(measure.samples, measure.expected, strict=True)
         expected = [SampleOutputs.of(sample, outputs, True) for sample, outputs in pairs]
-        found = (SampleOutputs(o, True, expected[0].likeness) for o in run_in_lanes(model, contract, measure.samples))
+        found = (SampleOutputs(o, True, expected[0].likeness) for o in results)
         measured, producers = examine(contract.source_outputs, lambda: expected, found), model.producers()
         steps = [model.scales(producers[t].inputs[0]) if t in producers else np.zeros(0) for t in model.main.outputs]
         outputs = [

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..tflite.flatbuffer import Graph
+from ..tflite.precision import layer_parts
 from . import rounding
 from .given_grids import is_quantized_already
-from .kernels import layer_parts
 from .lanes import LANES
 from .windows import Windows
 

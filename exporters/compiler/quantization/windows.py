@@ -6,7 +6,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ..tflite.flatbuffer import Graph
-from .kernels import layer_parts
+from ..tflite.precision import layer_parts
 
 
 class Windows:

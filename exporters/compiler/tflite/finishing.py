@@ -15,6 +15,7 @@ from ...records.errors import StageError
 from ...records.files import write_json
 from ...records.manifest import Details
 from ...records.runtimes import parse_release
+from .accumulators import refuse_overflow
 from .flatbuffer import Graph
 from .grouped import grouped_conv_as_depthwise
 from .naming import METADATA_NAME, output_origins
@@ -112,6 +113,7 @@ def write_file(graph: Graph, contract: Contract, path: Path, metadata: dict[byte
         graph.model.metadata.append(schema.MetadataT(name=name, buffer=len(graph.model.buffers)))
         graph.model.buffers.append(schema.BufferT(data=np.frombuffer(content, np.uint8)))
     graph.drop_unused()
+    refuse_overflow(graph)
     guard(graph)
     path.write_bytes(graph.to_bytes())
     return replace(contract, inputs=sides["inputs"], outputs=sides["outputs"])

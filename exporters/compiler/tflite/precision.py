@@ -13,6 +13,20 @@ _COST_OF_A_VALUE = 24  # as CPUs have it
 _CONVERSIONS = {"QUANTIZE", "DEQUANTIZE"}
 
 
+def layer_parts(graph: Graph, op: Any) -> tuple[int, int, int]:
+    """A weighted op's input, weights and bias, which is -1 if it has none."""
+    inputs = [*op.inputs, -1]
+    return (
+        (inputs[2], inputs[1], inputs[3])
+        if graph.op_name(op) == "TRANSPOSE_CONV"
+        else (inputs[0], inputs[1], inputs[2])
+    )
+
+
+def output_axis(graph: Graph, op: Any) -> int:
+    return 3 if graph.op_name(op) == "DEPTHWISE_CONV_2D" else 0
+
+
 def float_ops(graph: Graph) -> list[Any]:
     return [
         op

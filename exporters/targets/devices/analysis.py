@@ -42,11 +42,6 @@ def activations(graph: Graph, op: Any) -> list[int]:
     return [tensor for tensor in tensors if not graph.is_constant(tensor) and not graph.tensors[tensor].isVariable]
 
 
-def data_input(graph: Graph, op: Any) -> int:
-    """The tensor that the op works on, which for two ops is not the first input."""
-    return op.inputs[{"SPLIT": 1, "TRANSPOSE_CONV": 2}.get(graph.op_name(op), 0)]
-
-
 def has_open_shape(graph: Graph, tensor: int) -> bool:
     signature = graph.tensors[tensor].shapeSignature
     return signature is not None and -1 in signature

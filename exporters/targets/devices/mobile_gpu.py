@@ -9,10 +9,10 @@ from ai_edge_litert import schema_py_generated as schema
 from ...compiler.tflite.flatbuffer import Graph
 from ...compiler.tflite.grouped import group_count, ungroup
 from ...compiler.tflite.rewriting import whole_file
+from ...compiler.tflite.versions import set_versions
 from ...records.devices import Analysis, Change
 from .analysis import Finding, activations, blocker, fatal, has_open_shape, may_map, phases, report
 from .shapes import fix_shapes
-from .versions import set_versions
 
 _ONE_COMPUTED_INPUT = {
     *("MEAN", "MIRROR_PAD", "PAD", "PADV2", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "RESHAPE", "RESIZE_BILINEAR"),

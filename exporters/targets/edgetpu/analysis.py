@@ -6,9 +6,9 @@ from typing import Any
 
 from ...compiler.tflite.flatbuffer import OP_NAMES, Graph
 from ...compiler.tflite.grouped import group_count
+from ...compiler.tflite.versions import needed_version
 from ...records.devices import Analysis
 from ..devices.analysis import Finding, fatal, has_open_shape, phases, report, risk
-from ..devices.versions import needed_version
 from . import support
 from .compiled import CUSTOM_OP, is_compiled, min_runtime
 from .rules import has_broken_scale, judge

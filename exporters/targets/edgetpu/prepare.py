@@ -6,11 +6,11 @@ from ...compiler.tflite.flatbuffer import Graph
 from ...compiler.tflite.grouped import ungroup
 from ...compiler.tflite.naming import identify
 from ...compiler.tflite.rewriting import apply, whole_file
+from ...compiler.tflite.versions import set_versions
 from ...records.devices import Change
 from ...records.errors import InputError
 from ..devices.analysis import activations
 from ..devices.shapes import fix_shapes
-from ..devices.versions import set_versions
 from .approximations import APPROXIMATE
 from .compiled import is_compiled
 from .rewrites import EXACT

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...compiler.tflite.flatbuffer import Graph
-from ..devices.analysis import Finding, activations, blocker, data_input, may_map, risk
+from ...compiler.tflite.versions import data_input
+from ..devices.analysis import Finding, activations, blocker, may_map, risk
 from . import support
 from .rewrites import NO_FUSED_ACTIVATION, squeezes_only_leading_axes
 

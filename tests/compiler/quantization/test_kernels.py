@@ -77,7 +77,7 @@ def test_each_row_runs_and_is_right(name, bits, kernels):
         samples = [[np.sign(x) * np.ceil(np.abs(x) * 4) / 4, np.rint(y) + 0.1] for x, y in samples]
         samples = [[x, np.where(CHOICE, 0, y).astype("f")] for x, y in samples] + [[0 * x for x in samples[0]]]
     quantized = quantize(sketch.graph, samples, [Rule(precision=Precision(bits))])
-    (op,) = (op for op in quantized.ops if quantized.op_name(op) == name)
+    (op,) = (op for op in quantized.ops if quantized.op_name(op) == {"DIV": "RSQRT"}.get(name, name))
 
     assert not float_ops(quantized)
     assert bits in map(quantized.dtype, op.inputs)

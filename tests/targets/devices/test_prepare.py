@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from edgebake.compiler.tflite.flatbuffer import Graph
+from edgebake.compiler.tflite.versions import needed_version
 from edgebake.records.errors import InputError
 from edgebake.targets.devices import mobile_gpu
-from edgebake.targets.devices.versions import needed_version
 from edgebake.targets.edgetpu.analysis import analyse
 from edgebake.targets.edgetpu.prepare import prepare
 from tests.targets.devices.models import KERNELS, RELU, RELU6, RELU_N1_TO_1, Net, op_names, run

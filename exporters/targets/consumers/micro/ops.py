@@ -6,10 +6,10 @@ from ....compiler.tflite.grouped import ungroup
 from ....compiler.tflite.naming import identify
 from ....compiler.tflite.requirements import BROADCASTING, each_op, has_per_channel_weights
 from ....compiler.tflite.rewriting import Rewrite, apply
+from ....compiler.tflite.versions import set_versions
 from ....records.devices import Change
 from ....records.errors import StageError
 from ...devices.shapes import fix_shapes
-from ...devices.versions import set_versions
 from ...vela.compiler import CUSTOM_OP
 
 _BUILTINS = """ABS ADD ADD_N ARG_MAX ARG_MIN ASSIGN_VARIABLE AVERAGE_POOL_2D BATCH_TO_SPACE_ND BROADCAST_ARGS

@@ -3,9 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
-from ...compiler.tflite.flatbuffer import Graph
-from ...compiler.tflite.grouped import group_count
-from .analysis import data_input
+from .flatbuffer import Graph
+from .grouped import group_count
 
 _ALWAYS_FIRST = {"EXPAND_DIMS", "HARD_SWISH", "LEAKY_RELU", "PRELU", "RELU_N1_TO_1", "RESHAPE", "SQUEEZE"}
 _INT8_IN_SECOND = {
@@ -18,6 +17,11 @@ _INT8_IN_SECOND = {
 _ANY_8_BIT_IN_SECOND = {"ABS", "EXP", "GELU", "LOG", "RELU", "UNPACK"}
 _INT8 = {**dict.fromkeys(_INT8_IN_SECOND, 2), "CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4, "TILE": 3}
 _RANK_5 = {"MAXIMUM": 3, "MINIMUM": 3, "PAD": 4, "PADV2": 4, "SLICE": 5, "STRIDED_SLICE": 4, "SUB": 3, "TRANSPOSE": 4}
+
+
+def data_input(graph: Graph, op: Any) -> int:
+    """The tensor that the op works on, which for two ops is not the first input."""
+    return op.inputs[{"SPLIT": 1, "TRANSPOSE_CONV": 2}.get(graph.op_name(op), 0)]
 
 
 def needed_version(graph: Graph, op: Any) -> int | None:
