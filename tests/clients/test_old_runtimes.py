@@ -9,6 +9,8 @@ from edgebake.compiler.tflite.requirements import guard, min_runtime
 from edgebake.config.compose import compose
 from edgebake.planner.runtimes import oldest_runtime
 from edgebake.records.runtimes import parse_release
+from edgebake.targets.devices import mobile_gpu
+from edgebake.targets.edgetpu import analysis as edgetpu
 from tests.clients.conftest import PROGRAMS, ask, client
 from tests.compiler.conversion.helpers import onnx_model, onnx_recipe
 from tests.targets.devices.models import RELU, Net, op_names, run
@@ -149,3 +151,36 @@ def test_a_release_is_not_a_number(tmp_path):
         oldest_runtime(typed[3])
     with pytest.raises(edgebake.InputError, match="in quotes"):
         oldest_runtime(compose(["recipe=bare"], tmp_path))
+
+
+SUMMING = """<ir_version: 9, opset_import: ["" : 17]> net (float[1,3,8,8] x) => (float[1,6] y) {
+    a = Conv(x, kernel) b = Conv<group=8>(a, each) c = Concat<axis=1>(a, b) d = ReduceSum<keepdims=0>(c, places)
+    y = MatMul(d, dense) }"""
+
+
+def test_ops_keep_their_own_versions_and_devices_are_judged_on_the_published_file(build, tmp_path):
+    model = onnx_model(SUMMING, kernel=(8, 3, 1, 1), each=(8, 1, 1, 1), places=[2, 3], dense=(16, 6))
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).uniform(-1, 1, (32, 3, 8, 8)).astype("f"))
+    job = [*onnx_recipe(model, tmp_path), f"calibration.path={tmp_path / 'x.npy'}", "quant=fast", "model.task=signal"]
+
+    result = build(
+        *job, "targets=[tflite_int8,tflite_int16x8,edgetpu]", "edgetpu.compile=false", "tflite.oldest_runtime=2.20"
+    )
+
+    files = {target: Graph.read(result.out / artifact["path"]) for target, artifact in result.artifacts.items()}
+    plain = files["tflite_int8"]
+    versions = {plain.op_name(op): plain.model.operatorCodes[op.opcodeIndex].version for op in plain.ops}
+    assert (versions["CONCATENATION"], versions["FULLY_CONNECTED"], versions["CONV_2D"]) == (2, 4, 3)
+    assert mobile_gpu.analyse(plain)["mapped_share"] == 1
+    assert "lists CONCATENATION version 4" in str(edgetpu.analyse(plain)["blockers"])
+    assert result.artifacts["edgetpu"]["analysis"] == edgetpu.analyse(files["edgetpu"])
+    assert result.artifacts["edgetpu"]["analysis"]["mapped_share"] == 1
+    assert "FULLY_CONNECTED" not in op_names(files["tflite_int16x8"])
+
+
+def test_the_gpu_delegate_refuses_a_late_version_until_it_is_rewritten():
+    graph = as_shipped("transpose_conv_float")
+
+    assert "TRANSPOSE_CONV version 4" in mobile_gpu.analyse(graph)["blockers"][0]["reason"]
+    mobile_gpu.prepare(graph)
+    assert mobile_gpu.analyse(graph)["mapped_share"] == 1

@@ -7,9 +7,11 @@ from ...inference.runtimes.litert import prepare_with_plain_kernels
 from ...records.errors import StageError
 from ...records.manifest import Details
 from ...records.quantization import Granularity, IoType, Precision, Quant, RangeMethod
+from ..tflite.equivalents import dense_as_convolution
 from ..tflite.finishing import write_model
 from ..tflite.flatbuffer import Graph
 from ..tflite.precision import float_ops, integer_share
+from ..tflite.rewriting import apply
 from .cutting import cut
 from .io_types import set_input_type, set_output_type
 from .kernels import has_kernel
@@ -28,6 +30,7 @@ def int8(job: Job, settings: Quant, per_channel_dense: bool, stem: str) -> None:
     )
     graph, contract = polisher.polished(), subject.contract
     layers = error_by_layer(subject.observed_graph, contract, subject.observed.whole, graph)
+    _convolve_16_bit_dense_layers(graph)
     if adaptation.front or adaptation.tail:
         front, tail = set(adaptation.front), set(adaptation.tail)
         graph, contract = cut(graph, contract, front, tail, settings.io, job.out / "beside" / stem)
@@ -60,9 +63,15 @@ def int16x8(job: Job, granularity: Granularity, allow_float: bool) -> None:
         job.warnings.append(f"{lacking_kernels(graph, narrow, '16-bit')} {remedy}")
     settings = Quant(method=RangeMethod.minmax, granularity=granularity)
     graph = write(subject.design(precisions, settings, holds_aside=False))
+    _convolve_16_bit_dense_layers(graph)
     details = Details(kept_in_float=len(float_ops(graph)), integer_share=integer_share(graph))
     write_model(graph, subject.contract, job.out, details)
     prepare_with_plain_kernels(job.out / "model.tflite")
+
+
+def _convolve_16_bit_dense_layers(graph: Graph) -> None:
+    """Releases before 2.8 get those wrong, and no version of the op says so. A 1x1 convolution is as fast."""
+    apply(graph, ["FULLY_CONNECTED"], dense_as_convolution, only=lambda _, op: graph.dtype(op.inputs[0]) == "int16")
 
 
 def _check_interface(graph: Graph, job: Job, settings: Quant, has_front: bool) -> None:

@@ -11,6 +11,7 @@ from .grouped import group_count, ungroup
 from .naming import identify
 from .requirements import BROADCASTING, each_op, has_per_channel_weights, needed_release
 from .rewriting import Rewrite, apply
+from .versions import set_versions
 
 _REWRITES: list[tuple[tuple[str, ...], Rewrite]] = [
     (tuple(equivalents.TABULATED), equivalents.function_as_table),
@@ -27,13 +28,14 @@ _ROUNDING_DIFFERS = (equivalents.gelu_as_tanh, equivalents.sum_as_mean, equivale
 _FEATURES: dict[str, tuple[dict[int, int], Callable[[Graph, Any], bool]]] = {
     "CONV_2D": ({6: 5}, lambda graph, op: group_count(graph, op) > 1),
     "TRANSPOSE_CONV": ({4: 3}, lambda _, op: bool(op.builtinOptions.fusedActivationFunction)),
-    "FULLY_CONNECTED": ({10: 9, 12: 9}, has_per_channel_weights),
+    "FULLY_CONNECTED": ({12: 9}, has_per_channel_weights),
 }
 
 
 def downgrade(graph: Graph, oldest: str) -> list[Change]:
     """Edits the graph in place, as far as it can. `too_new` says what is left."""
     release = parse_release(oldest)
+    graph.drop_unused_codes()  # or a new op could take the entry that keeps old releases out
 
     def is_too_new(graph: Graph, op: Any) -> bool:
         return needed_release(graph, op) > release
@@ -46,6 +48,7 @@ def downgrade(graph: Graph, oldest: str) -> list[Change]:
         if not any(has_feature(view, op) for view, op in ops):
             for code in (graph.model.operatorCodes[op.opcodeIndex] for _, op in ops):
                 code.version = lower.get(code.version, code.version)
+    set_versions(graph)
     return done
 
 

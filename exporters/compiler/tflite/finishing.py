@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ...records.contract import Contract, Piece, Tensor
+from ...records.devices import Analysis
 from ...records.errors import StageError
 from ...records.files import write_json
 from ...records.manifest import Details
@@ -22,6 +24,7 @@ from .naming import METADATA_NAME, output_origins
 from .precision import WEIGHTED, summarize
 from .requirements import guard, min_runtime
 from .rewriting import apply
+from .versions import set_versions
 
 _LAYER = re.compile(r"\bnode(\d+)_\d+/")
 _WEIGHTED_IN_ONNX = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
@@ -66,8 +69,12 @@ def write_model(
     folder: Path,
     details: Details | None = None,
     metadata: dict[bytes, bytes] | None = None,
-) -> None:
-    """Its front and tail, if it has any, are in the folder `beside` by now."""
+    analyse: Callable[[Graph], Analysis] | None = None,
+) -> Details:
+    """Writes the file, its contract and its details. Its front and tail, if any, are in the folder `beside` by now.
+
+    `analyse` is given the file as it was written, so that it finds what `edgebake inspect` will.
+    """
     own = write_file(graph, contract.of(contract.body), folder / "model.tflite", metadata)
     summary = summarize(graph)
     needs = [min_runtime(Graph.read(folder / "beside" / piece.file)) for piece in contract.pieces]
@@ -76,7 +83,11 @@ def write_model(
     if contract.body:
         own = _with_body(contract, Piece(own.inputs, own.outputs))
     own.write(folder)
-    write_json(folder / "details.json", msgspec.structs.replace(details or Details(), graph=summary))
+    details = msgspec.structs.replace(details or Details(), graph=summary)
+    if analyse:
+        details.analysis = analyse(Graph.read(folder / "model.tflite"))
+    write_json(folder / "details.json", details)
+    return details
 
 
 def _with_body(contract: Contract, body: Piece) -> Contract:
@@ -114,6 +125,7 @@ def write_file(graph: Graph, contract: Contract, path: Path, metadata: dict[byte
         graph.model.buffers.append(schema.BufferT(data=np.frombuffer(content, np.uint8)))
     graph.drop_unused()
     refuse_overflow(graph)
+    set_versions(graph)
     guard(graph)
     path.write_bytes(graph.to_bytes())
     return replace(contract, inputs=sides["inputs"], outputs=sides["outputs"])

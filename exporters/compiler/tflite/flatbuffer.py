@@ -62,7 +62,10 @@ class Graph:
 
     def op_name(self, op: Any) -> str:
         """The builtin's name, such as CONV_2D, or a custom op's own name."""
-        code = self.model.operatorCodes[op.opcodeIndex]
+        return self.code_name(op.opcodeIndex)
+
+    def code_name(self, index: int) -> str:
+        code = self.model.operatorCodes[index]
         name = OP_NAMES.get(max(code.builtinCode, code.deprecatedBuiltinCode), f"BUILTIN_{code.builtinCode}")
         return code.customCode.decode() if name == "CUSTOM" else name
 
@@ -115,13 +118,18 @@ class Graph:
         self.tensors.append(tensor)
         return len(self.tensors) - 1
 
+    def add_code(self, name: str, version: int) -> None:
+        """Appends an entry to the file's list of the kinds of ops that it needs."""
+        code, builtin = schema.OperatorCodeT(version=version), getattr(schema.BuiltinOperator, name)
+        code.builtinCode, code.deprecatedBuiltinCode = builtin, min(builtin, _LAST_ONE_BYTE_CODE)
+        self.model.operatorCodes.append(code)
+
     def new_op(self, name: str, inputs: Sequence[int], outputs: Sequence[int], version: int = 1) -> Any:
         """An operator that the caller places in `ops`."""
         builtin, codes = getattr(schema.BuiltinOperator, name), self.model.operatorCodes
         index = next((i for i, code in enumerate(codes) if code.builtinCode == builtin), len(codes))
         if index == len(codes):
-            codes.append(schema.OperatorCodeT())
-            codes[index].builtinCode, codes[index].deprecatedBuiltinCode = builtin, min(builtin, _LAST_ONE_BYTE_CODE)
+            self.add_code(name, version)
         codes[index].version = max(codes[index].version, version)
         op = schema.OperatorT()
         op.opcodeIndex, op.inputs, op.outputs = index, list(inputs), list(outputs)
@@ -165,6 +173,9 @@ class Graph:
             for entry in (*signature.inputs, *signature.outputs):
                 entry.tensorIndex = moved[entry.tensorIndex]
         self.drop_unused_buffers()
+        self.drop_unused_codes()
+
+    def drop_unused_codes(self) -> None:
         every_op = [op for graph in self.model.subgraphs for op in graph.operators or []]
         self.model.operatorCodes, moved = _keep(self.model.operatorCodes or [], {op.opcodeIndex for op in every_op})
         for op in every_op:

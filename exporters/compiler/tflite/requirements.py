@@ -100,13 +100,12 @@ def min_runtime(graph: Graph) -> str:
 def guard(graph: Graph) -> None:
     """Makes a release that would compute wrong values refuse the file, and stamps the file with what it needs.
 
-    An op's own version is raised where there is one to raise it to. Otherwise the file lists another op, of the right
-    age, which it never uses: a runtime resolves the whole list. So this comes after `drop_unused`.
+    A runtime resolves the file's whole list of ops, so the list gains an entry of the right age that no op uses. The
+    ops keep their own versions, by which delegates decide whether to take them. This comes after `drop_unused`.
     """
     for release, name in sorted({(_right_from(view, op), view.op_name(op)) for view, op in each_op(graph)}):
         if release > EARLIEST:
-            name, version = first_refused_before(release, name)
-            graph.new_op(name, [], [], version)
+            graph.add_code(*first_refused_before(release, name))
     stamp = np.frombuffer(f"{min_runtime(graph)}.0".encode().ljust(16, b"\0"), np.uint8)
     graph.model.buffers.append(schema.BufferT(data=stamp))
     others = [entry for entry in graph.model.metadata or [] if entry.name != _STAMP]

@@ -16,6 +16,7 @@ _INT8_IN_SECOND = {
 }
 _ANY_8_BIT_IN_SECOND = {"ABS", "EXP", "GELU", "LOG", "RELU", "UNPACK"}
 _INT8 = {**dict.fromkeys(_INT8_IN_SECOND, 2), "CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4, "TILE": 3}
+_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
 _RANK_5 = {"MAXIMUM": 3, "MINIMUM": 3, "PAD": 4, "PADV2": 4, "SLICE": 5, "STRIDED_SLICE": 4, "SUB": 3, "TRANSPOSE": 4}
 
 
@@ -33,7 +34,7 @@ def needed_version(graph: Graph, op: Any) -> int | None:
         return None
     data = data_input(graph, op)
     dtype = graph.dtype(data)
-    float_convolution = name.endswith("CONV_2D") and dtype == graph.dtype(op.inputs[1]) == "float32"
+    float_convolution = name in _CONVOLUTIONS and dtype == graph.dtype(op.inputs[1]) == "float32"
     if dtype not in ("int8", "uint8") and not float_convolution:
         return None
     for_type = 2 if name in _ANY_8_BIT_IN_SECOND else _INT8.get(name, 1) if dtype == "int8" else 1

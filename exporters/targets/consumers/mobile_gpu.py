@@ -19,18 +19,16 @@ def package(job: Job, kind: str) -> None:
     from ..devices import mobile_gpu
 
     graph = flatbuffer.Graph.read(job.inputs["artifact"] / "model.tflite")
-    rewrites = mobile_gpu.prepare(graph)
-    analysis = mobile_gpu.analyse(graph)
-    if blockers := analysis["blockers"]:
+    contract = Contract.read(job.inputs["artifact"] / "contract.json")
+    details = read_record(job.inputs["artifact"] / "details.json", Details)
+    details.rewrites = [*(details.rewrites or []), *mobile_gpu.prepare(graph)]
+    analysis = finishing.write_model(graph, contract, job.out, details, analyse=mobile_gpu.analyse).analysis
+    if analysis and (blockers := analysis["blockers"]):
         first = blockers[0]
         raise StageError(
             f"The GPU delegate refuses {len(blockers)} ops, first {first['op']} at {first['tensor']}: "
             f"{first['reason']} {first['remedy']} With consumer=generic, those ops are left to run on the CPU."
         )
-    contract = Contract.read(job.inputs["artifact"] / "contract.json")
-    details = read_record(job.inputs["artifact"] / "details.json", Details)
-    details.rewrites, details.analysis = [*(details.rewrites or []), *rewrites], analysis
-    finishing.write_model(graph, contract, job.out, details)
 
 
 class MobileGpu(Consumer):

@@ -6,9 +6,10 @@ from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
+from ...compiler.tflite.equivalents import unfuse_activation
 from ...compiler.tflite.flatbuffer import Graph
 from ...compiler.tflite.grouped import group_count, ungroup
-from ...compiler.tflite.rewriting import whole_file
+from ...compiler.tflite.rewriting import apply, whole_file
 from ...compiler.tflite.versions import set_versions
 from ...records.devices import Analysis, Change
 from .analysis import Finding, activations, blocker, fatal, has_open_shape, may_map, phases, report
@@ -30,6 +31,18 @@ SUPPORTED = {
     *("Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D", "Resampler"),
 }
 _RECENT = {"GATHER", "GELU", "SIGN"}
+_OPS_BY_LAST_VERSION = {
+    1: "CUMSUM DENSIFY GATHER ONE_HOT PRELU RESHAPE SELECT_V2",
+    2: "ABS ADD AVERAGE_POOL_2D CONCATENATION COS DIV ELU EQUAL EXP FLOOR FLOOR_DIV FLOOR_MOD GELU GREATER "
+    "GREATER_EQUAL LEAKY_RELU LESS LESS_EQUAL LOG LOGICAL_AND LOGISTIC MAXIMUM MAX_POOL_2D MINIMUM MIRROR_PAD NEG "
+    "NOT_EQUAL PAD PADV2 POW QUANTIZE RELU RELU6 RELU_N1_TO_1 RSQRT SIGN SIN SLICE SOFTMAX SPACE_TO_DEPTH SQRT SQUARE "
+    "SQUARED_DIFFERENCE SUB TANH",
+    3: "DEQUANTIZE MUL RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR TRANSPOSE_CONV",
+    4: "LSTM STRIDED_SLICE TRANSPOSE",
+    6: "CONV_2D DEPTHWISE_CONV_2D",
+    9: "FULLY_CONNECTED",
+}
+_LAST_VERSION = {name: version for version, names in _OPS_BY_LAST_VERSION.items() for name in names.split()}
 _TYPES = ("float32", "float16", "int8", "uint8")
 _INDEX_TYPES = ("int32", "bool")
 _ON_HOST = "End the model before it (head=raw) and do this step on the host."
@@ -38,7 +51,8 @@ _NOTE = "A prediction from the delegate's own checks: its release and the phone'
 
 def prepare(graph: Graph) -> list[Change]:
     """Edits a float32, float16 or fully quantized graph in place, and returns a record of each change."""
-    done = [*fix_shapes(graph), *ungroup(graph)]
+    graph.drop_unused_codes()
+    done = [*fix_shapes(graph), *ungroup(graph), *apply(graph, ["TRANSPOSE_CONV"], unfuse_activation)]
     graph.drop_unused()
     if set_versions(graph):
         done.append(whole_file("op_versions"))
@@ -97,6 +111,10 @@ def _blockers(graph: Graph, op: Any) -> Iterator[Finding]:
             yield blocker("Its indices are not a 1-D int32 tensor.", "Flatten the indices, and cast them to int32.")
         case "MUL" if _broadcasts_both_ways(*map(graph.shape, op.inputs)):
             yield blocker("Both of its inputs are broadcast.", "Expand one of them to the full shape first.")
+    version = graph.model.operatorCodes[op.opcodeIndex].version
+    if version > (last := _LAST_VERSION.get(name, version)):
+        remedy = "Build tflite_fp16 with consumer=mobile_gpu, or replace the op."
+        yield blocker(f"The file asks for {name} version {version}; the delegate takes up to {last}.", remedy)
 
 
 def _broadcasts_both_ways(left: list[int], right: list[int]) -> bool:

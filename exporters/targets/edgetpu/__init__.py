@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -22,7 +23,7 @@ from ...planner.target import Built, Target
 from ...records.contract import Contract
 from ...records.files import read_record, write_json
 from ...records.manifest import Details
-from ...records.runtimes import NPU_RUNTIME
+from ...records.runtimes import NPU_RUNTIME, parse_release
 from .locate import Compiler, find_compiler
 from .options import CompilerOptions
 
@@ -91,21 +92,20 @@ def prepare_model(job: Job, approximate: bool, multiple_subgraphs: bool, oldest:
 
     graph, details = flatbuffer.Graph.read(job.inputs["model"]), read_record(job.inputs["details"], Details)
     details.rewrites = prepare(graph, approximate=approximate)
-    details.analysis = analyse(graph, multiple_subgraphs=multiple_subgraphs)
-    if blockers := details.analysis["blockers"]:
+    predict = partial(analyse, multiple_subgraphs=multiple_subgraphs)
+    if blockers := predict(graph)["blockers"]:
         first = blockers[0]
         job.warnings.append(
             f"{len(blockers)} ops cannot run on the Edge TPU, first {first['op']} at {first['tensor']}: "
             f"{first['reason']} {first['remedy']}"
         )
     # Only now, so that the warning names the model's own op and not what stands in for it.
-    if done := downgrading.downgrade(graph, oldest or NPU_RUNTIME):
-        details.rewrites += done
-        details.analysis = analyse(graph, multiple_subgraphs=multiple_subgraphs)
+    # The compiler is as old as that runtime, whichever one the recipe names.
+    details.rewrites += downgrading.downgrade(graph, min(oldest or NPU_RUNTIME, NPU_RUNTIME, key=parse_release))
     carry_pieces(job)
     details.rewrites += downgrade_pieces(job, oldest or NPU_RUNTIME, bool(oldest))
     report_too_new(job, downgrading.too_new(graph, oldest or NPU_RUNTIME), bool(oldest))
-    finishing.write_model(graph, Contract.read(job.inputs["contract"]), job.out, details)
+    finishing.write_model(graph, Contract.read(job.inputs["contract"]), job.out, details, analyse=predict)
 
 
 @stage("model contract details beside compiler other/*", TFLITE_FILES, tools=LITERT, at_caller=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...compiler.tflite.flatbuffer import OP_NAMES, Graph
 from ...compiler.tflite.grouped import group_count
+from ...compiler.tflite.requirements import needed_release
 from ...compiler.tflite.versions import needed_version
 from ...records.devices import Analysis
 from ..devices.analysis import Finding, fatal, has_open_shape, phases, report, risk
@@ -56,6 +57,13 @@ def _file_problems(graph: Graph) -> Iterator[tuple[int, Finding]]:
             )
     for indices in users.values():
         yield from _operator_code_problems(graph, indices)
+    for index, code in enumerate(graph.model.operatorCodes if graph.ops else ()):  # it loads unused entries too
+        name, builtin = graph.code_name(index), max(code.builtinCode, code.deprecatedBuiltinCode)
+        is_too_new = builtin > support.LAST_BUILTIN_CODE or code.version > support.LAST_VERSION.get(name, code.version)
+        if index not in users and is_too_new:
+            newest = max(range(len(graph.ops)), key=lambda position: needed_release(graph, graph.ops[position]))
+            reason = f"The file lists {name} version {code.version}, which is newer than the compiler."
+            yield newest, fatal(reason, support.REBUILD)
 
 
 def _operator_code_problems(graph: Graph, indices: list[int]) -> Iterator[tuple[int, Finding]]:

@@ -7,9 +7,11 @@ import pytest
 from PIL import Image
 
 import edgebake
+from edgebake.compiler.tflite.equivalents import dense_as_convolution
 from edgebake.compiler.tflite.flatbuffer import Graph
 from edgebake.compiler.tflite.naming import module_of
 from edgebake.compiler.tflite.precision import WEIGHTED, float_ops
+from edgebake.compiler.tflite.rewriting import apply
 from edgebake.data.images import read_image
 from edgebake.data.preprocessing import fit, to_input
 from tests.compiler.quantization.conftest import network, worst_sqnr
@@ -156,11 +158,14 @@ def test_the_plainest_settings_quantize_as_tensorflows_converter_does(int8, pict
 
     for form in ("int8", "int16x8"):
         ours, theirs = Graph.read(result.out / f"model_{form}.tflite"), Graph.read(tmp_path / f"{form}.tflite")
+        convolved = {op.outputs[0] for op in theirs.ops if theirs.op_name(op) == "CONV_2D"}
+        if form == "int16x8":
+            apply(theirs, ["FULLY_CONNECTED"], dense_as_convolution)
         assert list(map(ours.op_name, ours.ops)) == list(map(theirs.op_name, theirs.ops))
         for mine, public in zip(ours.ops, theirs.ops, strict=True):
             headroom = 1.5 if form == "int16x8" else 1
             np.testing.assert_allclose(
                 ours.scales(mine.outputs[0]) / headroom, theirs.scales(public.outputs[0]), rtol=1e-4
             )
-            if ours.op_name(mine) == "CONV_2D":
+            if public.outputs[0] in convolved:
                 np.testing.assert_array_equal(ours.constant(mine.inputs[1]), theirs.constant(public.inputs[1]))

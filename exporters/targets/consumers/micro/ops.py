@@ -6,7 +6,6 @@ from ....compiler.tflite.grouped import ungroup
 from ....compiler.tflite.naming import identify
 from ....compiler.tflite.requirements import BROADCASTING, each_op, has_per_channel_weights
 from ....compiler.tflite.rewriting import Rewrite, apply
-from ....compiler.tflite.versions import set_versions
 from ....records.devices import Change
 from ....records.errors import StageError
 from ...devices.shapes import fix_shapes
@@ -46,7 +45,6 @@ def prepare(graph: Graph) -> list[Change]:
     done += apply(graph, ["FULLY_CONNECTED"], equivalents.dense_as_convolution, False, has_per_channel_weights)
     for kinds, rewrite in _REWRITES:
         done += apply(graph, kinds, rewrite, rewrite is not equivalents.gelu_as_tanh)
-    set_versions(graph)
     return done
 
 

@@ -25,8 +25,7 @@ def package(job: Job, name: str, version: str | None) -> None:
     graph = Graph.read(model)
     if not details.vela:  # which has planned the memory of every tensor
         details.rewrites = [*(details.rewrites or []), *ops.prepare(graph)]
-        write_model(graph, Contract.read(job.out / "contract.json"), job.out, details)
-        details = read_record(job.out / "details.json", Details)
+        details = write_model(graph, Contract.read(job.out / "contract.json"), job.out, details)
     used = ops.used_ops(graph)
     if not version:
         job.warnings.append(f"The arena was not measured, and TFLite Micro has not run the file. {INSTALL}")
