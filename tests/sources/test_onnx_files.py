@@ -76,3 +76,28 @@ def test_a_contract_has_no_preprocessing_if_the_samples_were_arrays(build, tmp_p
         assert artifact["contract"]["preprocessing"] is None
         assert pictures.artifacts[target]["contract"]["preprocessing"]["divisor"] == 255
         assert artifact["contract"]["inputs"] == pictures.artifacts[target]["contract"]["inputs"]
+
+
+def test_external_data_may_be_linked_within_the_models_folders(build, tmp_path):
+    blobs, snapshot, elsewhere = (tmp_path / name for name in ("blobs", "snapshot", "elsewhere"))
+    for folder in (blobs, snapshot, elsewhere):
+        folder.mkdir()
+    model = onnx_model(NET, weight=np.full((4, 3, 3, 3), 2, np.float32))
+    onnx.save(model, blobs / "aa", save_as_external_data=True, location="net.data", size_threshold=0)
+    (blobs / "net.data").rename(blobs / "bb")
+    (elsewhere / "bb").hardlink_to(blobs / "bb")
+    (snapshot / "net.onnx").symlink_to("../blobs/aa")
+    (snapshot / "net.data").symlink_to("../blobs/bb")
+    recipe = ["model=onnx", f"model.path={snapshot / 'net.onnx'}", "input.size=[8,12]", "targets=[onnx]"]
+
+    (found,) = edgebake.load(build(*recipe).out, "onnx").run(np.ones((1, 3, 8, 12)))
+
+    np.testing.assert_allclose(found, np.full((1, 4, 6, 10), 54))
+    (blobs / "bb").write_bytes(bytes(10))
+    with pytest.raises(edgebake.InputError, match="cut short"):
+        build(*recipe)
+    (snapshot / "net.data").unlink()
+    (snapshot / "net.data").symlink_to("../elsewhere/bb")
+    (elsewhere / "bb").write_bytes(bytes(432))
+    with pytest.raises(edgebake.InputError, match="link to outside its folder"):
+        build(*recipe)

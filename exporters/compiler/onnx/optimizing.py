@@ -18,6 +18,7 @@ from ...records.files import read_json
 from .checking import reference_on_samples, write_verdict
 from .groups import concatenated_groups
 from .passes import Pass, Passed, run_passes
+from .randomness import refuse_randomness
 from .rewriting import rewritten
 
 
@@ -76,6 +77,7 @@ def optimize(job: Job, metadata: dict[str, str], references: list[str], fold: bo
 def _as_asked(job: Job, fold: bool, axes: Axes) -> tuple[onnx.ModelProto, Contract]:
     """The exported model, with the changes that are meant to alter what it takes."""
     model, contract = onnx.load(job.inputs["model"]), Contract.read(job.inputs["contract"])
+    refuse_randomness(model)
     contract.dynamic_axes = checked_axes(axes, contract)
     if axes:
         _loosen(model, contract.dynamic_axes)

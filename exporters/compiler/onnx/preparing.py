@@ -6,6 +6,7 @@ import onnx
 from onnx import version_converter
 
 from .passes import Pass
+from .retired import without_retired_ops
 from .rewriting import Rewrite, rewritten
 
 # From 13 on, axes and sizes are inputs, and Softmax works along one axis.
@@ -17,7 +18,12 @@ def opset_of(model: onnx.ModelProto) -> int:
 
 
 def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
-    return version_converter.convert_version(model, OLDEST_OPSET) if opset_of(model) < OLDEST_OPSET else model
+    if (opset := opset_of(model)) >= OLDEST_OPSET:
+        return model
+    model = without_retired_ops(model, opset)
+    # No op of its opset can stand in for this one, so the lowering takes the graph as it is.
+    is_stuck = any(node.op_type == "DynamicSlice" for node in model.graph.node)
+    return model if is_stuck else version_converter.convert_version(model, OLDEST_OPSET)
 
 
 def preparations(skipped: Sequence[str]) -> list[Pass]:

@@ -8,6 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ...engine.stage import Job
 from ...records.contract import Contract
 from ..tflite.flatbuffer import Graph
+from ..tflite.long_sums import rejoin_sums
 from ..tflite.naming import name_outputs_by_origin
 from ..tflite.rewriting import Chain, apply
 from .kernels import Tie, reals, tie_of
@@ -22,6 +23,7 @@ def read_float_model(job: Job) -> tuple[Graph, Contract]:
 
 
 def prepared(graph: Graph) -> Graph:
+    rejoin_sums(graph)
     name_outputs_by_origin(graph)
     apply(graph, ["AVERAGE_POOL_2D"], _whole_pool_as_mean)
     apply(graph, ["SQUARE", "POW", "NEG", "DIV"], _as_product)

@@ -9,6 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ...records.quantization import Precision
 from ..tflite.accumulators import CAPACITY, channel_sizes, reach
 from ..tflite.flatbuffer import Graph, quantization
+from ..tflite.long_sums import split_integer_sums
 from ..tflite.precision import WEIGHTED, layer_parts, output_axis
 from ..tflite.rewriting import Chain, apply
 from .design import Design
@@ -16,7 +17,6 @@ from .division import divide_by_products
 from .domains import guard_domains
 from .grids import Grid
 from .kernels import KERNELS, reals
-from .long_sums import split_long_sums
 from .rounding import LARGEST, weight_scales
 from .scales import CALLER, Scales
 
@@ -62,7 +62,7 @@ class _Writer:
         graph, known = self._graph, set(map(id, self._ops))
         apply(graph, ["DIV"], self._divide)
         guard_domains(graph)
-        split_long_sums(graph)
+        split_integer_sums(graph)
         for op in graph.ops:
             if id(op) not in known and graph.scales(op.outputs[0]).size:
                 self._set_version(op, Precision(graph.dtype(op.inputs[0])))

@@ -27,7 +27,7 @@ from ..onnx.reference import Reference
 from .attempts import Attempt, closest
 from .delegation import delegated
 from .elsewhere import with_interpreter
-from .layouts import artifact_permutation
+from .layouts import Layout, artifact_layouts
 from .lowering.lowering import VariableShape
 from .lowering.tensors import LaidOut
 from .methods import Method, with_lowering, with_onnx2tf
@@ -57,7 +57,7 @@ def convert(
     attempts = trial.attempts(_methods(job, trial.model, method, python))
     chosen = _choose(attempts, trial, job, method)
     assert chosen.converted
-    inputs, outputs = as_converted(source.inputs, source.outputs)
+    inputs, outputs = as_converted(source, artifact_layouts(trial.model, source))
     concrete = traced(chosen.converted.function, inputs, outputs)
     if may_be_bare and not chosen.converted.uses_keras:
         write_graph(concrete, job.out / "saved_model")
@@ -147,23 +147,24 @@ def _choose(attempts: list[Attempt], trial: Trial, job: Job, method: ConvertMeth
     return best
 
 
-def as_converted(inputs: list[Tensor], outputs: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-    """With the names and the layout that they have in TensorFlow's formats."""
+def as_converted(source: Contract, layouts: list[Layout]) -> tuple[list[Tensor], list[Tensor]]:
+    """The inputs and the outputs, with the names and the layouts that they have in TensorFlow's formats."""
     taken: set[str] = set()
-    return [_as_converted(tensor, taken) for tensor in inputs], [_as_converted(tensor, taken) for tensor in outputs]
+    tensors = [_as_converted(*pair, taken) for pair in zip((*source.inputs, *source.outputs), layouts, strict=True)]
+    return tensors[: len(source.inputs)], tensors[len(source.inputs) :]
 
 
-def _as_converted(tensor: Tensor, taken: set[str]) -> Tensor:
+def _as_converted(tensor: Tensor, layout: Layout, taken: set[str]) -> Tensor:
     node = re.sub(r"\W", "_", tensor.name, flags=re.ASCII)
     node = node if node[0].isalpha() else f"tensor_{node}"
     while node.lower() in taken:
         node += "_"
     taken.add(node.lower())
-    order = artifact_permutation(tensor)
+    order = layout.permutation
     return replace(
         tensor,
         node=node,
         shape=[tensor.shape[axis] for axis in order] if order else tensor.shape,
-        layout="NHWC" if tensor.layout else None,
+        layout=layout.name,
         permutation=order,
     )

@@ -1,10 +1,20 @@
 """Which way round a converted model has its tensors. Outputs are settled by their values, never by their shapes."""
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
+import onnx
 
-from ...records.contract import Tensor
+from ...records.contract import Contract, Tensor
+from ..onnx.layouts import FIRST, LAST, ChannelAxes
+
+
+class Layout(NamedTuple):
+    """The fields of a `Tensor` that say how a file stores it."""
+
+    name: str | None
+    permutation: list[int] | None
 
 
 def channels_last(rank: int) -> list[int]:
@@ -12,9 +22,34 @@ def channels_last(rank: int) -> list[int]:
     return [0, *range(2, rank), 1] if 3 <= rank <= 5 else list(range(rank))
 
 
-def artifact_permutation(tensor: Tensor) -> list[int] | None:
-    """TensorFlow's convolutions are channel-last, so 4-D tensors are too. All others keep the source's layout."""
-    return channels_last(4) if len(tensor.shape) == 4 and tensor.layout != "NHWC" else None
+def artifact_layouts(model: onnx.ModelProto, contract: Contract) -> list[Layout]:
+    """How each input, and then each output, is stored in TensorFlow's formats.
+
+    TensorFlow's convolutions are channel-last, so a 4-D tensor with its channels in axis 1 has them moved there. All
+    others keep their axes. A convolution or pool says most surely where the channels are, and then the picture that
+    the model is fed, and then a dense layer. If nothing does, the tensor is taken to be like the model's pictures.
+    """
+    graph, finder = model.graph, ChannelAxes(model)
+    tensors = list(zip((*graph.input, *graph.output), (*contract.inputs, *contract.outputs), strict=True))
+    stated = {value.name: tensor.layout.index("C") for value, tensor in tensors if tensor.layout}
+    pictures, axes = {}, {}
+    for name in (value.name for value, tensor in tensors if len(tensor.shape) == 4):
+        axis = finder.by_spatial_ops(name)
+        pictures[name] = finder.by_pictures(name, stated) if axis is None and contract.preprocessing else axis
+        axes[name] = finder.by_dense_ops(name) if pictures[name] is None else pictures[name]
+        axes[name] = axes[name] if axes[name] in (FIRST, LAST) else stated.get(name, axes[name])
+    of_inputs = [axes.get(value.name) for value in graph.input]
+    usual = FIRST if FIRST in of_inputs or (finder.has_spatial_ops and LAST not in map(pictures.get, axes)) else None
+    for entry, result in contract.state.items():  # one is fed to the other just as it is
+        if entry in axes and result in axes:
+            axes[entry] = axes[result] = axes[result] if axes[entry] is None else axes[entry]
+
+    def layout(name: str, tensor: Tensor) -> Layout:
+        if name in axes and (usual if axes[name] is None else axes[name]) == FIRST:
+            return Layout("NHWC" if tensor.layout else None, channels_last(4))
+        return Layout("NHWC" if LAST in (pictures.get(name), stated.get(name)) else None, None)
+
+    return [layout(value.name, tensor) for value, tensor in tensors]
 
 
 def find_permutation(expected: np.ndarray, found: np.ndarray, unordered_axis: int | None) -> list[int] | None:

@@ -13,6 +13,7 @@ from ...records.files import read_json
 from ..onnx.modules import node_label
 from ..tflite.finishing import adopt, write_model
 from ..tflite.flatbuffer import Graph
+from ..tflite.long_sums import split_float_sums
 from ..tflite.precision import summarize
 from .saving import BARE_GRAPH, read_graph
 
@@ -61,6 +62,7 @@ def flatbuffer_of(
             "convert.method."
         ) from error
     adopt(graph, contract, nodes)
+    split_float_sums(graph)
     return graph
 
 

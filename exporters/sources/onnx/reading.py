@@ -11,6 +11,7 @@ from onnx import external_data_helper
 from ...compiler.onnx.cutting import cut
 from ...compiler.onnx.evaluating import evaluate, relative_error
 from ...compiler.onnx.preparing import opset_of, upgraded
+from ...compiler.onnx.randomness import refuse_randomness
 from ...compiler.onnx.rewriting import rewritten
 from ...config.sections import Input
 from ...data.preprocessing import noise
@@ -42,6 +43,7 @@ def read_model(job: Job, chosen: OnnxModel, settings: Input) -> onnx.ModelProto:
 
         if chosen.inputs or chosen.outputs:
             model = _cut(model, chosen.inputs or [], chosen.outputs or [])
+        refuse_randomness(model)
         if (widened := rewritten(model, [float16.rewrite])) is not model:
             _check_widening(model, widened, static_inputs(model, chosen.input_shapes, settings), job)
     return widened
@@ -82,20 +84,45 @@ def _read_whole(job: Job) -> onnx.ModelProto:
     if not model.graph.output:
         raise InputError(f"{path} is not an ONNX model: it has no graph. Export or download it again.")
     require_within_limit(sum(map(_bytes_once_loaded, _tensors(model.graph, *model.functions))), f"{path}, once loaded,")
-    tensors = filter(external_data_helper.uses_external_data, _tensors(model.graph, *model.functions))
-    for location in sorted({external_data_helper.ExternalDataInfo(tensor).location for tensor in tensors}):
-        if Path(location).is_absolute() or ".." in Path(location).parts:
-            raise InputError(f"{path} keeps weights outside its folder, in {location}. Export it with them beside it.")
-        if not (path.parent / location).is_file():
-            raise InputError(f"{path} keeps weights in {location}, which is missing. Put that file beside it.")
-        note_file_beside(job.trace, job.inputs, "path", location)
+    files: dict[str, Path] = {}
     try:
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except (onnx.checker.ValidationError, ValueError, OSError) as error:
-        raise InputError(
-            f"Cannot read the external data of {path}: {error}. Put a plain, whole copy beside it."
-        ) from error
+        for tensor in filter(external_data_helper.uses_external_data, _tensors(model.graph, *model.functions)):
+            if (place := external_data_helper.ExternalDataInfo(tensor)).location not in files:
+                files[place.location] = _data_file(path, place.location)
+                note_file_beside(job.trace, job.inputs, "path", place.location)
+            _load_external(tensor, files[place.location], place.offset or 0, place.length)
+    except (ValueError, OSError) as error:
+        raise InputError(f"Cannot read the external data of {path}: {error}. Put a whole copy beside it.") from error
     return model
+
+
+def _data_file(model: Path, location: str) -> Path:
+    """The file that a model names for its weights. It has to lie in the model's folder, wherever links lead.
+
+    The model may be a link itself, as in Hugging Face's cache. The folder that it leads to then counts too.
+    """
+    if Path(location).is_absolute() or ".." in Path(location).parts:
+        raise InputError(f"{model} keeps weights outside its folder, in {location}. Export it with them beside it.")
+    if not (model.parent / location).is_file():
+        raise InputError(f"{model} keeps weights in {location}, which is missing. Put that file beside it.")
+    file = (model.parent / location).resolve()
+    if not any(file.is_relative_to(folder) for folder in (model.parent.resolve(), model.resolve().parent)):
+        raise InputError(
+            f"{model} keeps weights in {location}, which is a link to outside its folder. Put a copy in its place."
+        )
+    return file
+
+
+def _load_external(tensor: onnx.TensorProto, file: Path, offset: int, length: int | None) -> None:
+    """The onnx package's own reader refuses every link, hard ones too."""
+    size, most = file.stat().st_size, _bytes_once_loaded(tensor)
+    if offset + (length or 0) > size:
+        raise ValueError(f"{file.name} has {size:,} bytes, and is cut short")
+    with file.open("rb") as stream:
+        stream.seek(offset)
+        tensor.raw_data = stream.read(min(length or most, most))
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
 
 
 def _bytes_once_loaded(tensor: onnx.TensorProto) -> int:

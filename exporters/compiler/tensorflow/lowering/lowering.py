@@ -16,6 +16,7 @@ from ...onnx.faults import Fault, differing
 from ...onnx.lengths import LENGTH_DEPENDS_ON_DATA
 from ...onnx.modules import node_label
 from ...onnx.preparing import opset_of
+from ...onnx.randomness import RANDOM_OPS
 from . import control
 from .operators import Step, as_list, attributes_of, without_elements, written_out
 from .tensors import LaidOut, NotConstant
@@ -25,7 +26,6 @@ Delegate = Callable[[onnx.ModelProto, list[np.ndarray]], Callable[[list[LaidOut]
 _Visit = Callable[[onnx.NodeProto, str, Any], Any]  # sees each result under its name, and gives what stands for it
 
 _APPROXIMATED = {"Sigmoid", "Tanh"}  # by ONNX Runtime, whose error is large beside a result near zero
-_RANDOM = ("Bernoulli", "Multinomial", "Random")
 _SHAPED_BY_ALL_OPERANDS = {
     "BlackmanWindow",
     "ConstantOfShape",
@@ -128,7 +128,7 @@ class Lowering:
         raise Fault(node, cause.reason if isinstance(cause, Fault) else str(cause)) from cause
 
     def _candidates(self, node: onnx.NodeProto, operands: list[Any]) -> Iterator[Step]:
-        if node.op_type.startswith(_RANDOM):
+        if node.op_type in RANDOM_OPS:
             raise NotImplementedError("its result is random, so no conversion could be checked")
         if node.op_type in control.OPS:
             yield self._with_bodies(node)

@@ -1,6 +1,6 @@
 """Normalization layers. Keyword arguments are ONNX's attributes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -17,12 +17,12 @@ def _per_channel(x: LaidOut, gain: LaidOut, shift: LaidOut) -> LaidOut:
     return _affine(x, lying_along(gain, 1, x.rank), lying_along(shift, 1, x.rank))
 
 
-def _by_root_mean_square(x: LaidOut, axes: range, epsilon: float) -> LaidOut:
+def _by_root_mean_square(x: LaidOut, axes: Sequence[int], epsilon: float) -> LaidOut:
     power = tf.reduce_mean(x.tensor * x.tensor, sorted(map(x.position, axes)), keepdims=True)
     return x.like(x.tensor * tf.math.rsqrt(power + epsilon))
 
 
-def _standardized(x: LaidOut, axes: range, epsilon: float) -> LaidOut:
+def _standardized(x: LaidOut, axes: Sequence[int], epsilon: float) -> LaidOut:
     centred = x.tensor - tf.reduce_mean(x.tensor, sorted(map(x.position, axes)), keepdims=True)
     return _by_root_mean_square(x.like(centred), axes, epsilon)
 
@@ -73,6 +73,11 @@ def _rms_norm(x: LaidOut, scale: LaidOut, *, axis: int = -1, epsilon: float = 1e
     return multiply(_by_root_mean_square(x, range(axis % x.rank, x.rank), epsilon), scale)
 
 
+def _mean_and_variance(x: LaidOut, *, axes: Sequence[int] = (0, 2, 3)) -> LaidOut:
+    """ONNX's own definition subtracts the squared mean from the mean square, which cancels far from zero."""
+    return _standardized(x, axes, 1e-18)
+
+
 def _local_response(x: LaidOut, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> LaidOut:
     if x.rank != 4 or not size % 2:
         raise NotImplementedError("TFLite normalizes only pictures, and over an odd number of channels")
@@ -85,5 +90,6 @@ OPS: dict[str, Callable[..., Any]] = {
     "InstanceNormalization": _instance_norm,
     "LayerNormalization": _layer_norm,
     "LRN": _local_response,
+    "MeanVarianceNormalization": _mean_and_variance,
     "RMSNormalization": _rms_norm,
 }

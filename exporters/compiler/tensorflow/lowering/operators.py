@@ -32,6 +32,7 @@ Step = Callable[..., Any]  # from a node's operands to its result, or a list of 
 _COMPUTING = activations.OPS | arithmetic.OPS | reductions.OPS
 _FAMILIES = convolutions, indexing, movement, normalization, pooling, products, quantized, recurrent, resizing
 OPS = _COMPUTING | {name: op for family in (*_FAMILIES, sampling, signals) for name, op in family.OPS.items()}
+OPS["DynamicSlice"] = OPS["Slice"]  # its name before opset 10
 _DOMAINS = {
     "": OPS,
     "ai.onnx": OPS,

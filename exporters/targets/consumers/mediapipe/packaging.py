@@ -36,13 +36,12 @@ def package(job: Job, settings: MediaPipe, is_from_ultralytics: bool) -> None:
         contract.outputs = [_output("probability", [1, classes], "probability")]
         contract.decoder = {"name": "classify", "probabilities": True}
     elif core.task == Task.semantic:
-        results = [_channels_last(chain, first, core)]
+        results = [first]
         *_, classes = graph.shape(results[0])
         activation = Activation.sigmoid if classes == 1 else Activation.softmax
         activation = Activation.none if core.decoder.get("probabilities") else activation
         task, tables = "ImageSegmenter", [metadata.masks("A map for each class.")]
-        permutation = None if contract.preprocessing.layout == "nhwc" else [0, 2, 3, 1]
-        contract.outputs = [replace(core.outputs[0], shape=graph.shape(results[0]), permutation=permutation)]
+        contract.outputs = core.outputs[:1]  # which is channel-last
     else:
         results, classes = detections(chain, first, core, settings), class_count(core)
         task, tables = "ObjectDetector", _detection_tables()
@@ -82,13 +81,6 @@ def _probabilities(chain: Chain, scores: int, are_probabilities: bool) -> int:
     if are_probabilities:
         return scores
     return chain.emit("SOFTMAX", [scores], [chain.like(scores)], schema.SoftmaxOptionsT(beta=1.0))
-
-
-def _channels_last(chain: Chain, maps: int, contract: Contract) -> int:
-    assert contract.preprocessing
-    stored = contract.outputs[0].permutation or [0, 1, 2, 3]
-    wanted = [0, 1, 2, 3] if contract.preprocessing.layout == "nhwc" else [0, 2, 3, 1]
-    return maps if stored == wanted else chain.transpose(maps, [stored.index(axis) for axis in wanted])
 
 
 def _detection_tables() -> list[metadata.Table]:
