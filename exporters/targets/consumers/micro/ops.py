@@ -9,7 +9,6 @@ from ....compiler.tflite.rewriting import Rewrite, apply
 from ....records.devices import Change
 from ....records.errors import StageError
 from ...devices.shapes import fix_shapes
-from ...devices.versions import set_versions
 from ...vela.compiler import CUSTOM_OP
 
 _BUILTINS = """ABS ADD ADD_N ARG_MAX ARG_MIN ASSIGN_VARIABLE AVERAGE_POOL_2D BATCH_TO_SPACE_ND BROADCAST_ARGS
@@ -46,7 +45,6 @@ def prepare(graph: Graph) -> list[Change]:
     done += apply(graph, ["FULLY_CONNECTED"], equivalents.dense_as_convolution, False, has_per_channel_weights)
     for kinds, rewrite in _REWRITES:
         done += apply(graph, kinds, rewrite, rewrite is not equivalents.gelu_as_tanh)
-    set_versions(graph)
     return done
 
 
