@@ -158,7 +158,10 @@ def read_manifest(out: Path) -> Manifest:
                 f"{out} has format version {version}, and this edgebake reads {FORMAT_VERSION}. Upgrade it."
             )
         manifest = msgspec.convert(stored, Manifest)
-        _require_keys(plain(manifest), stored)
+        for target, artifact in manifest.artifacts.items():
+            _require_keys(plain(artifact.contract), (entry := stored["artifacts"][target])["contract"])
+            if artifact.twin:
+                _require_keys(plain(artifact.twin.contract), entry["twin"]["contract"])
     except OSError as error:
         remedy = "Unpack it first." if out.is_file() else "Name a folder that `edgebake build out=DIR` wrote."
         raise InputError(f"{out} has no readable {MANIFEST}. {remedy}") from error

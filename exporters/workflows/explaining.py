@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from ..planner.plan import make_plan
 from ..planner.quantization import sensitivity
 from ..planner.target import find_target
 from ..records.errors import InputError
+from ..records.escaping import escaped
 from ..records.files import plain
 from ..records.manifest import Artifact, read_manifest
 from ..records.quantization import Sensitivity
@@ -57,7 +57,7 @@ def rules_override(rules: list[dict[str, str]]) -> str:
 def _literal(value: object) -> str:
     if not isinstance(value, str):
         return json.dumps(value)
-    return QuotedString(re.sub(r"(\\*)\$\{", r"\1\1\\${", value), Quote.double).with_quotes()  # nothing is interpolated
+    return QuotedString(escaped(value), Quote.double).with_quotes()
 
 
 def _overrides(report: Sensitivity, artifact: Artifact, existing: list[dict[str, str]], is_npu: bool) -> list[str]:

@@ -101,7 +101,7 @@ def test_explain_takes_its_recipe_from_the_users_cache_alone(project, monkeypatc
     assert not (project / "ran").exists()
 
 
-@pytest.mark.parametrize("name", ["a\\b", "a${oc.env:HOME}", "q\"u'o\\", "é, {x}: ${", "a\nb"])
+@pytest.mark.parametrize("name", ["a\\b", "a${oc.env:HOME}", "q\"u'o\\", "é, {x}: ${", "a\nb", "a\\${x}"])
 def test_the_override_that_explain_prints_keeps_a_name_as_text(name):
     recipe = compose(["model=onnx", "model.path=m.onnx", rules_override([{"module": name}])])
 
