@@ -23,6 +23,7 @@ def report(command: str, args: argparse.Namespace, work: Callable[[], Findings])
         nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
         if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
             raise InputError(f"Cannot write the report {path}. Name a file in a writable folder.")
+    _require_reports_only(args.junit, args.summary)
     try:
         findings = work()
     except (EdgebakeError, OSError) as error:
@@ -37,6 +38,22 @@ def report(command: str, args: argparse.Namespace, work: Callable[[], Findings])
     for message in findings.errors:
         print(f"error: {message}", file=sys.stderr)
     return findings.exit_status
+
+
+def _require_reports_only(junit: Path | None, summary: Path | None) -> None:
+    """A slip in either flag must not replace a file of the user's, or add text to a model or a manifest."""
+    if junit and junit.is_file():
+        with junit.open("rb") as file:
+            start = file.read(100)
+        if start and b'<testsuites name="edgebake ' not in start:
+            raise InputError(
+                f"{junit} is not a report of edgebake's, and would be replaced. Give --junit another file."
+            )
+    if summary and summary.is_file() and summary.suffix.lower() not in ("", ".md", ".markdown", ".txt", ".log"):
+        with summary.open("rb") as file:
+            start = file.read(100)
+        if start and not start.startswith(b"## edgebake "):
+            raise InputError(f"{summary} is not Markdown, and would be added to. Give --summary a .md file.")
 
 
 def _write(command: str, args: argparse.Namespace, findings: Findings) -> None:

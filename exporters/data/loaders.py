@@ -17,32 +17,34 @@ import numpy as np
 from ..records.contract import Tensor
 from ..records.errors import InputError
 from .batches import Labelled, samples_in
-from .selection import select
+from .selection import MOST_HELD_OUT, select
 
 MOST_WITHOUT_LENGTH = 10_000  # an iterable without a length that gives more is taken to be endless
 MOST_OF_ENDLESS = 1000  # and so many of its samples are used, unless a count says otherwise
 _EMPTY = "{} gave no samples. If it is an iterator that was used before, make a new one."
 
 
-def draw(source: Any, inputs: list[Tensor], key: str, count: int | None, avoiding: int | None) -> Iterator[Labelled]:
-    """Yields `count` samples, drawn from the whole set. With `avoiding`, they are held out from a draw of so many."""
+def draw(
+    source: Any, inputs: list[Tensor], key: str, count: int | None, avoiding: int | None, holds_out: bool = False
+) -> Iterator[Labelled]:
+    """Yields `count` samples, drawn from the whole set. `avoiding` and `holds_out` are as for `select`."""
     items = items_of(source, key)
     if _can_index(items) and len(items) and _holds_single_samples(items, inputs, key):
-        for number in select(len(items), count, avoiding):
+        for number in select(len(items), count, avoiding, holds_out=holds_out):
             yield replace(samples_in(items[number], inputs, f"{key}, item {number},")[0], number=number)
     else:
-        yield from _draw_in_one_pass(items, inputs, key, count, avoiding)
+        yield from _draw_in_one_pass(items, inputs, key, count, avoiding, holds_out)
 
 
 def _draw_in_one_pass(
-    items: Any, inputs: list[Tensor], key: str, count: int | None, avoiding: int | None
+    items: Any, inputs: list[Tensor], key: str, count: int | None, avoiding: int | None, holds_out: bool
 ) -> Iterator[Labelled]:
     """Draws from a set whose size shows only at its end. The candidates wait on disk.
 
     A small set is kept whole, for `select`. In a larger one, each position draws the same lot every time: the lowest
     lots calibrate, and the next ones are held out (reservoir sampling).
     """
-    small = 2 * (avoiding or count or 0)  # the same for calibration's draw and for the one that avoids it
+    small = (avoiding or count or 0) + MOST_HELD_OUT  # the same for calibration's draw and for the one that avoids it
     reach = None if _has_length(items) else max(MOST_WITHOUT_LENGTH, small)
     lots, places = random.Random(0), list[int]()
     lowest: list[tuple[float, int]] = []  # a heap of negated lots, each with its position
@@ -57,7 +59,8 @@ def _draw_in_one_pass(
             raise InputError(_EMPTY.format(key))
         most = count or (MOST_OF_ENDLESS if reach and len(places) > reach else None)
         ranked = [position for _, position in sorted(lowest, reverse=True)][avoiding:][:most]
-        for position in select(len(places), count, avoiding) if len(places) <= small else sorted(ranked):
+        is_small = len(places) <= small
+        for position in select(len(places), count, avoiding, holds_out=holds_out) if is_small else sorted(ranked):
             waiting.seek(places[position])
             yield pickle.load(waiting)
 

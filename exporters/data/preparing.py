@@ -16,15 +16,16 @@ from ..records.files import write_json
 from ..records.samples import Choice, Sample, SampleIndex, SampleKind
 from .arrays import count_rows, read_rows
 from .batches import Labelled
-from .generated import as_inputs
 from .images import read_image
 from .loaders import draw, draw_steps, seeded
 from .preprocessing import fit, noise
 from .samples import write_sample
 from .saved import read_saved, write_arrays
+from .scaling import require_scaled_so, require_scaling
 from .selection import select
 from .sequences import array_steps, free_inputs, picture_steps, with_state
 
+_SENSOR_NOISE = 8  # grey levels
 _Sample = tuple[Sample, list[np.ndarray]]
 
 
@@ -32,11 +33,14 @@ def prepare(job: Job, choice: Choice) -> None:
     contract, kind, origin = Contract.read(job.inputs["contract"]), choice.kind, choice.origin
     if choice.otherwise and not _takes_pictures(contract):
         kind = origin = choice.otherwise
-    readers = {"images": _pictures, "arrays": _rows, "function": _generated, "noise": _noise}
-    read = _from_objects if kind in (SampleKind.dataset, SampleKind.saved) else readers.get(kind)
-    if contract.state and kind in (SampleKind.images, SampleKind.arrays, SampleKind.function):
-        read = _from_objects if kind == SampleKind.function else _steps
-    index, free = [], free_inputs(contract)
+    if kind == SampleKind.images:
+        require_scaling(contract, "The samples are pictures")
+    readers = {"images": _pictures, "arrays": _rows, "noise": _noise}
+    is_object = kind in (SampleKind.dataset, SampleKind.saved, SampleKind.function)
+    read = _from_objects if is_object else readers.get(kind)
+    if contract.state and kind in (SampleKind.images, SampleKind.arrays):
+        read = _steps
+    index, free, extremes = [], free_inputs(contract), list[np.ndarray]()
     (job.out / "labels.bin").touch()
     with (job.out / "samples.bin").open("wb") as stream:
         for sample, arrays in read(job, contract, choice) if read else ():
@@ -44,8 +48,21 @@ def prepare(job: Job, choice: Choice) -> None:
             own = (array for array, tensor in zip(arrays, contract.inputs, strict=True) if tensor in free)
             digest = hashlib.sha256(b"".join(array.tobytes() for array in own))
             index.append(msgspec.structs.replace(sample, digest=digest.hexdigest()[:24]))
+            if contract.preprocessing:
+                low, high = extremes or (arrays[0], arrays[0])
+                extremes = [np.minimum(low, arrays[0]), np.maximum(high, arrays[0])]
+    if extremes and contract.preprocessing and kind not in (SampleKind.images, SampleKind.noise):
+        require_scaled_so(extremes[0], extremes[1], contract.preprocessing, origin)
+    are_alike = read is _pictures and _are_alike(extremes[0], extremes[1])
     rows = count_rows(_files(job)) if kind == SampleKind.arrays else None
-    write_json(job.out / "index.json", SampleIndex(origin, rows, index, choice.keeps_outputs, choice.is_scored))
+    write_json(
+        job.out / "index.json", SampleIndex(origin, rows, index, choice.keeps_outputs, choice.is_scored, are_alike)
+    )
+
+
+def _are_alike(low: np.ndarray, high: np.ndarray) -> bool:
+    """Whether no pixel of these 8-bit pictures, but for a few faulty ones, differs by more than a sensor's noise."""
+    return low.dtype == np.uint8 and bool(np.quantile(high - low, 0.999) <= _SENSOR_NOISE)
 
 
 def _files(job: Job) -> list[Path]:
@@ -61,7 +78,7 @@ def _pictures(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]
         shapes = ", ".join(f"{tensor.name} {tensor.shape}" for tensor in contract.inputs)
         raise InputError(
             f"The data are images, but the model takes {shapes}. Give .npy or .npz arrays with a row per sample and "
-            "a key per input. If the model takes one channel-last picture, set input.layout=nhwc."
+            "a key per input, also for pictures of other than 1, 3 or 4 bands."
         )
     for name, path in job.group("sample").items():
         image = read_image(path, contract.preprocessing.channels)
@@ -70,7 +87,7 @@ def _pictures(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]
 
 def _rows(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
     files = _files(job)
-    rows = select(count_rows(files), choice.count, choice.avoiding)
+    rows = select(count_rows(files), choice.count, choice.avoiding, holds_out=choice.holds_out)
     if not rows:
         raise InputError(f"{files[0]} has no rows. Give arrays with one sample per row.")
     shapes = {tensor.name: tensor.shape for tensor in contract.inputs}
@@ -80,25 +97,14 @@ def _rows(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
         yield Sample(f"row {row}", row=row), cast
 
 
-def _generated(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
-    """Samples past those that calibrate are held out. If there are none, the first ones serve again."""
-    count, found = choice.count or 0, False
-    with UserCode(job) as code:
-        function = code.function(str(choice.function), "function")
-        for start in dict.fromkeys([choice.avoiding or 0, 0]):
-            with code.running("calibration.function"):
-                for row, sample in enumerate(itertools.islice(function(), start, start + count), start):
-                    found = True
-                    yield Sample(f"sample {row}", row=row), as_inputs(sample, contract.inputs, row)
-            if found:
-                return
-    raise InputError("calibration.function gave no samples. Make it yield arrays.")
-
-
 def _steps(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
     read = picture_steps if choice.kind == SampleKind.images else array_steps
-    for sample, given in itertools.islice(read(job.group("sample"), contract, choice), choice.count):
+    for sample, given in itertools.islice(read(job.group("sample"), contract, choice), _most_steps(choice)):
         yield sample, with_state(given, contract)
+
+
+def _most_steps(choice: Choice) -> int | None:
+    return None if choice.whole_sequences else choice.count
 
 
 def _from_objects(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
@@ -113,8 +119,9 @@ def _from_objects(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sam
 
 def _saved(job: Job, contract: Contract, choice: Choice) -> Iterator[Labelled]:
     if contract.state:
-        return itertools.islice(read_saved(job.inputs["saved"]), choice.count)
-    chosen = set(select(sum(1 for _ in read_saved(job.inputs["saved"])), choice.count, choice.avoiding))
+        return itertools.islice(read_saved(job.inputs["saved"]), _most_steps(choice))
+    total = sum(1 for _ in read_saved(job.inputs["saved"]))
+    chosen = set(select(total, choice.count, choice.avoiding, holds_out=choice.holds_out))
     return (sample for position, sample in enumerate(read_saved(job.inputs["saved"])) if position in chosen)
 
 
@@ -129,11 +136,13 @@ def _drawn(job: Job, contract: Contract, choice: Choice) -> Iterator[Labelled]:
         with code.running(key):
             source = source if choice.dataset else source()
             if contract.state:
-                yield from draw_steps(source, inputs, key, choice.count)
+                yield from draw_steps(source, inputs, key, _most_steps(choice))
             else:
-                yield from draw(source, inputs, key, choice.count, choice.avoiding)
+                yield from draw(source, inputs, key, choice.count, choice.avoiding, choice.holds_out)
 
 
 def _noise(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
+    """Every other sample is positive, since a model may take a root or a logarithm."""
     for seed in range(1, 9):
-        yield Sample(f"noise {seed}", step=seed - 1 if contract.state else None), noise(contract.inputs, seed)
+        arrays = [array if seed % 2 else np.abs(array) for array in noise(contract.inputs, seed)]
+        yield Sample(f"noise {seed}", step=seed - 1 if contract.state else None), arrays

@@ -1,8 +1,8 @@
-"""Checks that arrays can have been made from pictures in the way that the preprocessing says."""
+"""How pixel values are scaled has to be known before a picture is used, and arrays must not contradict it."""
 
 import numpy as np
 
-from ..records.contract import Preprocessing
+from ..records.contract import Contract, Preprocessing
 from ..records.errors import InputError
 from .preprocessing import channel_statistics
 
@@ -10,18 +10,32 @@ _OVERSHOOT = 0.25  # of the range: what a sharp interpolation, or an augmentatio
 _USUAL_RANGES = ((0, 1), (-1, 1))
 
 
-def require_scaled_so(low: np.ndarray, high: np.ndarray, how: Preprocessing, origin: str) -> None:
-    """`low` and `high` are the least and the greatest value of each channel, over all samples."""
+def require_scaling(contract: Contract, why: str) -> None:
+    """Refuses a model that takes a picture, of which nobody has said how it is prepared. `why` starts the message."""
+    shape = contract.inputs[0].shape
+    if not contract.preprocessing and len(shape) == 4 and shape[0] == 1 and {shape[1], shape[3]} & {1, 3, 4}:
+        raise InputError(
+            f"{why}, and nothing says how this model wants their pixel values scaled. Choose as it was trained: "
+            "input=unit (0..1), input=pixels (0..255), input=signed (-1..1), input=imagenet, input=clip, input=caffe, "
+            "input=yolo or input=yolox. Or set input.divisor, input.mean and input.std."
+        )
+
+
+def require_scaled_so(least: np.ndarray, most: np.ndarray, how: Preprocessing, origin: str) -> None:
+    """`least` and `most` are the extremes of each element of the model's input, over all samples."""
+    if how.divisor * max(1, *map(abs, how.mean + how.std)) > 256:  # for more than 8 bits, of which any part may be used
+        return
+    others = tuple(axis for axis in range(4) if how.layout[axis] != "c")
+    low, high = least.min(others).astype(np.float32), most.max(others).astype(np.float32)
     mean, std = (values.ravel() for values in channel_statistics(how))
     ends = np.broadcast_arrays(-mean / std, (255 / how.divisor - mean) / std, low)[:2]
     black, white = np.minimum(*ends), np.maximum(*ends)
     spare = _OVERSHOOT * (white - black)
-    is_deep = how.divisor == 1 and high.max() > 1000 and (low >= black).all()  # pixels of more than 8 bits
-    is_outside = (low < black - spare).any() or ((high > white + spare).any() and not is_deep)
+    is_outside = (low < black - spare).any() or (high > white + spare).any()
     # Real pictures have dark and bright pixels. These stop just where another common scaling does.
     is_confined = high.max() - low.min() > 0.5 and any(
-        low.min() >= least - 1e-3 and high.max() <= most + 1e-3 and (white - black).min() > 1.5 * (most - least)
-        for least, most in _USUAL_RANGES
+        low.min() >= start - 1e-3 and high.max() <= stop + 1e-3 and (white - black).min() > 1.5 * (stop - start)
+        for start, stop in _USUAL_RANGES
     )
     is_confined = is_confined or 0 < (high - low).max() < 0.05 * (white - black).min() > 10
     if is_outside or is_confined:

@@ -3,7 +3,7 @@
 import functools
 import random
 
-FEWEST_HELD_OUT, _MOST_HELD_OUT = 16, 32
+FEWEST_HELD_OUT, MOST_HELD_OUT = 16, 32
 
 
 def select(total: int, count: int | None, avoiding: int | None = None, *, holds_out: bool = False) -> list[int]:
@@ -20,7 +20,7 @@ def select(total: int, count: int | None, avoiding: int | None = None, *, holds_
 
 def _calibrating(total: int, count: int) -> int:
     """A fifth of a set is held out, within limits, and never more than half."""
-    return min(count, total - min(max(total // 5, FEWEST_HELD_OUT), _MOST_HELD_OUT, total // 2))
+    return min(count, total - min(max(total // 5, FEWEST_HELD_OUT), MOST_HELD_OUT, total // 2))
 
 
 @functools.lru_cache(4)

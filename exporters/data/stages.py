@@ -3,12 +3,10 @@
 from ..engine.stage import Job, stage
 from ..records.samples import Choice
 
+PICTURE_TOOLS = ("pillow", "tifffile", "imagecodecs")
 
-@stage(
-    "contract sample/* function? saved?",
-    "samples.bin index.json labels.bin",
-    tools=("pillow", "tifffile", "imagecodecs"),
-)
+
+@stage("contract sample/* function? saved?", "samples.bin index.json labels.bin", tools=PICTURE_TOOLS)
 def prepare(job: Job, choice: Choice) -> None:
     from . import preparing
 

@@ -140,7 +140,12 @@ class Anatomy:
         groups = [(group.name, group.kind, np.array(group.channels)) for group in self.tensor.groups]
         whole = "", self.tensor.kind, np.arange(self.width)
         return [
-            Part(name, channels, kind == "probability", len(channels) <= FEW_CHANNELS and not self._is_rectified(channels))
+            Part(
+                name,
+                channels,
+                kind == "probability",
+                len(channels) <= FEW_CHANNELS and not self._is_rectified(channels),
+            )
             for name, kind, channels in groups or [whole]
             if kind != "index"
         ]

@@ -25,7 +25,7 @@ def examine(tensors: list[Tensor], reference: Reference, found: Iterable[SampleO
 def _examine(tensors: list[Tensor], reference: Reference, found: Iterable[SampleOutputs]) -> Measurements:
     whole, detections = Comparison(tensors), Comparison(tensors[:3])
     likeness = [sample.likeness for sample in reference() if sample.is_whole]
-    is_like_input = np.median(likeness, 0) > _PICTURE_LIKENESS if likeness else []
+    is_like_input: list[bool] = (np.median(likeness, 0) > _PICTURE_LIKENESS).tolist() if likeness else []
     surveyed = survey(tensors, lambda: (sample.arrays for sample in reference() if sample.is_whole))
     tables = [TableErrors(table, is_like_input) for table in surveyed]
     anatomies = {position: anatomy for table in surveyed for position, anatomy in table.outputs.items()}
@@ -47,7 +47,8 @@ def _examine(tensors: list[Tensor], reference: Reference, found: Iterable[Sample
             table.add(want, have)
     if named := list(dict.fromkeys([*whole.problems, *problems, *detections.problems])):
         return Measurements({}, named, whole.summary())
-    findings = [finding for errors in (*tables, *each.values()) for finding in errors.findings()]
+    findings = [finding for table in tables for finding in table.findings()]
+    findings += [finding for errors in each.values() for finding in errors.findings()]
     scoring = [anatomy for anatomy in anatomies.values() if len(anatomy.scores)]
     return Measurements(
         {},

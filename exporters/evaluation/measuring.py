@@ -85,7 +85,7 @@ def measure_rounding(
         found = (
             SampleOutputs.of(inputs, outputs, True) for position, (inputs, outputs) in steps if position in compared
         )
-    measured = examine(Contract.read(job.inputs["grouped"]).source_outputs, reference, found)
+    measured = examine(contract.source_outputs, reference, found)
     return [] if measured.problems else [measured]
 
 

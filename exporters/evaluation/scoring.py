@@ -1,20 +1,24 @@
 """Task metrics of one artifact on one evaluation set."""
 
-import math
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..data.labels import read_truth
+import numpy as np
+
+from ..data.labels import Truth, read_truth
 from ..data.labels.given import given_truth
 from ..data.saved import read_arrays
 from ..engine.stage import Job
-from ..records.contract import Contract
+from ..records.contract import WITH_OBJECTNESS, Contract, Role, Task
 from ..records.errors import InputError
-from ..records.files import read_record, write_json
+from ..records.files import plain, read_record, write_json
 from ..records.samples import GIVEN_LABELS, Labelling, SampleIndex
-from ..records.verdict import Measurements
+from ..records.verdict import AGREEMENT, F1, Measurements
 from .comparison import compare, unmeasured
+from .evidence import left_out
+from .neighbours import recall_at_1
 from .own_functions import own_metrics
 from .parts import Part, positions_of
 from .predictions import Prediction, read_predictions
@@ -31,56 +35,90 @@ def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dic
             raise InputError("One evaluation sample cannot be split into two parts. Name more with eval.path=.")
         positions = positions_of(part.name, [sample.name for sample in samples], part.held_back, part.seed)
         notes = [f"Task metrics are of tune.part={part.name}: {len(positions)} of {len(samples)} samples."]
-    samples, truth = [samples[position] for position in positions], None
+    positions = sorted(set(positions) - left_out(index, job) - _undefined(index, job)) or positions
+    samples, truth, given = [samples[position] for position in positions], None, None
     names, sizes = [sample.name for sample in samples], [sample.size for sample in samples if sample.size] or None
-    given = None
     if labelling and labelling.format == GIVEN_LABELS:
         every = list(read_arrays(job.inputs["label/given"]))
         given = [every[position] for position in positions]
         truth, unused = given_truth(given, contract)
         notes += unused * (not metrics)
     elif labelling and samples:
-        truth = read_truth(
-            labelling.format,
-            job.group("label"),
-            task=contract.task,
-            names=names,
-            sizes=sizes,
-            rows=[labelling.rows[p] for p in positions] if labelling.rows else [s.row or 0 for s in samples],
-            class_names=contract.labels,
-            sample_count=labelling.total or index.rows,
-            class_count=width if (width := math.prod(contract.source_outputs[0].shape)) > 1 else None,
-        )
-    reference, candidate = (_at(set(positions), job.inputs[side]) for side in ("reference", "predictions"))
+        try:
+            truth = _read_labels(job, labelling, contract, index, positions)
+        except InputError as error:
+            if index.origin != "calibration.path":  # labels that only came with those samples stop nothing
+                raise
+            notes.append(f"The labels of calibration.path are not used: {error}")
+    reference, candidate = (partial(_at, set(positions), job.inputs[side]) for side in ("reference", "predictions"))
+    sigmas = truth.keypoint_sigmas if truth else None
     result = compare(
-        contract.task,
-        reference,
-        candidate,
-        truth=truth,
-        names=names,
-        sizes=sizes,
-        keypoint_sigmas=truth.keypoint_sigmas if truth else None,
+        contract.task, reference(), candidate(), truth=truth, names=names, sizes=sizes, keypoint_sigmas=sigmas
     )
+    found = result["metrics"]
+    if contract.task == Task.embed and len(samples) > 2 and not result["defects"]:
+        neighbours = plain(dict(recall_at_1(reference(), candidate(), names, truth or [])))
+        found = {name: metric for name, metric in found.items() if name != "cosine" or metric["support"]} | neighbours
+    if AGREEMENT + F1 in found and not _decides_each_class(contract, truth):
+        found = {name: metric for name, metric in found.items() if name.removeprefix(AGREEMENT) != F1}
     if contract.task_is_guess and not truth and samples:
-        result["metrics"] = _without_trusting_the_guess(result["metrics"], job, set(positions), names)
+        found = _without_trusting_the_guess(found, reference(), candidate(), names)
     if metrics and samples:
         labels = [label or None for label in given] if given and any(given) else truth
-        result["metrics"] |= dict(own_metrics(job, metrics, dict(zip(positions, names, strict=True)), labels))
-    write_json(job.out / "scores.json", result | {"warnings": result["warnings"] + notes})
+        found |= dict(own_metrics(job, metrics, dict(zip(positions, names, strict=True)), labels))
+    write_json(job.out / "scores.json", result | {"metrics": found, "warnings": result["warnings"] + notes})
+
+
+def _undefined(index: SampleIndex, job: Job) -> set[int]:
+    """The positions of the noise on which the original gives NaN or infinity."""
+    predictions = read_predictions(job.inputs["reference"]) if index.origin == "noise" else []
+    return {at for at, own in enumerate(predictions) if not all(np.isfinite(array).all() for array in own.values())}
+
+
+def _read_labels(
+    job: Job, labelling: Labelling, contract: Contract, index: SampleIndex, positions: list[int]
+) -> Truth | None:
+    samples = [index.samples[position] for position in positions]
+    return read_truth(
+        labelling.format,
+        job.group("label"),
+        task=contract.task,
+        names=[sample.name for sample in samples],
+        sizes=[sample.size for sample in samples if sample.size] or None,
+        rows=[labelling.rows[p] for p in positions] if labelling.rows else [sample.row or 0 for sample in samples],
+        class_names=contract.labels or [],
+        sample_count=labelling.total or index.rows,
+        class_count=_class_count(contract),
+        batch=contract.class_rows,
+    )
+
+
+def _class_count(contract: Contract) -> int | None:
+    """How many classes the outputs tell apart, where the contract shows it. A single score counts as 1."""
+    first, decoder = contract.source_outputs[contract.results[0]], (contract.decoder or {}).get("name")
+    if decoder in ("yolov5", "yolov8", "yolox"):
+        return len(first.groups[1].channels) - (first.groups[1].name == WITH_OBJECTNESS)
+    if decoder not in (Task.classify, Task.semantic) or first.role == Role.classes:
+        return None
+    return 1 if first.channel_axis is None else first.class_count
+
+
+def _decides_each_class(contract: Contract, truth: Truth | None) -> bool:
+    """Sigmoids do. Logits are taken to, once a sample has several true classes or none."""
+    is_sigmoid = contract.source_outputs[contract.results[0]].role == Role.probabilities
+    return is_sigmoid or any(np.asarray(label).dtype == bool for label in truth or [])
 
 
 def _without_trusting_the_guess(
-    metrics: dict[str, Any], job: Job, positions: set[int], names: list[str]
+    metrics: dict[str, Any], reference: Iterator[Prediction], candidate: Iterator[Prediction], names: list[str]
 ) -> dict[str, Any]:
     """Which of an embedding's or a regression's values is the largest says little, and nothing if it never changes."""
-    sides = (
-        [{"output_0": p["values"]} for p in _at(positions, job.inputs[side])] for side in ("reference", "predictions")
-    )
-    original, found = sides
+    original, found = ([{"output_0": p["values"]} for p in side] for side in (reference, candidate))
     if len(names) >= _TOO_MANY_FOR_CHANCE and len({int(p["output_0"].argmax()) for p in original}) == 1:
-        reason = "the same output is the largest on every sample. If they are classes, set model.task=classify"
+        reason = "the same output is the largest on every sample. Say what the outputs are with model.task"
         metrics = dict.fromkeys(metrics, unmeasured(reason))
-    return metrics | compare("signal", original, found, names=names)["metrics"]
+    as_values = compare(Task.regress, original, found, names=names)["metrics"][name := AGREEMENT + "r2"]
+    return metrics | compare(Task.signal, original, found, names=names)["metrics"] | {name: as_values}
 
 
 def _at(positions: set[int], path: Path) -> Iterator[Prediction]:

@@ -1,6 +1,7 @@
 """The stages that run an artifact, compare it with the original model, and judge it."""
 
 from ..config.sections import Limits
+from ..data.stages import PICTURE_TOOLS
 from ..engine.stage import Job, stage
 from ..records.manifest import RuntimeOptions
 from ..records.samples import Choice, Labelling
@@ -54,7 +55,7 @@ def decode(job: Job, function: str) -> None:
 @stage(
     "index measurements contract reference predictions label/* kept/* metric/* calibration?",
     "scores.json",
-    tools=("pycocotools", "pillow"),
+    tools=("pycocotools", *PICTURE_TOOLS),
 )
 def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dict[str, str]) -> None:
     from . import scoring

@@ -20,7 +20,7 @@ _PART = 0.2  # of each sequence's steps are its start, and as many its end
 
 
 def feed_back(job: Job, choice: Choice) -> None:
-    """Draws steps from all of the sequences as samples of their own, each with the state that the original had there."""
+    """Draws steps from the whole of the sequences as samples, each with the state that the original had there."""
     contract, index = Contract.read(job.inputs["contract"]), read_record(job.inputs["index"], SampleIndex)
     chosen = set(select(len(index.samples), choice.count, holds_out=choice.holds_out))
     kept = read_kept(job.inputs["kept"])

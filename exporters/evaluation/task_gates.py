@@ -64,7 +64,12 @@ def _wilson_interval(share: float, count: int) -> tuple[float, float]:
 def labels_fit(task: str, metrics: dict[str, Metric]) -> Iterator[VerdictCheck]:
     """If even the original is hardly ever right, the labels or the inputs are not what it was trained on."""
     name = METRICS[task][0]
-    if task != Task.signal and name in metrics and (score := metrics[name].reference) is not None and score < _AT_CHANCE:
+    if (
+        task != Task.signal
+        and name in metrics
+        and (score := metrics[name].reference) is not None
+        and score < _AT_CHANCE
+    ):
         reason = (
             f"The original's own {name} is {score:.3g}, so figures against these labels say nothing. Check the order "
             "of the classes, and how the inputs are prepared."
@@ -103,7 +108,9 @@ def own_gates(task: str, metrics: dict[str, Metric], limits: Limits, is_guess: b
     if is_guess and gate.keep is not None and not gate.metric:
         likeness = metrics.get(AGREEMENT + METRICS[Task.regress][0])
         if likeness and (value := likeness.value or 0) < gate.keep:
-            reason = f"gate.keep is missed if the outputs are no class scores: their R² is {value:.4g}. {_STATE_THE_TASK}"
+            reason = (
+                f"gate.keep is missed if the outputs are no class scores: their R² is {value:.4g}. {_STATE_THE_TASK}"
+            )
             yield undecided("gate.keep", reason, value, gate.keep, DoubtCause.unknown)
 
 

@@ -82,7 +82,7 @@ def _score_classes(reference: Prediction, candidate: Prediction, label: int | np
         for depth in (1, 5):
             # Among fewer than five classes, the top five cannot be wrong.
             if rows.any() and rankings[0].shape[1] >= depth:
-                hits = (np.take_along_axis(truth, ranking[:, :depth], 1).any(1)[rows] for ranking in rankings)
+                hits = (np.take_along_axis(truth, ranking[:, :depth], 1)[rows].max(1) for ranking in rankings)
                 before, after = (Score(float(hit.mean()), len(hit)) for hit in hits)
                 yield f"{prefix}top{depth}", before, after
         if len(decisions) == 2:

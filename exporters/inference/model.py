@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..data.batches import samples_in
-from ..data.images import read_image
+from ..data.images import pillow_pixels, read_image, with_channels
 from ..data.sequences import fed_back, free_inputs, with_state
 from ..records.contract import Tensor
 from ..records.errors import InputError
@@ -166,20 +166,17 @@ def _as_batch(images: Any) -> list[Any]:
 def _as_pixels(image: Any, channels: int) -> np.ndarray:
     if isinstance(image, str | os.PathLike):
         return read_image(Path(image), channels)
-    from PIL import Image
-
+    if hasattr(image, "getbands"):  # as an array, a palette or CMYK image would pass for grey or RGBA
+        return with_channels(pillow_pixels(image), channels)
     pixels = np.asarray(image)
     if (
-        pixels.dtype != np.uint8
+        pixels.dtype not in (np.uint8, np.uint16)
         or pixels.ndim not in (2, 3)
         or np.atleast_3d(pixels).shape[2] not in (1, 3, 4)
         or not pixels.size
     ):
         raise InputError(
-            f"predict() takes paths, or uint8 arrays of height x width x 3, not {pixels.dtype} {pixels.shape}."
+            "predict() takes paths, or uint8 arrays of height x width x 3 (or uint16), "
+            f"not {pixels.dtype} {pixels.shape}."
         )
-    pixels = np.atleast_3d(pixels)
-    if pixels.shape[2] == channels:
-        return pixels
-    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    return np.atleast_3d(np.asarray(picture.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])))
+    return with_channels(np.atleast_3d(pixels), channels)

@@ -108,9 +108,8 @@ def second_opinion(pipeline: Pipeline, target: str, first: Node, verdict: Verdic
     if not originals.family.rounding or not is_narrow or not failed & _MAY_BE_ROUNDING:
         return None
     stage, inputs = originals.family.rounding(originals.spec, pipeline.recipe.verify.count), dict(first.inputs)
-    grouped = {"grouped": pipeline.onnx / "contract.json"}  # it knows the groups that only the graph shows
     for name in verdict.sets:
-        rounding = originals.with_model(f"rounding:{name}", stage, originals.expected(name) | grouped)
+        rounding = originals.with_model(f"rounding:{name}", stage, originals.expected(name))
         inputs[f"set/{name}/rounding"] = rounding / "rounding.json"
     return originals.graph.add(first.name, first.stage, inputs, first.after)
 
@@ -146,7 +145,9 @@ def _measure(pipeline: Pipeline, name: str, built: Built, sample_set: str, **cal
     expected, count, shards = originals.expected(sample_set), recipe.verify.count, recipe.ray.shards
     is_one_pass = format_of(built.format).needs_device or recipe.model.state or sample_set in originals.resized
     if recipe.executor == Executor.local or shards == 1 or is_one_pass:
-        return run_artifact(pipeline, name, stages.measure(built.format, options, count), built, **expected, **calibration)
+        return run_artifact(
+            pipeline, name, stages.measure(built.format, options, count), built, **expected, **calibration
+        )
     samples = originals.evaluation_inputs(sample_set) | {"contract": originals.source / "contract.json"}
     split = originals.graph.add(f"split:{sample_set}", stages.split(count, shards), samples)
     inputs, stage = (

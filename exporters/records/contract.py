@@ -1,6 +1,7 @@
 """The I/O contract that travels with every artifact: all that a program needs to feed it and read its outputs."""
 
 import json
+import math
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
@@ -149,6 +150,14 @@ class Contract:
         """The positions of the source's outputs that are more than state. If none is, they all are."""
         positions = range(len(self.source_outputs))
         return [n for n in positions if self.source_outputs[n].name not in self.state.values()] or list(positions)
+
+    @property
+    def class_rows(self) -> int:
+        """How many members a classifier's fixed batch has. Each gets a class of its own."""
+        scores = self.source_outputs[self.results[0]]
+        if (self.decoder or {}).get("name") != Task.classify:
+            return 1
+        return math.prod(side for axis, side in enumerate(scores.source_shape) if axis != scores.channel_axis)
 
     def to_dict(self) -> dict[str, Any]:
         return plain(self)

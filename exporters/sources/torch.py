@@ -42,7 +42,7 @@ class TorchModel(WithWeights):
     output_names: list[str] | None = None
     """By default, the keys of what forward returns."""
     task: StatedTask | None = None
-    """classify, semantic or signal. By default, it is guessed from the outputs."""
+    """classify, semantic, regress, embed or signal. By default, it follows from the outputs."""
 
 
 def check(recipe: Recipe) -> None:

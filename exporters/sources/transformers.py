@@ -9,6 +9,7 @@ from typing import Any
 
 from ..config.fields import MISSING
 from ..config.sections import ModelSettings
+from ..data.lfs import refuse_lfs_pointer
 from ..records.contract import Contract
 from ..records.errors import InputError
 from .pytorch import torch_source
@@ -25,6 +26,9 @@ class TransformersModel(ModelSettings):
 def locate(model: TransformersModel, files: dict[str, Path], hints: dict[str, str]) -> None:
     if (folder := Path(model.name).expanduser()).is_dir():
         files["folder"], model.name = folder.absolute(), ""
+        # A clone may hold the weights in several formats, of which only the one that is loaded need be there.
+        for file in [*folder.glob("*.json"), *([*folder.glob("*.safetensors")] or folder.glob("pytorch_model*.bin"))]:
+            refuse_lfs_pointer(file)
 
 
 def load(model: TransformersModel, loading: Loading) -> LoadedModel:

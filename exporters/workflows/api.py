@@ -61,7 +61,7 @@ def tune(
 ) -> TuneResult:
     """Searches for the cheapest INT8 build that meets the recipe's gate."""
     with _given(overrides, config_dir, config_name, (model, calibration, eval)) as (words, configs):
-        return run_tuning(compose(words, configs))
+        return run_tuning(words, configs)
 
 
 def plan(

@@ -21,6 +21,7 @@ NANODET_INPUT += ["input.mean=[103.53,116.28,123.675]", "input.std=[57.375,57.12
 def test_a_decoder_finds_the_labelled_objects(name, words, build, real_data):
     photos = real_data / "coco/val"
     data = [f"eval.path={photos}", f"eval.labels={real_data / 'coco/instances.json'}", "eval.count=12"]
+    data.append(f"model.labels={real_data / 'coco/instances.json'}")
 
     result = build("model=onnx", f"model.path={real_data / 'models' / name}.onnx", *words, *data, "targets=[onnx]")
 

@@ -8,7 +8,6 @@ import msgspec
 import numpy as np
 
 from edgebake.config.sections import Limits
-from edgebake.config.validation import from_values
 from edgebake.data.samples import read_samples
 from edgebake.evaluation.comparison import compare
 from edgebake.evaluation.examination import examine
@@ -20,12 +19,12 @@ from edgebake.evaluation.tasks import METRICS
 from edgebake.inference.decoding.restore import restore
 from edgebake.inference.runtimes.litert import LiteRtRunner
 from edgebake.planner.plan import make_plan
-from edgebake.records.files import read_json, read_record
+from edgebake.records.files import read_record
 from edgebake.records.manifest import read_artifact
 from edgebake.records.samples import SampleIndex
 from edgebake.records.verdict import AGREEMENT, CheckResult, Scores
 from edgebake.workflows.building import running
-from edgebake.workflows.output.assembly import RECIPE
+from edgebake.workflows.output.recipes import recipe_of
 
 TARGET = "tflite_int8"
 Arrays = list[np.ndarray]
@@ -35,7 +34,7 @@ Scorer = Callable[[Path], tuple[list[Arrays], Callable[[list[Arrays]], float]] |
 
 class Subject:
     def __init__(self, out: Path, scorer: Scorer | None) -> None:
-        artifact, recipe = read_artifact(out, TARGET), from_values(read_json(out / RECIPE))
+        artifact, recipe = read_artifact(out, TARGET), recipe_of(out)
         self.contract, self.content = artifact.contract, (out / artifact.path).read_bytes()
         self._limits = Limits(recipe.target[TARGET], f"target.{TARGET}", is_float=False)
         originals = make_plan(recipe).deliverables[0].pipeline.originals

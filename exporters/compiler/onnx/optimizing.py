@@ -16,7 +16,6 @@ from ...records.contract import Contract
 from ...records.errors import InputError, StageError
 from ...records.files import read_json
 from .checking import reference_on_samples, write_verdict
-from .groups import concatenated_groups
 from .passes import Pass, Passed, run_passes
 from .randomness import refuse_randomness
 from .rewriting import rewritten
@@ -26,10 +25,10 @@ def slim(job: Job, fold: bool, axes: Axes) -> None:
     from .slimming import SLIM
 
     model, file = _as_asked(job, fold, axes)[0], job.out / "model.onnx"
-    file.touch()
+    slimmed = model
     with contextlib.suppress(Exception):  # the check tries again, and finds the part at fault
-        if (slimmed := SLIM.apply(model, ())) is not model:
-            onnx.save(slimmed, file)
+        slimmed = SLIM.apply(model, ())
+    file.write_bytes(b"" if slimmed is model else slimmed.SerializeToString())
 
 
 def check_slim(job: Job, fold: bool, axes: Axes) -> None:
@@ -59,15 +58,6 @@ def optimize(job: Job, metadata: dict[str, str], references: list[str], fold: bo
         onnx.checker.check_model(model)
     except onnx.checker.ValidationError as error:
         raise StageError(f"The ONNX checker refuses the model: {error} Try onnx.slim=false.") from error
-    if contract.restore is None:
-        contract.outputs = contract.source_outputs = [
-            replace(
-                tensor,
-                groups=tensor.groups
-                or ([] if contract.coordinates or tensor.varies else concatenated_groups(model, tensor.name)),
-            )
-            for tensor in contract.source_outputs
-        ]
     contract.metadata |= metadata
     onnx.helper.set_model_props(model, contract.metadata | {"edgebake": contract.to_json()})
     onnx.save(model, job.out / "model.onnx")

@@ -11,11 +11,11 @@ __all__ = ["Objects", "Truth", "read_truth"]
 
 # What each format is called in messages, and the tasks that it can score.
 _FORMATS = {
-    "class_folders": ("Class folders", ("classify",)),
+    "class_folders": ("Class folders", ("classify", "embed")),
     "coco": ("COCO annotations", ("detect", "pose", "segment", "semantic")),
     "yolo": ("YOLO label files", ("detect", "pose", "segment", "obb", "semantic")),
     "masks": ("Per-image masks", ("semantic",)),
-    "array": ("Label arrays", ("classify", "semantic", "signal")),
+    "array": ("Label arrays", ("classify", "semantic", "signal", "regress", "embed")),
 }
 
 
@@ -30,14 +30,17 @@ def read_truth(
     class_names: Sequence[str] | None = None,
     sample_count: int | None = None,
     class_count: int | None = None,
+    batch: int = 1,
 ) -> Truth | None:
     """Returns the truth of the chosen samples in the model's class numbers, or None if numbered folders are no labels.
 
     `sizes` holds each image's [height, width]. Label arrays need `rows`, each sample's position in the whole set,
     and are checked against `sample_count`, the size of that set. `class_names` is empty for a model that does not name
     its classes, and None to keep the labels' own numbering. `class_count` is the model's, where it is known.
+    A classifier with a fixed `batch` has so many labels for each sample.
     """
-    samples = Samples(task, list(names), sizes, rows, class_names, sample_count, len(class_names or ()) or class_count)
+    count = len(class_names or ()) or class_count
+    samples = Samples(task, list(names), sizes, rows, class_names, sample_count, count, batch)
     if label_format == "class_folders" and all(key.startswith(NUMBERED_FOLDER) for key in label_files):
         from .class_folders import read_numbered_folders
 

@@ -1,16 +1,15 @@
 """Labels that a Dataset gave with its samples. They were not asked for, so ones that do not fit fail nothing."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...records.contract import Contract, Task
+from ...records.contract import Contract, Role, Task
 from ...records.errors import InputError
 from ..arrays import LABEL_KEYS
 from ..batches import Label
-from .label_arrays import to_class
+from .label_arrays import to_classes
 from .mask_files import to_class_map
 from .truth import Objects, Truth
 
@@ -35,15 +34,17 @@ def _truth(label: Label, contract: Contract) -> Any:
         crowd = label.get("iscrowd", np.zeros(len(boxes))).ravel().astype(bool)
         return Objects(label["labels"].ravel().astype(np.int64), boxes, boxes[:, 2] * boxes[:, 3], crowd)
     values = next((label[key] for key in ("output_0", *LABEL_KEYS) if key in label), None)
-    if values is None or contract.task not in (Task.classify, Task.semantic, Task.signal):
+    if values is None or contract.task not in (Task.classify, Task.semantic, Task.signal, Task.regress, Task.embed):
         raise InputError(f"they hold {', '.join(label)}, which edgebake cannot read for it.")
-    if contract.task == Task.classify:
-        if (found := to_class(values.ravel(), "a label", contract.labels)) >= math.prod(first.shape):
-            raise InputError(f"class {found} is beyond the model's {math.prod(first.shape)}.")
-        return found
-    wanted = contract.preprocessing.size if contract.task == Task.semantic and contract.preprocessing else first.shape
+    is_counted = first.role != Role.classes and (contract.decoder or {}).get("name") == contract.task
+    count = len(contract.labels or ()) or (first.class_count if is_counted else None)
+    if contract.task == Task.classify or (contract.task == Task.embed and values.size == 1):
+        return to_classes(values, "a label", count, contract.class_rows)
+    wanted = first.shape
+    if contract.task == Task.semantic:
+        wanted = contract.preprocessing.size if contract.preprocessing else [*np.squeeze(values).shape[-2:]]
     if [side for side in values.shape if side != 1] != [side for side in wanted if side != 1]:
         raise InputError(f"one is {list(values.shape)}, and {wanted} would fit.")
     if contract.task == Task.semantic:
-        return to_class_map(values.reshape(wanted), "a label", contract.labels)
+        return to_class_map(values.reshape(wanted), "a label", contract.labels, count)
     return {"output_0": values}

@@ -27,7 +27,7 @@ def read_labels(files: dict[str, Path], samples: Samples) -> Truth:
             f"{paths[0]}: there are {sum(counts)} labels for {samples.count_in_set} samples. Give a row per sample."
         )
     labels = _LabelRows(paths, counts, samples.rows, samples)
-    return Truth(list(labels)) if samples.task == "classify" else labels
+    return Truth(list(labels)) if samples.task in ("classify", "embed") else labels
 
 
 class _LabelRows(Truth):
@@ -51,12 +51,12 @@ def _read_rows(paths: list[Path], counts: list[int], samples: Samples, rows: Seq
             chosen = _choose_arrays(arrays, path)
             for row in file_rows:
                 values, where = [read_finite_row(array, row) for array in chosen], f"{path}, row {row}"
-                if samples.task == "signal":
-                    yield {f"output_{index}": value for index, value in enumerate(values)}
-                elif samples.task == "semantic":
-                    yield to_class_map(values[0], where, samples.class_names)
+                if samples.task == "semantic":
+                    yield to_class_map(values[0], where, samples.class_names, samples.class_count)
+                elif samples.task == "classify" or (samples.task == "embed" and values[0].size == 1):
+                    yield to_classes(values[0], where, samples.class_count, samples.batch)
                 else:
-                    yield to_class(values[0].ravel(), where, samples.class_names)
+                    yield {f"output_{index}": value for index, value in enumerate(values)}
 
 
 def _choose_arrays(arrays: dict[str, StoredArray], path: Path) -> list[StoredArray]:
@@ -67,13 +67,24 @@ def _choose_arrays(arrays: dict[str, StoredArray], path: Path) -> list[StoredArr
     return [arrays[key] for key in keys]
 
 
-def to_class(values: np.ndarray, where: str, class_names: Sequence[str] | None) -> int:
-    if values.size > 1 and np.count_nonzero(values) == 1 and values.max() == 1:
-        label = int(values.argmax())
-    elif values.size == 1 and values[0] >= 0 and values[0] == int(values[0]):
-        label = int(values[0])
-    else:
-        raise InputError(f"{where}: {values[:6].tolist()} is not a class. Give a whole number from 0, or one-hot.")
-    if class_names and label >= len(class_names):
-        raise InputError(f"{where}: class {label} is beyond the model's {len(class_names)}. Number classes from 0.")
-    return label
+def to_classes(values: np.ndarray, where: str, class_count: int | None, batch: int) -> int | np.ndarray:
+    """Reads one sample's label: a class, or one for each member of a batch.
+
+    Ones and zeros for each class that are not one-hot give a table of booleans, with a row for each member.
+    """
+    count = max(class_count, 2) if class_count else None  # a single score decides between two classes
+    rows = values.reshape(batch, -1) if values.size and not values.size % batch else None
+    if rows is not None and rows.shape[1] > 1 and count in (None, rows.shape[1]) and np.isin(rows, (0, 1)).all():
+        if (rows.sum(1) == 1).all():
+            rows = rows.argmax(1)[:, None]
+        elif count:
+            return rows.astype(bool)
+    if rows is None or rows.shape[1] > 1 or (rows < 0).any() or (rows != np.rint(rows)).any():
+        each = f", for each of the batch's {batch} members" * (batch > 1)
+        raise InputError(
+            f"{where}: {values.ravel()[:6].tolist()} is not a class. Give a whole number from 0, or a 0 or 1 for each "
+            f"class{each}. For a regression, set model.task=regress."
+        )
+    if count and rows.max() >= count:
+        raise InputError(f"{where}: class {int(rows.max())} is beyond the model's {count}. Number classes from 0.")
+    return int(rows.item()) if batch == 1 else rows.ravel().astype(np.int64)

@@ -24,6 +24,7 @@ class Samples:
     class_names: Sequence[str] | None
     count_in_set: int | None
     class_count: int | None = None  # the model's, where it is known
+    batch: int = 1
 
     def size(self, index: int) -> tuple[int, int] | None:
         return None if self.sizes is None else (int(self.sizes[index][0]), int(self.sizes[index][1]))

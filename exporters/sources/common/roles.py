@@ -66,7 +66,8 @@ def _read_facts(tensor: Tensor, facts: "Facts") -> None:
         return
     first_row = tuple(slice(None) if other == axis else 0 for other in range(kinds.ndim))
     is_split = joined == [axis] and parts.max() < _MOST_PARTS
-    runs = [(key[0], len([*run])) for key, run in itertools.groupby(zip(kinds[first_row], parts[first_row] * is_split))]
+    keys = zip(kinds[first_row], parts[first_row] * is_split, strict=True)
+    runs = [(kind, len([*run])) for (kind, _), run in itertools.groupby(keys)]
     if 1 < len(runs) <= _MOST_PARTS:
         for (kind, length), stop in zip(runs, itertools.accumulate(length for _, length in runs), strict=True):
             name = f"{_GROUPS[kind][0]}[{stop - length}:{stop}]"

@@ -47,7 +47,7 @@ def reference(job: Job, model: ModelSpec, count: int) -> None:
     original.reference(job, msgspec.convert(model.settings, OnnxModel), model.input, count)
 
 
-@stage("contract source samples index outputs grouped", "rounding.json")
+@stage("contract source samples index outputs", "rounding.json")
 def rounding(job: Job, model: ModelSpec, count: int) -> None:
     from . import original
 

@@ -14,6 +14,7 @@ from ...compiler.onnx.preparing import opset_of, upgraded
 from ...compiler.onnx.randomness import refuse_randomness
 from ...compiler.onnx.rewriting import rewritten
 from ...config.sections import Input
+from ...data.lfs import refuse_lfs_pointer
 from ...data.preprocessing import noise
 from ...engine.dependencies.observing import note_file_beside
 from ...engine.stage import Job
@@ -89,6 +90,7 @@ def _read_whole(job: Job) -> onnx.ModelProto:
         for tensor in filter(external_data_helper.uses_external_data, _tensors(model.graph, *model.functions)):
             if (place := external_data_helper.ExternalDataInfo(tensor)).location not in files:
                 files[place.location] = _data_file(path, place.location)
+                refuse_lfs_pointer(files[place.location])
                 note_file_beside(job.trace, job.inputs, "path", place.location)
             _load_external(tensor, files[place.location], place.offset or 0, place.length)
     except (ValueError, OSError) as error:

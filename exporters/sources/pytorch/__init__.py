@@ -25,7 +25,7 @@ class WithWeights(ModelSettings):
     """Load a file that would run pickled code."""
 
 
-@stage("", "contract.json", "torch")
+@stage("", "contract.json", "torch", ("onnx", "onnxruntime", "onnxscript"))
 def describe(job: Job, model: ModelSpec) -> None:
     from . import original
 
@@ -39,7 +39,7 @@ def reference(job: Job, model: ModelSpec, count: int) -> None:
     original.reference(job, model, count)
 
 
-@stage("contract source samples index outputs grouped", "rounding.json", "torch")
+@stage("contract source samples index outputs", "rounding.json", "torch")
 def rounding(job: Job, model: ModelSpec, count: int) -> None:
     from . import original
 

@@ -1,12 +1,9 @@
 """PyTorch to ONNX, and the check of a patched model before it gets that far."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import onnx
-import torch
 
 from ...compiler.onnx.modules import name_after_modules
 from ...data.other_sizes import Axes, checked_axes
@@ -20,6 +17,7 @@ from ...records.errors import InputError, StageError
 from .opening import open_model
 from .patching import exportable
 from .runner import TorchRunner
+from .tracing import write_onnx
 
 
 def export(job: Job, spec: ModelSpec, head: Head, dynamo: bool, opset: int | None, axes: Axes) -> None:
@@ -32,22 +30,9 @@ def export(job: Job, spec: ModelSpec, head: Head, dynamo: bool, opset: int | Non
         if axes:
             loaded.make_dynamic(module.wrapped)
         example = loaded.tensors(example_inputs(source))
+        names = [tensor.name for tensor in contract.inputs], [tensor.name for tensor in contract.outputs]
         try:
-            with torch.no_grad(), _without_fused_attention():
-                module(*example)  # fills whatever the model caches on its first call, so that is traced as constant
-                # The exporter's own tracer cannot enter compiled parts, and this one can.
-                has_script = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
-                torch.onnx.export(
-                    torch.jit.trace(module, example, check_trace=False) if has_script and not dynamo else module,
-                    example,
-                    str(path),
-                    input_names=[tensor.name for tensor in contract.inputs],
-                    output_names=[tensor.name for tensor in contract.outputs],
-                    opset_version=opset or (18 if dynamo else 17),
-                    dynamo=dynamo,
-                    **_dynamic(axes, contract, dynamo),
-                    external_data=False,
-                )
+            write_onnx(module, example, str(path), *names, dynamo, opset, **_dynamic(axes, contract, dynamo))
         except Exception as error:
             other = "torchscript" if dynamo else "dynamo"
             reason = " ".join(str(error).split())[:400].rstrip(".")
@@ -74,17 +59,6 @@ def measure_patched(job: Job, spec: ModelSpec, head: Head, count: int) -> None:
     with open_model(job, spec) as (loaded, code):
         module, contract = exportable(loaded, Contract.read(job.inputs["contract"]), head, job, code)
         record_measurements(lambda: TorchRunner(module, contract), contract, job, count)
-
-
-@contextlib.contextmanager
-def _without_fused_attention() -> Iterator[None]:
-    """In inference, PyTorch's transformer layers run as one fused op, which ONNX does not have."""
-    before = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(before)
 
 
 def _restore_unused_inputs(model: onnx.ModelProto, contract: Contract) -> None:

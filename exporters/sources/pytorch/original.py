@@ -10,43 +10,49 @@ from ...engine.stage import Job
 from ...evaluation.measuring import measure_rounding
 from ...evaluation.reference import record_reference
 from ...planner.source import ModelSpec
-from ...records.contract import Contract, Tensor
+from ...records.contract import Contract
 from ...records.errors import InputError
 from ...records.files import read_record, write_json
 from ...records.samples import SampleIndex
 from ...records.verdict import Rounding
 from ..common.decoders import PREPROCESSING, describe_decoder
 from ..common.library_check import require_same_preprocessing
-from ..describe import describe_inputs, describe_outputs, drop_unused_preprocessing, mark_probabilities, tie_state
+from ..common.outputs import describe_outputs
+from ..describe import describe_inputs, drop_unused_preprocessing
+from .loaded import LoadedModel
 from .opening import open_model
+from .random_weights import Initialization
 from .runner import TorchRunner
+from .tracing import last_ops_of
 
 
 def describe(job: Job, model: ModelSpec) -> None:
-    decoder = model.settings["decoder"]
-    with open_model(job, model) as (loaded, code):
+    decoder, initialization = model.settings["decoder"], Initialization()
+    with open_model(job, model, initialization.watching) as (loaded, code):
         contract = describe_inputs(loaded.inputs, loaded.preprocessing or PREPROCESSING.get(decoder, {}), model.input)
         example = example_inputs(contract)
         with code.running(f"Running the model on inputs of the shape {[tensor.shape for tensor in loaded.inputs]}"):
+            contract.random_weights = initialization.describe(loaded, lambda: loaded.named_outputs(example))
             results = loaded.named_outputs(example)
-    names = loaded.output_names or list(results)
-    if len(names) != len(results):
-        raise InputError(f"The model has {len(results)} outputs, but the names {names}. Correct model.output_names.")
-    taken = {tensor.name for tensor in contract.inputs}
-    outputs = [
-        Tensor(f"{name}_out" if name in taken else name, list(array.shape), array.dtype.name)
-        for name, array in zip(names, results.values(), strict=True)
-    ]
+        results = dict(zip(_output_names(loaded, list(results)), results.values(), strict=True))
+        # A library that names its model's task has said what the outputs are.
+        is_known = loaded.task not in (None, "signal") and not model.settings.get("task")
+        last_ops = None if is_known or not results else last_ops_of(loaded, example, list(results))
     contract.labels = loaded.labels
-    describe_outputs(contract, outputs, loaded.task, job)
-    mark_probabilities(contract, next(iter(results.values())))
+    describe_outputs(contract, results, last_ops, loaded.task, model, job)
     loaded.annotate(contract)
-    tie_state(contract, model.settings["state"])
     describe_decoder(contract, decoder, list(results.values()), job)
-    drop_unused_preprocessing(contract, model, job)
+    drop_unused_preprocessing(contract, model)
     if loaded.library_transform and (how := contract.preprocessing) and how.channels == 3 and not model.input.resize:
         require_same_preprocessing(loaded.preprocessing, *loaded.library_transform)
     contract.write(job.out)
+
+
+def _output_names(loaded: LoadedModel, own: list[str]) -> list[str]:
+    names, taken = loaded.output_names or own, {tensor.name for tensor in loaded.inputs}
+    if len(names) != len(own):
+        raise InputError(f"The model has {len(own)} outputs, but the names {names}. Correct model.output_names.")
+    return [f"{name}_out" if name in taken else name for name in names]
 
 
 def reference(job: Job, model: ModelSpec, count: int) -> None:
@@ -56,9 +62,8 @@ def reference(job: Job, model: ModelSpec, count: int) -> None:
         record_reference(TorchRunner(lambda *inputs: loaded.select(loaded.module(*inputs)), contract), job, count)
         if loaded.check_decoder and index.is_scored:
             samples = itertools.islice(read_samples(job.inputs["samples"], contract), count)
-            counts = [loaded.check_decoder(x[0], list(loaded.named_outputs(x).values()), contract) for x in samples]
-            if not any(counts):
-                job.warnings.append("The model finds nothing in the samples, so its decoder could not be checked.")
+            for inputs in samples:
+                loaded.check_decoder(inputs[0], list(loaded.named_outputs(inputs).values()), contract)
 
 
 def rounding(job: Job, model: ModelSpec, count: int) -> None:

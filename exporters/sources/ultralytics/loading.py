@@ -34,7 +34,6 @@ def load_model(loading: Loading, allow_pickle: bool, end2end: bool | None, ema: 
     tasks = _import_quietly(job.out.parent / "ultralytics")
     if path.suffix.lower() in (".yaml", ".yml"):
         module = _from_yaml(tasks, path, loading.hints["scale"], loading.input.channels)
-        job.warnings.append(f"{path.name} describes an architecture only, so the model has random weights.")
         trained_size: Any = None
     else:
         module, trained_size = _from_checkpoint(job, allow_pickle, ema)

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...engine.intactness import copy_checked, stored_digest
 from ...engine.locks import lock
 from ...records.errors import InputError, StageError
 from ...records.files import digest_file, digest_folder
@@ -64,7 +65,7 @@ def _stage(release: Contents, staging: Path, time: int) -> list[Path]:
         if isinstance(content, bytes):
             path.write_bytes(content)
         else:
-            shutil.copyfile(content, path)
+            copy_checked(content, path, stored_digest(content))
         os.utime(path, (time, time))
     pack(folder, archive, time)
     beside = archive.with_name(archive.name + DIGEST_SUFFIX)

@@ -63,6 +63,8 @@ def _as_seen(batch: np.ndarray, size: list[int], how: Preprocessing) -> tuple[Im
     """What the model saw, without padding, and the corners of that in the original picture."""
     mean, std = channel_statistics(how)
     values = ((batch * std + mean) * how.divisor)[0]
+    if values.min() < -0.5 or values.max() > 255.5:  # the stored values of a deep picture
+        values = (values - values.min()) * 255 / (np.ptp(values) or 1)
     pixels = np.clip(np.rint(values if how.layout == "nhwc" else values.transpose(1, 2, 0)), 0, 255).astype(np.uint8)
     channels = [0, 0, 0] if pixels.shape[2] < 3 else [2, 1, 0] if how.bgr else [0, 1, 2]
     spot = place(size[0], size[1], how)

@@ -38,6 +38,14 @@ def test_exit_statuses_and_reports(project, warm_workers, capsys):
     assert (project / "dist/release/net-1.tar.gz.sha256").read_text()[:64] in summary
 
 
+@pytest.mark.parametrize("flag", ["--junit", "--summary"])
+def test_a_report_is_not_written_into_another_file(project, flag, capsys):
+    before = (project / "net.onnx").read_bytes()
+
+    assert main(["verify", "dist", flag, "net.onnx"]) == 2
+    assert flag in capsys.readouterr().err and (project / "net.onnx").read_bytes() == before
+
+
 def test_any_message_fits_both_formats():
     findings = Findings([Check("net", "vela", "not_run", "a | <b>\n\x1b[0m \udcff")])
     assert ElementTree.fromstring(junit_xml("verify", findings)).find(".//skipped").text == "a | <b>\n?[0m ?"
