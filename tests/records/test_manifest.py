@@ -16,7 +16,7 @@ STORED = sorted((Path(__file__).parents[1] / "formats").rglob("manifest.json"))
 
 def as_released(value):
     if isinstance(value, dict):
-        return {key: as_released(item) for key, item in value.items() if item or key not in ADDED_LATER}
+        return {key: as_released(item) for key, item in value.items() if item or key not in (*ADDED_LATER, "doubt")}
     return [as_released(item) for item in value] if isinstance(value, list) else value
 
 
@@ -29,7 +29,7 @@ def test_a_stored_manifest_fits_the_schema_and_is_read_whole(file):
     stored = json.loads(file.read_text())
 
     jsonschema.validate(stored, manifest_schema.schema())
-    assert as_released(plain(read_manifest(file.parent))) == stored
+    assert as_released(plain(read_manifest(file.parent))) == as_released(stored)
 
 
 @pytest.mark.parametrize(

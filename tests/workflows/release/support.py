@@ -14,6 +14,7 @@ net (float[1,3,16,16] picture) => (float[1,6] scores) {
     pooled = GlobalAveragePool(active) flat = Flatten(pooled) scores = Gemm<transB=1>(flat, dense)
 }"""
 ONNX = ["model=onnx", "model.path=net.onnx", "model.task=classify", "model.labels=classes.txt", "eval.path=pictures"]
+ONNX += ["input=unit"]
 
 
 def write_model(folder, width=8, flip=False):

@@ -21,7 +21,7 @@ def published(project):
 
 def write_recipe(project, name, **more):
     model = {"kind": "onnx", "path": "net.onnx", "task": "classify"}
-    recipe = {"model": model, "targets": ["onnx"], "eval": {"path": "pictures"}} | more
+    recipe = {"model": model, "targets": ["onnx"], "eval": {"path": "pictures"}, "input": {"divisor": 255}} | more
     (project / "conf/recipe").mkdir(parents=True, exist_ok=True)
     (project / f"conf/recipe/{name}.yaml").write_text(yaml.safe_dump(recipe))
 
