@@ -124,7 +124,7 @@ def job(tmp_path_factory, pictures):
     folder = tmp_path_factory.mktemp("job")
     (folder / "names.json").write_text(json.dumps(LABELS))
     job = [*write_onnx(folder / "net.onnx"), f"model.labels={folder / 'names.json'}", f"calibration.path={pictures}"]
-    return [*job, "targets=[tflite_fp32,tflite_int8]", "tflite.oldest_runtime=2.5"]
+    return [*job, "input=unit", "targets=[tflite_fp32,tflite_int8]", "tflite.oldest_runtime=2.5"]
 
 
 @pytest.fixture(scope="module")
@@ -201,7 +201,9 @@ def test_mistakes_are_named(built, pictures, tmp_path):
 
 
 def test_a_bundle_has_the_same_script_and_says_what_each_tensor_is(built, job, warm_workers, tmp_path):
-    (bundle,) = edgebake.make_release([*job, f"out={tmp_path}", "release.name=net"]).bundles
+    (bundle,) = edgebake.make_release(
+        [*job, f"out={tmp_path}", "release.name=net", "release.allow_unverified=true"]
+    ).bundles
 
     assert all(
         (bundle.folder / name).read_bytes() == (built / name).read_bytes() for name in ("infer.py", "labels.txt")
@@ -218,7 +220,7 @@ def test_the_users_own_labels_stay_and_a_failed_build_keeps_the_last_script(buil
     good = build(*job)
     bad = build(*job, "quant.io=uint8", "target.tflite_int8.min_sqnr_db=999")
 
-    assert (good.status, bad.status, (out / "labels.txt").read_text()) == ("passed", "failed", "mine")
+    assert (good.ok, bad.status, (out / "labels.txt").read_text()) == (True, "failed", "mine")
     assert "labels.txt was not written" in good.warnings[-1]
     assert (out / "previous/infer.py").read_text() == (built / "infer.py").read_text() != (out / "infer.py").read_text()
 

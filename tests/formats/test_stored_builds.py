@@ -87,7 +87,12 @@ def test_it_verifies(path):
 
 
 def release(overrides, baseline, out):
-    settings = [f"release.{setting}" for setting in (*ONLY_THE_CONTRACT, "allow_not_run=true", "golden=0")]
+    settings = [
+        f"release.{setting}"
+        for setting in (*ONLY_THE_CONTRACT, "allow_not_run=true", "allow_unverified=true", "golden=0")
+    ]
+    if any(word.endswith("classifier.onnx") for word in overrides):
+        settings.append("input=unit")  # which was the default then
     found = edgebake.make_release([*overrides, *settings, f"baseline={STORED / baseline}", f"out={out}"])
     return found, {check.name: check for check in found.checks}
 

@@ -28,6 +28,7 @@ def every_target(tmp_path_factory):
         "calibration.path=pictures",
         f"edgetpu.compiler={compiler}",
         "release.allow_not_run=[edgetpu,vela]",
+        "release.allow_unverified=true",
         "report.samples=0",
     ]
 

@@ -26,11 +26,12 @@ def test_a_loss_of_accuracy(release, bundle, project):
     np.save("truth.npy", [labels[0] for labels in found["pred_labels"]])
     (before,) = release("eval.labels=truth.npy").bundles
     write_model(project, flip=True)
-    findings = release("eval.labels=truth.npy", f"baseline={before.folder}")
+    wrong = ["eval.labels=truth.npy", f"baseline={before.folder}", "release.allow_unverified=true"]
+    findings = release(*wrong)
     assert (findings.exit_status, failed(findings), findings.bundles) == (3, ["onnx accuracy"], [])
     assert "top1 on eval: 1 -> 0" in findings.errors[0]
     assert "this build has not" in release(f"baseline={before.folder}").errors[0]
-    assert release("eval.labels=truth.npy", f"baseline={before.folder}", "release.max_accuracy_loss=1").ok
+    assert release(*wrong, "release.max_accuracy_loss=1").ok
 
 
 def test_a_growth_in_size(release, bundle, project):

@@ -131,17 +131,18 @@ def test_a_list_is_published_whole_or_not_at_all(project, warm_workers):
         edgebake.make_release(["recipe=first,second", "release.name=same"], config_dir="conf")
 
 
-def test_not_run_needs_permission(project, warm_workers):
+def test_a_file_that_was_compared_only_on_noise_needs_permission(project, warm_workers):
     unfed = ["model=onnx", "model.path=flat.onnx", "targets=[onnx]"]
     text = '<ir_version: 8, opset_import: ["" : 17]> net (float[1,5] x) => (float[1,5] y) { y = Relu(x) }'
     onnx.save(onnx.parser.parse_model(text), project / "flat.onnx")
     for permission in ("false", "[vela]"):
-        findings = edgebake.make_release([*unfed, f"release.allow_not_run={permission}"])
+        findings = edgebake.make_release([*unfed, f"release.allow_unverified={permission}"])
         assert (statuses(findings), published(project)) == ({"onnx": "failed"}, [])
-        assert "release.allow_not_run" in findings.errors[0]
-    findings = edgebake.make_release([*unfed, "release.allow_not_run=true"])
+        assert "release.allow_unverified" in findings.errors[0]
+    findings = edgebake.make_release([*unfed, "release.allow_unverified=true"])
     assert (findings.status, findings.exit_status) == ("unverified", 0)
-    assert "onnx was not run" in (findings.bundles[0].folder / "MODEL_CARD.md").read_text()
+    assert "onnx is unverified" in (findings.bundles[0].folder / "MODEL_CARD.md").read_text()
+    assert "ship" not in (project / "dist/report.html").read_text().partition("</header>")[0].partition("<header")[2]
 
 
 def test_sample_data_needs_permission(release):

@@ -59,7 +59,9 @@ def test_the_workflows_own_commands_work(project, warm_workers):
     for name, value in values.items():
         line = line.replace(name, value)
     (project / "conf/recipe").mkdir(parents=True)
-    (project / "conf/recipe/own.yaml").write_text("model: {kind: onnx, path: net.onnx}\ntargets: [onnx]\n")
+    (project / "conf/recipe/own.yaml").write_text(
+        "model: {kind: onnx, path: net.onnx}\ntargets: [onnx]\ninput: {divisor: 255}\neval: {path: pictures}\n"
+    )
     assert main(shlex.split(line)[1:]) == 0
     assert (project / "dist/release/own-v1.2.tar.gz").is_file()
 

@@ -20,7 +20,7 @@ JOB = ["model=torch", "model.factory=net.py:make", "model.input_shapes=[[1,4]]",
 
 
 def test_a_stale_model_is_not_released_and_leaves_the_cache(project, warm_workers):
-    job = [*JOB, "targets=[onnx]", "verify.noise=true"]
+    job = [*JOB, "targets=[onnx]", "release.allow_unverified=true"]
     Path("net.py").write_text(FACTORY)
     Path("bias").write_text("1")
     edgebake.build(job)

@@ -36,6 +36,8 @@ def in_doubt(doubts, status="unverified"):
         ("unverified", [PHOTOS], {"allow_unverified": True}, "unverified"),
         ("unverified", [PHOTOS], {"allow_sample_data": True}, "unverified"),
         ("unverified", [PHOTOS, FEW], {"allow_sample_data": True}, "failed"),
+        ("not_run", [], {"allow_not_run": ["vela"]}, "failed"),
+        ("not_run", [], {"allow_not_run": ["onnx"]}, "not_run"),
         ("not_run", [FEW], {"allow_not_run": True}, "failed"),
         ("not_run", [FEW], {"allow_unverified": True}, "failed"),
         ("not_run", [FEW], {"allow_not_run": True, "allow_unverified": True}, "not_run"),
