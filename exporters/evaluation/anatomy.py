@@ -74,7 +74,7 @@ class Anatomy:
         self.axis = tensor.groups[0].axis if tensor.groups else tensor.channel_axis
         mean, variance = survey.mean, survey.variance
         mean, variance = self.table(mean), self.table(variance)
-        self.rows, self.width = mean.shape
+        self.rows, self.width, self.row_means = *mean.shape, mean
         self.low, self.high = self.table(survey.low).min(0), self.table(survey.high).max(0)
         self.mean, self.variation = mean.mean(0, np.float64), variance.mean(0, np.float64)
         self.power = np.square(mean, dtype=np.float64).mean(0) + self.variation * (self.count - 1) / self.count

@@ -8,18 +8,18 @@ import numpy as np
 from ..records.contract import Role
 from ..records.verdict import Finding, Measure
 from .anatomy import FEW_CHANNELS, FIRING, Anatomy, Part, as_real, describe, typical, without_masks
+from .boxes import BoxOverlap
 from .numerics import decibels, storable
 from .tables import Table
 
 # As if this much more had been seen, and had agreed: one borderline score is no evidence.
 _PRIOR_SCORE, _PRIOR_PER_CHANNEL, _PRIOR_SYMBOLS = 2.0, 5.0, 20
-_FEWEST_OBJECTS = 16
-_SPARSE = 0.1  # of the rows
+FEWEST_OBJECTS = 16
 _STILL = 0.1
 _NEGLIGIBLE = 1e-4  # of the typical channel
 _GRADED = 0.15  # decisions keep near 0 and 1. The mean of p(1-p) is 1/6 for evenly spread values
-_BY_ROLE: dict[Role | None, Measure] = {Role.image: Measure.picture}
-_BY_ROLE |= dict.fromkeys((Role.values, Role.points, Role.boxes), Measure.quantity)
+_BY_ROLE: dict[Role | None, Measure] = {Role.image: Measure.picture, Role.boxes: Measure.objects}
+_BY_ROLE |= dict.fromkeys((Role.values, Role.points), Measure.quantity)
 
 
 class Moments:
@@ -83,7 +83,9 @@ class ChannelErrors:
         if len(self.anatomy.scores):
             self._everywhere.add(want, have, self._thresholds)
         if objects is not None:
-            self._objects.add(want[objects], have[objects])
+            # Decoded boxes lie near their row's cell or anchor. Only what the model adds to that is its result.
+            usual = self.anatomy.row_means[objects]
+            self._objects.add(want[objects] - usual, have[objects] - usual)
             self._on_objects.add(want[objects], have[objects], self._thresholds)
         if self.anatomy.is_sequence:
             read = _read(want), _read(have)
@@ -94,8 +96,8 @@ class ChannelErrors:
             self._symbols += int(counts.sum())
             self._same_symbols += int((counts & (error < 0.5)).sum())
 
-    def findings(self, is_sparse: bool, objectness: np.ndarray | None) -> Iterator[Finding]:
-        """`is_sparse`: only its rows of objects are used. With `objectness`, other scores mean nothing elsewhere."""
+    def findings(self, is_detector: bool, objectness: np.ndarray | None) -> Iterator[Finding]:
+        """`is_detector`: only its rows of objects are used. With `objectness`, other scores mean nothing elsewhere."""
         anatomy, shares = self.anatomy, self._largest / self.anatomy.ranges()
         for part in anatomy.parts:
             worst = part.channels[shares[part.channels].argmax()]
@@ -103,12 +105,13 @@ class ChannelErrors:
             if part.holds_scores:
                 yield from self._score_findings(part, objectness)
             else:
-                yield from self._value_findings(part, is_sparse)
+                yield from self._value_findings(part, is_detector)
         wrong = self._symbols - self._same_symbols
         if anatomy.is_sequence:
             yield self._finding(Measure.sequence, "", 1 - wrong / (self._symbols + _PRIOR_SYMBOLS))
         elif anatomy.tensor.role == Role.classes:
-            yield self._finding(Measure.classes, "", 1 - wrong / (self._symbols + _PRIOR_SCORE))
+            share = 1 - wrong / (count := self._symbols + _PRIOR_SCORE)
+            yield Finding(Measure.classes, anatomy.name, "", share, 1.96 * (share * (1 - share) / count) ** 0.5)
 
     def _finding(self, measure: Measure, detail: str, value: float) -> Finding:
         return Finding(measure, self.anatomy.name, detail, storable(value))
@@ -141,7 +144,7 @@ class ChannelErrors:
         if objectness is None and (self._is_like_input or (is_graded and not anatomy.is_distribution)):
             yield from (found for found in self._value_findings(part, False) if found.measure != Measure.dead)
 
-    def _value_findings(self, part: Part, is_sparse: bool) -> Iterator[Finding]:
+    def _value_findings(self, part: Part, is_detector: bool) -> Iterator[Finding]:
         anatomy, channels, role = self.anatomy, part.channels, self.anatomy.tensor.role
         variation, noise = anatomy.variation[channels], self._noise[channels] / self._rows
         # Below this, what varies is the original's own rounding.
@@ -154,18 +157,18 @@ class ChannelErrors:
         pattern = (_STILL * np.median(np.abs(levels - np.median(levels)))) ** 2
         if variation.max() < pattern and len(levels) > 2:
             floor = pattern
-        if is_sparse and not self._objects.rows:  # none of its rows is ever read
+        if is_detector and not self._objects.rows:  # none of its rows is ever read
             return
         yield from self._dead(part, is_varying & ((variation >= floor / 4) | (not self._varies[channels].any())))
         signal = np.where(is_varying, np.maximum(variation, floor), np.maximum(anatomy.power[channels], usual))
-        if is_sparse and self._objects.rows >= _FEWEST_OBJECTS:
+        if is_detector and self._objects.rows >= FEWEST_OBJECTS:
             rows, objects = self._objects.rows, self._objects
             spread = np.maximum(objects.squares / rows - np.square(objects.total / rows), 0)[channels]
             ratio = self._ratio(part, np.maximum(spread, signal), objects.noise[channels] / rows)
             yield self._finding(Measure.objects, *ratio)
         ratio = self._ratio(part, signal, noise)
-        yield self._finding(Measure.background if is_sparse else _BY_ROLE.get(role, Measure.variation), *ratio)
-        if not is_sparse and role in (None, Role.probabilities):
+        yield self._finding(Measure.background if is_detector else _BY_ROLE.get(role, Measure.variation), *ratio)
+        if not is_detector and role in (None, Role.probabilities):
             yield self._finding(Measure.perhaps_picture if self._is_like_input else Measure.perhaps_quantity, *ratio)
         if anatomy.rows == 1 or not part.is_own_scale:
             worst = (noise / signal).argmax()
@@ -185,8 +188,9 @@ class TableErrors:
     """The outputs of one table. `is_like_input` says of each of the model's outputs whether it resembles its input."""
 
     def __init__(self, table: Table, is_like_input: Sequence[bool]) -> None:
-        self._table, self._rows, self._firing = table, 0, 0
+        self._table, self.objects = table, 0
         self._outputs = {p: ChannelErrors(a, is_like_input=is_like_input[p]) for p, a in table.outputs.items()}
+        self._boxes = {p: boxes for p, a in table.outputs.items() if table.scoring and (boxes := BoxOverlap.of(a))}
 
     def add(self, expected: list[np.ndarray], found: list[np.ndarray]) -> None:
         tables = {
@@ -196,14 +200,18 @@ class TableErrors:
         objects = None
         if (strength := self._table.strength({position: pair[0] for position, pair in tables.items()})) is not None:
             objects = np.flatnonzero(strength > FIRING)
-            self._rows, self._firing = self._rows + len(strength), self._firing + len(objects)
+            objects = objects[np.argsort(-strength[objects], kind="stable")]
+            self.objects += len(objects)
         for position, (want, have) in tables.items():
-            self._outputs[position].add(want, have, objects)
+            self._outputs[position].add(want, have, objects if self._table.is_detector else None)
+            if position in self._boxes:
+                self._boxes[position].add(want[objects], have[objects])
 
     def findings(self) -> Iterator[Finding]:
-        is_sparse = self._firing < _SPARSE * self._rows
         for position, errors in self._outputs.items():
-            yield from errors.findings(is_sparse, self._table.objectness(position) if is_sparse else None)
+            yield from errors.findings(self._table.is_detector, self._table.objectness(position))
+            if (boxes := self._boxes.get(position)) and len(boxes.ious) >= FEWEST_OBJECTS:
+                yield Finding(Measure.boxes, errors.anatomy.name, "", *boxes.average_precision())
 
 
 def _read(steps: np.ndarray) -> list[int]:

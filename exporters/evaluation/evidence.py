@@ -44,5 +44,5 @@ def sample_doubts(index: SampleIndex, seen: set[int], measured: Measurements, is
         what = "The samples are all alike" if index.are_alike else "The original gives the same for every sample"
         yield Doubt(DoubtCause.samples, f"{what}, so matching it there proves little. Name others with eval.path=.")
     elif not measured.fires and not is_float:
-        reason = "The original finds nothing in the samples. Name some in which it does, with eval.path=."
+        reason = "The original finds too little in the samples. Name some in which it finds more, with eval.path=."
         yield Doubt(DoubtCause.samples, reason)

@@ -7,7 +7,7 @@ import numpy as np
 from ..records.contract import Role, Tensor
 from ..records.verdict import Finding, Measure, Measurements
 from .anatomy import Anatomy, as_real, without_masks
-from .channels import TableErrors
+from .channels import FEWEST_OBJECTS, TableErrors
 from .excerpts import SampleOutputs, excerpt, stride
 from .numerics import NEGLIGIBLE_SCORE, Comparison, decibels, storable
 from .tables import survey
@@ -50,13 +50,15 @@ def _examine(tensors: list[Tensor], reference: Reference, found: Iterable[Sample
     findings = [finding for table in tables for finding in table.findings()]
     findings += [finding for errors in each.values() for finding in errors.findings()]
     scoring = [anatomy for anatomy in anatomies.values() if len(anatomy.scores)]
+    objects = [errors.objects for errors, table in zip(tables, surveyed, strict=True) if table.is_detector]
     return Measurements(
         {},
         [],
         whole.summary(),
         findings,
         responds=len(anatomies) < len(tensors) or any(anatomy.moves_by(_STILL) for anatomy in anatomies.values()),
-        fires=not scoring or any(anatomy.fires for anatomy in scoring),
+        fires=sum(objects) >= FEWEST_OBJECTS if objects else not scoring or any(each.fires for each in scoring),
+        with_objectness=[each.name for table in surveyed if table.has_objectness for each in table.outputs.values()],
     )
 
 

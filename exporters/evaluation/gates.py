@@ -24,7 +24,7 @@ _FINER = 10  # the worst of many channels or samples may have this many times th
 _USUAL_ERROR = 1e-4
 USUAL_SQNR_DB = 10  # a lower min_sqnr_db lowers the limits below by as much
 _BELOW_VARIATION = "the differences between samples are {value:.1f} dB above the error, and {limit:g} dB is needed"
-_QUANTITY_DB, _PICTURE_DB = 14, 24
+_QUANTITY_DB, _PICTURE_DB = 17, 24
 _SQNR = "the SQNR is {value:.1f} dB, and {limit:g} dB is needed"
 _OVERLAP = "where it or the original fires, they have {value:.0%} in common, and {limit:.0%} is needed"
 
@@ -52,6 +52,7 @@ _RULES = {
     Measure.one_score: _Rule("scores", 0.5, _OVERLAP, True),
     Measure.one_of_many_scores: _Rule("scores", 0.25, _OVERLAP, True),
     Measure.sequence: _Rule("sequence", 0.93, "it reads {value:.0%} of the symbols, and {limit:.0%} is needed", True),
+    Measure.boxes: _Rule("boxes", 0.75, "the boxes keep {value:.0%} of their AP, and {limit:.0%} is needed", True),
     Measure.classes: _Rule("classes", 0.75, "{value:.0%} of the classes are right, and {limit:.0%} is needed", True),
     Measure.excerpts: _Rule("sqnr", USUAL_SQNR_DB, _SQNR),
     Measure.sample_sqnr: _Rule("every_sample_sqnr", 10, _SQNR),
@@ -132,9 +133,14 @@ def float_errors(measured: Measurements, rounding: Rounding | None, limits: Limi
 def noise_levels(measured: Measurements, limits: Limits) -> Iterator[VerdictCheck]:
     if (floor := limits.tolerance.min_sqnr_db) is None:
         return
-    for where, part in _named_parts(measured.outputs):
-        is_quiet = part.kind == "probability" and part.max_error < NEGLIGIBLE_SCORE > part.range
-        if not is_quiet and part.kind != "index":  # a signal-to-noise ratio says nothing of class numbers
+    for output in measured.outputs:
+        for where, part in _named_parts([output]):
+            is_quiet = part.max_error < NEGLIGIBLE_SCORE > part.range
+            # The ratio says nothing of class numbers, or of scores that are mostly never read.
+            if part.kind == "index" or (
+                part.kind == "probability" and (is_quiet or output.name in measured.with_objectness)
+            ):
+                continue
             fault = f"{where} has an SQNR of {part.sqnr_db:.1f} dB; {limits.key}.min_sqnr_db asks for {floor:g}."
             yield decided("sqnr", fault if part.sqnr_db < floor else None, part.sqnr_db, floor)
     for finding in measured.findings:
@@ -171,6 +177,9 @@ def _held_to_rule(finding: Finding, lowered_db: float) -> VerdictCheck:
     if rule.is_share and lowered_db:
         limit = max(1 - (1 - rule.limit) * 10 ** (min(lowered_db, 100) / 20), 0)
     fault = f"In {finding.where}, {rule.text.format(value=finding.value, limit=limit)}."
+    if abs(finding.value - limit) < finding.margin:
+        reason = f"{fault} Chance moves that by {finding.margin:.0%}. More evaluation samples would settle it."
+        return undecided(rule.check, reason, finding.value, limit)
     if rule.depends_on_role and finding.value < limit:
         remedy = f"Say what it is with +model.roles.{finding.output}=ROLE or model.task, or set a gate of your own."
         return undecided(rule.check, f"{fault} {remedy}", finding.value, limit, DoubtCause.unknown)

@@ -19,15 +19,16 @@ class Table:
     def __init__(self, outputs: dict[int, Anatomy], samples: Samples) -> None:
         self.outputs, members = outputs, list(outputs.values())
         has_values = any(not part.holds_scores for anatomy in members for part in anatomy.parts)
-        is_table = members[0].rows >= _FEWEST_ROWS and not any(anatomy.is_ranked for anatomy in members)
+        is_ranked, is_table = any(anatomy.is_ranked for anatomy in members), members[0].rows >= _FEWEST_ROWS
         for anatomy in members if is_table and has_values else []:
             anatomy.drop_background()
-        is_table = is_table and not any(anatomy.is_distribution for anatomy in members)
+        is_table = is_ranked or (is_table and not any(anatomy.is_distribution for anatomy in members))
         self.scoring = [position for position, anatomy in outputs.items() if is_table and len(anatomy.scores)]
-        self.has_objectness = self._first_score_leads(samples)
+        self.is_ranked, self.is_detector = is_ranked, bool(self.scoring) and has_values and not is_ranked
+        self.has_objectness = self.is_detector and self._first_score_leads(samples)
 
     def strength(self, tables: Mapping[int, np.ndarray]) -> np.ndarray | None:
-        """How strongly each row fires, given each output as a table. None if these outputs are no detector's."""
+        """How strongly each row fires, given each output as a table. None if there are no scores to go by."""
         if not self.scoring:
             return None
         scores = self._scores(tables)

@@ -20,7 +20,7 @@ WITH_OBJECTNESS = "objectness and classes"  # the name of a group whose first ch
 # Older manifests lack these fields.
 ADDED_LATER = (
     *("state", "task_is_guess", "dynamic_axes", "as_transformers", "front", "tail", "body"),
-    *("random_weights", "role", "channel_axis", "is_softmax"),
+    *("random_weights", "role", "channel_axis", "is_softmax", "doubt"),
 )
 
 

@@ -74,6 +74,7 @@ class Measure(StrEnum):
     one_score = auto()  # in the worst of a few channels
     one_of_many_scores = auto()
     sequence = auto()  # of the symbols that are read
+    boxes = auto()  # as the AP that the boxes alone would have
     classes = auto()  # of class numbers
 
 
@@ -84,6 +85,7 @@ class Finding(Struct):
     output: str
     detail: str  # which of its channels, or which sample
     value: float
+    margin: float = 0.0  # by how much chance may have moved it, where it is a count of few cases
 
     @property
     def where(self) -> str:
@@ -109,7 +111,8 @@ class Measurements(Struct):
     not_run: str | None = None  # why
     drift: list[Drift] = []
     responds: bool = True  # the original's outputs differ from sample to sample
-    fires: bool = True  # the original finds something in the samples, if it gives scores
+    fires: bool = True  # the original finds enough in the samples, if it gives scores
+    with_objectness: list[str] = []  # outputs whose class scores mean nothing where no object is
 
 
 class Timing(Struct):

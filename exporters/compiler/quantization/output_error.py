@@ -86,7 +86,7 @@ class OutputError:
                 output.floor = FIRING / 2 * bool(highest > 2 * FIRING)
             values = {output.position: np.stack([output.table(sample) for sample in expected]) for output in outputs}
             strength, floor = table.strength(values), max(output.floor for output in outputs)
-            firing = None if strength is None else np.square(strength) * (strength > floor)
+            firing = None if strength is None or table.is_ranked else np.square(strength) * (strength > floor)
             self._terms += [
                 (output, values[output.position], rows, weights)
                 for output in outputs

@@ -16,7 +16,7 @@ from ...evaluation.excerpts import SampleOutputs
 from ...evaluation.judging import what_counts
 from ...records.contract import Contract, Task
 from ...records.quantization import Attempt
-from ...records.verdict import CheckResult
+from ...records.verdict import CheckResult, DoubtCause
 from ..tflite.flatbuffer import Graph
 from ..tflite.precision import work
 from .output_error import OutputError, Outputs, is_padded, run_in_lanes
@@ -101,7 +101,7 @@ class Trials:
             return None
 
     def fault(self, model: Graph) -> str | None:
-        """The default check that it would fail. A recipe's limits stay out, so that changing them costs nothing."""
+        """The default check that it may fail. A recipe's limits stay out, so that changing them costs nothing."""
         contract, measure = self._contract, self.error_of
         if is_padded(contract):
             return None
@@ -117,4 +117,5 @@ class Trials:
         ]
         judged = what_counts(measured, contract, _USUAL_LIMITS)
         checks = [*gates.shared_scale(replace(contract, outputs=outputs)), *gates.noise_levels(judged, _USUAL_LIMITS)]
-        return next((check.name for check in checks if check.status == CheckResult.failed), None)
+        faults = (c for c in checks if c.status == CheckResult.failed or c.doubt == DoubtCause.undecided)
+        return next((check.name for check in faults), None)
