@@ -84,11 +84,13 @@ def load(model: TorchModel, loading: Loading) -> LoadedModel:
     from .pytorch.weights import load_weights, read_state_dict, require_module_within_limit, strip_prefix
 
     job, code = loading.job, loading.code
+    initial: list[torch.Tensor] = []
     stated, maker = None, "model.module" if model.module else "model.factory"
     if model.module:
         module = code.instantiate(model.module, maker)
     elif model.snapshot:
-        module = read_snapshot(job.inputs["snapshot"], code)
+        # The first stage checks it, and the others follow that one as their "source".
+        module, initial = read_snapshot(job.inputs["snapshot"], code, check="source" not in job.inputs)
     elif model.factory:
         factory = code.function(model.factory, "factory")
         with code.running("model.factory"):
@@ -101,13 +103,17 @@ def load(model: TorchModel, loading: Loading) -> LoadedModel:
     if path := job.inputs.get("weights"):
         state = read_state_dict(job, model)
         load_weights(module, strip_prefix(state, module, path, model.weights_prefix), path)
+        initial = []
     inputs = _inputs(model, module, stated or [])
+    loaded = LoadedModel(module, inputs, model.task, output_names=model.output_names)
     if "torchvision" in sys.modules:  # otherwise it cannot be one of its detectors
         from .pytorch import detectors
 
         if detectors.family_of(module):
-            return detectors.adapt(module, inputs[0], None)
-    return LoadedModel(module, inputs, model.task, output_names=model.output_names)
+            loaded = detectors.adapt(module, inputs[0], None)
+    if model.snapshot:
+        loaded.initial, loaded.how_to_load = initial, "Load them, or train the module, before you pass it."
+    return loaded
 
 
 def _inputs(model: TorchModel, module: Any, stated: list[Tensor]) -> list[Tensor]:

@@ -15,7 +15,7 @@ from ..config.plugins import plugins
 from ..config.schema import Recipe
 from ..config.user_configs import UserConfigs
 from ..data.loaders import draw, draw_steps, first_item, seeded
-from ..data.saved import save_samples
+from ..data.saved import read_saved, save_samples
 from ..data.sequences import free_inputs
 from ..engine.graph import Graph
 from ..engine.store import Store
@@ -53,11 +53,9 @@ def as_overrides(live: Live, overrides: Sequence[str], configs: UserConfigs, swe
     with open_store(recipes[0]).in_use() as store:
         with seeded():
             if live.model is None:
-                inputs = free_inputs(_contract(recipes[0]))
+                words += _save_samples(live, recipes, free_inputs(_contract(recipes[0])), store)[1]
             else:
-                inputs, added = _save_model(live, recipes[0], store)
-                words += added
-            words += _save_samples(live, recipes, inputs, store)
+                words += _save_model(live, recipes, store)
         yield words
 
 
@@ -70,13 +68,15 @@ def _without_other_model(overrides: Sequence[str], configs: UserConfigs) -> list
     return [*dropped, "model.kind=torch", *(f"model.{key}=null" for key in ("factory", "module", "path", "weights"))]
 
 
-def _save_model(live: Live, recipe: Recipe, store: Store) -> tuple[list[Tensor], list[str]]:
-    """The inputs that the data have to hold, and the overrides."""
+def _save_model(live: Live, recipes: list[Recipe], store: Store) -> list[str]:
+    """Saves the module and its data, and returns the overrides for them."""
     import torch
 
     from ..sources.pytorch import snapshots
+    from ..sources.pytorch.random_weights import untouched_since_construction
 
-    module, settings = snapshots.private_copy(live.model), vars(recipe.model)
+    recipe, given = recipes[0], snapshots.unwrapped(live.model)
+    module, settings = snapshots.private_copy(given), vars(recipe.model)
     if shapes := settings["input_shapes"] or _picture_shapes(live, recipe):
         names = [*(settings["input_names"] or argument_names(module, len(shapes)))]
         kinds = settings["input_dtypes"] or ["float32"] * len(shapes)
@@ -91,16 +91,18 @@ def _save_model(live: Live, recipe: Recipe, store: Store) -> tuple[list[Tensor],
         item, is_batch, source = first_item(getattr(live, key), key)
         setattr(live, key, source)
         inputs = snapshots.find_inputs(snapshots.private_copy(module), item, is_batch, f"the first item of {key}=")
-    if isinstance(module, torch.jit.ScriptModule):
+    free = [tensor for tensor in inputs if tensor.name not in recipe.model.state]
+    files, words = _save_samples(live, recipes, free, store)
+    if isinstance(module, torch.jit.ScriptModule):  # its file holds all that it computes with
         key, file = "path", _keep(store, "module.pt", lambda path: torch.jit.save(module, path))
     else:
-        key, file = (
-            "snapshot",
-            _keep(store, type(module).__name__, lambda path: snapshots.write_snapshot(module, inputs, path)),
-        )
+        saved = (sample.inputs for file in files for sample in read_saved(file))
+        samples = ({tensor.name: array for tensor, array in zip(free, arrays, strict=True)} for arrays in saved)
+        initial = untouched_since_construction(given)
+        write = functools.partial(snapshots.write_snapshot, module, inputs, samples=samples, initial=initial)
+        key, file = "snapshot", _keep(store, type(module).__name__, write)
     stated = {"input_shapes": [t.shape for t in inputs], "input_dtypes": [t.dtype for t in inputs]}
-    words = [f"model.{key}={file}", *(f"model.{name}={json.dumps(value)}" for name, value in stated.items())]
-    return [tensor for tensor in inputs if tensor.name not in recipe.model.state], words
+    return [f"model.{key}={file}", *(f"model.{name}={json.dumps(value)}" for name, value in stated.items()), *words]
 
 
 def _picture_shapes(live: Live, recipe: Recipe) -> list[list[int]] | None:
@@ -121,7 +123,11 @@ def _contract(recipe: Recipe) -> Contract:
         return run.read(source / "contract.json", Contract)
 
 
-def _save_samples(live: Live, recipes: list[Recipe], inputs: list[Tensor], store: Store) -> Iterator[str]:
+def _save_samples(
+    live: Live, recipes: list[Recipe], inputs: list[Tensor], store: Store
+) -> tuple[list[Path], list[str]]:
+    """The files, and the overrides for them."""
+    files, words = [], []
     recipe, asked = recipes[0], [other.eval.count for other in recipes]
     is_held_out = live.eval is None and not (recipe.eval.path or recipe.eval.dataset or recipe.eval.sets)
     counts = {
@@ -137,7 +143,9 @@ def _save_samples(live: Live, recipes: list[Recipe], inputs: list[Tensor], store
             samples = draw(source, inputs, key, counts[key], None)
         with seeded():
             file = _keep(store, key + SAVED_SUFFIX, functools.partial(save_samples, samples=samples))
-        yield from (f"{key}.path={file}", f"{key}.dataset=null", f"{key}.{other}=null")
+        files.append(file)
+        words += [f"{key}.path={file}", f"{key}.dataset=null", f"{key}.{other}=null"]
+    return files, words
 
 
 def _keep(store: Store, name: str, write: Callable[[Path], None]) -> Path:

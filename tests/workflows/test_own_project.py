@@ -93,15 +93,53 @@ def test_a_scripts_class_gives_the_same_snapshot_in_every_run(tmp_path, monkeypa
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 
 
-def test_a_class_that_differs_from_its_file_is_refused(build, tmp_path, monkeypatch):
-    source = "import torch\nclass Net(torch.nn.Module):\n    def forward(self, x):\n        return x * 2\n"
-    (tmp_path / "edited_net.py").write_text(source)
-    monkeypatch.syspath_prepend(tmp_path)
-    module = __import__("edited_net").Net()
-    (tmp_path / "edited_net.py").write_text(source.replace("* 2", "* 30"))
+NET = """
+import torch
+LIMIT, GAIN = 2.0, {}
+class Net(torch.nn.Module):
+    def forward(self, x):
+        return x.clamp(max=LIMIT) * 2 + GAIN.get("offset", 0)
+"""
 
-    with pytest.raises(edgebake.InputError, match="changed since it was imported"):
-        build("targets=[onnx]", model=module, eval=torch.rand(4, 5))
+
+def test_a_module_is_built_as_it_is_now_and_not_as_its_file_says(build, tmp_path, monkeypatch):
+    (tmp_path / "edited_net.py").write_text(NET)
+    monkeypatch.syspath_prepend(tmp_path)
+    module, samples = (file := __import__("edited_net")).Net(), torch.rand(4, 5) * 9
+    (tmp_path / "edited_net.py").write_text(NET.replace("* 2", "* 30"))
+    file.LIMIT, file.GAIN["offset"] = 5.0, 1
+
+    result = build("targets=[onnx]", model=module, eval=samples)
+
+    found = edgebake.load(result.out, "onnx").run(samples.numpy())[0]
+    torch.testing.assert_close(torch.from_numpy(found), samples.clamp(max=5) * 2 + 1)
+
+
+def test_a_patched_library_that_shows_on_one_sample_is_refused(build, monkeypatch):
+    monkeypatch.setattr(torch.nn.Tanh, "forward", lambda self, x: torch.where(x == 0.25, 9, x.tanh()))
+    (samples := torch.rand(40, 5))[31, 2] = 0.25
+
+    with pytest.raises(edgebake.InputError, match="computes other outputs than the one that was passed"):
+        build("targets=[onnx]", model=torch.nn.Tanh(), eval=samples)
+
+
+def test_a_copy_that_would_run_the_callers_module_is_refused():
+    forward = (module := torch.nn.BatchNorm1d(5)).forward
+    module.forward = lambda x: forward(x) * 2
+
+    with pytest.raises(edgebake.InputError, match=r"Call module.eval\(\)"):
+        edgebake.plan(["targets=[onnx]"], model=module, eval=torch.rand(4, 5, 3))
+    assert module.num_batches_tracked == 0
+    assert edgebake.plan(["targets=[onnx]"], model=module.eval(), eval=torch.rand(4, 5, 3))
+
+
+def test_a_class_that_drops_a_setting_from_its_copies_is_refused():
+    class Forgetful(torch.nn.LeakyReLU):
+        def __getstate__(self):
+            return vars(self) | {"negative_slope": 0.01}
+
+    with pytest.raises(edgebake.InputError, match=r"loses Forgetful\.negative_slope"):
+        edgebake.plan(["targets=[onnx]"], model=Forgetful(0.5), eval=torch.rand(4, 5))
 
 
 def test_a_live_module_takes_the_place_of_the_recipes_model(build, pictures):

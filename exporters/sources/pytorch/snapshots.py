@@ -1,43 +1,94 @@
 """A live module as a file, from which a worker makes it again. The file holds what it computed, to check that."""
 
+import contextlib
 import copy
 import inspect
 import io
 import json
 import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-import numpy as np
+import cloudpickle
 import torch
 
 from ...data.batches import as_array, split_item
-from ...data.preprocessing import noise
+from ...engine.dependencies.callers import Author, Authors
 from ...engine.dependencies.libraries import search_path
 from ...engine.user_code import UserCode
 from ...patches.shims import repeatable_pickles
 from ...records.contract import Tensor
 from ...records.errors import InputError
-from .loaded import flatten
+from .probes import Sample, are_close, choose_samples, fingerprints, outputs_of
 
 _OTHER_WAY = "Name the code that builds it with model.factory= or model.module, and its weights with model.weights=."
 
 
-def private_copy(module: Any) -> torch.nn.Module:
-    """On the CPU, in float32 and in eval mode, without the wrappers of training."""
+def unwrapped(module: Any) -> torch.nn.Module:
+    """The module inside the wrappers of training: DataParallel and torch.compile."""
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"model= is a {type(module).__name__}. Pass a torch.nn.Module.")
-    parallel = torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel
-    while (
-        inner := module.module if isinstance(module, parallel) else dict(module.named_children()).get("_orig_mod")
-    ) is not None:
-        module = inner
+    parallel = torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel
+    is_parallel = any(type(module).forward is kind.forward for kind in parallel if isinstance(module, kind))
+    inner = module.module if is_parallel else dict(module.named_children()).get("_orig_mod")
+    return module if inner is None else unwrapped(inner)
+
+
+def private_copy(module: torch.nn.Module) -> torch.nn.Module:
+    """A copy on the CPU, in float32 and in eval mode, which can be run without changing the caller's module."""
     # deepcopy refuses a tensor that was computed from a parameter, as weight_norm keeps one, and would copy gradients.
     loose = [value for part in module.modules() for value in vars(part).values() if isinstance(value, torch.Tensor)]
     try:
-        return copy.deepcopy(module, {id(value): value.detach().cpu().clone() for value in loose}).cpu().float().eval()
+        copied = copy.deepcopy(module, {id(value): value.detach().cpu().clone() for value in loose})
     except Exception as error:
         raise InputError(f"Cannot copy the module: {error}. {_OTHER_WAY}") from error
+    if not isinstance(module, torch.jit.ScriptModule):
+        _require_same_settings(module, copied)
+        _require_independent(module, copied)
+    return copied.cpu().float().eval()
+
+
+def _require_same_settings(module: torch.nn.Module, copied: torch.nn.Module) -> None:
+    """A class decides for itself what its copies and pickles keep."""
+    for part, other in zip(module.modules(), copied.modules(), strict=False):
+        for name, value in vars(part).items():
+            is_setting = isinstance(value, int | float | str) and not name.startswith("_")
+            if is_setting and repr(getattr(other, name, None)) != repr(value):
+                raise InputError(f"A copy of the module loses {type(part).__name__}.{name}. {_OTHER_WAY}")
+
+
+def _require_independent(module: torch.nn.Module, copied: torch.nn.Module) -> None:
+    """Functions are not copied, so one that stands in for a method, or a hook, may still call the caller's module.
+
+    That is harmless only if the caller's module is already what the copy is about to become.
+    """
+    parts, own = list(module.modules()), set(map(id, copied.modules()))
+    is_ready = not any(part.training for part in parts) and all(
+        t.is_cpu and (t.dtype == torch.float32 or not t.is_floating_point())
+        for t in (*module.parameters(), *module.buffers())
+    )
+    if not is_ready and (own | _modules_reached(copied)) & set(map(id, parts)):
+        raise InputError(
+            "A hook or a replaced method still calls the module that was passed, so a copy cannot be put in eval mode "
+            "without changing it. Call module.eval().cpu().float() first."
+        )
+
+
+def _modules_reached(module: torch.nn.Module) -> set[int]:
+    """The ids of all that a pickle of it would hold."""
+    reached = set()
+
+    class Walker(cloudpickle.Pickler):
+        def persistent_id(self, value: object) -> str | None:
+            if isinstance(value, torch.nn.Module):
+                reached.add(id(value))
+            return "left out" if isinstance(value, torch.Tensor) else None
+
+    with contextlib.suppress(Exception):  # writing the snapshot fails with the reason
+        Walker(io.BytesIO()).dump(module)
+    return reached
 
 
 def input_names(module: torch.nn.Module, item: Any = None) -> list[str]:
@@ -74,7 +125,7 @@ def find_inputs(module: torch.nn.Module, item: Any, is_batch: bool | None, where
         kinds = ["float32" if array.dtype.kind == "f" else array.dtype.name for array in arrays]
         inputs = [Tensor(*description) for description in zip(names, shapes, kinds, strict=True)]
         try:
-            outputs = _outputs(module, inputs)
+            outputs = outputs_of(module, inputs)
         except Exception as error:
             reason = " ".join(str(error).split())[:200].rstrip(".")
             problem = problem or f"On {kinds[0]} {shapes}, it raises {type(error).__name__}: {reason}."
@@ -84,15 +135,21 @@ def find_inputs(module: torch.nn.Module, item: Any, is_batch: bool | None, where
     raise InputError(f"Cannot tell the module's inputs from {where}. {problem} Give model.input_shapes=[[1,...]].")
 
 
-def write_snapshot(module: torch.nn.Module, inputs: list[Tensor], path: Path) -> None:
-    """Classes of a script or a notebook go in whole. Others are imported again, from where this process has them."""
-    pickled = io.BytesIO()
+def write_snapshot(
+    module: torch.nn.Module,
+    inputs: list[Tensor],
+    path: Path,
+    samples: Iterable[Sample] = (),
+    initial: Sequence[str] = (),
+) -> None:
+    """`initial` names the weights that have their initial values."""
+    content = module, (chosen := choose_samples(samples))
     try:
-        torch.save(module, pickled, pickle_module=repeatable_pickles.pickle_module())
+        pickled = _pickled(content)
     except Exception as error:
         raise InputError(f"Cannot pickle the module: {error}. {_OTHER_WAY}") from error
     try:
-        sums = _fingerprint(_outputs(module, inputs))
+        outputs = list(fingerprints(module, inputs, chosen))
     except InputError:
         raise
     except Exception as error:
@@ -104,35 +161,48 @@ def write_snapshot(module: torch.nn.Module, inputs: list[Tensor], path: Path) ->
     header = {
         "folders": list(dict.fromkeys(folders)),
         "inputs": [[t.name, t.shape, t.dtype] for t in inputs],
-        "outputs": sums,
+        "outputs": outputs,
+        "threads": torch.get_num_threads(),
+        "initial": list(initial),
     }
-    path.write_bytes(json.dumps(header).encode() + b"\n" + pickled.getvalue())
+    path.write_bytes(json.dumps(header).encode() + b"\n" + pickled)
 
 
-def read_snapshot(path: Path, code: UserCode) -> torch.nn.Module:
+def _pickled(content: object) -> bytes:
+    """The user's classes and functions go in whole, with their globals as they are now. Libraries are imported again.
+
+    If one of those globals cannot be pickled, the user's files are imported again too.
+    """
+
+    def save() -> bytes:
+        torch.save(content, pickled := io.BytesIO(), pickle_module=repeatable_pickles.pickle_module())
+        return pickled.getvalue()
+
+    authors, registered = Authors(), cloudpickle.list_registry_pickle_by_value()
+    with contextlib.suppress(Exception), contextlib.ExitStack() as undo:
+        for name, module in sys.modules.copy().items():
+            file = vars(module).get("__file__") if type(module) is ModuleType and module.__name__ == name else None
+            if file and file.endswith(".py") and name not in registered and authors.of(file) is Author.USER:
+                cloudpickle.register_pickle_by_value(module)
+                undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        return save()
+    return save()
+
+
+def read_snapshot(path: Path, code: UserCode, check: bool) -> tuple[torch.nn.Module, list[torch.Tensor]]:
+    """The module, and its weights that have their initial values. With `check`, it has to compute what it did."""
     line, _, pickled = path.read_bytes().partition(b"\n")
-    with code.running("Making the module again in a worker"):
+    with code.running("Making the module again in a worker"), contextlib.ExitStack() as undo:
         header = json.loads(line)
         code.search(header["folders"])
-        module = torch.load(io.BytesIO(pickled), map_location="cpu", weights_only=False)
-        found = _fingerprint(_outputs(copy.deepcopy(module), [Tensor(*entry) for entry in header["inputs"]]))
-    if len(found) != len(header["outputs"]) or not all(map(_is_close, header["outputs"], found)):
-        raise InputError(
-            "Made again in a worker, the module computes other outputs than the one that was passed. Its source file "
-            "may have changed since it was imported, or its class been patched. Restart Python, or save the change."
-        )
-    return module
-
-
-def _outputs(module: torch.nn.Module, inputs: list[Tensor]) -> list[np.ndarray]:
-    with torch.no_grad(), torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
-        torch.default_generator.manual_seed(0)
-        return [tensor.numpy() for _, tensor in flatten(module(*map(torch.from_numpy, noise(inputs, seed=0))))]
-
-
-def _fingerprint(outputs: list[np.ndarray]) -> list[list[float]]:
-    return [np.nan_to_num(output.ravel()[:: output.size // 251 + 1]).astype(float).tolist() for output in outputs]
-
-
-def _is_close(want: list[float], have: list[float]) -> bool:
-    return len(want) == len(have) and np.allclose(have, want, rtol=0, atol=1e-3 * np.abs(want).max(initial=0))
+        module, samples = torch.load(io.BytesIO(pickled), map_location="cpu", weights_only=False)
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(header["threads"])  # another number would add up in another order
+        inputs = [Tensor(*entry) for entry in header["inputs"]]
+        if check and not all(map(are_close, header["outputs"], fingerprints(copy.deepcopy(module), inputs, samples))):
+            raise InputError(
+                "Made again in a worker, the module computes other outputs than the one that was passed. A setting or "
+                "a patch of this process, or a file that has changed since it was imported, is the likely cause. "
+                f"{_OTHER_WAY}"
+            )
+    return module, [weight for name, weight in module.named_parameters() if name in header["initial"]]
