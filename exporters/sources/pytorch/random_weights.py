@@ -63,9 +63,12 @@ class Initialization:
     def _is_random(self, tensor: torch.Tensor) -> bool:
         if not _is_plain(tensor) or (drawn := self._copy_of(tensor)) is None:
             return False
-        is_trained = tensor.is_leaf and tensor.grad is not None
-        # Zero times a random number is not random.
-        return not is_trained and bool(((drawn == tensor) & (drawn != 0)).any())
+        if tensor.is_leaf and tensor.grad is not None:  # it is being trained
+            return False
+        if drawn[first := (0,) * tensor.ndim] == tensor[first] != 0:
+            return True
+        # Zero times a random number is not random, and among millions of values a few are equal by chance.
+        return int(((drawn == tensor) & (drawn != 0)).sum()) > 1 + tensor.numel() // 10**5
 
     def _copy_of(self, tensor: torch.Tensor) -> torch.Tensor | None:
         drawn = self._drawn.get(storage := tensor.untyped_storage())
@@ -78,7 +81,9 @@ class Initialization:
             storage = tensor.untyped_storage()
             size = storage.nbytes() // tensor.element_size()
             with torch.inference_mode(False):  # it is changed later, in any mode
-                self._drawn[storage] = torch.full((size,), torch.nan, dtype=tensor.dtype, device="cpu")
+                self._drawn[storage] = whole = torch.empty(size, dtype=tensor.dtype, device="cpu")
+            if tensor.nbytes != storage.nbytes():
+                whole.fill_(torch.nan)
             drawn = self._copy_of(tensor)
         assert drawn is not None
         drawn.copy_(tensor.detach())
