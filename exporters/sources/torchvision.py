@@ -12,7 +12,12 @@ _RESCALING = ("inception_v3", "googlenet")  # what they compute depends on how t
 
 
 def check(recipe: Recipe) -> None:
-    name = cast(ZooModel, recipe.model).name
+    name = (model := cast(ZooModel, recipe.model)).name
+    if model.weights and name.partition(".")[0] in _RESCALING and "transform_input" not in model.kwargs:
+        raise InputError(
+            f"{name} may rescale its input, and its weights do not say whether it did in training. Set "
+            "model.kwargs.transform_input=true if they were fine-tuned from torchvision's, and false otherwise."
+        )
     if "rcnn_" in name and (beyond := [target for target in recipe.targets or [] if target != "onnx"]):
         raise InputError(
             f"{name} cannot become {beyond[0]}: an R-CNN crops features for a number of proposals that "
@@ -41,14 +46,7 @@ def load(model: ZooModel, loading: Loading) -> LoadedModel:
         no_download = {} if task == "classify" else {"weights_backbone": None}
         return models.get_model(name, weights=published if pretrained else None, **no_download | arguments)
 
-    settings: Any = {}
-    if "weights" in job.inputs and name in _RESCALING and "transform_input" not in model.kwargs:
-        settings = {"transform_input": True}
-        job.warnings.append(
-            f"{name} is built with transform_input=True, as torchvision does for its published weights and so for "
-            "those fine-tuned from them. If yours were trained from scratch, set model.kwargs.transform_input=false."
-        )
-    module = create_model(job, model, create, len(categories), **settings)
+    module = create_model(job, model, create, len(categories))
     labels = categories or None if model.pretrained and "weights" not in job.inputs else None
     if task == "detect":
         return detectors.adapt(module, loading.image_input(3, detectors.own_size(module)), labels)

@@ -8,6 +8,7 @@ import timm
 import torch
 import transformers
 
+import edgebake
 from edgebake.engine.stage import Job
 from edgebake.records.errors import InputError, StageError
 from edgebake.sources import timm as timm_source
@@ -55,7 +56,7 @@ def test_a_crop_that_is_off_by_one_pixel_stops_the_build():
 
 @pytest.mark.parametrize(
     ("asked", "prefers", "taken", "told"),
-    [(None, True, 2, "EMA weights were"), (None, False, 1, "others were"), (True, False, 2, ""), (False, True, 1, "")],
+    [(None, True, 2, "EMA weights were"), (True, False, 2, ""), (False, True, 1, "")],
 )
 def test_a_checkpoint_with_ema_weights_says_which_were_taken(asked, prefers, taken, told, tmp_path):
     torch.save({"state_dict": {"w": torch.tensor(1)}, "state_dict_ema": {"w": torch.tensor(2)}}, tmp_path / "a.pt")
@@ -69,3 +70,12 @@ def test_ema_weights_that_are_not_there_are_refused(tmp_path):
     torch.save({"w": torch.tensor(1)}, tmp_path / "a.pt")
     with pytest.raises(InputError, match="no entry of EMA weights"):
         read_state_dict(Job({"weights": tmp_path / "a.pt"}, tmp_path), WithWeights(ema=True))
+
+
+def test_what_neither_the_weights_nor_their_library_tell_has_to_be_stated(tmp_path):
+    torch.save({"model": {"w": torch.ones(1)}, "ema": {"w": torch.zeros(1)}}, path := tmp_path / "a.pt")
+
+    with pytest.raises(InputError, match=r"Choose with model\.ema=true"):
+        read_state_dict(Job({"weights": path}, tmp_path), WithWeights())
+    with pytest.raises(InputError, match=r"model\.kwargs\.transform_input=true"):
+        edgebake.plan(["model=torchvision", "model.name=googlenet", f"model.weights={path}", "targets=[onnx]"])

@@ -51,7 +51,10 @@ def read_state_dict(job: Job, model: WithWeights, prefers_ema: bool = False) -> 
 
 
 def wants_ema(asked: bool | None, key: str | None, has_others: bool, by_default: bool, job: Job) -> bool:
-    """`key` is where the checkpoint holds EMA weights, if it does. A choice that the recipe leaves open is told."""
+    """Whether to take the EMA weights, which the checkpoint holds under `key` if it has any.
+
+    `by_default`: the model's library takes them. With no such rule, the recipe has to choose.
+    """
     name = job.inputs["weights"].name
     if asked and not key:
         raise InputError(
@@ -62,11 +65,13 @@ def wants_ema(asked: bool | None, key: str | None, has_others: bool, by_default:
         raise InputError(f"model.ema is false, but {name} holds only EMA weights. Drop it.")
     if asked is not None or not (key and has_others):
         return bool(key) and asked is not False
+    both = f"{name} holds EMA weights, under '{key}', beside the others."
+    if not by_default:
+        raise InputError(f"{both} Choose with model.ema=true or model.ema=false.")
     job.warnings.append(
-        f"{name} holds EMA weights, under '{key}', beside the others. The {'EMA weights' if by_default else 'others'} "
-        f"were taken. Choose with model.ema=true or model.ema=false."
+        f"{both} The EMA weights were taken, as the model's library does. model.ema=false takes the others."
     )
-    return by_default
+    return True
 
 
 def require_module_within_limit(module: torch.nn.Module) -> None:
