@@ -18,7 +18,7 @@ from ..records.errors import InputError, StageError
 from ..records.files import combine_digests, digest_folder, digest_value, plain, read_json, read_record, write_json
 from ..records.stage import Ingredients, StageResult, StoredStage
 from .graph import KEY
-from .intactness import RECORD, is_intact, stamp
+from .intactness import RECORD, is_intact, large_files_are_intact, stamp
 from .leases import Leases
 from .locks import lock
 from .space import room, share
@@ -114,8 +114,8 @@ class Store:
             f"Cannot write to the cache {self.cache}: {error.strerror}. Make room, such as with `edgebake cache prune`."
         )
 
-    def get(self, key: str) -> Entry | None:
-        """A damaged entry is a miss."""
+    def get(self, key: str, *, read_all: bool = False) -> Entry | None:
+        """A damaged entry is a miss. Without `read_all`, a large file counts as whole if nothing has touched it."""
         self._leases.take(key)
         folder = self._objects / key
         try:
@@ -125,7 +125,7 @@ class Store:
                 return None
         except (OSError, ValueError, KeyError, TypeError, AttributeError, msgspec.ValidationError):
             return None
-        return Entry(folder, record)
+        return None if read_all and not large_files_are_intact(folder, record.files) else Entry(folder, record)
 
     def touch(self, entry: Entry) -> None:
         with contextlib.suppress(OSError):
@@ -170,7 +170,7 @@ class Store:
         )
         write_json(workspace / RECORD, plain(record) | {"seal": digest_value(record)})
         folder = self._objects / key
-        if existing := self.get(key):
+        if existing := self.get(key, read_all=True):
             return existing
         _delete(folder)
         for file, digest in files.items() if shared else ():

@@ -92,7 +92,7 @@ def _blob(store: Store, digest: str, fetch: Callable[[str], bytes]) -> Path:
     """The node keeps each file as a store entry of its own, so that it is checked on reuse and can be pruned."""
     ingredients = Ingredients(code={}, tools={}, params={}, inputs={"blob": digest}, order="")
     key = digest_value(ingredients)
-    if not (entry := store.get(key)):
+    if not (entry := store.get(key, read_all=True)):
         with store.claim(key, wait=True) or contextlib.nullcontext():
             workspace = store.workspace(key)
             (workspace / "files" / "blob").write_bytes(fetch(digest))
