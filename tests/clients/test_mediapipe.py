@@ -41,6 +41,16 @@ def yolox(folder, _):
     return [*onnx_recipe(onnx_model(YOLOX, rows=[1, 8, -1], **weights), folder), "model.decoder=yolox", BOTH]
 
 
+def inside_out(folder, _):
+    """The rows that score least have negative sides."""
+    text = HEADER + "(float[1,16,6] y) { a = Conv<strides=[8,8]>(x, w) b = Reshape(a, rows) c = Mul(b, gain) "
+    text += "d = Add(c, table) y = Transpose<perm=[0,2,1]>(d) }"
+    table = np.float32([np.linspace(4, 28, 16)] * 2 + [[6, -6] * 8] * 2 + [[0.8, 0.1] * 8, [0.9] * 16])
+    gain = np.float32([[0.02]] * 4 + [[0.001]] * 2)
+    model = onnx_model(text, w=(6, 3, 8, 8), rows=[1, 6, 16], gain=gain, table=table)
+    return [*onnx_recipe(model, folder), "model.decoder=yolov5", "input=yolo", "targets=[tflite_fp32]"]
+
+
 def yolo(folder, pictures, **head):
     weights = write_yolo(folder / "tiny.pt", pictures, **head)
     return ["model=ultralytics", f"model.weights={weights}", "input.size=[64,96]", "targets=[tflite_fp32]"]
@@ -50,7 +60,7 @@ def yolo_without_suppression(folder, pictures):
     return yolo(folder, pictures, generation=26, end2end=True)
 
 
-@pytest.fixture(scope="module", params=[classifier, segmenter, yolox, yolo, yolo_without_suppression])
+@pytest.fixture(scope="module", params=[classifier, segmenter, yolox, inside_out, yolo, yolo_without_suppression])
 def built(request, build_once, tmp_path_factory, pictures):
     job = request.param(tmp_path_factory.mktemp("source"), pictures)
     return build_once("recipe=mediapipe", *job, f"calibration.path={pictures}", *UNGATED)
@@ -60,6 +70,7 @@ def test_the_whole_file_predicts_as_its_network_does(built):
     for artifact in built.artifacts.values():
         (check,) = (check for check in artifact["verification"]["checks"] if check["name"] == "postprocessing")
         assert check["value"] > 0.97
+        assert artifact["contract"]["preprocessing"]["resize"] == "stretch"
         assert zipfile.ZipFile(built.out / artifact["path"]).namelist() == ["labels.txt"]
 
 
@@ -84,11 +95,16 @@ def assert_agrees(built, originals, folder, by_overlap=()):
             assert np.mean(np.array([each["pred_masks"] for each in found]) == wanted["pred_masks"]) > 0.99
             continue
         assert sum(map(len, wanted["pred_scores"])) > 5
+        assert sum(len(each["pred_scores"]) for each in found) > 5
+        assert target not in by_overlap or sum((scores > 0.5).sum() for scores in wanted["pred_scores"]) > 5
         for index, each in enumerate(found):
             ours = wanted["pred_boxes"][index] if task == "detect" else None
             if target in by_overlap:
-                sure = ours[wanted["pred_scores"][index] > 0.5]
-                assert (box_iou(sure, each["pred_boxes"]).max(1, initial=0) > 0.8).all()
+                names = [model.labels[n] if model.labels else str(n) for n in wanted["pred_labels"][index]]
+                same = box_iou(ours, np.reshape(each["pred_boxes"], (-1, 4))) > 0.8
+                same &= np.array(names, str)[:, None] == np.array(each["names"], str)
+                assert same.any(1)[wanted["pred_scores"][index] > 0.5].all()
+                assert same.any(0)[np.array(each["pred_scores"]) > 0.5].all()
                 continue
             rows = (
                 slice(10) if ours is None else (ours[:, 2:] >= ours[:, :2]).all(1)

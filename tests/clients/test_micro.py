@@ -8,9 +8,13 @@ import pytest
 import edgebake
 from edgebake.compiler.tflite.flatbuffer import Graph
 from edgebake.records.errors import StageError
+from edgebake.records.quantization import Precision, Rule
 from edgebake.targets.consumers.micro import interpreter, ops
 from tests.clients.test_old_runtimes import CASES, NET, assert_alike
 from tests.compiler.conversion.helpers import onnx_model, onnx_recipe
+from tests.compiler.quantization import test_kernels
+from tests.compiler.quantization.sketch import Sketch, quantize
+from tests.compiler.quantization.sketch import run as run_float
 from tests.targets.devices.models import Net, run
 
 pytest.importorskip("tflite_micro")
@@ -96,6 +100,48 @@ def test_a_rewritten_op_gives_the_same_values(case, tmp_path):
     interpreter.run(tmp_path / "model.tflite", 100_000, tmp_path / "sample.npz")
 
     assert_alike(np.load(tmp_path / "sample.npz")["arr_0"], run(before, "xnnpack")[0], case)
+
+
+def through_micro(graph, sample, folder):
+    graph.drop_unused()
+    (folder / "model.tflite").write_bytes(graph.to_bytes())
+    np.savez(folder / "sample.npz", *sample)
+    interpreter.run(folder / "model.tflite", 100_000, folder / "sample.npz")
+    return np.load(folder / "sample.npz")["arr_0"]
+
+
+@pytest.mark.parametrize(
+    ("name", "bits"), [("RELU6", "int8"), *((name, "int16") for name in ("GATHER", "RESIZE_BILINEAR", "SQRT"))]
+)
+def test_a_kernel_that_it_lacks_or_gets_wrong_is_avoided(name, bits, tmp_path):
+    sketch = Sketch(test_kernels.SHAPE)
+    sketch.op(name, *test_kernels.OPS[name])
+    samples = [[8 * x] for (x,) in sketch.samples(low=0.1 if name == "SQRT" else -1)]
+    graph = quantize(sketch.graph, samples, [Rule(precision=Precision(bits))])
+
+    ops.prepare(graph)
+
+    wanted = run_float(sketch.graph, samples[:1])[0]
+    np.testing.assert_allclose(through_micro(graph, samples[0], tmp_path).ravel(), wanted, atol=0.06)
+
+
+def test_ops_that_the_reference_kernels_lack_are_compared_too(build, tmp_path):
+    text = """<ir_version: 8, opset_import: ["" : 17]> net (float[1,8] x) => (float[1,8] y) {
+        a = MatMul(x, w) b = Elu(a) c = Round(b) d = Ceil(a) e = Sum(b, c, d) y = MatMul(e, w) }"""
+
+    result = build("recipe=micro", *onnx_recipe(onnx_model(text, w=(8, 8)), tmp_path), "targets=[tflite_fp32]")
+
+    assert checks(result.artifacts["tflite_fp32"])["tflite_micro"]["value"] < 1e-5
+
+
+def test_the_arena_holds_both_scratch_memories_of_an_npu_with_its_own_sram(build, job):
+    result = build(*job, "targets=[vela]", "vela.accelerator=ethos-u65-256")
+
+    graph = Graph.read(result.out / "model_vela.tflite")
+    scratch = {tensor for op in graph.ops if graph.op_name(op) == "ethos-u" for tensor in op.inputs[2:4]}
+    (plan,) = (graph.model.buffers[m.buffer].data for m in graph.model.metadata if m.name == b"OfflineMemoryAllocation")
+    assert sorted(plan.view("<i4")[3:][list(scratch)]) == [-1, 0]
+    assert result.artifacts["vela"]["micro"]["arena_bytes"] > sum(graph.shape(tensor)[0] for tensor in scratch)
 
 
 def test_an_op_that_it_lacks_is_named():

@@ -33,7 +33,9 @@ def check_source(job: Job) -> None:
             f"v8 and 11 have. This one has strides {head.get('strides')} and {head.get('bins')}. Use other weights."
         )
     if how.size[0] != how.size[1]:
-        job.warnings.append("Frigate feeds square crops, which this input.size would distort. Give two equal sides.")
+        raise InputError(
+            f"Frigate feeds square crops, which input.size={how.size} would distort. Give two equal sides."
+        )
     contract.write(job.out)
 
 

@@ -81,10 +81,10 @@ def test_frigate_decodes_from_raw_pixels(build, pictures, tmp_path, classes, bri
     frames = tmp_path / "frames"
     frames.mkdir()
     for file in pictures.iterdir():
-        Image.open(file).resize((96, 64)).point(lambda value: int(value * brightness)).save(frames / file.name)
+        Image.open(file).resize((96, 96)).point(lambda value: int(value * brightness)).save(frames / file.name)
     weights = write_yolo(tmp_path / "detector.pt", frames, classes=classes)
     (tmp_path / "names.json").write_text(json.dumps([f"thing\n{index}" for index in range(classes)]))
-    job = ["recipe=frigate", f"model.weights={weights}", f"calibration.path={frames}", "input.size=[64,96]"]
+    job = ["recipe=frigate", f"model.weights={weights}", f"calibration.path={frames}", "input.size=[96,96]"]
     job.append(f"model.labels={tmp_path / 'names.json'}")
     result = build(*job, "edgetpu.compile=false")
     assert result.errors == []
@@ -103,11 +103,12 @@ def test_frigate_decodes_from_raw_pixels(build, pictures, tmp_path, classes, bri
     assert scores[:, classes:].max(initial=0) < 0.01
     assert (result.out / "labelmap.txt").read_text().splitlines() == [f"{i} thing {i}" for i in range(classes)]
     config = yaml.safe_load((result.out / "frigate.yaml").read_text())["model"]
-    assert (config["model_type"], config["width"], config["height"]) == ("yolo-generic", 96, 64)
+    assert (config["model_type"], config["width"], config["height"]) == ("yolo-generic", 96, 96)
     text = (result.out / "frigate.yaml").read_text()
     assert yaml.safe_load(text)["objects"]["track"] == [f"thing {index}" for index in range(classes)]
     assert "Frigate 0.17 or later" in text
-    assert any("square crops" in warning for warning in result.warnings)
+    with pytest.raises(edgebake.InputError, match="square crops"):
+        build(*job, "targets=[tflite_int8]", "input.size=[64,96]")
     if classes == 1:
         broken = tmp_path / "compiler"
         broken.write_text('#!/bin/sh\necho "Edge TPU Compiler version 16.0.384591198"\n[ "$1" = --version ]\n')

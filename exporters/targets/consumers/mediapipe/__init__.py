@@ -43,8 +43,6 @@ def check_source(job: Job) -> None:
         )
     if contract.task in (Task.pose, Task.segment):
         job.warnings.append(f"MediaPipe's ObjectDetector gives only the boxes of this {contract.task} model.")
-    if how.resize != Resize.stretch:
-        job.warnings.append(f"MediaPipe stretches each picture. Apply input.resize={how.resize} before you pass it.")
     contract.write(job.out)
 
 
@@ -88,10 +86,9 @@ class MediaPipeTasks(Consumer):
             quant.io = IoType.float32
         if recipe.model.decoder or find_source(recipe).patches_head:
             quant.float_tail = True
-        # It has one mean and one std for all channels, and stretches without antialiasing.
+        # It has one mean and one std for all channels, and stretches without antialiasing, whatever a preset says.
         picture.fold_normalization = True
-        picture.resize = picture.resize or Resize.stretch
-        picture.interpolation = picture.interpolation or Interpolation.linear
+        picture.resize, picture.interpolation = Resize.stretch, Interpolation.linear
 
     def head(self, recipe: Recipe, target: str) -> Head:
         if recipe.head != HeadSetting.auto:

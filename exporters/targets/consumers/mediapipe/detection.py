@@ -52,6 +52,7 @@ def _suppressed(chain: Chain, centres: int, sides: int, scores: int, iou: float,
     (_, rows, classes), most = chain.graph.shape(scores), settings.max_results
     as_int32 = schema.ArgMaxOptionsT(outputType=schema.TensorType.INT32)
     best = chain.emit("ARG_MAX", [scores, chain.constant(2)], [chain.plain([1, rows], "int32")], as_int32)
+    sides = chain.binary("MAXIMUM", sides, 0.0)  # it raises for a box turned inside out, however low its score
     parts = [chain.binary("ADD", centres, _shifts(chain, chain.emit("CAST", [best], [chain.plain([1, rows])]))), sides]
     boxes = chain.emit("CONCATENATION", parts, [chain.plain([1, rows, 4])], schema.ConcatenationOptionsT(axis=2))
     # It moves anchors by offsets. Here the boxes are the anchors, and the offsets are zero.

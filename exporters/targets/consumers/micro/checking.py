@@ -21,6 +21,7 @@ from . import interpreter
 _SAMPLES = 4  # the reference kernels are slow
 # Of an output's range. Kernels that round differently stay below these, and one that ignores a parameter does not.
 _FLOAT_LIMIT, _INTEGER_LIMIT = 1e-3, 0.05
+_NOT_IN_REFERENCE = {"CEIL", "ELU", "ROUND"}
 
 
 def check(job: Job, max_arena: int | None, max_flash: int | None) -> None:
@@ -60,18 +61,32 @@ def _compare(job: Job, arena: int) -> VerdictCheck:
 
 
 def _in_litert(graph: Graph, samples: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
-    graph.drop_unused()
-    for op in graph.ops:  # the reference kernels are registered for fewer versions than they can run
-        graph.model.operatorCodes[op.opcodeIndex].version = 2 if graph.op_name(op) == "BROADCAST_TO" else 1
-    litert = Interpreter(model_content=graph.to_bytes(), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-    results = []
+    """Runs the file with the reference kernels, which round as TFLite Micro does, and any op that they lack apart."""
+    values = [dict(zip(graph.main.inputs, inputs, strict=True)) for inputs in samples]
+    for _, run in itertools.groupby(graph.ops, lambda op: graph.op_name(op) in _NOT_IN_REFERENCE):
+        ops = list(run)
+        inputs = [tensor for tensor in values[0] if any(tensor in op.inputs for op in ops)]
+        later = {*graph.main.outputs, *(t for op in graph.ops[graph.ops.index(ops[-1]) + 1 :] for t in op.inputs)}
+        outputs = [tensor for op in ops for tensor in op.outputs if tensor in later]
+        litert = _opened(graph.excerpt(ops, inputs, outputs))
+        for known in values:
+            for tensor in inputs:
+                litert.set_tensor(tensor, known[tensor])
+            litert.invoke()
+            known |= {tensor: litert.get_tensor(tensor) for tensor in outputs}
+    return [[known[t] if t in known else graph.constant(t) for t in graph.main.outputs] for known in values]
+
+
+def _opened(part: Graph) -> Interpreter:
+    part.drop_unused_codes()
+    names = [part.code_name(index) for index in range(len(part.model.operatorCodes))]
+    for name, code in zip(names, part.model.operatorCodes, strict=True):
+        code.version = 1 + (name == "BROADCAST_TO")  # the reference kernels run more versions than they declare
+    is_lacking = _NOT_IN_REFERENCE.intersection(names)
+    kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if is_lacking else OpResolverType.BUILTIN_REF
+    litert = Interpreter(model_content=part.to_bytes(), experimental_op_resolver_type=kernels)
     litert.allocate_tensors()
-    for inputs in samples:
-        for detail, array in zip(litert.get_input_details(), inputs, strict=True):
-            litert.set_tensor(detail["index"], array)
-        litert.invoke()
-        results.append([litert.get_tensor(detail["index"]) for detail in litert.get_output_details()])
-    return results
+    return litert
 
 
 def _share_of_range(wanted: np.ndarray, found: np.ndarray) -> float:

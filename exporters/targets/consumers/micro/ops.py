@@ -1,11 +1,15 @@
 """The ops that TFLite Micro has, and how to do without some that it lacks."""
 
+from typing import Any
+
+from ai_edge_litert import schema_py_generated as schema
+
 from ....compiler.tflite import equivalents
 from ....compiler.tflite.flatbuffer import Graph
 from ....compiler.tflite.grouped import ungroup
 from ....compiler.tflite.naming import identify
 from ....compiler.tflite.requirements import BROADCASTING, each_op, has_per_channel_weights
-from ....compiler.tflite.rewriting import Rewrite, apply
+from ....compiler.tflite.rewriting import Chain, Rewrite, apply
 from ....records.devices import Change
 from ....records.errors import StageError
 from ...devices.shapes import fix_shapes
@@ -28,10 +32,38 @@ METHODS = {name: "Add" + name.title().replace("_", "") for name in _BUILTINS.spl
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "AddUnidirectionalSequenceLSTM",
     CUSTOM_OP: "AddEthosU",
 }
+_WITHOUT_16_BITS = (
+    *("BATCH_TO_SPACE_ND", "EXP", "GATHER", "GATHER_ND", "LOG", "MIRROR_PAD", "REDUCE_MAX", "REDUCE_MIN"),
+    *("RESIZE_BILINEAR", "SPACE_TO_BATCH_ND", "SQRT"),
+)
+
+
+def relu6_as_product(chain: Chain, op: Any) -> None:
+    """Its 8-bit RELU6 ignores the output's scale. Fused into a multiplication by 1, it does not."""
+    if chain.graph.dtype(x := op.inputs[0]) == "int8":
+        clamp = schema.MulOptionsT(schema.ActivationFunctionType.RELU6)
+        chain.emit("MUL", [x, equivalents.scalar(chain, 1, x)], op.outputs, clamp)
+
+
+def computed_in_float(chain: Chain, op: Any) -> None:
+    """For an op whose first operand and result have 16 bits."""
+    graph, (x, *others), result = chain.graph, op.inputs, op.outputs[0]
+    if graph.dtype(x) != "int16" or not graph.scales(x).size:
+        return
+    if graph.is_constant(x):
+        real = chain.constant(graph.constant(x) * graph.scales(x), "float32")
+    else:
+        real = chain.emit("DEQUANTIZE", [x], [chain.plain(graph.shape(x))])
+    real = chain.emit(graph.op_name(op), [real, *others], [chain.plain(graph.shape(result))], op.builtinOptions)
+    chain.emit("QUANTIZE", [real], [result])
+
+
 _REWRITES: list[tuple[tuple[str, ...], Rewrite]] = [
     (("GELU", "RELU_0_TO_1", "RELU_N1_TO_1", "EXP", "LOG", "SQRT", "SIN", "COS"), equivalents.function_as_signed_table),
     (("GELU",), equivalents.gelu_as_tanh),
     (("RELU_0_TO_1", "RELU_N1_TO_1"), equivalents.clamp_as_bounds),
+    (("RELU6",), relu6_as_product),
+    (_WITHOUT_16_BITS, computed_in_float),
     (("TILE",), equivalents.repeat_as_concatenation),
     (("SELECT",), equivalents.select_as_broadcasting),
     (("TRANSPOSE_CONV",), equivalents.unfuse_activation),
@@ -44,7 +76,7 @@ def prepare(graph: Graph) -> list[Change]:
     # It reads no op versions, so copies from before 2024 would take a dense layer's first scale for all.
     done += apply(graph, ["FULLY_CONNECTED"], equivalents.dense_as_convolution, False, has_per_channel_weights)
     for kinds, rewrite in _REWRITES:
-        done += apply(graph, kinds, rewrite, rewrite is not equivalents.gelu_as_tanh)
+        done += apply(graph, kinds, rewrite, rewrite not in (equivalents.gelu_as_tanh, computed_in_float))
     return done
 
 

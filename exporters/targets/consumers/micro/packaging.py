@@ -16,14 +16,17 @@ from ...vela.compiler import CUSTOM_OP
 from . import INSTALL, interpreter, ops
 from .source_code import write_source
 
+_MEMORY_PLAN = b"OfflineMemoryAllocation"
 _ETHOS_U_BYTES = 128, 16  # what its kernel asks for: once, and for each tensor
 
 
 def package(job: Job, name: str, version: str | None) -> None:
     shutil.copytree(job.inputs["artifact"], job.out, dirs_exist_ok=True)
     model, details = job.out / "model.tflite", read_record(job.out / "details.json", Details)
+    if details.vela:  # which has planned the memory of every tensor
+        model.write_bytes(_with_fast_scratch_apart(model.read_bytes()))
     graph = Graph.read(model)
-    if not details.vela:  # which has planned the memory of every tensor
+    if not details.vela:
         details.rewrites = [*(details.rewrites or []), *ops.prepare(graph)]
         details = write_model(graph, Contract.read(job.out / "contract.json"), job.out, details)
     used = ops.used_ops(graph)
@@ -37,6 +40,20 @@ def package(job: Job, name: str, version: str | None) -> None:
     write_json(job.out / "details.json", details)
     (job.out / "beside").mkdir(exist_ok=True)
     write_source(job.out / "beside", name, model.read_bytes(), Contract.read(job.out / "contract.json"), details.micro)
+
+
+def _with_fast_scratch_apart(content: bytes) -> bytes:
+    """Leaves it to TFLite Micro to place the scratch memory that Vela meant for a dedicated SRAM.
+
+    Vela puts that at offset 0, like the other scratch memory. In one arena they would overlap, unless the program gives
+    the driver memory of its own for it.
+    """
+    graph = Graph(edited := bytearray(content))  # its buffers are views of those bytes
+    fast = [op.inputs[3] for op in graph.ops if graph.op_name(op) == CUSTOM_OP and op.inputs[3] != op.inputs[2]]
+    for entry in (entry for entry in graph.model.metadata or [] if entry.name == _MEMORY_PLAN):
+        offsets = graph.model.buffers[entry.buffer].data.view("<i4")[3:]  # after a version and two counts
+        offsets[fast] = -1
+    return bytes(edited)
 
 
 def _measure(graph: Graph, model: Path) -> int:
