@@ -23,6 +23,7 @@ def report(command: str, args: argparse.Namespace, work: Callable[[], Findings])
         nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
         if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
             raise InputError(f"Cannot write the report {path}. Name a file in a writable folder.")
+    _require_reports_only(args.junit, args.summary)
     try:
         findings = work()
     except (EdgebakeError, OSError) as error:
@@ -39,6 +40,22 @@ def report(command: str, args: argparse.Namespace, work: Callable[[], Findings])
     return findings.exit_status
 
 
+def _require_reports_only(junit: Path | None, summary: Path | None) -> None:
+    """A slip in either flag must not replace a file of the user's, or add text to a model or a manifest."""
+    if junit and junit.is_file():
+        with junit.open("rb") as file:
+            start = file.read(100)
+        if start and b'<testsuites name="edgebake ' not in start:
+            raise InputError(
+                f"{junit} is not a report of edgebake's, and would be replaced. Give --junit another file."
+            )
+    if summary and summary.is_file() and summary.suffix.lower() not in ("", ".md", ".markdown", ".txt", ".log"):
+        with summary.open("rb") as file:
+            start = file.read(100)
+        if start and not start.startswith(b"## edgebake "):
+            raise InputError(f"{summary} is not Markdown, and would be added to. Give --summary a .md file.")
+
+
 def _write(command: str, args: argparse.Namespace, findings: Findings) -> None:
     for path, mode, render in ((args.junit, "wb", junit_xml), (args.summary, "ab", job_summary)):
         if path:
@@ -50,7 +67,7 @@ def _write(command: str, args: argparse.Namespace, findings: Findings) -> None:
 def _print(command: str, findings: Findings) -> None:
     titles = [f"{check.subject}: {check.name}" for check in findings.checks]
     for title, check in zip(titles, findings.checks, strict=True):
-        print(f"{check.status:9}{title:{max(map(len, titles))}}  {'' if check.blocks else check.message}".rstrip())
+        print(f"{check.status:11}{title:{max(map(len, titles))}}  {'' if check.blocks else check.message}".rstrip())
     for message in findings.warnings:
         print(f"warning: {message}")
     for bundle in findings.bundles:

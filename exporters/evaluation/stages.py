@@ -1,6 +1,7 @@
 """The stages that run an artifact, compare it with the original model, and judge it."""
 
 from ..config.sections import Limits
+from ..data.stages import PICTURE_TOOLS
 from ..engine.stage import Job, stage
 from ..records.manifest import RuntimeOptions
 from ..records.samples import Choice, Labelling
@@ -9,14 +10,14 @@ from .parts import Part
 MEASURED = "measurements.json predictions.bin kept.bin contract.json timing.json?"
 
 
-@stage("model contract samples index outputs", MEASURED)
+@stage("model contract samples index outputs calibration?", MEASURED)
 def measure(job: Job, runtime: str, options: RuntimeOptions, count: int) -> None:
     from . import measuring
 
     measuring.measure(job, runtime, options, count)
 
 
-@stage("samples index", "*/samples.bin */index.json */compared.json")
+@stage("contract samples index", "*/samples.bin */index.json */compared.json")
 def split(job: Job, count: int, shards: int) -> None:
     from . import sharding
 
@@ -30,7 +31,7 @@ def run_shard(job: Job, runtime: str, options: RuntimeOptions) -> None:
     sharding.run_shard(job, runtime, options)
 
 
-@stage("contract index outputs shard/*", MEASURED)
+@stage("contract index outputs shard/* calibration?", MEASURED)
 def merge_shards(job: Job) -> None:
     from . import sharding
 
@@ -41,7 +42,7 @@ def merge_shards(job: Job) -> None:
 def feed_back(job: Job, choice: Choice) -> None:
     from . import streams
 
-    streams.feed_back(job, choice.count)
+    streams.feed_back(job, choice)
 
 
 @stage("contract index kept decoder?", "predictions.bin", tools=("pillow",))
@@ -52,9 +53,9 @@ def decode(job: Job, function: str) -> None:
 
 
 @stage(
-    "index measurements contract reference predictions label/* kept/* metric/*",
+    "index measurements contract reference predictions label/* kept/* metric/* calibration?",
     "scores.json",
-    tools=("pycocotools", "pillow"),
+    tools=("pycocotools", *PICTURE_TOOLS),
 )
 def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dict[str, str]) -> None:
     from . import scoring

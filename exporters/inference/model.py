@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..data.batches import samples_in
-from ..data.images import read_image
+from ..data.images import pillow_pixels, read_image, with_channels
 from ..data.sequences import fed_back, free_inputs, with_state
 from ..records.contract import Tensor
 from ..records.errors import InputError
@@ -18,6 +18,7 @@ from ..records.manifest import read_artifact
 from .decoding.predict import Decoder, predict_picture
 from .decoding.restore import restore
 from .formats import open_runner
+from .options import harmless
 from .runtimes.runner import Runner
 
 
@@ -142,10 +143,15 @@ def load(
         raise InputError(f"decoder={decoder!r} is not a function. Import yours, and pass the function itself.")
     artifact = read_artifact(Path(out), target, twin=twin)
     contract, path = artifact.contract, Path(out) / artifact.path
-    options = {**(artifact.runtime_options or {}), **options}
-    runner = open_runner(artifact.format, path, contract, threads, **options)
-    failed = [f"{target} failed verification."] if artifact.verification.has_failed else []
-    for message in (*failed, *runner.warnings):
+    recorded, left_out = harmless(artifact.runtime_options or {})
+    runner = open_runner(artifact.format, path, contract, threads, **{**recorded, **options})
+    notes = [f"{target} failed verification."] if artifact.verification.has_failed else []
+    notes += [
+        f"load() does not take {', '.join(names)} from a manifest. If you want that, pass it in {option}=."
+        for option, names in left_out.items()
+        if names and option not in options
+    ]
+    for message in (*notes, *runner.warnings):
         warnings.warn(message, stacklevel=2)
     return Model(runner, decoder)
 
@@ -160,20 +166,17 @@ def _as_batch(images: Any) -> list[Any]:
 def _as_pixels(image: Any, channels: int) -> np.ndarray:
     if isinstance(image, str | os.PathLike):
         return read_image(Path(image), channels)
-    from PIL import Image
-
+    if hasattr(image, "getbands"):  # as an array, a palette or CMYK image would pass for grey or RGBA
+        return with_channels(pillow_pixels(image), channels)
     pixels = np.asarray(image)
     if (
-        pixels.dtype != np.uint8
+        pixels.dtype not in (np.uint8, np.uint16)
         or pixels.ndim not in (2, 3)
         or np.atleast_3d(pixels).shape[2] not in (1, 3, 4)
         or not pixels.size
     ):
         raise InputError(
-            f"predict() takes paths, or uint8 arrays of height x width x 3, not {pixels.dtype} {pixels.shape}."
+            "predict() takes paths, or uint8 arrays of height x width x 3 (or uint16), "
+            f"not {pixels.dtype} {pixels.shape}."
         )
-    pixels = np.atleast_3d(pixels)
-    if pixels.shape[2] == channels:
-        return pixels
-    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    return np.atleast_3d(np.asarray(picture.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])))
+    return with_channels(np.atleast_3d(pixels), channels)

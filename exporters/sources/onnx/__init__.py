@@ -25,7 +25,7 @@ class OnnxModel(ModelSettings):
     outputs: list[str] | None = None
     """Tensors at which the graph is to end."""
     task: StatedTask | None = None
-    """classify, semantic or signal. By default, it is guessed from the outputs."""
+    """classify, semantic, regress, embed or signal. By default, it follows from the outputs."""
 
 
 def check(recipe: Recipe) -> None:
@@ -47,7 +47,7 @@ def reference(job: Job, model: ModelSpec, count: int) -> None:
     original.reference(job, msgspec.convert(model.settings, OnnxModel), model.input, count)
 
 
-@stage("contract source samples index outputs grouped", "rounding.json")
+@stage("contract source samples index outputs", "rounding.json")
 def rounding(job: Job, model: ModelSpec, count: int) -> None:
     from . import original
 

@@ -18,6 +18,7 @@ from ...records.errors import InputError
 from ..pytorch.loaded import LoadedModel, Loading
 from ..pytorch.unpickling import named_classes, read_checkpoint
 from ..pytorch.weights import wants_ema
+from .architecture import read_architecture
 
 _MODULE_HOMES = ("torch.nn.modules.", "ultralytics.nn.modules.", "ultralytics.nn.tasks.", "torchvision.transforms.")
 _OTHER_CLASSES = {
@@ -33,7 +34,6 @@ def load_model(loading: Loading, allow_pickle: bool, end2end: bool | None, ema: 
     tasks = _import_quietly(job.out.parent / "ultralytics")
     if path.suffix.lower() in (".yaml", ".yml"):
         module = _from_yaml(tasks, path, loading.hints["scale"], loading.input.channels)
-        job.warnings.append(f"{path.name} describes an architecture only, so the model has random weights.")
         trained_size: Any = None
     else:
         module, trained_size = _from_checkpoint(job, allow_pickle, ema)
@@ -92,12 +92,7 @@ def _import_quietly(settings_folder: Path) -> Any:
 
 
 def _from_yaml(tasks: Any, path: Path, scale: str, channels: int | None) -> torch.nn.Module:
-    from ...data.text import read_yaml
-
-    description = read_yaml(path)
-    if not isinstance(description, dict) or not {"backbone", "head"} <= description.keys():
-        raise InputError(f"{path} is not a model YAML: it has no backbone and head. Name a .pt or a model YAML.")
-    description = {"scale": scale} | description
+    description = {"scale": scale} | read_architecture(path, tasks)
     kinds = {"segment": "Segmentation", "classify": "Classification", "pose": "Pose", "obb": "OBB"}
     by_head = {"RTDETRDecoder": "RTDETRDetection", "WorldDetect": "World"}.get(str(description["head"][-1][-2]))
     builder = getattr(tasks, f"{by_head or kinds.get(tasks.guess_model_task(description), 'Detection')}Model")
