@@ -231,7 +231,8 @@ class Watch:
     def _on_open(self, path: Any, flags: int) -> None:
         name = os.fsdecode(path)
         if flags & (os.O_TRUNC | os.O_EXCL):  # what it reads back from there is its own work
-            self._scratch.add(os.path.abspath(name))  # noqa: PTH100
+            if not os.path.isdir(name):  # noqa: PTH112 (a temporary file without a name is opened by its folder's)
+                self._scratch.add(os.path.abspath(name))  # noqa: PTH100
         elif name.endswith((".py", ".pyc")) and self.authors.of(name) is Author.USER and not self._caller():
             self._on_module(name)
         elif not flags & os.O_WRONLY:
