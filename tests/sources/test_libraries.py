@@ -41,7 +41,7 @@ def test_torchvision_takes_fine_tuned_weights_and_its_own_preprocessing(build, t
 def test_a_model_yaml_builds_and_says_that_its_weights_are_random(build):
     result = build("model=ultralytics", "model.weights=yolov8n-cls.yaml", "input.size=[32,64]", "targets=[onnx]")
 
-    assert_passed(result)
+    assert result.status == "unverified", result.errors
     assert "model.weights=FILE" in edgebake.load(result.out, "onnx").contract.random_weights
 
 

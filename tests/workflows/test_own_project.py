@@ -62,7 +62,8 @@ def test_a_live_module_and_loader_are_built_once_and_left_as_they_were(build):
     first = build(*words, model=module, calibration=loader)
 
     verdict = first.artifacts["tflite_int8"]["verification"]
-    assert (first.status, verdict["calibration_overlap"], verdict["metrics"]["top1"]["reference"]) == ("passed", 0, 1)
+    assert (first.ok, verdict["calibration_overlap"], verdict["metrics"]["top1"]["reference"]) == (True, 0, 1)
+    assert "before you pass it" in edgebake.load(first.out, "tflite_int8").contract.random_weights
     found = edgebake.load(first.out, "tflite_int8").run(images.numpy())[0]
     assert abs(found - expected.numpy()).max() < 0.1 * abs(expected).max()
     assert all(part.training for part in module.modules()) and torch.equal(random, torch.get_rng_state())
@@ -145,7 +146,7 @@ def test_a_class_that_drops_a_setting_from_its_copies_is_refused():
 def test_a_live_module_takes_the_place_of_the_recipes_model(build, pictures):
     words = ["model=timm", "model.name=resnet18", "model.kwargs.drop_rate=0.1", "input.size=[32,32]", "targets=[onnx]"]
 
-    result = build(*words, f"eval.path={pictures}", model=(module := classifier()))
+    result = build(*words, "input=unit", f"eval.path={pictures}", model=(module := classifier()))
 
     (found,) = edgebake.load(result.out, "onnx").run((image := torch.rand(1, 3, 32, 32)).numpy())
     torch.testing.assert_close(torch.from_numpy(found), module.eval()(image))
