@@ -35,6 +35,12 @@ def segmenter(folder, _):
     return [*source, "model.task=semantic", "input.mean=[0.4]", BOTH]
 
 
+def yes_or_no(folder, _):
+    text = HEADER + "(float[1,1] y) { a = GlobalAveragePool(x) b = Flatten(a) y = MatMul(b, w) }"
+    source = onnx_recipe(onnx_model(text, w=np.float32([[9], [-4], [-5]])), folder)
+    return [*source, "model.task=classify", "input=unit", "targets=[tflite_fp32]"]
+
+
 def yolox(folder, _):
     random = np.random.default_rng(0)
     weights = {f"w{side}": random.normal(0, 0.01 / side, (8, 3, side, side)).astype("f") for side in (8, 16, 32)}
@@ -60,7 +66,9 @@ def yolo_without_suppression(folder, pictures):
     return yolo(folder, pictures, generation=26, end2end=True)
 
 
-@pytest.fixture(scope="module", params=[classifier, segmenter, yolox, inside_out, yolo, yolo_without_suppression])
+@pytest.fixture(
+    scope="module", params=[classifier, yes_or_no, segmenter, yolox, inside_out, yolo, yolo_without_suppression]
+)
 def built(request, build_once, tmp_path_factory, pictures):
     job = request.param(tmp_path_factory.mktemp("source"), pictures)
     return build_once("recipe=mediapipe", *job, f"calibration.path={pictures}", *UNGATED)
@@ -129,3 +137,10 @@ def assert_agrees(built, originals, folder, by_overlap=()):
 def test_what_it_cannot_load_is_refused(build, overrides, message, tmp_path):
     with pytest.raises(edgebake.InputError, match=message):
         build("recipe=mediapipe", *write_onnx(tmp_path / "net.onnx"), "targets=[tflite_fp32]", *overrides)
+
+
+def test_a_model_that_ends_in_its_classes_is_refused(build, tmp_path):
+    model = onnx_model(HEADER + "(int64[1,1,32,32] y) { a = Conv(x, w) y = ArgMax<axis=1>(a) }", w=(4, 3, 1, 1))
+
+    with pytest.raises(edgebake.InputError, match="before its ArgMax"):
+        build("recipe=mediapipe", *onnx_recipe(model, tmp_path), "model.task=semantic", "input=unit")

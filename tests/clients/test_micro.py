@@ -37,7 +37,7 @@ def checks(artifact):
 def job(tmp_path_factory, pictures):
     model = onnx_model(NET, kernel=(8, 3, 3, 3), wide=[1, 8, 14, 14], mix=(16, 16, 1, 1), dense=(16, 6))
     source = onnx_recipe(model, tmp_path_factory.mktemp("micro"))
-    return ["recipe=micro", *source, f"calibration.path={pictures}", "model.task=classify"]
+    return ["recipe=micro", *source, f"calibration.path={pictures}", "input=unit", "model.task=classify"]
 
 
 @pytest.fixture(scope="module")
@@ -154,7 +154,7 @@ def test_an_op_that_it_lacks_is_named():
 @pytest.mark.real_data
 @pytest.mark.parametrize("name", ["keyword_spotter", "visual_wake_words"])
 def test_mlperf_tiny_has_the_results_of_the_plain_kernels(build, real_data, name):
-    pictures = ["input.layout=nhwc", f"calibration.path={real_data / 'coco/calibration'}"]
+    pictures = ["input.layout=nhwc", "input=unit", f"calibration.path={real_data / 'coco/calibration'}"]
     samples = pictures if name == "visual_wake_words" else [f"calibration.path={real_data / 'arrays/keywords.npz'}"]
 
     result = build("recipe=micro", "model=onnx", f"model.path={real_data / 'models' / name}.onnx", *samples)

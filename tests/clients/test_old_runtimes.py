@@ -117,7 +117,7 @@ NET = """<ir_version: 9, opset_import: ["" : 20]> net (float[1,3,16,16] x) => (f
 
 def test_builds_for_an_old_runtime(build, pictures, tmp_path):
     model = onnx_model(NET, kernel=(8, 3, 3, 3), wide=[1, 8, 14, 14], mix=(16, 16, 1, 1), dense=(16, 6))
-    job = [*onnx_recipe(model, tmp_path), f"calibration.path={pictures}", "model.task=classify"]
+    job = [*onnx_recipe(model, tmp_path), f"calibration.path={pictures}", "input=unit", "model.task=classify"]
 
     usual = build(*job, "targets=[tflite_int8,edgetpu]", "edgetpu.compile=false", "edgetpu.approximate=true")
     old = build(*job, "targets=[tflite_fp32,tflite_int8]", "tflite.oldest_runtime=2.5")

@@ -16,7 +16,7 @@ MODELS = {
     "pose": "model=ultralytics model.weights={data}/models/yolo11n-pose.pt input.size=[320,320]",
     "resnet": "model=timm model.name=resnet18.a1_in1k",
     "yolox": "model=onnx model.path={data}/models/yolox_nano.onnx model.decoder=yolox input=yolox",
-    "selfie": "model=onnx model.path={data}/models/selfie_segmenter.onnx model.task=semantic input.layout=nhwc",
+    "selfie": "model=onnx model.path={data}/models/selfie_segmenter.onnx model.task=semantic input=unit",
 }
 
 

@@ -68,10 +68,9 @@ def test_a_contract_has_no_preprocessing_if_the_samples_were_arrays(build, tmp_p
     onnx.save(onnx_model(NET, weight=(4, 3, 3, 3)), tmp_path / "net.onnx")
     np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(4, 3, 8, 12)))
     job = ["model=onnx", f"model.path={tmp_path / 'net.onnx'}", "input.size=[8,12]", "targets=[onnx,tflite_fp32]"]
-    pictures, arrays = build(*job), build(*job, f"eval.path={tmp_path / 'x.npy'}", "input.mean=[0.5]")
+    pictures, arrays = build(*job, "input=unit"), build(*job, f"eval.path={tmp_path / 'x.npy'}")
 
     assert_passed(arrays)
-    assert any("input.mean and input.std were not used" in warning for warning in arrays.warnings)
     for target, artifact in arrays.artifacts.items():
         assert artifact["contract"]["preprocessing"] is None
         assert pictures.artifacts[target]["contract"]["preprocessing"]["divisor"] == 255

@@ -92,7 +92,7 @@ def test_onnx_runtime_takes_providers_and_options(build):
 
 
 def test_a_tflite_file_runs_without_either_framework(build, pictures):
-    result = build(*CLASSIFIER, "targets=[tflite_fp32]")
+    result = build(*CLASSIFIER, "input=unit", "targets=[tflite_fp32]")
     script = (
         "import sys, edgebake; edgebake.load(sys.argv[1], 'tflite_fp32').predict(sys.argv[2]);"
         "print({'torch', 'tensorflow', 'onnxruntime', 'hydra'} & sys.modules.keys())"

@@ -31,6 +31,7 @@ def test_pictures_of_any_size_and_depth_calibrate(build, pictures, channels, hei
         f"model.kwargs={{channels:{channels}}}",
         f"model.input_shapes=[[1,{channels},{height},{width}]]",
         f"calibration.path={pictures}",
+        "input=unit",
         "targets=[tflite_fp32,tflite_int8]",
     )
 
@@ -54,7 +55,7 @@ def test_tensors_whose_shape_hides_their_layout(build):
 
 
 def test_grouped_and_depthwise_convolutions_stay_one_op_each(build, pictures):
-    result = build(*factory("grouped", [1, 4, 16, 16]), f"calibration.path={pictures}")
+    result = build(*factory("grouped", [1, 4, 16, 16]), f"calibration.path={pictures}", "input=unit")
 
     assert_passed(result)
     for target in ("tflite_fp32", "tflite_int8"):
@@ -67,6 +68,7 @@ def test_attention_with_either_exporter(build, pictures, exporter):
         *factory("Attention", [1, 3, 32, 32]),
         f"onnx.exporter={exporter}",
         f"calibration.path={pictures}",
+        "input=unit",
         "targets=[onnx,tflite_fp32,tflite_int8]",
     )
 

@@ -5,7 +5,7 @@ import pytest
 
 def network(name):
     factory = Path(__file__).with_name("networks.py")
-    return ["model=torch", f"model.factory={factory}:{name}", "model.input_shapes=[[1,3,32,32]]"]
+    return ["model=torch", f"model.factory={factory}:{name}", "model.input_shapes=[[1,3,32,32]]", "input=unit"]
 
 
 def worst_sqnr(result, target="tflite_int8"):

@@ -35,7 +35,7 @@ def test_every_method_makes_its_own_file_from_the_same_statistics(int8):
         steps[method] = float(graph.scales(product)[0])
         digests.add(result.artifacts["tflite_int8"]["sha256"])
 
-        assert result.status == "passed"
+        assert result.ok
         if method != "minmax":
             assert not ran(result) & {"export", "convert", "tflite_fp32", "calibrate", "round_weights"}
             assert steps[method] < steps["minmax"]  # it gives up the tail for finer steps
@@ -92,7 +92,7 @@ def test_a_folded_model_with_a_pinned_scale_takes_raw_pixels(int8, other_picture
     unfolded = int8("plain", *normalized, "targets=[onnx]")
     (expected,) = edgebake.load(unfolded.out, "onnx").run(to_input(pixels, model.contract.preprocessing))
 
-    assert result.status == "passed"
+    assert result.ok
     np.testing.assert_allclose(
         (stored.astype(float) - output.zero_point) * output.scale, expected, atol=4 * output.scale
     )
@@ -117,7 +117,7 @@ def test_nothing_falls_back_to_float_silently(int8):
 
     assert refused.exit_status == 1
     assert "no integer kernel for 1 SIN" in refused.errors[0]
-    assert allowed.status == "passed"
+    assert allowed.ok
     assert any("SIN" in warning for warning in allowed.warnings)
 
 

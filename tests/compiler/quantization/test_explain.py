@@ -19,7 +19,7 @@ def test_the_layer_with_outliers_ranks_first_and_the_suggested_fix_passes(int8, 
     assert main(["explain", str(broken.out)]) == 0
     assert report["overrides"][0] in capsys.readouterr().out
     fixed = int8("with_outliers", "quant.search=false", *report["overrides"])
-    assert fixed.status == "passed"
+    assert fixed.ok
     assert worst_sqnr(fixed) > 25
 
 

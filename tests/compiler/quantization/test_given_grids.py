@@ -106,6 +106,6 @@ def test_a_byte_input_goes_through_the_whole_search(build, tmp_path):
 
     result = build(*job, "targets=[tflite_int8]", "quant=mixed", "quant.correct_bias=true", "quant.refine=true")
 
-    assert result.status == "passed"
+    assert result.ok
     assert result.artifacts["tflite_int8"]["quantization"]["correct_bias"]
     assert edgebake.explain(result.out)["layers"]

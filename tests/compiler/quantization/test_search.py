@@ -8,6 +8,7 @@ from edgebake.compiler.tflite.flatbuffer import Graph
 from edgebake.compiler.tflite.naming import module_of
 from edgebake.compiler.tflite.precision import float_ops
 from tests.compiler.quantization.conftest import worst_sqnr
+from tests.conftest import write_crops
 
 PICTURE = np.random.default_rng(0).random((1, 3, 32, 32), np.float32)
 
@@ -27,12 +28,15 @@ def test_a_model_that_is_fine_pays_for_no_search(int8):
 def test_uneven_channels_are_evened_out_unless_the_recipe_says_no(int8):
     result = int8("with_outliers")
 
-    assert (result.status, chosen(result)["equalize"]) == ("passed", True)
+    assert (result.ok, chosen(result)["equalize"]) == (True, True)
     assert int8("with_outliers", "quant.equalize=false").status == "failed"
 
 
-def test_the_evaluation_set_has_no_say(int8, pictures):
-    first, second = int8("with_outliers"), int8("with_outliers", f"eval.path={pictures}")
+def test_the_evaluation_set_has_no_say(int8, tmp_path):
+    first, second = (
+        int8("with_outliers"),
+        int8("with_outliers", f"eval.path={write_crops(tmp_path / 'val', 12, seed=3)}"),
+    )
 
     assert first.artifacts["tflite_int8"]["sha256"] == second.artifacts["tflite_int8"]["sha256"]
 
@@ -44,7 +48,7 @@ def test_a_tail_that_would_fail_the_file_is_cut_off_and_run_by_load(int8, io):
     (found,), (expected,) = model.run(PICTURE), edgebake.load(result.out, "onnx").run(PICTURE)
     graph = Graph.read(result.out / "model_int8.tflite")
 
-    assert (result.status, artifact["head"]["form"]) == ("passed", "raw")
+    assert (result.ok, artifact["head"]["form"]) == (True, "raw")
     assert "would fail" in artifact["head"]["reason"]
     assert "model_int8_tail.tflite" in artifact["files"]
     assert not float_ops(graph)
@@ -70,7 +74,7 @@ def test_the_recipe_decides_about_the_cut(int8):
 def test_a_front_without_integer_kernels_is_cut_off_also_for_an_npu(int8):
     result = int8("Waves", "head=raw", "targets=[tflite_int8,edgetpu]", "edgetpu.compile=false")
 
-    assert result.status == "passed"
+    assert result.ok
     for target, stem in (("tflite_int8", "model_int8"), ("edgetpu", "model_npu")):
         assert {f"{stem}_front.tflite", f"{stem}_tail.tflite"} < result.artifacts[target]["files"].keys()
         assert worst_sqnr(result, target) > 35
@@ -110,7 +114,7 @@ def test_mixed_takes_what_loses_most_to_float_and_stays_mostly_integer(int8):
 def test_a_normalization_that_would_fail_the_file_stays_in_float_and_says_so(int8):
     result = int8("Normalizing")
 
-    assert (result.status, chosen(result)["mixed"]) == ("passed", ["normalization"])
+    assert (result.ok, chosen(result)["mixed"]) == (True, ["normalization"])
     assert result.artifacts["tflite_int8"]["integer_share"] == 1
     assert any("normalization stay in float" in warning for warning in result.warnings)
     assert int8("Normalizing", "quant.search=false").status == "failed"

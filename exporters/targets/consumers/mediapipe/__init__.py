@@ -13,7 +13,7 @@ from ....planner.heads import Head
 from ....planner.pipeline import Pipeline
 from ....planner.source import find_source
 from ....planner.target import Built
-from ....records.contract import Contract, HeadForm, Resize, Task
+from ....records.contract import Contract, HeadForm, Resize, Role, Task
 from ....records.errors import InputError
 from ....records.quantization import IoType
 
@@ -40,6 +40,12 @@ def check_source(job: Job) -> None:
         raise InputError(
             f"consumer=mediapipe takes classifiers, semantic segmenters and YOLO detectors of upright boxes, and this "
             f"is a {contract.task} model. If it is one of those, say so with model.task or model.decoder."
+        )
+    gives_classes = decoder in ("classify", "semantic") and contract.source_outputs[0].role == Role.classes
+    if gives_classes or contract.class_rows > 1:
+        raise InputError(
+            "consumer=mediapipe needs a score for each class, and this model gives classes, or several rows. "
+            "End it before its ArgMax with model.outputs, or use consumer=generic."
         )
     if contract.task in (Task.pose, Task.segment):
         job.warnings.append(f"MediaPipe's ObjectDetector gives only the boxes of this {contract.task} model.")

@@ -4,6 +4,7 @@ import json
 import math
 from dataclasses import replace
 
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ....compiler.tflite.attachments import attach
@@ -30,18 +31,21 @@ def package(job: Job, settings: MediaPipe, is_from_ultralytics: bool) -> None:
     if graph.dtype(first) != "float32":
         first = chain.emit("DEQUANTIZE", [first], [chain.plain(graph.shape(first))])
     if core.task == Task.classify:
-        classes = math.prod(graph.shape(first))
         results = [_probabilities(chain, first, bool(core.decoder.get("probabilities")))]
+        _, classes = graph.shape(results[0])
         task, tables = "ImageClassifier", [metadata.values("probability", "Of each class.", LabelKind.by_axis)]
         contract.outputs = [_output("probability", [1, classes], "probability")]
         contract.decoder = {"name": "classify", "probabilities": True}
     elif core.task == Task.semantic:
         results = [first]
-        *_, classes = graph.shape(results[0])
+        *places, classes = graph.shape(first)
+        maps = core.source_outputs[0]
+        if len(places) != 3 or classes != (1 if maps.channel_axis is None else maps.class_count):
+            raise StageError(f"MediaPipe needs maps of the shape [1,H,W,classes], not {graph.shape(first)}.")
         activation = Activation.sigmoid if classes == 1 else Activation.softmax
         activation = Activation.none if core.decoder.get("probabilities") else activation
         task, tables = "ImageSegmenter", [metadata.masks("A map for each class.")]
-        contract.outputs = core.outputs[:1]  # which is channel-last
+        contract.outputs = core.outputs[:1]
     else:
         results, classes = detections(chain, first, core, settings), class_count(core)
         task, tables = "ObjectDetector", _detection_tables()
@@ -78,6 +82,9 @@ def _taking_rgb(graph: Graph, contract: Contract) -> Contract:
 def _probabilities(chain: Chain, scores: int, are_probabilities: bool) -> int:
     if len(shape := chain.graph.shape(scores)) != 2:
         scores = chain.reshape(scores, chain.plain([1, math.prod(shape)]))
+    if math.prod(shape) == 1:  # a single score decides between no and yes
+        both = chain.binary("MUL", scores, np.array([-1.0 * are_probabilities, 1]))
+        scores = chain.binary("ADD", both, np.array([1.0, 0])) if are_probabilities else both
     if are_probabilities:
         return scores
     return chain.emit("SOFTMAX", [scores], [chain.like(scores)], schema.SoftmaxOptionsT(beta=1.0))
