@@ -1,4 +1,3 @@
-import json
 import math
 from functools import reduce
 
@@ -7,21 +6,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgebake.evaluation.accumulators import Max, Mean, Min, Sum, Worst, from_json
+from edgebake.evaluation.accumulators import Max, Mean, Min, Sum, Worst
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 shard_lists = st.lists(st.lists(st.floats(-1e6, 1e6), max_size=6), min_size=1, max_size=5).filter(any)
-
-
-def through_json(accumulator):
-    return from_json(json.loads(json.dumps(accumulator.to_json(), allow_nan=False)))
 
 
 def merge_shards(kind, shards):
     accumulators = [kind() for _ in shards]
     for accumulator, shard in zip(accumulators, shards, strict=True):
         accumulator.add(shard)
-    return reduce(kind.merge, map(through_json, reversed(accumulators)))
+    return reduce(kind.merge, reversed(accumulators))
 
 
 @quick
@@ -40,7 +35,7 @@ def test_merged_worst_samples_equal_one_pass(shards, higher_is_worse):
         for index, score in enumerate(shard):
             whole.add(f"{number}/{index}", score)
             part.add(f"{number}/{index}", score)
-    assert reduce(Worst.merge, map(through_json, reversed(parts))) == whole
+    assert reduce(Worst.merge, reversed(parts)) == whole
     assert [score for _, score in whole.value] == sorted(np.concatenate(shards), reverse=higher_is_worse)[:3]
 
 
@@ -55,7 +50,7 @@ def test_nan_is_the_worst_sample():
     worst = Worst(1)
     for name, score in (("low", -math.inf), ("broken", math.nan), ("fine", 1)):
         worst.add(name, score)
-    assert through_json(worst).value[0][0] == "broken"
+    assert worst.value[0][0] == "broken"
 
 
 def test_batch_means_are_weighted_and_half_floats_do_not_overflow():

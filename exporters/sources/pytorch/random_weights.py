@@ -63,7 +63,7 @@ class Initialization:
     def _is_random(self, tensor: torch.Tensor) -> bool:
         if not _is_plain(tensor) or (drawn := self._copy_of(tensor)) is None:
             return False
-        if tensor.is_leaf and tensor.grad is not None:  # it is being trained
+        if isinstance(tensor, torch.nn.Parameter) and tensor.grad is not None:  # it is being trained
             return False
         if drawn[first := (0,) * tensor.ndim] == tensor[first] != 0:
             return True
