@@ -31,6 +31,8 @@ from ..sources.pytorch.loaded import argument_names
 from .building import open_store, running
 from .sweeps.points import compose_each, expand
 
+_SPARE_DRAWS = 16  # an undecided check takes more samples, and the caller's objects are read only once
+
 
 @dataclass
 class Live:
@@ -131,14 +133,14 @@ def _save_samples(
     recipe, asked = recipes[0], [other.eval.count for other in recipes]
     is_held_out = live.eval is None and not (recipe.eval.path or recipe.eval.dataset or recipe.eval.sets)
     counts = {
-        "calibration": max(count + most * is_held_out for count, most in map(sample_counts, recipes)),
+        "calibration": max(count + _SPARE_DRAWS * most * is_held_out for count, most in map(sample_counts, recipes)),
         "eval": max(filter(None, asked)) if all(asked) else None,
     }
     for key, other in (("calibration", "function"), ("eval", "labels")):
         if (source := getattr(live, key)) is None:
             continue
         if recipe.model.state:
-            samples = draw_steps(source, inputs, key, counts[key])
+            samples = draw_steps(source, inputs, key, counts[key] if key == "eval" else None)
         else:
             samples = draw(source, inputs, key, counts[key], None)
         with seeded():

@@ -18,6 +18,12 @@ from edgebake.records.verdict import Scores
 
 CONF = Path(__file__).parents[2] / "conf/target"
 SAMPLES = 12
+SCORES, SOFTMAX = {"role": "probabilities"}, {"role": "probabilities", "is_softmax": True}
+
+
+def table(axis):
+    groups = [Group("boxes", "value", axis, [[0, 4, 1]]), Group("scores", "probability", axis, [[4, 25, 1]])]
+    return [{"groups": groups, "channel_axis": axis}]
 
 
 @pytest.fixture
@@ -26,9 +32,12 @@ def random():
 
 
 def checks(
-    want, have, target="tflite_int8", whole=None, inputs=None, groups=(), task="signal", is_guess=False, **tolerance
+    want, have, target="tflite_int8", whole=None, inputs=None, known=None, task="signal", is_guess=False, **tolerance
 ):
-    """`want` and `have` are an output each, or lists of outputs, with the samples in place of the batch axis."""
+    """`want` and `have` are an output each, or lists of outputs, with the samples in place of the batch axis.
+
+    `known` is what the contract says of the outputs. By default, only that their last axis holds the channels.
+    """
 
     def samples(outputs):
         rows = zip(*(outputs if isinstance(outputs, list) else [outputs]), strict=True)
@@ -42,7 +51,10 @@ def checks(
         ]
 
     expected, scores = samples(want), None
-    tensors = [Tensor(f"y{n}", list(array.shape), groups=list(groups)) for n, array in enumerate(expected[0].arrays)]
+    tensors = [
+        Tensor(f"y{n}", list(array.shape), **{"channel_axis": array.ndim - 1} | (known[n] if known else {}))
+        for n, array in enumerate(expected[0].arrays)
+    ]
     if task == "classify":
         ranked = [[{"pred_labels": np.argsort(-y), "pred_scores": -np.sort(-y)} for y in side] for side in (want, have)]
         scores = msgspec.convert(compare(task, *ranked, names=[str(n) for n in range(len(want))]), Scores)
@@ -57,6 +69,12 @@ def named(status, found):
 
 def failed(*sides, **options):
     return named("failed", checks(*sides, **options))
+
+
+def in_doubt(*sides, **options):
+    found = checks(*sides, **options)
+    assert not named("failed", found)
+    return {check.name for check in found if check.doubt}
 
 
 def noisy(values, random, decibels):
@@ -80,10 +98,17 @@ def detections(random):
     return np.concatenate([centres, sizes, objectness, softmax(random.normal(size=(SAMPLES, 400, 20)) * 6, 2) * 0.9], 2)
 
 
-@pytest.mark.parametrize("arrange", [lambda t: t, lambda t: t.swapaxes(1, 2), lambda t: np.split(t, [4, 5], 2)])
-def test_a_detector_is_judged_by_channel_and_where_it_fires(detections, random, arrange):
+@pytest.mark.parametrize(
+    ("arrange", "known"),
+    [
+        (lambda t: t, table(2)),
+        (lambda t: t.swapaxes(1, 2), table(1)),
+        (lambda t: np.split(t, [4, 5], 2), [{}, SCORES, SCORES]),
+    ],
+)
+def test_a_detector_is_judged_by_channel_and_where_it_fires(detections, random, arrange, known):
     def fails(have):
-        return failed(arrange(detections), arrange(have))
+        return failed(arrange(detections), arrange(have), known=known)
 
     is_object = detections[..., 4] > 0.25
     step = np.array([2.5] * 4 + [1 / 256] * 21)
@@ -93,17 +118,38 @@ def test_a_detector_is_judged_by_channel_and_where_it_fires(detections, random, 
     assert "variation" in fails(changed(detections, (..., 0), detections[..., 0] + 8))
     assert "scores" in fails(changed(detections, (..., 4), np.minimum(detections[..., 4], 0.45)))
     assert "scores" in fails(changed(detections, (..., slice(0, 20), 4), 0.4))
-    assert fails(changed(detections, (is_object, 2), detections[is_object, 2] * 1.3)) == {"variation"}
+    assert fails(changed(detections, (is_object, 2), detections[is_object, 2] * 1.3)) == {"variation", "boxes"}
     unused = detections[~is_object, 5:]
     assert not fails(changed(detections, (~is_object, slice(5, None)), unused * random.uniform(0.5, 1, unused.shape)))
 
 
-def test_scores_that_never_fire_decide_nothing(detections):
+def test_scores_that_never_fire_in_the_original_must_not_fire_in_the_file(detections):
     quiet = changed(detections, (..., slice(4, None)), detections[..., 4:] / 1000)
-    found = checks(quiet, changed(quiet, (..., slice(4, None)), 0))
 
-    assert not named("failed", found)
-    assert "scores" in named("skipped", found) - named("passed", found)
+    assert not failed(quiet, changed(quiet, (..., slice(4, None)), 0), known=table(2))
+    assert "scores" in failed(quiet, detections, known=table(2))
+
+
+def test_a_two_column_softmax_is_a_detectors_score_and_small_boxes_count_as_much_as_large_ones(random):
+    samples, rows = 40, 400
+    sides = np.where(np.arange(rows) < 360, 0.03, 0.5)[:, None] * np.exp(random.normal(size=(samples, rows, 2)) / 5)
+    centres = random.random((rows, 2)) + random.normal(size=sides.shape) * sides / 3
+    boxes = np.concatenate([centres - sides / 2, centres + sides / 2], 2)
+    faces = np.where(random.random((samples, rows, 1)) < 0.02, 0.9, 0.01)
+    scores = np.concatenate([1 - faces, faces], 2)
+
+    def fails(step):
+        return failed([scores, boxes], [scores, np.rint(boxes / step) * step], known=[SOFTMAX, {}])
+
+    assert (fails(1 / 2560), fails(1 / 128)) == (set(), {"boxes"})
+
+
+def test_a_map_of_classes_is_judged_where_it_is_not_background(random):
+    maps = random.integers(1, 9, (SAMPLES, 20, 20)) * (random.random((SAMPLES, 20, 20)) < 0.1)
+    known = [{"role": "classes", "channel_axis": None}]
+
+    assert not failed(maps, changed(maps, (..., 0), 0), known=known)
+    assert failed(maps, np.where(maps < 5, maps, maps - 1), known=known) == {"classes"}
 
 
 @pytest.mark.parametrize("target", ["onnx", "tflite_fp16"])
@@ -129,7 +175,7 @@ def test_a_narrow_channel_beside_a_wide_one_is_dead(random):
 def test_features_that_hardly_fire_may_round_to_nothing(random):
     features = np.maximum(random.normal(size=(SAMPLES, 8, 30)) - np.linspace(0, 3.2, 8)[:, None], 0)
     features[:, 7] *= 0.001
-    assert not failed(features, np.rint(features * 60) / 60)
+    assert not failed(features, np.rint(features * 60) / 60, known=[{"channel_axis": 1}])
 
 
 @pytest.mark.parametrize("width", [4, 500])
@@ -147,15 +193,26 @@ def test_a_pattern_that_the_samples_barely_move_may_be_rounded(random):
     assert "dead_channels" in failed(values, np.tile(values[0], (SAMPLES, 1)))
 
 
-def test_maps_and_pictures_need_less_noise_than_logits(random):
+@pytest.mark.parametrize(
+    ("role", "resembles_input", "decibels", "result"),
+    [
+        ("logits", False, 12, "passed"),
+        ("embedding", False, 12, "passed"),
+        ("points", False, 12, "failed"),
+        (None, False, 12, "in doubt"),
+        (None, False, 20, "passed"),
+        (None, False, 2, "failed"),
+        ("image", False, 20, "failed"),
+        (None, True, 20, "in doubt"),
+        (None, True, 30, "passed"),
+    ],
+)
+def test_an_output_of_unknown_role_passes_only_if_any_role_would(random, role, resembles_input, decibels, result):
     pictures = random.random((SAMPLES, 1, 16, 16)).repeat(4, 2).repeat(4, 3)
-    depths = pictures[::-1] * 30
+    want = pictures if resembles_input else pictures[::-1] * 30
+    found = checks(want, noisy(want, random, decibels), inputs=pictures, known=[{"role": role, "channel_axis": None}])
 
-    assert not failed(depths - 15, noisy(depths - 15, random, 12), inputs=pictures)
-    assert failed(depths, noisy(depths, random, 12), inputs=pictures) == {"variation"}
-    assert not failed(depths, noisy(depths, random, 20), inputs=pictures)
-    assert failed(pictures, noisy(pictures, random, 20), inputs=pictures) == {"variation"}
-    assert not failed(pictures, noisy(pictures, random, 30), inputs=pictures)
+    assert result == ("failed" if named("failed", found) else "in doubt" if any(c.doubt for c in found) else "passed")
 
 
 def test_a_text_is_judged_by_what_is_read(random):
@@ -165,16 +222,17 @@ def test_a_text_is_judged_by_what_is_read(random):
     def steps(symbols):
         return softmax(np.eye(40)[symbols] * 9, 2)
 
-    assert not failed(steps(symbols), steps(changed(symbols, (0, 3), 0)))
-    assert "sequence" in failed(steps(symbols), steps(changed(symbols, (..., 3), 0)))
+    assert not failed(steps(symbols), steps(changed(symbols, (0, 3), 0)), known=[SOFTMAX])
+    assert "sequence" in failed(steps(symbols), steps(changed(symbols, (..., 3), 0)), known=[SOFTMAX])
 
 
 def test_ranked_rows_may_change_places(random):
     scores, boxes = -np.sort(-(random.random((SAMPLES, 50)) ** 8)), random.random((SAMPLES, 50, 4)) + 5
-    found = checks([scores, boxes], [scores, boxes[:, np.arange(50) ^ 1]])
+    known = [SCORES | {"unordered_axis": 1, "channel_axis": None}, {"unordered_axis": 1}]
+    swapped = np.arange(50) ^ 1
 
-    assert not named("failed", found)
-    assert "variation" in named("skipped", found)
+    assert not in_doubt([scores, boxes], [scores[:, swapped] * 0.99, boxes[:, swapped]], known=known)
+    assert "variation" in failed([scores, boxes], [scores * 0.99, boxes[..., ::-1]], known=known)
 
 
 @pytest.mark.parametrize("shape", [(5,), (3, 128, 128)])
@@ -186,7 +244,7 @@ def test_every_sample_counts(random, shape, target):
     assert not failed(values, values, target, whole=4)
     assert failed(values, changed(values, one_value, np.nan), target, whole=4) == {"outputs"}
     assert not failed(*[changed(values, one_value, np.nan)] * 2, target, whole=4)
-    assert bool(failed(values, changed(values, -1, -values[-1]), target, whole=4)) == (target != "tflite_int8")
+    assert failed(values, changed(values, -1, -values[-1]), target, whole=4)
 
 
 @pytest.mark.parametrize(
@@ -199,6 +257,7 @@ def test_every_sample_counts(random, shape, target):
         (3, 5, "skipped"),
         (5, 5, "skipped"),
         (19, 19, "passed"),
+        (22, 32, "skipped"),
         (29, 32, "passed"),
     ],
 )
@@ -213,7 +272,7 @@ def test_an_embedding_does_not_fail_for_its_highest_value_unless_the_recipe_asks
     embeddings = random.random((200, 64)) - 0.5
     close = noisy(embeddings, random, 22)
 
-    assert not failed(embeddings, close, task="classify", is_guess=True)
+    assert in_doubt(embeddings, close, task="classify", is_guess=True) == {"agreement"}
     assert failed(embeddings, close, task="classify") == {"agreement"}
     assert failed(embeddings, close, task="classify", is_guess=True, min_agreement=0.9) == {"agreement"}
 
@@ -228,11 +287,10 @@ def test_the_recipes_limit_loosens_the_finer_checks_and_never_tightens_them(rand
     assert not failed(values + 1000, good, min_sqnr_db=60)
 
 
-def test_declared_groups_decide_what_is_a_score(random):
-    boxes = random.random((SAMPLES, 40, 4)) ** 6
-    assert "scores" in named("passed", checks(boxes, boxes))
-    found = checks(boxes, boxes, groups=[Group("boxes", "coordinates", 2, [[0, 4, 1]])])
-    assert "variation" in named("passed", found) and "scores" not in named("passed", found)
+def test_the_contract_alone_decides_what_is_a_score(random):
+    values = random.random((SAMPLES, 40, 4)) ** 6
+    for known, name in (({}, "variation"), (SCORES, "scores")):
+        assert named("passed", checks(values, values, known=[known])) & {"variation", "scores"} == {name}
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (0, 3), (1, 1, 1), (2, 3, 4, 5)])

@@ -36,7 +36,9 @@ def replaced(row):
     ],
 )
 def test_only_rows_that_tie_may_change_places(found, is_same):
-    comparison = Comparison([Tensor(name, list(x.shape)) for name, x in zip("abc", found, strict=True)])
+    comparison = Comparison(
+        [Tensor(name, list(x.shape), unordered_axis=1) for name, x in zip("abc", found, strict=True)]
+    )
     comparison.add(ranked(), found)
     assert (max(output.relative_error for output in comparison.summary()) < 1e-4) == is_same
 
@@ -44,6 +46,16 @@ def test_only_rows_that_tie_may_change_places(found, is_same):
 @pytest.mark.parametrize(("shift", "is_close"), [(1, True), (90, False)])
 def test_a_lossy_files_best_rows_are_found_wherever_it_ranks_them(shift, is_close):
     labels, boxes, scores = swapped(0, 6)
-    comparison = Comparison([Tensor(name, list(x.shape)) for name, x in zip("abc", ranked(), strict=True)])
+    comparison = Comparison(
+        [Tensor(name, list(x.shape), unordered_axis=1) for name, x in zip("abc", ranked(), strict=True)]
+    )
     comparison.add(ranked(), [labels, boxes + shift, scores - 0.01])
     assert (comparison.summary()[1].sqnr_db > 20) == is_close
+
+
+@pytest.mark.parametrize(("order", "is_same"), [([1, 0, *range(2, 20)], True), (range(19, -1, -1), False)])
+def test_without_scores_only_neighbours_may_change_places(order, is_same):
+    points = ranked()[1][0]
+    comparison = Comparison([Tensor("points", [20, 4], unordered_axis=0)])
+    comparison.add([points], [points[list(order)]])
+    assert (comparison.summary()[0].relative_error < 1e-4) == is_same

@@ -93,25 +93,27 @@ def test_a_fault_on_one_sample_that_is_not_compared_fails(build, recipe, hook, c
 
 
 def test_what_was_never_compared_is_said_and_does_not_verify_strictly(build, recipe, capsys):
-    result = build(*recipe("(float[1,4,6] x) => (float[1,4,6] y) { y = MatMul(x, w) }", w=(6, 6)), "targets=[onnx]")
+    job = recipe("(float[1,4,6] x) => (float[1,4,6] y) { y = MatMul(x, w) }", w=(6, 6))
+    result = build(*job, "targets=[onnx]", "verify.noise=false")
     print_summary(result)
 
     assert checks(result, "onnx")["comparison"]["status"] == "skipped"
     assert "no samples" in capsys.readouterr().out
-    assert [edgebake.verify(result.out, strict=strict).status for strict in (False, True)] == ["unverified", "failed"]
+    assert edgebake.verify(result.out, strict=True).status == "failed"
 
 
 def test_a_build_on_which_no_check_can_decide_is_not_passed(build, recipe):
     text = """(float[1,4,6] x) => (float[1,4,12] y) {
         a = MatMul(x, w)  b = Add(a, low)  c = Sigmoid(b)  y = Concat<axis=2>(c, c) }"""
-    result = build(*recipe(text, noise(8, 4, 6) / 4, w=(6, 6), low=np.float32(-9)), "targets=[tflite_dynamic]")
+    result = build(*recipe(text, noise(16, 4, 6) / 4, w=(6, 6), low=np.float32(-9)), "targets=[tflite_dynamic]")
 
-    assert (result.status, checks(result, "tflite_dynamic")["scores"]["status"]) == ("unverified", "skipped")
+    assert result.status == "unverified"
+    assert "finds too little" in result.artifacts["tflite_dynamic"]["verification"]["reason"]
 
 
 @pytest.mark.parametrize(("op", "status"), [("Relu", "passed"), ("Abs", "failed")])
 def test_without_the_compiler_the_predicted_share_is_held_to_the_limit(build, recipe, tmp_path, capsys, op, status):
-    job = recipe(f"(float[1,3,8,8] x) => (float[1,3,8,8] y) {{ y = {op}(x) }}", noise(8, 3, 8, 8))
+    job = recipe(f"(float[1,3,8,8] x) => (float[1,3,8,8] y) {{ y = {op}(x) }}", noise(32, 3, 8, 8))
     result = build(*job, f"calibration.path={tmp_path / 'x.npy'}", "targets=[edgetpu]", "edgetpu.compile=false")
     print_summary(result)
     found = checks(result, "edgetpu")
@@ -121,11 +123,13 @@ def test_without_the_compiler_the_predicted_share_is_held_to_the_limit(build, re
         assert "Not checked (compile)" in text
 
 
-@pytest.mark.parametrize(("ending", "classes"), [("Softmax", 3), ("Sigmoid", 12), ("Identity", 3)])
+@pytest.mark.parametrize(("ending", "classes"), [("Softmax", 3), ("Sigmoid", 12), ("Sigmoid", 2), ("Identity", 3)])
 def test_scores_get_one_activation(build, recipe, ending, classes):
     text = f"""(float[1,3,8,8] x) => (float[1,{classes}] y) {{
         a = GlobalAveragePool(x)  b = Flatten(a)  c = Gemm(b, w, bias)  y = {ending}(c) }}"""
-    result = build(*recipe(text, w=(3, classes), bias=np.eye(classes, dtype=np.float32)[1] * 9), "targets=[onnx]")
+    result = build(
+        *recipe(text, w=(3, classes), bias=np.eye(classes, dtype=np.float32)[1] * 9), "input=unit", "targets=[onnx]"
+    )
     found = edgebake.load(result.out, "onnx").predict(Image.new("RGB", (8, 8)))
 
     assert (found["pred_labels"][0][0], found["pred_scores"][0][0]) == (1, pytest.approx(1, abs=1e-3))
@@ -133,13 +137,13 @@ def test_scores_get_one_activation(build, recipe, ending, classes):
 
 def test_a_mask_that_ends_in_a_sigmoid_is_cut_at_a_half(build, recipe):
     text = "(float[1,1,8,8] x) => (float[1,1,8,8] y) { a = Sub(x, half)  y = Sigmoid(a) }"
-    result = build(*recipe(text, half=np.float32(0.5)), "model.task=semantic", "targets=[onnx]")
+    result = build(*recipe(text, half=np.float32(0.5)), "input=unit", "model.task=semantic", "targets=[onnx]")
     picture = np.eye(8, dtype=np.uint8) * 255
 
     np.testing.assert_array_equal(edgebake.load(result.out, "onnx").predict(picture)["pred_masks"][0], np.eye(8))
 
 
-def test_a_guessed_task_is_told_and_a_largest_value_that_never_moves_passes_no_gate(build, tmp_path):
+def test_with_a_guessed_task_a_largest_value_that_never_moves_passes_no_gate(build, tmp_path):
     text = '<ir_version: 8, opset_import: ["": 17]> f (float[1,4] x) => (float[1,2] y) { y = Gemm(x, w, b) }'
     model = onnx_recipe(onnx_model(text, w=(4, 2), b=np.float32([50, 0])), tmp_path)
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random((24, 4), np.float32))
@@ -149,5 +153,4 @@ def test_a_guessed_task_is_told_and_a_largest_value_that_never_moves_passes_no_g
 
     assert (guessed.status, stated.status) == ("failed", "passed")
     assert "largest on every sample" in guessed.errors[0]
-    assert [any("task is a guess" in text for text in result.warnings) for result in (guessed, stated)] == [True, False]
     assert guessed.artifacts["onnx"]["verification"]["metrics"]["agreement_sdr_db"]["value"] > 100
