@@ -43,7 +43,6 @@ class ChannelAxes:
                 self._computed.update(filter(None, node.output))
                 for name in self._computed.intersection([*node.input, *node.output]):
                     self._nodes[name].append(node)
-        self.has_spatial_ops = any(node.op_type in (*_SPATIAL, *_RESIZING) for node in graph.node)
 
     def by_spatial_ops(self, tensor: str) -> int | None:
         """The axis that the nearest convolution, pool or resize takes for the channels."""

@@ -27,7 +27,7 @@ def artifact_layouts(model: onnx.ModelProto, contract: Contract) -> list[Layout]
 
     TensorFlow's convolutions are channel-last, so a 4-D tensor with its channels in axis 1 has them moved there. All
     others keep their axes. A convolution or pool says most surely where the channels are, and then the picture that
-    the model is fed, and then a dense layer. If nothing does, the tensor is taken to be like the model's pictures.
+    the model is fed, then a dense layer. If nothing does, the tensor is moved unless the inputs are channel-last.
     """
     graph, finder = model.graph, ChannelAxes(model)
     tensors = list(zip((*graph.input, *graph.output), (*contract.inputs, *contract.outputs), strict=True))
@@ -39,7 +39,7 @@ def artifact_layouts(model: onnx.ModelProto, contract: Contract) -> list[Layout]
         axes[name] = finder.by_dense_ops(name) if pictures[name] is None else pictures[name]
         axes[name] = axes[name] if axes[name] in (FIRST, LAST) else stated.get(name, axes[name])
     of_inputs = [axes.get(value.name) for value in graph.input]
-    usual = FIRST if FIRST in of_inputs or (finder.has_spatial_ops and LAST not in map(pictures.get, axes)) else None
+    usual = LAST if LAST in of_inputs and FIRST not in of_inputs else FIRST
     for entry, result in contract.state.items():  # one is fed to the other just as it is
         if entry in axes and result in axes:
             axes[entry] = axes[result] = axes[result] if axes[entry] is None else axes[entry]

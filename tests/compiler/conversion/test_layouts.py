@@ -43,7 +43,7 @@ def layouts(body, shape="1,4,4,4", stated=None, **contract):
         (f"a = {FIRST}(x) b = Conv(a, w) c = Reshape(b, flat) y = Reshape(c, whole)", [PICTURE, KEPT]),
         ("y = MatMul(x, m)", [KEPT, KEPT]),
         ("a = Transpose<perm=[0,2,3,1]>(x) y = MatMul(x, a)", [KEPT, KEPT]),
-        ("y = Tanh(x)", [KEPT, KEPT]),
+        ("y = Tanh(x)", [MOVED, MOVED]),
     ],
 )
 def test_the_graph_decides(body, expected):
