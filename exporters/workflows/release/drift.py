@@ -66,10 +66,15 @@ def _excess(name: str, sizes: tuple[float, ...], figures: Deviation, moved: Spre
     if not np.isfinite(sizes).all():
         return [f"{name} holds NaN or infinity."]
     # Other kernels round differently. Two runs that each lie this far from the source can be twice as far apart.
-    limits = [max(figures.max_error, moved.max_error), max(figures.mean_error, moved.mean_error)]
-    limits.append((getattr(moved, "channel_error", None) or np.inf) + figures.mean_error)
-    for words, found, limit in zip(("by up to", "on average by", "in one channel by"), sizes, limits, strict=True):
-        allowed = 2 * limit + ROUNDING * figures.range
+    floor = ROUNDING * figures.range
+    limits = [2 * max(getattr(figures, key), getattr(moved, key)) + floor for key in ("max_error", "mean_error")]
+    limits.append(np.inf)
+    channel_error = getattr(moved, "channel_error", None)
+    if channel_error:
+        # The means are steady then, and need no floor, which would hide all of a sparse output. Much of the verified
+        # error is the weights', which every runtime shares.
+        limits[1:] = 2 * moved.mean_error + figures.mean_error / 2, 2 * (channel_error + figures.mean_error)
+    for words, found, allowed in zip(("by up to", "on average by", "in one channel by"), sizes, limits, strict=True):
         if found > allowed:
             return [f"{name} differs from its golden values {words} {found:.3g}, and {allowed:.3g} is allowed."]
     return []

@@ -153,7 +153,7 @@ def measure_spread(
     if other_kernels:
         with contextlib.suppress(RuntimeError, ValueError):  # they may lack what the default ones have
             found.append(sizes([*map(other_kernels, chosen)]))
-    # Nothing but this measurement would bound a channel's error, so it has to be the whole of it.
+    # With a channel's error, the tolerance rests mostly on this measurement, so that has to be complete.
     is_whole = is_integer and other_kernels and all(any(map(_is_continuous, inputs)) for inputs in chosen)
     worst = np.nan_to_num(found, posinf=0).max(0).tolist()
     return [Spread(largest, mean, channel if channel and is_whole else None) for largest, mean, channel in worst]

@@ -1,15 +1,17 @@
 """Makes up inputs that lie where a model's samples lie, and from which no sample can be recovered.
 
 All that is taken from the samples is how the values of each input are distributed, channel by channel. Where each
-value goes comes from seeded noise, or for a picture from a collage of public photos, since noise silences a detector.
+value goes comes from seeded noise, or for a picture from public photos or random text, since noise silences a
+detector.
 """
 
+import string
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from numpy.random import Generator
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from ...data.photos import PORTRAIT, photo
 
@@ -97,8 +99,9 @@ def _noise(shape: tuple[int, ...], random: Generator) -> np.ndarray:
 def _collage(shape: tuple[int, ...], sides: list[int], random: Generator) -> np.ndarray:
     """Values from 0 to 1. The photos' colours repeat along the other axes."""
     size = np.array([shape[axis] for axis in reversed(sides)])
-    canvas = _cutting(size, random)
-    for _ in range(random.integers(2, 9)):
+    is_written = random.random() < 0.25
+    canvas = _writing(size, random) if is_written else _cutting(size, random)
+    for _ in range(0 if is_written else random.integers(2, 9)):
         own = np.maximum(size * random.uniform(0.2, 0.6), 1).astype(int)
         canvas.paste(_cutting(own, random), tuple(random.integers(0, size - own + 1).tolist()))
     colours = np.asarray(canvas, np.float32).transpose(2, 0, 1)[:: random.choice([1, -1])]
@@ -113,6 +116,18 @@ def _cutting(size: np.ndarray, random: Generator) -> Image.Image:
     corner = random.uniform(0, whole.size - part) * [1, random.random()]  # faces are near the top
     piece = whole.resize(size.tolist(), Image.Resampling.BILINEAR, (*corner, *(corner + part)))
     return piece.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if random.random() < 0.5 else piece
+
+
+def _writing(size: np.ndarray, random: Generator) -> Image.Image:
+    """Lines of random letters and digits, which a model that reads would not find in a photo."""
+    paper, ink = random.permutation([random.integers(170, 256, 3), random.integers(0, 80, 3)]).tolist()
+    canvas, height = Image.new("RGB", size.tolist(), tuple(paper)), max(min(size) * random.uniform(0.2, 1) ** 0.3, 8)
+    height = height if size[0] > 2 * size[1] or random.random() < 0.5 else max(height / 6, 8)
+    font = ImageFont.load_default(height)
+    for top in np.arange(0, size[1] - height + 1, 1.2 * height):
+        line = "".join(random.choice([*string.ascii_letters, *string.digits], int(2 * size[0] / height)))
+        ImageDraw.Draw(canvas).text((0, top - height / 8), line, tuple(ink), font)
+    return canvas
 
 
 @cache

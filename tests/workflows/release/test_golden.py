@@ -110,3 +110,4 @@ def test_one_wrong_column_of_a_wide_table_is_caught():
 
     assert problems(run(inputs, -0.5)) == ""
     assert "in one channel" in problems([run(inputs)[0] * (np.arange(80) != 3)])
+    assert "on average" in problems(run(inputs, 5))
