@@ -109,7 +109,7 @@ class Anatomy:
 
     def moves_by(self, share: float) -> bool:
         """Whether some channel varies from sample to sample by more than this share of its size."""
-        return bool((self.variation > share**2 * self.power).any())
+        return bool((self.variation > share**2 * np.maximum(self.power, typical(self.power))).any())
 
     @property
     def is_map(self) -> bool:

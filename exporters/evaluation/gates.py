@@ -68,7 +68,11 @@ def skipped(name: str, reason: str, value: float | None = None, limit: float | N
 
 
 def undecided(
-    name: str, reason: str, value: float | None, limit: float | None, cause: DoubtCause = DoubtCause.undecided
+    name: str,
+    reason: str,
+    value: float | None = None,
+    limit: float | None = None,
+    cause: DoubtCause = DoubtCause.undecided,
 ) -> VerdictCheck:
     """A check that applies, and could go either way. It keeps the artifact from passing."""
     return VerdictCheck(name, CheckResult.skipped, value, limit, reason, cause)

@@ -74,7 +74,9 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
         details = read_record(job.inputs["details"], Details)
         checks += [*_mapping(details, limits.min_mapped), *(about_float := list(_integer_share(details)))]
         warnings += [check.reason for check in about_float if check.reason]
-    checks += read_record(job.inputs["checks"], list[VerdictCheck]) if "checks" in job.inputs else []
+    if "checks" in job.inputs:
+        checks += (of_consumer := read_record(job.inputs["checks"], list[VerdictCheck]))
+        doubts += [Doubt(check.doubt, str(check.reason)) for check in of_consumer if check.doubt]
     failures = list(dict.fromkeys(str(check.reason) for check in checks if check.status == CheckResult.failed))
     status = VerdictStatus.not_run if not_run else VerdictStatus.unverified if doubts else VerdictStatus.passed
     verdict = Verdict(
@@ -93,6 +95,8 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
 def _model_doubts(contract: Contract, job: Job) -> Iterator[Doubt]:
     if contract.random_weights:
         yield Doubt(DoubtCause.random_weights, contract.random_weights)
+    if contract.wrong_node:
+        yield Doubt(DoubtCause.unknown, f"It may be wrong on other inputs than the samples. {contract.wrong_node}")
     if "calibration" in job.inputs and read_record(job.inputs["calibration"], SampleIndex).origin == SAMPLE_PHOTOS:
         yield Doubt(DoubtCause.sample_photos, _CALIBRATED_ON_PHOTOS)
 

@@ -20,7 +20,7 @@ WITH_OBJECTNESS = "objectness and classes"  # the name of a group whose first ch
 # Older manifests lack these fields.
 ADDED_LATER = (
     *("state", "task_is_guess", "dynamic_axes", "as_transformers", "front", "tail", "body"),
-    *("random_weights", "role", "channel_axis", "is_softmax", "doubt"),
+    *("random_weights", "role", "channel_axis", "is_softmax", "doubt", "wrong_node"),
 )
 
 
@@ -130,6 +130,7 @@ class Contract:
     task_is_guess: bool = False  # only the outputs' shapes suggest it
     dynamic_axes: dict[str, dict[str, str]] = field(default_factory=dict)  # by input and axis, the name of its size
     random_weights: str | None = None  # if weights were never loaded: a message that says which, and how to load them
+    wrong_node: str | None = None  # if the conversion is known to be wrong on some input: a message that says where
     # These run before and after the file. `inputs` and `outputs` are then those of the files together.
     front: Piece | None = None
     tail: Piece | None = None

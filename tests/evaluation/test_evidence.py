@@ -122,7 +122,7 @@ def test_a_stream_is_calibrated_and_checked_to_its_end(build, job):
 
 
 def test_pictures_need_a_known_scaling(build, job, pictures):
-    with pytest.raises(InputError, match="input=unit .*input=imagenet"):
+    with pytest.raises(InputError, match=r"input=unit .*input=imagenet"):
         build(*job(PICTURE), f"eval.path={pictures}")
     assert build(*job(PICTURE)).artifacts["onnx"]["contract"]["preprocessing"] is None
 

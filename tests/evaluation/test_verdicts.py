@@ -81,7 +81,7 @@ def test_a_small_fault_in_an_onnx_model_is_not_rounding(build, recipe, hook):
 
 
 @pytest.mark.parametrize(("change", "check"), [("w + 5", "every_sample_error"), ("w * 1e38", "outputs")])
-def test_a_fault_on_one_sample_that_is_not_compared_fails(build, recipe, hook, change, check):
+def test_a_fault_on_one_sample_fails_however_few_are_to_be_compared(build, recipe, hook, change, check):
     samples = noise(9, 2, 3)
     samples[5] += 30
     text = "(float[1,2,3] x) => (float[1,2,3] y) { a = Sub(x, far)  b = Relu(a)  c = Mul(b, w)  y = Add(x, c) }"
@@ -89,7 +89,7 @@ def test_a_fault_on_one_sample_that_is_not_compared_fails(build, recipe, hook, c
     result = build(*job, hook("w", change))
 
     assert result.exit_status == 3
-    assert [name for name, found in checks(result, "onnx").items() if found["status"] == "failed"] == [check]
+    assert checks(result, "onnx")[check]["status"] == "failed"
 
 
 def test_what_was_never_compared_is_said_and_does_not_verify_strictly(build, recipe, capsys):

@@ -64,7 +64,7 @@ def adapt(job: Job, settings: Quant, cutting: Cutting, may_widen: bool) -> None:
             precisions, mixed = mixing.mixed(design, form.subject, adapter.calibration, adapter.trials, fixed)
     if form.kinds and not settings.mixed:
         job.warnings.append(
-            f"In 8 bits the file would fail, so the ops of its {' and '.join(form.kinds)} stay in float. "
+            f"In 8 bits the file would not pass, so the ops of its {' and '.join(form.kinds)} stay in float. "
             "quant.search=false keeps every op in integers."
         )
     mixed = [*form.kinds, *mixed]
@@ -92,18 +92,21 @@ class _Adapter:
         """With the reason for its cut. The file's interface changes only if the file would otherwise fail."""
         form, reason = self._necessary()
         cuts, kinds = self._cuts(form), self._kinds_to_widen()
-        if not (cuts or kinds) or not (fault := self.trials.fault(self._written(form))):
+        fault = self.trials.fault(self._written(form)) if cuts else None
+        if not fault and not (kinds and self.trials.fault(self._written(form), for_any_role=True)):
             return self._evened(form), reason
         best = plain = self._measured(form, "plain")
-        for name, cut in cuts.items():
+        for name, cut in cuts.items() if fault else []:
             best = self._better(name, cut, best, _WORTH_A_CUT)
         for kind, ops in kinds.items():
-            if self.trials.fault(self._written(best)):
+            if self.trials.fault(self._written(best), for_any_role=True):
                 wider = replace(best, in_float=best.in_float | ops - best.front - best.tail, kinds=(*best.kinds, kind))
                 best = self._better(f"{kind} in float", wider, best, _WORTH_FLOAT_UNASKED)
         if best.error > _HOPELESS * plain.error:
             uncut = self._evened(plain)
-            if best is plain or (uncut is not plain and not self.trials.fault(self._written(uncut))):
+            if best is plain or (
+                uncut is not plain and not self.trials.fault(self._written(uncut), for_any_role=not fault)
+            ):
                 return uncut, reason
         if (best.front, best.tail) != (form.front, form.tail):
             why = f"uncut, the INT8 file would fail the check '{fault}'"

@@ -100,8 +100,11 @@ class Trials:
             traceback.print_exc()
             return None
 
-    def fault(self, model: Graph) -> str | None:
-        """The default check that it may fail. A recipe's limits stay out, so that changing them costs nothing."""
+    def fault(self, model: Graph, *, for_any_role: bool = False) -> str | None:
+        """The default check that it may fail. A recipe's limits stay out, so that changing them costs nothing.
+
+        With `for_any_role`, a check counts that it fails only if an output of unknown role is used as it is.
+        """
         contract, measure = self._contract, self.error_of
         if is_padded(contract):
             return None
@@ -117,5 +120,6 @@ class Trials:
         ]
         judged = what_counts(measured, contract, _USUAL_LIMITS)
         checks = [*gates.shared_scale(replace(contract, outputs=outputs)), *gates.noise_levels(judged, _USUAL_LIMITS)]
-        faults = (c for c in checks if c.status == CheckResult.failed or c.doubt == DoubtCause.undecided)
+        doubts = (DoubtCause.undecided, *[DoubtCause.unknown] * for_any_role)
+        faults = (check for check in checks if check.status == CheckResult.failed or check.doubt in doubts)
         return next((check.name for check in faults), None)

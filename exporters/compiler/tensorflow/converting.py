@@ -55,7 +55,7 @@ def convert(
     job.warnings += prepared.warnings
     trial, source = _with_fixed_lengths(Trial(prepared.model, reference), source)
     attempts = trial.attempts(_methods(job, trial.model, method, python))
-    chosen = _choose(attempts, trial, job, method)
+    chosen, wrong_node = _choose(attempts, trial, job, method)
     assert chosen.converted
     inputs, outputs = as_converted(source, artifact_layouts(trial.model, source))
     concrete = traced(chosen.converted.function, inputs, outputs)
@@ -66,7 +66,7 @@ def convert(
     write_json(job.out / "nodes.json", node_table(trial.model))
     fault = attempts[0].problem.to_dict() if isinstance(attempts[0].problem, Fault) else None
     conversion = Conversion(method=chosen.name, rewrites=prepared.kept, fault=fault)
-    replace(source, inputs=inputs, outputs=outputs, conversion=conversion).write(job.out)
+    replace(source, inputs=inputs, outputs=outputs, conversion=conversion, wrong_node=wrong_node).write(job.out)
 
 
 def save_bare_graph(earlier: Path, folder: Path) -> None:
@@ -129,10 +129,10 @@ def _methods(
     return {"onnx2tf": methods["onnx2tf"]} | methods if is_asked_for else methods
 
 
-def _choose(attempts: list[Attempt], trial: Trial, job: Job, method: ConvertMethod) -> Attempt:
-    """A result that is wrong is still kept, for verification to describe."""
+def _choose(attempts: list[Attempt], trial: Trial, job: Job, method: ConvertMethod) -> tuple[Attempt, str | None]:
+    """The best attempt, and what is wrong with it. One that is wrong is still kept, for verification to describe."""
     if not (best := closest(attempts)).problem or best.error <= ROUNDING:
-        return best
+        return best, None
     if isinstance(best.problem, VariableShape):
         raise StageError(best.problem.advice) from best.problem
     message = f"{'onnx2tf' if best.name.startswith('onnx2tf') else 'The lowering'} {best.problem}."
@@ -144,7 +144,7 @@ def _choose(attempts: list[Attempt], trial: Trial, job: Job, method: ConvertMeth
     if not best.converted:
         raise StageError(message) from best.problem
     job.warnings.append(message)
-    return best
+    return best, message
 
 
 def as_converted(source: Contract, layouts: list[Layout]) -> tuple[list[Tensor], list[Tensor]]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ....data.samples import example_inputs, read_samples
 from ....engine.stage import Job
-from ....evaluation.gates import decided, skipped
+from ....evaluation.gates import decided, undecided
 from ....inference.decoding.overlap import box_iou
 from ....inference.decoding.predict import predict
 from ....inference.decoding.restore import restore
@@ -32,7 +32,7 @@ def check(job: Job, settings: MediaPipe) -> None:
         wanted = predict(restore(network.run([picture]), core), core, *limits)
         agreeing.append(_agreeing(wanted, predict(whole.run([rgb]), shipped, *limits)))
     if not (each := np.concatenate(agreeing)).size:
-        result = skipped("postprocessing", "The model finds nothing in the samples.")
+        result = undecided("postprocessing", "The model finds nothing in the samples. Name others with eval.path=.")
     else:
         share = float(each.mean())
         fault = f"With MediaPipe's outputs, the file gives only {share:.0%} of the network's predictions."

@@ -10,12 +10,12 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from ....compiler.tflite.flatbuffer import Graph
 from ....data.samples import example_inputs, read_samples
 from ....engine.stage import Job
-from ....evaluation.gates import decided, skipped
+from ....evaluation.gates import decided, undecided
 from ....inference.runtimes.runner import encode_inputs
 from ....records.contract import Contract
 from ....records.files import read_record, write_json
 from ....records.manifest import Details
-from ....records.verdict import VerdictCheck
+from ....records.verdict import DoubtCause, VerdictCheck
 from . import interpreter
 
 _SAMPLES = 4  # the reference kernels are slow
@@ -33,7 +33,8 @@ def check(job: Job, max_arena: int | None, max_flash: int | None) -> None:
             fault = f"It needs {size:,} bytes of {name}; micro.max_{name} allows {limit:,}."
             checks.append(decided(name, fault if size > limit else None, size, limit))
     if not details.vela:
-        checks.append(_compare(job, arena) if arena else skipped("tflite_micro", "tflite-micro is not installed."))
+        not_run = "It was not run in TFLite Micro, whose kernels are its own. Install the extra `micro`."
+        checks.append(_compare(job, arena) if arena else undecided("tflite_micro", not_run, cause=DoubtCause.unknown))
     write_json(job.out / "checks.json", checks)
 
 
