@@ -9,12 +9,13 @@ from ..compiler.tensorflow.stages import find_unlowered
 from ..config.remembered import compose_once
 from ..planner.plan import make_plan
 from ..records.contract import Contract
+from ..records.escaping import escaped
 from ..records.survey import Obstacle, Port, Survey
 from .building import running
 
 
 def survey(path: Path, overrides: Sequence[str] = ()) -> Survey:
-    recipe = compose_once(["model=onnx", f"model.path={path}", "targets=[tflite_fp32]", *overrides])
+    recipe = compose_once(["model=onnx", f"model.path={escaped(str(path))}", "targets=[tflite_fp32]", *overrides])
     pipeline = make_plan(recipe).deliverables[0].pipeline
     unlowered = pipeline.from_model("find_unlowered", find_unlowered(), pipeline.onnx / "model.onnx")
     unquantized = pipeline.add(

@@ -47,12 +47,20 @@ def hand_off(job: Job, shipped: list[Shipped], golden_data: bool) -> None:
             model = Model(open_runner("tflite", path, contract, STAGE_THREADS))
             _compare(main, model, path, sample or example_inputs(contract))
             if sample and item.has_golden:
-                if not chosen:
-                    chosen = choose_inputs(model.run, contract, job.inputs["samples"], 1, golden_data, item.is_integer)
+                chosen = _golden_input(job, model, golden_data, item.is_integer) if chosen is None else chosen
+            if chosen and item.has_golden:
                 save_golden(job.out, item.label, contract, chosen, model.run)
                 others = with_plain_kernels(path, contract)
                 spreads[item.label] = measure_spread(model.run, contract, chosen, item.is_integer, others)
     write_json(job.out / SPREADS, spreads)
+
+
+def _golden_input(job: Job, model: Model, golden_data: bool, is_integer: bool) -> list[list[np.ndarray]]:
+    try:
+        return choose_inputs(model.run, model.contract, job.inputs["samples"], 1, golden_data, is_integer)
+    except StageError as error:  # unlike a release, a build can do without
+        job.warnings.append(f"There is no golden sample for `{SCRIPT} --check`. {error}")
+        return []
 
 
 def _described(item: Shipped, contract: Contract, folder: Path) -> dict[str, Any]:

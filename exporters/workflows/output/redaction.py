@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ...records.files import plain
 from ...records.manifest import Artifact
 from ...records.samples import Sample
 
@@ -76,6 +77,17 @@ def map_texts(settings: Any, change: Callable[[str], str]) -> Any:
     if isinstance(settings, list):
         return [map_texts(item, change) for item in settings]
     return change(settings) if isinstance(settings, str) else settings
+
+
+def redacted_summary(summary: Any, hide: Callable[[str], str]) -> Any:
+    """Returns a sweep's or a search's summary without local folders, and with `hide` applied to its errors."""
+    if isinstance(summary := plain(summary), dict):
+        return {
+            k: map_texts(v, hide) if k in ("errors", "error") else redacted_summary(v, hide) for k, v in summary.items()
+        }
+    if isinstance(summary, list):
+        return [redacted_summary(item, hide) for item in summary]
+    return map_texts(summary, without_folders)
 
 
 def sample_numbers(samples: Iterable[Sample]) -> dict[str, str]:

@@ -23,11 +23,11 @@ def drift_problems(
     """`verified` holds each output's error against the source model. It sets the tolerance, unless `spread` is more."""
     measured = [part for output in verified for part in output.groups or [output]]
     parts = errors_by_part(golden, replayed, tensors)
-    for (name, errors), figures, moved in zip(parts, measured, spread or measured, strict=True):
+    for position, ((name, errors), figures) in enumerate(zip(parts, measured, strict=True)):
         if not errors:
             yield f"{name} has another shape than its golden values."
         else:
-            yield from _excess(name, error_sizes(errors), figures, moved)
+            yield from _excess(name, error_sizes(errors), figures, spread[position] if spread else figures)
 
 
 def errors_by_part(
@@ -59,7 +59,8 @@ def error_sizes(by_sample: Outputs) -> tuple[float, float, float]:
     channels, axis = min(((size, axis) for axis, size in enumerate(by_sample[0].shape) if size > 1), default=(1, 0))
     if len(shapes) > 1 or by_sample[0].size < MANY_VALUES * channels:
         return errors.max(), errors.mean(), 0
-    return errors.max(), errors.mean(), np.moveaxis(by_sample, axis + 1, 0).reshape(channels, -1).mean(1).max()
+    by_channel = np.moveaxis(np.stack(by_sample), axis + 1, 0).reshape(channels, -1)
+    return errors.max(), errors.mean(), by_channel.mean(1).max()
 
 
 def _excess(name: str, sizes: tuple[float, ...], figures: Deviation, moved: Spread | Deviation) -> list[str]:

@@ -47,8 +47,8 @@ class Distribution:
             return cls(shape, dtype, axis, np.quantile(rows, _LEVELS, 1).T)
         if values[0].size >= _MANY_VALUES:
             return cls(shape, dtype, None, np.quantile(values, _LEVELS)[None])
-        ends = _coarse(values.min(), values.max()) if dtype.kind == "f" else (values.min(), values.max())
-        return cls(shape, dtype, None, np.linspace(*ends, len(_LEVELS))[None])
+        low, high = _coarse(values.min(), values.max()) if dtype.kind == "f" else (values.min(), values.max())
+        return cls(shape, dtype, None, np.linspace(low, high, len(_LEVELS))[None])
 
     def draw(self, random: Generator) -> np.ndarray:
         """Returns a new input. Integers stay between those that were seen, and so are valid as indices."""

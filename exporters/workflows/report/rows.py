@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ...records.manifest import Artifact
 from ...records.verdict import Metric
+from ..output.redaction import without_folders
 from .figures import format_interval, format_metric, format_size, format_time, main_metric, own_metrics
 
 # Closer than this counts as a tie: timings scatter, and files differ by a few bytes for no reason that matters.
@@ -29,6 +30,9 @@ class Row:
     own_metrics: dict[str, float] = field(default_factory=dict)
     latency_range_ms: list[float] | None = None  # in which eight of ten runs lay
     workload: str | None = None  # the same for files that differ only in their weights and scales
+
+    def __post_init__(self) -> None:
+        self.values = {key: without_folders(value) for key, value in self.values.items()}
 
     @property
     def label(self) -> str:
