@@ -77,6 +77,16 @@ def test_nothing_private_is_published(project, shared_cache):
     assert (len(pictures_in(bundle.folder)), len(pictures_in(out))) == (3, 1)
 
 
+def test_a_sweeps_own_files_hold_nothing_of_this_machine(project):
+    (project / "bad.py").write_text(f"def fail(graph):\n    raise ValueError('{SECRET}')\n")
+    swept = f"onnx.rewrites=[{project}/own.py:chatty],[{project}/bad.py:fail]"
+
+    result = edgebake.sweep([*JOB, "targets=[onnx]", f"eval.path={project}/private", "latency.runs=0", swept])
+
+    assert SECRET in result.errors[0]
+    assert holding(result.out, SECRET) == holding(result.out, project.parent) == set()
+
+
 def test_files_that_the_users_code_reads_as_samples_go_unnamed(project):
     (project / "arrays").mkdir()
     for number, sample in enumerate(np.random.default_rng(0).random((24, 1, 3, 16, 16), "f")):

@@ -62,7 +62,8 @@ def try_build(out: Path, subject: Subject, seed: int, each: int) -> Counter[str]
         counts["mutants"] += 1
         if (score := subject.score(run(subject.scored_inputs))) <= _BROKEN * full:
             failed = subject.failed_checks(run(subject.inputs))
-            counts.update({"broken": 1, "caught": int(bool(failed))})
+            is_open = bool(failed) and all(check.endswith("?") for check in failed)
+            counts.update({"broken": 1, "caught": int(bool(failed)), "only in doubt": int(is_open)})
             print(f"  {name:22} {score:8.4g}  {' '.join(sorted(failed)) or 'MISSED'}", flush=True)
     return counts
 

@@ -1,6 +1,7 @@
 """A finished build's INT8 file, with what it takes to judge another file in its place."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ from edgebake.data.samples import read_samples
 from edgebake.evaluation.comparison import compare
 from edgebake.evaluation.examination import examine
 from edgebake.evaluation.excerpts import SampleOutputs, read_outputs
-from edgebake.evaluation.judging import judge
+from edgebake.evaluation.judging import judge, what_counts
 from edgebake.evaluation.predictions import read_predictions
 from edgebake.evaluation.reference import prediction_of
 from edgebake.evaluation.tasks import METRICS
 from edgebake.inference.decoding.restore import restore
 from edgebake.inference.runtimes.litert import LiteRtRunner
+from edgebake.inference.runtimes.pieces import PiecesRunner
 from edgebake.planner.plan import make_plan
 from edgebake.records.files import read_record
 from edgebake.records.manifest import read_artifact
@@ -35,6 +37,7 @@ Scorer = Callable[[Path], tuple[list[Arrays], Callable[[list[Arrays]], float]] |
 class Subject:
     def __init__(self, out: Path, scorer: Scorer | None) -> None:
         artifact, recipe = read_artifact(out, TARGET), recipe_of(out)
+        self._out = out
         self.contract, self.content = artifact.contract, (out / artifact.path).read_bytes()
         self._limits = Limits(recipe.target[TARGET], f"target.{TARGET}", is_float=False)
         originals = make_plan(recipe).deliverables[0].pipeline.originals
@@ -51,18 +54,24 @@ class Subject:
         self._score = own[1] if own else self._agreement
 
     def run(self, content: bytes, inputs: list[Arrays]) -> list[Arrays]:
-        runner = LiteRtRunner(content, self.contract, threads=1)
+        """Runs `content` in place of the file, between its float front and tail if it has any."""
+        opened, contract = partial(LiteRtRunner, content, threads=1), self.contract
+        runner = PiecesRunner(contract, opened, self._out) if contract.pieces else opened(contract)
         return [runner.run(sample) for sample in inputs]
 
     def score(self, outputs: list[Arrays]) -> float:
         return float(self._score([restore(sample, self.contract) for sample in outputs]))
 
     def failed_checks(self, outputs: list[Arrays]) -> set[str]:
+        """The checks that keep these outputs from passing. One that is only undecided ends in a question mark."""
         outputs = [restore(sample, self.contract) for sample in outputs]
         found = map(SampleOutputs.of, self.inputs, outputs, (sample.is_whole for sample in self._expected))
         measured = examine(self.contract.source_outputs, lambda: self._expected, found)
-        checks, _ = judge(self.contract.task, measured, self._scores(outputs), self._limits)
-        return {check.name for check in checks if check.status == CheckResult.failed}
+        judged = what_counts(measured, self.contract, self._limits)
+        checks, _ = judge(
+            self.contract.task, judged, self._scores(outputs), self._limits, None, self.contract.task_is_guess
+        )
+        return {c.name + "?" * bool(c.doubt) for c in checks if c.status == CheckResult.failed or c.doubt}
 
     def _scores(self, outputs: list[Arrays]) -> Scores:
         found = (prediction_of(arrays, self.contract, s.size) for arrays, s in zip(outputs, self._index, strict=True))

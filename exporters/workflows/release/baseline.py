@@ -11,7 +11,7 @@ from ...records.contract import Contract
 from ...records.errors import InputError
 from ...records.files import plain
 from ...records.manifest import MANIFEST, Manifest
-from ...records.verdict import Verdict, is_own_metric
+from ...records.verdict import Verdict, is_error, is_own_metric
 from .checks import Check, judged
 from .integrity import opened
 from .layout import ARCHIVE_SUFFIX, SUMS
@@ -73,7 +73,8 @@ def _size(name: str, target: str, old: int, new: int, most: float) -> Check:
 def _accuracy(name: str, target: str, old: Verdict, new: Verdict, limits: Release) -> Check:
     problems, notes = [], []
     for sample_set, verdict in old.sets.items():
-        values = {key: m.value for key, m in verdict.metrics.items() if m.value is not None}
+        # An error has the outputs' unit, in which no limit is stated. R² stands for it.
+        values = {key: m.value for key, m in verdict.metrics.items() if m.value is not None and not is_error(key)}
         # Agreement is with each release's own source model, so it only stands in where there are no labels.
         labelled = {key: value for key, value in values.items() if not key.startswith("agreement_")}
         for metric, was in (values if all(map(is_own_metric, labelled)) else labelled).items():

@@ -89,10 +89,20 @@ def _aligned(want: Outputs, have: Outputs, tensors: list[Tensor]) -> tuple[Outpu
         ours, theirs = _partners(np.column_stack(want[:3]), np.column_stack(have[:3]))
         return [array[ours] for array in want], [array[theirs] for array in have]
     want, have = list(want), list(have)
-    for position, tensor in enumerate(tensors):
-        if tensor.unordered_axis is not None and want[position].shape == have[position].shape:
-            ours, theirs = _partners(want[position][0], have[position][0])
-            want[position], have[position] = want[position][:, ours], have[position][:, theirs]
+    ranked = [
+        (position, tensor.unordered_axis, want[position].shape[tensor.unordered_axis])
+        for position, tensor in enumerate(tensors)
+        if tensor.unordered_axis is not None and want[position].size and want[position].shape == have[position].shape
+    ]
+    for count in {rows for _, _, rows in ranked}:  # outputs with as many rows are the columns of one table
+        members = [(position, axis) for position, axis, rows in ranked if rows == count]
+        tables = [
+            np.hstack([np.moveaxis(side[position], axis, 0).reshape(count, -1) for position, axis in members])
+            for side in (want, have)
+        ]
+        ours, theirs = _partners(tables[0], tables[1])
+        for position, axis in members:
+            want[position], have[position] = want[position].take(ours, axis), have[position].take(theirs, axis)
     return want, have
 
 

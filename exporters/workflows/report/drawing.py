@@ -47,7 +47,7 @@ def _pick(items: Iterable[_Item], wanted: set[int]) -> dict[int, _Item]:
 def _panels(
     first_input: np.ndarray, size: list[int] | None, predictions: list[Prediction], contract: Contract
 ) -> list[dict[str, object]]:
-    if contract.task == "signal":
+    if contract.task in ("signal", "regress", "embed"):
         return _traces(*predictions)
     panels: list[dict[str, object]] = [{"findings": _findings(prediction, contract)} for prediction in predictions]
     if not (how := contract.preprocessing):
@@ -117,7 +117,9 @@ def _confident(prediction: Prediction) -> np.ndarray:
 
 def _findings(prediction: Prediction, contract: Contract) -> list[str]:
     """Labels are left as text for the page to set, since a picture's font would lack most scripts."""
-    if "pred_labels" in prediction:
+    if contract.class_rows > 1:  # the first class of each member of the batch
+        labels, scores = prediction["pred_labels"][:, 0], prediction["pred_scores"][:, 0]
+    elif "pred_labels" in prediction:
         chosen = _confident(prediction)
         labels, scores = prediction["pred_labels"][chosen], prediction["pred_scores"][chosen]
     else:

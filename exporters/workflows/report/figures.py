@@ -1,7 +1,7 @@
 """Numbers as people read them, the same in the terminal, in tables and in the report."""
 
 from ...records.manifest import Artifact
-from ...records.verdict import Metric, Verdict, VerdictStatus, is_own_metric, judged_parts
+from ...records.verdict import Metric, Verdict, VerdictStatus, is_error, is_own_metric, judged_parts
 
 
 def format_size(size: float) -> str:
@@ -17,7 +17,7 @@ def format_time(ms: float) -> str:
 
 
 def format_metric(name: str, value: float | None) -> str:
-    style = ".1f" if name.endswith("_db") else ".4g" if is_own_metric(name) else ".1%"
+    style = ".1f" if name.endswith("_db") else ".4g" if is_own_metric(name) or is_error(name) else ".1%"
     return "" if value is None else format(value, style)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...records.contract import Contract, Group, Preprocessing, Resize, Tensor
+from ...records.contract import Contract, Group, Preprocessing, Resize, Role, Tensor
 
 _FITS = {
     Resize.stretch: "stretched to {size}",
@@ -85,7 +85,12 @@ def describe_output(tensor: Tensor, contract: Contract) -> str:
         return "How many rows of the other outputs are used." if "axes" in contract.restore else "From a head patch."
     if decoder.get("name") in ("classify", "semantic") and position == 0:
         where = " at each pixel" * (decoder["name"] == "semantic")
+        scores = contract.source_outputs[0]
+        if scores.role == Role.classes:
+            return f"The number of the class{where}."
         value = "probability" if decoder.get("probabilities") else "logit"
+        if scores.role and scores.channel_axis is None:
+            return f"The {value} of yes, which is class 1{where and ',' + where}."
         guess = " That these are classes is a guess." * contract.task_is_guess
         return f"A {value} for each class{where}{', in the order of labels.txt' * bool(contract.labels)}.{guess}"
     if known := _OUTPUTS.get(decoder.get("name", ""), [])[position : position + 1]:

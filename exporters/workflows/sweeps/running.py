@@ -18,6 +18,7 @@ from ...records.files import json_bytes, plain
 from ...records.manifest import EXIT_STATUSES, FORMAT_VERSION, REPORT, Status
 from ..building import BuildResult, StageRun, check_output, goals, land, run_plans, running
 from ..output.folder import Content, OutputFolder
+from ..output.redaction import redacted_summary, redactor
 from ..report.galleries import plan_galleries, read_galleries
 from ..report.page import Page, model_title, render
 from ..report.rows import Comparison, Row
@@ -132,10 +133,13 @@ def run_sweep(sweep: Sweep, observer: Observer | None = None) -> SweepResult:
         stages = [StageRun(n.name, o.cached, round(o.seconds, 3), o.status) for n, o in run.outcomes.items()]
         comparison = Comparison([row for result in points for row in result.rows], describe_host())
         result = SweepResult(out, points, stages, comparison)
+        hide = redactor([plain(plan.recipe) for plan in sweep.plans])
         files: dict[str, Content] = {
-            done.log: _log(done, plan, run) for done, (_, plan) in zip(points, sweep.points, strict=True)
+            done.log: hide(_log(done, plan, run)).encode(errors="backslashreplace")
+            for done, (_, plan) in zip(points, sweep.points, strict=True)
         }
-        tables = json_bytes(result.summary()), to_csv(comparison), to_markdown(comparison), _report(sweep, result, run)
+        summary = json_bytes(redacted_summary(result.summary(), hide))
+        tables = summary, to_csv(comparison), to_markdown(comparison), _report(sweep, result, run)
     (folder := OutputFolder(out)).publish_beside("sweep", files | dict(zip(_TABLES, tables, strict=True)))
     return replace(result, notices=[*(notice for done in points for notice in done.build.notices), *folder.notices])
 
@@ -159,12 +163,12 @@ def _log_name(point: Point) -> str:
     return f"logs/{point.folder}.log"
 
 
-def _log(result: PointResult, plan: Plan | InputError, run: Scheduler) -> bytes:
+def _log(result: PointResult, plan: Plan | InputError, run: Scheduler) -> str:
     lines = [shlex.join(["edgebake", "build", *result.point.overrides]), result.build.status, *result.build.errors]
     for node in lineage([*goals(plan), *plan_latencies(plan)]) if isinstance(plan, Plan) else ():
         outcome = run.outcomes[node]
         lines += [f"{'cached' if outcome.cached else outcome.status:8}{node.name}", *outcome.log.splitlines()]
-    return "\n".join([*lines, ""]).encode(errors="backslashreplace")
+    return "\n".join([*lines, ""])
 
 
 def _report(sweep: Sweep, result: SweepResult, run: Scheduler) -> bytes:

@@ -25,6 +25,7 @@ from ...records.quantization import RangeMethod
 from ...records.verdict import Verdict
 from ..building import BuildResult, check_output, land, run_plans, running
 from ..output.folder import Content, OutputFolder
+from ..output.redaction import redacted_summary, redactor
 from ..report.figures import format_size
 from ..report.page import Page, model_title, render
 from ..report.rows import Comparison
@@ -105,7 +106,7 @@ def run_tuning(overrides: Sequence[str], configs: Configs, observer: Observer | 
         result = TuneResult(folder.path, tried, chosen, comparison, build)
         files: dict[str, Content] = {
             result.recipe_file: overlay(composed, given, final),
-            _SUMMARY: json_bytes(result.to_dict()),
+            _SUMMARY: json_bytes(redacted_summary(result.to_dict(), redactor(plain(recipe)))),
         }
         if not build:
             stages = draw_stages(list(run.outcomes), run)
