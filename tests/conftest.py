@@ -12,7 +12,7 @@ from edgebake.data.photos import sample_photos
 from edgebake.engine.pool import Pool
 
 MODELS = Path(__file__).with_name("models.py")
-CLASSIFIER = ["model=torch", f"model.factory={MODELS}:classifier", "model.input_shapes=[[1,3,32,32]]"]
+CLASSIFIER = ["model=torch", f"model.factory={MODELS}:classifier", "model.input_shapes=[[1,3,32,32]]", "input=unit"]
 
 
 @pytest.fixture(scope="session")

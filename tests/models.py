@@ -13,6 +13,8 @@ def settled(module, *shapes):
         module.train()(
             *(torch.rand(8, *shape[1:]) * torch.rand(8, shape[1], *[1] * (len(shape) - 2)) for shape in shapes)
         )
+    for parameter in module.parameters():  # as if read from a file: these stand in for trained weights
+        parameter.data = torch.from_numpy(parameter.detach().numpy().copy())
     return module.eval()
 
 

@@ -82,7 +82,7 @@ def test_convert_is_the_onnx_extra_and_torch():
     assert {"torch", "torchvision", "timm"} < declared("convert") - installed_by(declared("onnx"))
 
 
-def test_the_onnx_extra_is_enough_for_int8_and_says_what_pytorch_needs(pictures, tmp_path):
+def test_the_onnx_extra_is_enough_for_int8_and_says_what_pytorch_needs(pictures, other_pictures, tmp_path):
     """In an environment of links to only the packages that the extra brings."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
@@ -96,7 +96,8 @@ def test_the_onnx_extra_is_enough_for_int8_and_says_what_pytorch_needs(pictures,
         command = [tmp_path / "env/bin/python", "-m", "edgebake", "build", "--json", *words]
         return json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout)
 
-    job = [*write_onnx(tmp_path / "model.onnx"), f"calibration.path={pictures}", "calibration.count=12"]
+    job = [*write_onnx(tmp_path / "model.onnx"), f"calibration.path={pictures}", f"eval.path={other_pictures}"]
+    job += ["calibration.count=12", "model.task=classify"]
     built = build(*job, "targets=[tflite_int8]")
     assert (built["errors"], built["artifacts"]["tflite_int8"]["status"]) == ([], "passed")
     (refusal,) = build("recipe=demo")["errors"]

@@ -8,7 +8,13 @@ TARGETS = ["onnx", "saved_model", "pb", *(f"tflite_{form}" for form in ("fp32", 
 
 
 def test_one_recipe_builds_and_verifies_every_target(build, pictures, other_pictures):
-    result = build(*CLASSIFIER, f"calibration.path={pictures}", f"eval.path={other_pictures}", f"targets={TARGETS}")
+    result = build(
+        *CLASSIFIER,
+        f"calibration.path={pictures}",
+        f"eval.path={other_pictures}",
+        f"targets={TARGETS}",
+        "model.task=classify",
+    )
 
     assert result.errors == []
     assert {name: a["verification"]["status"] for name, a in result.artifacts.items()} == dict.fromkeys(

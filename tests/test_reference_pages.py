@@ -48,7 +48,7 @@ def test_every_quoted_message_is_one_that_the_product_gives():
 
 
 def test_the_example_rewrite_makes_a_model_convert(build, tmp_path):
-    np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(4, 16)))
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(8, 16)))
     words = [*onnx_recipe(onnx_model(QUICK_GELU), tmp_path), f"eval.path={tmp_path / 'x.npy'}", "targets=[tflite_fp32]"]
     result = build(*words, f"onnx.rewrites=[{ROOT / 'docs/examples/quick_gelu.py'}:expand]")
     assert result.status == "passed", result.errors

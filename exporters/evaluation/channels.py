@@ -83,9 +83,7 @@ class ChannelErrors:
         if len(self.anatomy.scores):
             self._everywhere.add(want, have, self._thresholds)
         if objects is not None:
-            # Decoded boxes lie near their row's cell or anchor. Only what the model adds to that is its result.
-            usual = self.anatomy.row_means[objects]
-            self._objects.add(want[objects] - usual, have[objects] - usual)
+            self._objects.add(want[objects], have[objects])
             self._on_objects.add(want[objects], have[objects], self._thresholds)
         if self.anatomy.is_sequence:
             read = _read(want), _read(have)

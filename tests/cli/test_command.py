@@ -29,8 +29,8 @@ def rewrite(graph):
 
 
 @pytest.fixture
-def job(tmp_path):
-    return [*write_onnx(tmp_path / "net.onnx"), "verify.count=2", "out=out"]
+def job(tmp_path, pictures):
+    return [*write_onnx(tmp_path / "net.onnx"), f"eval.path={pictures}", "eval.count=8", "out=out"]
 
 
 @pytest.fixture

@@ -70,4 +70,4 @@ def write_onnx(path, seed=0, width=8):
     )
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), path)
-    return ["model=onnx", f"model.path={path}", "model.task=classify", "targets=[onnx]"]
+    return ["model=onnx", "input=unit", f"model.path={path}", "model.task=classify", "targets=[onnx]"]

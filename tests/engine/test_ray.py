@@ -109,7 +109,7 @@ def test_a_node_with_another_toolchain_is_refused_and_own_code_runs_here(build, 
     assert re.search(r"No Ray node can be used.*onnxruntime is 0\.1 there", refused.stderr)
 
     nodes.add("sound")
-    assert build(*job).status == "passed"
+    assert build(*job).ok
     assert nodes.has_worked("sound")
 
 

@@ -35,7 +35,12 @@ def words(tmp_path):
 
 
 def test_calibration_verification_and_stream_feed_the_state_back(words, build, tmp_path):
-    result = build(*words, "targets=[onnx,tflite_int8]", f"cache={tmp_path / 'cache'}")
+    (tmp_path / "others").mkdir()
+    for number, clip in enumerate(others := CLIPS[:, :, ::-1]):
+        np.save(tmp_path / f"others/{number}.npy", clip)
+    result = build(
+        *words, f"eval.path={tmp_path / 'others'}", "targets=[onnx,tflite_int8]", f"cache={tmp_path / 'cache'}"
+    )
 
     assert result.status == "passed", result.errors
     verdict = result.artifacts["tflite_int8"]["verification"]
@@ -45,7 +50,7 @@ def test_calibration_verification_and_stream_feed_the_state_back(words, build, t
     model = edgebake.load(result.out, "tflite_int8")
     tied = model.contract.inputs[1], model.contract.outputs[1]
     assert tied[0].scale and len({(tensor.scale, tensor.zero_point) for tensor in tied}) == 1
-    errors = [abs(np.array([y[0] for y, _ in model.stream(clip)]) - states(clip) @ WEIGHTS) for clip in CLIPS]
+    errors = [abs(np.array([y[0] for y, _ in model.stream(clip)]) - states(clip) @ WEIGHTS) for clip in others]
     assert drift["end_error"] == pytest.approx(np.mean([error[-10:] for error in errors]), rel=1e-3)
     assert 0 < drift["end_error"] < 0.3
 

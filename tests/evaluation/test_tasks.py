@@ -124,3 +124,11 @@ def test_embeddings_are_scored_by_angle_and_by_neighbour(build, job):
 
     assert found["recall_at_1"] == pytest.approx((labels[nearest] == labels).mean()) and found["recall_at_1"] < 1
     assert (found["agreement_cosine"], found["agreement_recall_at_1"]) == pytest.approx((1, 1))
+
+
+def test_labels_that_even_the_original_misses_leave_a_build_in_doubt(build, job):
+    x = rows(30, 3)
+    result = build(*job("(float[1,3] x) => (float[1,3] y) { y = Softmax(x) }", x, x.argmin(1)))
+
+    assert result.status == "unverified"
+    assert "order of the classes" in result.artifacts["onnx"]["verification"]["reason"]

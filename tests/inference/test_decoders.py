@@ -135,12 +135,12 @@ def ratio(outputs, original):
 """
 
 
-def test_the_users_decoder_and_metric_serve_a_whole_build(warm_workers, tmp_path, pictures):
+def test_the_users_decoder_and_metric_serve_a_whole_build(warm_workers, tmp_path, pictures, other_pictures):
     (file := tmp_path / "mine.py").write_text(FUNCTIONS)
     model = onnx_recipe(onnx_model(HEAT, w=np.random.default_rng(0).normal(0, 0.2, (2, 3, 8, 8)).astype("f")), tmp_path)
     words = [*model, f"model.decoder={file}:decode", f"calibration.path={pictures}", "calibration.count=12"]
     words += [f"+eval.metrics.close={file}:closeness", f"eval.metrics.ratio={file}:ratio", "targets=[tflite_int8]"]
-    words += [f"out={tmp_path / 'out'}", "latency.runs=0"]
+    words += [f"out={tmp_path / 'out'}", "latency.runs=0", "input=unit", f"eval.path={other_pictures}"]
 
     good, bad = (point.build for point in edgebake.sweep([*words, "gate.min.close=2.9,3"]).points)
 

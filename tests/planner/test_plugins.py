@@ -42,7 +42,7 @@ def test_its_slices_build_and_their_settings_and_code_are_in_the_keys(site, cli,
 
     built = cli("build", "--json", *JOB, "stamped.text=final")
 
-    assert json.loads(built.stdout)["artifacts"]["stamped"]["status"] == "passed", built.stderr
+    assert json.loads(built.stdout)["artifacts"]["stamped"]["status"] == "unverified", built.stderr
     assert onnx.load(tmp_path / "dist/model_stamped.onnx").doc_string == "final"
     assert (tmp_path / "dist/inputs.txt").read_text() == "onnx x"
     assert edgebake.load(tmp_path / "dist", "stamped").run(np.ones((1, 3), "float32"))[0].tolist() == [[6, -1]]

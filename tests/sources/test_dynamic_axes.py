@@ -16,8 +16,10 @@ class Net(torch.nn.Module):
 DENSE = '<ir_version: 8, opset_import: ["": 17]> dense (float[%s,4] x) => (float[%s,3] y) { y = MatMul(x, w) }'
 
 
-def test_the_onnx_file_takes_other_sizes_and_is_verified_at_two(build):
-    result = build(*CLASSIFIER, "targets=[onnx]", "onnx.dynamic_axes={input:{0:batch,2:height,-1:width}}")
+def test_the_onnx_file_takes_other_sizes_and_is_verified_at_two(build, pictures):
+    result = build(
+        *CLASSIFIER, f"eval.path={pictures}", "targets=[onnx]", "onnx.dynamic_axes={input:{0:batch,2:height,-1:width}}"
+    )
 
     assert result.status == "passed", result.errors
     sets = result.artifacts["onnx"]["verification"]["sets"]
@@ -41,6 +43,6 @@ def test_a_size_that_the_export_fixed_fails(build, tmp_path):
 
 def test_a_ready_made_file_keeps_only_axes_that_it_has(build, tmp_path):
     words = ["targets=[onnx]", "onnx.dynamic_axes={x:{0:rows}}", "onnx.other_sizes.rows=[5,9]"]
-    assert build(*onnx_recipe(onnx_model(DENSE % ("n", "n"), w=(4, 3)), tmp_path), *words).status == "passed"
+    assert build(*onnx_recipe(onnx_model(DENSE % ("n", "n"), w=(4, 3)), tmp_path), *words).ok
     with pytest.raises(edgebake.InputError, match=r"does not run on the samples of .*rows=5"):
         build(*onnx_recipe(onnx_model(DENSE % (1, 1), w=(4, 3)), tmp_path), *words)

@@ -53,7 +53,7 @@ def test_a_patch_of_torch_applies_once_and_reaches_no_other_model(build, tmp_pat
     for code, expected in ((plain + patch, 1.5), (plain, 0.5)):
         (tmp_path / "net.py").write_text(code)
         result = build("model=torch", f"model.factory={tmp_path}/net.py:make", *REST)
-        assert result.status == "passed"
+        assert result.ok
         assert edgebake.load(result.out, "onnx").run(np.ones((1, 4)))[0].tolist() == [[expected] * 4]
 
 
@@ -93,6 +93,6 @@ def test_a_module_that_only_the_export_imports_counts(build, tmp_path):
     (tmp_path / "net.py").write_text(
         f"import torch\nclass Net(torch.nn.Module):\n def forward(s, x): return x * ({branch})"
     )
-    for gain, status in ((3, "failed"), (2, "passed")):
+    for gain, status in ((3, "failed"), (2, "unverified")):
         (tmp_path / "special.py").write_text(f"GAIN = {gain}")
         assert build("model=torch", f"model.factory={tmp_path}/net.py:Net", *REST).status == status

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import edgebake
+from tests.compiler.conversion.helpers import assert_passed
 
 
 class Net(nn.Module):
@@ -45,7 +46,7 @@ def test_a_saved_program_builds_and_computes_what_its_module_did(build, tmp_path
 
     result = build("model=torch", f"model.path={path}", *overrides, "verify.noise=true", "targets=[onnx]")
 
-    assert result.status == "passed", result.errors
+    assert_passed(result)
     model, inputs = edgebake.load(result.out, "onnx"), [x[:1] for x in EXAMPLE]
     assert model.input_names == ["image", "gain"]
     for found, expected in zip(model.run([x.numpy() for x in inputs]), Net().eval()(*inputs), strict=True):

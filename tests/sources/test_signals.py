@@ -30,7 +30,7 @@ def recipe(tmp_path):
     onnx.helper.set_model_props(model, {"sample_rate": "16000"})
     onnx.save(model, tmp_path / "net.onnx")
     (tmp_path / "clips.py").write_text(CLIPS)
-    return ["recipe=audio", f"model.path={tmp_path / 'net.onnx'}", "calibration.count=6", "verify.count=3"]
+    return ["recipe=audio", f"model.path={tmp_path / 'net.onnx'}", "calibration.count=6"]
 
 
 def test_a_waveform_model_is_calibrated_by_a_function_and_scored_in_db(build, recipe, tmp_path):
@@ -38,7 +38,7 @@ def test_a_waveform_model_is_calibrated_by_a_function_and_scored_in_db(build, re
 
     assert_passed(result)
     verdict = result.artifacts["tflite_int16x8"]["verification"]
-    assert (verdict["samples"], verdict["calibration_overlap"]) == (3, 0)
+    assert (verdict["samples"], verdict["calibration_overlap"]) == (16, 0)
     assert 20 < verdict["metrics"]["agreement_sdr_db"]["value"] < 90
     for target in result.artifacts:
         model = edgebake.load(result.out, target)
@@ -46,16 +46,20 @@ def test_a_waveform_model_is_calibrated_by_a_function_and_scored_in_db(build, re
         assert model.run(np.zeros((1, 2, 16000)))[0].shape == (1, 2, 16000)
 
 
-def test_a_function_that_runs_out_gives_its_samples_again(build, recipe, tmp_path, monkeypatch):
+def test_of_a_function_that_runs_out_some_samples_are_held_out(build, recipe, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = build(*recipe, "calibration.function=clips:few", "targets=[onnx]")
 
-    assert result.artifacts["onnx"]["verification"]["samples"] == 2
+    assert result.artifacts["onnx"]["verification"]["samples"] == 1
 
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("mono", r"got \[\[16000\]\].*mix \[1, 2, 16000\]"), ("empty", "gave no samples"), ("broken", "line 13")],
+    [
+        ("mono", r"\[16000\].*\[1, 2, 16000\]|\[1, 2, 16000\].*\[16000\]"),
+        ("empty", "gave no samples"),
+        ("broken", "line 13"),
+    ],
 )
 def test_a_bad_function_is_explained(build, recipe, tmp_path, name, message):
     with pytest.raises(edgebake.InputError, match=message):

@@ -31,7 +31,7 @@ def write(path, pictures, builder, head):
     with torch.no_grad():
         model(torch.from_numpy(batch).permute(0, 3, 1, 2) / 255)
     torch.save({"model": model.eval(), "train_args": {"imgsz": 96, "task": "detect"}}, path)
-    return ["model=ultralytics", f"model.weights={path}", f"eval.path={pictures}", "eval.count=6", "targets=[onnx]"]
+    return ["model=ultralytics", f"model.weights={path}", f"eval.path={pictures}", "eval.count=8", "targets=[onnx]"]
 
 
 def assert_predicts_like(theirs, result, pictures):

@@ -94,7 +94,7 @@ def test_what_lightning_and_hydra_store_beside_the_weights_is_passed_over(tmp_pa
     [
         (lambda path: torch.save(classifier(classes=4).state_dict(), path), "[4, 32] in the file, [10, 32] in the"),
         (lambda path: torch.save({"epoch": 3}, path), "holds no state dict"),
-        (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "not a readable PyTorch"),
+        (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "Git LFS"),
         (lambda path: path.write_bytes(b""), "not a readable PyTorch"),
     ],
 )

@@ -11,8 +11,9 @@ from tests.targets.devices.standin import put_on_path
 
 
 @pytest.fixture
-def npu(build, pictures):
-    return lambda *overrides: build(*network("awkward_for_npus"), f"calibration.path={pictures}", *overrides)
+def npu(build, pictures, other_pictures):
+    data = [f"calibration.path={pictures}", f"eval.path={other_pictures}"]
+    return lambda *overrides: build(*network("awkward_for_npus"), *data, *overrides)
 
 
 def test_a_missing_compiler_fails_the_plan(npu, monkeypatch, tmp_path):

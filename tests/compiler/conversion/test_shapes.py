@@ -10,7 +10,7 @@ FLOAT = "targets=[onnx,saved_model,pb,tflite_fp32]"
 
 def test_a_picture_and_a_vector_give_two_outputs_of_one_shape(build, tmp_path):
     random = np.random.default_rng(0)
-    image, speed = random.random((12, 3, 24, 40), np.float32), random.random((12, 5), np.float32)
+    image, speed = random.random((40, 3, 24, 40), np.float32), random.random((40, 5), np.float32)
     np.savez(tmp_path / "rows.npz", speed=speed, image=image)
     result = build(*factory("TwoInTwoOut", [1, 3, 24, 40], [1, 5]), f"calibration.path={tmp_path / 'rows.npz'}")
 

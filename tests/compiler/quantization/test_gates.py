@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import edgebake
-from edgebake.config.sections import Gate
-from edgebake.evaluation import gates
+from edgebake.config.sections import Gate, Limits, Tolerance
+from edgebake.evaluation.task_gates import own_gates
 from edgebake.records.verdict import Metric
 from tests.compiler.quantization.conftest import network
 from tests.yolo import write_yolo
@@ -37,6 +37,7 @@ def test_dead_scores_beside_boxes_fail_although_the_whole_tensor_looks_fine(int8
 def test_heads_in_int8(build, pictures, other_pictures, tmp_path):
     weights = write_yolo(tmp_path / "pose.pt", pictures, "Pose")
     job = ["model=ultralytics", f"model.weights={weights}", f"calibration.path={pictures}", "targets=[tflite_int8]"]
+    job.append(f"eval.path={other_pictures}")
     original = build(*job, "head=original")
     assert original.exit_status == 3
     assert "scores share a scale with pixel boxes" in original.errors[0]
@@ -71,24 +72,24 @@ def test_named_sets_are_judged_apart_and_overlap_is_reported(int8, pictures):
         "eval": (24, 0),
         "seen": (10, 10),
     }
-    assert any(warning.startswith("On seen: 10 of the 10") for warning in result.warnings)
+    (doubt,) = result.artifacts["tflite_int8"]["verification"]["doubts"]
+    assert doubt["text"].startswith("On seen: ") and "10 more were used for calibration" in doubt["text"]
 
 
 def test_samples_that_calibration_leaves_over_are_used_for_verification(build, pictures):
-    result = build(*network("plain"), f"calibration.path={pictures}", "calibration.count=16", "targets=[tflite_int8]")
+    result = build(*network("plain"), f"calibration.path={pictures}", "calibration.count=6", "targets=[tflite_int8]")
     verdict = result.artifacts["tflite_int8"]["verification"]
 
-    assert (verdict["samples"], verdict["calibration_overlap"]) == (8, 0)
+    assert (verdict["samples"], verdict["calibration_overlap"]) == (18, 0)
 
 
-def test_without_samples_the_verdict_is_not_run(build):
+def test_weights_that_were_never_loaded_leave_a_build_unverified(build, tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(20, 5)))
     job = ["model=torch", "model.factory=torch.nn:Linear", "model.kwargs={in_features:5,out_features:3}"]
-    job += ["model.input_shapes=[[1,5]]", "targets=[onnx]"]
-    result = build(*job)
+    result = build(*job, "model.input_shapes=[[1,5]]", f"eval.path={tmp_path / 'x.npy'}", "targets=[onnx]")
 
     assert (result.status, result.exit_status) == ("unverified", 0)
-    assert "eval.path" in result.artifacts["onnx"]["verification"]["reason"]
-    assert build(*job, "verify.noise=true").status == "passed"
+    assert [doubt["cause"] for doubt in result.artifacts["onnx"]["verification"]["doubts"]] == ["random_weights"]
 
 
 def metric(value, interval):
@@ -96,7 +97,7 @@ def metric(value, interval):
 
 
 @pytest.mark.parametrize(
-    ("found", "fails", "warns"),
+    ("found", "fails", "is_open"),
     [
         (metric(0.99, [0.985, 1]), False, False),
         (metric(0.99, [0.95, 1]), False, True),
@@ -104,10 +105,10 @@ def metric(value, interval):
         (metric(None, None), True, False),
     ],
 )
-def test_a_gate_inside_the_interval_is_undecided_and_nothing_to_compare_fails(found, fails, warns):
-    (check,), warnings = gates.task_gates("detect", {"agreement_box_ap": found}, Gate(keep=0.98))
+def test_a_gate_inside_the_interval_is_undecided_and_nothing_to_compare_fails(found, fails, is_open):
+    checks = list(own_gates("detect", {"agreement_box_ap": found}, Limits(Tolerance(), "", Gate(keep=0.98)), False))
 
-    assert (check.status == "failed", bool(warnings)) == (fails, warns)
+    assert (any(check.status == "failed" for check in checks), any(check.doubt for check in checks)) == (fails, is_open)
 
 
 def test_arrays_with_labels_are_scored(build, tmp_path):

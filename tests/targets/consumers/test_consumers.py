@@ -135,7 +135,7 @@ def test_the_mobile_gpu_gets_no_grouped_convolution_and_no_top_k(build, pictures
     assert grouped["rewrites"]
     assert detector["head"]["form"] == "raw"
     assert [(a["verification"]["status"], a["analysis"]["blockers"]) for a in (grouped, detector)] == [
-        ("passed", [])
+        ("unverified", [])  # on the sample photos
     ] * 2
     assert "The GPU delegate refuses" in build(*job, "head=normalized").errors[0]
 

@@ -81,8 +81,10 @@ def test_a_failure_comes_first_and_a_rebuild_shows_its_cache_hits(build, tmp_pat
     assert f"{len(result.stages)} came from the cache" in rest
 
 
-def test_a_passing_build_opens_with_the_answers(build, tmp_path):
-    result = build(*write_onnx(tmp_path / "net.onnx"), "targets=[onnx,tflite_fp32]")
+def test_a_passing_build_opens_with_the_answers(build, pictures, tmp_path):
+    result = build(
+        *write_onnx(tmp_path / "net.onnx"), f"eval.path={pictures}", "model.task=classify", "targets=[onnx,tflite_fp32]"
+    )
 
     header = (result.out / "report.html").read_text().split("<header")[1].split("</header>")[0]
 
@@ -94,10 +96,10 @@ def test_a_passing_build_opens_with_the_answers(build, tmp_path):
 
 
 @pytest.mark.parametrize(("floors", "tone"), [("1,999", "passed"), ("998,999", "failed")])
-def test_a_sweep_is_red_only_without_a_winner(warm_workers, floors, tone, tmp_path):
+def test_a_sweep_is_red_only_without_a_winner(warm_workers, floors, tone, pictures, tmp_path):
     job = [*write_onnx(tmp_path / "net.onnx"), f"target.onnx.min_sqnr_db={floors}", f"out={tmp_path / 'out'}"]
 
-    result = edgebake.sweep(job)
+    result = edgebake.sweep([*job, f"eval.path={pictures}"])
 
     header, rest = (result.out / "report.html").read_text().split("</header>")
     assert result.exit_status == 3

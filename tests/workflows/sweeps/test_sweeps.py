@@ -51,11 +51,12 @@ def test_a_sweep_converts_once_and_compares_its_points(warm_workers, build, cli,
     assert all(text in again.stdout for text in ("95% interval", "this host's", "(0 stages ran"))
 
 
-def test_every_point_gets_a_row_and_a_log_and_a_rerun_does_what_is_missing(warm_workers, tmp_path):
+def test_every_point_gets_a_row_and_a_log_and_a_rerun_does_what_is_missing(warm_workers, pictures, tmp_path):
     (code := tmp_path / "rewrites.py").write_text(REWRITES)
     (cause := tmp_path / "rewrites.py.short of memory").touch()
     choices = ",".join(f"['{code}:{name}']" for name in ("raises", "killed", "sound"))
     job = [*write_onnx(tmp_path / "net.onnx", seed=12), f"onnx.rewrites={choices},[gone.py:f]", f"out={tmp_path}/out"]
+    job += [f"eval.path={pictures}"]
 
     result = edgebake.sweep(job)
 
