@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..config.sections import Limits
 from ..records.contract import Contract
 from ..records.verdict import (
+    MOST_ROUNDING,
     CheckResult,
     Deviation,
     DoubtCause,
@@ -110,7 +111,13 @@ def float_errors(measured: Measurements, rounding: Rounding | None, limits: Limi
     own = [named for run in rounding.runs for named in _named_parts(run.outputs)]
     for where, part in _named_parts(measured.outputs):
         error, noise = part.relative_error, max((p.relative_error for name, p in own if name == where), default=0)
-        if limit < error <= rounding.reach * noise:
+        if max(limit, MOST_ROUNDING) < error <= rounding.reach * noise:
+            reason = (
+                f"{where} is off by {error:.2g} of its range, but rounding alone moves the original by {noise:.2g}, as "
+                f"it does in a model that is quantized already. Set {limits.key}.max_error to what you accept."
+            )
+            yield undecided("max_error", reason, error, limit, DoubtCause.unknown)
+        elif limit < error <= rounding.reach * noise:
             excuse = (
                 f"An error of {error:.2g} of the range is over {limits.key}.max_error, but is rounding: that alone "
                 f"moves the original by {noise:.2g}."

@@ -135,7 +135,7 @@ def judge(
         faults += [f"On {defect.name}, {defect.problem}." for defect in scores.defects[:1]]
         own = list(task_gates.own_gates(task, scores.metrics, limits, is_guess))
         if own:  # the user has said what is good enough, whatever the outputs are for
-            checks = [check for check in checks if check.doubt != DoubtCause.unknown]
+            checks = [check for check in checks if check.name != "role" or not check.doubt]
         checks += [*task_gates.agreement(task, scores.metrics, measured, limits, is_guess), *own]
         checks += task_gates.labels_fit(task, scores.metrics)
         warnings += scores.warnings

@@ -39,7 +39,7 @@ def agreement(
             continue
         low, high = metric.kept_interval or (kept, kept)
         # Resampling few understates the doubt, and so does resampling what hardly ever differs.
-        if task == Task.classify or metric.support < _FEWEST_TO_RESAMPLE:
+        if (task == Task.classify or metric.support < _FEWEST_TO_RESAMPLE) and not _is_exact(metric, limits):
             bounds = _wilson_interval(min(max(kept, 0), 1), metric.support)
             low, high = min(low, bounds[0]), max(high, bounds[1])
         if low >= floor:
@@ -53,6 +53,11 @@ def agreement(
         else:
             fault = f"{name} is {kept:.3f}; {limits.key}.min_agreement asks for {floor:g}."
             yield decided("agreement", fault, kept, floor)
+
+
+def _is_exact(metric: Metric, limits: Limits) -> bool:
+    """A float file is held to the original on every sample. If it also scores the same, chance plays no part."""
+    return limits.is_float and metric.kept == 1
 
 
 def _wilson_interval(share: float, count: int) -> tuple[float, float]:
@@ -93,7 +98,7 @@ def own_gates(task: str, metrics: dict[str, Metric], limits: Limits, is_guess: b
             yield decided(key, fault, None, floor)
             continue
         low, high = interval or (value, value)
-        if limits.tolerance.max_error is not None and metric.kept == 1:  # float32, and it scores as the original does
+        if _is_exact(metric, limits):
             low = high = value
         elif name.removeprefix(AGREEMENT) in METRICS[Task.classify] and floor < 1:
             low = min(low, value * 0.05 ** (1 / metric.support))  # resampling cannot show an error that never occurred

@@ -14,7 +14,7 @@ from . import verification
 from .consumer import Consumer, find_consumer, refusal
 from .heads import Head
 from .pipeline import Originals, Pipeline
-from .refusals import refuse_impossible, require_own_grids
+from .refusals import has_own_grids, refuse_impossible
 from .runtimes import for_oldest_runtime
 from .source import find_source
 from .target import Built, find_target
@@ -87,8 +87,11 @@ def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
     refuse_impossible(recipe)
     originals = Originals(graph or Graph(), recipe)
     integer = [name for name in targets if find_target(name).is_integer]
-    if integer and not recipe.calibration.has_samples:
-        require_own_grids(integer[0], originals.files.values())
+    if integer and not recipe.calibration.has_samples and not has_own_grids(originals.files.values()):
+        raise InputError(
+            f"{integer[0]} needs real samples to calibrate on. Name some with calibration.path=DIR. "
+            "For a trial, calibration.sample_data=true uses bundled photos."
+        )
     calibration = originals.calibration if integer and recipe.calibration.has_samples else None
     evaluation = [originals.samples(name, samples) for name, samples in originals.sets.items()]
     originals.preconditions = [*([calibration] if calibration else []), *evaluation, *consumer.preconditions(originals)]

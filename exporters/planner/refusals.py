@@ -56,8 +56,8 @@ def refuse_impossible(recipe: Recipe) -> None:
         raise InputError("gate.metric says what gate.keep applies to. Set gate.keep too, such as 0.98.")
 
 
-def require_own_grids(target: str, model_files: Iterable[Path]) -> None:
-    """For a recipe without calibration samples. A model that passes here is looked at closely once it is converted."""
+def has_own_grids(model_files: Iterable[Path]) -> bool:
+    """Whether a model seems to be quantized already. It is looked at closely once it is converted."""
     for path in model_files:
         with (
             contextlib.suppress(OSError, ValueError),  # a folder, or an empty file
@@ -65,8 +65,5 @@ def require_own_grids(target: str, model_files: Iterable[Path]) -> None:
             mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content,
         ):
             if any(content.find(sign) >= 0 for sign in _SIGNS_OF_GRIDS):
-                return
-    raise InputError(
-        f"{target} needs real samples to calibrate on. Name some with calibration.path=DIR. "
-        "For a trial, calibration.sample_data=true uses bundled photos."
-    )
+                return True
+    return False

@@ -14,13 +14,14 @@ from ..inference.formats import TENSORFLOW, format_of
 from ..records.contract import HeadForm
 from ..records.manifest import RuntimeOptions
 from ..records.samples import GIVEN_LABELS
-from ..records.verdict import CheckResult, Verdict, judged_parts
+from ..records.verdict import MOST_ROUNDING, CheckResult, Verdict, judged_parts
 from .datasets import MAIN_SET
 from .pipeline import Pipeline
+from .refusals import has_own_grids
 from .source import function_reference
 from .target import Built, find_target
 
-_USUAL_LIMIT, _MOST_ROUNDING = 1e-4, 2e-3  # a tighter limit is meant literally, and a larger error is a fault
+_USUAL_LIMIT = 1e-4  # a tighter limit is meant literally
 _MAY_BE_ROUNDING = {"max_error", "channel_error", "every_sample_error"}
 
 
@@ -104,7 +105,8 @@ def second_opinion(pipeline: Pipeline, target: str, first: Node, verdict: Verdic
     outputs = [output for judged in verdict.sets.values() for output in judged.outputs]
     worst = max((part.relative_error for part in judged_parts(outputs)), default=0)
     failed = {check.name.partition("@")[0] for check in verdict.checks if check.status == CheckResult.failed}
-    is_narrow = limit is not None and limit >= _USUAL_LIMIT and worst <= _MOST_ROUNDING
+    # In a model that is quantized already, the last bit of a sum can move a value by a whole step.
+    is_narrow = (limit or 0) >= _USUAL_LIMIT and (worst <= MOST_ROUNDING or has_own_grids(originals.files.values()))
     if not originals.family.rounding or not is_narrow or not failed & _MAY_BE_ROUNDING:
         return None
     stage, inputs = originals.family.rounding(originals.spec, pipeline.recipe.verify.count), dict(first.inputs)

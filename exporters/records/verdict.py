@@ -8,6 +8,7 @@ from msgspec import Struct
 VerdictStatus = StrEnum("VerdictStatus", "passed failed not_run unverified")
 CheckResult = StrEnum("CheckResult", "passed failed skipped")
 AGREEMENT = "agreement_"  # starts the name of a metric that takes the original's predictions as the truth
+MOST_ROUNDING = 2e-3  # of an output's range. A float file that is further off is not shown to be right
 # Each task's metrics, the one that sums it up best first.
 METRICS = {
     "classify": ("top1", "top5"),

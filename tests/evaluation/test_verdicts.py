@@ -154,3 +154,15 @@ def test_with_a_guessed_task_a_largest_value_that_never_moves_passes_no_gate(bui
     assert (guessed.status, stated.status) == ("failed", "passed")
     assert "largest on every sample" in guessed.errors[0]
     assert guessed.artifacts["onnx"]["verification"]["metrics"]["agreement_sdr_db"]["value"] > 100
+
+
+@pytest.mark.parametrize(("factor", "status"), [("(1 + 2**-22)", "unverified"), ("2", "failed")])
+def test_a_quantized_model_whose_ties_round_either_way_is_in_doubt_and_a_wrong_one_fails(
+    build, recipe, hook, factor, status
+):
+    text = """(float[1,64] x) => (float[1,64] y) {
+        q = QuantizeLinear(x, step, zero)  y = DequantizeLinear(q, back, zero) }"""
+    halves = np.random.default_rng(0).integers(-40, 40, (8, 64)) + 0.5
+    job = recipe(text, halves, step=np.float32(1), back=np.float32(1), zero=np.int8(0))
+
+    assert build(*job, "targets=[onnx]", hook("step", f"w * {factor}")).status == status

@@ -30,6 +30,7 @@ def with_jittered_weights(original: onnx.ModelProto, random: np.random.Generator
     constants = {tensor.name: tensor for tensor in graph.initializer}
     constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
     weights = {name for node in graph.node if node.op_type in _SUMMING_OPS for name in node.input}
+    weights |= {node.input[1] for node in graph.node if node.op_type in ("QuantizeLinear", "DequantizeLinear")}
     for name, tensor in constants.items():
         if name in weights and tensor.data_type == onnx.TensorProto.FLOAT:
             tensor.CopyFrom(numpy_helper.from_array(jittered(numpy_helper.to_array(tensor), random), tensor.name))

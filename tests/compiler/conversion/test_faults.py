@@ -81,9 +81,8 @@ def test_an_interpreter_without_the_converter_is_refused_while_planning(tmp_path
     ("change", "status"),
     [("model.kwargs.size=1000", 0), ("target.onnx.max_error=5e-5", 3), ("model.kwargs={size:1,fault:0.001}", 3)],
 )
-def test_only_the_originals_own_rounding_excuses_an_error(build, change, status, tmp_path):
-    np.save(tmp_path / "x.npy", [np.random.default_rng(seed).standard_normal((4, 8, 8)) for seed in range(1, 9)])
-    result = build(*factory("Cancelling", [1, 4, 8, 8]), f"eval.path={tmp_path / 'x.npy'}", "targets=[onnx]", change)
+def test_only_the_originals_own_rounding_excuses_an_error(build, change, status):
+    result = build(*factory("Cancelling", [1, 4, 8, 8]), "input=unit", "targets=[onnx]", change)
 
     assert 1e-4 < result.artifacts["onnx"]["verification"]["outputs"][0]["relative_error"] < 2e-3
     assert result.exit_status == status

@@ -6,13 +6,20 @@ import torch
 from torch import nn
 
 
+def as_if_loaded(module):
+    """The random weights stand in for trained ones, so they are copied as from a file."""
+    for parameter in module.parameters():
+        parameter.data = torch.from_numpy(parameter.detach().numpy().copy())
+    return module
+
+
 def settled(module, shape):
     for layer in module.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.momentum = 1.0
     with torch.no_grad():
         module.train()(torch.rand(8, 3, 1, 1) + torch.rand(8, *shape[1:]) * 0.3 - 0.15)
-    return module.eval()
+    return as_if_loaded(module).eval()
 
 
 def plain():
@@ -67,6 +74,7 @@ class BoxesAndScores(nn.Module):
     def __init__(self):
         super().__init__()
         self.boxes, self.scores = nn.Conv2d(3, 4, 8, 8), nn.Conv2d(3, 2, 8, 8)
+        as_if_loaded(self)
 
     def forward(self, x):
         return torch.cat([self.boxes(x).flatten(2) * 900, (self.scores(x).flatten(2) * 4).sigmoid()], 1)
