@@ -53,7 +53,12 @@ def prediction_of(outputs: list[np.ndarray], contract: Contract, size: Sequence[
         outputs = [outputs[position] for position in contract.results]
     found = predict(outputs, contract, size, MIN_SCORE, None, most_results(contract.task))
     scores = contract.source_outputs[contract.results[0]]
-    if contract.task == Task.classify and scores.channel_axis is not None and not scores.is_softmax:
+    if (
+        contract.task == Task.classify
+        and scores.channel_axis is not None
+        and not scores.is_softmax
+        and "float" in scores.dtype
+    ):
         # What sigmoids would decide on each class. Logits may be meant for those as well.
         found["decisions"] = class_rows(outputs[0], scores) > (0.5 if scores.role == Role.probabilities else 0)
     return found | {"values": outputs[0]} if contract.task_is_guess else found

@@ -132,3 +132,13 @@ def test_labels_that_even_the_original_misses_leave_a_build_in_doubt(build, job)
 
     assert result.status == "unverified"
     assert "order of the classes" in result.artifacts["onnx"]["verification"]["reason"]
+
+
+def test_scores_that_the_original_quantizes_are_predicted_as_real_values(build, job):
+    text = """(float[1,3,1,1] x) => (int8[1,3] y) {
+        f = Flatten(x)  p = Softmax(f)  y = QuantizeLinear(p, step, zero) }"""
+    words = job(text, step=np.float32(1 / 256), zero=np.int8(-128))
+    model = edgebake.load(build(*words, "input=unit", "model.task=classify").out, "onnx")
+
+    found = model.predict(np.uint8([[[0, 255, 0]]]))
+    np.testing.assert_allclose(found["pred_scores"][0], np.array([np.e, 1, 1]) / (np.e + 2), atol=1 / 256)

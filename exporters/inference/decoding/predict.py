@@ -61,6 +61,8 @@ def predict(
     """
     decoder = contract.decoder or {"name": "signal"}
     how = contract.preprocessing
+    if decoder.get("grid"):
+        outputs = [(outputs[0].astype(np.float32) - decoder["grid"][1]) * decoder["grid"][0]]
     if decoder["name"] == "classify":
         return _ranked_classes(outputs[0], contract, most)
     if decoder["name"] == "signal":

@@ -79,6 +79,14 @@ class LastOps:
         constant = np.nan_to_num(np.asarray(self._values[name], np.float32)).clip(-_UNBOUNDED, _UNBOUNDED)
         return Facts(constant, constant)
 
+    def grid(self, name: str) -> list[float] | None:
+        """The scale and the zero point of an output that the graph itself quantizes."""
+        node = next((node for node in self._nodes if name in node.output and node.op_type == "QuantizeLinear"), None)
+        numbers = [self._values[given] for given in node.input[1:] if given] if node else []
+        if not numbers or any(number.size != 1 for number in numbers):
+            return None
+        return [float(number.item()) for number in (*numbers, np.zeros(1))][:2]
+
     def ranked_axis(self, name: str) -> int | None:
         """The axis of an output whose rows a top-k or a suppression has chosen and ordered."""
         shape = self._values[name].shape

@@ -7,7 +7,7 @@ import numpy as np
 from ...data.text import read_class_list
 from ...engine.stage import Job
 from ...planner.source import ModelSpec
-from ...records.contract import Contract, Role, Tensor
+from ...records.contract import Contract, Role, Task, Tensor
 from ...records.errors import InputError, suggest
 from .class_names import require_one_name_each
 from .roles import decide_task, read_roles, state_roles
@@ -35,6 +35,10 @@ def describe_outputs(
     read_roles(outputs, list(example.values()), last_ops, model.input.layout == "nhwc")
     state_roles(contract, {name: Role(role) for name, role in model.settings["roles"].items()})
     decide_task(contract, None if model.settings["decoder"] else task)
+    if last_ops and contract.decoder and contract.task in (Task.classify, Task.semantic):
+        name = outputs[contract.results[0]].name
+        if grid := last_ops.grid(name):  # the original gives its scores as integers
+            contract.decoder |= {"grid": grid, "probabilities": bool(last_ops.facts(name).is_probability.all())}
     if not model.settings["decoder"]:
         require_one_name_each(contract, str(job.inputs.get("labels", "The model's own metadata")))
 
