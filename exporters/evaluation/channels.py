@@ -139,7 +139,8 @@ class ChannelErrors:
                 yield self._finding(measure, self._name(chosen[shares.argmin()]), float(shares.min()))
         # A sigmoid may also bound a picture or a coordinate, which is used as it is.
         is_graded = (anatomy.mean[channels] - anatomy.power[channels]).mean() > _GRADED
-        if objectness is None and (self._is_like_input or (is_graded and not anatomy.is_distribution)):
+        may_be_values = self._is_like_input or (is_graded and not anatomy.is_distribution)
+        if may_be_values and objectness is None and not anatomy.tensor.role_is_stated:
             yield from (found for found in self._value_findings(part, False) if found.measure != Measure.dead)
 
     def _value_findings(self, part: Part, is_detector: bool) -> Iterator[Finding]:

@@ -1,6 +1,8 @@
 """Holds an artifact's tensors to their limits. docs/verification.md lists the checks."""
 
 import math
+import re
+import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -192,7 +194,9 @@ def _held_to_rule(finding: Finding, lowered_db: float) -> VerdictCheck:
         reason = f"{fault} Chance moves that by {finding.margin:.0%}. More evaluation samples would settle it."
         return undecided(rule.check, reason, finding.value, limit)
     if rule.depends_on_role and finding.value < limit:
-        remedy = f"Say what it is with +model.roles.{finding.output}=ROLE or model.task, or set a gate of your own."
+        key = re.sub(r"[\\()\[\]{}:=, \t]", r"\\\g<0>", finding.output)  # as Hydra's grammar wants it
+        override = shlex.quote(f"model.roles={{{key}:ROLE}}")
+        remedy = f"Say what it is with {override}, model.task or model.state, or set a gate of your own."
         return undecided(rule.check, f"{fault} {remedy}", finding.value, limit, DoubtCause.unknown)
     return decided(rule.check, fault if finding.value < limit else None, finding.value, limit)
 

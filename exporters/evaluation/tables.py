@@ -1,6 +1,6 @@
 """Outputs that have the same rows, as a detector's boxes and scores have. The verdict and the search both use them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
@@ -25,33 +25,39 @@ class Table:
         is_table = is_ranked or (is_table and not any(anatomy.is_distribution for anatomy in members))
         self.scoring = [position for position, anatomy in outputs.items() if is_table and len(anatomy.scores)]
         self.is_ranked, self.is_detector = is_ranked, bool(self.scoring) and has_values and not is_ranked
-        self.has_objectness = self.is_detector and self._first_score_leads(samples)
+        self._gate = self._output_with_objectness(samples) if self.is_detector else None
+        self.has_objectness = self._gate is not None
 
     def strength(self, tables: Mapping[int, np.ndarray]) -> np.ndarray | None:
         """How strongly each row fires, given each output as a table. None if there are no scores to go by."""
-        if not self.scoring:
-            return None
-        scores = self._scores(tables)
-        return scores[..., 0] if self.has_objectness else scores.max(-1)
+        if self._gate is not None:
+            return tables[self._gate][..., self.outputs[self._gate].scores[0]]
+        return self._scores(tables).max(-1) if self.scoring else None
 
     def objectness(self, position: int) -> np.ndarray | None:
         """That output's channel which is the objectness, if it has it. None if the table has none."""
-        return self.outputs[position].scores[: int(position == self.scoring[0])] if self.has_objectness else None
+        return self.outputs[position].scores[: int(position == self._gate)] if self.has_objectness else None
 
     def _scores(self, tables: Mapping[int, np.ndarray]) -> np.ndarray:
         return np.concatenate([tables[position][..., self.outputs[position].scores] for position in self.scoring], -1)
 
-    def _first_score_leads(self, samples: Samples) -> bool:
-        """Whenever the first score fires, another does: it says that there is an object, and the others which."""
+    def _output_with_objectness(self, samples: Samples) -> int | None:
+        """Whenever its first score fires, another does: that one says that there is an object, and the others which."""
         anatomies = {position: self.outputs[position] for position in self.scoring}
-        if any(group.name == WITH_OBJECTNESS for anatomy in anatomies.values() for group in anatomy.tensor.groups):
-            return True
-        fires = others_too = 0
-        for outputs in samples() if sum(len(anatomy.scores) for anatomy in anatomies.values()) > 1 else []:
+        for position, anatomy in anatomies.items():
+            if any(group.name == WITH_OBJECTNESS for group in anatomy.tensor.groups):
+                return position
+        widths = [len(anatomy.scores) for anatomy in anatomies.values()]
+        firsts = dict(zip(anatomies, np.cumsum([0, *widths]), strict=False))
+        fires, others_too = Counter[int](), Counter[int]()
+        for outputs in samples() if sum(widths) > 1 else []:
             scores = self._scores({p: anatomy.table(as_real(outputs[p])) for p, anatomy in anatomies.items()})
-            sure = scores[scores[:, 0] > 2 * FIRING, 1:]
-            fires, others_too = fires + len(sure), others_too + int((sure.max(1) > FIRING).sum())
-        return others_too > _USUALLY * fires
+            for position, first in firsts.items():
+                others = np.delete(scores[scores[:, first] > 2 * FIRING], first, 1)
+                fires[position] += len(others)
+                others_too[position] += int((others.max(1) > FIRING).sum())
+        leading = (position for position in firsts if others_too[position] > _USUALLY * fires[position])
+        return min(leading, key=fires.__getitem__, default=None)
 
 
 def survey(tensors: list[Tensor], samples: Samples) -> list[Table]:

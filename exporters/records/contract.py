@@ -20,7 +20,7 @@ WITH_OBJECTNESS = "objectness and classes"  # the name of a group whose first ch
 # Older manifests lack these fields.
 ADDED_LATER = (
     *("state", "task_is_guess", "dynamic_axes", "as_transformers", "front", "tail", "body"),
-    *("random_weights", "role", "channel_axis", "is_softmax", "doubt", "wrong_node"),
+    *("random_weights", "role", "role_is_stated", "channel_axis", "is_softmax", "doubt", "wrong_node"),
 )
 
 
@@ -52,6 +52,7 @@ class Tensor:
     groups: list[Group] = field(default_factory=list)
     unordered_axis: int | None = None  # rows along this axis come from a top-k, so their order may differ
     role: Role | None = None  # of an output. None where it is not known, or where `groups` hold several kinds
+    role_is_stated: bool = False
     channel_axis: int | None = None  # of an output with several channels or classes, among the source's axes
     is_softmax: bool = False  # its probabilities add up to 1 along that axis
 

@@ -104,6 +104,7 @@ def detections(random):
         (lambda t: t, table(2)),
         (lambda t: t.swapaxes(1, 2), table(1)),
         (lambda t: np.split(t, [4, 5], 2), [{}, SCORES, SCORES]),
+        (lambda t: np.split(t, [4, 5], 2)[::-1], [SCORES, SCORES, {}]),
     ],
 )
 def test_a_detector_is_judged_by_channel_and_where_it_fires(detections, random, arrange, known):

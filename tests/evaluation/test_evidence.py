@@ -1,5 +1,8 @@
 """A build passes only on enough real samples that calibration did not use, and takes more while it is in doubt."""
 
+import re
+import shlex
+
 import numpy as np
 import onnx
 import pytest
@@ -148,3 +151,16 @@ def test_arrays_must_not_contradict_the_scaling(build, job, preset, low, high, f
     else:
         with pytest.raises(InputError, match="Arrays go to the model as they are"):
             build(*words)
+
+
+def test_the_override_that_a_doubt_suggests_settles_it(build, job, tmp_path):
+    samples = rows(100) * np.where(np.arange(16) == 0, 40, 1)
+    text = """(float[1,16] x) => (float[1,2,5] "a:0") { m = MatMul(x, w)  "a:0" = Reshape(m, k) }"""
+    words = [
+        *job(text, w=np.float32(rows(16, 10) * (np.arange(16) > 0)[:, None]), k=[1, 2, 5], calibration=samples),
+        *INT8,
+    ]
+    (override,) = shlex.split(re.search("'model.roles=.*?'", doubts(build(*words)))[0])
+
+    assert build(*words, override.replace("ROLE", "logits")).status == "passed"
+    assert build(*words, override.replace("ROLE", "points")).status == "failed"

@@ -14,6 +14,7 @@ def cut(
     whole: Graph, contract: Contract, front: set[int], tail: set[int], io: str, stem: Path
 ) -> tuple[Graph, Contract]:
     """Writes the pieces of a model with float inputs and outputs, and returns its body. That has `io` for its ends."""
+    front, tail = _closed(whole, front, tail)
     inner = [op for op in whole.ops if op.outputs[0] not in front | tail]
     ops = {"front": [op for op in whole.ops if op.outputs[0] in front], "body": inner}
     ops["tail"] = [op for op in whole.ops if op.outputs[0] in tail]
@@ -43,6 +44,20 @@ def cut(
         written = write_file(part, contract.of(pieces[name]), path)
         setattr(contract, name, Piece(written.inputs, written.outputs, path.name))
     return body, contract
+
+
+def _closed(graph: Graph, front: set[int], tail: set[int]) -> tuple[set[int], set[int]]:
+    """Adds the ops that were put inside either since it was chosen. The files can only run one after another."""
+    front, tail, from_tail, for_front = set(front), set(tail), set[int](), set[int]()
+    for op in graph.ops:
+        if op.outputs[0] in tail or from_tail.intersection(op.inputs):
+            tail.add(op.outputs[0])
+            from_tail.update(op.outputs)
+    for op in reversed(graph.ops):
+        if op.outputs[0] in front or for_front.intersection(op.outputs):
+            front.add(op.outputs[0])
+            for_front.update(op.inputs)
+    return front, tail
 
 
 def _inputs(graph: Graph, ops: list[Any]) -> list[int]:

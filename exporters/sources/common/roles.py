@@ -93,6 +93,7 @@ def state_roles(contract: Contract, stated: Mapping[str, Role]) -> None:
             raise InputError(f"model.roles: the model has no output '{name}'. {suggest(name, outputs)}")
         tensor = outputs[name]
         tensor.role, tensor.groups, tensor.is_softmax = role, [], tensor.is_softmax and role == Role.probabilities
+        tensor.role_is_stated = True
         if role == Role.classes:
             tensor.channel_axis = None
 
@@ -108,6 +109,11 @@ def decide_task(contract: Contract, task: str | None) -> None:
     if contract.task in (Task.classify, Task.semantic):
         _require_classes(contract.task, first)
     for tensor in results if contract.task == Task.regress else [first] * (not contract.task_is_guess):
+        if task and not tensor.role_is_stated and contract.task in _ROLE_BY_TASK:
+            # A sigmoid only bounds the values of a regression or an embedding.
+            keeps_role = contract.task in (Task.classify, Task.semantic) or tensor.role == Role.classes
+            tensor.role, tensor.role_is_stated = tensor.role if keeps_role else None, True
+            tensor.is_softmax &= keeps_role
         tensor.role = tensor.role or _ROLE_BY_TASK.get(contract.task)
     contract.decoder = {"name": "signal" if contract.task in (Task.regress, Task.embed) else str(contract.task)}
     if contract.task in (Task.classify, Task.semantic) and first.role == Role.probabilities:

@@ -7,6 +7,7 @@ import edgebake
 from edgebake.compiler.tflite.flatbuffer import Graph
 from edgebake.compiler.tflite.naming import module_of
 from edgebake.compiler.tflite.precision import float_ops
+from tests.compiler.conversion.helpers import onnx_model, onnx_recipe
 from tests.compiler.quantization.conftest import worst_sqnr
 from tests.conftest import write_crops
 
@@ -118,3 +119,15 @@ def test_a_normalization_that_would_fail_the_file_stays_in_float_and_says_so(int
     assert result.artifacts["tflite_int8"]["integer_share"] == 1
     assert any("normalization stay in float" in warning for warning in result.warnings)
     assert int8("Normalizing", "quant.search=false").status == "failed"
+
+
+def test_an_op_that_is_added_inside_the_tail_is_cut_off_with_it(build, tmp_path):
+    """An index that rounding could move is clamped, after the tail has been chosen."""
+    text = """<ir_version: 8, opset_import: ["" : 17]> g (float[2,8] x) => (float[2,3] best, float[2,3] y) {
+        a = MatMul(x, w)  s = Sigmoid(a)  best, at = TopK(s, three)  half = Div(at, two)
+        y = GatherElements<axis=1>(a, half) }"""
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(40, 2, 8)))
+    model = onnx_recipe(onnx_model(text, w=(8, 12), three=[3], two=[2]), tmp_path)
+    result = build(*model, f"calibration.path={tmp_path / 'x.npy'}", "head=raw", "quant=fast", "targets=[tflite_int8]")
+
+    assert [tensor["name"] for tensor in result.artifacts["tflite_int8"]["contract"]["body"]["inputs"]] == ["x"]
