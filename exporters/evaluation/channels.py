@@ -36,6 +36,10 @@ class Moments:
         self.squares += np.square(want).sum(0)
         self.noise += np.square(have - want).sum(0)
 
+    @property
+    def variance(self) -> np.ndarray:
+        return np.maximum(self.squares / self.rows - np.square(self.total / self.rows), 0)
+
 
 class Overlap:
     """Of each channel's scores, where the original or the file fires."""
@@ -85,6 +89,8 @@ class ChannelErrors:
         if objects is not None:
             self._objects.add(want[objects], have[objects])
             self._on_objects.add(want[objects], have[objects], self._thresholds)
+        elif self.anatomy.is_ranked:  # these are its best rows, which vary more than the rest
+            self._objects.add(want, have)
         if self.anatomy.is_sequence:
             read = _read(want), _read(have)
             self._symbols += max(map(len, read))
@@ -109,7 +115,15 @@ class ChannelErrors:
             yield self._finding(Measure.sequence, "", 1 - wrong / (self._symbols + _PRIOR_SYMBOLS))
         elif anatomy.tensor.role == Role.classes:
             share = 1 - wrong / (count := self._symbols + _PRIOR_SCORE)
-            yield Finding(Measure.classes, anatomy.name, "", share, 1.96 * (share * (1 - share) / count) ** 0.5)
+            # A top-k's indices may be positions, of which the next one is nearly as good.
+            is_sure = anatomy.tensor.role_is_stated or not anatomy.is_ranked
+            yield Finding(
+                Measure.classes if is_sure else Measure.perhaps_classes,
+                anatomy.name,
+                "",
+                share,
+                1.96 * (share * (1 - share) / count) ** 0.5,
+            )
 
     def _finding(self, measure: Measure, detail: str, value: float) -> Finding:
         return Finding(measure, self.anatomy.name, detail, storable(value))
@@ -160,13 +174,15 @@ class ChannelErrors:
             return
         yield from self._dead(part, is_varying & ((variation >= floor / 4) | (not self._varies[channels].any())))
         signal = np.where(is_varying, np.maximum(variation, floor), np.maximum(anatomy.power[channels], usual))
-        if is_detector and self._objects.rows >= FEWEST_OBJECTS:
-            rows, objects = self._objects.rows, self._objects
-            spread = np.maximum(objects.squares / rows - np.square(objects.total / rows), 0)[channels]
-            ratio = self._ratio(part, np.maximum(spread, signal), objects.noise[channels] / rows)
-            yield self._finding(Measure.objects, *ratio)
+        if anatomy.is_ranked:
+            signal = np.maximum(self._objects.variance[channels], signal)
+        elif is_detector and self._objects.rows >= FEWEST_OBJECTS:
+            spread, objects = np.maximum(self._objects.variance[channels], signal), self._objects
+            yield self._finding(Measure.objects, *self._ratio(part, spread, objects.noise[channels] / objects.rows))
         ratio = self._ratio(part, signal, noise)
-        yield self._finding(Measure.background if is_detector else _BY_ROLE.get(role, Measure.variation), *ratio)
+        # What resembles the input is no logit, whatever else it is.
+        measure = _BY_ROLE.get(role, Measure.quantity if self._is_like_input and role is None else Measure.variation)
+        yield self._finding(Measure.background if is_detector else measure, *ratio)
         if not is_detector and role in (None, Role.probabilities):
             yield self._finding(Measure.perhaps_picture if self._is_like_input else Measure.perhaps_quantity, *ratio)
         if anatomy.rows == 1 or not part.is_own_scale:

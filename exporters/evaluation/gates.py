@@ -57,6 +57,7 @@ _RULES = {
     Measure.sequence: _Rule("sequence", 0.93, "it reads {value:.0%} of the symbols, and {limit:.0%} is needed", True),
     Measure.boxes: _Rule("boxes", 0.75, "the boxes keep {value:.0%} of their AP, and {limit:.0%} is needed", True),
     Measure.classes: _Rule("classes", 0.75, "{value:.0%} of the classes are right, and {limit:.0%} is needed", True),
+    Measure.perhaps_classes: _Rule("role", 0.75, "{value:.0%} are the same, and classes need {limit:.0%}", True, True),
     Measure.excerpts: _Rule("sqnr", USUAL_SQNR_DB, _SQNR),
     Measure.sample_sqnr: _Rule("every_sample_sqnr", 10, _SQNR),
 }
@@ -190,7 +191,7 @@ def _held_to_rule(finding: Finding, lowered_db: float) -> VerdictCheck:
     if rule.is_share and lowered_db:
         limit = max(1 - (1 - rule.limit) * 10 ** (min(lowered_db, 100) / 20), 0)
     fault = f"In {finding.where}, {rule.text.format(value=finding.value, limit=limit)}."
-    if abs(finding.value - limit) < finding.margin:
+    if abs(finding.value - limit) < finding.margin and not rule.depends_on_role:
         reason = f"{fault} Chance moves that by {finding.margin:.0%}. More evaluation samples would settle it."
         return undecided(rule.check, reason, finding.value, limit)
     if rule.depends_on_role and finding.value < limit:

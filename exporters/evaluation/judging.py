@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ..config.sections import Limits
 from ..engine.stage import Job
-from ..records.contract import Contract
+from ..records.contract import Contract, Task
 from ..records.files import read_record, write_json
 from ..records.manifest import Details
 from ..records.samples import SAMPLE_PHOTOS, SampleIndex, SampleKind
@@ -134,7 +134,8 @@ def judge(
     if scores:
         faults += [f"On {defect.name}, {defect.problem}." for defect in scores.defects[:1]]
         own = list(task_gates.own_gates(task, scores.metrics, limits, is_guess))
-        if own:  # the user has said what is good enough, whatever the outputs are for
+        # The user has said what is good enough, unless there are outputs that the task's metrics do not read.
+        if own and (len(measured.outputs) == 1 or task not in (Task.classify, Task.semantic, Task.embed)):
             checks = [check for check in checks if check.name != "role" or not check.doubt]
         checks += [*task_gates.agreement(task, scores.metrics, measured, limits, is_guess), *own]
         checks += task_gates.labels_fit(task, scores.metrics)

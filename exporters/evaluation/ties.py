@@ -60,7 +60,7 @@ def _best_pairs(want: np.ndarray, have: np.ndarray, count: int) -> tuple[np.ndar
     from scipy.spatial.distance import cdist
 
     units, is_label = _units(want), ~(want % 1).any(0)
-    cost = cdist((want / units)[:, ~is_label], (have / units)[:, ~is_label], "cityblock")
+    cost = cdist(want / units, have / units, "cityblock")  # whole numbers may be positions as well as labels
     cost += (want[:, None, is_label] != have[None, :, is_label]).mean(2) if is_label.any() else 0
     ours, theirs = linear_sum_assignment(cost[:count]), linear_sum_assignment(cost[:, :count])
     return np.concatenate([ours[0], theirs[0]]), np.concatenate([ours[1], theirs[1]])
@@ -85,4 +85,5 @@ def _tied_pairs(want: np.ndarray, have: np.ndarray) -> tuple[np.ndarray, np.ndar
     rows, order = linear_sum_assignment(np.where(np.abs(scores[:, None] - scores) <= tie, cost, np.inf))
     is_last = (np.abs(scores - scores[-1]) <= tie) & (np.abs(theirs[order] - scores) <= tie)
     is_cut = is_last & (distance[rows, order] > _TIE)
-    return order, is_cut & (is_cut.sum() <= max(1, _MOST_AT_THE_CUT * len(want)))
+    is_filler = is_sorted.any() and abs(scores[-1]) <= tie  # rows that score nothing only make up the number
+    return order, is_cut & (is_filler or is_cut.sum() <= max(1, _MOST_AT_THE_CUT * len(want)))

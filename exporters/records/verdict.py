@@ -77,6 +77,7 @@ class Measure(StrEnum):
     sequence = auto()  # of the symbols that are read
     boxes = auto()  # as the AP that the boxes alone would have
     classes = auto()  # of class numbers
+    perhaps_classes = auto()
 
 
 class Finding(Struct):

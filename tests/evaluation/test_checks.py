@@ -204,6 +204,7 @@ def test_a_pattern_that_the_samples_barely_move_may_be_rounded(random):
         (None, False, 20, "passed"),
         (None, False, 2, "failed"),
         ("image", False, 20, "failed"),
+        (None, True, 12, "failed"),
         (None, True, 20, "in doubt"),
         (None, True, 30, "passed"),
     ],

@@ -59,3 +59,15 @@ def test_without_scores_only_neighbours_may_change_places(order, is_same):
     comparison = Comparison([Tensor("points", [20, 4], unordered_axis=0)])
     comparison.add([points], [points[list(order)]])
     assert (comparison.summary()[0].relative_error < 1e-4) == is_same
+
+
+@pytest.mark.parametrize(("last_score", "is_same"), [(1e-6, True), (0.05, False)])
+def test_any_number_of_rows_that_score_nothing_may_differ(last_score, is_same):
+    want, have = ranked(), ranked()
+    want[2][:, 12:] = have[2][:, 12:] = last_score
+    have[1][:, 12:] += 50
+    comparison = Comparison(
+        [Tensor(name, list(x.shape), unordered_axis=1) for name, x in zip("abc", want, strict=True)]
+    )
+    comparison.add(want, have)
+    assert (comparison.summary()[1].relative_error < 1e-4) == is_same

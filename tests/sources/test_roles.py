@@ -46,6 +46,8 @@ def roles(body, outputs="float y", **weights):
         ("e = Exp(d)  s = ReduceSum(e)  y = Div(e, s)", "probabilities", 1, True),
         ("s = Sigmoid(d)  y = Sub(one, s)", "probabilities", 1, False),
         ("s = Sigmoid(d)  t = HardSigmoid(f)  a = Add(s, t)  y = Mul(a, half)", "probabilities", 1, False),
+        ("s = Sigmoid(d)  g = Greater(s, half)  m = Cast<to=1>(g)  y = Mul(s, m)", "probabilities", 1, False),
+        ("s = Sigmoid(c)  g = Greater(s, half)  y = Where(g, s, half)", "probabilities", 1, False),
         ("s = Sigmoid(d)  y = Mul(s, half)", None, 1, False),
         ("s = Sigmoid(d)  y = Mul(s, d)", None, 1, False),
         ("s = Sigmoid(c)  y = Transpose<perm=[0,2,3,1]>(s)", "probabilities", 3, False),

@@ -24,7 +24,7 @@ _ARITHMETIC |= {"Max": np.maximum, "Min": np.minimum}
 _POINTWISE = {"Relu", "LeakyRelu", "PRelu", "Tanh", "Exp", "Log", "Neg", "Abs", "Pow", "Softplus", "LogSoftmax", "Mod"}
 _POINTWISE |= {"BatchNormalization", "LayerNormalization", "LpNormalization"}
 # They move values or take means of them. Each has the positions of the inputs that hold those values.
-_MOVING = {"Concat": slice(None), "Where": slice(1, 3), "ScatterND": slice(0, 3, 2)} | dict.fromkeys(
+_MOVING = {"Concat": slice(None), "ScatterND": slice(0, 3, 2)} | dict.fromkeys(
     [
         *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Expand", "Tile", "Pad"),
         *("Gather", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth", "Resize", "Upsample"),
@@ -32,7 +32,7 @@ _MOVING = {"Concat": slice(None), "Where": slice(1, 3), "ScatterND": slice(0, 3,
     ],
     slice(1),
 )
-_FOLLOWED = _SQUASHING | _KEEPING | _POINTWISE | {*_ARITHMETIC, *_MOVING, "Sqrt", "TopK"}
+_FOLLOWED = _SQUASHING | _KEEPING | _POINTWISE | {*_ARITHMETIC, *_MOVING, "Sqrt", "TopK", "Where"}
 
 
 def _everywhere(value: float) -> np.ndarray:
@@ -106,8 +106,15 @@ class LastOps:
             if sides:
                 sides[1 if "Conv" in op else -1] = 1
             return [Facts(place=np.arange(np.prod(sides), dtype=np.float32).reshape(sides))]
+        zero, one = np.zeros((), np.float32), np.ones((), np.float32)
         if op in _INDEXING:
-            return [Facts(is_index=np.ones((), np.float32))]
+            return [Facts(zero, one, one) if result.dtype == bool else Facts(is_index=one)]
+        if op == "Where":  # which branch an element takes depends on the input
+            first, second = map(self.facts, node.input[1:])
+            low, high = np.minimum(first.low, second.low), np.maximum(first.high, second.high)
+            return [
+                Facts(low, high, np.maximum(first.is_index, second.is_index), np.maximum(first.place, second.place))
+            ]
         if op in _MOVING:
             return self._moved(node)
         if op not in _FOLLOWED:
@@ -116,9 +123,9 @@ class LastOps:
         if op in _KEEPING:
             return [first]
         if op in _SQUASHING:
-            return [replace(first, low=np.zeros((), np.float32), high=np.ones((), np.float32))]
+            return [replace(first, low=zero, high=one)]
         if op == "TopK":
-            return [Facts(first.low.min(), first.high.max()), Facts(is_index=np.ones((), np.float32))]
+            return [Facts(first.low.min(), first.high.max()), Facts(is_index=one)]
         if op == "Sqrt" and first.is_probability.all():
             return [first]
         if op not in _ARITHMETIC or len(node.input) != 2:
