@@ -87,7 +87,8 @@ class Model:
         how = self.contract.preprocessing
         if how is None or len(self.contract.inputs) > 1:
             raise InputError(
-                "This model does not take one picture, or was built from arrays, so it has no predict(). Use run()."
+                "This model does not take one picture, or its recipe did not say how pixels are scaled, so it has no "
+                "predict(). Use run(), or build it with a preset such as input=unit."
             )
         if not self._decoder and (name := (self.contract.decoder or {}).get("function")):
             raise InputError(

@@ -125,8 +125,10 @@ def test_a_stream_is_calibrated_and_checked_to_its_end(build, job):
 
 
 def test_pictures_need_a_known_scaling(build, job, pictures):
-    with pytest.raises(InputError, match=r"input=unit .*input=imagenet"):
-        build(*job(PICTURE), f"eval.path={pictures}")
+    for_pictures = [f"eval.path={pictures}"], ["input.fold_normalization=true"]
+    for words in (*for_pictures, ["consumer=mediapipe", "targets=[tflite_fp32]"]):
+        with pytest.raises(InputError, match=r"input=unit .*input=imagenet"):
+            build(*job(PICTURE), *words)
     assert build(*job(PICTURE)).artifacts["onnx"]["contract"]["preprocessing"] is None
 
 

@@ -9,6 +9,7 @@ import onnx
 
 from ...data.other_sizes import Axes, checked_axes
 from ...data.preprocessing import channel_statistics
+from ...data.scaling import require_scaling
 from ...engine.stage import Job
 from ...engine.user_code import UserCode
 from ...patches.shims.registry import GRAPHSURGEON, shimmed
@@ -72,6 +73,7 @@ def _as_asked(job: Job, fold: bool, axes: Axes) -> tuple[onnx.ModelProto, Contra
     if axes:
         _loosen(model, contract.dynamic_axes)
     if fold:
+        require_scaling(contract, "input.fold_normalization is for pictures")
         if (how := contract.preprocessing) is None:
             raise InputError("input.fold_normalization needs a model that takes a picture. Drop that setting.")
         with shimmed(GRAPHSURGEON) as job.shims:

@@ -32,8 +32,11 @@ class MediaPipe:
 
 @stage("contract", "contract.json")
 def check_source(job: Job) -> None:
+    from ....data.scaling import require_scaling
+
     contract = Contract.read(job.inputs["contract"])
     how, decoder = contract.preprocessing, (contract.decoder or {}).get("name")
+    require_scaling(contract, "MediaPipe feeds pictures")
     if not how or how.channels != 3 or len(contract.inputs) > 1 or contract.inputs[0].dtype != "float32":
         raise InputError("consumer=mediapipe needs a model whose one input is a colour picture. Use consumer=generic.")
     if decoder not in ("classify", "semantic", "yolo", *DECODERS) or contract.task == Task.obb:
