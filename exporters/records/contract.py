@@ -156,9 +156,9 @@ class Contract:
     @property
     def class_rows(self) -> int:
         """How many members a classifier's fixed batch has. Each gets a class of its own."""
-        scores = self.source_outputs[self.results[0]]
         if (self.decoder or {}).get("name") != Task.classify:
             return 1
+        scores = self.source_outputs[self.results[0]]
         return math.prod(side for axis, side in enumerate(scores.source_shape) if axis != scores.channel_axis)
 
     def to_dict(self) -> dict[str, Any]:
