@@ -1,9 +1,11 @@
 """The table that ends a build."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
 from rich import box
 from rich.table import Table
 from rich.text import Text
@@ -44,8 +46,13 @@ def print_summary(result: BuildResult) -> None:
         if a.head and (a.contract.coordinates or a.contract.head != HeadForm.original or a.contract.pieces)
     }
     lines = [f"head={form}, because {reason}." for form, reason in sorted(heads)]
+    doubted = defaultdict(list)  # most doubts are about the samples or the model, so several files share them
     for name, artifact in manifest.artifacts.items():
-        lines += [f"{name}: {note}" for note in _notes(artifact)] + not_checked(name, artifact.verification)
+        verdict = artifact.verification
+        lines += [f"{name}: {note}" for note in _notes(artifact)] + not_checked(name, replace(verdict, doubts=[]))
+        for doubt in verdict.doubts:
+            doubted[doubt.text].append(name)
+    lines += [f"Unverified ({', '.join(names)}): {text}" for text, names in doubted.items()]
     for line in (*lines, *(f"warning: {message}" for message in result.warnings)):
         out.print(Text(line), soft_wrap=True)
     _print_status(result)

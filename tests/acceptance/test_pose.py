@@ -17,7 +17,7 @@ def pose(build, real_data):
 
 def test_every_target_verifies(pose):
     result = pose(
-        f"targets={[*FLOAT, 'tflite_fp16', 'tflite_dynamic', 'tflite_int8', 'tflite_int16x8']}", "eval.count=6"
+        f"targets={[*FLOAT, 'tflite_fp16', 'tflite_dynamic', 'tflite_int8', 'tflite_int16x8']}", "eval.count=40"
     )
 
     assert result.status == "passed"

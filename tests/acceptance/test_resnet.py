@@ -68,7 +68,10 @@ def test_a_wheel_and_a_git_install_run_the_demo_from_a_users_project(real_data, 
             [command, "build", "recipe=demo"], cwd=project, env=environment, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
-        assert "sample data" in done.stdout
+        assert done.stdout.count("compared only on the sample photos") == 1
         artifacts = json.loads((project / "dist/manifest.json").read_text())["artifacts"]
-        assert [artifact["verification"]["status"] for artifact in artifacts.values()] == ["passed"] * 8
+        verdicts = [artifact["verification"] for artifact in artifacts.values()]
+        assert [(v["status"], {doubt["cause"] for doubt in v["doubts"]}) for v in verdicts] == [
+            ("unverified", {"sample_photos"})
+        ] * 8
         shutil.rmtree(project / "dist")
