@@ -19,8 +19,8 @@ def select(total: int, count: int | None, avoiding: int | None = None, *, holds_
 
 
 def _calibrating(total: int, count: int) -> int:
-    """A fifth of a set is held out, within limits, and never more than half."""
-    return min(count, total - min(max(total // 5, FEWEST_HELD_OUT), MOST_HELD_OUT, total // 2))
+    """A third of a set is held out, within limits, and never more than half."""
+    return min(count, total - min(max(total // 3, FEWEST_HELD_OUT), MOST_HELD_OUT, total // 2))
 
 
 @functools.lru_cache(4)

@@ -8,7 +8,9 @@ def test_a_period_in_the_data_does_not_bias_a_draw(period):
     assert {position % period for position in select(640, 64)} == set(range(period))
 
 
-@pytest.mark.parametrize(("total", "calibrating"), [(2, 1), (5, 3), (32, 16), (100, 80), (300, 268), (1000, 300)])
+@pytest.mark.parametrize(
+    ("total", "calibrating"), [(2, 1), (5, 3), (32, 16), (60, 40), (100, 68), (300, 268), (1000, 300)]
+)
 def test_calibration_leaves_some_over_and_those_are_held_out(total, calibrating):
     first, rest = select(total, 300, holds_out=True), select(total, None, avoiding=300)
 

@@ -23,8 +23,14 @@ Scorer = Callable[[edgebake.Model], dict[str, float]]
 _VERIFIED = 32  # as many samples as a default build compares
 
 
+def _verified_on(folder: Path) -> list[str]:
+    """Without other samples, a build would hold some out, and calibrate on fewer than the peers."""
+    return [f"eval.path={folder}", f"eval.count={_VERIFIED}"]
+
+
 def pose(bench: Bench, size: int) -> list[Row]:
     job, coco = bench.pose_job(size), bench.data / "coco"
+    job += _verified_on(coco / "val")
     reference = _in_float(bench, [*job, "head=normalized"], "onnx")
 
     def ultralytics(form: str, environment: str) -> Entrant:
@@ -42,6 +48,7 @@ def classifier(bench: Bench, name: str) -> list[Row]:
     """The peers are handed our ONNX file or SavedModel and prepared samples, which our own time includes making."""
     imagenet, given, samples = bench.data / "imagenet", bench.work / "float", bench.work / "samples.npy"
     job = ["model=timm", f"model.name={name}.a1_in1k", f"calibration.path={imagenet / 'calibration'}"]
+    job += _verified_on(imagenet / "val")
     reference = _in_float(bench, job, "onnx", "saved_model")
     how = reference.contract.preprocessing
     assert how
