@@ -2,6 +2,7 @@
 
 import os
 import sys
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ class _GraphRunner(_TensorFlowRunner):
     def _import(self, path: Path, graph: Any, inputs: list[str], outputs: dict[str, str]) -> None:
         """Prepares a GraphDef to run. `outputs` has each one's tensor, by the file's name for it."""
         require_ops(path, graph)
+        _name_functions_apart(graph)
         v1 = self._tf.compat.v1
         imported = v1.wrap_function(lambda: v1.import_graph_def(graph, name=""), [])
         self._function = imported.prune(inputs, outputs)
@@ -87,6 +89,18 @@ class SavedModelRunner(_TensorFlowRunner):
         with self._tf.device(f"/{self._device}:0"):
             feeds = {file_name(t): self._tf.constant(a) for t, a in zip(self.contract.inputs, inputs, strict=True)}
             return {name: value.numpy() for name, value in self._model.signatures[_SIGNATURE](**feeds).items()}
+
+
+def _name_functions_apart(graph: Any) -> None:
+    """TensorFlow has one table of functions for the whole process, and two files may use the same names."""
+    suffix, functions = f"_{uuid.uuid4().hex}", graph.library.function
+    for function in functions:
+        function.signature.name += suffix
+    for node in (*graph.node, *(node for function in functions for node in function.node_def)):
+        for value in node.attr.values():
+            for called in (value.func, *value.list.func):
+                if called.name:
+                    called.name += suffix
 
 
 def parse_saved_model(tf: Any, path: Path) -> Any:

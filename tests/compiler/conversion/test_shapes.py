@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import edgebake
-from tests.compiler.conversion.helpers import assert_passed, factory, tflite_ops
+from tests.compiler.conversion.helpers import assert_passed, factory, onnx_model, onnx_recipe, tflite_ops
 from tests.conftest import MODELS
 
 FLOAT = "targets=[onnx,saved_model,pb,tflite_fp32]"
@@ -75,3 +75,12 @@ def test_attention_with_either_exporter(build, pictures, exporter):
     assert_passed(result)
     assert result.artifacts["tflite_int8"]["size"] < result.artifacts["tflite_fp32"]["size"] / 2
     assert {"GELU", "BATCH_MATMUL"} <= set(tflite_ops(result))
+
+
+def test_two_saved_models_are_open_in_one_process(build, tmp_path):
+    text = '<ir_version: 8, opset_import: ["": 17]> f (float[1,2] x) => (float[1,2] y) { y = Mul(x, k) }'
+    recipes = (onnx_recipe(onnx_model(text, k=np.float32(k)), tmp_path) for k in (2, 3))
+    outs = [build(*words, "targets=[saved_model]", f"out={tmp_path / str(n)}").out for n, words in enumerate(recipes)]
+    models = [edgebake.load(out, "saved_model") for out in outs]
+
+    assert [model.run(np.ones((1, 2)))[0].tolist() for model in models] == [[[2, 2]], [[3, 3]]]
