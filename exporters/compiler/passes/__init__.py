@@ -1,0 +1,1 @@
+"""Rewrites of the graph: folding, fusions, and the forms that a given runtime needs."""

@@ -1,0 +1,48 @@
+"""Runs a graph, or a part of one, in LiteRT."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...inference.formats import STAGE_THREADS
+from ...inference.runtimes.litert import open_interpreter
+from ..ir.graph import Graph
+from ..ir.values import Value
+from .writer import to_bytes
+
+
+class Session:
+    """An interpreter that gives the `wanted` values of a graph, or else its outputs.
+
+    They become outputs of the file. That keeps XNNPACK in use, which LiteRT's option to preserve tensors does not.
+    """
+
+    def __init__(self, graph: Graph, wanted: Sequence[Value] | None = None) -> None:
+        own = graph.values()  # `wanted` may come from another copy of the graph
+        self._inputs = list(graph.inputs)
+        self._wanted = [own[value.id] for value in (graph.outputs if wanted is None else wanted)]
+        ends = dict.fromkeys([*graph.outputs, *self._wanted])
+        computed = [value for value in ends if value not in graph.inputs and not value.is_constant]
+        part = Graph(graph.inputs, computed, graph.ops, other_subgraphs=graph.other_subgraphs)
+        order = {number: position for position, number in enumerate(sorted(part.values()))}
+        self._positions = {value: order[value.id] for value in (*graph.inputs, *computed)}
+        self._interpreter = open_interpreter(to_bytes(part), STAGE_THREADS)[0] if computed else None
+
+    def each(self, inputs: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+        """Runs once, and fetches one result at a time, so that each is still in the processor's cache when used."""
+        given = dict(zip(self._inputs, inputs, strict=True))
+        if interpreter := self._interpreter:
+            for value, array in given.items():
+                interpreter.set_tensor(self._positions[value], array)
+            interpreter.invoke()
+        for value in self._wanted:
+            if value in given:
+                yield given[value]
+            elif value.is_constant:
+                yield value.constant
+            elif interpreter:
+                yield interpreter.get_tensor(self._positions[value])
+
+    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Runs once, and returns the wanted values."""
+        return list(self.each(inputs))
