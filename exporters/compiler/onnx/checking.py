@@ -11,7 +11,8 @@ from ...inference.runtimes.runner import encode_inputs
 from ...patches.shims.registry import GRAPHSURGEON, shimmed
 from ...records.contract import Contract
 from ...records.files import write_json
-from .passes import Passed, run_passes
+from ..passes.checking import Checked
+from .passes import run_passes
 from .preparing import preparations
 from .reference import Reference
 
@@ -24,7 +25,7 @@ def reference_on_samples(job: Job, model: onnx.ModelProto, contract: Contract) -
     return Reference(model, example, contract.outputs, samples)
 
 
-def write_verdict(job: Job, passed: Passed) -> None:
+def write_verdict(job: Job, passed: Checked[onnx.ModelProto]) -> None:
     job.warnings += passed.warnings
     write_json(job.out / "left_out.json", passed.left_out)
 

@@ -16,19 +16,19 @@ from ...patches.shims.registry import GRAPHSURGEON, shimmed
 from ...records.contract import Contract
 from ...records.errors import InputError, StageError
 from ...records.files import read_json
+from ..passes.checking import Checked
+from . import slimming
 from .checking import reference_on_samples, write_verdict
-from .passes import Pass, Passed, run_passes
+from .passes import run_passes
 from .randomness import refuse_randomness
 from .rewriting import rewritten
 
 
 def slim(job: Job, fold: bool, axes: Axes) -> None:
-    from .slimming import SLIM
-
     model, file = _as_asked(job, fold, axes)[0], job.out / "model.onnx"
     slimmed = model
     with contextlib.suppress(Exception):  # the check tries again, and finds the part at fault
-        slimmed = SLIM.apply(model, ())
+        slimmed = slimming.slimmed(model)
     file.write_bytes(b"" if slimmed is model else slimmed.SerializeToString())
 
 
@@ -37,15 +37,17 @@ def check_slim(job: Job, fold: bool, axes: Axes) -> None:
     try:
         reference = reference_on_samples(job, model, contract)
     except Exception:  # ONNX Runtime may lack a kernel for a node that slimming removes. Verification has the last word
-        write_verdict(job, Passed(model, [], [], []))
+        write_verdict(job, Checked(model))
     else:
-        write_verdict(job, run_passes(model, [_slimming(job)], reference.error_of_model))
+        write_verdict(
+            job, run_passes(model, [slimming.slimming(functools.partial(_slimmed, job))], reference.error_of_model)
+        )
 
 
 def optimize(job: Job, metadata: dict[str, str], references: list[str], fold: bool, axes: Axes) -> None:
     model, contract = _as_asked(job, fold, axes)
-    if "slimmed" in job.inputs and (slimming := _slimming(job)).name not in (left := read_json(job.inputs["left_out"])):
-        model = slimming.apply(model, left)
+    if "slimmed" in job.inputs and slimming.NAME not in (left := read_json(job.inputs["left_out"])):
+        model = _slimmed(job, model, left)
     with shimmed(GRAPHSURGEON) as job.shims, UserCode(job) as code:
         for index, reference in enumerate(references):
             with code.running(f"onnx.rewrites[{index}]"):
@@ -96,12 +98,8 @@ def _loosen(model: onnx.ModelProto, axes: Axes) -> None:
     del model.graph.value_info[:]
 
 
-def _slimming(job: Job) -> Pass:
-    """onnxslim, whose result with no part left out is at hand."""
-    from .slimming import SLIM
-
-    def apply(model: onnx.ModelProto, left_out: Sequence[str]) -> onnx.ModelProto:
-        is_at_hand = not left_out and job.inputs["slimmed"].stat().st_size
-        return onnx.load(job.inputs["slimmed"]) if is_at_hand else SLIM.apply(model, left_out)
-
-    return replace(SLIM, apply=apply)
+def _slimmed(job: Job, model: onnx.ModelProto, left_out: Sequence[str]) -> onnx.ModelProto:
+    """Runs onnxslim, unless no part is left out: the stage `slim` has that result."""
+    if not left_out and job.inputs["slimmed"].stat().st_size:
+        return onnx.load(job.inputs["slimmed"])
+    return slimming.slimmed(model, left_out)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import onnx
 from onnx import version_converter
 
-from .passes import Pass
+from ..passes.base import Pass
+from .passes import ProtoHolder, onnx_pass
 from .retired import without_retired_ops
 from .rewriting import Rewrite, rewritten
 
@@ -26,15 +27,15 @@ def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
     return model if is_stuck else version_converter.convert_version(model, OLDEST_OPSET)
 
 
-def preparations(skipped: Sequence[str]) -> list[Pass]:
+def preparations(skipped: Sequence[str]) -> list[Pass[ProtoHolder]]:
     """Needs graphsurgeon's shims to be active."""
     from ...patches.graph import channel_shuffle, erf, gelu, group_norm, masked_fill
 
-    def rewriting(name: str, rewrite: Rewrite) -> Pass:
-        return Pass(name, lambda model, _: rewritten(model, [rewrite]))
+    def rewriting(name: str, rewrite: Rewrite) -> Pass[ProtoHolder]:
+        return onnx_pass(name, lambda model: rewritten(model, [rewrite]))
 
     passes = [
-        Pass("opset", lambda model, _: upgraded(model)),
+        onnx_pass("opset", upgraded),
         rewriting("gelu", gelu.rewrite),
         rewriting("erf", erf.rewrite),
         rewriting("channel_shuffle", channel_shuffle.rewrite),

@@ -2,9 +2,10 @@ import numpy as np
 import onnx
 import pytest
 
-from edgebake.compiler.onnx.passes import Pass, run_passes
+from edgebake.compiler.onnx.passes import onnx_pass, run_passes
 from edgebake.compiler.onnx.reference import Reference
-from edgebake.compiler.onnx.slimming import SLIM
+from edgebake.compiler.onnx.slimming import slimmed, slimming
+from edgebake.compiler.passes.checking import compound
 from tests.compiler.conversion.helpers import assert_passed, onnx_model
 from tests.engine.support import ran
 
@@ -21,9 +22,13 @@ def run(*passes):
     return run_passes(model, passes, Reference(model, [np.float32([-2, -1, 0, 1, 2])]).error_of_model)
 
 
+def in_parts(name, parts, function):
+    return compound(name, parts, lambda holder, left_out: holder.update(function(left_out), name))
+
+
 def test_only_the_guilty_parts_of_a_pass_are_left_out():
     parts = ("Identity", "Neg", "Abs", "Relu", "Exp", "Ceil")
-    passed = run(Pass("append", lambda _, left_out: chain("Relu", *(op for op in parts if op not in left_out)), parts))
+    passed = run(in_parts("append", parts, lambda left_out: chain("Relu", *(op for op in parts if op not in left_out))))
 
     assert [node.op_type for node in passed.model.graph.node] == ["Relu", "Identity", "Neg", "Abs", "Relu", "Ceil"]
     assert passed.kept == ["append"]
@@ -32,10 +37,10 @@ def test_only_the_guilty_parts_of_a_pass_are_left_out():
 
 def test_a_pass_that_fails_or_is_wrong_is_left_out_and_the_next_still_runs():
     passed = run(
-        Pass("broken", lambda *_: chain("NoSuchOp")),
-        Pass("wrong", lambda *_: chain("Abs"), ("one", "other")),
-        Pass("idle", lambda model, _: model),
-        Pass("sound", lambda *_: chain("Relu", "Relu")),
+        onnx_pass("broken", lambda *_: chain("NoSuchOp")),
+        in_parts("wrong", ("one", "other"), lambda _: chain("Abs")),
+        onnx_pass("idle", lambda model: model),
+        onnx_pass("sound", lambda *_: chain("Relu", "Relu")),
     )
 
     assert (passed.kept, len(passed.model.graph.node)) == (["sound"], 2)
@@ -58,7 +63,7 @@ def test_onnxslim_runs_without_the_part_that_gets_a_pad_wrong():
     numbers = {"zero": [0], "two": 2, "three": 3, "last": [-1], "before_first": [-(2**63) + 1], "by_two": [-1, 2]}
     model = onnx_model(HEADER + body, **numbers)
     reference = Reference(model, [np.random.default_rng(0).standard_normal((1, 2, 4, 4), np.float32)])
-    unfolded = Pass(SLIM.name, lambda given, left_out: SLIM.apply(given, [*left_out, "constant_folding"]), SLIM.parts)
+    unfolded = slimming(lambda given, left_out: slimmed(given, [*left_out, "constant_folding"]))
 
     passed = run_passes(model, [unfolded], reference.error_of_model)
 
