@@ -1,5 +1,5 @@
 # Copy to .github/workflows/release.yml. It expects your recipes in conf/recipe/, and a requirements.txt that pins
-# edgebake with its extra `convert`.
+# edgebake with the extras that they need: `tflite` for ONNX files, `torch` for PyTorch, `onnx` for SavedModel and PB.
 name: Release models
 
 on:

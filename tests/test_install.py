@@ -1,4 +1,4 @@
-"""What an installation brings: all that we import, torch only where it is asked for, and CUDA only if it must."""
+"""What an installation brings: all that we import, a framework only where it is asked for, and CUDA only if it must."""
 
 import ast
 import json
@@ -12,9 +12,11 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
+import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from edgebake.engine.extras import how_to_install
 from tests.engine.support import write_onnx
 from tools import bootstrap
 
@@ -77,32 +79,115 @@ def test_everything_that_is_declared_is_pinned():
     assert declared("dev") - pinned == {"setuptools"}
 
 
-def test_convert_is_the_onnx_extra_and_torch():
-    assert {"tensorflow", "onnx2tf", "optuna"} < declared("onnx") < declared("convert")
-    assert {"torch", "torchvision", "timm"} < declared("convert") - installed_by(declared("onnx"))
+@pytest.mark.parametrize(
+    ("extras", "frameworks"),
+    [
+        ("tflite", ""),
+        ("torch ultralytics transformers vela", "torch torchvision timm"),
+        ("onnx", "tensorflow onnx2tf"),
+        ("convert", "torch torchvision timm tensorflow onnx2tf"),
+    ],
+)
+def test_the_frameworks_that_an_extra_brings(extras, frameworks):
+    installed = installed_by(declared(*extras.split()))
+
+    assert installed & {"torch", "torchvision", "timm", "tensorflow", "onnx2tf"} == set(frameworks.split())
+    assert installed >= declared("tflite")
 
 
-def test_the_onnx_extra_is_enough_for_int8_and_says_what_pytorch_needs(pictures, other_pictures, tmp_path):
-    """In an environment of links to only the packages that the extra brings."""
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
-    (packages,) = tmp_path.glob("env/lib/*/site-packages")
-    for name in filter(has, installed_by(declared("onnx")) | {"edgebake"}):
+@pytest.mark.parametrize(
+    ("tools", "advice"),
+    [
+        ("onnx scipy", "'.[tflite]'`."),
+        ("onnx torch", "'.[torch]'`."),
+        ("tf_keras", "'.[onnx]'`."),
+        ("timm tensorflow", "'.[convert]'`."),
+        ("onnx torch ultralytics", "'.[torch,ultralytics]'`."),
+        ("ray a-plugins-tool", "'.[ray]'`. Install a-plugins-tool."),
+    ],
+)
+def test_the_advice_names_the_smallest_extras_that_suffice(tools, advice):
+    assert how_to_install(tools.split()).endswith(advice)
+
+
+def installation(folder, *extras):
+    """Returns a function that runs edgebake in an environment of links to only the packages that the extras bring."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], check=True)
+    (packages,) = folder.glob("env/lib/*/site-packages")
+    for name in filter(has, installed_by(declared(*extras)) | {"edgebake"}):
         distribution = next(d for d in metadata.distributions(name=name) if d.read_text("RECORD"))
         for top in {line.split(",")[0].split("/")[0] for line in distribution.read_text("RECORD").splitlines()}:
             if not os.path.lexists(packages / top):
                 (packages / top).symlink_to(distribution.locate_file(top))
 
-    def build(*words):
-        command = [tmp_path / "env/bin/python", "-m", "edgebake", "build", "--json", *words]
-        return json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout)
+    def run(*words):
+        command = [folder / "env/bin/python", "-m", "edgebake", *words, "--json"]
+        return json.loads(subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout)
 
-    job = [*write_onnx(tmp_path / "model.onnx"), f"calibration.path={pictures}", f"eval.path={other_pictures}"]
-    job += ["calibration.count=12", "model.task=classify"]
-    built = build(*job, "targets=[tflite_int8]")
-    assert (built["errors"], built["artifacts"]["tflite_int8"]["status"]) == ([], "passed")
-    (refusal,) = build("recipe=demo")["errors"]
-    assert "timm, torch" in refusal
-    assert ".[convert]" in refusal
+    return run
+
+
+@pytest.fixture(scope="module")
+def with_tflite(tmp_path_factory):
+    return installation(tmp_path_factory.mktemp("tflite"), "tflite")
+
+
+@pytest.fixture
+def job(pictures, other_pictures, tmp_path):
+    data = [f"calibration.path={pictures}", "calibration.count=12", f"eval.path={other_pictures}"]
+    places = [f"cache={tmp_path / 'cache'}", f"out={tmp_path / 'out'}"]
+    return [*write_onnx(tmp_path / "model.onnx"), *data, *places]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause", "extra"),
+    [
+        ("targets=[tflite_fp32,saved_model,pb]", "saved_model and pb need tensorflow", "onnx"),
+        ("targets=[tflite_fp32] convert.method=onnx2tf", "onnx2tf", "onnx"),
+        ("targets=[onnx] executor=ray", "executor=ray needs ray", "ray"),
+    ],
+)
+def test_a_build_that_needs_another_extra_is_refused_before_any_work(with_tflite, job, words, cause, extra):
+    result = with_tflite("build", *job, *words.split())
+
+    assert (result["status"], result["stages"]) == ("invalid", [])
+    assert cause in result["errors"][0]
+    assert f"'.[{extra}]'" in result["errors"][0]
+
+
+@pytest.mark.parametrize(
+    ("words", "extras"),
+    [
+        ("recipe=demo targets=[tflite_int8]", "torch"),
+        ("recipe=demo", "convert"),
+        ("model=ultralytics model.weights=yolo11n.yaml targets=[onnx]", "torch,ultralytics"),
+    ],
+)
+def test_a_pytorch_model_is_refused_with_all_the_extras_that_its_build_needs(with_tflite, words, extras):
+    assert f"'.[{extras}]'" in with_tflite("build", *words.split())["errors"][0]
+
+
+def test_doctor_names_the_same_extras(with_tflite):
+    report = with_tflite("doctor")
+
+    lacking = {tool["name"]: tool["extra"] for tool in report["tools"] if tool["problem"]}
+    assert (report["extras"], report["warnings"]) == (["tflite"], [])
+    assert (lacking["torch"], lacking["tensorflow"], lacking["onnx2tf"]) == ("torch", "onnx", "onnx")
+
+
+def test_the_runtime_alone_names_the_extra_for_building(job, tmp_path):
+    run = installation(tmp_path)
+
+    assert "'.[tflite]'" in run("build", *job, "targets=[tflite_int8]")["errors"][0]
+    assert run("doctor")["extras"] == []
+
+
+def test_the_demo_of_the_set_up_leaves_out_only_what_needs_tensorflow():
+    extra, command = bootstrap.ACTIONS["demo"]
+    recipe = yaml.safe_load((ROOT / "conf/recipe/demo.yaml").read_text())
+
+    assert extra == "torch"
+    assert set(recipe["targets"]) - set(yaml.safe_load(command[-1].removeprefix("targets="))) == {"saved_model", "pb"}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
-"""python3 tools/bootstrap.py [demo | test | dev | onnx] [ARGUMENTS]
+"""python3 tools/bootstrap.py [demo | test | dev | tflite | torch | onnx | convert] [ARGUMENTS]
 
 Installs the pinned toolchain into .venv, then builds the demo or runs the tests. It needs only Python and pip.
-`dev` only installs, and so does `onnx`, which leaves out PyTorch.
+The other actions only install the extra of their name.
 """
 
 import hashlib
@@ -15,13 +15,15 @@ ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / "bin" / "python"
 PYTHONS = ("3.11", "3.12", "3.13")  # the pinned TensorFlow has no build for a later one
+# Those of the recipe's targets that need no TensorFlow.
+_DEMO_TARGETS = "targets=[onnx,tflite_fp32,tflite_fp16,tflite_dynamic,tflite_int8,tflite_int16x8]"
 # What each action installs, and what it then runs.
 ACTIONS = {
-    "demo": ("convert", ["-m", "edgebake", "build", "recipe=demo"]),
+    "demo": ("torch", ["-m", "edgebake", "build", "recipe=demo", _DEMO_TARGETS]),
     "test": ("dev", ["-m", "pytest", "--numprocesses=2", "--dist=loadfile"]),
-    "dev": ("dev", []),
-    "onnx": ("onnx", []),
+    **{extra: (extra, []) for extra in ("dev", "tflite", "torch", "onnx", "convert")},
 }
+_WITHOUT_TORCH = ("tflite", "onnx")
 _OLDEST_TORCH = (2, 9, 0)
 _TORCHVISION_AHEAD = 15  # torch 2.N.P goes with torchvision 0.(N+15).P
 
@@ -56,8 +58,8 @@ def install(extras: str) -> None:
         return
     if not PYTHON.exists():
         venv.create(ENVIRONMENT, with_pip=True)
-    print(f"Installing edgebake[{extras}] into {ENVIRONMENT}. The first time, that is several GB.", flush=True)
-    if extras != "onnx" and sys.platform == "linux":  # elsewhere, the usual build has no CUDA
+    print(f"Installing edgebake[{extras}] into {ENVIRONMENT}. The first time, that takes minutes.", flush=True)
+    if extras not in _WITHOUT_TORCH and sys.platform == "linux":  # elsewhere, the usual build has no CUDA
         pins = with_cpu_torch(PYTHON, pins)
         if "+cpu" not in pins:
             print("Your package index has no CPU build of both torch and torchvision, so CUDA comes too.", flush=True)

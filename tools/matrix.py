@@ -40,7 +40,7 @@ CLIENTS = {
     "tflite-runtime": (None, ["tflite-runtime==2.14.0", "numpy<2", "pillow"]),
     "mediapipe": (None, ["mediapipe==1.5.0", "pillow"]),
 }
-_UNUSED = {"optuna"}
+_UNUSED = {"optuna", "edgebake"}  # an extra names edgebake to include another
 TARGETS = ["onnx", "saved_model", "pb", *(f"tflite_{form}" for form in ("fp32", "fp16", "dynamic", "int8", "int16x8"))]
 CASES = {
     "convolutions": """(float[1,3,32,48] x) => (float[1,10] y) {
@@ -83,7 +83,8 @@ def environment(folder: Path, base: str, requirements: list[str]) -> str:
 def with_edgebake(folder: Path, changes: list[str]) -> str:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     left_out = _UNUSED | {Requirement(change).name for change in changes}
-    own = project["dependencies"] + project["optional-dependencies"]["onnx"]
+    extras = project["optional-dependencies"]
+    own = project["dependencies"] + extras["tflite"] + extras["onnx"]
     python = environment(folder, sys.executable, [r for r in own if Requirement(r).name not in left_out] + changes)
     subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-deps", "--editable", ROOT], check=True)
     return python

@@ -3,13 +3,12 @@
 import argparse
 import json
 import platform
-from importlib import metadata
 
-from packaging.requirements import Requirement
 from rich import box
 from rich.table import Table
 
 from ..engine.code import tool_version
+from ..engine.extras import extra_names, missing, requirements, smallest_extras
 from ..engine.locations import cache_folder
 from ..patches.shims import (
     hydra_loader,
@@ -24,7 +23,6 @@ from ..records.errors import EdgebakeError
 from ..targets.edgetpu.locate import find_compiler
 from .terminal import console
 
-_EXTRAS = ("onnx", "convert", "ray", "transformers", "ultralytics", "vela")
 _CONVERTERS = ("tensorflow", "onnx2tf", "onnx", "onnx-graphsurgeon")
 # The release lines of those that have been tested together; see tools/matrix.py.
 _TESTED_SETS = {
@@ -41,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     cache, tools = cache_folder(args.cache), _tools()
+    extras = [name for name in extra_names() if (own := requirements(name)) and not missing(r.name for r in own)]
     shims = [{"name": name_of(s), "active": s.needed(), "purpose": str(s.__doc__).splitlines()[0]} for s in ONNX2TF]
     try:
         compiler = find_compiler(None, cache)
@@ -60,11 +59,8 @@ def run(args: argparse.Namespace) -> int:
             warnings.append(f"This {private.LIBRARY} lacks what {name_of(private)} uses. Install with constraints.txt.")
     if args.json:
         report = {"python": platform.python_version(), "cache": str(cache), "edgetpu_compiler": edgetpu}
-        print(
-            json.dumps(
-                report | {"tools": tools, "shims": shims, "tested_set": tested_set, "warnings": warnings}, indent=2
-            )
-        )
+        found = {"extras": extras, "tools": tools, "shims": shims, "tested_set": tested_set, "warnings": warnings}
+        print(json.dumps(report | found, indent=2))
     else:
         versions, active = Table("tool", "version", "", box=box.SIMPLE_HEAD), Table("shim", "", "", box=box.SIMPLE_HEAD)
         for tool in tools:
@@ -73,6 +69,7 @@ def run(args: argparse.Namespace) -> int:
             active.add_row(shim["name"], "active" if shim["active"] else "not needed", shim["purpose"])
         console().print(versions, active)
         print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}")
+        print(f"Extras: {', '.join(extras) or 'none'}")
         print(f"Cache: {cache}\nEdge TPU compiler: {edgetpu}")
         for line in [f"Warning: {warning}" for warning in warnings] + [f"Tested set: {tested_set}"] * bool(tested_set):
             print(line)
@@ -83,7 +80,7 @@ def _tested_set() -> tuple[str | None, list[str]]:
     versions = [tool_version(name) for name in _CONVERTERS]
     lines = [".".join(version.split(".")[:2]) for version in versions if version]
     name = next((name for name, tested in _TESTED_SETS.items() if tested == lines), None)
-    if name or not lines:  # without converters, this install only runs artifacts
+    if name or not tool_version("onnx2tf"):  # the sets are those that onnx2tf works with
         return name, []
     here = ", ".join(f"{tool} {version or 'missing'}" for tool, version in zip(_CONVERTERS, versions, strict=True))
     return None, [f"This set of converters has not been tested: {here}. docs/toolchain.md lists those that have."]
@@ -91,11 +88,8 @@ def _tested_set() -> tuple[str | None, list[str]]:
 
 def _tools() -> list[dict[str, str | None]]:
     tools = []
-    for requirement in map(Requirement, metadata.requires("edgebake") or []):
-        marker = requirement.marker
-        extra = next((name for name in _EXTRAS if marker and marker.evaluate({"extra": name})), None)
-        if (marker and not extra) or requirement.name == "edgebake":
-            continue
+    for requirement in dict.fromkeys(needed for extra in ("", *extra_names()) for needed in requirements(extra)):
+        extra = next(iter(smallest_extras([requirement.name])), None)
         version, problem = tool_version(requirement.name), None
         if version is None:
             problem = (

@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+from ..engine.extras import how_to_install
 from ..records.errors import InputError
 from .discovery import Dataset
 
@@ -17,7 +18,7 @@ _NAMES = (
 def photo(name: str) -> Path:
     spec = find_spec("skimage")
     if spec is None or spec.origin is None:
-        raise InputError("The sample photos come with scikit-image, which is not installed. Install it.")
+        raise InputError(f"The sample photos come with scikit-image. {how_to_install(['scikit-image'])}")
     return Path(spec.origin).parent / "data" / name
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..config.schema import Recipe
-from ..engine.code import tool_version
+from ..engine.extras import require
 from ..engine.graph import Graph, Node, lineage
+from ..inference.formats import FORMATS
 from ..records.errors import InputError
 from ..records.manifest import TWIN_SUFFIX, RuntimeOptions
 from ..records.verdict import Verdict
@@ -18,8 +19,6 @@ from .refusals import has_own_grids, refuse_impossible
 from .runtimes import for_oldest_runtime
 from .source import find_source
 from .target import Built, find_target
-
-_INSTALL = "In edgebake's folder, run `pip install -c constraints.txt '.[convert]'`. For ONNX files, '.[onnx]' will do."
 
 
 @dataclass
@@ -76,12 +75,11 @@ class Plan:
 
 def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
     """Plans that share a graph share their common stages."""
-    if tool_version("scikit-image") is None:
-        raise InputError(f"Only the runtime is installed, and building needs the converters. {_INSTALL}")
     recipe, consumer = copy.deepcopy(recipe), find_consumer(recipe.consumer)
     targets = recipe.targets = _targets(recipe, consumer)
     if consumer.loads and not set(consumer.loads) & set(targets):
         raise refusal(recipe, f"loads none of these targets. Add one of: {', '.join(consumer.loads)}.")
+    _require_known_tools(recipe, targets)
     consumer.configure(recipe)
     find_source(recipe).check(recipe)
     refuse_impossible(recipe)
@@ -105,16 +103,22 @@ def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
         built = consumer.packaged(pipeline, name, built)
         deliverables.append(_deliverable(pipeline, name, built))
     plan = Plan(recipe, deliverables, calibration)
-    _require_tools(plan)
+    _require_stage_tools(plan)
     return plan
 
 
-def _require_tools(plan: Plan) -> None:
-    tools = {tool for node in lineage(plan.goals) for tool in node.stage.tools} - {
-        *find_source(plan.recipe).optional_tools
-    }
-    if missing := sorted(tool for tool in tools if tool_version(tool) is None):
-        raise InputError(f"This build needs {', '.join(missing)}. {_INSTALL}")
+def _require_known_tools(recipe: Recipe, targets: list[str]) -> None:
+    """Checks what the source and the targets' formats need. It comes first, since planning looks into some tools."""
+    needs = {f"model={recipe.model.kind}": find_source(recipe).tools, "any build": ("scikit-image",)}
+    require(needs | {name: FORMATS[name].tools for name in targets if name in FORMATS})
+
+
+def _require_stage_tools(plan: Plan) -> None:
+    optional, needs = find_source(plan.recipe).optional_tools, {}
+    for deliverable in plan.deliverables:
+        tools = {tool for node in lineage(deliverable.goals) for tool in node.stage.tools}
+        needs[deliverable.target] = sorted(tools.difference(optional))
+    require(needs)
 
 
 def _targets(recipe: Recipe, consumer: Consumer) -> list[str]:

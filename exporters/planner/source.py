@@ -13,7 +13,6 @@ from ..config.plugins import find
 from ..config.schema import Recipe
 from ..config.sections import DECODERS, Exporter, Input, ModelSettings
 from ..data.lfs import refuse_lfs_pointer
-from ..engine.code import tool_version
 from ..engine.stage import Stage
 from ..records.errors import InputError, suggest
 from ..records.files import plain
@@ -39,7 +38,6 @@ class Source:
     settings: type[ModelSettings]
     tools: tuple[str, ...]
     optional_tools: tuple[str, ...] = ()  # in the key, but a build can do without
-    extra: str | None = None  # the tool that it needs, if an extra of that name brings it
     describe: Stage[[ModelSpec]]
     reference: Stage[[ModelSpec, int]]
     rounding: Stage[[ModelSpec, int]] | None = None
@@ -59,10 +57,6 @@ def find_source(recipe: Recipe) -> Source:
 
 def identify(recipe: Recipe) -> tuple[dict[str, Path], ModelSpec]:
     source, model, files, hints = find_source(recipe), copy.copy(recipe.model), dict[str, Path](), dict[str, str]()
-    if (extra := source.extra) and tool_version(extra) is None:
-        raise InputError(
-            f"model={model.kind} needs the extra of that name. Run `pip install '.[{extra}]'` in edgebake's folder."
-        )
     if model.has_own_decoder and ":" not in str(model.decoder):
         raise InputError(f"model.decoder is '{model.decoder}'. {suggest(str(model.decoder), [*DECODERS, _OWN])}")
     source.locate(model, files, hints)

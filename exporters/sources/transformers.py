@@ -118,4 +118,4 @@ def _annotate_queries(contract: Contract) -> None:
 
 
 _TOOLS = ("torch", "transformers", "timm")
-SOURCE = torch_source(TransformersModel, load, tools=_TOOLS, extra="transformers", locate=locate)
+SOURCE = torch_source(TransformersModel, load, tools=_TOOLS, locate=locate)

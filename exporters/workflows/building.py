@@ -12,7 +12,7 @@ import msgspec
 
 from ..config.schema import Recipe
 from ..config.sections import Executor
-from ..engine.code import tool_version
+from ..engine.extras import require
 from ..engine.graph import Node, lineage
 from ..engine.locations import cache_folder
 from ..engine.scheduler import Observer, Scheduler
@@ -88,10 +88,7 @@ def open_store(recipe: Recipe) -> Store:
 def make_scheduler(store: Store, recipe: Recipe, observer: Observer | None) -> Scheduler:
     workers, cluster = recipe.workers or max(2, usable_cores()), None
     if recipe.executor == Executor.ray:
-        if not tool_version("ray"):
-            raise InputError(
-                "executor=ray needs the extra of that name. Run `pip install '.[ray]'` in edgebake's folder."
-            )
+        require({"executor=ray": ["ray"]})
         from ..engine.cluster.dispatch import Cluster
 
         cluster = Cluster(recipe.ray.address, workers, store.limit)

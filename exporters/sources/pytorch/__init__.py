@@ -1,7 +1,7 @@
 """What the families of PyTorch models share. Each needs only a function that loads its model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...config.fields import location
@@ -65,4 +65,5 @@ def measure_patched(job: Job, model: ModelSpec, head: Head, count: int) -> None:
 def torch_source(settings: type[ModelSettings], load: Callable[[Any, Loading], LoadedModel], **rest: Any) -> Source:
     """`load` takes the settings. The rest are fields of the Source."""
     stages: Any = {s.run.__name__: s for s in (describe, reference, rounding, export, measure_patched)}
-    return Source(settings=settings, load=load, **stages, **rest)
+    source = Source(settings=settings, load=load, **stages, **rest)
+    return replace(source, tools=(*source.tools, "safetensors"))

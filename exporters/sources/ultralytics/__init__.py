@@ -44,4 +44,4 @@ def load(model: UltralyticsModel, loading: Loading) -> LoadedModel:
 
 
 _TOOLS = ("torch", "ultralytics")
-SOURCE = torch_source(UltralyticsModel, load, tools=_TOOLS, extra="ultralytics", patches_head=True, locate=locate)
+SOURCE = torch_source(UltralyticsModel, load, tools=_TOOLS, patches_head=True, locate=locate)

@@ -11,7 +11,7 @@ from ...config.compose import as_written
 from ...config.schema import HeadSetting, Recipe
 from ...config.sections import EvalPart
 from ...config.user_configs import Configs
-from ...engine.code import tool_version
+from ...engine.extras import require
 from ...engine.graph import Graph
 from ...engine.scheduler import Observer, Scheduler
 from ...planner.consumer import find_consumer
@@ -132,8 +132,7 @@ def _prepare(recipe: Recipe) -> tuple[Recipe, str]:
         raise InputError("tune needs an accuracy floor. Add gate.keep=0.98, or gate.min.METRIC=VALUE.")
     if not recipe.latency.runs and (settings.objective == "latency" or settings.max_latency_ms is not None):
         raise InputError("Tuning for latency needs timings. Set latency.runs above 0.")
-    if not tool_version("optuna"):
-        raise InputError("tune needs Optuna. Run `pip install '.[onnx]'` in edgebake's folder.")
+    require({"tune": ["optuna"]})
     if recipe.targets is None and recipe.consumer == "generic":
         recipe = replace(recipe, targets=["tflite_int8"])
     plan = make_plan(recipe)
