@@ -27,7 +27,8 @@ from edgebake.compiler.onnx.lengths import LENGTH_DEPENDS_ON_DATA
 from edgebake.compiler.onnx.passes import run_passes
 from edgebake.compiler.onnx.preparing import preparations
 from edgebake.compiler.onnx.reference import Arrays, Reference
-from edgebake.compiler.qdq.writing import as_in_onnx, to_qdq
+from edgebake.compiler.onnx.writer.writing import to_onnx
+from edgebake.compiler.tflite.reader import from_bytes
 from edgebake.compiler.tensorflow.in_memory import lowered_to_tflite
 from edgebake.compiler.tensorflow.lowering.lowering import Lowering, VariableShape
 from edgebake.compiler.tensorflow.lowering.tensors import LaidOut
@@ -120,7 +121,7 @@ def run_flatbuffer(graph: Graph, contract: Contract, inputs: Arrays) -> Arrays:
 def run_translated(graph: Graph, contract: Contract, inputs: Arrays) -> Arrays:
     """The same, once the file is translated back as it is for onnx_int8."""
     return list(
-        evaluate(to_qdq([(graph, contract)], contract, as_in_onnx(contract, contract), "uint8"), inputs).values()
+        evaluate(to_onnx(from_bytes(graph.to_bytes()), contract), inputs).values()
     )
 
 

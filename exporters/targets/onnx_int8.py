@@ -26,7 +26,7 @@ def plan(pipeline: Pipeline) -> Built:
 
 @stage("quantized interface", "model.onnx contract.json details.json", tools=(*LITERT, "onnx"))
 def write_qdq(job: Job, activations: ByteType) -> None:
-    from ..compiler.qdq import writing
+    from ..compiler.onnx.writer import writing
 
     writing.write(job, activations)
 

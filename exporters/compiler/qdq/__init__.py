@@ -1,1 +1,0 @@
-"""A quantized TFLite file, op by op, as ONNX with QuantizeLinear and DequantizeLinear around each op."""
