@@ -28,11 +28,11 @@ from edgebake.compiler.onnx.passes import run_passes
 from edgebake.compiler.onnx.preparing import preparations
 from edgebake.compiler.onnx.reference import Arrays, Reference
 from edgebake.compiler.onnx.writer.writing import to_onnx
-from edgebake.compiler.tflite.reader import from_bytes
 from edgebake.compiler.tensorflow.in_memory import lowered_to_tflite
 from edgebake.compiler.tensorflow.lowering.lowering import Lowering, VariableShape
 from edgebake.compiler.tensorflow.lowering.tensors import LaidOut
 from edgebake.compiler.tflite.flatbuffer import Graph
+from edgebake.compiler.tflite.reader import from_bytes
 from edgebake.inference.runtimes.litert import open_interpreter
 from edgebake.inference.runtimes.runner import encode_inputs
 from edgebake.patches.shims.registry import GRAPHSURGEON, shimmed
@@ -120,9 +120,7 @@ def run_flatbuffer(graph: Graph, contract: Contract, inputs: Arrays) -> Arrays:
 
 def run_translated(graph: Graph, contract: Contract, inputs: Arrays) -> Arrays:
     """The same, once the file is translated back as it is for onnx_int8."""
-    return list(
-        evaluate(to_onnx(from_bytes(graph.to_bytes()), contract), inputs).values()
-    )
+    return list(evaluate(to_onnx(from_bytes(graph.to_bytes()), contract), inputs).values())
 
 
 def outcome(case: Any, goes_back: bool) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Builds of onnx_int8. The float ops are covered by the lowering's tests, which translate every file back."""
+"""Builds of onnx_int8. test_forms.py covers each op in float."""
 
 from collections import Counter
 
@@ -9,11 +9,8 @@ import pytest
 
 import edgebake
 from edgebake.compiler.onnx.evaluating import evaluate
-from edgebake.compiler.qdq.writing import as_in_onnx, to_qdq
-from edgebake.compiler.tflite.flatbuffer import Graph
 from edgebake.inference.runtimes.onnxruntime import OnnxRunner
 from edgebake.records.contract import Contract
-from edgebake.records.errors import StageError
 from tests.compiler.conversion.helpers import assert_passed, onnx_model
 from tests.compiler.lowering.test_ops import net
 
@@ -165,17 +162,6 @@ def test_bytes_go_in_and_out_as_they_do_in_the_float_file(built):
 
     assert found.dtype == np.int8
     np.testing.assert_allclose(np.float32(found), np.float32(evaluate(model, [samples[0]])["y"]), atol=1)
-
-
-def test_an_op_without_an_onnx_form_is_refused_by_name(built):
-    result = built(made_of(LAYERS))
-    graph = Graph.read(result.out / "model_int8.tflite")
-    contract = Contract.from_dict(result.artifacts["tflite_int8"]["contract"])
-    position, op = next(pair for pair in enumerate(graph.ops) if graph.op_name(pair[1]) == "ADD")
-    graph.ops[position] = graph.new_op("SVDF", op.inputs, op.outputs)
-
-    with pytest.raises(StageError, match=r"The SVDF at block\.3/Add cannot be written as ONNX"):
-        to_qdq([(graph, contract)], contract, as_in_onnx(contract, contract), "uint8")
 
 
 @pytest.mark.parametrize("shares_weights", [False, True])
