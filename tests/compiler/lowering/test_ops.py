@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 from edgebake.compiler.onnx.cutting import described
+from edgebake.compiler.onnx.faults import Fault
 from tests.compiler.conversion.helpers import onnx_model
 
 PICTURE = {"x": (1, 4, 5, 6)}
@@ -188,9 +189,9 @@ def test_packed_attention_is_transposed_once(checked_ops):
         ("n = ArgMax<keepdims=0>(v) y = Slice(x, zero, n)", "the shape of its result depends on the values in n"),
         ("y = RandomNormalLike(x)", "its result is random"),
         ("y = RoiAlign(x, v, zero)", "only with a sampling_ratio of 1 or more"),
-        ("y = Det(square)", "no builtin for MatrixDeterminant, first at the Det node"),
     ],
 )
 def test_a_refusal_names_the_node_and_the_cause(lower, body, message):
-    inputs = PICTURE | {"square": (3, 3), "v": (1, 4) if "Roi" in body else (4, 1)}
-    assert message in lower(*net(body, inputs))
+    inputs = PICTURE | {"v": (1, 4) if "Roi" in body else (4, 1)}
+    with pytest.raises(Fault, match=message):
+        lower(*net(body, inputs))

@@ -1,6 +1,6 @@
 """Ops on quantized numbers, computed in float and rounded where ONNX rounds. Keyword arguments are attributes.
 
-A tensor that is quantized to 8 bits and dequantized again becomes QUANTIZE and DEQUANTIZE. The quantizer keeps its scale.
+An 8-bit QuantizeLinear and its DequantizeLinear become QUANTIZE and DEQUANTIZE, whose scale the quantizer keeps.
 """
 
 from collections.abc import Callable
