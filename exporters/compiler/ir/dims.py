@@ -63,6 +63,11 @@ def is_fixed_at(dim: Dim, size: int) -> bool:
     return not isinstance(dim, Symbolic) and dim == size
 
 
+def is_same_shape(first: Shape, second: Shape) -> bool:
+    """Whether two shapes are known to be equal on every input."""
+    return list(map(str, first)) == list(map(str, second))
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     """The number of elements in a tensor of these sizes."""
     total: Dim = 1

@@ -9,7 +9,9 @@ from ..ir import ops
 from ..ir.builder import Builder
 from ..ir.dims import Symbolic
 from ..ir.graph import Graph
+from ..ir.values import Value
 from .base import graph_pass
+from .peephole import Editor, rule
 
 
 def has_no_explicit_pads(graph: Graph) -> bool:
@@ -34,6 +36,21 @@ def choose_padding(graph: Graph) -> bool:
             else:
                 each.ops.append(op)
     return is_changed
+
+
+@rule(ops.Convolution)
+def absorb_pad(editor: Editor, op: ops.Convolution) -> Value | None:
+    """Takes a PAD into the convolution after it, where that saves an op.
+
+    Before: x ─ PAD ─ CONV_2D VALID
+    After:  x ─ CONV_2D with pads, which become SAME
+    """
+    pad = editor.writer(op.x, ops.Pad)
+    if not pad or op.is_same or not pad.paddings.is_constant or pad.paddings.constant[[0, 3]].any():
+        return None
+    (top, bottom), (left, right) = (pad.paddings.constant[1:3] + op.pads).tolist()
+    padded = replace(op, inputs=[pad.x, *op.inputs[1:]], pads=((top, bottom), (left, right)))
+    return editor.rebuild(padded, op.result) if op.pads != ops.NO_PADS or _can_be(padded, is_same=True) else None
 
 
 def _choose(builder: Builder, op: ops.Windowed) -> None:

@@ -3,7 +3,7 @@
 import math
 from typing import ClassVar
 
-from ..dims import Shape, broadcast
+from ..dims import Shape, broadcast, is_same_shape
 from ..op import Activation, Channels, Op, Operand, Tie
 from ..values import DType, Range
 
@@ -177,7 +177,7 @@ class Binary(Elementwise):
     @property
     def broadcasts_past_rank_4(self) -> bool:
         """Whether its operands differ in shape and have more axes than the first kernels took."""
-        return self.result.rank > 4 and list(map(str, self.x.dims)) != list(map(str, self.y.dims))
+        return self.result.rank > 4 and not is_same_shape(self.x.dims, self.y.dims)
 
 
 class Arithmetic(Binary):
