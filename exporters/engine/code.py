@@ -5,7 +5,6 @@ import contextlib
 import hashlib
 import importlib
 import os
-import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.util import resolve_name
@@ -14,26 +13,25 @@ from pathlib import Path
 from ..records.files import combine_digests
 from .dependencies.libraries import find_distribution
 
-# Parsing every file would double the time of a build that has nothing to do. So the two plainest forms of import are
-# read as text, and a file is parsed only if what is left may hold another form.
-_PLAIN = re.compile(r"\n *(?:from ([\w.]+) import (\([\w\s,]*\)|[\w, ]+)|import ([\w.]+)(?: as \w+)?) *(?:#.*)?(?=\n)")
-_ANY = re.compile(r"(?:[\n;:]|from[\s\\.][\s\\.]*[\w.]*)[\s\\]*import\b")
+_SEPARATORS = str.maketrans(dict.fromkeys(".;:(*\\", " "))  # what may stand right beside the keyword `import`
 
 
 @cache
 def tool_version(distribution: str) -> str | None:
-    return found.version if (found := find_distribution(distribution)) else None
+    if not (found := find_distribution(distribution)):
+        return None
+    # Its `version` parses all of the metadata, the README included.
+    return (found.read_text("METADATA") or "").partition("\nVersion:")[2].partition("\n")[0].strip() or found.version
 
 
 @cache
 def code_digest(module: str) -> str:
     """Covers the module, and every module of ours or of its own package that it imports, inside functions too."""
     found: dict[str, str] = {}
-    waiting, seen, followed = {module}, set[str](), ("edgebake", module.partition(".")[0])
+    waiting, seen = {module}, set[str]()
     while waiting:
         seen.add(name := waiting.pop())
-        # Our top-level module only forwards to the public API, which no stage calls.
-        if name != "edgebake" and name.partition(".")[0] in followed and (scanned := _scan(name)):
+        if scanned := _scan(name):
             found[name] = scanned[0]
             waiting |= scanned[1] - seen
     return combine_digests(found)
@@ -41,34 +39,70 @@ def code_digest(module: str) -> str:
 
 def imports_in(source: str, package: str) -> Iterator[str]:
     """The full names of what the source imports. Some may be names inside a module."""
-    pieces = _PLAIN.split(f"\n{source}\n")
-    if any(_ANY.search(rest) for rest in pieces[::4] if "import" in rest):
-        statements = _parsed_imports(source)
-    else:
-        found = zip(pieces[1::4], pieces[2::4], pieces[3::4], strict=True)
-        statements = ((origin or plain, re.findall(r"\w+", names or "")) for origin, names, plain in found)
+    try:
+        statements = [statement for piece in _pieces_with_imports(source) for statement in _parsed_imports(piece)]
+    except SyntaxError:  # a piece that cannot stand alone, such as a line of a docstring
+        statements = []
+        with contextlib.suppress(SyntaxError):  # whatever imports this module fails with the reason
+            statements = _parsed_imports(source)
     for origin, names in statements:
         yield (module := resolve_name(origin, package))
         yield from (f"{module}.{name}" for name in names)
 
 
-def _parsed_imports(source: str) -> Iterator[tuple[str, list[str]]]:
-    with contextlib.suppress(SyntaxError):  # whatever imports this module fails with the reason
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Import):
-                yield from ((alias.name, []) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield "." * node.level + (node.module or ""), [alias.name for alias in node.names]
+def _pieces_with_imports(source: str) -> Iterator[str]:
+    """Yields the lines that hold the word `import`. Parsing whole files would double the time of a cached build."""
+    lines = source.splitlines()
+    for number, line in enumerate(lines):
+        if "import" not in line or "import" not in line.translate(_SEPARATORS).split():
+            continue
+        if lines[number - 1].endswith("\\"):  # its statement starts earlier
+            yield source
+        elif line.endswith("("):
+            yield "\n".join(lines[number:]).partition(")")[0].strip() + ")"
+        else:
+            yield line.strip()
+
+
+@cache
+def _parsed_imports(source: str) -> list[tuple[str, list[str]]]:
+    """Returns each module that the source imports, as it is written, with the names that it takes from it."""
+    found: list[tuple[str, list[str]]] = []
+    for node in _statements(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            found += [(alias.name, []) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            found.append(("." * node.level + (node.module or ""), [alias.name for alias in node.names]))
+    return found
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """Yields the statements inside a node, at any depth. `ast.walk` would visit every expression too."""
+    for block in ("body", "orelse", "handlers", "finalbody", "cases"):
+        for statement in getattr(node, block, ()):
+            yield statement
+            yield from _statements(statement)
 
 
 @cache
 def _scan(module: str) -> tuple[str, set[str]] | None:
-    """The digest of a module's source, and what it imports."""
-    top = "edgebake.patches" if module.startswith("edgebake.patches") else module.partition(".")[0]
-    if not (path := _modules_in(top).get(module)):
+    """The digest of a module's source, and the modules that it imports, of ours or of its own package."""
+    if not (path := _file_of(module)):
         return None
     source, package = path.read_bytes(), module if path.stem == "__init__" else module.rpartition(".")[0]
-    return hashlib.sha256(source).hexdigest(), set(imports_in(source.decode(errors="replace"), package))
+    imported = imports_in(source.decode(errors="replace"), package)
+    return hashlib.sha256(source).hexdigest(), {name for name in imported if _is_followed(name, module)}
+
+
+def _is_followed(name: str, importer: str) -> bool:
+    # Our top-level module only forwards to the public API, which no stage calls.
+    is_near = name != "edgebake" and name.partition(".")[0] in ("edgebake", importer.partition(".")[0])
+    return is_near and _file_of(name) is not None
+
+
+def _file_of(module: str) -> Path | None:
+    top = "edgebake.patches" if module.startswith("edgebake.patches") else module.partition(".")[0]
+    return _modules_in(top).get(module)
 
 
 @cache

@@ -81,6 +81,11 @@ def test_a_key_covers_the_code_that_the_stage_imports_and_no_other(monkeypatch):
         "from top import a, \\\n    b",
         "from top import (\n    a,  # (see below)\n    b,\n)",
         "from  top  import  b",
+        "from top \\\n    import b",
+        "from.import(b)",
+        "from top import (\n    a,\n    b,\n)\nprint(a)",
+        '"""We import it\nlate."""\nimport top.b',
+        "# a backslash \\\nimport top.b",
     ],
 )
 def test_an_import_counts_however_it_is_written(source):
