@@ -1,10 +1,13 @@
 """File locks that the system releases when their holder dies, however it dies."""
 
-import fcntl
 import os
+import sys
 import weakref
 from pathlib import Path
 from typing import IO
+
+from portalocker import LOCK_EX, LOCK_NB, LOCK_SH, AlreadyLocked, LockException
+from portalocker import portalocker as lockers
 
 _held = weakref.WeakSet[IO[bytes]]()
 
@@ -12,11 +15,15 @@ _held = weakref.WeakSet[IO[bytes]]()
 def lock(path: Path, *, shared: bool = False, wait: bool = True) -> IO[bytes] | None:
     """Close the result to release the lock. None if another holds it and `wait` is false."""
     _held.add(handle := path.open("ab", buffering=0))
+    kind = LOCK_SH if shared else LOCK_EX
     try:
-        fcntl.flock(handle, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
-    except BlockingIOError:
+        _locker.lock(handle, kind if wait else kind | LOCK_NB)
+    except LockException as error:
         handle.close()
-        return None
+        if isinstance(error, AlreadyLocked):
+            return None
+        # Callers report a file system without locks as they do any other OSError.
+        raise OSError(getattr(error.__cause__, "errno", None), error.strerror, str(path)) from error
     return handle
 
 
@@ -26,4 +33,8 @@ def _leave_to_parent() -> None:
         handle.close()
 
 
-os.register_at_fork(after_in_child=_leave_to_parent)
+if sys.platform == "win32":
+    _locker = lockers.Win32Locker()  # the default there stops waiting after ten seconds
+else:
+    _locker = lockers.FlockLocker()
+    os.register_at_fork(after_in_child=_leave_to_parent)

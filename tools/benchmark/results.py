@@ -1,12 +1,13 @@
 """Results in a JSON file, so that a benchmark can be run in parts, side by side, or taken up again."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
-from filelock import FileLock
 
+from edgebake.engine.locks import lock
 from edgebake.records.files import read_json, write_json
 
 _Result = TypeVar("_Result")
@@ -21,7 +22,7 @@ class Results(Generic[_Result]):
         return {key: msgspec.convert(value, self._kind) for key, value in stored.items()}
 
     def keep(self, key: str, result: _Result) -> None:
-        with FileLock(self._file.with_suffix(".lock")):
+        with lock(self._file.with_suffix(".lock")) or contextlib.nullcontext():
             write_json(self._file, self.read() | {key: result})
 
 

@@ -8,8 +8,7 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
-from filelock import FileLock
-
+from ...engine.locks import lock
 from ...records.errors import InputError, StageError
 from .locate import PROGRAM_IN_ARCHIVE, Compiler, install_folder, platform_problem, probe
 
@@ -34,7 +33,7 @@ def install_compiler(cache: Path, url: str, sha256: str) -> Compiler:
         raise InputError(f"The compiler's launcher cannot run from {folder}. Give --cache a path without spaces.")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
+        with lock(folder.with_suffix(".lock")) or contextlib.nullcontext():
             try:
                 return probe(folder / PROGRAM_IN_ARCHIVE)
             except InputError:
