@@ -8,7 +8,7 @@ import numpy as np
 from ..records.contract import WITH_OBJECTNESS, Group, Tensor
 from ..records.verdict import Deviation
 from .accumulators import Max, Mean, Min, Sum
-from .ties import with_rows_paired
+from .pairing import match_detections, with_rows_paired
 
 _EXACT_DB = 200.0  # stands in for infinity, which JSON lacks
 NEGLIGIBLE_SCORE = 0.02
@@ -110,24 +110,6 @@ class Comparison:
             )
             for tensor, whole, groups in zip(self._outputs, self._whole, self._groups, strict=True)
         ]
-
-
-def match_detections(expected: list[np.ndarray], found: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, int]:
-    """Each starts with boxes, labels and scores. Gives the rows that pair up, and how many others there are.
-
-    Where both have as many rows, those that tie for the last place are not counted: either may make the cut.
-    """
-    from scipy.optimize import linear_sum_assignment
-
-    shift = np.abs(expected[0][:, None] - found[0]).max(2, initial=0)
-    is_same = (shift < 0.5) & (expected[1][:, None] == found[1]) & (np.abs(expected[2][:, None] - found[2]) < 1e-3)
-    rows, columns = linear_sum_assignment(np.where(is_same, shift, 1e6))
-    paired = is_same[rows, columns]
-    rows, columns = rows[paired], columns[paired]
-    unpaired = np.concatenate([np.delete(expected[2], rows), np.delete(found[2], columns)])
-    if len(expected[2]) == len(found[2]) and len(rows):
-        unpaired = unpaired[~(np.abs(unpaired - expected[2].min()) < 1e-6)]
-    return rows, columns, len(unpaired)
 
 
 def _channels(values: np.ndarray, group: Group) -> np.ndarray:

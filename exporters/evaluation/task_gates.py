@@ -61,6 +61,7 @@ def _is_exact(metric: Metric, limits: Limits) -> bool:
 
 
 def _wilson_interval(share: float, count: int) -> tuple[float, float]:
+    """SciPy's takes only whole counts, where a share may be one of AP, and scipy.stats takes a second to import."""
     spread = 1.96**2 / count
     middle, reach = share + spread / 2, math.sqrt(spread * share * (1 - share) + spread**2 / 4)
     return (middle - reach) / (1 + spread), (middle + reach) / (1 + spread)

@@ -150,8 +150,7 @@ class Contract:
     @property
     def results(self) -> list[int]:
         """The positions of the source's outputs that are more than state. If none is, they all are."""
-        positions = range(len(self.source_outputs))
-        return [n for n in positions if self.source_outputs[n].name not in self.state.values()] or list(positions)
+        return result_positions(self)
 
     @property
     def class_rows(self) -> int:
@@ -177,3 +176,9 @@ class Contract:
 
     def write(self, folder: Path) -> None:
         write_json(folder / "contract.json", self)
+
+
+def result_positions(contract: Contract) -> list[int]:
+    """Returns `Contract.results`. It is a function too, since the contracts in infer.py have only fields."""
+    positions, fed_back = range(len(contract.source_outputs)), (contract.state or {}).values()
+    return [n for n in positions if contract.source_outputs[n].name not in fed_back] or list(positions)

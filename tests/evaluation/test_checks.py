@@ -12,6 +12,7 @@ from edgebake.evaluation.comparison import compare
 from edgebake.evaluation.examination import examine
 from edgebake.evaluation.excerpts import SampleOutputs
 from edgebake.evaluation.judging import judge
+from edgebake.evaluation.task_gates import _wilson_interval
 from edgebake.inference.decoding.activations import sigmoid, softmax
 from edgebake.records.contract import Group, Tensor
 from edgebake.records.verdict import Scores
@@ -304,3 +305,12 @@ def test_any_shape_and_the_largest_errors_can_be_written_down(random, shape, cou
 
     assert "max_error" in named("failed", found)
     assert all(np.isfinite(check.value) for check in found if check.value is not None)
+
+
+@pytest.mark.parametrize(("right", "count"), [(0, 5), (7, 8), (28, 32), (400, 400)])
+def test_the_wilson_interval_is_scipys(right, count):
+    from scipy.stats import binomtest
+
+    expected = binomtest(right, count).proportion_ci(method="wilson")
+
+    assert _wilson_interval(right / count, count) == pytest.approx(expected, abs=1e-4)

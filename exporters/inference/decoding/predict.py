@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from ...data.preprocessing import fit, place, to_input
-from ...records.contract import Contract, Preprocessing, Tensor
+from ...records.contract import Contract, Preprocessing, Tensor, result_positions
 from .activations import softmax
 from .anchors import AnchorHead, from_anchors
 from .detections import (
@@ -120,7 +120,7 @@ def class_rows(output: np.ndarray, tensor: Tensor) -> np.ndarray:
 
 def _ranked_classes(output: np.ndarray, contract: Contract, most: int) -> dict[str, np.ndarray]:
     """The best classes first. A model with a fixed batch has a row of them for each member."""
-    tensor, decoder = _first_result(contract), contract.decoder or {}
+    tensor, decoder = contract.source_outputs[result_positions(contract)[0]], contract.decoder or {}
     rows = class_rows(output, tensor).astype(np.float32)
     if tensor.role == "classes":
         labels, scores = np.rint(rows).astype(np.int64), np.ones_like(rows)
@@ -133,13 +133,9 @@ def _ranked_classes(output: np.ndarray, contract: Contract, most: int) -> dict[s
     return {"pred_labels": labels[0] if is_one else labels, "pred_scores": scores[0] if is_one else scores}
 
 
-def _first_result(contract: Contract) -> Tensor:
-    fed_back = (contract.state or {}).values()
-    return next((t for t in contract.source_outputs if t.name not in fed_back), contract.source_outputs[0])
-
-
 def _class_map(output: np.ndarray, contract: Contract, size: Sequence[int] | None) -> np.ndarray:
-    tensor, decoder, how = _first_result(contract), contract.decoder or {}, contract.preprocessing
+    tensor = contract.source_outputs[result_positions(contract)[0]]
+    decoder, how = contract.decoder or {}, contract.preprocessing
     axis = tensor.channel_axis
     if not tensor.role and how:  # a contract of edgebake 0.1.0 has neither
         axis = how.layout.index("c") if output.shape[how.layout.index("c")] > 1 else None

@@ -13,7 +13,8 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.ssd import SSD
 from torchvision.transforms.functional import to_tensor
 
-from ...evaluation.numerics import TOLERATED_STRAYS, match_detections
+from ...evaluation.numerics import TOLERATED_STRAYS
+from ...evaluation.pairing import match_detections
 from ...inference.decoding import anchors
 from ...records.contract import Contract, Tensor
 from ...records.errors import InputError

@@ -26,7 +26,7 @@ _SECTIONS = {
     "From a picture to the input": ("edgebake.data.",),
     "Running a file": ("edgebake.records.", "edgebake.inference.runtimes."),
     "From the outputs to a prediction": ("edgebake.inference.decoding.",),
-    "Comparing with golden samples": ("edgebake.workflows.release.",),
+    "Comparing with golden samples": ("edgebake.evaluation.", "edgebake.workflows.release."),
     "The command": (program.__name__,),
 }
 _FREE_FORM = ("decoder", "restore", "state")  # these stay dicts

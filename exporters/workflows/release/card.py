@@ -3,11 +3,11 @@
 from ...records.contract import Preprocessing
 from ...records.files import plain
 from ...records.manifest import LABELS, SCRIPT, Artifact, Manifest, Released
+from ..markdown import bullets, escaped, table
 from ..report.answers import main_target, ways_to_run
 from ..report.figures import error_figures, format_interval, format_metric, format_size, not_checked, runtime_needed
 from ..report.tensors import described_tensors
 from .layout import PROVENANCE, RECIPE
-from .markdown import bullets, escaped, table
 
 
 def model_card(manifest: Manifest, release: Released, has_script: bool) -> str:

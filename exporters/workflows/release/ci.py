@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from xml.etree import ElementTree
 
+from ..markdown import bullets, table
 from .checks import Findings
-from .markdown import bullets, table
 
 _ELEMENTS = {"failed": "failure", "error": "error", "invalid": "error", "not_run": "skipped", "unverified": "skipped"}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")

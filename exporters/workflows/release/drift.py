@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...evaluation.pairing import with_nearest_rows
 from ...records.contract import Tensor
 from ...records.manifest import Spread
 from ...records.verdict import Deviation
@@ -36,7 +37,7 @@ def errors_by_part(
     """Yields each sample's absolute errors in a channel group, or in an output that has none, if the shapes fit."""
     pairs = list(zip(golden, replayed, strict=True))
     if any(-1 in tensor.shape or tensor.unordered_axis is not None for tensor in tensors):
-        pairs = [_aligned(want, have, tensors) for want, have in pairs]
+        pairs = [with_nearest_rows(tensors, want, have) for want, have in pairs]
     for position, tensor in enumerate(tensors):
         own = [(want[position], have[position]) for want, have in pairs]
         fits = all(want.shape == have.shape for want, have in own)
@@ -79,39 +80,3 @@ def _excess(name: str, sizes: tuple[float, ...], figures: Deviation, moved: Spre
         if found > allowed:
             return [f"{name} differs from its golden values {words} {found:.3g}, and {allowed:.3g} is allowed."]
     return []
-
-
-def _aligned(want: Outputs, have: Outputs, tensors: list[Tensor]) -> tuple[Outputs, Outputs]:
-    """Pairs the rows of ranked outputs, whose order a tie can change."""
-    if -1 in tensors[0].shape:  # boxes, labels and scores, with a row per detection
-        if not len(want[0]) or not len(have[0]):
-            return want, have
-        ours, theirs = _partners(np.column_stack(want[:3]), np.column_stack(have[:3]))
-        return [array[ours] for array in want], [array[theirs] for array in have]
-    want, have = list(want), list(have)
-    ranked = [
-        (position, tensor.unordered_axis, want[position].shape[tensor.unordered_axis])
-        for position, tensor in enumerate(tensors)
-        if tensor.unordered_axis is not None and want[position].size and want[position].shape == have[position].shape
-    ]
-    for count in {rows for _, _, rows in ranked}:  # outputs with as many rows are the columns of one table
-        members = [(position, axis) for position, axis, rows in ranked if rows == count]
-        tables = [
-            np.hstack([np.moveaxis(side[position], axis, 0).reshape(count, -1) for position, axis in members])
-            for side in (want, have)
-        ]
-        ours, theirs = _partners(tables[0], tables[1])
-        for position, axis in members:
-            want[position], have[position] = want[position].take(ours, axis), have[position].take(theirs, axis)
-    return want, have
-
-
-def _partners(first: np.ndarray, second: np.ndarray) -> tuple[list[int], list[int]]:
-    """Each table's better half with its nearest rows in the other. Rounding decides which rows just make the cut."""
-    scale = np.abs(first).max(0) + 1e-12
-
-    def nearest(rows: np.ndarray, table: np.ndarray) -> list[int]:
-        return [int((np.abs(table - row) / scale).sum(1).argmin()) for row in rows[: (len(rows) + 1) // 2]]
-
-    forward, backward = nearest(first, second), nearest(second, first)
-    return [*range(len(forward)), *backward], [*forward, *range(len(backward))]

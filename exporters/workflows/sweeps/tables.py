@@ -5,11 +5,10 @@ import io
 import re
 from typing import Any
 
+from ..markdown import escaped, table
 from ..report.rows import Comparison
 
 _FIGURES = "target", "status", "metric", "value", "low", "high", "kept", "size", "host_latency_ms", "npu_share"
-# An underscore between letters is plain text already, and keys are full of them.
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~#!$@]|:(?=/)|(?<=www)\.|(?<![^\W_])_|_(?![^\W_])")
 
 
 def to_csv(comparison: Comparison) -> bytes:
@@ -25,15 +24,8 @@ def to_csv(comparison: Comparison) -> bytes:
 
 
 def to_markdown(comparison: Comparison) -> bytes:
-    header, *lines = ([*map(escape_markdown, line)] for line in comparison.cells())
-    table = [f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *lines)]
-    return "\n".join([*table, "", escape_markdown(" ".join(comparison.footnotes())), ""]).encode(
-        errors="backslashreplace"
-    )
-
-
-def escape_markdown(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
+    header, *rows = comparison.cells()
+    return f"{table(header, rows)}\n\n{escaped(' '.join(comparison.footnotes()))}\n".encode(errors="backslashreplace")
 
 
 def _inert(cell: Any) -> Any:

@@ -49,7 +49,7 @@ def test_a_report_is_not_written_into_another_file(project, flag, capsys):
 def test_any_message_fits_both_formats():
     findings = Findings([Check("net", "vela", "not_run", "a | <b>\n\x1b[0m \udcff")])
     assert ElementTree.fromstring(junit_xml("verify", findings)).find(".//skipped").text == "a | <b>\n?[0m ?"
-    assert rb"| net | vela | not_run | a \| \<b> " in job_summary("verify", findings)
+    assert rb"| net | vela | not_run | a \| \<b\> " in job_summary("verify", findings)
 
 
 def test_the_workflows_own_commands_work(project, warm_workers):

@@ -1,4 +1,8 @@
-"""Pairs the rows of ranked outputs: a model may order them otherwise once its scores are rounded otherwise."""
+"""Pairs the rows of ranked outputs: a model may order them otherwise once its scores are rounded otherwise.
+
+Verification pairs rows one to one, with SciPy. Replaying golden samples takes each row's nearest, with NumPy alone,
+since infer.py holds that code too.
+"""
 
 import numpy as np
 
@@ -13,16 +17,13 @@ Outputs = list[np.ndarray]
 
 
 def with_rows_paired(tensors: list[Tensor], expected: Outputs, found: Outputs) -> tuple[Outputs, Outputs]:
-    """Gives both with like rows in like places. Ranked outputs with as many rows are the columns of one table."""
+    """Gives both with like rows in like places."""
     if [array.shape for array in expected] != [array.shape for array in found]:
         return expected, found
     expected, found = list(expected), list(found)
-    axes = {p: tensor.unordered_axis for p, tensor in enumerate(tensors) if tensor.unordered_axis is not None}
-    counts = {position: expected[position].shape[axis] for position, axis in axes.items()}
-    for count in {count for count in counts.values() if 1 < count <= _MOST_ROWS}:
-        members = {position: axis for position, axis in axes.items() if counts[position] == count}
-        want, have = (_table(side, members) for side in (expected, found))
-        if not np.isfinite([want, have]).all():
+    for members in _ranked_together(tensors, expected, found):
+        want, have = (_side_by_side(side, members, _COLUMNS) for side in (expected, found))
+        if not 1 < (count := len(want)) <= _MOST_ROWS or not np.isfinite([want, have]).all():
             continue
         # A library's own table of detections may be full of ties, so that only its better half can be paired.
         is_declared = any(group.kind == "coordinates" for position in members for group in tensors[position].groups)
@@ -37,17 +38,72 @@ def with_rows_paired(tensors: list[Tensor], expected: Outputs, found: Outputs) -
     return expected, found
 
 
+def with_nearest_rows(tensors: list[Tensor], expected: Outputs, found: Outputs) -> tuple[Outputs, Outputs]:
+    """Gives the better half of each side's rows, beside the rows of the other side that are nearest to them."""
+    if -1 in tensors[0].shape:  # boxes, labels and scores, with a row per detection
+        if not len(expected[0]) or not len(found[0]):
+            return expected, found
+        ours, theirs = _nearest_pairs(np.column_stack(expected[:3]), np.column_stack(found[:3]))
+        return [array[ours] for array in expected], [array[theirs] for array in found]
+    expected, found = list(expected), list(found)
+    for members in _ranked_together(tensors, expected, found):
+        ours, theirs = _nearest_pairs(_side_by_side(expected, members), _side_by_side(found, members))
+        for position, axis in members.items():
+            expected[position] = expected[position].take(ours, axis)
+            found[position] = found[position].take(theirs, axis)
+    return expected, found
+
+
+def match_detections(expected: Outputs, found: Outputs) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each starts with boxes, labels and scores. Gives the rows that pair up, and how many others there are.
+
+    Where both have as many rows, those that tie for the last place are not counted: either may make the cut.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    shift = np.abs(expected[0][:, None] - found[0]).max(2, initial=0)
+    is_same = (shift < 0.5) & (expected[1][:, None] == found[1]) & (np.abs(expected[2][:, None] - found[2]) < 1e-3)
+    rows, columns = linear_sum_assignment(np.where(is_same, shift, 1e6))
+    paired = is_same[rows, columns]
+    rows, columns = rows[paired], columns[paired]
+    unpaired = np.concatenate([np.delete(expected[2], rows), np.delete(found[2], columns)])
+    if len(expected[2]) == len(found[2]) and len(rows):
+        unpaired = unpaired[~(np.abs(unpaired - expected[2].min()) < 1e-6)]
+    return rows, columns, len(unpaired)
+
+
+def _ranked_together(tensors: list[Tensor], expected: Outputs, found: Outputs) -> list[dict[int, int]]:
+    """Groups the ranked outputs that have as many rows into tables. Each has its rows' axes by output position."""
+    by_length: dict[int, dict[int, int]] = {}
+    for position, tensor in enumerate(tensors):
+        axis, array = tensor.unordered_axis, expected[position]
+        if axis is not None and array.size and array.shape == found[position].shape:
+            by_length.setdefault(array.shape[axis], {})[position] = axis
+    return list(by_length.values())
+
+
 def _best(rows: int) -> int:
     return min(max(rows // 4, 5), _MOST_PAIRED, rows)
 
 
-def _table(outputs: Outputs, axes: dict[int, int]) -> np.ndarray:
+def _side_by_side(outputs: Outputs, axes: dict[int, int], most_columns: int | None = None) -> np.ndarray:
     by_row = [np.moveaxis(outputs[position], axis, 0) for position, axis in axes.items()]
-    return np.hstack([rows.reshape(len(rows), -1)[:, :_COLUMNS] for rows in by_row]).astype(np.float64)
+    return np.hstack([rows.reshape(len(rows), -1)[:, :most_columns] for rows in by_row]).astype(np.float64)
 
 
 def _units(table: np.ndarray) -> np.ndarray:
     return np.maximum(np.abs(table).max(0), 1e-30)
+
+
+def _nearest_pairs(want: np.ndarray, have: np.ndarray) -> tuple[list[int], list[int]]:
+    """Each table's better half with its nearest rows in the other. Rounding decides which rows just make the cut."""
+    units = _units(want.astype(np.float64))
+
+    def nearest(rows: np.ndarray, table: np.ndarray) -> list[int]:
+        return [int((np.abs(table - row) / units).sum(1).argmin()) for row in rows[: (len(rows) + 1) // 2]]
+
+    forward, backward = nearest(want, have), nearest(have, want)
+    return [*range(len(forward)), *backward], [*forward, *range(len(backward))]
 
 
 def _distances(first: np.ndarray, second: np.ndarray, whole: np.ndarray) -> np.ndarray:
