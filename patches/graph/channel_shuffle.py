@@ -1,14 +1,17 @@
 """Turns reshape, transpose, reshape over the channels into one Gather, which needs no transpose in any layout."""
 
-from typing import Any
-
 import numpy as np
 import onnx_graphsurgeon as gs
 
 from .matching import become, producer
 
 
-def rewrite(graph: Any) -> bool:
+def rewrite(graph: gs.Graph) -> bool:
+    """Replaces each channel shuffle.
+
+    Before: x ─ Reshape [n, groups, c / groups, h, w] ─ Transpose(0, 2, 1, 3, 4) ─ Reshape [n, c, h, w]
+    After:  x ─ Gather(axis=1)
+    """
     changed = False
     for merge in graph.nodes:
         swap = producer(merge.inputs[0], "Transpose") if merge.op == "Reshape" else None

@@ -1,13 +1,16 @@
 """Makes a half-precision graph compute in float32. TFLite's CPU kernels do, and quantization starts from it."""
 
-from typing import Any
-
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
 
-def rewrite(graph: Any) -> bool:
+def rewrite(graph: gs.Graph) -> bool:
+    """Widens every float16 tensor, constant and Cast, in subgraphs too.
+
+    Before: x float16 ─ Conv(w float16) ─ y float16
+    After:  x float32 ─ Conv(w float32) ─ y float32
+    """
     halves = [tensor for tensor in graph.tensors().values() if _is_half(tensor)]
     changed = bool(halves)
     for tensor in halves:
@@ -26,9 +29,9 @@ def rewrite(graph: Any) -> bool:
     return changed
 
 
-def _is_half(tensor: Any) -> bool:
+def _is_half(tensor: gs.Tensor) -> bool:
     return tensor.dtype == np.float16
 
 
-def _widened(constant: Any) -> Any:
+def _widened(constant: gs.Constant) -> gs.Constant:
     return gs.Constant(constant.name, constant.values.astype(np.float32))

@@ -1,13 +1,15 @@
 """Makes the graph apply mean and std itself, for consumers that can only feed it pixels."""
 
-from typing import Any
-
 import numpy as np
 import onnx_graphsurgeon as gs
 
 
-def rewrite(graph: Any, mean: np.ndarray, std: np.ndarray) -> bool:
-    """Explicit ops, because folding a mean into a padded convolution is wrong at the borders."""
+def rewrite(graph: gs.Graph, mean: np.ndarray, std: np.ndarray) -> bool:
+    """Normalizes the first input with ops of its own. Folding a mean into a padded Conv is wrong at the borders.
+
+    Before: x ─ Conv
+    After:  x ─ Mul(1 / std) ─ Add(-mean / std) ─ Conv
+    """
     if not mean.any() and (std == 1).all():
         return False
     picture = graph.inputs[0]

@@ -1,16 +1,21 @@
 """Joins x * (1 + erf(x / sqrt 2)) / 2 into one op. TFLite has a builtin GELU, but Erf needs Flex."""
 
 import math
-from typing import Any
 
 import onnx
+import onnx_graphsurgeon as gs
 
 from .matching import become, is_scalar, only_reader, other_input, producer
 
 _DOMAIN = "com.microsoft"  # ONNX's own Gelu came with opset 20; ONNX Runtime has this one in every opset
 
 
-def rewrite(graph: Any) -> bool:
+def rewrite(graph: gs.Graph) -> bool:
+    """Replaces each GELU that is spelled out.
+
+    Before: x ─ Div(√2) ─ Erf ─ Add(1) ─ Mul(x) ─ Mul(0.5)
+    After:  x ─ Gelu
+    """
     matches = [match for node in graph.nodes if node.op == "Erf" and (match := _match(node))]
     for x, last in matches:
         become(last, "Gelu", [x])
@@ -20,7 +25,7 @@ def rewrite(graph: Any) -> bool:
     return bool(matches)
 
 
-def _match(erf: Any) -> tuple[Any, Any] | None:
+def _match(erf: gs.Node) -> tuple[gs.Tensor, gs.Node] | None:
     """GELU's input and its last node. Exporters multiply the three factors in any order."""
     divide, add = producer(erf.inputs[0], "Div"), only_reader(erf.outputs[0], "Add")
     x = divide.inputs[0] if divide and is_scalar(divide.inputs[1], math.sqrt(2)) else _scaled(erf.inputs[0], 0.5**0.5)
@@ -38,7 +43,7 @@ def _match(erf: Any) -> tuple[Any, Any] | None:
     return None
 
 
-def _scaled(tensor: Any, factor: float) -> Any:
+def _scaled(tensor: gs.Tensor, factor: float) -> gs.Tensor | None:
     """What was multiplied by this factor to give the tensor, or None."""
     node = producer(tensor, "Mul")
     return next((other_input(node, c) for c in node.inputs if is_scalar(c, factor)), None) if node else None

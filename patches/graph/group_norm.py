@@ -1,7 +1,6 @@
 """Keeps channels and pixels apart in an exported GroupNorm, which then needs no transpose in any layout."""
 
 import math
-from typing import Any
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -9,7 +8,12 @@ import onnx_graphsurgeon as gs
 from .matching import only_reader, producer
 
 
-def rewrite(graph: Any) -> bool:
+def rewrite(graph: gs.Graph) -> bool:
+    """Changes the shape in which each GroupNorm is normalized.
+
+    Before: x ─ Reshape [n, groups, -1] ─ InstanceNormalization ─ Reshape
+    After:  x ─ Reshape [n, groups, c / groups, h * w] ─ InstanceNormalization ─ Reshape
+    """
     changed = False
     for norm in (node for node in graph.nodes if node.op == "InstanceNormalization"):
         split, merge = producer(norm.inputs[0], "Reshape"), only_reader(norm.outputs[0], "Reshape")

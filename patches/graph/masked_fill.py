@@ -1,14 +1,17 @@
 """Turns `x[mask] = number`, which is exported with a list of positions as long as the data decides, into a Where."""
 
-from typing import Any
-
 import numpy as np
 import onnx_graphsurgeon as gs
 
 from .matching import become, producer
 
 
-def rewrite(graph: Any) -> bool:
+def rewrite(graph: gs.Graph) -> bool:
+    """Replaces each assignment of one number under a mask.
+
+    Before: ScatterND(x, mask ─ NonZero ─ Transpose, number ─ Expand)
+    After:  Where(mask ─ Reshape, number, x)
+    """
     changed = False
     for scatter in [node for node in graph.nodes if node.op == "ScatterND"]:
         x, places, updates = scatter.inputs

@@ -1,1 +1,1 @@
-"""Passes over ONNX graphs, cutting them, and running their parts."""
+"""The compiler's ONNX side: passes on ONNX models, the lowering to the graph, and the writer from it."""

@@ -1,7 +1,8 @@
-"""Tries passes on real samples. Only their verdict goes on, so other samples convert nothing unless it changes."""
+"""Checks ONNX passes on real samples. Later stages get only the names of those to leave out, so they stay cached."""
 
 import functools
 import itertools
+from pathlib import Path
 
 import onnx
 
@@ -19,19 +20,23 @@ from .reference import Reference
 _SAMPLES = 4
 
 
-def reference_on_samples(job: Job, model: onnx.ModelProto, contract: Contract) -> Reference:
+def reference_on_samples(job: Job, model: onnx.ModelProto | Path, contract: Contract) -> Reference:
+    """The model's results on the example and on the first few evaluation samples."""
     given = [example_inputs(contract), *itertools.islice(read_samples(job.inputs["samples"], contract), _SAMPLES)]
     example, *samples = (encode_inputs(inputs, contract) for inputs in given)
     return Reference(model, example, contract.outputs, samples)
 
 
-def write_verdict(job: Job, passed: Checked[onnx.ModelProto]) -> None:
-    job.warnings += passed.warnings
-    write_json(job.out / "left_out.json", passed.left_out)
+def write_verdict(job: Job, checked: Checked[onnx.ModelProto] | None = None) -> None:
+    """Writes the names of the passes and parts that were left out, and passes on the warnings about them."""
+    job.warnings += checked.warnings if checked else []
+    write_json(job.out / "left_out.json", checked.left_out if checked else [])
 
 
 def check_rewrites(job: Job, skipped: list[str]) -> None:
-    model, contract = onnx.load(job.inputs["model"]), Contract.read(job.inputs["contract"])
-    reference = functools.cache(lambda: reference_on_samples(job, model, contract))  # most graphs need no rewrite
+    """Writes which of the passes that prepare a conversion have to be left out, if any."""
+    file, contract = job.inputs["model"], Contract.read(job.inputs["contract"])
+    reference = functools.cache(lambda: reference_on_samples(job, file, contract))  # most graphs need no rewrite
     with shimmed(GRAPHSURGEON) as job.shims:
-        write_verdict(job, run_passes(model, preparations(skipped), lambda other: reference().error_of_model(other)))
+        checked = run_passes(onnx.load(file), preparations(skipped), lambda other: reference().error_of_model(other))
+    write_verdict(job, checked)

@@ -12,6 +12,7 @@ def node_alone(
     inputs: Mapping[str, np.ndarray],
     constants: Mapping[str, np.ndarray],
 ) -> onnx.ModelProto:
+    """A model of this one node, with inputs like these arrays, and with these constants."""
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
     weights = [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()]
     return model_like(model, [node], described(inputs), outputs, weights)
@@ -20,7 +21,7 @@ def node_alone(
 def cut(
     model: onnx.ModelProto, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]
 ) -> onnx.ModelProto:
-    """What the outputs need, back to these inputs or to the model's own. Inputs that nothing reads are left out."""
+    """The part that these outputs need, back to these inputs or the model's own. Unread inputs are left out."""
     starts = {value.name: value for value in (*inputs, *model.graph.input)} | {value.name: value for value in inputs}
     needed, nodes = {value.name for value in outputs}, list[onnx.NodeProto]()
     for node in reversed(model.graph.node):
@@ -37,12 +38,13 @@ def cut(
 
 
 def names_read(node: onnx.NodeProto) -> set[str]:
-    """The body of a Loop or an If may read any tensor of the graph around it."""
+    """The tensors that a node reads, with those that the body of a Loop or an If takes from the graph around it."""
     bodies = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
     return set(filter(None, node.input)).union(*(names_read(inner) for body in bodies for inner in body.node))
 
 
 def described(arrays: Mapping[str, np.ndarray]) -> list[onnx.ValueInfoProto]:
+    """The name, type and shape of each array, as a graph declares an input or an output."""
     return [
         onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
         for name, array in arrays.items()
@@ -56,6 +58,7 @@ def model_like(
     outputs: Iterable[onnx.ValueInfoProto],
     weights: Iterable[onnx.TensorProto],
 ) -> onnx.ModelProto:
+    """A model of these parts, with another model's opsets and functions."""
     graph = onnx.helper.make_graph(nodes, model.graph.name or "part", inputs, outputs, weights)
     versions = {"opset_imports": model.opset_import, "ir_version": model.ir_version}
     return onnx.helper.make_model(graph, functions=model.functions, **versions)

@@ -9,6 +9,7 @@ from onnx import helper
 from .cutting import names_read
 from .evaluating import TOLERANCE, evaluate, relative_error
 from .preparing import opset_of
+from .weights import without_weights
 
 LENGTH_DEPENDS_ON_DATA = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
 DOMAIN, PADDED_SUPPRESSION = "edgebake", "PaddedSuppression"
@@ -38,6 +39,8 @@ PaddedSuppression <center_point_box> (boxes, scores, most, overlap, least) => (r
 
 @dataclass(frozen=True)
 class Padded:
+    """A model whose outputs are padded to a fixed number of rows."""
+
     model: onnx.ModelProto  # its last output is the count
     axes: list[int | None]  # for each of the others, the axis that is padded
 
@@ -49,13 +52,19 @@ def gives_varying_outputs(model: onnx.ModelProto, node: onnx.NodeProto) -> bool:
     reached = set(node.output)
     for other in model.graph.node:
         reached.update(other.output if reached & names_read(other) else ())
-    outputs = onnx.shape_inference.infer_shapes(_shapeless(model), data_prop=True).graph.output
+    outputs = onnx.shape_inference.infer_shapes(_shapeless(without_weights(model)[0]), data_prop=True).graph.output
     kinds = [value.type.tensor_type for value in outputs if value.name in reached]
     return not all(kind.HasField("shape") and all(dim.dim_value for dim in kind.shape.dim) for kind in kinds)
 
 
 def with_fixed_rows(model: onnx.ModelProto, example: list[np.ndarray]) -> Padded | None:
-    """None unless the graph has one suppression, and all that follows treats each of its rows alone."""
+    """Pads what follows a NonMaxSuppression to the most rows that it can have, and adds their count as an output.
+
+    Returns None unless the graph has one suppression, and all that follows treats each of its rows alone.
+
+    Before: NonMaxSuppression [?, 3] ─ Gather ─ y [?, 4]
+    After:  PaddedSuppression [n, 3] ─ Gather ─ Mul(row < count) ─ y [n, 4], and count [1]
+    """
     places = [index for index, node in enumerate(model.graph.node) if node.op_type == "NonMaxSuppression"]
     if len(places) != 1 or not any(model.graph.node[places[0]].input[2:3]):
         return None

@@ -3,13 +3,17 @@
 import ast
 import re
 from collections import Counter
-from typing import Any
+
+import onnx
 
 _SCOPES = "pkg.torch.onnx.name_scopes"
 
 
 def module_path(node_name: str) -> str:
-    """`/layer1/layer1.0/conv1/Conv` and `/layer1.0.conv1/Conv` both give `layer1.0.conv1`. Other styles give ""."""
+    """The module that a node's name spells, or "" if it spells none.
+
+    `/layer1/layer1.0/conv1/Conv` and `/layer1.0.conv1/Conv` both give `layer1.0.conv1`.
+    """
     path: list[str] = []
     for scope in node_name.split("/")[1:-1] if node_name.startswith("/") else ():
         # The exporter repeats a container's name in front of its numbered children.
@@ -20,12 +24,13 @@ def module_path(node_name: str) -> str:
 
 
 def node_label(op: str, name: str) -> str:
+    """Names a node, and its module if it has one, for a message."""
     module = module_path(name)
     return f"the {op} node '{name}'" + (f" in the module {module}" if module else "")
 
 
-def node_table(model: Any) -> list[dict[str, str]]:
-    """A converted op's name holds the position of its node in this. Where there are no modules, nodes stand in."""
+def node_table(model: onnx.ModelProto) -> list[dict[str, str]]:
+    """The name, module and type of each node. In a model without modules, each node counts as one."""
     has_modules = any(node.name.startswith("/") for node in model.graph.node)
     return [
         {"name": node.name, "module": module_path(node.name) if has_modules else _as_module(node), "op": node.op_type}
@@ -33,12 +38,12 @@ def node_table(model: Any) -> list[dict[str, str]]:
     ]
 
 
-def _as_module(node: Any) -> str:
-    """Of a long name, as converters make them by joining others, the first."""
+def _as_module(node: onnx.NodeProto) -> str:
+    """The node's name as a module path. Of a name that a converter has joined from several, it takes the first."""
     return (node.name or node.output[0]).partition(";")[0].replace("/", ".")
 
 
-def name_after_modules(model: Any, modules: set[str], wrapper: str) -> None:
+def name_after_modules(model: onnx.ModelProto, modules: set[str], wrapper: str) -> None:
     """Gives the nodes of both exporters names of the form `/<module>/<op>`, and drops what tells of this machine."""
     seen: Counter[str] = Counter()
     for node in model.graph.node:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
 from dataclasses import replace
 
 import onnx
@@ -16,75 +15,109 @@ from ...patches.shims.registry import GRAPHSURGEON, shimmed
 from ...records.contract import Contract
 from ...records.errors import InputError, StageError
 from ...records.files import read_json
-from ..passes.checking import Checked
-from . import slimming
 from .checking import reference_on_samples, write_verdict
+from .evaluating import TOLERANCE
 from .passes import run_passes
 from .randomness import refuse_randomness
 from .rewriting import rewritten
+from .weights import infer_shapes, save
 
 
 def slim(job: Job, fold: bool, axes: Axes) -> None:
-    model, file = _as_asked(job, fold, axes)[0], job.out / "model.onnx"
-    slimmed = model
+    """Writes the slimmed model, or an empty file if onnxslim fails or does not apply."""
+    from .slimming import slimmed
+
+    model, file = _model(job, _contract(job, fold, axes)), job.out / "model.onnx"
+    result = model
     with contextlib.suppress(Exception):  # the check tries again, and finds the part at fault
-        slimmed = slimming.slimmed(model)
-    file.write_bytes(b"" if slimmed is model else slimmed.SerializeToString())
+        result = slimmed(model)
+    if result is model:
+        file.touch()
+    else:
+        save(result, file)
 
 
 def check_slim(job: Job, fold: bool, axes: Axes) -> None:
-    model, contract = _as_asked(job, fold, axes)
+    """Writes which parts of onnxslim have to be left out, if any."""
+    contract, slimmed = _contract(job, fold, axes), job.inputs["slimmed"]
     try:
-        reference = reference_on_samples(job, model, contract)
+        reference = reference_on_samples(job, _model(job, contract) if fold or axes else job.inputs["model"], contract)
     except Exception:  # ONNX Runtime may lack a kernel for a node that slimming removes. Verification has the last word
-        write_verdict(job, Checked(model))
-    else:
-        write_verdict(
-            job, run_passes(model, [slimming.slimming(functools.partial(_slimmed, job))], reference.error_of_model)
-        )
+        return write_verdict(job)
+    with contextlib.suppress(Exception):  # the usual case, which needs neither onnxslim nor a model in memory
+        if slimmed.stat().st_size and reference.error_of_model(slimmed) <= TOLERANCE:
+            return write_verdict(job)
+    from .slimming import SLIM
+
+    as_written = replace(SLIM, edit=lambda holder: holder.update(onnx.load(slimmed), SLIM.name))
+    passes = [as_written if slimmed.stat().st_size else SLIM]
+    return write_verdict(job, run_passes(_model(job, contract), passes, reference.error_of_model))
 
 
 def optimize(job: Job, metadata: dict[str, str], references: list[str], fold: bool, axes: Axes) -> None:
-    model, contract = _as_asked(job, fold, axes)
-    if "slimmed" in job.inputs and slimming.NAME not in (left := read_json(job.inputs["left_out"])):
-        model = _slimmed(job, model, left)
+    """Writes the final file: slimmed as far as that is safe, with the user's rewrites, its shapes and its contract."""
+    contract, file = _contract(job, fold, axes), job.out / "model.onnx"
+    model = _safely_slimmed(job, contract)
     with shimmed(GRAPHSURGEON) as job.shims, UserCode(job) as code:
         for index, reference in enumerate(references):
             with code.running(f"onnx.rewrites[{index}]"):
                 model = rewritten(model, [code.function(reference, f"rewrite/{index}")])
-    for value, tensor in zip(model.graph.output, contract.outputs, strict=False):
-        if tensor.varies:  # the tracer knows only the first axis by name, and the others not at all
-            shape = ["detections", *tensor.shape[1:]]
-            value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, shape))
-    model = onnx.shape_inference.infer_shapes(model, data_prop=bool(axes))
-    try:
-        onnx.checker.check_model(model)
-    except onnx.checker.ValidationError as error:
-        raise StageError(f"The ONNX checker refuses the model: {error} Try onnx.slim=false.") from error
+    _name_varying_axes(model, contract)
+    infer_shapes(model, data_prop=bool(axes))
     contract.metadata |= metadata
     onnx.helper.set_model_props(model, contract.metadata | {"edgebake": contract.to_json()})
-    onnx.save(model, job.out / "model.onnx")
+    save(model, file)
     contract.write(job.out)
+    del model  # the checker loads a copy of its own
+    try:
+        onnx.checker.check_model(file)
+    except onnx.checker.ValidationError as error:
+        raise StageError(f"The ONNX checker refuses the model: {error} Try onnx.slim=false.") from error
 
 
-def _as_asked(job: Job, fold: bool, axes: Axes) -> tuple[onnx.ModelProto, Contract]:
-    """The exported model, with the changes that are meant to alter what it takes."""
-    model, contract = onnx.load(job.inputs["model"]), Contract.read(job.inputs["contract"])
-    refuse_randomness(model)
+def _contract(job: Job, fold: bool, axes: Axes) -> Contract:
+    """The exported model's contract, with the changes that are meant to alter what the model takes."""
+    contract = Contract.read(job.inputs["contract"])
     contract.dynamic_axes = checked_axes(axes, contract)
-    if axes:
-        _loosen(model, contract.dynamic_axes)
     if fold:
         require_scaling(contract, "input.fold_normalization is for pictures")
-        if (how := contract.preprocessing) is None:
+        if contract.preprocessing is None:
             raise InputError("input.fold_normalization needs a model that takes a picture. Drop that setting.")
+        contract.preprocessing = replace(contract.preprocessing, folded=True)
+    return contract
+
+
+def _model(job: Job, contract: Contract) -> onnx.ModelProto:
+    """The exported model, changed to take what this contract says."""
+    model = onnx.load(job.inputs["model"])
+    refuse_randomness(model)
+    if contract.dynamic_axes:
+        _loosen(model, contract.dynamic_axes)
+    if (how := contract.preprocessing) and how.folded:
         with shimmed(GRAPHSURGEON) as job.shims:
             from ...patches.graph import fold_normalization
 
             mean, std = channel_statistics(how)
             model = rewritten(model, [functools.partial(fold_normalization.rewrite, mean=mean, std=std)])
-        contract.preprocessing = replace(how, folded=True)
-    return model, contract
+    return model
+
+
+def _safely_slimmed(job: Job, contract: Contract) -> onnx.ModelProto:
+    left_out = read_json(job.inputs["left_out"]) if "slimmed" in job.inputs else None
+    if left_out == [] and job.inputs["slimmed"].stat().st_size:
+        return onnx.load(job.inputs["slimmed"])
+    if left_out is None:
+        return _model(job, contract)
+    from .slimming import SLIM, slimmed
+
+    return _model(job, contract) if SLIM.name in left_out else slimmed(_model(job, contract), left_out)
+
+
+def _name_varying_axes(model: onnx.ModelProto, contract: Contract) -> None:
+    for value, tensor in zip(model.graph.output, contract.outputs, strict=False):
+        if tensor.varies:  # the tracer knows only the first axis by name, and the others not at all
+            shape = ["detections", *tensor.shape[1:]]
+            value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, shape))
 
 
 def _loosen(model: onnx.ModelProto, axes: Axes) -> None:
@@ -96,10 +129,3 @@ def _loosen(model: onnx.ModelProto, axes: Axes) -> None:
         for dim in value.type.tensor_type.shape.dim:
             dim.Clear()
     del model.graph.value_info[:]
-
-
-def _slimmed(job: Job, model: onnx.ModelProto, left_out: Sequence[str]) -> onnx.ModelProto:
-    """Runs onnxslim, unless no part is left out: the stage `slim` has that result."""
-    if not left_out and job.inputs["slimmed"].stat().st_size:
-        return onnx.load(job.inputs["slimmed"])
-    return slimming.slimmed(model, left_out)

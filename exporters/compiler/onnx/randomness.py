@@ -12,9 +12,10 @@ RANDOM_OPS = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "R
 
 
 def refuse_randomness(model: onnx.ModelProto) -> None:
-    graph = model.graph
+    """Raises InputError, with the node and a remedy, if an output depends on random numbers."""
+    graph, constants = model.graph, _constants(model.graph)
     for node in _needed(graph.node, [value.name for value in graph.output]):
-        if drawing := next(_drawing(model, node, _constants(graph)), None):
+        if drawing := next(_drawing(model, node, constants), None):
             where = node_label(node.op_type, node.name)
             where = where if drawing is node else f"a {drawing.op_type} inside {where}"
             remedy = (

@@ -1,7 +1,8 @@
-"""What a graph gives for an example, as the measure of whatever is made from that graph."""
+"""The results of an ONNX model, against which everything made from that model is compared."""
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,25 +16,28 @@ Arrays = list[np.ndarray]
 
 
 class Reference:
+    """A model's results on an example and on samples. Given `outputs`, it compares as verification does."""
+
     def __init__(
         self,
-        model: onnx.ModelProto,
+        model: onnx.ModelProto | Path,
         example: Arrays,
         outputs: list[Tensor] | None = None,
         samples: Sequence[Arrays] = (),
     ) -> None:
-        """Other ONNX graphs are compared on the `samples` too."""
         self.example, self.outputs, self._samples = example, outputs, samples
         self.expected, *self._for_samples = self._results_of(model)
 
     def error_of(self, results: Arrays) -> float:
+        """The relative error of these results for the example."""
         return self._error([self.expected], [results])
 
-    def error_of_model(self, other: onnx.ModelProto) -> float:
+    def error_of_model(self, other: onnx.ModelProto | Path) -> float:
+        """The relative error of another ONNX model, on the example and on the samples."""
         results, *for_samples = self._results_of(other)
         return max(self.error_of(results), self._error(self._for_samples, for_samples) if for_samples else 0)
 
-    def _results_of(self, model: onnx.ModelProto) -> list[Arrays]:
+    def _results_of(self, model: onnx.ModelProto | Path) -> list[Arrays]:
         return [list(results.values()) for results in evaluate_each(model, [self.example, *self._samples])]
 
     def _error(self, expected: list[Arrays], found: list[Arrays]) -> float:

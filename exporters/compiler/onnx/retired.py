@@ -1,10 +1,10 @@
 """Writes the experimental ops of early opsets with standard ones. ONNX Runtime runs them, but no converter does."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
 
 _END = 2**31 - 1
 
@@ -17,23 +17,24 @@ class _Steps:
         self._name, self._stem = node.name, node.output[0]
         self._broadcast = {"broadcast": 1} if opset < 7 else {}
 
-    def add(self, op: str, *operands: str, **attributes: Any) -> str:
+    def add(self, op: str, *operands: str, **attributes: object) -> str:
+        """Adds a node, and returns its result's name."""
         result, name = (f"{stem}_step{len(self.nodes)}" for stem in (self._stem, self._name))
         self.nodes.append(onnx.helper.make_node(op, operands, [result], name, **attributes))
         return result
 
-    def binary(self, op: str, x: str, other: Any) -> str:
-        """`other` is a tensor's name, or else a constant."""
+    def binary(self, op: str, x: str, other: ArrayLike) -> str:
+        """Adds a node that broadcasts `other`, which is a tensor's name or else a constant."""
         if not isinstance(other, str):
             other = self.add("Constant", value=onnx.numpy_helper.from_array(np.asarray(other, np.float32)))
         return self.add(op, x, other, **self._broadcast)
 
 
-def _affine(steps: _Steps, x: str, alpha: float = 1, beta: Any = 0) -> None:
+def _affine(steps: _Steps, x: str, alpha: float = 1, beta: ArrayLike = 0) -> None:
     steps.binary("Add", steps.binary("Mul", x, alpha), beta)
 
 
-def _image_scaler(steps: _Steps, x: str, scale: float = 1, bias: Any = 0) -> None:
+def _image_scaler(steps: _Steps, x: str, scale: float = 1, bias: ArrayLike = 0) -> None:
     _affine(steps, x, scale, np.reshape(bias, (-1, 1, 1)))
 
 
@@ -59,7 +60,7 @@ def _standardized(steps: _Steps, x: str, across_channels: int = 0, normalize_var
 
 
 # Each with the opset that dropped it, or gave the name to a standard op.
-_RETIRED: dict[str, tuple[int, Callable[..., Any]]] = {
+_RETIRED: dict[str, tuple[int, Callable[..., object]]] = {
     "Affine": (10, _affine),
     "Crop": (10, _crop),
     "ImageScaler": (10, _image_scaler),
@@ -72,7 +73,11 @@ _RETIRED: dict[str, tuple[int, Callable[..., Any]]] = {
 
 
 def without_retired_ops(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
-    """A copy that computes the same, or the model itself if it has none of them."""
+    """A copy with standard ops in place of the experimental ones, or the model itself if it has none of them.
+
+    Before: x ─ Affine(alpha, beta)
+    After:  x ─ Mul(alpha) ─ Add(beta)
+    """
     forms = {name: form for name, (dropped, form) in _RETIRED.items() if opset < dropped}
     if not any(node.op_type in forms for node in model.graph.node):
         return model

@@ -1,15 +1,18 @@
-"""Applies graphsurgeon rewrites to an ONNX model."""
+"""Applies graphsurgeon rewrites, such as those in `patches.graph` and in `onnx.rewrites`, to an ONNX model."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import onnx
 
-Rewrite = Callable[[Any], bool | None]
+from .weights import infer_shapes
+
+if TYPE_CHECKING:
+    import onnx_graphsurgeon as gs
 
 
-def rewritten(model: onnx.ModelProto, rewrites: Iterable[Rewrite]) -> onnx.ModelProto:
-    """Needs graphsurgeon's shims to be active. A rewrite that returns False changed nothing."""
+def rewritten(model: onnx.ModelProto, rewrites: Iterable[Callable[["gs.Graph"], bool | None]]) -> onnx.ModelProto:
+    """The model after these rewrites, or the same model if each returns False. Graphsurgeon's shims must be active."""
     import onnx_graphsurgeon as gs
 
     graph = gs.import_onnx(model)
@@ -18,6 +21,6 @@ def rewritten(model: onnx.ModelProto, rewrites: Iterable[Rewrite]) -> onnx.Model
         if rewrite(graph) is not False:
             graph.cleanup().toposort()
             changed = True
-    if not changed:
-        return model
-    return onnx.shape_inference.infer_shapes(gs.export_onnx(graph, do_type_check=False, ir_version=model.ir_version))
+    if changed:
+        infer_shapes(model := gs.export_onnx(graph, do_type_check=False, ir_version=model.ir_version))
+    return model

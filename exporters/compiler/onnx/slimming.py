@@ -1,38 +1,44 @@
 """onnxslim as a pass, whose optimizations and fusions can be left out one by one."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import onnx
 import onnxslim
 from onnxslim.core.pattern.registry import get_fusion_patterns
 
-from ..passes.checking import CompoundPass, compound
+from ...records.devices import Change
+from ..passes.checking import compound
 from .passes import ProtoHolder
+from .weights import restore_weights, without_weights
 
-NAME = "onnxslim"
 _SHAPES = "shape_inference"
 _OPTIMIZATIONS = ("constant_folding", "dead_node_elimination", "subexpression_elimination", "weight_tying")
 
 
 def slimmed(model: onnx.ModelProto, left_out: Sequence[str] = ()) -> onnx.ModelProto:
+    """Folds constants, and fuses and removes nodes, without these parts of onnxslim. The model itself is not changed.
+
+    Before: x ─ Conv ─ BatchNormalization ─ Reshape(Concat(Gather(Shape), -1))
+    After:  x ─ Conv ─ Reshape([1, -1])
+    """
     # It fixes the shape of what a Loop carries, which is wrong where that grows, as Mask R-CNN's masks do.
     if any(node.op_type == "Loop" for node in model.graph.node):
         return model
-    result = onnxslim.slim(
-        copy.deepcopy(model),  # it changes the nodes that it is given
-        skip_optimizations=list(left_out),
-        skip_fusion_patterns=list(left_out),
-        no_shape_infer=_SHAPES in left_out,
-    )
+    options = {"skip_optimizations": list(left_out), "skip_fusion_patterns": list(left_out)}
+    light, weights = without_weights(model)  # it holds five copies of what it is given
+    try:
+        result = onnxslim.slim(light, no_shape_infer=_SHAPES in left_out, **options)
+        restore_weights(result, weights)
+    except Exception:  # a fusion has to change the weights. Any other cause comes up again
+        result = onnxslim.slim(copy.deepcopy(model), no_shape_infer=_SHAPES in left_out, **options)
     del result.graph.input[:]  # it drops those that are unused
     result.graph.input.extend(model.graph.input)
     return result
 
 
-def slimming(
-    function: Callable[[onnx.ModelProto, Sequence[str]], onnx.ModelProto] = slimmed,
-) -> CompoundPass[ProtoHolder]:
-    """onnxslim as a pass. `function` may stand in for `slimmed`, to give a result that is at hand."""
-    parts = (_SHAPES, *_OPTIMIZATIONS, *get_fusion_patterns())
-    return compound(NAME, parts, lambda holder, left_out: holder.update(function(holder.proto, left_out), NAME))
+def _slim(holder: ProtoHolder, left_out: Sequence[str]) -> list[Change]:
+    return holder.update(slimmed(holder.proto, left_out), "onnxslim")
+
+
+SLIM = compound("onnxslim", (_SHAPES, *_OPTIMIZATIONS, *get_fusion_patterns()), _slim)

@@ -8,7 +8,7 @@ _Axes = dict[str, dict[str, str]]
 
 @stage("model contract", "model.onnx", tools=_TOOLS)
 def slim(job: Job, fold_normalization: bool, axes: _Axes) -> None:
-    """Its result is not checked yet, and is empty if onnxslim fails or does not apply."""
+    """Runs onnxslim. Its result is not checked yet, and is empty if onnxslim fails or does not apply."""
     from . import optimizing
 
     optimizing.slim(job, fold_normalization, axes)
@@ -16,6 +16,7 @@ def slim(job: Job, fold_normalization: bool, axes: _Axes) -> None:
 
 @stage("model contract slimmed samples", "left_out.json", tools=_TOOLS)
 def check_slim(job: Job, fold_normalization: bool, axes: _Axes) -> None:
+    """Finds the parts of onnxslim that change the model's results."""
     from . import optimizing
 
     optimizing.check_slim(job, fold_normalization, axes)
@@ -23,6 +24,7 @@ def check_slim(job: Job, fold_normalization: bool, axes: _Axes) -> None:
 
 @stage("model contract slimmed? left_out? rewrite/*", "model.onnx contract.json", tools=_TOOLS)
 def optimize(job: Job, metadata: dict[str, str], rewrites: list[str], fold_normalization: bool, axes: _Axes) -> None:
+    """Makes the ONNX file that users get, and that every conversion starts from."""
     from . import optimizing
 
     optimizing.optimize(job, metadata, rewrites, fold_normalization, axes)
@@ -30,6 +32,7 @@ def optimize(job: Job, metadata: dict[str, str], rewrites: list[str], fold_norma
 
 @stage("model contract samples", "left_out.json", tools=_TOOLS)
 def check_rewrites(job: Job, skipped: list[str]) -> None:
+    """Finds the passes before a conversion that change the model's results."""
     from . import checking
 
     checking.check_rewrites(job, skipped)

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 
+from ...compiler.onnx.weights import save, to_bytes
 from ...config.sections import Input
 from ...data.samples import example_inputs
 from ...engine.stage import Job
@@ -37,7 +38,7 @@ def describe(job: Job, chosen: OnnxModel, spec: ModelSpec) -> None:
     )
     example = encode_inputs(example_inputs(contract), contract)
     try:
-        results = OnnxRunner(model.SerializeToString(), contract, threads=STAGE_THREADS).invoke(example)
+        results = OnnxRunner(to_bytes(model), contract, threads=STAGE_THREADS).invoke(example)
     except Exception as error:
         reason = " ".join(str(error).split())[:400]
         raise InputError(f"ONNX Runtime cannot run {job.inputs['path']}: {reason} Export the model again.") from error
@@ -49,14 +50,14 @@ def describe(job: Job, chosen: OnnxModel, spec: ModelSpec) -> None:
     describe_decoder(contract, chosen.decoder, list(results.values()), job)
     drop_unused_preprocessing(contract, spec)
     _freeze_shapes(model, contract)
-    onnx.save(model, job.out / "model.onnx")
+    save(model, job.out / "model.onnx")
     contract.write(job.out)
 
 
 def reference(job: Job, chosen: OnnxModel, settings: Input, count: int) -> None:
-    contract, model = Contract.read(job.inputs["contract"]), read_model(job, chosen, settings)
+    contract, content = Contract.read(job.inputs["contract"]), to_bytes(read_model(job, chosen, settings))
     try:
-        record_reference(OnnxRunner(model.SerializeToString(), contract, threads=STAGE_THREADS), job, count)
+        record_reference(OnnxRunner(content, contract, threads=STAGE_THREADS), job, count)
     except RUN_ERRORS as error:
         origin, reason = read_record(job.inputs["index"], SampleIndex).origin, " ".join(str(error).split())[:400]
         raise InputError(f"{job.inputs['path']} does not run on the samples of {origin}: {reason}") from error
@@ -67,7 +68,7 @@ def rounding(job: Job, chosen: OnnxModel, settings: Input, count: int) -> None:
     random = np.random.default_rng(0)
 
     def once() -> list[Measurements]:
-        runner = OnnxRunner(with_jittered_weights(model, random).SerializeToString(), contract, threads=STAGE_THREADS)
+        runner = OnnxRunner(to_bytes(with_jittered_weights(model, random)), contract, threads=STAGE_THREADS)
         return measure_rounding(lambda inputs: runner.run([jittered(x, random) for x in inputs]), contract, job, count)
 
     write_json(job.out / "rounding.json", Rounding([run for _ in range(_JITTERED_RUNS) for run in once()], _REACH))

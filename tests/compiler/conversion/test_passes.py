@@ -4,7 +4,7 @@ import pytest
 
 from edgebake.compiler.onnx.passes import onnx_pass, run_passes
 from edgebake.compiler.onnx.reference import Reference
-from edgebake.compiler.onnx.slimming import slimmed, slimming
+from edgebake.compiler.onnx.slimming import SLIM, slimmed
 from edgebake.compiler.passes.checking import compound
 from tests.compiler.conversion.helpers import assert_passed, onnx_model
 from tests.engine.support import ran
@@ -63,7 +63,7 @@ def test_onnxslim_runs_without_the_part_that_gets_a_pad_wrong():
     numbers = {"zero": [0], "two": 2, "three": 3, "last": [-1], "before_first": [-(2**63) + 1], "by_two": [-1, 2]}
     model = onnx_model(HEADER + body, **numbers)
     reference = Reference(model, [np.random.default_rng(0).standard_normal((1, 2, 4, 4), np.float32)])
-    unfolded = slimming(lambda given, left_out: slimmed(given, [*left_out, "constant_folding"]))
+    unfolded = in_parts(SLIM.name, SLIM.parts, lambda left_out: slimmed(model, [*left_out, "constant_folding"]))
 
     passed = run_passes(model, [unfolded], reference.error_of_model)
 

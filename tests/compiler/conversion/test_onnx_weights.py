@@ -1,0 +1,59 @@
+"""What spares copies of a model's weights gives the same models as the libraries do."""
+
+import copy
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxslim
+import pytest
+
+from edgebake.compiler.onnx.slimming import slimmed
+from edgebake.compiler.onnx.weights import infer_shapes, restore_weights, save, to_bytes, without_weights
+
+HEADER = '<ir_version: 8, opset_import: ["" : 17]> net (float[1,64,3,3] x) => (float[?,?,?,?] y)'
+BODIES = {
+    "untouched": "a = Conv(x, w) i = Identity(a) y = Relu(i)",
+    "equal but for the weights": "a = Conv(x, w) b = Conv(x, other) y = Sub(a, b)",
+    "fused": "a = Conv(x, w) y = BatchNormalization(a, gain, gain, gain, gain)",
+    "folded": "s = Shape(x) ones = ConstantOfShape<value=float[1] {1}>(s) a = Conv(ones, w) y = Add(x, a)",
+    "read otherwise too": "a = Conv(x, w) n = Neg(w) y = Conv(a, n)",
+}
+
+
+def model_of(body):
+    model, random = onnx.parser.parse_model(f"{HEADER} {{ {body} }}"), np.random.default_rng(0)
+    for name, shape in {"w": (64, 64, 1, 1), "other": (64, 64, 1, 1), "gain": (64,)}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(random.random(shape, np.float32), name))
+    onnx.helper.set_model_props(model, {"key": "value"})
+    return model
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_slimming_and_shape_inference_give_what_they_give_on_the_whole_model(name):
+    model, before = model_of(BODIES[name]), model_of(BODIES[name])
+
+    assert slimmed(model) == onnxslim.slim(copy.deepcopy(model))
+    assert model == before
+    infer_shapes(model)
+    assert model == onnx.shape_inference.infer_shapes(before)
+
+
+def test_weights_are_taken_out_and_put_back():
+    model = model_of(BODIES["equal but for the weights"])
+
+    light, removed = without_weights(model)
+
+    assert light.ByteSize() < 1000 < model.ByteSize()
+    restore_weights(light, removed)
+    assert light == model
+
+
+def test_a_model_is_read_back_as_it_was_saved(tmp_path):
+    model = model_of(BODIES["fused"])
+
+    save(model, file := tmp_path / "model.onnx")
+
+    assert onnx.load(file) == model
+    assert file.read_bytes() == to_bytes(model)
+    assert file.stat().st_size == model.ByteSize()
