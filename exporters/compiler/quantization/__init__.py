@@ -1,1 +1,1 @@
-"""From activation statistics to a quantized flatbuffer."""
+"""Post-training quantization: statistics, scales and rounding here, methods in `transforms`, and their `search`."""

@@ -5,63 +5,47 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ...engine.stage import Job
 from ...records.errors import InputError
-from ..tflite.flatbuffer import Graph
-from . import weights
+from ...records.quantization import Granularity
+from ..ir import ops
+from ..ir.graph import Graph
+from ..tflite.running import Session
 from .activations import channel_bounds
-from .observer import Observer
-from .preparing import read_float_model
-from .ranges import observed_tensors
-from .statistics import Observed, TensorStatistics, load, save
-from .subset import Calibration, Numbered
+from .ranges import observed_values
+from .samples import Sample
+from .statistics import SplitStatistics, TensorStatistics
+from .weights import RoundedWeights, WeightRounder
 
 
-def calibrate(job: Job, shard: int, shards: int) -> None:
-    graph, contract = read_float_model(job)
-    save(observe(graph, Calibration(job, contract).rest(shard, shards)), job.out / "statistics.bin")
-
-
-def calibrate_first(job: Job, per_channel: bool | None) -> None:
-    """Unless `per_channel` is None, weights are rounded too."""
-    graph, contract = read_float_model(job)
-    observed, steps = observe_first(graph, Calibration(job, contract).first(), per_channel)
-    save(observed, job.out / "statistics.bin")
-    weights.save(steps, job.out / "weights.bin")
-
-
-def observe_first(graph: Graph, samples: list[Numbered], per_channel: bool | None) -> tuple[Observed, weights.Steps]:
-    """One run of each sample serves both the statistics and the rounding."""
-    if per_channel is None:
+def observe_and_round(
+    graph: Graph, samples: list[Sample], granularity: Granularity | None
+) -> tuple[SplitStatistics, RoundedWeights]:
+    """Collects statistics and, if a granularity is given, rounds the weights adaptively in the same runs."""
+    if not granularity:
         return observe(graph, samples), {}
-    rounder = weights.Rounder(graph, len(samples))
-    return observe(graph, samples, rounder), rounder.steps(per_channel)
+    rounder = WeightRounder(graph, len(samples))
+    return observe(graph, samples, rounder), rounder.finish(granularity == Granularity.channel)
 
 
-def observe(graph: Graph, samples: Iterable[Numbered], rounder: weights.Rounder | None = None) -> Observed:
-    tensors, bounds = observed_tensors(graph), channel_bounds(graph)
-    scores = {op.inputs[0] for op in graph.ops if graph.op_name(op) == "SOFTMAX"}
-    observed = Observed(*({tensor: TensorStatistics() for tensor in tensors} for _ in range(2)))
-    observer = Observer(graph, list(dict.fromkeys([*tensors, *(rounder.tensors if rounder else ())])))
-    for position, sample, is_aside in samples:
-        statistics = observed.aside if is_aside else observed.fitted
-        for tensor, values in observer.observe(sample):
+def observe(graph: Graph, samples: Iterable[Sample], rounder: WeightRounder | None = None) -> SplitStatistics:
+    """Runs the samples and returns their statistics. Raises InputError if an activation is not finite."""
+    observed, bounds = observed_values(graph), channel_bounds(graph)
+    scores = {op.x for op in graph.ops if isinstance(op, ops.Softmax)}
+    statistics = SplitStatistics(*({value: TensorStatistics() for value in observed} for _ in range(2)))
+    session = Session(graph, wanted := list(dict.fromkeys([*observed, *(rounder.inputs if rounder else ())])))
+    for position, inputs, is_held_out in samples:
+        part = statistics.held_out if is_held_out else statistics.fitted
+        for value, array in zip(wanted, session.each(inputs), strict=True):
             if rounder:
-                rounder.add(tensor, values)
-            if not (found := statistics.get(tensor)):
+                rounder.add(value, array)
+            if not (found := part.get(value)):
                 continue
-            found.add(
-                np.minimum(np.maximum(values, bounds[tensor][0]), bounds[tensor][1]) if tensor in bounds else values
-            )
-            if values.size and not math.isfinite(found.high - found.low):
+            found.add(np.minimum(np.maximum(array, bounds[value][0]), bounds[value][1]) if value in bounds else array)
+            if array.size and not math.isfinite(found.high - found.low):
                 raise InputError(
-                    f"Calibration sample {position} makes {graph.name(tensor)} NaN or infinite, which no integer "
-                    "range can hold. Check that sample, and the model's weights."
+                    f"Calibration sample {position} makes {value.name} NaN or infinite, which no integer range can "
+                    "hold. Check that sample, and the model's weights."
                 )
-            if tensor in scores:
-                found.add_rows(values)
-    return observed
-
-
-def merge(job: Job) -> None:
-    save(load(*job.group("shard").values()), job.out / "statistics.bin")
+            if value in scores:
+                found.add_rows(array)
+    return statistics

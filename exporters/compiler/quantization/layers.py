@@ -1,98 +1,79 @@
-"""A model as layers: each a trained op, with the activations, pools and sums that follow it."""
+"""A model as layers, and the error that each of them causes when it alone is quantized."""
 
-import copy
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from ..tflite.flatbuffer import Graph
-from ..tflite.naming import module_of
-from ..tflite.precision import WEIGHTED
-from .activations import MOVERS, Readers
-from .kernels import reals
-from .stepping import Stepper
-from .subset import Sample
+from ...records.quantization import Precision
+from ..ir import ops
+from ..ir.builder import Builder
+from ..ir.graph import Graph
+from ..ir.op import Op
+from ..ir.values import Value
+from .activations import Consumers
+from .kernels import passes_values_on
+from .model import Scheme
+from .running import Arrays, PartialRun
+from .search.objective import OutputError, as_source
 
 
 @dataclass
 class Layer:
+    """A trained op, with the activations, pools and sums that follow it."""
+
     name: str
-    ops: list[Any] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+
+    def with_readers(self, consumers: Consumers) -> list[Op]:
+        """Its ops and their readers, which all have to be float for its results to stay unrounded."""
+        found = list(self.ops)
+        for op in found:  # grows as it goes
+            if op in self.ops or passes_values_on(op):
+                found += [reader for value in op.outputs for reader in consumers[value] if reader not in found]
+        return found
 
 
-def find_layers(graph: Graph) -> list[Layer]:
-    """In the order of their first ops."""
-    layers: list[Layer] = []
-    owner: dict[int, int] = {}
-    for op in graph.ops:
-        earlier = [owner[tensor] for tensor in op.inputs if tensor in owner]
-        if graph.op_name(op) in WEIGHTED or not earlier:
-            layers.append(Layer(module_of(graph, op) or graph.name(op.outputs[0])))
+def integer_layers(scheme: Scheme) -> list[Layer]:
+    """The layers that have any 8-bit op, in the order of their first ops."""
+    layers, owner = list[Layer](), dict[Value, int]()
+    for op in scheme.model.graph.ops:
+        earlier = [owner[value] for value in op.inputs if value in owner]
+        if isinstance(op, ops.Layer) or not earlier:
+            layers.append(Layer(op.origin.module or op.result.name))
             earlier = [len(layers) - 1]
         layers[max(earlier)].ops.append(op)
         owner |= dict.fromkeys(op.outputs, max(earlier))
-    return layers
+    return [layer for layer in layers if Precision.int8 in map(scheme.precision, layer.ops)]
 
 
-def with_readers(graph: Graph, layer: Layer, consumers: Readers) -> list[Any]:
-    """A layer's results stay unrounded only if whatever reads them is float too."""
-    ops = list(layer.ops)
-    for op in ops:  # grows as it goes, through ops that only pass values on
-        if op in layer.ops or graph.op_name(op) in MOVERS:
-            ops += [reader for tensor in op.outputs for reader in consumers[tensor] if reader not in ops]
-    return ops
-
-
-def rules_for(graph: Graph, ops: list[Any]) -> list[dict[str, str]]:
-    """Rules that keep these in float."""
-    modules = {module_of(graph, op) or "" for op in graph.ops}
-    rules = []
-    for op in ops:
-        module = module_of(graph, op) or ""
-        is_leaf = module and not any(other.startswith(f"{module}.") for other in modules)
-        pattern = re.sub(r"([*?[])", r"[\1]", module)
-        rules.append({"module": pattern} if is_leaf else {"module": pattern, "op": graph.op_name(op)})
-    return [rule for position, rule in enumerate(rules) if rule not in rules[:position]]
-
-
-def each_rounded_alone(
-    graph: Graph, quantized: Graph, layers: list[Layer], samples: list[Sample]
-) -> Iterator[list[list[np.ndarray]]]:
-    """For each layer, each sample's outputs when only that layer rounds, as it does in the quantized model."""
-    twins = {op.outputs[0]: op for op in quantized.ops}
-    stepper = Stepper(graph := graph.copy(), samples)
-    positions = {op.outputs[0]: position for position, op in enumerate(graph.ops)}
+def layer_errors(
+    graph: Graph, quantized: Graph, layers: list[Layer], error_of: OutputError
+) -> Iterator[tuple[float, list[Arrays]]]:
+    """For each layer, the error's power and each sample's outputs when only that layer rounds as in `quantized`."""
+    twins, stored = quantized.producers(), quantized.values()
+    partial = PartialRun(graph := graph.copy(), error_of.samples)
+    positions = {op.result: position for position, op in enumerate(graph.ops)}
     for layer in layers:
-        own, tensors, buffers = {op.outputs[0] for op in layer.ops}, len(graph.tensors), len(graph.model.buffers)
-        stepper.advance(start := positions[layer.ops[0].outputs[0]])
-        ops = [
-            new
-            for op in graph.ops[start:]
-            for new in (_rounding(graph, op, quantized, twins.get(op.outputs[0], op)) if op.outputs[0] in own else [op])
-        ]
-        values = stepper.run(ops, set(graph.main.outputs))
-        del graph.tensors[tensors:], graph.model.buffers[buffers:]
-        yield [list(sample) for sample in zip(*(values[tensor] for tensor in graph.main.outputs), strict=True)]
+        own, simulated = {op.result for op in layer.ops}, list[Op]()
+        partial.advance(start := positions[layer.ops[0].result])
+        for op in graph.ops[start:]:
+            if op.result in own:
+                _fake_quantize(Builder(graph, op.origin, simulated), op, twins.get(op.result, op), stored)
+            else:
+                simulated.append(op)
+        arrays = partial.run(simulated, graph.outputs)
+        rows = zip(*(arrays[value] for value in graph.outputs), strict=True)
+        outputs = [as_source(list(row), error_of.contract) for row in rows]
+        yield min(sum(map(error_of.of_sample, range(len(outputs)), outputs)), 1e6) ** 2, outputs
 
 
-def _rounding(graph: Graph, op: Any, quantized: Graph, twin: Any) -> list[Any]:
-    """The ops that take its place. They add tensors to the graph, but leave its ops alone."""
-    stand_in, after = copy.copy(op), []
-    stand_in.inputs, stand_in.outputs = list(op.inputs), list(op.outputs)
-    for position, (tensor, stored) in enumerate(zip(op.inputs, twin.inputs, strict=True)):
-        is_stored = tensor in reals(graph, op.inputs) and graph.is_constant(tensor) and quantized.is_constant(stored)
-        if is_stored and quantized.dtype(stored) == "int8":
-            axis, rank = quantized.tensors[stored].quantization.quantizedDimension, len(graph.shape(tensor))
-            scales = quantized.scales(stored).reshape([-1 if other == axis else 1 for other in range(rank)])
-            stand_in.inputs[position] = graph.add_tensor("rounded", graph.shape(tensor), "float32")
-            steps = quantized.constant(stored).astype(np.float32) - quantized.zero_point(stored)
-            graph.set_constant(stand_in.inputs[position], steps * scales)
-    for position, tensor in enumerate(op.outputs):
-        if graph.dtype(tensor) == "float32" and quantized.dtype(tensor) == "int8":
-            exact = stand_in.outputs[position] = graph.add_tensor("exact", graph.shape(tensor), "float32")
-            stored = graph.add_tensor("stored", graph.shape(tensor), "int8", quantized.tensors[tensor].quantization)
-            after += [graph.new_op("QUANTIZE", [exact], [stored]), graph.new_op("DEQUANTIZE", [stored], [tensor], 2)]
-    return [stand_in, *after]
+def _fake_quantize(builder: Builder, op: Op, twin: Op, stored: dict[int, Value]) -> None:
+    """Builds a float op whose constants and results are rounded as those of its integer twin are."""
+    inputs = list(op.inputs)
+    for position, (real, constant) in enumerate(zip(op.inputs, twin.inputs, strict=True)):
+        if real.is_constant and constant.is_constant and (real.dtype, constant.dtype) == ("float32", "int8"):
+            inputs[position] = builder.constant(constant.quantized.dequantize(constant.constant), "float32")
+    rounded = [value for value in op.outputs if (value.dtype, stored.get(value.id, value).dtype) == ("float32", "int8")]
+    exact = {value: builder.value(value.dims, "float32") for value in rounded}
+    builder.add_all(replace(op, inputs=inputs), [exact.get(value, value) for value in op.outputs])
+    for value in rounded:
+        builder.add(ops.Dequantize([builder.add(ops.Quantize([exact[value]]), stored[value.id].quantized)]), value)

@@ -1,95 +1,122 @@
-"""Rewrites of the float model that leave its results alone, and suit integer kernels better."""
+"""Passes on the float model that leave its results alone, and suit integer kernels better."""
 
-from typing import Any
+from pathlib import Path
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
-from ...engine.stage import Job
-from ...records.contract import Contract
-from ..tflite.flatbuffer import Graph
-from ..tflite.long_sums import rejoin_sums
-from ..tflite.naming import name_outputs_by_origin
-from ..tflite.rewriting import Chain, apply
-from .kernels import Tie, reals, tie_of
+from ..ir import ops
+from ..ir.builder import Builder
+from ..ir.graph import Graph
+from ..ir.op import Activation, Tie
+from ..passes.base import graph_pass, rewrite, run
+from ..passes.sizes import fix_sizes
+from ..tflite.reader import read
+from .kernels import reals, tie_of
 
 _MASK = -1e4  # as good as minus infinity to a softmax, and a number that statistics can hold
-_ON_A_MASKS_WAY = ("ADD", "SUB", "MUL", "SELECT", "SELECT_V2", "MAXIMUM", "MINIMUM", "CONCATENATION")
+_ON_A_MASKS_WAY = ops.Add, ops.Sub, ops.Mul, ops.Select, ops.SelectV2, ops.Extremum, ops.Concatenation
 
 
-def read_float_model(job: Job) -> tuple[Graph, Contract]:
-    """Every stage that reads one file gets the same tensor indices."""
-    return prepared(Graph.read(job.inputs["model"])), Contract.read(job.inputs["contract"])
+def is_quantized_already(graph: Graph) -> bool:
+    """Whether the source model brings its own scales, as a QDQ model does."""
+    return any(isinstance(op, ops.Quantize) for op in graph.ops)
 
 
-def prepared(graph: Graph) -> Graph:
-    rejoin_sums(graph)
-    name_outputs_by_origin(graph)
-    apply(graph, ["AVERAGE_POOL_2D"], _whole_pool_as_mean)
-    apply(graph, ["SQUARE", "POW", "NEG", "DIV"], _as_product)
-    apply(graph, ["ADD_N"], _as_sums)
-    apply(graph, ["CAST"], _truth_as_choice)
-    if not any(graph.op_name(op) == "QUANTIZE" for op in graph.ops):  # whose grids are given for the ops as they are
-        apply(graph, ["HARD_SWISH"], _as_gate)
-    _soften_masks(graph)
+def read_prepared(path: Path) -> Graph:
+    """Reads and prepares a float file. Every stage that does so gets the same ids."""
+    return prepare(read(path))
+
+
+def prepare(graph: Graph) -> Graph:
+    """Runs this module's passes on the graph, and returns it."""
+    for op in graph.ops:
+        if op.origin.op and op.result in graph.outputs:  # an output's own name will go to a conversion's result
+            op.result.name = f"{op.origin}_{op.result.id}"
+    run([fix_sizes, global_pool_as_mean, arithmetic_as_product, add_n_as_sums, boolean_cast_as_select], graph)
+    if not is_quantized_already(graph):  # whose scales are given for the ops as they are
+        hard_swish_as_gate(graph)
+    soften_masks(graph)
     return graph
 
 
-def _whole_pool_as_mean(chain: Chain, op: Any) -> None:
-    """A pool has to keep its input's steps, although an average varies far less."""
-    options, (_, height, width, _) = op.builtinOptions, chain.graph.shape(op.inputs[0])
-    is_whole = (options.filterHeight, options.filterWidth) == (height, width)
-    if is_whole and chain.graph.shape(op.outputs[0])[1:3] == [1, 1] and not options.fusedActivationFunction:
-        chain.emit("MEAN", [op.inputs[0], chain.constant([1, 2])], op.outputs, schema.ReducerOptionsT(keepDims=True))
+@rewrite(ops.AveragePool2D)
+def global_pool_as_mean(builder: Builder, op: ops.AveragePool2D) -> None:
+    """Frees an average from its input's scale, which a pool has to keep although an average varies far less.
+
+    Before: x ─ AVERAGE_POOL_2D over the whole picture
+    After:  x ─ MEAN(1, 2)
+    """
+    if list(op.window) == op.x.shape[1:3] and op.result.shape[1:3] == [1, 1] and not op.activation:
+        builder.add(ops.Mean([op.x, builder.constant([1, 2])], keep_dims=True), op.result)
 
 
-def _as_product(chain: Chain, op: Any) -> None:
-    graph, name, x = chain.graph, chain.graph.op_name(op), op.inputs[0]
-    if graph.dtype(x) != "float32" or (name in ("POW", "DIV") and not graph.is_constant(op.inputs[1])):
+@rewrite(ops.Square, ops.Pow, ops.Neg, ops.Div, exact=False)
+def arithmetic_as_product(builder: Builder, op: ops.Elementwise) -> None:
+    """Replaces ops that lack a good integer kernel.
+
+    Before: -x,     x / c,       x²,    x³,        x to the power of ±0.5
+    After:  x * -1, x * (1 / c), x * x, x * x * x, SQRT or RSQRT
+    """
+    x, constant = op.x, op.y.data if isinstance(op, ops.Binary) else np.array(2)
+    if x.dtype != "float32" or constant is None:
         return
-    power = set(graph.constant(op.inputs[1]).flat) if name == "POW" else {2} if name == "SQUARE" else set()
-    if power and graph.shape(x) != graph.shape(op.outputs[0]):
-        return
-    options = schema.MulOptionsT(getattr(op.builtinOptions, "fusedActivationFunction", 0))
-    if name == "NEG":
-        chain.emit("MUL", [x, chain.constant(-1, "float32")], op.outputs, options)
-    elif name == "DIV" and (divisor := graph.constant(op.inputs[1])).all():
-        chain.emit("MUL", [x, chain.constant(1 / divisor, "float32")], op.outputs, options)
-    elif power == {2}:
-        chain.emit("MUL", [x, x], op.outputs, options)
-    elif power == {3}:
-        chain.emit("MUL", [chain.emit("MUL", [x, x], [chain.like(x)], options), x], op.outputs, options)
-    elif power in ({0.5}, {-0.5}):
-        chain.emit("SQRT" if power == {0.5} else "RSQRT", [x], op.outputs)
+    if isinstance(op, ops.Neg):
+        builder.add(ops.Mul([x, builder.scalar(-1, x)]), op.result)
+    elif isinstance(op, ops.Div):
+        if constant.all():
+            builder.add(ops.Mul([x, builder.constant(1 / constant, x.dtype)], activation=op.activation), op.result)
+    elif x.shape == op.result.shape and (power := set(constant.flat)) in ({2}, {3}):
+        builder.add(ops.Mul([x if power == {2} else builder.add(ops.Mul([x, x])), x]), op.result)
+    elif x.shape == op.result.shape and power in ({0.5}, {-0.5}):
+        builder.add(ops.Sqrt([x]) if power == {0.5} else ops.Rsqrt([x]), op.result)
 
 
-def _as_sums(chain: Chain, op: Any) -> None:
+@rewrite(ops.AddN)
+def add_n_as_sums(builder: Builder, op: ops.AddN) -> None:
+    """Adds two operands at a time, since ADD_N has no integer kernel.
+
+    Before: ADD_N(a, b, c)
+    After:  (a + b) + c
+    """
     total, *others = op.inputs
     for count, other in enumerate(others, 1):
-        result = op.outputs[0] if count == len(others) else chain.like(total)
-        total = chain.emit("ADD", [total, other], [result], schema.AddOptionsT())
+        total = builder.add(ops.Add([total, other]), op.result if count == len(others) else None)
 
 
-def _as_gate(chain: Chain, op: Any) -> None:
-    """XNNPACK has no integer hard-swish, and LiteRT's own takes several times as long as these three ops."""
-    x, relu6 = op.inputs[0], schema.AddOptionsT(schema.ActivationFunctionType.RELU6)
-    gate = chain.emit("ADD", [x, chain.constant(3, "float32")], [chain.like(x)], relu6)
-    product = chain.emit("MUL", [x, gate], [chain.like(x)], schema.MulOptionsT())
-    chain.emit("MUL", [product, chain.constant(1 / 6, "float32")], op.outputs, schema.MulOptionsT())
+@rewrite(ops.HardSwish, exact=False)
+def hard_swish_as_gate(builder: Builder, op: ops.HardSwish) -> None:
+    """Spells out a hard-swish. XNNPACK has no integer one, and LiteRT's takes several times as long as three ops.
+
+    Before: HARD_SWISH(x)
+    After:  x * relu6(x + 3) * (1 / 6)
+    """
+    gate = builder.add(ops.Add([op.x, builder.constant(3, "float32")], activation=Activation.relu6))
+    builder.add(ops.Mul([builder.add(ops.Mul([op.x, gate])), builder.constant(1 / 6, "float32")]), op.result)
 
 
-def _truth_as_choice(chain: Chain, op: Any) -> None:
-    graph = chain.graph
-    if (graph.dtype(op.inputs[0]), graph.dtype(op.outputs[0])) == ("bool", "float32"):
-        one, zero = (chain.constant(value, "float32") for value in (1, 0))
-        chain.emit("SELECT_V2", [op.inputs[0], one, zero], op.outputs, schema.SelectV2OptionsT())
+@rewrite(ops.Cast)
+def boolean_cast_as_select(builder: Builder, op: ops.Cast) -> None:
+    """Turns booleans into numbers with an op that can write quantized ones.
+
+    Before: CAST(x) to float32
+    After:  SELECT_V2(x, 1, 0)
+    """
+    if (op.x.dtype, op.result.dtype) == ("bool", "float32"):
+        builder.add(ops.SelectV2([op.x, builder.scalar(1, op.result), builder.scalar(0, op.result)]), op.result)
 
 
-def _soften_masks(graph: Graph) -> None:
-    scores = {op.inputs[0] for op in graph.ops if graph.op_name(op) == "SOFTMAX"}
+@graph_pass()
+def soften_masks(graph: Graph) -> bool:
+    """Clamps the huge constants that mask a softmax's scores.
+
+    Before: SOFTMAX(scores + [0, -inf])
+    After:  SOFTMAX(scores + [0, -10000])
+    """
+    scores = {op.x for op in graph.ops if isinstance(op, ops.Softmax)}
     for op in reversed(graph.ops):
-        if op.outputs[0] in scores and (graph.op_name(op) in _ON_A_MASKS_WAY or tie_of(graph, op) == Tie.picks):
-            scores.update(reals(graph, op.inputs))
-    for tensor in filter(graph.is_constant, scores):
-        if np.abs(values := graph.constant(tensor)).max() > -_MASK:
-            graph.set_constant(tensor, values.clip(_MASK, -_MASK))
+        if op.result in scores and (isinstance(op, _ON_A_MASKS_WAY) or tie_of(op) == Tie.picks):
+            scores.update(reals(op.inputs))
+    masks = [value for value in scores if value.is_constant and np.abs(value.constant).max(initial=0) > -_MASK]
+    for mask in masks:
+        mask.data = np.asarray(mask.constant.clip(_MASK, -_MASK))
+    return bool(masks)

@@ -1,70 +1,68 @@
-"""The parts of a model that lie before and after its trained layers. Each is a set of ops' first results."""
+"""The parts of a model that lie before and after its trained layers."""
 
-from collections.abc import Container
-from typing import Any
+from ..ir import ops
+from ..ir.graph import Graph
+from ..ir.op import Op, Tie
+from ..ir.values import Value
+from .kernels import operands, tie_of
 
-from ..tflite.flatbuffer import Graph
-from ..tflite.precision import WEIGHTED
-from .kernels import Tie, operands, tie_of
-
+Region = frozenset[Value]  # some ops, each by its first result, so that it holds for every copy of the graph
 _NARROWEST_EMBEDDING = 8
-_SPLITTING = ("SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "UNPACK", "GATHER")
+_SPLITTING = ops.Slice, ops.StridedSlice, ops.Split, ops.SplitV, ops.Unpack, ops.Gather
 
 
-def tail(graph: Graph) -> set[int]:
+def tail(graph: Graph) -> Region:
     """Every op that no trained layer comes after. A model without one is all body."""
-    trained, body = _trained(graph), set[int]()
+    trained, body = _trained(graph), set[Value]()
     for op in reversed(graph.ops):
-        if body.intersection(op.outputs) or op.outputs[0] in trained:
+        if body.intersection(op.outputs) or op.result in trained:
             body.update(op.inputs, op.outputs)
-    return {op.outputs[0] for op in graph.ops if op.outputs[0] not in body} if trained else set()
+    return Region(op.result for op in graph.ops if trained and op.result not in body)
 
 
-def front(graph: Graph) -> set[int]:
+def front(graph: Graph) -> Region:
     """Every op that comes after no trained layer, and before one."""
-    trained, later = _trained(graph), set[int]()
+    trained, later = _trained(graph), set[Value]()
     for op in graph.ops:
-        if later.intersection(op.inputs) or op.outputs[0] in trained:
+        if later.intersection(op.inputs) or op.result in trained:
             later.update(op.outputs)
-    return {op.outputs[0] for op in graph.ops if op.outputs[0] not in later} - tail(graph) if trained else set()
+    return Region(op.result for op in graph.ops if trained and op.result not in later) - tail(graph)
 
 
-def computes(graph: Graph, region: Container[int]) -> bool:
-    """Whether it does more than move real values about."""
-    ops = [op for op in graph.ops if op.outputs[0] in region]
-    return any(tie_of(graph, op) != Tie.picks and operands(graph, op) for op in ops)
+def computes(graph: Graph, region: Region) -> bool:
+    """Whether the region does more than move real values about."""
+    return any(tie_of(op) != Tie.picks and operands(op) for op in graph.ops if op.result in region)
 
 
-def splits(graph: Graph, region: Container[int]) -> bool:
-    """Whether it takes tensors apart, whose parts may have unlike ranges."""
-    return any(graph.op_name(op) in _SPLITTING for op in graph.ops if op.outputs[0] in region and operands(graph, op))
+def splits(graph: Graph, region: Region) -> bool:
+    """Whether the region takes tensors apart, whose parts may have unlike ranges."""
+    return any(isinstance(op, _SPLITTING) and operands(op) for op in graph.ops if op.result in region)
 
 
-def _trained(graph: Graph) -> set[int]:
+def _trained(graph: Graph) -> set[Value]:
     producers, consumers = graph.producers(), graph.consumers()
 
-    def origin(op: Any) -> Any:
-        while (op := producers.get(next(iter(operands(graph, op)), -1))) and tie_of(graph, op) == Tie.picks:
-            pass
-        return op
+    def computed_by(op: Op) -> Op | None:
+        before = producers.get(operands(op)[0]) if operands(op) else None
+        while before and tie_of(before) == Tie.picks:
+            before = producers.get(operands(before)[0]) if operands(before) else None
+        return before
 
-    def is_only_squared(tensor: int) -> bool:
-        return bool(consumers[tensor]) and all(
+    def is_only_squared(value: Value) -> bool:
+        return bool(consumers[value]) and all(
             all(map(is_only_squared, op.outputs))
-            if tie_of(graph, op) == Tie.picks
-            else graph.op_name(op) == "MUL" and set(op.inputs) == {tensor}
-            for op in consumers[tensor]
+            if tie_of(op) == Tie.picks
+            else isinstance(op, ops.Mul) and op.x == op.y
+            for op in consumers[value]
         )
 
-    def is_trained(op: Any) -> bool:
-        if graph.op_name(op) == "GATHER":  # an embedding, and not a table of anchors
-            is_table = graph.is_constant(op.inputs[0]) and graph.dtype(op.inputs[0]) == "float32"
-            return is_table and graph.shape(op.inputs[0])[-1] >= _NARROWEST_EMBEDDING
-        if graph.op_name(op) not in (*WEIGHTED, "BATCH_MATMUL"):
+    def is_trained(op: Op) -> bool:
+        if isinstance(op, ops.Gather):  # an embedding, and not a table of anchors
+            return op.x.is_constant and op.x.dtype == "float32" and op.x.shape[-1] >= _NARROWEST_EMBEDDING
+        if not isinstance(op, ops.Layer | ops.BatchMatMul):
             return False
-        before = origin(op)
-        takes_expectation = before and graph.op_name(before) == "SOFTMAX" and graph.shape(op.outputs[0])[-1] == 1
-        is_spectrum = not before and is_only_squared(op.outputs[0])
+        takes_expectation = isinstance(before := computed_by(op), ops.Softmax) and op.result.shape[-1] == 1
+        is_spectrum = not before and is_only_squared(op.result)
         return not (takes_expectation or is_spectrum)
 
-    return {op.outputs[0] for op in graph.ops if is_trained(op)}
+    return {op.result for op in graph.ops if is_trained(op)}

@@ -1,5 +1,6 @@
-"""What each layer costs: the error at the model's outputs when only that layer is quantized."""
+"""Reports what each layer's quantization costs in accuracy."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,76 +11,91 @@ from ...engine.stage import Job
 from ...evaluation.numerics import Comparison
 from ...records.files import read_record, write_json
 from ...records.manifest import Details
-from ...records.quantization import LayerCost, Precision, Quant, Rule, Sensitivity
+from ...records.quantization import LayerCost, LayerNoise, Precision, Quant, Rule, Sensitivity
 from ...records.verdict import judged_parts
-from ..tflite.flatbuffer import Graph
-from ..tflite.naming import module_of
-from ..tflite.precision import multiply_adds
-from .layers import each_rounded_alone, find_layers, rules_for, with_readers
-from .output_error import as_source
-from .ranges import complete
-from .rules import matched
-from .statistics import Statistics
-from .subject import Subject
-from .subset import Calibration
-from .trying import output_error
-from .writer import write
+from ..ir import ops
+from ..ir.graph import Graph
+from ..ir.op import Op
+from .activations import IDENTITY, find_responses
+from .integer_graph import quantize
+from .layers import integer_layers, layer_errors
+from .model import CalibratedModel
+from .precisions import matched
+from .ranges import complete, span
+from .samples import CalibrationSet
+from .search.objective import OutputError
 
 _SAMPLES = 8
 _UNLIKE_RANGES = 10
 
 
+def noise_by_module(model: CalibratedModel, quantized: Graph) -> list[LayerNoise]:
+    """Each module's lowest SQNR, from the rounding and clipping of its own outputs alone. That needs no inference."""
+    responses, stored = find_responses(model.observed_graph, model.contract), quantized.values()
+    statistics, worst = model.statistics.whole, dict[str, float]()
+    for op in model.observed_graph.ops:
+        twin, module = stored.get(op.result.id, op.result), op.origin.module
+        if op.result in statistics and twin.dtype == "int8" and module:
+            (values, counts), kind = statistics[op.result].histogram(), twin.quantized
+            function = responses.get(op.result, IDENTITY).function
+            rounded = (kind.quantize(values).astype(float) - kind.zero_point) * kind.scale
+            signal, noise = counts @ function(values) ** 2, counts @ (function(rounded) - function(values)) ** 2
+            if signal and noise:
+                worst[module] = min(worst.get(module, np.inf), round(float(10 * np.log10(signal / noise)), 1))
+    return [LayerNoise(module, sqnr) for module, sqnr in worst.items()]
+
+
 def rank_layers(job: Job, settings: Quant, per_channel_dense: bool) -> None:
-    subject, adaptation = Subject.adapted(job)
-    graph, contract, chosen = subject.graph, subject.contract, read_record(job.inputs["details"], Details).quantization
-    design = subject.design(
-        dict(adaptation.precisions), replace(settings, method=chosen.method if chosen else None), per_channel_dense
-    )
-    quantized, samples, consumers = write(design), Calibration(job, contract).fitted(_SAMPLES), graph.consumers()
-    error_of, total = output_error(graph, contract, samples), sum(multiply_adds(graph, op) for op in graph.ops)
-    layers = [layer for layer in find_layers(graph) if Precision.int8 in map(design.precision, layer.ops)]
-    costs = []
-    for layer, results in zip(layers, each_rounded_alone(graph, quantized, layers, subject.fed(samples)), strict=True):
-        comparison, found = Comparison(error_of.tensors), [as_source(outputs, contract) for outputs in results]
-        for pair in zip(error_of.expected, found, strict=True):
+    """Writes layers.json, which ranks the layers by the error at the outputs when each alone is quantized."""
+    (model, adaptation), details = CalibratedModel.read_adapted(job), read_record(job.inputs["details"], Details)
+    settings = replace(settings, method=details.quantization.method if details.quantization else None)
+    graph, scheme = model.graph, model.scheme(model.precisions(adaptation), settings, per_channel_dense)
+    error_of = OutputError.against(graph, model.contract, CalibrationSet(job, model.contract).fitted(_SAMPLES))
+    quantized, layers, consumers = quantize(scheme), integer_layers(scheme), graph.consumers()
+    total, costs = sum(op.multiply_adds() for op in graph.ops), []
+    for layer, (power, outputs) in zip(layers, layer_errors(graph, quantized, layers, error_of), strict=True):
+        comparison = Comparison(error_of.tensors)
+        for pair in zip(error_of.expected, outputs, strict=True):
             comparison.add(*pair)
         parts = [part for part in judged_parts(comparison.summary()) if part.kind != "index"]
         worst = min(parts or comparison.summary(), key=lambda part: part.sqnr_db)
-        rules = rules_for(graph, with_readers(graph, layer, consumers))
+        rules = _rules_for(graph, layer.with_readers(consumers))
         floated = [op for rule in msgspec.convert(rules, list[Rule]) for op in matched(graph, rule)]
-        work = {
-            graph.name(op.outputs[0]): count / total
-            for op in floated
-            if (count := multiply_adds(graph, op)) and design.precision(op) != Precision.float32
-        }
-        power = min(sum(map(error_of.of_sample, range(len(found)), found)) ** 2, 1e12)
-        costs.append(
-            LayerCost(layer.name, 0.0 if comparison.problems else worst.sqnr_db, worst.name, rules, power, work)
-        )
+        costly = [op for op in floated if op.multiply_adds() and scheme.precision(op) != Precision.float32]
+        work = {op.result.name: op.multiply_adds() / total for op in costly}
+        sqnr_db = 0.0 if comparison.problems else worst.sqnr_db
+        costs.append(LayerCost(layer.name, sqnr_db, worst.name, rules, power, work))
     power = sum(cost.share for cost in costs)
     for cost in costs:
         cost.share = cost.share / power if power else 1 / len(costs)
-    flags = list(_flags(graph, quantized, complete(subject.observed_graph, subject.observed.whole)))
-    write_json(job.out / "layers.json", Sensitivity(len(samples), sorted(costs, key=lambda c: -c.share), flags))
+    costs.sort(key=lambda cost: -cost.share)
+    write_json(job.out / "layers.json", Sensitivity(len(error_of.samples), costs, list(_flags(model, quantized))))
 
 
-def _flags(graph: Graph, quantized: Graph, observed: Statistics) -> Iterator[dict[str, str]]:
-    for op in graph.ops:
-        tensor = op.outputs[0]
-        if not (scale := float(quantized.scales(tensor).max(initial=0))) or tensor not in observed:
+def _rules_for(graph: Graph, kept: list[Op]) -> list[dict[str, str]]:
+    """The rules that keep these ops in float."""
+    modules, rules = {op.origin.module for op in graph.ops}, []
+    for op in kept:
+        is_leaf = op.origin.module and not any(other.startswith(f"{op.origin.module}.") for other in modules)
+        pattern = re.sub(r"([*?[])", r"[\1]", op.origin.module)
+        rules.append({"module": pattern} if is_leaf else {"module": pattern, "op": op.name})
+    return [rule for position, rule in enumerate(rules) if rule not in rules[:position]]
+
+
+def _flags(model: CalibratedModel, quantized: Graph) -> Iterator[dict[str, str]]:
+    seen, stored = complete(model.observed_graph, model.statistics.whole), quantized.values()
+    for op in model.graph.ops:
+        if op.result not in seen or not (kind := stored.get(op.result.id, op.result).quantization):
             continue
-        where = {"module": module_of(graph, op) or "", "tensor": graph.name(tensor)}
-        values, counts = observed[tensor].histogram()
+        where = {"module": op.origin.module, "tensor": op.result.name}
+        values, counts = seen[op.result].histogram()
         sizes, counts = np.abs(values[np.abs(values) > 1e-30]), counts[np.abs(values) > 1e-30]
-        if len(sizes):
-            order = np.argsort(sizes)
-            typical = sizes[order][np.searchsorted(np.cumsum(counts[order]), 0.75 * counts.sum())]
-            if typical < scale / 2:
-                message = (
-                    f"One step is {scale:.3g}, so three quarters of its values, all below {typical:.3g}, round to 0."
-                )
-                yield where | {"kind": "scale", "message": message}
-        spans = [max(observed[t].high, 0) - min(observed[t].low, 0) for t in op.inputs if t in observed]
-        if graph.op_name(op) == "CONCATENATION" and spans and max(spans) > _UNLIKE_RANGES * min(spans):
-            message = f"It joins ranges from {min(spans):.3g} to {max(spans):.3g} wide, which must share one scale."
-            yield where | {"kind": "concatenation", "message": message}
+        if len(order := np.argsort(sizes)):
+            typical, step = sizes[order][np.searchsorted(np.cumsum(counts[order]), 0.75 * counts.sum())], kind.scale
+            if typical < step / 2:
+                text = f"One step is {step:.3g}, so three quarters of its values, all below {typical:.3g}, round to 0."
+                yield where | {"kind": "scale", "message": text}
+        spans = [span((seen[value].low, seen[value].high)) for value in op.inputs if value in seen]
+        if isinstance(op, ops.Concatenation) and spans and max(spans) > _UNLIKE_RANGES * min(spans):
+            text = f"It joins ranges from {min(spans):.3g} to {max(spans):.3g} wide, which must share one scale."
+            yield where | {"kind": "concatenation", "message": text}

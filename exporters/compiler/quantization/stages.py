@@ -3,76 +3,91 @@
 from ...engine.stage import Job, stage
 from ...inference.formats import LITERT, TFLITE_FILES
 from ...records.contract import Contract
+from ...records.files import write_json
 from ...records.quantization import Cutting, Granularity, Quant
+from ...records.survey import grouped
 
 _OBSERVED = "model contract statistics/* weights?"
 
 
-@stage("model contract", TFLITE_FILES, tools=LITERT)
+@stage("model contract", "model.tflite contract.json", tools=LITERT)
 def equalize(job: Job) -> None:
-    """The float model, computing the same with channels of even size."""
-    from ..tflite import finishing, flatbuffer
-    from . import weight_equalization
+    """Writes a float model that computes the same with weights whose channels are of even size."""
+    from ..passes.sizes import fix_sizes
+    from ..tflite import reader, writer
+    from .transforms.weight_equalization import equalize_weights
 
-    weight_equalization.equalize(graph := flatbuffer.Graph.read(job.inputs["model"]))
-    finishing.write_model(graph, Contract.read(job.inputs["contract"]), job.out)
-
-
-@stage("model contract samples index", "statistics.bin", tools=LITERT)
-def calibrate(job: Job, shard: int, shards: int) -> None:
-    from . import calibration
-
-    calibration.calibrate(job, shard, shards)
-
-
-@stage("model contract", "statistics.bin", tools=LITERT)
-def bound(job: Job) -> None:
-    from . import bounding
-
-    bounding.bound(job)
-
-
-@stage("shard/*", "statistics.bin")
-def merge_statistics(job: Job) -> None:
-    from . import calibration
-
-    calibration.merge(job)
+    fix_sizes(graph := reader.read(job.inputs["model"]))
+    equalize_weights(graph)
+    (job.out / "model.tflite").write_bytes(writer.to_bytes(graph))
+    Contract.read(job.inputs["contract"]).write(job.out)
 
 
 @stage("model contract samples index", "statistics.bin weights.bin", tools=LITERT)
 def calibrate_first(job: Job, rounding_for: Granularity | None) -> None:
-    """Observes the samples that `calibrate` leaves out, which are those that weights are rounded on."""
-    from . import calibration
+    """Observes the first samples, and rounds the weights on them if a granularity is given."""
+    from . import calibration, preparing, samples, weights
 
-    calibration.calibrate_first(job, rounding_for == Granularity.channel if rounding_for else None)
+    graph = preparing.read_prepared(job.inputs["model"])
+    first = samples.CalibrationSet(job, Contract.read(job.inputs["contract"])).first()
+    statistics, rounded = calibration.observe_and_round(graph, first, rounding_for)
+    statistics.save(job.out / "statistics.bin")
+    weights.save_weights(rounded, job.out / "weights.bin")
 
 
-@stage(
-    f"{_OBSERVED} samples index", "adaptation.json model.tflite? statistics.bin? weights.bin?", tools=(*LITERT, "scipy")
-)
+@stage("model contract samples index", "statistics.bin", tools=LITERT)
+def calibrate(job: Job, shard: int, shards: int) -> None:
+    """Observes one shard of the samples that `calibrate_first` leaves out."""
+    from . import calibration, preparing, samples
+
+    rest = samples.CalibrationSet(job, Contract.read(job.inputs["contract"])).rest(shard, shards)
+    calibration.observe(preparing.read_prepared(job.inputs["model"]), rest).save(job.out / "statistics.bin")
+
+
+@stage("model shard/*", "statistics.bin", tools=LITERT)
+def merge_statistics(job: Job) -> None:
+    """Joins the statistics of all shards."""
+    from . import preparing, statistics
+
+    graph = preparing.read_prepared(job.inputs["model"])
+    statistics.load_statistics(graph, *job.group("shard").values()).save(job.out / "statistics.bin")
+
+
+@stage("model contract", "statistics.bin", tools=LITERT)
+def bound(job: Job) -> None:
+    """Derives statistics from the scales of a model that is quantized already, without samples."""
+    from . import given_scales, preparing
+
+    given_scales.propagate_ranges(preparing.read_prepared(job.inputs["model"])).save(job.out / "statistics.bin")
+
+
+@stage(f"{_OBSERVED} samples index", "adaptation.json model.tflite? statistics.bin? weights.bin?", tools=LITERT)
 def adapt(job: Job, quant: Quant, cutting: Cutting, may_widen: bool) -> None:
-    from . import adapting
+    """Runs the search's float phase. With `may_widen`, ops that would fail the file can stay in float unasked."""
+    from .search.float_phase import FloatSearch
 
-    adapting.adapt(job, quant, cutting, may_widen)
+    write_json(job.out / "adaptation.json", FloatSearch(job, quant, cutting, may_widen).run())
 
 
 @stage(f"{_OBSERVED} samples index adapted", TFLITE_FILES, tools=LITERT)
 def int8(job: Job, quant: Quant, per_channel_dense: bool, stem: str) -> None:
-    """The names of the front's and the tail's files begin with `stem`."""
-    from . import quantizing
+    """Writes the INT8 file. The names of the front's and the tail's files begin with `stem`."""
+    from . import artifacts
 
-    quantizing.int8(job, quant, per_channel_dense, stem)
+    artifacts.write_int8(job, quant, per_channel_dense, stem)
 
 
 @stage(_OBSERVED, TFLITE_FILES, tools=LITERT)
 def int16x8(job: Job, granularity: Granularity, allow_float: bool) -> None:
-    from . import quantizing
+    """Writes the file with 16-bit activations and 8-bit weights."""
+    from . import artifacts
 
-    quantizing.int16x8(job, granularity, allow_float)
+    artifacts.write_int16x8(job, granularity, allow_float)
 
 
 @stage(f"{_OBSERVED} samples index adapted details", "layers.json", tools=LITERT)
 def rank_layers(job: Job, quant: Quant, per_channel_dense: bool) -> None:
+    """Ranks the INT8 model's layers by the accuracy that they cost."""
     from . import sensitivity
 
     sensitivity.rank_layers(job, quant, per_channel_dense)
@@ -80,6 +95,9 @@ def rank_layers(job: Job, quant: Quant, per_channel_dense: bool) -> None:
 
 @stage("model", "obstacles.json", tools=LITERT)
 def find_unquantized(job: Job) -> None:
-    from . import surveying
+    """Lists the ops that have no integer kernel. That needs no samples."""
+    from . import given_scales, precisions, preparing
 
-    surveying.find_unquantized(job)
+    given_scales.adopt_scales(graph := preparing.read_prepared(job.inputs["model"]))
+    places = [(op.name, op.result.name) for op in precisions.without_kernel(graph)]
+    write_json(job.out / "obstacles.json", grouped(places))

@@ -3,12 +3,15 @@
 They hold only extremes and integer counts in fixed bins, so they merge exactly and do not depend on sample order.
 """
 
-import functools
 import math
 from dataclasses import dataclass, field
+from functools import cached_property, reduce
 from pathlib import Path
 
 import numpy as np
+
+from ..ir.graph import Graph
+from ..ir.values import Value
 
 # A bin is the top bits of a float32: sign, exponent and 5 bits of mantissa, so it is at most 3% wide.
 _DROPPED_BITS = 18
@@ -19,16 +22,20 @@ MASKED = -1000  # a score below this is one that a mask has ruled out
 
 @dataclass
 class TensorStatistics:
+    """The extremes and the histogram of one tensor."""
+
     low: float = math.inf
     high: float = -math.inf
     counts: np.ndarray = field(default_factory=lambda: np.zeros(_BINS, np.int64))
     lowest_peak: float = math.inf  # of the rows that a softmax reads
 
-    def add_rows(self, values: np.ndarray) -> None:
-        peaks = values.max(-1)
+    def add_rows(self, scores: np.ndarray) -> None:
+        """Notes the highest score of each row that is not masked as a whole."""
+        peaks = scores.max(-1)
         self.lowest_peak = float(peaks.min(initial=self.lowest_peak, where=peaks > MASKED))
 
     def add(self, values: np.ndarray) -> None:
+        """Takes in one sample's values. Of a large tensor, the histogram counts only some."""
         flat = values.ravel()
         if not flat.size:
             return
@@ -39,6 +46,7 @@ class TensorStatistics:
         self.counts += np.bincount(flat[::step].view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
 
     def merge(self, other: "TensorStatistics") -> "TensorStatistics":
+        """The statistics of both sets of samples."""
         low, high = float(np.minimum(self.low, other.low)), float(np.maximum(self.high, other.high))
         return TensorStatistics(low, high, self.counts + other.counts, min(self.lowest_peak, other.lowest_peak))
 
@@ -47,54 +55,55 @@ class TensorStatistics:
         used = np.flatnonzero(self.counts)
         middles = ((used.astype(np.uint32) << _DROPPED_BITS) | (1 << (_DROPPED_BITS - 1))).view(np.float32)
         order = np.argsort(middles)
-        return np.clip(middles[order].astype(np.float64), self.low, self.high), self.counts[used[order]].astype(
-            np.float64
-        )
+        return middles[order].astype(float).clip(self.low, self.high), self.counts[used[order]].astype(float)
 
 
-Statistics = dict[int, TensorStatistics]  # by the float model's tensor index
+Statistics = dict[Value, TensorStatistics]
 
 
 @dataclass
-class Observed:
-    """Choices are made on `fitted`, and tried on the samples that gave `aside`."""
+class SplitStatistics:
+    """The statistics of the samples that choices are fitted on, and of those that are held out to test them."""
 
     fitted: Statistics
-    aside: Statistics
+    held_out: Statistics
 
-    @property
+    @cached_property
     def whole(self) -> Statistics:
-        return _merged(self.fitted, self.aside)
+        """The statistics of all samples."""
+        return _merged(self.fitted, self.held_out)
 
-    def merge(self, other: "Observed") -> "Observed":
-        return Observed(_merged(self.fitted, other.fitted), _merged(self.aside, other.aside))
+    def merge(self, other: "SplitStatistics") -> "SplitStatistics":
+        """The statistics of both sets of samples."""
+        return SplitStatistics(_merged(self.fitted, other.fitted), _merged(self.held_out, other.held_out))
+
+    def save(self, path: Path) -> None:
+        """Writes the bins that are in use, under the ids of their values."""
+        with path.open("wb") as stream:
+            for part in (self.fitted, self.held_out):
+                used = [np.flatnonzero(found.counts) for found in part.values()]
+                np.save(stream, np.array([[value.id for value in part], list(map(len, used))], np.int64))
+                np.save(stream, np.array([[found.low, found.high, found.lowest_peak] for found in part.values()]))
+                counted = [[bins, found.counts[bins]] for bins, found in zip(used, part.values(), strict=True)]
+                np.save(stream, np.concatenate([np.zeros((2, 0), np.int64), *counted], 1))
 
 
 def _merged(one: Statistics, other: Statistics) -> Statistics:
-    return {tensor: found.merge(other[tensor]) for tensor, found in one.items()}
+    return {value: found.merge(other[value]) for value, found in one.items()}
 
 
-def save(observed: Observed, path: Path) -> None:
-    with path.open("wb") as stream:
-        for statistics in (observed.fitted, observed.aside):
-            used = [np.flatnonzero(found.counts) for found in statistics.values()]
-            np.save(stream, np.array([list(statistics), list(map(len, used))], np.int64))
-            np.save(stream, np.array([[found.low, found.high, found.lowest_peak] for found in statistics.values()]))
-            counted = [[bins, found.counts[bins]] for bins, found in zip(used, statistics.values(), strict=True)]
-            np.save(stream, np.concatenate([np.zeros((2, 0), np.int64), *counted], 1))
+def load_statistics(graph: Graph, *paths: Path) -> SplitStatistics:
+    """Reads and merges the statistics that were saved for this graph."""
+    return reduce(SplitStatistics.merge, (_load(graph.values(), path) for path in paths))
 
 
-def load(*paths: Path) -> Observed:
-    return functools.reduce(Observed.merge, map(_load, paths))
-
-
-def _load(path: Path) -> Observed:
+def _load(values: dict[int, Value], path: Path) -> SplitStatistics:
     parts: list[Statistics] = [{}, {}]
     with path.open("rb") as stream:
-        for statistics in parts:
-            (tensors, lengths), extremes, counted = (np.load(stream) for _ in range(3))
+        for part in parts:
+            (ids, lengths), extremes, counted = (np.load(stream) for _ in range(3))
             histograms = np.split(counted, np.cumsum(lengths), 1)
-            for tensor, (low, high, peak), (bins, counts) in zip(tensors, extremes.tolist(), histograms, strict=False):
-                found = statistics[int(tensor)] = TensorStatistics(low, high, lowest_peak=peak)
+            for number, (low, high, peak), (bins, counts) in zip(ids, extremes.tolist(), histograms, strict=False):
+                found = part[values[number]] = TensorStatistics(low, high, lowest_peak=peak)
                 found.counts[bins] = counts
-    return Observed(*parts)
+    return SplitStatistics(*parts)

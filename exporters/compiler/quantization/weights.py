@@ -1,76 +1,108 @@
-"""Chooses each weight's integer. That depends on no range, so every range method shares the result."""
+"""Rounds a model's weights adaptively. That depends on no range, so every range method shares the result."""
 
 import math
 from collections import defaultdict, deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ..tflite.flatbuffer import Graph
-from ..tflite.precision import layer_parts
-from . import rounding
-from .given_grids import is_quantized_already
-from .lanes import LANES
-from .windows import Windows
+from ..ir import ops
+from ..ir.graph import Graph
+from ..ir.values import Value
+from .kernels import plain_layers
+from .preparing import is_quantized_already
+from .rounding import DepthwiseMoments, Moments
+from .running import WORKERS
 
 _MOST_DENSE = 2 * 10**7  # weights. More would fit no NPU, and take long to round twice
 _WINDOWS, _DEPTHWISE_WINDOWS = 3072, 768
-Steps = dict[tuple[int, bool], np.ndarray]  # by the weight tensor, and whether its scales are per channel
+RoundedWeights = dict[tuple[Value, bool], np.ndarray]  # by the float weights, and whether scales are per channel
 
 
-class Rounder:
-    """It has to be shown each of `tensors` for so many samples."""
+def window_positions(layer: ops.Layer) -> np.ndarray:
+    """For each output position and tap of the kernel, the input position that it reads, or -1 in the padding."""
+    if not isinstance(layer, ops.Windowed):
+        return np.arange(layer.x.size // layer.weights.shape[-1])[:, None]
+    shape, kernel, axes = layer.x.shape, layer.weights.shape, []
+    for axis, stride, (before, _) in zip((1, 2), layer.strides, layer.effective_pads(), strict=True):
+        places, taps = np.arange(layer.result.shape[axis])[:, None], np.arange(kernel[axis])
+        if isinstance(layer, ops.Convolution):
+            positions = places * stride + taps * layer.dilations[axis - 1] - before
+        else:
+            positions, between = np.divmod(places + before - taps, stride)
+            positions[between > 0] = -1
+        axes.append(np.where(positions < shape[axis], positions, -1))
+    batch = np.arange(shape[0]).reshape(-1, 1, 1, 1, 1)
+    rows, columns = axes[0][:, None, :, None], axes[1][None, :, None]
+    flat = np.where((rows < 0) | (columns < 0), -1, (batch * shape[1] + rows) * shape[2] + columns)
+    return flat.reshape(-1, kernel[1] * kernel[2]).astype(np.int32)
+
+
+class _WindowSampler:
+    """Draws so many of a layer's input windows from each sample, at seeded random places."""
+
+    def __init__(self, layer: ops.Layer, count: int) -> None:
+        self.weights, self._positions, self._random = layer.weights, window_positions(layer), np.random.default_rng(0)
+        self._count = min(count, len(self._positions))
+
+    def draw(self, array: np.ndarray) -> np.ndarray:
+        positions = self._positions[self._random.choice(len(self._positions), self._count, replace=False)]
+        windows = array.reshape(-1, self.weights.shape[-1]).take(positions, 0)
+        windows[positions < 0] = 0
+        return windows
+
+
+class WeightRounder:
+    """Collects the moments of the layers' `inputs` over so many samples, and then rounds their weights."""
 
     def __init__(self, graph: Graph, samples: int) -> None:
-        self._graph, self._moments, self._kinds = graph, dict[int, Any](), dict[int, str]()
-        self._layers = defaultdict[int, list[tuple[Windows, Any, int]]](list)
-        for op in [] if is_quantized_already(graph) else rounding.plain_layers(graph):
-            data, weights, _ = layer_parts(graph, op)
-            kernel, self._kinds[weights] = graph.shape(weights), graph.op_name(op)
-            if is_depthwise := self._kinds[weights] == "DEPTHWISE_CONV_2D":
-                self._moments.setdefault(weights, rounding.DepthwiseMoments())
-            else:
-                self._moments.setdefault(weights, rounding.Moments(math.prod(kernel[1:-1]), kernel[-1]))
-            count = _DEPTHWISE_WINDOWS if is_depthwise else _WINDOWS
-            self._layers[data].append((Windows(graph, op), self._moments[weights], count // samples))
-        self.tensors = list(self._layers)
+        layers = [] if is_quantized_already(graph) else plain_layers(graph)
+        self._dense = {op.weights for op in layers if isinstance(op, ops.FullyConnected)}
+        self._moments = dict[Value, Moments | DepthwiseMoments]()
+        self._samplers = defaultdict[Value, list[_WindowSampler]](list)
+        for op in layers:
+            kind, count = (DepthwiseMoments, _DEPTHWISE_WINDOWS) if op.output_axis else (Moments, _WINDOWS)
+            self._moments[op.weights] = kind(math.prod(op.weights.shape[1:-1]), op.weights.shape[-1])
+            self._samplers[op.x].append(_WindowSampler(op, count // samples))
+        self.inputs = list(self._samplers)
         self._helper, self._sums = ThreadPoolExecutor(1), deque[Future[None]]()  # one, so that they keep their order
 
-    def add(self, tensor: int, values: np.ndarray) -> None:
-        for windows, sums, count in self._layers.get(tensor, ()):
-            self._sums.append(self._helper.submit(sums.add, windows.draw(values, count)))
-        while len(self._sums) > len(self._moments):  # it stays within a sample of us
+    def add(self, value: Value, array: np.ndarray) -> None:
+        """Takes in one sample's array for this value. Another thread adds up the moments."""
+        for sampler in self._samplers.get(value, ()):
+            self._sums.append(self._helper.submit(self._moments[sampler.weights].add, sampler.draw(array)))
+        while len(self._sums) > len(self._moments):  # that thread stays within a sample of this one
             self._sums.popleft().result()
 
-    def steps(self, per_channel: bool) -> Steps:
-        """It lets go of what it has been shown."""
-        graph, kinds = self._graph, self._kinds
+    def finish(self, per_channel: bool) -> RoundedWeights:
+        """Rounds all weights. It frees each layer's moments on the way, so it can be called only once."""
         with self._helper:
             while self._sums:
                 self._sums.popleft().result()
-        self._layers.clear()
-        is_huge = sum(graph.constant(t).size for t, kind in kinds.items() if kind == "FULLY_CONNECTED") > _MOST_DENSE
+        self._samplers.clear()
+        is_huge = sum(weights.size for weights in self._dense) > _MOST_DENSE
 
-        def of_layer(weights: int) -> Steps:
-            kind, sums = kinds[weights], self._moments.pop(weights)
-            rounded: Any = rounding.round_depthwise if kind == "DEPTHWISE_CONV_2D" else rounding.round_adaptively
+        def of_layer(weights: Value) -> RoundedWeights:
+            moments = self._moments.pop(weights)
             # Some targets need dense weights per tensor, whatever the recipe says.
-            forms = sorted({per_channel, per_channel and (kind != "FULLY_CONNECTED" or is_huge)})
-            return {(weights, by_channel): rounded(graph.constant(weights), sums, by_channel) for by_channel in forms}
+            forms = sorted({per_channel, per_channel and (weights not in self._dense or is_huge)})
+            return {(weights, by_channel): moments.round(weights.constant, by_channel) for by_channel in forms}
 
-        with ThreadPoolExecutor(LANES) as threads:
-            return {key: steps for found in threads.map(of_layer, kinds) for key, steps in found.items()}
+        with ThreadPoolExecutor(WORKERS) as threads:
+            return {key: steps for found in threads.map(of_layer, list(self._moments)) for key, steps in found.items()}
 
 
-def save(steps: Steps, path: Path) -> None:
+def save_weights(rounded: RoundedWeights, path: Path) -> None:
+    """Writes the integers under the ids of their float weights."""
     with path.open("wb") as stream:
-        np.save(stream, np.array(list(steps), np.int64).reshape(-1, 2))
-        for array in steps.values():
+        np.save(stream, np.array([(weights.id, flag) for weights, flag in rounded], np.int64).reshape(-1, 2))
+        for array in rounded.values():
             np.save(stream, array)
 
 
-def load(path: Path) -> Steps:
+def load_weights(graph: Graph, path: Path) -> RoundedWeights:
+    """Reads the integers that were saved for this graph."""
+    values = graph.values()
     with path.open("rb") as stream:
-        return {(tensor, bool(flag)): np.load(stream) for tensor, flag in np.load(stream).tolist()}
+        return {(values[number], bool(flag)): np.load(stream) for number, flag in np.load(stream).tolist()}

@@ -1,53 +1,38 @@
 """One number for how far a model's outputs lie from the float model's, weighted as the outputs are used."""
 
-import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from ...evaluation.anatomy import FIRING, Anatomy, Part, as_real, typical, without_masks
-from ...evaluation.tables import Table, survey
-from ...inference.decoding.restore import restore
-from ...inference.formats import STAGE_THREADS
-from ...inference.runtimes.litert import open_interpreter
-from ...records.contract import Contract
-from ..tflite.flatbuffer import Graph
-from .lanes import in_lanes
-from .subset import Sample
+from ....evaluation.anatomy import FIRING, Anatomy, Part, as_real, typical, without_masks
+from ....evaluation.tables import Table, survey
+from ....inference.decoding.restore import restore
+from ....records.contract import Contract
+from ...ir.graph import Graph
+from ...tflite.running import Session
+from ..running import Arrays, map_outputs
 
-Outputs = list[np.ndarray]
-_LEADS = 5
+_TOP_K = 5
 _STEP = 1 / 256  # of an 8-bit score
 
 
-def run_file(
-    content: bytes, contract: Contract, samples: list[Sample], threads: int = STAGE_THREADS
-) -> Iterator[Outputs]:
-    """For a file with float inputs and outputs."""
-    interpreter, _ = open_interpreter(content, threads)
-    feeds, fetches = interpreter.get_input_details(), interpreter.get_output_details()
-    for sample in samples:
-        for detail, array in zip(feeds, sample, strict=True):
-            interpreter.set_tensor(detail["index"], array.astype(detail["dtype"], copy=False))
-        interpreter.invoke()
-        yield as_source([interpreter.get_tensor(detail["index"]) for detail in fetches], contract)
+def source_outputs(graph: Graph, contract: Contract, samples: list[Arrays]) -> list[Arrays]:
+    """Runs a graph with float inputs and outputs, and returns each sample's outputs as the source model has them."""
+    return map_outputs(lambda _, outputs: as_source(outputs, contract), graph, samples)
 
 
-def run_in_lanes(graph: Graph, contract: Contract, samples: list[Sample]) -> list[Outputs]:
-    return in_lanes(functools.partial(run_file, graph.to_bytes(), contract), samples)
-
-
-def as_source(outputs: Outputs, contract: Contract) -> Outputs:
-    """Rows that were padded to a fixed number stay so."""
+def as_source(outputs: Arrays, contract: Contract) -> Arrays:
+    """Gives outputs the source model's layout. Rows that were padded to a fixed number stay so."""
     pairs = zip(outputs, contract.outputs, strict=True)
     outputs = [array.transpose(np.argsort(t.permutation)) if t.permutation else array for array, t in pairs]
     return outputs if is_padded(contract) else restore(outputs, contract)
 
 
 def is_padded(contract: Contract) -> bool:
-    """Its number of rows depends on the data."""
+    """Whether the number of an output's rows depends on the data."""
     return (contract.restore or {}).get("name") == "rows" or any(tensor.varies for tensor in contract.source_outputs)
 
 
@@ -57,7 +42,7 @@ class _Output:
     anatomy: Anatomy
     floor: float = 0
 
-    def table(self, outputs: Outputs) -> np.ndarray:
+    def table(self, outputs: Arrays) -> np.ndarray:
         table = self.anatomy.table(as_real(outputs[self.position]))
         if self.anatomy.rows == 1 and len(scores := self.anatomy.scores):
             # A few near-certain scores say little, and the logits behind them say more.
@@ -75,8 +60,8 @@ class _Output:
 class OutputError:
     """Noise over signal, averaged over the parts of the outputs. A detector's rows count as much as they fire."""
 
-    def __init__(self, contract: Contract, samples: list[Sample], expected: list[Outputs]) -> None:
-        self.samples, self.expected, self._contract = samples, expected, contract
+    def __init__(self, contract: Contract, samples: list[Arrays], expected: list[Arrays]) -> None:
+        self.samples, self.expected, self.contract = samples, expected, contract
         self.tensors = contract.outputs if is_padded(contract) else contract.source_outputs
         self._terms = []
         for table in survey(self.tensors, lambda: expected):
@@ -93,32 +78,35 @@ class OutputError:
                 for rows, weights in _weights(table, output.position, values[output.position], firing)
             ]
 
-    def __call__(self, content: bytes) -> float:
-        def errors(positions: list[int]) -> Iterator[float]:
-            samples = [self.samples[position] for position in positions]
-            return map(self.of_sample, positions, run_file(content, self._contract, samples))
+    @classmethod
+    def against(cls, reference: Graph, contract: Contract, samples: list[Arrays]) -> Self:
+        """The measure that expects this float graph's outputs on these samples."""
+        return cls(contract, samples, source_outputs(reference, contract, samples))
 
-        return sum(in_lanes(errors, list(range(len(self.samples)))))
+    def __call__(self, graph: Graph) -> float:
+        """The graph's error on all samples."""
+        return sum(map_outputs(lambda i, got: self.of_sample(i, as_source(got, self.contract)), graph, self.samples))
 
-    def up_to(self, enough: float, content: bytes) -> float:
-        """On one thread. Once the samples so far add up to `enough`, the rest are not run."""
-        error = 0.0
-        for sample, outputs in enumerate(run_file(content, self._contract, self.samples, 1)):
-            if (error := error + self.of_sample(sample, outputs)) >= enough:
+    def up_to(self, enough: float, graph: Graph) -> float:
+        """The graph's error, on one thread. Once the samples so far add up to `enough`, the rest are not run."""
+        session, error = Session(graph, threads=1), 0.0
+        for position, sample in enumerate(self.samples):
+            if (error := error + self.of_sample(position, as_source(session.run(sample), self.contract))) >= enough:
                 break
         return error
 
-    def of_leads(self, found: list[Outputs]) -> float:
-        """For a classifier: noise over signal in the gaps between each sample's highest scores."""
+    def of_margins(self, found: list[Arrays]) -> float:
+        """For a classifier: noise over signal in the top-k margins, the gaps between each sample's highest scores."""
         if not self._terms:
             return math.inf
         output, expected, *_ = self._terms[0]
         want, have = (np.reshape(tables, (len(found), -1)) for tables in (expected, list(map(output.table, found))))
-        leading = np.argsort(-want, kind="stable")[:, :_LEADS]
-        signal, noise = (np.take_along_axis(values, leading, 1).std(1) for values in (want, have - want))
+        top = np.argsort(-want, kind="stable")[:, :_TOP_K]
+        signal, noise = (np.take_along_axis(values, top, 1).std(1) for values in (want, have - want))
         return float(noise.mean() / np.sqrt(np.square(signal).mean())) if signal.any() else math.inf
 
-    def of_sample(self, sample: int, outputs: Outputs) -> float:
+    def of_sample(self, sample: int, outputs: Arrays) -> float:
+        """The share of the error that these outputs have, for the sample at this position."""
         error, squares = 0.0, {}
         for output, expected, rows, weights in self._terms:
             if output.position not in squares:

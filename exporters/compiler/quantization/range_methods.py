@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .activations import Activation
-from .grids import Range
+from ..ir.values import Range
+from .activations import Response
 from .statistics import TensorStatistics
 
 _STEPS = 255
@@ -12,43 +12,42 @@ _CLIPPING_WEIGHT = 3
 _NEGLIGIBLE_LOSS = 0.01  # of a tensor's energy
 
 
-def choose_range(statistics: TensorStatistics, activation: Activation, method: str, percentile: float) -> Range:
-    low, high = min(max(statistics.low, activation.low), 0.0), max(min(statistics.high, activation.high), 0.0)
-    if activation.bounds_are_exact:
+def choose_range(statistics: TensorStatistics, response: Response, method: str, percentile: float) -> Range:
+    """The range that the method picks, within what the tensor's reader can tell apart."""
+    low, high = min(max(statistics.low, response.low), 0.0), max(min(statistics.high, response.high), 0.0)
+    if response.bounds_are_exact:
         values, counts = statistics.histogram()
-        lost = counts @ (values - activation.function(values)) ** 2
+        lost = counts @ (values - response.function(values)) ** 2
         if lost <= _NEGLIGIBLE_LOSS * (counts @ values**2):
-            return activation.low, activation.high
+            return response.low, response.high
         return min(statistics.low, 0.0), max(statistics.high, 0.0)
-    if activation.headroom is not None:
-        return max(low - activation.headroom, activation.low), min(high + activation.headroom, activation.high)
-    chosen_low, chosen_high = _by_method(statistics, low, high, activation, method, percentile)
-    return low if activation.keeps_low else chosen_low, chosen_high
+    if response.headroom is not None:
+        return max(low - response.headroom, response.low), min(high + response.headroom, response.high)
+    chosen_low, chosen_high = _by_method(statistics, (low, high), response, method, percentile)
+    return low if response.keeps_low else chosen_low, chosen_high
 
 
-def _by_method(
-    statistics: TensorStatistics, low: float, high: float, activation: Activation, method: str, percentile: float
-) -> Range:
-    values, counts = statistics.histogram()
+def _by_method(statistics: TensorStatistics, widest: Range, response: Response, method: str, percent: float) -> Range:
+    (low, high), (values, counts) = widest, statistics.histogram()
     if method == "minmax" or high - low < 1e-30 or len(values) < 2:
         return low, high
     if method == "mse":
-        return _least_squared_error(values, counts, low, high, activation)
+        return _least_squared_error(values, counts, low, high, response)
     values = np.clip(values, low, high)
     if method == "kl":
         return _least_divergence(values, counts, low, high)
     below = np.cumsum(counts) / counts.sum()
-    first, last = np.minimum(np.searchsorted(below, [1 - percentile / 100, percentile / 100]), len(values) - 1)
+    first, last = np.minimum(np.searchsorted(below, [1 - percent / 100, percent / 100]), len(values) - 1)
     chosen = min(float(values[first]), 0.0), max(float(values[last]), 0.0)
     return chosen if chosen[1] - chosen[0] > 1e-6 * (high - low) else (low, high)
 
 
 def _least_squared_error(
-    values: np.ndarray, counts: np.ndarray, low: float, high: float, activation: Activation
+    values: np.ndarray, counts: np.ndarray, low: float, high: float, response: Response
 ) -> Range:
     """Clipping error plus rounding noise, both as they come out of the activation that reads the tensor."""
-    function, shrink = activation.function, np.geomspace(1, 1 / 64, 96)
-    lows, highs = low * shrink[: 1 if activation.keeps_low else None], high * shrink
+    function, shrink = response.function, np.geomspace(1, 1 / 64, 96)
+    lows, highs = low * shrink[: 1 if response.keeps_low else None], high * shrink
     results = function(values)
     slopes = (function(values + 1e-3) - function(values - 1e-3)) / 2e-3
     # Zero is always exact, and after a ReLU that is most of a tensor.

@@ -1,0 +1,69 @@
+"""Writes the finished INT8 and 16x8 files."""
+
+import math
+
+from ...engine.stage import Job
+from ...inference.runtimes.litert import prepare_with_plain_kernels
+from ...records.contract import Contract
+from ...records.errors import StageError
+from ...records.manifest import Details
+from ...records.quantization import Granularity, IoType, Precision, Quant, RangeMethod
+from ..ir.graph import Graph
+from ..ir.summary import float_ops, integer_share
+from ..passes.dense import dense_as_convolution
+from ..tflite.artifact import write_model
+from .integer_graph import quantize
+from .interface import cut, set_input_type, set_output_type
+from .kernels import has_kernel
+from .model import CalibratedModel
+from .precisions import choose_precisions, lacking_kernels, require_kernels
+from .search.integer_phase import IntegerSearch
+from .sensitivity import noise_by_module
+
+# Releases before 2.8 get those wrong, and no version of the op says so. A 1x1 convolution is as fast.
+_convolve_16_bit_dense_layers = dense_as_convolution.where(lambda op: op.x.dtype == "int16")
+
+
+def write_int8(job: Job, settings: Quant, per_channel_dense: bool, stem: str) -> None:
+    """Runs the search's integer phase, and writes its best model with the recipe's inputs and outputs."""
+    model, adaptation = CalibratedModel.read_adapted(job)
+    graph, chosen = IntegerSearch(job, model, adaptation, settings, per_channel_dense).run()
+    details, contract = Details(quantization=chosen, layers=noise_by_module(model, graph)), model.contract
+    _convolve_16_bit_dense_layers(graph)
+    if adaptation.front or adaptation.tail:
+        values = model.graph.values()
+        front, tail = ({values[number] for number in ids} for ids in (adaptation.front, adaptation.tail))
+        graph, contract = cut(graph, contract, front, tail, settings.io, job.out / "beside" / stem)
+    else:
+        set_input_type(graph, settings.io)
+        set_output_type(graph, IoType.float32 if settings.float_tail else settings.io)
+    ends = [*graph.inputs, *([] if settings.float_tail else graph.outputs)]
+    if settings.io != IoType.float32 and any(value.dtype == "float32" for value in ends):
+        job.warnings.append(f"Inputs and outputs next to an op with more than 8 bits are float32, not {settings.io}.")
+    found, asked = graph.inputs[0].quantization, settings.input_scale
+    if asked and found and (adaptation.front or not math.isclose(found.scale, asked, rel_tol=1e-5)):
+        raise StageError(f"The model's first ops force the input scale {found.scale:g}. Drop quant.input_scale.")
+    del model  # the float weights take four times the room of the file that is written next
+    _write(job, graph, contract, details)
+
+
+def write_int16x8(job: Job, granularity: Granularity, allow_float: bool) -> None:
+    """Writes a model with 16-bit activations, whose inputs and outputs are float."""
+    model = CalibratedModel.read(job)
+    precisions = choose_precisions(model.graph, [])
+    job.warnings += require_kernels(model.graph, (), allow_float)
+    integer = [op for op in model.graph.ops if precisions.get(op.result) == Precision.int8]
+    precisions |= {op.result: Precision.int16 for op in integer}
+    if narrow := [op for op in integer if not has_kernel(op, Precision.int16)]:
+        precisions |= {op.result: Precision.float32 if allow_float else Precision.int8 for op in narrow}
+        fate = "stay in float" if allow_float else "get 8 bits; quant.allow_float=true keeps them in float"
+        job.warnings.append(f"{lacking_kernels(narrow, '16-bit')} They {fate}.")
+    settings = Quant(method=RangeMethod.minmax, granularity=granularity)
+    _convolve_16_bit_dense_layers(graph := quantize(model.scheme(precisions, settings, holds_out=False)))
+    _write(job, graph, model.contract, Details())
+
+
+def _write(job: Job, graph: Graph, contract: Contract, details: Details) -> None:
+    details.kept_in_float, details.integer_share = len(float_ops(graph)), integer_share(graph)
+    write_model(graph, contract, job.out, details)
+    prepare_with_plain_kernels(job.out / "model.tflite")

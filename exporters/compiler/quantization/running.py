@@ -1,0 +1,59 @@
+"""Runs a graph on many samples: on several threads at once, or one part of it after another."""
+
+from collections.abc import Callable, Container, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from ...inference.formats import STAGE_THREADS
+from ...records.machine import usable_cores
+from ..ir.graph import Graph
+from ..ir.op import Op
+from ..ir.values import Value
+from ..tflite.running import Session
+
+# The rest of a build waits for a search, so a search also takes the cores that other stages would have.
+WORKERS = 2 if usable_cores() >= 2 * STAGE_THREADS else 1
+Arrays = list[np.ndarray]
+_Result = TypeVar("_Result")
+
+
+def map_outputs(function: Callable[[int, Arrays], _Result], graph: Graph, samples: Sequence[Arrays]) -> list[_Result]:
+    """Calls the function with each sample's position and outputs, and returns its results in order.
+
+    Each worker has its own interpreter, because the threads of one spin, which a busy machine cannot afford.
+    """
+    first = Session(graph)
+
+    def work(worker: int) -> list[_Result]:
+        session = first.duplicate() if worker else first
+        positions = range(len(samples) * worker // WORKERS, len(samples) * (worker + 1) // WORKERS)
+        return [function(position, session.run(samples[position])) for position in positions]
+
+    with ThreadPoolExecutor(WORKERS) as threads:
+        return [result for part in threads.map(work, range(WORKERS)) for result in part]
+
+
+class PartialRun:
+    """Runs a graph part by part, so that trying a change to one layer repeats none before it."""
+
+    def __init__(self, graph: Graph, samples: Sequence[Arrays]) -> None:
+        self._graph, self._done, self._count = graph, 0, len(samples)
+        self.known = {value: [sample[index] for sample in samples] for index, value in enumerate(graph.inputs)}
+
+    def advance(self, stop: int) -> None:
+        """Runs the ops before position `stop`, and keeps in `known` what the rest need, with an array per sample."""
+        graph = self._graph
+        needed = {*graph.outputs, *(value for op in graph.ops[stop:] for value in op.inputs)}
+        self.known, self._done = self.run(graph.ops[self._done : stop], needed), stop
+
+    def run(self, ops: list[Op], wanted: Container[Value]) -> dict[Value, Arrays]:
+        """Runs these ops on what is known, without advancing, and returns the wanted values."""
+        inputs = [value for value in dict.fromkeys(v for op in ops for v in op.inputs) if value in self.known]
+        found = {value: arrays for value, arrays in self.known.items() if value in wanted}
+        if outputs := [value for op in ops for value in op.outputs if value in wanted]:
+            session = Session(self._graph.excerpt(ops, inputs, outputs))
+            rows = [session.run([self.known[value][sample] for value in inputs]) for sample in range(self._count)]
+            found |= {value: [row[index] for row in rows] for index, value in enumerate(outputs)}
+        return found
