@@ -39,7 +39,8 @@ def _calibrated(pipeline: Pipeline) -> Output:
         name = "calibrate" if shards == 1 else f"calibrate:{shard}"
         part = pipeline.from_model(name, stages.calibrate(shard, shards), model, **_samples(pipeline))
         parts[f"shard/{shard}"] = part / "statistics.bin"
-    return (part if shards == 1 else pipeline.add("calibrate", stages.merge_statistics, parts)) / "statistics.bin"
+    whole = part if shards == 1 else pipeline.add("calibrate", stages.merge_statistics, {"model": model, **parts})
+    return whole / "statistics.bin"
 
 
 def quantized(pipeline: Pipeline, name: str, stage: Stage, **inputs: Output) -> Node:

@@ -13,7 +13,7 @@ from ...records.errors import InputError
 from ..ir import ops
 from ..ir.graph import Graph
 from ..ir.op import Op, Tie
-from ..ir.values import Quantization, Range, Value
+from ..ir.values import Quantization, Range
 from .kernels import is_copy, reals, tie_of
 from .ranges import Ranges, extremes, hull, observed_values
 from .statistics import SplitStatistics, TensorStatistics

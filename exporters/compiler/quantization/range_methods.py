@@ -42,9 +42,7 @@ def _by_method(statistics: TensorStatistics, widest: Range, response: Response, 
     return chosen if chosen[1] - chosen[0] > 1e-6 * (high - low) else (low, high)
 
 
-def _least_squared_error(
-    values: np.ndarray, counts: np.ndarray, low: float, high: float, response: Response
-) -> Range:
+def _least_squared_error(values: np.ndarray, counts: np.ndarray, low: float, high: float, response: Response) -> Range:
     """Clipping error plus rounding noise, both as they come out of the activation that reads the tensor."""
     function, shrink = response.function, np.geomspace(1, 1 / 64, 96)
     lows, highs = low * shrink[: 1 if response.keeps_low else None], high * shrink

@@ -1,6 +1,8 @@
 """Runs a graph, or a part of one, in LiteRT."""
 
+import copy
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -17,7 +19,7 @@ class Session:
     They become outputs of the file. That keeps XNNPACK in use, which LiteRT's option to preserve tensors does not.
     """
 
-    def __init__(self, graph: Graph, wanted: Sequence[Value] | None = None) -> None:
+    def __init__(self, graph: Graph, wanted: Sequence[Value] | None = None, threads: int = STAGE_THREADS) -> None:
         own = graph.values()  # `wanted` may come from another copy of the graph
         self._inputs = list(graph.inputs)
         self._wanted = [own[value.id] for value in (graph.outputs if wanted is None else wanted)]
@@ -26,14 +28,22 @@ class Session:
         part = Graph(graph.inputs, computed, graph.ops, other_subgraphs=graph.other_subgraphs)
         order = {number: position for position, number in enumerate(sorted(part.values()))}
         self._positions = {value: order[value.id] for value in (*graph.inputs, *computed)}
-        self._interpreter = open_interpreter(to_bytes(part), STAGE_THREADS)[0] if computed else None
+        self._content, self._threads = to_bytes(part) if computed else b"", threads
+        self._interpreter = open_interpreter(self._content, threads)[0] if computed else None
+
+    def duplicate(self) -> Self:
+        """A session of the same file with an interpreter of its own, for another thread."""
+        twin = copy.copy(self)
+        twin._interpreter = self._interpreter and open_interpreter(self._content, self._threads)[0]
+        return twin
 
     def each(self, inputs: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
         """Runs once, and fetches one result at a time, so that each is still in the processor's cache when used."""
         given = dict(zip(self._inputs, inputs, strict=True))
         if interpreter := self._interpreter:
             for value, array in given.items():
-                interpreter.set_tensor(self._positions[value], array)
+                fed = np.asarray(array, np.float32) if value.dtype == "float32" else array
+                interpreter.set_tensor(self._positions[value], fed)
             interpreter.invoke()
         for value in self._wanted:
             if value in given:

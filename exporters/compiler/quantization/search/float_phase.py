@@ -170,7 +170,7 @@ class FloatSearch:
         return measure_peaks(self._plain.observed_graph, self._samples.fitted(FIRST))
 
     def _carried_over(self, start: _Candidate, graph: Graph, added: set[Value]) -> _Candidate:
-        """Calibrates an equalized graph, and gives it the same regions. An added MUL goes with the op that it serves."""
+        """Calibrates an equalized graph, and gives it the same regions. An added MUL joins the op that it serves."""
         granularity = self._settings.granularity if self._settings.rounding == WeightRounding.adaptive else None
         with ThreadPoolExecutor(WORKERS) as threads:
             first = threads.submit(observe_and_round, graph, self._samples.first(), granularity)
