@@ -11,29 +11,30 @@ from pathlib import Path
 
 import numpy as np
 
-from edgebake.compiler.tflite.flatbuffer import Graph
+from edgebake.compiler.tflite.reader import from_bytes
+from edgebake.compiler.tflite.writer import to_bytes
 from tools.mutation import damage
-from tools.mutation.subject import Arrays, Subject
+from tools.mutation.build import Arrays, Build
 
 _BROKEN = 0.75  # of the good file's score
 Run = Callable[[list[Arrays]], list[Arrays]]
 
 
-def mutants(subject: Subject, good: Run, seed: int, each: int) -> Iterator[tuple[str, Run]]:
+def mutants(build: Build, good: Run, seed: int, each: int) -> Iterator[tuple[str, Run]]:
     """Damage to an output is done to its values, as an op at the end of the file would."""
-    columns = [np.stack(column) for column in zip(*good(subject.inputs), strict=True)]
+    columns = [np.stack(column) for column in zip(*good(build.inputs), strict=True)]
     for draw in range(each):
         for harm in damage.OF_LAYERS:
-            graph = Graph(subject.content)
+            graph = from_bytes(build.content)
             try:
-                harm(graph, _generator(seed, harm.__name__, draw, subject))
+                harm(graph, _generator(seed, harm.__name__, draw, build))
             except LookupError:
                 continue
-            yield harm.__name__, partial(subject.run, graph.to_bytes())
+            yield harm.__name__, partial(build.run, to_bytes(graph))
         for choose in damage.OF_OUTPUTS:
-            random = _generator(seed, choose.__name__, draw, subject)
+            random = _generator(seed, choose.__name__, draw, build)
             position = int(random.integers(len(columns)))
-            step = subject.contract.outputs[position].scale or float(np.ptp(columns[position])) / 255
+            step = build.contract.outputs[position].scale or float(np.ptp(columns[position])) / 255
             try:
                 change = choose(columns[position], step, random)
             except LookupError:
@@ -41,27 +42,27 @@ def mutants(subject: Subject, good: Run, seed: int, each: int) -> Iterator[tuple
             yield choose.__name__, partial(_changed, good, position, change)
 
 
-def _generator(seed: int, name: str, draw: int, subject: Subject) -> np.random.Generator:
-    return np.random.default_rng([seed, zlib.crc32(name.encode()), draw, *subject.contract.outputs[0].shape])
+def _generator(seed: int, name: str, draw: int, build: Build) -> np.random.Generator:
+    return np.random.default_rng([seed, zlib.crc32(name.encode()), draw, *build.contract.outputs[0].shape])
 
 
 def _changed(good: Run, position: int, change: damage.Change, inputs: list[Arrays]) -> list[Arrays]:
     return [[change(array) if p == position else array for p, array in enumerate(sample)] for sample in good(inputs)]
 
 
-def try_build(out: Path, subject: Subject, seed: int, each: int) -> Counter[str]:
-    outputs = {id(inputs): subject.run(subject.content, inputs) for inputs in (subject.inputs, subject.scored_inputs)}
+def try_build(out: Path, build: Build, seed: int, each: int) -> Counter[str]:
+    outputs = {id(inputs): build.run(build.content, inputs) for inputs in (build.inputs, build.scored_inputs)}
 
     def good(inputs: list[Arrays]) -> list[Arrays]:
         return outputs[id(inputs)]
 
-    full, failed = subject.score(good(subject.scored_inputs)), subject.failed_checks(good(subject.inputs))
+    full, failed = build.score(good(build.scored_inputs)), build.failed_checks(good(build.inputs))
     print(f"{out}: scores {full:.4g}, and {f'FAILS {sorted(failed)}' if failed else 'passes'}", flush=True)
     counts = Counter({"good files": 1, "good files failed": int(bool(failed))})
-    for name, run in mutants(subject, good, seed, each):
+    for name, run in mutants(build, good, seed, each):
         counts["mutants"] += 1
-        if (score := subject.score(run(subject.scored_inputs))) <= _BROKEN * full:
-            failed = subject.failed_checks(run(subject.inputs))
+        if (score := build.score(run(build.scored_inputs))) <= _BROKEN * full:
+            failed = build.failed_checks(run(build.inputs))
             is_open = bool(failed) and all(check.endswith("?") for check in failed)
             counts.update({"broken": 1, "caught": int(bool(failed)), "only in doubt": int(is_open)})
             print(f"  {name:22} {score:8.4g}  {' '.join(sorted(failed)) or 'MISSED'}", flush=True)
@@ -84,7 +85,7 @@ def main() -> int:
     scorer = runpy.run_path(file)[function] if args.scorer else None
     total = Counter[str]()
     for out in args.outs:
-        total.update(try_build(out, Subject(out, scorer), args.seed, args.each))
+        total.update(try_build(out, Build(out, scorer), args.seed, args.each))
     print(", ".join(f"{count} {name}" for name, count in total.items()))
     return int(total["good files failed"] > 0 or total["caught"] < 0.99 * total["broken"])
 

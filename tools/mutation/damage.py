@@ -1,13 +1,13 @@
 """Ways to damage a good INT8 file. Each picks its place and its size with the generator that it is given."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from edgebake.compiler.tflite.flatbuffer import Graph
-from edgebake.compiler.tflite.precision import WEIGHTED
+from edgebake.compiler.ir import ops
+from edgebake.compiler.ir.graph import Graph
+from edgebake.compiler.ir.values import Quantization
 
 Change = Callable[[np.ndarray], np.ndarray]
 _FACTORS = (0.25, 0.5, 0.75, 1.5, 2.0, 4.0)
@@ -15,47 +15,41 @@ _STEPS = (-128, -64, -32, -16, 16, 32, 64, 128)
 
 
 def shuffled_weights(graph: Graph, random: Generator) -> None:
-    weights = _layer(graph, random).inputs[1]
-    values = graph.constant(weights)
-    graph.set_constant(weights, random.permutation(values.ravel()).reshape(values.shape))
+    weights = _layer(graph, random).weights
+    weights.data = random.permutation(weights.constant.ravel()).reshape(weights.shape)
 
 
 def transposed_kernel(graph: Graph, random: Generator) -> None:
-    def is_square(op: Any) -> bool:
-        shape = graph.shape(op.inputs[1])
-        return len(shape) == 4 and shape[1] == shape[2] > 1
-
-    weights = _layer(graph, random, is_square).inputs[1]
-    graph.set_constant(weights, graph.constant(weights).swapaxes(1, 2))
+    weights = _layer(
+        graph, random, lambda op: op.weights.rank == 4 and op.weights.shape[1] == op.weights.shape[2] > 1
+    ).weights
+    weights.data = weights.constant.swapaxes(1, 2)
 
 
 def dropped_bias(graph: Graph, random: Generator) -> None:
-    def has_bias(op: Any) -> bool:
-        return len(op.inputs) == 3 and op.inputs[2] >= 0 and graph.is_constant(op.inputs[2])
-
-    bias = _layer(graph, random, has_bias).inputs[2]
-    graph.set_constant(bias, np.zeros_like(graph.constant(bias)))
+    bias = _layer(graph, random, lambda op: bool(op.bias and op.bias.is_constant)).bias
+    assert bias
+    bias.data = np.zeros_like(bias.constant)
 
 
 def dead_filters(graph: Graph, random: Generator) -> None:
     op = _layer(graph, random)
-    values = graph.constant(op.inputs[1]).copy()
-    filters = np.moveaxis(values, -1 if graph.op_name(op) == "DEPTHWISE_CONV_2D" else 0, 0)
+    op.weights.data = op.weights.constant.copy()
+    filters = np.moveaxis(op.weights.data, op.output_axis, 0)
     filters[random.permutation(len(filters))[: max(len(filters) // 4, 1)]] = 0
-    graph.set_constant(op.inputs[1], values)
 
 
 def swapped_layer_inputs(graph: Graph, random: Generator) -> None:
     """In the first layer, this is RGB for BGR."""
-    weights = _layer(graph, random, lambda op: graph.shape(op.inputs[1])[-1] > 1, first=random.random() < 0.5).inputs[1]
-    graph.set_constant(weights, graph.constant(weights)[..., ::-1])
+    weights = _layer(graph, random, lambda op: op.weights.shape[-1] > 1, first=random.random() < 0.5).weights
+    weights.data = weights.constant[..., ::-1]
 
 
 def wrong_weight_scale(graph: Graph, random: Generator) -> None:
-    op, factor = _layer(graph, random), random.choice(_FACTORS)
-    for tensor in op.inputs[1:]:  # the bias too, or the runtime refuses the file
-        if tensor >= 0 and graph.is_constant(tensor) and len(graph.scales(tensor)):
-            graph.tensors[tensor].quantization.scale = graph.scales(tensor) * np.float32(factor)
+    op, factor = _layer(graph, random), np.float32(random.choice(_FACTORS))
+    for value in filter(None, (op.weights, op.bias)):  # the bias too, or the runtime refuses the file
+        if own := value.quantization:
+            value.retype(Quantization(own.dtype, own.scales * factor, own.zero_points, own.axis))
 
 
 def swapped_channels(like: np.ndarray, step: float, random: Generator) -> Change:
@@ -120,9 +114,11 @@ OF_OUTPUTS = (
 )
 
 
-def _layer(graph: Graph, random: Generator, suits: Callable[[Any], bool] = bool, first: bool = False) -> Any:
-    trained = [op for op in graph.ops if graph.op_name(op) in WEIGHTED and graph.is_constant(op.inputs[1])]
-    if not (layers := [op for op in trained if graph.dtype(op.inputs[1]) == "int8" and suits(op)]):
+def _layer(
+    graph: Graph, random: Generator, suits: Callable[[ops.Layer], bool] = bool, first: bool = False
+) -> ops.Layer:
+    trained = [op for op in graph.ops if isinstance(op, ops.Layer) and op.weights.is_constant]
+    if not (layers := [op for op in trained if op.weights.dtype == "int8" and suits(op)]):
         raise LookupError("it has no such layer")
     return layers[0 if first else random.integers(len(layers))]
 

@@ -21,16 +21,16 @@ from edgebake.records.manifest import read_artifact
 from edgebake.workflows.release.drift import drift_problems
 from edgebake.workflows.release.golden_inputs import measure_spread, most_telling, with_plain_kernels
 from tools.mutation.__main__ import Run, mutants
-from tools.mutation.subject import TARGET, Arrays, Subject
+from tools.mutation.build import TARGET, Arrays, Build
 
 _BROKEN = 0.75  # of the good file's score
 _KERNELS = (OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES, OpResolverType.BUILTIN_REF)
 
 
-def with_kernels(subject: Subject, kernels: OpResolverType) -> Run:
-    interpreter = Interpreter(model_content=subject.content, experimental_op_resolver_type=kernels)
+def with_kernels(build: Build, kernels: OpResolverType) -> Run:
+    interpreter = Interpreter(model_content=build.content, experimental_op_resolver_type=kernels)
     interpreter.allocate_tensors()
-    file, contract = TfliteFile(interpreter, subject.contract), subject.contract
+    file, contract = TfliteFile(interpreter, build.contract), build.contract
 
     def run(inputs: list[Arrays]) -> list[Arrays]:
         results = (file.invoke(encode_inputs(sample, contract)) for sample in inputs)
@@ -39,14 +39,14 @@ def with_kernels(subject: Subject, kernels: OpResolverType) -> Run:
     return run
 
 
-def replayer(out: Path, subject: Subject, count: int, seed: int) -> Callable[[Run], bool]:
+def replayer(out: Path, build: Build, count: int, seed: int) -> Callable[[Run], bool]:
     """Makes golden samples as a release does, and returns a function that tells whether a runtime fails on them."""
-    contract, artifact = subject.contract, read_artifact(out, TARGET)
+    contract, artifact = build.contract, read_artifact(out, TARGET)
 
     def good(sample: Arrays) -> Arrays:
-        return restore(subject.run(subject.content, [sample])[0], contract)
+        return restore(build.run(build.content, [sample])[0], contract)
 
-    chosen = most_telling(good, contract, subject.inputs, count, seed=seed)
+    chosen = most_telling(good, contract, build.inputs, count, seed=seed)
     golden = [*map(good, chosen)]
     spread = measure_spread(good, contract, chosen, True, with_plain_kernels(out / artifact.path, contract))
 
@@ -57,15 +57,15 @@ def replayer(out: Path, subject: Subject, count: int, seed: int) -> Callable[[Ru
     return fails
 
 
-def broken_mutants(subject: Subject, seed: int, each: int) -> list[tuple[str, Run]]:
-    known = {id(inputs): subject.run(subject.content, inputs) for inputs in (subject.inputs, subject.scored_inputs)}
+def broken_mutants(build: Build, seed: int, each: int) -> list[tuple[str, Run]]:
+    known = {id(inputs): build.run(build.content, inputs) for inputs in (build.inputs, build.scored_inputs)}
 
     def good(inputs: list[Arrays]) -> list[Arrays]:
-        return known.get(id(inputs)) or subject.run(subject.content, inputs)
+        return known.get(id(inputs)) or build.run(build.content, inputs)
 
-    bar = _BROKEN * subject.score(good(subject.scored_inputs))
-    tried = mutants(subject, good, seed, each)
-    return [(name, run) for name, run in tried if subject.score(run(subject.scored_inputs)) <= bar]
+    bar = _BROKEN * build.score(good(build.scored_inputs))
+    tried = mutants(build, good, seed, each)
+    return [(name, run) for name, run in tried if build.score(run(build.scored_inputs)) <= bar]
 
 
 def main() -> int:
@@ -79,10 +79,10 @@ def main() -> int:
     file, _, function = (args.scorer or "").rpartition(":")
     scorer, total = runpy.run_path(file)[function] if args.scorer else None, Counter[str]()
     for out in args.outs:
-        subject = Subject(out, scorer)
-        fails, broken = replayer(out, subject, args.golden, 0), broken_mutants(subject, args.seed, args.each)
+        build = Build(out, scorer)
+        fails, broken = replayer(out, build, args.golden, 0), broken_mutants(build, args.seed, args.each)
         missed = [name for name, run in broken if not fails(run)]
-        refused = [kernels.name for kernels in _KERNELS if fails(with_kernels(subject, kernels))]
+        refused = [kernels.name for kernels in _KERNELS if fails(with_kernels(build, kernels))]
         print(f"{out}: {len(broken)} broken, missed {missed}, right kernels that fail {refused}", flush=True)
         total.update({"broken": len(broken), "caught": len(broken) - len(missed), "right kernels failed": len(refused)})
     print(", ".join(f"{count} {name}" for name, count in total.items()))

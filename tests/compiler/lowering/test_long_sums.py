@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from ai_edge_litert import schema_py_generated as schema
 
+from edgebake.compiler.ir import ops
 from edgebake.compiler.onnx.evaluating import relative_error
-from edgebake.compiler.quantization.preparing import prepared
-from edgebake.compiler.tflite.long_sums import split_float_sums
+from edgebake.compiler.passes.long_sums import split_float_sums
 from tests.compiler.conversion.helpers import onnx_model
 from tests.compiler.quantization.sketch import KERNEL_SETS, Sketch, run
 
@@ -29,14 +28,14 @@ def test_a_normalization_of_a_large_map_is_exact(lower, op):
 
 
 @pytest.mark.parametrize("kernels", KERNEL_SETS)
-@pytest.mark.parametrize("name", ["MEAN", "SUM"])
+@pytest.mark.parametrize("kind", [ops.Mean, ops.Sum])
 @pytest.mark.parametrize(("shape", "axes"), [([1, 300, 400, 2], [1, 2]), ([1, 100_003, 2], [1])])
-def test_a_long_sum_is_split_in_float_and_whole_for_the_quantizer(name, shape, axes, kernels):
+def test_a_long_sum_is_split_in_float(kind, shape, axes, kernels):
     sketch, x = Sketch(shape), mostly_flat(shape)
-    sketch.op(name, [*sketch.inputs, axes], schema.ReducerOptionsT(), [[1, 2]])
+    sketch.op(kind, [sketch.x, axes])
+
+    exact = getattr(x, kind.builtin.lower())(tuple(axes), float)
 
     split_float_sums(sketch.graph)
 
-    assert relative_error(getattr(x, name.lower())(tuple(axes), float), run(sketch.graph, [[x]], kernels)) < 1e-5
-    (whole,) = prepared(sketch.graph).ops
-    assert whole.inputs[0] == sketch.inputs[0]
+    assert relative_error(exact, run(sketch.graph, [[x]], kernels)) < 1e-5

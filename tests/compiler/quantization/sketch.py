@@ -1,95 +1,80 @@
-"""Float TFLite graphs that are written op by op, and quantized without a build."""
+"""Float graphs that are built op by op, and quantized without a build."""
 
-import flatbuffers
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from edgebake.compiler.ir import ops
+from edgebake.compiler.ir.builder import Builder
+from edgebake.compiler.ir.graph import Graph
+from edgebake.compiler.ir.op import Activation
+from edgebake.compiler.ir.values import Value
+from edgebake.compiler.quantization import integer_graph
 from edgebake.compiler.quantization.calibration import observe
-from edgebake.compiler.quantization.preparing import prepared
-from edgebake.compiler.quantization.rules import choose_precisions
-from edgebake.compiler.quantization.subject import Subject
-from edgebake.compiler.quantization.writer import write
-from edgebake.compiler.tflite.flatbuffer import IDENTIFIER, Graph
+from edgebake.compiler.quantization.model import CalibratedModel
+from edgebake.compiler.quantization.precisions import choose_precisions
+from edgebake.compiler.quantization.preparing import prepare
+from edgebake.compiler.tflite.writer import to_bytes
 from edgebake.records.contract import Contract, Tensor
 from edgebake.records.quantization import Quant, RangeMethod
 
 KERNEL_SETS = {"xnnpack": OpResolverType.AUTO, "plain": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES}
 
 
-class Sketch:
+class Sketch(Builder):
+    """A builder of a graph whose outputs are the results of its last op."""
+
     def __init__(self, *shapes):
-        main = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
-        builder = flatbuffers.Builder()
-        builder.Finish(schema.ModelT(3, [], [main], buffers=[schema.BufferT()]).Pack(builder), IDENTIFIER)
-        self.graph, self.random = Graph(bytes(builder.Output())), np.random.default_rng(0)
-        self.graph.main.tensors, self.graph.model.operatorCodes = [], []
-        self.inputs = self.graph.main.inputs = [self.tensor(shape) for shape in shapes]
+        super().__init__(Graph())
+        self.inputs = self.graph.inputs = [self.value(shape, "float32") for shape in shapes]
+        self.x, self.random = self.inputs[0], np.random.default_rng(0)
 
-    def tensor(self, shape, dtype="float32"):
-        return self.graph.add_tensor(f"t{len(self.graph.tensors)}", shape, dtype)
+    def op(self, kind, inputs, attributes=None, dtype=None):
+        """An input is a value, "x" or "y" for the graph's first two inputs, or the data of a constant."""
+        op = kind(list(map(self._operand, inputs)), **attributes or {})
+        self.graph.outputs = [self.add(op, dtype)] if dtype else self.add_all(op)
+        return op.result
 
-    def constant(self, value):
-        value = np.asarray(value)
-        tensor = self.tensor(value.shape, {"f": "float32", "i": "int32", "b": "bool"}[value.dtype.kind])
-        self.graph.set_constant(tensor, value)
-        return tensor
+    def _operand(self, item):
+        if isinstance(item, Value | str):
+            return self.inputs["xy".index(item)] if isinstance(item, str) else item
+        return self.constant(item, {"f": "float32", "i": "int32", "b": "bool"}[np.asarray(item).dtype.kind])
 
-    def op(self, name, inputs, options=None, shapes=None, dtypes=("float32",)):
-        """A plain int is a tensor, and anything else a constant. Results have the first input's shape by default."""
-        inputs = [item if type(item) is int else self.constant(item) for item in inputs]
-        shapes = shapes or [self.graph.shape(inputs[0])]
-        results = [self.tensor(shape, dtypes[min(n, len(dtypes) - 1)]) for n, shape in enumerate(shapes)]
-        self.graph.ops.append(op := self.graph.new_op(name, inputs, results, 1 + (name == "BROADCAST_TO")))
-        if options:
-            op.builtinOptions = options
-            op.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))
-        self.graph.main.outputs = results
-        return results[0]
-
-    def conv(self, x, channels, gains=1, activation=0, side=1):
-        *places, before = self.graph.shape(x)
-        weights = self.random.normal(size=(channels, side, side, before)) * np.reshape(gains, (-1, 1, 1, 1))
+    def conv(self, x, channels, gains=1, activation=Activation.none, side=1):
+        weights = self.random.normal(size=(channels, side, side, x.shape[-1])) * np.reshape(gains, (-1, 1, 1, 1))
         bias = self.random.normal(size=channels) * gains / 4
-        return self.op("CONV_2D", [x, weights, bias], schema.Conv2DOptionsT(0, 1, 1, activation), [[*places, channels]])
+        return self.op(ops.Conv2D, [x, weights, bias], {"is_same": True, "activation": activation})
 
-    def depthwise(self, x, gains=1, activation=0):
-        channels = self.graph.shape(x)[-1]
-        weights, options = (
-            self.random.normal(size=(1, 3, 3, channels)),
-            schema.DepthwiseConv2DOptionsT(0, 1, 1, 1, activation),
-        )
-        return self.op("DEPTHWISE_CONV_2D", [x, weights * gains, np.zeros(channels)], options)
+    def depthwise(self, x, gains=1, activation=Activation.none):
+        weights, bias = self.random.normal(size=(1, 3, 3, x.shape[-1])) * gains, np.zeros(x.shape[-1])
+        return self.op(ops.DepthwiseConv2D, [x, weights, bias], {"is_same": True, "activation": activation})
 
     def samples(self, count=16, low=-1):
-        shapes = list(map(self.graph.shape, self.inputs))
-        return [[self.random.uniform(low, 1, shape).astype("f") for shape in shapes] for _ in range(count)]
+        return [[self.random.uniform(low, 1, x.shape).astype("f") for x in self.inputs] for _ in range(count)]
 
 
-def subject_of(graph, samples):
-    graph = graph.copy() if len(graph.ops) == 1 else prepared(graph.copy())  # one op alone is there for its own kernel
-    inputs, outputs = (
-        [Tensor(graph.name(t), graph.shape(t)) for t in side] for side in (graph.main.inputs, graph.main.outputs)
-    )
-    observed = observe(graph, ((position, sample, False) for position, sample in enumerate(samples)))
-    return Subject(graph, Contract(inputs, outputs, outputs), observed)
+def calibrated(graph, samples):
+    graph = graph.copy() if len(graph.ops) == 1 else prepare(graph.copy())  # one op alone is there for its own kernel
+    inputs, outputs = ([Tensor(value.name, value.shape) for value in side] for side in (graph.inputs, graph.outputs))
+    statistics = observe(graph, ((position, sample, False) for position, sample in enumerate(samples)))
+    return CalibratedModel(graph, Contract(inputs, outputs, outputs), statistics)
 
 
 def quantize(graph, samples, rules=()):
-    subject = subject_of(graph, samples)
-    precisions = choose_precisions(subject.graph, list(rules), ())
-    return write(subject.design(precisions, Quant(method=RangeMethod.minmax)))
+    model = calibrated(graph, samples)
+    precisions = choose_precisions(model.graph, list(rules))
+    return integer_graph.quantize(model.scheme(precisions, Quant(method=RangeMethod.minmax)))
 
 
 def run(graph, samples, kernels="xnnpack"):
-    interpreter = Interpreter(model_content=graph.to_bytes(), experimental_op_resolver_type=KERNEL_SETS[kernels])
+    content = to_bytes(graph, keep_ids=True)
+    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=KERNEL_SETS[kernels])
     interpreter.allocate_tensors()
     results = []
     for sample in samples:
-        for tensor, array in zip(graph.main.inputs, sample, strict=True):
-            interpreter.set_tensor(tensor, array)
+        for value, array in zip(graph.inputs, sample, strict=True):
+            interpreter.set_tensor(value.id, array)
         interpreter.invoke()
-        results.append(np.concatenate([interpreter.get_tensor(t).astype("f").ravel() for t in graph.main.outputs]))
+        results.append(np.concatenate([interpreter.get_tensor(v.id).astype("f").ravel() for v in graph.outputs]))
     return np.array(results)
 
 

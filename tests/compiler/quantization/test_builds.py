@@ -7,18 +7,17 @@ import pytest
 from PIL import Image
 
 import edgebake
-from edgebake.compiler.tflite.equivalents import dense_as_convolution
-from edgebake.compiler.tflite.flatbuffer import Graph
-from edgebake.compiler.tflite.naming import module_of
-from edgebake.compiler.tflite.precision import WEIGHTED, float_ops
-from edgebake.compiler.tflite.rewriting import apply
+from edgebake.compiler.ir import ops
+from edgebake.compiler.ir.summary import float_ops
+from edgebake.compiler.passes.dense import dense_as_convolution
+from edgebake.compiler.tflite.reader import read
 from edgebake.data.images import read_image
 from edgebake.data.preprocessing import fit, to_input
 from tests.compiler.quantization.conftest import network, worst_sqnr
 
 
 def graph_of(result):
-    return Graph.read(result.out / "model_int8.tflite")
+    return read(result.out / "model_int8.tflite")
 
 
 def ran(result):
@@ -31,8 +30,8 @@ def test_every_method_makes_its_own_file_from_the_same_statistics(int8):
         # A search could set a file apart even if its ranges were another method's.
         result = int8("LongTailed", f"quant.method={method}", "quant.search=false")
         graph = graph_of(result)
-        (product,) = (op.outputs[0] for op in graph.ops if graph.op_name(op) == "MUL")
-        steps[method] = float(graph.scales(product)[0])
+        (product,) = (op.result for op in graph.ops if isinstance(op, ops.Mul))
+        steps[method] = product.quantized.scale
         digests.add(result.artifacts["tflite_int8"]["sha256"])
 
         assert result.ok
@@ -58,7 +57,7 @@ def test_input_and_output_types(int8, io):
     result = int8("plain", f"quant.io={io}")
     graph = graph_of(result)
 
-    assert [graph.dtype(tensor) for tensor in (*graph.main.inputs, *graph.main.outputs)] == [io, io]
+    assert [value.dtype for value in (*graph.inputs, *graph.outputs)] == [io, io]
     assert worst_sqnr(result) == pytest.approx(worst_sqnr(int8("plain")), abs=1)
 
 
@@ -66,9 +65,7 @@ def test_input_and_output_types(int8, io):
 def test_weight_granularity(int8, granularity, is_per_channel):
     graph = graph_of(int8("plain", f"quant.granularity={granularity}"))
 
-    assert {len(graph.scales(op.inputs[1])) > 1 for op in graph.ops if graph.op_name(op) in WEIGHTED} == {
-        is_per_channel
-    }
+    assert {op.has_per_channel_weights for op in graph.ops if isinstance(op, ops.Layer)} == {is_per_channel}
 
 
 def test_adaptive_rounding_lowers_the_error(int8):
@@ -103,7 +100,7 @@ def test_the_last_matching_rule_decides(int8):
     result = int8("plain", rules, "quant.equalize=false")  # which would add MULs beside the float ops
     graph = graph_of(result)
 
-    assert {module_of(graph, op) for op in float_ops(graph)} == {"conv2", "conv3", "head"}
+    assert {op.origin.module for op in float_ops(graph)} == {"conv2", "conv3", "head"}
     assert result.artifacts["tflite_int8"]["kept_in_float"] == 3
 
 
@@ -157,15 +154,16 @@ def test_the_plainest_settings_quantize_as_tensorflows_converter_does(int8, pict
     subprocess.run([sys.executable, "-c", PUBLIC_CONVERTER], cwd=tmp_path, check=True, capture_output=True)
 
     for form in ("int8", "int16x8"):
-        ours, theirs = Graph.read(result.out / f"model_{form}.tflite"), Graph.read(tmp_path / f"{form}.tflite")
-        convolved = {op.outputs[0] for op in theirs.ops if theirs.op_name(op) == "CONV_2D"}
+        ours, theirs = read(result.out / f"model_{form}.tflite"), read(tmp_path / f"{form}.tflite")
+        convolved = {op.result for op in theirs.ops if isinstance(op, ops.Conv2D)}
         if form == "int16x8":
-            apply(theirs, ["FULLY_CONNECTED"], dense_as_convolution)
-        assert list(map(ours.op_name, ours.ops)) == list(map(theirs.op_name, theirs.ops))
+            dense_as_convolution(theirs)
+        assert [op.name for op in ours.ops] == [op.name for op in theirs.ops]
         for mine, public in zip(ours.ops, theirs.ops, strict=True):
             headroom = 1.5 if form == "int16x8" else 1
-            np.testing.assert_allclose(
-                ours.scales(mine.outputs[0]) / headroom, theirs.scales(public.outputs[0]), rtol=1e-4
+            own, wanted = (
+                op.result.quantized.scales if op.result.quantization else np.zeros(0) for op in (mine, public)
             )
-            if public.outputs[0] in convolved:
-                np.testing.assert_array_equal(ours.constant(mine.inputs[1]), theirs.constant(public.inputs[1]))
+            np.testing.assert_allclose(own / headroom, wanted, rtol=1e-4)
+            if public.result in convolved:
+                np.testing.assert_array_equal(mine.weights.constant, public.weights.constant)

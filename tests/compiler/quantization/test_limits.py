@@ -2,16 +2,19 @@
 
 import numpy as np
 import pytest
-from ai_edge_litert import schema_py_generated as s
 
-from edgebake.compiler.quantization.correction import corrected
-from edgebake.compiler.quantization.doubling import doubled, find_stretches
-from edgebake.compiler.quantization.trying import Trials, output_error
-from edgebake.compiler.tflite.accumulators import overflows, refuse_overflow
-from edgebake.compiler.tflite.precision import float_ops
+from edgebake.compiler.ir import ops
+from edgebake.compiler.ir.op import Activation
+from edgebake.compiler.ir.summary import float_ops
+from edgebake.compiler.ir.values import Quantization
+from edgebake.compiler.passes.accumulators import overflows, refuse_overflow
+from edgebake.compiler.quantization.search.objective import OutputError
+from edgebake.compiler.quantization.search.trials import Trials
+from edgebake.compiler.quantization.transforms.bias_correction import correct_biases
+from edgebake.compiler.quantization.transforms.channel_doubling import double_channels, find_subgraphs
 from edgebake.records.errors import StageError
 from edgebake.records.quantization import Precision, Rule
-from tests.compiler.quantization.sketch import KERNEL_SETS, Sketch, quantize, run, sqnr, subject_of
+from tests.compiler.quantization.sketch import KERNEL_SETS, Sketch, calibrated, quantize, run, sqnr
 
 SHAPE = [1, 32, 32]
 WIDE = [Rule(precision=Precision.int16)]
@@ -20,7 +23,7 @@ KERNELS = pytest.mark.parametrize("kernels", KERNEL_SETS)
 
 
 def filled(sketch, value):
-    return [[np.full(sketch.graph.shape(tensor), value, "f") for tensor in sketch.inputs]]
+    return [[np.full(x.shape, value, "f") for x in sketch.inputs]]
 
 
 @KERNELS
@@ -28,7 +31,7 @@ def filled(sketch, value):
 @pytest.mark.parametrize("signs", [[1], [-1], [1, -1]])
 def test_a_quotient_is_right_even_near_zero_and_no_divisor_raises(kernels, shape, signs):
     sketch = Sketch(SHAPE, shape)
-    sketch.op("DIV", sketch.inputs, s.DivOptionsT())
+    sketch.op(ops.Div, sketch.inputs)
     random = sketch.random
     samples = [
         [x, (random.uniform(0.2, 1, shape) * random.choice(signs, shape)).astype("f")] for x, _ in sketch.samples()
@@ -42,7 +45,7 @@ def test_a_quotient_is_right_even_near_zero_and_no_divisor_raises(kernels, shape
 
 def test_a_reciprocal_keeps_its_fused_activation():
     sketch = Sketch(SHAPE)
-    sketch.op("DIV", [np.float32(2), *sketch.inputs], s.DivOptionsT(s.ActivationFunctionType.RELU6), [SHAPE])
+    sketch.op(ops.Div, [2.0, sketch.x], {"activation": Activation.relu6})
     quantized = quantize(sketch.graph, samples := sketch.samples(low=0.1))
 
     assert sqnr(sketch.graph, quantized, samples) > 28
@@ -51,11 +54,11 @@ def test_a_reciprocal_keeps_its_fused_activation():
 
 @BITS
 @KERNELS
-@pytest.mark.parametrize("name", ["SQRT", "RSQRT", "LOG"])
-def test_no_negative_operand_raises(name, kernels, rules):
+@pytest.mark.parametrize("kind", [ops.Sqrt, ops.Rsqrt, ops.Log])
+def test_no_negative_operand_raises(kind, kernels, rules):
     sketch = Sketch([1, 64])
-    half = sketch.op("SLICE", [*sketch.inputs, [0, 0], [1, 32]], None, [[1, 32]])  # it shares a grid with negatives
-    sketch.op(name, [half])
+    half = sketch.slice(sketch.x, 1, 0, 32)  # it shares a scale with negatives
+    sketch.op(kind, [half])
     samples = [[np.concatenate([x[:, :32], -x[:, 32:]], 1)] for (x,) in sketch.samples(low=0.2)]
     quantized = quantize(sketch.graph, samples, rules)
 
@@ -63,20 +66,16 @@ def test_no_negative_operand_raises(name, kernels, rules):
     assert np.isfinite(run(quantized, filled(sketch, -0.5), kernels)).all()
 
 
-@pytest.mark.parametrize("name", ["GATHER", "GATHER_ND", "FLOOR_MOD", "FLOOR_DIV", "DIV", "POW"])
-def test_no_integer_that_comes_from_rounded_values_raises(name):
+@pytest.mark.parametrize("kind", [ops.Gather, ops.GatherNd, ops.FloorMod, ops.FloorDiv, ops.Div, ops.Pow])
+def test_no_integer_that_comes_from_rounded_values_raises(kind):
     sketch = Sketch([1, 4, 4, 1])
-    layer = sketch.op("CONV_2D", [*sketch.inputs, np.full((1, 1, 1, 1), 8.0), [0.0]], s.Conv2DOptionsT(0, 1, 1))
-    numbers = sketch.op("CAST", [layer], dtypes=["int32"])
-    if name.startswith("GATHER"):
-        shape, options = ([1, 4, 4, 1], s.GatherOptionsT()) if name == "GATHER" else ([1, 4, 4], None)
-        sketch.op(name, [np.arange(4), numbers], options, [shape], ["int32"])
-    else:
-        sketch.op(name, [np.int32(7), numbers], s.DivOptionsT() if name == "DIV" else None, [[1, 4, 4, 1]], ["int32"])
+    layer = sketch.op(ops.Conv2D, [sketch.x, np.full((1, 1, 1, 1), 8.0), [0.0]])
+    numbers = sketch.op(ops.Cast, [layer], dtype="int32")
+    sketch.op(kind, [7 if issubclass(kind, ops.Binary) else np.arange(4), numbers])
     samples = [[(np.ceil(x * 3) / 8 + 0.06).astype("f")] for (x,) in sketch.samples(low=0.01)]
     quantized = quantize(sketch.graph, samples)
-    quantized.tensors[layer].quantization.zeroPoint[:] = 0  # as if calibration had seen a wider range, of both signs
-    quantized.tensors[layer].quantization.scale *= 4
+    stored = quantized.values()[layer.id]
+    stored.retype(Quantization("int8", stored.quantized.scale * 4))  # as if calibration had seen more, of both signs
 
     assert (run(quantized, samples) == run(sketch.graph, samples)).all()
     for value in (-9, 0, 9):
@@ -87,7 +86,7 @@ def with_a_faint_channel(faint, bias):
     sketch = Sketch([1, 8, 8, 8])
     weights, biases = sketch.random.normal(size=(8, 3, 3, 8)) / 8, np.full(8, 0.1)
     weights[0], biases[0] = np.abs(weights[0]) * faint, bias
-    layer = sketch.op("CONV_2D", [*sketch.inputs, weights, biases], s.Conv2DOptionsT(0, 1, 1, 1))
+    layer = sketch.op(ops.Conv2D, [sketch.x, weights, biases], {"is_same": True, "activation": Activation.relu})
     sketch.conv(layer, 8)
     return sketch
 
@@ -97,8 +96,8 @@ def with_a_faint_channel(faint, bias):
 def test_a_faint_channel_keeps_its_bias_through_every_edit(faint, bias, kernels):
     sketch = with_a_faint_channel(faint, bias)
     graph, samples = sketch.graph, sketch.samples()
-    single = corrected(graph, quantize(graph, samples), samples)
-    double = doubled(single, find_stretches(single)[0].tensors)
+    single = correct_biases(graph, quantize(graph, samples), samples)
+    double = double_channels(single, find_subgraphs(single)[0].values)
     wide = quantize(graph, samples, WIDE)
 
     for quantized in (single, double, wide):
@@ -110,17 +109,17 @@ def test_a_faint_channel_keeps_its_bias_through_every_edit(faint, bias, kernels)
 def test_a_very_wide_layer_holds_its_largest_sum(kernels):
     sketch = Sketch([1, 100_000])
     weights = sketch.random.uniform(0.9, 1, (2, 100_000))
-    sketch.op("FULLY_CONNECTED", [*sketch.inputs, weights, [0.0, 0.0]], s.FullyConnectedOptionsT(), [[1, 2]])
+    sketch.op(ops.FullyConnected, [sketch.x, weights, [0.0, 0.0]])
     samples = filled(sketch, 0.2) + filled(sketch, 1)
 
     assert run(quantize(sketch.graph, samples), samples, kernels) == pytest.approx(run(sketch.graph, samples), rel=0.01)
 
 
-@pytest.mark.parametrize("name", ["MEAN", "SUM"])
+@pytest.mark.parametrize("kind", [ops.Mean, ops.Sum])
 @pytest.mark.parametrize(("shape", "axes"), [([1, 400, 400, 2], [1, 2]), ([2, 160_001], [-1])])
-def test_a_long_16_bit_sum_does_not_wrap_round(name, shape, axes):
+def test_a_long_16_bit_sum_does_not_wrap_round(kind, shape, axes):
     sketch = Sketch(shape)
-    sketch.op(name, [*sketch.inputs, axes], s.ReducerOptionsT(), [[1, 2] if len(axes) > 1 else [2]])
+    sketch.op(kind, [sketch.x, axes])
     quantized = quantize(sketch.graph, samples := sketch.samples(2, low=0.8), WIDE)
 
     refuse_overflow(quantized)
@@ -130,7 +129,7 @@ def test_a_long_16_bit_sum_does_not_wrap_round(name, shape, axes):
 @KERNELS
 def test_a_long_product_of_matrices_does_not_wrap_round(kernels):
     sketch = Sketch([1, 70_000, 2], [1, 70_000, 3])
-    sketch.op("BATCH_MATMUL", sketch.inputs, s.BatchMatMulOptionsT(adjX=True), [[1, 2, 3]])
+    sketch.op(ops.BatchMatMul, sketch.inputs, {"adj_x": True})
     quantized = quantize(sketch.graph, samples := sketch.samples(2, low=0.8))
 
     refuse_overflow(quantized)
@@ -141,23 +140,22 @@ def test_a_file_that_could_overflow_is_refused():
     sketch = with_a_faint_channel(1, 1)
     quantized = quantize(sketch.graph, sketch.samples())
     layer = quantized.ops[1]
-    quantized.set_constant(layer.inputs[2], np.full(8, 2**31 - 1000))
+    layer.bias.data = np.full(8, 2**31 - 1000, np.int32)
 
-    assert overflows(quantized, layer)
+    assert overflows(layer)
     with pytest.raises(StageError, match=r"CONV_2D at .* accumulator"):
         refuse_overflow(quantized)
 
 
 def test_a_candidate_that_raises_is_passed_over():
     sketch = Sketch([1, 8])
-    sketch.op("RSQRT", sketch.inputs)
-    subject = subject_of(sketch.graph, samples := sketch.samples(low=0.2))
+    sketch.op(ops.Rsqrt, sketch.inputs)
+    model = calibrated(sketch.graph, samples := sketch.samples(low=0.2))
     good, raising = quantize(sketch.graph, samples), quantize(sketch.graph, samples)
-    raising.ops[0].inputs[0] = raising.add_tensor("negative", [1, 8], "float32")
-    raising.set_constant(raising.ops[0].inputs[0], np.full((1, 8), -1))
-    raising.tensors[raising.ops[0].outputs[0]].quantization.zeroPoint[:] = 0
-    trials = Trials(subject.graph, subject.contract, None, [])
-    trials.error_of = output_error(subject.graph, subject.contract, samples)
+    raising.ops[0].x = raising.new_constant(np.full((1, 8), -1), "float32")
+    raising.ops[0].result.retype(Quantization("int8", raising.ops[0].result.quantized.scale))
+    trials = Trials(model.graph, model.contract, None, [])
+    trials.error_of = OutputError.against(model.graph, model.contract, samples)
 
     assert trials.measure("raising", raising) is None
     assert trials.fault(raising) == "runs"

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from edgebake.compiler.quantization.calibration import observe, observe_first
-from edgebake.compiler.quantization.lanes import in_lanes
-from edgebake.compiler.quantization.output_error import OutputError
-from edgebake.compiler.quantization.subset import FIRST, Calibration
+from edgebake.compiler.ir import ops
+from edgebake.compiler.quantization import running
+from edgebake.compiler.quantization.calibration import observe, observe_and_round
+from edgebake.compiler.quantization.samples import FIRST, CalibrationSet
+from edgebake.compiler.quantization.search.objective import OutputError
 from edgebake.data.samples import write_sample
 from edgebake.engine.stage import Job
 from edgebake.records.contract import Contract, Tensor
@@ -22,21 +23,21 @@ def test_the_two_parts_hold_every_sample_once(values, tmp_path):
             write_sample(stream, [np.full((1, 2), value, np.float32)])
     write_json(tmp_path / "index", SampleIndex("", None, [Sample("", digest=f"{value:03}") for value in values]))
     tensors = [Tensor("x", [1, 2])]
-    calibration = Calibration(
+    calibration = CalibrationSet(
         Job({name: tmp_path / name for name in ("samples", "index")}, tmp_path), Contract(*[tensors] * 3)
     )
     first, rest = calibration.first(), [*calibration.rest(0, 2), *calibration.rest(1, 2)]
 
     assert sorted((each.position, each.inputs[0][0, 0]) for each in first + rest) == list(enumerate(values))
     assert [each.inputs[0][0, 0] for each in first] == sorted(set(values))[:FIRST]
-    assert {each.inputs[0][0, 0] for each in rest if each.is_aside} == {x[0, 0] for (x,) in calibration.aside}
+    assert {each.inputs[0][0, 0] for each in rest if each.is_held_out} == {x[0, 0] for (x,) in calibration.held_out}
 
 
 def test_rounding_on_the_way_leaves_the_statistics_as_they_are():
     sketch = Sketch([1, 8, 8, 4])
-    sketch.conv(sketch.depthwise(0), 6)
+    sketch.conv(sketch.depthwise(sketch.x), 6)
     samples = [(position, sample, False) for position, sample in enumerate(sketch.samples())]
-    alone, (beside, steps) = observe(sketch.graph, samples), observe_first(sketch.graph, samples, True)
+    alone, (beside, steps) = observe(sketch.graph, samples), observe_and_round(sketch.graph, samples, "channel")
 
     assert len(steps) == 2
     assert alone.fitted.keys() == beside.fitted.keys()
@@ -44,16 +45,22 @@ def test_rounding_on_the_way_leaves_the_statistics_as_they_are():
 
 
 @pytest.mark.parametrize("count", [0, 1, 7])
-def test_lanes_keep_the_order(count):
-    assert in_lanes(lambda part: map(str, part), list(range(count))) == list(map(str, range(count)))
+def test_workers_keep_the_order(count, monkeypatch):
+    monkeypatch.setattr(running, "WORKERS", 2)
+    (sketch := Sketch([1])).op(ops.Neg, ["x"])
+    samples = [[np.float32([number])] for number in range(count)]
+
+    found = running.map_outputs(lambda position, outputs: (position, outputs[0].item()), sketch.graph, samples)
+
+    assert found == [(number, -number) for number in range(count)]
 
 
-def test_a_classifiers_leads_ignore_a_shift_and_the_low_scores_but_not_a_new_winner():
+def test_a_classifiers_margins_ignore_a_shift_and_the_low_scores_but_not_a_new_winner():
     logits, tensors = np.random.default_rng(0).normal(0, 3, (16, 1, 100)).astype("f"), [Tensor("logits", [1, 100])]
     error = OutputError(Contract(*[tensors] * 3), [[]] * 16, [[row] for row in logits])
 
     def of(changed):
-        return error.of_leads([[row] for row in changed])
+        return error.of_margins([[row] for row in changed])
 
     assert of(np.where(logits < 0, logits * 2, logits) + 4) < 1e-5
     assert of(np.where(logits == logits.max(2, keepdims=True), logits - 2, logits)) > 0.5

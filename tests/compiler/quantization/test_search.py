@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import edgebake
-from edgebake.compiler.tflite.flatbuffer import Graph
-from edgebake.compiler.tflite.naming import module_of
-from edgebake.compiler.tflite.precision import float_ops
+from edgebake.compiler.ir.summary import float_ops
+from edgebake.compiler.tflite.reader import read
 from tests.compiler.conversion.helpers import onnx_model, onnx_recipe
 from tests.compiler.quantization.conftest import worst_sqnr
 from tests.conftest import write_crops
@@ -22,7 +21,7 @@ def chosen(result):
 def test_a_model_that_is_fine_pays_for_no_search(int8):
     result = int8("Fine")
 
-    assert [attempt["name"] for attempt in chosen(result)["attempts"]] == ["plain"]
+    assert [attempt["kept"] for attempt in chosen(result)["attempts"]] == [True]
     assert result.artifacts["tflite_int8"]["head"]["form"] == "original"
 
 
@@ -47,13 +46,13 @@ def test_a_tail_that_would_fail_the_file_is_cut_off_and_run_by_load(int8, io):
     result = int8("BoxesAndScores", f"quant.io={io}", "targets=[tflite_int8,onnx]")
     artifact, model = result.artifacts["tflite_int8"], edgebake.load(result.out, "tflite_int8")
     (found,), (expected,) = model.run(PICTURE), edgebake.load(result.out, "onnx").run(PICTURE)
-    graph = Graph.read(result.out / "model_int8.tflite")
+    graph = read(result.out / "model_int8.tflite")
 
     assert (result.ok, artifact["head"]["form"]) == (True, "raw")
     assert "would fail" in artifact["head"]["reason"]
     assert "model_int8_tail.tflite" in artifact["files"]
     assert not float_ops(graph)
-    assert {graph.dtype(tensor) for tensor in graph.main.outputs} == {io}
+    assert {value.dtype for value in graph.outputs} == {io}
     assert sorted(raw.shape[-1] for raw in model.run(PICTURE, decode=False)) == [2, 4]
     np.testing.assert_allclose(found[:, 4:], expected[:, 4:], atol=0.03)
 
@@ -94,10 +93,10 @@ def test_scores_and_class_numbers_in_one_table_keep_their_values(int8, overrides
 def test_a_rule_gives_a_layer_16_bits(int8):
     rules = "quant.rules=[{module:'conv[12]',precision:int16}]"
     result = int8("with_outliers", "quant.search=false", rules)
-    graph = Graph.read(result.out / "model_int8.tflite")
-    layers = [op for op in graph.ops if graph.op_name(op) == "CONV_2D"]
+    graph = read(result.out / "model_int8.tflite")
+    layers = [op for op in graph.ops if op.name == "CONV_2D"]
 
-    assert [module_of(graph, op) for op in layers if graph.dtype(op.outputs[0]) == "int16"] == ["conv1", "conv2"]
+    assert [op.origin.module for op in layers if op.result.dtype == "int16"] == ["conv1", "conv2"]
     assert not float_ops(graph)
     assert worst_sqnr(result) > worst_sqnr(int8("with_outliers", "quant.search=false")) + 3
 

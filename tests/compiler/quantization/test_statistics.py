@@ -3,9 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from edgebake.compiler.ir import ops
+from edgebake.compiler.ir.graph import Graph
 from edgebake.compiler.quantization import rounding, statistics
-from edgebake.compiler.quantization.activations import _BY_OP, _SILU, IDENTITY
-from edgebake.compiler.quantization.methods import choose_range
+from edgebake.compiler.quantization.activations import IDENTITY, RESPONSES, SILU
+from edgebake.compiler.quantization.range_methods import choose_range
 from edgebake.compiler.quantization.statistics import TensorStatistics
 
 
@@ -37,8 +39,10 @@ def test_statistics_depend_on_neither_order_nor_sharding(batches, random):
 
 def test_statistics_survive_saving(tmp_path):
     original = observed(np.random.default_rng(0).normal(size=500))
-    statistics.save(statistics.Observed({7: original}, {7: TensorStatistics()}), tmp_path / "saved")
-    loaded = statistics.load(tmp_path / "saved").whole[7]
+    graph = Graph(next_id=7)
+    graph.inputs = [x := graph.new_value([500], "float32")]
+    statistics.SplitStatistics({x: original}, {x: TensorStatistics()}).save(tmp_path / "saved")
+    loaded = statistics.load_statistics(graph, tmp_path / "saved").whole[x]
 
     assert (loaded.low, loaded.high) == (original.low, original.high)
     np.testing.assert_array_equal(loaded.counts, original.counts)
@@ -66,11 +70,16 @@ def test_mse_has_less_error_than_minmax_on_heavy_tails():
 
 @pytest.mark.parametrize("method", ["minmax", "percentile", "mse", "kl"])
 @pytest.mark.parametrize(
-    ("activation", "lowest", "highest"),
-    [(_SILU, -5.5, 99), (_BY_OP["LOGISTIC"], -6.3, 6.3), (_BY_OP["RELU6"], 0, 6), (_BY_OP["HARD_SWISH"], -3, 99)],
+    ("response", "lowest", "highest"),
+    [
+        (SILU, -5.5, 99),
+        (RESPONSES[ops.Logistic], -6.3, 6.3),
+        (RESPONSES[ops.Relu6], 0, 6),
+        (RESPONSES[ops.HardSwish], -3, 99),
+    ],
 )
-def test_a_range_ends_where_its_reader_stops_caring(method, activation, lowest, highest):
-    low, high = choose_range(observed(np.linspace(-60, 30, 4001)), activation, method, 99.99)
+def test_a_range_ends_where_its_reader_stops_caring(method, response, lowest, highest):
+    low, high = choose_range(observed(np.linspace(-60, 30, 4001)), response, method, 99.99)
 
     assert lowest <= low <= 0 < high <= highest
     assert high > 3
@@ -92,7 +101,7 @@ def test_adaptive_rounding_beats_nearest_on_unseen_inputs(per_channel):
     moments = rounding.Moments(9, 8)
     moments.add(seen.reshape(-1, 9, 8))
     scales = rounding.weight_scales(weights, per_channel)
-    adaptive = rounding.round_adaptively(weights, moments, per_channel) * scales
+    adaptive = moments.round(weights, per_channel) * scales
 
     def error(rounded):
         return np.mean((unseen @ (rounded - weights).reshape(16, -1).T) ** 2)

@@ -5,7 +5,7 @@ from onnxruntime import quantization
 
 import edgebake
 from edgebake.compiler.onnx.evaluating import evaluate
-from edgebake.compiler.tflite.flatbuffer import Graph
+from edgebake.compiler.tflite.reader import read
 from tests.compiler.conversion.helpers import assert_passed, onnx_model, onnx_recipe
 
 HEADER = '<ir_version: 8, opset_import: ["" : 17]> net '
@@ -22,7 +22,7 @@ def built(build, folder, model, samples, role="calibration"):
     assert bool(result.manifest["calibration"]) == (role == "calibration")
     ours = edgebake.load(result.out, "tflite_int8")
     error = max(np.abs(ours.run([x])[0] - evaluate(model, [x])["y"].astype(float)).max() for x in samples[-4:])
-    return Graph.read(result.out / "model_int8.tflite"), error
+    return read(result.out / "model_int8.tflite"), error
 
 
 @pytest.mark.parametrize(("form", "role"), [("QDQ", "calibration"), ("QDQ", "eval"), ("QOperator", "eval")])
@@ -41,35 +41,37 @@ def test_a_quantized_model_keeps_its_scales_and_integer_weights(build, tmp_path,
 
     graph, error = built(build, tmp_path, model, samples, role)
 
-    ops = {graph.op_name(op): op for op in graph.ops}
-    np.testing.assert_array_equal(graph.constant(ops["CONV_2D"].inputs[1]), given["w_quantized"].transpose(0, 2, 3, 1))
+    ops = {op.name: op for op in graph.ops}
+    np.testing.assert_array_equal(ops["CONV_2D"].weights.constant, given["w_quantized"].transpose(0, 2, 3, 1))
     for op, name in (("ADD", "s"), ("FULLY_CONNECTED", "y")):
-        assert graph.scales(ops[op].outputs[0]).item() == pytest.approx(given[f"{name}_scale"].item(), rel=1e-6)
+        assert ops[op].result.quantized.scale == pytest.approx(given[f"{name}_scale"].item(), rel=1e-6)
     assert error < 1.01 * given["y_scale"]
 
 
-def on_a_grid(rest):
+def quantized_input(rest):
     start = "q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero)"
     numbers = {"step": np.float32(1 / 32), "zero": np.int8(0), "gain": np.float32([[-2], [3]]), "w": (2, 2, 1)}
     return onnx_model(HEADER + f"(float[1,2,50] x) => (float[1,2,50] y) {{ {start} {rest} }}", **numbers)
 
 
-def test_without_samples_a_range_follows_from_the_grids_before_it(build, tmp_path):
-    model = on_a_grid("s = Sigmoid(d) g = Mul(d, s) m = Mul(g, gain) y = Relu(m)")
+def test_without_samples_a_range_follows_from_the_scales_before_it(build, tmp_path):
+    model = quantized_input("s = Sigmoid(d) g = Mul(d, s) m = Mul(g, gain) y = Relu(m)")
 
     graph, error = built(build, tmp_path, model, np.float32(RANDOM.uniform(-4, 4, (12, 1, 2, 50))), "eval")
 
-    step = graph.scales(graph.main.outputs[0]).item()
+    step = graph.outputs[0].quantized.scale
     assert 255 * step == pytest.approx(12, rel=0.02)
     assert error < 3 * step
 
 
 def test_a_layer_that_the_model_leaves_in_float_needs_samples(build, tmp_path):
-    with pytest.raises(edgebake.InputError, match=r"no 8-bit grid for the CONV_2D at block\.2/Conv.*calibration\.path"):
-        build(*onnx_recipe(on_a_grid("y = Conv(d, w)"), tmp_path), "targets=[tflite_int8]")
+    with pytest.raises(
+        edgebake.InputError, match=r"no 8-bit scale for the CONV_2D at block\.2/Conv.*calibration\.path"
+    ):
+        build(*onnx_recipe(quantized_input("y = Conv(d, w)"), tmp_path), "targets=[tflite_int8]")
 
 
-def test_a_grid_of_seven_bits_is_kept_with_its_limit(build, tmp_path):
+def test_a_scale_of_seven_bits_is_kept_with_its_limit(build, tmp_path):
     """PyTorch's quantization-aware training for x86 clips the integers at 127."""
     body = """(float[1,2,50] x) => (float[1,3,50] y) {
         q = QuantizeLinear(x, step, zero) k = Clip(q, , top) d = DequantizeLinear(k, step, zero) c = Conv(d, w)
@@ -79,7 +81,7 @@ def test_a_grid_of_seven_bits_is_kept_with_its_limit(build, tmp_path):
 
     graph, error = built(build, tmp_path, model, np.float32(RANDOM.uniform(-4, 4, (12, 1, 2, 50))), "eval")
 
-    assert [graph.scales(t).item() for t in (*graph.main.inputs, *graph.main.outputs)] == pytest.approx([0.03] * 2)
+    assert [value.quantized.scale for value in (*graph.inputs, *graph.outputs)] == pytest.approx([0.03] * 2)
     assert error < 0.031
 
 
@@ -92,8 +94,8 @@ def test_bytes_go_in_and_out_of_an_integer_file_as_they_are(build, tmp_path):
 
     graph, error = built(build, tmp_path, model, RANDOM.integers(0, 256, (24, 1, 6, 20), np.uint8))
 
-    assert "CAST" not in map(graph.op_name, graph.ops)
-    assert [graph.scales(tensor).item() for tensor in (*graph.main.inputs, *graph.main.outputs)] == [1, 1]
+    assert "CAST" not in [op.name for op in graph.ops]
+    assert [value.quantized.scale for value in (*graph.inputs, *graph.outputs)] == [1, 1]
     assert error <= 1
 
 

@@ -34,7 +34,7 @@ Arrays = list[np.ndarray]
 Scorer = Callable[[Path], tuple[list[Arrays], Callable[[list[Arrays]], float]] | None]
 
 
-class Subject:
+class Build:
     def __init__(self, out: Path, scorer: Scorer | None) -> None:
         artifact, recipe = read_artifact(out, TARGET), recipe_of(out)
         self._out = out

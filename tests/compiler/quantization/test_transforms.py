@@ -1,0 +1,195 @@
+"""Each transform, on a graph that has the trouble that it is for."""
+
+import numpy as np
+import pytest
+
+from edgebake.compiler.ir import ops
+from edgebake.compiler.ir.op import Activation, Origin
+from edgebake.compiler.quantization import regions
+from edgebake.compiler.quantization.calibration import observe_and_round
+from edgebake.compiler.quantization.preparing import prepare
+from edgebake.compiler.quantization.rounding import weight_scales
+from edgebake.compiler.quantization.search.objective import OutputError
+from edgebake.compiler.quantization.transforms.activation_equalization import (
+    Strength,
+    equalize_activations,
+    measure_peaks,
+    uneven_gates,
+)
+from edgebake.compiler.quantization.transforms.bias_correction import correct_biases
+from edgebake.compiler.quantization.transforms.channel_doubling import double_channels, find_subgraphs
+from edgebake.compiler.quantization.transforms.channel_groups import components
+from edgebake.compiler.quantization.transforms.range_refinement import refine_ranges
+from edgebake.compiler.quantization.transforms.weight_equalization import equalize_weights
+from tests.compiler.quantization.sketch import KERNEL_SETS, Sketch, calibrated, quantize, run, sqnr
+
+RELU, UNEVEN = Activation.relu, np.array([1, 1, 1, 1, 1, 1, 1, 25])
+
+
+def reading_evenly(sketch, x, gains):
+    sketch.conv(x, 4)
+    weights = sketch.graph.ops[-1].weights
+    weights.data = (weights.constant / gains).astype("f")
+
+
+def through_depthwise(sketch, x):
+    sketch.conv(sketch.depthwise(sketch.conv(x, 8, UNEVEN, RELU), 1 / UNEVEN, RELU), 4)
+
+
+def through_a_residual_sum(sketch, x):
+    reading_evenly(sketch, sketch.op(ops.Add, [sketch.conv(x, 8, UNEVEN), sketch.conv(x, 8, UNEVEN)]), UNEVEN)
+
+
+def through_a_concatenation(sketch, x):
+    parts = [sketch.conv(x, 7, 1, RELU), sketch.conv(x, 1, 25, RELU)]
+    reading_evenly(sketch, sketch.op(ops.Concatenation, parts, {"axis": 3}), UNEVEN)
+
+
+def across_silu(sketch, x):
+    y = sketch.conv(x, 8, UNEVEN)
+    sketch.conv(sketch.depthwise(sketch.op(ops.Mul, [y, sketch.op(ops.Logistic, [y])]), 1 / UNEVEN), 4)
+
+
+def across_hard_swish(sketch, x):
+    sketch.conv(sketch.depthwise(sketch.op(ops.HardSwish, [sketch.conv(x, 8, UNEVEN)]), 1 / UNEVEN), 4)
+
+
+@pytest.mark.parametrize(
+    "draw", [through_depthwise, through_a_residual_sum, through_a_concatenation, across_silu, across_hard_swish]
+)
+def test_equalizing_keeps_the_float_results_and_lowers_the_error(draw):
+    sketch = Sketch([1, 8, 8, 4])
+    draw(sketch, sketch.x)
+    graph, samples = prepare(sketch.graph), sketch.samples()
+    peaks = measure_peaks(graph, samples)
+    even, _ = equalize_activations(graph, peaks, Strength(1, 0.5), (), uneven_gates(graph, peaks, 3))
+
+    assert sqnr(graph, even, samples) > 90
+    assert sqnr(graph, quantize(even, samples), samples) > sqnr(graph, quantize(graph, samples), samples) + 6
+
+
+@pytest.mark.parametrize("kernels", KERNEL_SETS)
+def test_a_narrow_concatenation_does_not_clip_a_wide_tensor_through_a_pool(kernels):
+    sketch = Sketch([1, 8, 8, 4])
+    wide = sketch.conv(sketch.x, 4)
+    pooled = sketch.op(ops.AveragePool2D, [wide], {"strides": (4, 8), "window": (4, 8)})
+    joined = sketch.op(ops.Concatenation, [pooled, pooled], {"axis": 3})
+    sketch.graph.outputs = [sketch.conv(wide, 4), joined]
+    samples = sketch.samples()
+
+    assert sqnr(sketch.graph, quantize(sketch.graph, samples), samples, kernels) > 33
+
+
+@pytest.mark.parametrize("kernels", KERNEL_SETS)
+@pytest.mark.parametrize("masked", [-1e4, -1e9, np.finfo("f").min, -np.inf])
+def test_a_mask_leaves_the_scores_their_steps(masked, kernels):
+    sketch = Sketch([1, 1, 6, 4])
+    mask = np.triu(np.full((6, 6), masked), 1)
+    sketch.op(ops.Softmax, [sketch.op(ops.Add, [sketch.conv(sketch.x, 6), mask])])
+    samples = sketch.samples()
+    quantized = quantize(sketch.graph, samples)
+
+    assert sqnr(sketch.graph, quantized, samples, kernels) > 28
+    assert not run(quantized, samples, kernels).reshape(-1, 6, 6)[:, mask < 0].any()
+
+
+def test_bias_correction_undoes_a_shift():
+    sketch = Sketch([1, 8, 8, 4])
+    sketch.conv(sketch.conv(sketch.x, 16, activation=RELU), 4)
+    graph, samples = sketch.graph, sketch.samples(low=0.5)
+    quantized = quantize(graph, samples)
+    first = next(op for op in quantized.ops if isinstance(op, ops.Conv2D)).weights
+    first.data = np.maximum(first.constant.astype(int) - 2, -127).astype(np.int8)
+
+    def shift(model):
+        return np.abs((run(model, samples) - run(graph, samples)).reshape(-1, 4).mean(0)).max()
+
+    assert shift(correct_biases(graph, quantized, samples)) < shift(quantized) / 5
+
+
+@pytest.mark.parametrize("kernels", KERNEL_SETS)
+def test_doubled_channels_round_half_as_coarsely(kernels):
+    sketch = Sketch([1, 8, 8, 4])
+    reading_evenly(sketch, sketch.conv(sketch.x, 8, UNEVEN, RELU), UNEVEN**9)  # the wide channel only takes up steps
+    graph, samples = sketch.graph, sketch.samples()
+    quantized = quantize(graph, samples)
+    (subgraph,) = find_subgraphs(quantized)
+    doubled = double_channels(quantized, subgraph.values)
+
+    assert sqnr(graph, doubled, samples, kernels) > sqnr(graph, quantized, samples) + 3
+
+
+@pytest.mark.parametrize("kind", [ops.DepthwiseConv2D, ops.TransposeConv])
+def test_adaptive_rounding_beats_nearest_on_smooth_inputs(kind):
+    sketch = Sketch([1, 8, 8, 8])
+    if kind is ops.TransposeConv:
+        inputs = [[1, 16, 16, 4], sketch.random.normal(size=(4, 4, 4, 8)), sketch.x, np.zeros(4)]
+        sketch.op(kind, inputs, {"strides": (2, 2), "is_same": True})
+    else:
+        sketch.depthwise(sketch.x)
+    graph, weights = sketch.graph, sketch.graph.ops[0].weights
+    samples = [[x / 10 + x[:, :1, :1]] for (x,) in sketch.samples(32)]
+    scales = weight_scales(weights.constant, True, kind.output_axis)
+
+    def with_steps(steps):
+        (rounded := graph.copy()).ops[0].weights.data = steps * scales
+        return sqnr(graph, rounded, samples)
+
+    adaptive = observe_and_round(graph, [(0, sample, False) for sample in samples], "channel")[1][weights, True]
+    assert with_steps(adaptive) > with_steps(np.rint(weights.constant / scales)) + 1.5
+
+
+def test_equalizing_weights_keeps_the_float_results_and_evens_out_the_channels():
+    sketch = Sketch([1, 8, 8, 4])
+    through_depthwise(sketch, sketch.x)
+    equalize_weights(even := sketch.graph.copy())
+
+    def unevenness(graph):
+        sizes = np.abs(graph.ops[0].weights.constant).max((1, 2, 3))
+        return sizes.max() / np.median(sizes)
+
+    assert sqnr(sketch.graph, even, sketch.samples()) > 90
+    assert unevenness(even) < unevenness(sketch.graph) / 5
+
+
+def test_refining_lowers_the_error_on_flat_pictures_and_leaves_its_input_alone():
+    sketch = Sketch([1, 8, 8, 4])
+    sketch.conv(sketch.conv(sketch.conv(sketch.x, 4), 4), 4)
+    graph, samples = sketch.graph, sketch.samples()
+    quantized, flat = quantize(graph, samples), [[np.full((1, 8, 8, 4), level, "f")] for level in (0.1, 0.45)]
+    error_of = OutputError.against(graph, calibrated(graph, samples).contract, flat)
+    before = error_of(quantized)
+
+    assert error_of(refine_ranges(quantized, error_of)) < 0.8 * before
+    assert error_of(quantized) == before
+
+
+def test_components_follow_long_chains_in_any_order():
+    chain = np.random.default_rng(0).permutation(np.arange(2, 500))
+    labels = components(np.array([[0, *chain[:-1]], [500, *chain[1:]]]), 501)
+
+    assert labels.tolist() == [0, 1, *[2] * 498, 0]
+
+
+def test_added_ops_have_the_origin_of_the_op_that_they_serve():
+    sketch = Sketch([1, 8, 8, 4], [1, 8, 8, 4])
+    sketch.origin = Origin("gate", "HardSwish")
+    gated = sketch.op(ops.HardSwish, ["x"])
+    sketch.origin = Origin("ratio", "Div")
+    sketch.op(ops.Div, [gated, "y"])
+
+    found = [(op.name, op.origin.module) for op in quantize(sketch.graph, sketch.samples(low=0.2)).ops]
+
+    assert [pair for pair in found if pair != ("QUANTIZE", "")] == [
+        *((name, "gate") for name in ("ADD", "MUL", "MUL")),
+        *((name, "ratio") for name in ("RSQRT", "MUL", "MUL", "DEQUANTIZE")),
+    ]
+
+
+def test_the_regions_around_the_trained_layers():
+    sketch = Sketch([1, 8, 8, 4])
+    logarithm = sketch.op(ops.Log, [sketch.x])
+    gate = sketch.op(ops.Logistic, [sketch.conv(logarithm, 4)])
+    size = sketch.op(ops.Exp, [sketch.conv(gate, 4)])
+
+    assert (regions.front(sketch.graph), regions.tail(sketch.graph)) == ({logarithm}, {size})
