@@ -89,4 +89,7 @@ def _header(field: int, length: int) -> Iterator[int]:
 
 
 def _without(message: _Proto, left_out: str) -> _Proto:
-    return type(message)(**{field.name: value for field, value in message.ListFields() if field.name != left_out})
+    fields = {field.name: value for field, value in message.ListFields() if field.name != left_out}
+    # Protobuf gives text that is not UTF-8, as in some exporters' descriptions, as bytes, and does not take it back.
+    texts = {name: value.decode(errors="replace") for name, value in fields.items() if isinstance(value, bytes)}
+    return type(message)(**fields | texts)

@@ -57,3 +57,11 @@ def test_a_model_is_read_back_as_it_was_saved(tmp_path):
     assert onnx.load(file) == model
     assert file.read_bytes() == to_bytes(model)
     assert file.stat().st_size == model.ByteSize()
+
+
+def test_a_description_in_another_encoding_does_no_harm():
+    model = model_of(BODIES["untouched"])
+    model.doc_string = "QQQ"
+    foreign = onnx.load_from_string(model.SerializeToString().replace(b"QQQ", b"\xe9t\xe9"))
+
+    assert onnx.load_from_string(to_bytes(foreign)).graph == model.graph
