@@ -17,7 +17,8 @@ import torch
 from zoo_models import ZOO
 
 import edgebake
-from edgebake.compiler.tflite.flatbuffer import Graph
+from edgebake.compiler.ir import ops
+from edgebake.compiler.tflite.reader import read
 from edgebake.engine.pool import Pool
 from edgebake.records.manifest import read_manifest
 from edgebake.records.verdict import judged_parts
@@ -52,8 +53,7 @@ def build(name: str, folder: Path, photos: Path) -> dict[str, Any]:
 
 
 def count_transposes(path: Path) -> int:
-    graph = Graph.read(path)
-    return sum(graph.op_name(op) == "TRANSPOSE" for op in graph.ops)
+    return sum(isinstance(op, ops.Transpose) for op in read(path).ops)
 
 
 def largest_error(folder: Path) -> float:

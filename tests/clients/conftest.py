@@ -15,9 +15,10 @@ PROGRAMS = Path(__file__).with_name("programs")
 
 
 def client(name):
-    """The Python that has this client: one in the folder that EDGEBAKE_CLIENTS names, or else this one."""
-    python = Path(os.environ.get("EDGEBAKE_CLIENTS", "missing"), name, "bin/python")
-    if python.is_file():
+    """The Python that has this client. With EDGEBAKE_CLIENTS, which names their folder, a missing one is a failure."""
+    if name != "ai-edge-litert" and (folder := os.environ.get("EDGEBAKE_CLIENTS")):
+        if not (python := Path(folder, name, "bin/python").absolute()).is_file():
+            pytest.fail(f"The client {name} is missing. Run `python tools/matrix.py {folder} --clients`.")
         return python
     if not find_spec(name.replace("-", "_").replace(".", "_")):
         pytest.skip(f"the client {name} is not installed")

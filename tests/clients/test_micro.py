@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 import edgebake
-from edgebake.compiler.tflite.flatbuffer import Graph
+from edgebake.compiler.ir import ops
+from edgebake.compiler.tflite.reader import read
+from edgebake.compiler.tflite.running import Session
+from edgebake.compiler.tflite.writer import to_bytes
 from edgebake.records.errors import StageError
-from edgebake.records.quantization import Precision, Rule
-from edgebake.targets.consumers.micro import interpreter, ops
+from edgebake.targets.consumers.micro import interpreter
+from edgebake.targets.consumers.micro.support import TFLITE_MICRO, used_ops
 from tests.clients.test_old_runtimes import CASES, NET, assert_alike
 from tests.compiler.conversion.helpers import onnx_model, onnx_recipe
-from tests.compiler.quantization import test_kernels
-from tests.compiler.quantization.sketch import Sketch, quantize
-from tests.compiler.quantization.sketch import run as run_float
-from tests.targets.devices.models import Net, run
+from tests.targets.devices.models import Net, run, two_versions
 
 pytest.importorskip("tflite_micro")
 PROGRAM = """#include <cstdio>
@@ -92,37 +92,49 @@ def test_a_rewritten_op_gives_the_same_values(case, tmp_path):
     make, source, _ = CASES[case]
     make(net := Net(**source))
     before, after = net.finish(), net.finish()
-    ops.prepare(after)
-    (tmp_path / "model.tflite").write_bytes(after.to_bytes())
-    values = np.random.default_rng(1).permutation(256).reshape(1, 8, 8, 4) - 128
-    np.savez(tmp_path / "sample.npz", (values / 64).astype("f") if source else values.astype(np.int8))
+    TFLITE_MICRO.prepare(after)
 
-    interpreter.run(tmp_path / "model.tflite", 100_000, tmp_path / "sample.npz")
-
-    assert_alike(np.load(tmp_path / "sample.npz")["arr_0"], run(before, "xnnpack")[0], case)
+    assert_alike(through_micro(after, tmp_path), run(before, "xnnpack")[0], case)
 
 
-def through_micro(graph, sample, folder):
-    graph.drop_unused()
-    (folder / "model.tflite").write_bytes(graph.to_bytes())
-    np.savez(folder / "sample.npz", *sample)
+def test_one_registered_kernel_serves_an_op_at_two_versions(tmp_path):
+    two_versions(net := Net())
+    graph = net.finish()
+
+    assert (len(graph.listed_ops), used_ops(graph)) == (2, ["MUL"])
+    np.testing.assert_array_equal(through_micro(graph, tmp_path), run(graph)[0])
+
+
+def through_micro(graph, folder, sample=None):
+    """By default on the input that `run` uses."""
+    if sample is None:
+        values = np.random.default_rng(1).permutation(256).reshape(1, 8, 8, 4) - 128
+        sample = (values if graph.inputs[0].quantization else values / 64).astype(graph.inputs[0].dtype)
+    (folder / "model.tflite").write_bytes(to_bytes(graph))
+    np.savez(folder / "sample.npz", sample)
     interpreter.run(folder / "model.tflite", 100_000, folder / "sample.npz")
     return np.load(folder / "sample.npz")["arr_0"]
 
 
-@pytest.mark.parametrize(
-    ("name", "bits"), [("RELU6", "int8"), *((name, "int16") for name in ("GATHER", "RESIZE_BILINEAR", "SQRT"))]
-)
-def test_a_kernel_that_it_lacks_or_gets_wrong_is_avoided(name, bits, tmp_path):
-    sketch = Sketch(test_kernels.SHAPE)
-    sketch.op(name, *test_kernels.OPS[name])
-    samples = [[8 * x] for (x,) in sketch.samples(low=0.1 if name == "SQRT" else -1)]
-    graph = quantize(sketch.graph, samples, [Rule(precision=Precision(bits))])
+AVOIDED = {
+    "RELU6": ("int8", lambda net: net.op(ops.Relu6, scale=(6 / 255, -128))),
+    "GATHER": ("int16", lambda net: net.op(ops.Gather, net.constant([3, 0, 1, 1]), axis=3)),
+    "RESIZE_BILINEAR": ("int16", lambda net: net.op(ops.ResizeBilinear, net.constant([16, 16]))),
+    "SQRT": ("int16", lambda net: net.op(ops.Sqrt, scale=(3 / 32767, 0))),
+}
 
-    ops.prepare(graph)
 
-    wanted = run_float(sketch.graph, samples[:1])[0]
-    np.testing.assert_allclose(through_micro(graph, samples[0], tmp_path).ravel(), wanted, atol=0.06)
+@pytest.mark.parametrize("name", AVOIDED)
+def test_a_kernel_that_it_lacks_or_gets_wrong_is_avoided(name, tmp_path):
+    dtype, make = AVOIDED[name]
+    make(in_float := Net(dtype="float32"))
+    make(net := Net(dtype=dtype, scale=8 / np.iinfo(dtype).max, zero_point=0))
+    graph, x = net.finish(), net.random.uniform(0.8 if name == "SQRT" else -8, 8, net.input.shape).astype("f")
+
+    assert TFLITE_MICRO.prepare(graph)
+
+    found = net.last.quantized.dequantize(through_micro(graph, tmp_path, net.input.quantized.quantize(x)))
+    np.testing.assert_allclose(found, Session(in_float.finish()).run([x])[0], atol=0.06)
 
 
 def test_ops_that_the_reference_kernels_lack_are_compared_too(build, tmp_path):
@@ -137,18 +149,18 @@ def test_ops_that_the_reference_kernels_lack_are_compared_too(build, tmp_path):
 def test_the_arena_holds_both_scratch_memories_of_an_npu_with_its_own_sram(build, job):
     result = build(*job, "targets=[vela]", "vela.accelerator=ethos-u65-256")
 
-    graph = Graph.read(result.out / "model_vela.tflite")
-    scratch = {tensor for op in graph.ops if graph.op_name(op) == "ethos-u" for tensor in op.inputs[2:4]}
-    (plan,) = (graph.model.buffers[m.buffer].data for m in graph.model.metadata if m.name == b"OfflineMemoryAllocation")
-    assert sorted(plan.view("<i4")[3:][list(scratch)]) == [-1, 0]
-    assert result.artifacts["vela"]["micro"]["arena_bytes"] > sum(graph.shape(tensor)[0] for tensor in scratch)
+    graph = read(result.out / "model_vela.tflite")
+    scratch = {value for op in graph.ops if op.name == "ethos-u" for value in op.inputs[2:4]}
+    offsets = np.frombuffer(graph.metadata["OfflineMemoryAllocation"], "<i4")[3:]
+    assert sorted(offsets[value.id] for value in scratch) == [-1, 0]
+    assert result.artifacts["vela"]["micro"]["arena_bytes"] > sum(value.size for value in scratch)
 
 
 def test_an_op_that_it_lacks_is_named():
-    (net := Net(dtype="float32")).op("SIGN", name="head/Sign")
+    (net := Net(dtype="float32")).op(ops.Sign, module="head")
 
-    with pytest.raises(StageError, match=r"no SIGN \(at head/Sign\)"):
-        ops.used_ops(Graph(net.finish().to_bytes()))
+    with pytest.raises(StageError, match=r"no SIGN \(at head\)"):
+        used_ops(net.finish())
 
 
 @pytest.mark.real_data

@@ -3,9 +3,14 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import edgebake
-from edgebake.compiler.tflite.downgrading import downgrade, too_new
-from edgebake.compiler.tflite.flatbuffer import Graph
-from edgebake.compiler.tflite.requirements import guard, min_runtime
+from edgebake.compiler.ir import ops
+from edgebake.compiler.ir.dims import Symbolic
+from edgebake.compiler.ir.values import Quantization
+from edgebake.compiler.passes.downgrading import downgrade, too_new
+from edgebake.compiler.passes.weights import store_weights_as_float16, store_weights_as_int8
+from edgebake.compiler.tflite.artifact import stamped
+from edgebake.compiler.tflite.reader import from_bytes, read
+from edgebake.compiler.tflite.runtimes import min_runtime
 from edgebake.config.compose import compose
 from edgebake.planner.runtimes import oldest_runtime
 from edgebake.records.runtimes import parse_release
@@ -13,46 +18,47 @@ from edgebake.targets.devices import mobile_gpu
 from edgebake.targets.edgetpu import analysis as edgetpu
 from tests.clients.conftest import PROGRAMS, ask, client
 from tests.compiler.conversion.helpers import onnx_model, onnx_recipe
-from tests.targets.devices.models import RELU, Net, op_names, run
+from tests.targets.devices.models import Net, op_names, run, two_versions, written
 from tests.targets.devices.test_prepare import transpose_conv
 
 FLOAT, WIDE = {"dtype": "float32"}, {"dtype": "int16", "scale": 1e-5, "zero_point": 0}
 
 
-def dense(net, version=4, bias="int32", rows=8):
-    scales, source = net.random.uniform(0.0003, 0.003, rows), net.grid(net.last)
-    weights = net.constant(net.random.integers(-127, 128, (6, 32)), "int8", (scales[:6] if rows > 1 else scales, 0))
-    grid = (net.graph.scales(weights) * source[0], 0) if source else None
-    offsets = net.constant(net.random.integers(-9, 9, 6), bias, grid) if bias else -1
-    net.op("FULLY_CONNECTED", weights, offsets, shape=(8, 6), options="FullyConnected", version=version)
+def dense(net, bias="int32", per_channel=True):
+    scales, source = net.random.uniform(0.0003, 0.003, 6 if per_channel else 1), net.last.quantization
+    parameters = [net.constant(net.random.integers(-127, 128, (6, 32)), Quantization("int8", scales))]
+    if bias:
+        kind = Quantization(bias, scales * source.scale) if source else bias
+        parameters.append(net.constant(net.random.integers(-9, 9, 6), kind))
+    net.op(ops.FullyConnected, *parameters)
 
 
 def wide_product(net):
-    net.op("RESHAPE", net.constant([2, 4, 2, 4, 4]), shape=(2, 4, 2, 4, 4))
-    net.op("MUL", net.constant(net.random.integers(5, 20, (4, 2, 1, 4)), "int8", (0.05, 0)), options="Mul", version=2)
+    net.op(ops.Reshape, net.constant([2, 4, 2, 4, 4]))
+    net.op(ops.Mul, net.constant(net.random.integers(5, 20, (4, 2, 1, 4)), Quantization("int8", 0.05)))
 
 
 def total(net):
     net.conv(3)
-    net.op("SUM", net.constant([-1]), shape=(1, 8, 8), options="Reducer", version=2)
+    net.op(ops.Sum, net.constant([-1]))
 
 
 # How to make it, from what input, and the release that it needs.
 CASES = {
     "dense": (dense, {}, "2.13"),
     "dense_without_bias": (lambda net: dense(net, bias=None), {}, "2.13"),
-    "dense_16": (lambda net: dense(net, 7, "int64"), WIDE, "2.19"),
-    "dense_16_one_scale": (lambda net: dense(net, 7, "int64", 1), WIDE, "2.8"),
-    "dense_dynamic": (lambda net: dense(net, 12, "float32"), FLOAT, "2.17"),
-    "gelu": (lambda net: net.op("GELU", options="Gelu"), FLOAT, "2.9"),
-    "gelu_tanh": (lambda net: net.op("GELU", options="Gelu", approximate=True), FLOAT, "2.9"),
-    "gelu_8": (lambda net: net.op("GELU", options="Gelu", grid=(0.026, -120), version=2), {}, "2.9"),
-    "exp_8": (lambda net: net.op("EXP", grid=(0.1, -128), version=2), {}, "2.13"),
-    "clamp": (lambda net: net.op("RELU_0_TO_1"), FLOAT, "2.10"),
+    "dense_16": (lambda net: dense(net, "int64"), WIDE, "2.19"),
+    "dense_16_one_scale": (lambda net: dense(net, "int64", False), WIDE, "2.8"),
+    "dense_dynamic": (lambda net: dense(net, "float32"), FLOAT, "2.17"),
+    "gelu": (lambda net: net.op(ops.Gelu), FLOAT, "2.9"),
+    "gelu_tanh": (lambda net: net.op(ops.Gelu, approximate=True), FLOAT, "2.9"),
+    "gelu_8": (lambda net: net.op(ops.Gelu, scale=(0.026, -120)), {}, "2.9"),
+    "exp_8": (lambda net: net.op(ops.Exp, scale=(0.1, -128)), {}, "2.13"),
+    "clamp": (lambda net: net.op(ops.Relu0To1), FLOAT, "2.10"),
     "groups": (lambda net: net.conv(6, groups=2), {}, "2.9"),
-    "tile": (lambda net: net.op("TILE", net.constant([1, 5, 1, 2]), shape=(1, 40, 8, 8), version=3), {}, "2.8"),
-    "transpose_conv": (lambda net: transpose_conv(net, RELU), {}, "2.13"),
-    "transpose_conv_float": (lambda net: transpose_conv(net, RELU), FLOAT, "2.13"),
+    "tile": (lambda net: net.op(ops.Tile, net.constant([1, 5, 1, 2])), {}, "2.8"),
+    "transpose_conv": (transpose_conv, {}, "2.13"),
+    "transpose_conv_float": (transpose_conv, FLOAT, "2.13"),
     "sum": (total, {}, "2.14"),
     "five_axes": (wide_product, {}, "2.18"),
 }
@@ -64,9 +70,7 @@ def as_shipped(case, oldest=None):
     graph = net.finish()
     if oldest:
         downgrade(graph, oldest)
-    graph.drop_unused()
-    guard(graph)
-    return Graph(graph.to_bytes())
+    return from_bytes(stamped(graph))
 
 
 def assert_alike(found, wanted, case):
@@ -86,21 +90,54 @@ def test_a_file_says_what_it_needs_and_can_be_rewritten_for_less(case):
     assert op_names(as_shipped(case, CASES[case][2])) == op_names(new)
 
 
-@pytest.mark.parametrize("name", ["oldest", "tflite-runtime"])
+def test_an_op_with_an_open_size_is_rewritten_only_if_its_replacement_needs_no_size():
+    net = Net([Symbolic("batch", 1), 8, 8, 4])
+    net.op(ops.Gelu)
+    total(net)
+    graph = net.finish()
+
+    assert [change["rewrite"] for change in downgrade(graph, "2.5")] == ["function_as_table"]
+    assert "SUM in int8" in too_new(written(graph), "2.5")
+
+
+def layers(net):
+    """Each kind of layer, with enough weights for them to be stored in 8 bits."""
+    net.conv(32)
+    weights = net.constant(net.random.normal(size=(1, 7, 7, 32)), "float32")
+    net.op(ops.DepthwiseConv2D, weights, net.constant(np.zeros(32), "float32"), is_same=True)
+    net.op(ops.FullyConnected, *net.weights((64, 32), net.last))
+
+
+def whole_files():
+    """One op at two versions, and float weights that are stored as float16 or int8, also for release 2.5."""
+    two_versions(net := Net())
+    graphs = {"two_versions": net.finish()}
+    for name, store in (("float16", store_weights_as_float16), ("dynamic", store_weights_as_int8)):
+        layers(net := Net(**FLOAT))
+        graphs[name], graphs[f"{name}_old"] = net.finish(), net.finish()
+        assert store(graphs[name]) and store(graphs[f"{name}_old"])
+        downgrade(graphs[f"{name}_old"], "2.5")
+        assert too_new(graphs[f"{name}_old"], "2.5") is None
+    assert graphs["two_versions"].listed_ops == [("MUL", 2), ("MUL", 3)]
+    return graphs
+
+
+@pytest.mark.parametrize("name", ["tensorflow-2.5", "oldest", "tflite-runtime"])
 def test_a_real_runtime_is_right_or_refuses(name, tmp_path):
     python, graphs, wanted = client(name), {}, []
     for case in CASES.keys() - {"five_axes"}:
         graphs[tmp_path / f"{case}.tflite"] = as_shipped(case)
     graphs |= {tmp_path / f"{case}_old.tflite": as_shipped(case, "2.5") for case in CASES}
+    graphs |= {tmp_path / f"{name}.tflite": graph for name, graph in whole_files().items()}
     for file, graph in graphs.items():
-        file.write_bytes(graph.to_bytes())
-        source = graph.main.inputs[0]
-        values = np.random.default_rng(0).normal(0, 2, graph.shape(source)) * (30 if graph.scales(source).size else 1)
-        np.save(file.with_suffix(".npy"), array := values.clip(-128, 127).astype(graph.dtype(source)))
+        file.write_bytes(stamped(graph))
+        (source,) = graph.inputs
+        values = np.random.default_rng(0).normal(0, 2, source.shape) * (30 if source.quantization else 1)
+        np.save(file.with_suffix(".npy"), array := values.clip(-128, 127).astype(source.dtype))
         (interpreter := Interpreter(str(file))).allocate_tensors()
-        interpreter.set_tensor(source, array)
+        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], array)
         interpreter.invoke()
-        wanted.append(interpreter.get_tensor(graph.main.outputs[0]))
+        wanted.append(interpreter.get_tensor(interpreter.get_output_details()[0]["index"]))
 
     answer = ask(python, PROGRAMS / "run_files.py", *graphs)
 
@@ -167,9 +204,9 @@ def test_ops_keep_their_own_versions_and_devices_are_judged_on_the_published_fil
         *job, "targets=[tflite_int8,tflite_int16x8,edgetpu]", "edgetpu.compile=false", "tflite.oldest_runtime=2.20"
     )
 
-    files = {target: Graph.read(result.out / artifact["path"]) for target, artifact in result.artifacts.items()}
+    files = {target: read(result.out / artifact["path"]) for target, artifact in result.artifacts.items()}
     plain = files["tflite_int8"]
-    versions = {plain.op_name(op): plain.model.operatorCodes[op.opcodeIndex].version for op in plain.ops}
+    versions = {op.name: op.declared_version for op in plain.ops}
     assert (versions["CONCATENATION"], versions["FULLY_CONNECTED"], versions["CONV_2D"]) == (2, 4, 3)
     assert mobile_gpu.analyse(plain)["mapped_share"] == 1
     assert "lists CONCATENATION version 4" in str(edgetpu.analyse(plain)["blockers"])
@@ -182,5 +219,5 @@ def test_the_gpu_delegate_refuses_a_late_version_until_it_is_rewritten():
     graph = as_shipped("transpose_conv_float")
 
     assert "TRANSPOSE_CONV version 4" in mobile_gpu.analyse(graph)["blockers"][0]["reason"]
-    mobile_gpu.prepare(graph)
-    assert mobile_gpu.analyse(graph)["mapped_share"] == 1
+    mobile_gpu.GPU_DELEGATE.prepare(graph)
+    assert mobile_gpu.analyse(written(graph))["mapped_share"] == 1

@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from ai_edge_litert import schema_py_generated as schema
 
 import edgebake
-from edgebake.compiler.tflite.flatbuffer import Graph
+from edgebake.compiler.ir import ops
+from edgebake.compiler.tflite.reader import read
+from edgebake.compiler.tflite.writer import to_bytes
 from edgebake.records.errors import NotRunnable
 from edgebake.records.files import digest_path
 
@@ -91,11 +92,10 @@ def test_graphs_with_ops_that_touch_files_are_refused(theirs):
 
 
 def test_a_flex_op_never_reaches_an_interpreter(theirs, monkeypatch):
-    graph = Graph((theirs / "model_int8.tflite").read_bytes())
-    code = graph.model.operatorCodes[graph.ops[-1].opcodeIndex]
-    code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.CUSTOM
-    code.customCode = b"FlexWriteFile"
-    (theirs / "model_int8.tflite").write_bytes(graph.to_bytes())
+    graph = read(theirs / "model_int8.tflite")
+    last = graph.ops[-1]
+    graph.ops[-1] = ops.Opaque(last.inputs, outputs=last.outputs, code="FlexWriteFile", is_custom=True)
+    (theirs / "model_int8.tflite").write_bytes(to_bytes(graph))
     edit(theirs, "tflite_int8")
     monkeypatch.setattr("ai_edge_litert.interpreter.Interpreter", None)
 

@@ -5,7 +5,8 @@ import pytest
 
 import edgebake
 from edgebake.cli.main import main
-from edgebake.compiler.tflite.flatbuffer import Graph
+from edgebake.compiler.ir import ops
+from edgebake.compiler.tflite.reader import read
 from tests.compiler.quantization.conftest import network
 from tests.targets.devices.standin import put_on_path
 
@@ -32,14 +33,14 @@ def test_float_ops_bound_for_an_npu_are_refused(npu, setting):
 def test_the_prepared_model_has_no_blocker_and_still_verifies(npu, capsys):
     result = npu("targets=[edgetpu,tflite_int8]", "edgetpu.compile=false")
     prepared, plain = result.artifacts["edgetpu"], result.artifacts["tflite_int8"]
-    graph = Graph.read(result.out / prepared["path"])
+    graph = read(result.out / prepared["path"])
 
     assert result.ok
     assert prepared["analysis"]["blockers"] == []
     assert prepared["analysis"]["ops_mapped"] == prepared["analysis"]["ops_total"]
     assert [a["graph"]["ops"]["DEPTHWISE_CONV_2D"] for a in (plain, prepared)] == [1, 1]
     assert [a["graph"]["ops"]["CONV_2D"] for a in (plain, prepared)] == [2, 3]
-    assert [len(graph.scales(op.inputs[1])) for op in graph.ops if graph.op_name(op) == "FULLY_CONNECTED"] == [1]
+    assert [op.has_per_channel_weights for op in graph.ops if isinstance(op, ops.FullyConnected)] == [False]
     assert main(["inspect", str(result.out / plain["path"]), "--target", "edgetpu", "--json"]) == 0
     blockers = json.loads(capsys.readouterr().out)["blockers"]
     assert ("LEAKY_RELU", "1") in [(blocker["op"], blocker["module"]) for blocker in blockers]

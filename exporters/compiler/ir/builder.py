@@ -55,6 +55,10 @@ class Builder:
         quantization = Quantization(like.dtype, abs(number) or 1, zero_point)
         return self.constant(np.full(shape, zero_point + np.sign(number)), quantization)
 
+    def binary(self, kind: type[ops.Binary], x: Value, y: Value | ArrayLike, into: Value | None = None) -> Value:
+        """Appends an op on two operands that are not quantized. Numbers in `y` become a constant of the type of x."""
+        return self.add(kind([x, y if isinstance(y, Value) else self.constant(y, x.dtype)]), into)
+
     def reshape(self, x: Value, to: Sequence[Dim] | Value) -> Value:
         """Appends a RESHAPE to these sizes, or into this value. One of the sizes may be symbolic."""
         into = to if isinstance(to, Value) else self.value(to, x.quantization or x.dtype)

@@ -36,6 +36,7 @@ class Graph:
     # From a file. Its opaque ops, and metadata such as Vela's memory plan, refer to these by their positions in it.
     other_subgraphs: list["Graph"] = field(default_factory=list)
     unused: list[Value] = field(default_factory=list)
+    listed_ops: list[tuple[str, int]] = field(default_factory=list)  # its builtins and their versions, used or not
     next_id: int = 0
 
     def new_value(self, dims: Iterable[Dim], kind: Quantization | str, name: str = "") -> Value:

@@ -88,6 +88,10 @@ class Rewrite(Pass[Graph], Generic[Kind]):
         """The same pass, for only those ops that meet the condition."""
         return replace(self, edit=replace(self.edit, conditions=(*self.edit.conditions, condition)))
 
+    def only(self, *kinds: type[Op]) -> "Rewrite[Kind]":
+        """The same pass, for only these of its kinds of op."""
+        return self.where(lambda op: isinstance(op, kinds))
+
 
 def rewrite(
     *kinds: type[Kind],

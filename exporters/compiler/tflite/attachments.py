@@ -7,7 +7,7 @@ _EPOCH = (1980, 1, 1, 0, 0, 0)
 
 
 def attach(model: Path, files: dict[str, str]) -> None:
-    """They go in front of any that are there, since some readers take only the first."""
+    """Appends these files to the model, in front of any that are there, since some readers take only the first."""
     entries = {name: text.encode() for name, text in files.items()}
     if zipfile.is_zipfile(model):
         with zipfile.ZipFile(model) as archive:

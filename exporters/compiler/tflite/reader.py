@@ -29,7 +29,7 @@ def read(path: Path) -> Graph:
         raise InputError(f"{path} is not a TFLite model. Name a .tflite file.")
     try:
         return from_bytes(content)
-    except (struct.error, LookupError, TypeError, ValueError) as error:
+    except (struct.error, AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged or cut short. Build or download it again.") from error
 
 
@@ -54,6 +54,7 @@ def from_bytes(content: bytes) -> Graph:
         graph.signatures.append(Signature(_text(signature.signatureKey), *sides))
     main = graphs[0]
     main.other_subgraphs, main.description = graphs[1:], _text(model.description)
+    main.listed_ops = [(_builtin(c), c.version) for c in model.operatorCodes or [] if _builtin(c) != "CUSTOM"]
     for entry in model.metadata or []:
         main.metadata[_text(entry.name)] = b"" if buffers[entry.buffer] is None else bytes(buffers[entry.buffer])
     if ORIGINS in main.metadata:
@@ -87,10 +88,9 @@ def _op(
     operator: schema.OperatorT, model: schema.ModelT, content: bytes, values: list[Value], graphs: list[Graph]
 ) -> Op:
     code, options, indices = model.operatorCodes[operator.opcodeIndex], operator.builtinOptions, operator.inputs
-    number = max(code.builtinCode, code.deprecatedBuiltinCode)
-    name, inputs = OP_NAMES.get(number, f"BUILTIN_{number}"), _picked(values, indices)
+    name, inputs, outputs = _builtin(code), _picked(values, indices), _picked(values, operator.outputs)
     absent = tuple(position for position, index in enumerate(_integers(indices)) if index < 0)
-    kind = DEFINITIONS.get(name) if inputs and all(position >= len(inputs) for position in absent) else None
+    kind = DEFINITIONS.get(name) if inputs and outputs and all(position >= len(inputs) for position in absent) else None
     if kind is ops.While:
         op: Op = ops.While(inputs, condition=graphs[options.condSubgraphIndex], body=graphs[options.bodySubgraphIndex])
     elif kind and (attributes := read_attributes(kind, options)) is not None:
@@ -105,8 +105,13 @@ def _op(
             absent=absent,
             intermediates=_picked(values, operator.intermediates),
         )
-    op.outputs, op.declared_version, op.verbatim = _picked(values, operator.outputs), code.version, operator
+    op.outputs, op.declared_version, op.verbatim = outputs, code.version, operator
     return op
+
+
+def _builtin(code: schema.OperatorCodeT) -> str:
+    number = max(code.builtinCode, code.deprecatedBuiltinCode)
+    return OP_NAMES.get(number, f"BUILTIN_{number}")
 
 
 def _positions(entries: list[schema.TensorMapT] | None, ends: list[Value]) -> dict[str, int]:

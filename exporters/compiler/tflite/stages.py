@@ -13,38 +13,42 @@ from ...records.manifest import Details
 
 @stage("artifact", TFLITE_FILES, tools=LITERT)
 def downgrade(job: Job, oldest: str, is_required: bool) -> None:
-    from . import downgrading, finishing, flatbuffer
+    """Rewrites an artifact, with its front and tail, for the release `oldest`."""
+    from ..passes import downgrading
+    from .artifact import write_model
+    from .reader import read
 
     shutil.copytree(job.inputs["artifact"], job.out, dirs_exist_ok=True)
-    details, graph = read_record(job.out / "details.json", Details), flatbuffer.Graph.read(job.out / "model.tflite")
+    details, graph = read_record(job.out / "details.json", Details), read(job.out / "model.tflite")
     if done := downgrade_pieces(job, oldest, is_required) + downgrading.downgrade(graph, oldest):
         details.rewrites = [*(details.rewrites or []), *done]
     report_too_new(job, downgrading.too_new(graph, oldest), is_required)
-    finishing.write_model(graph, Contract.read(job.out / "contract.json"), job.out, details)
+    write_model(graph, Contract.read(job.out / "contract.json"), job.out, details)
 
 
 def carry_pieces(job: Job) -> None:
-    """For a stage that makes one file of another: its input `beside` holds the front and the tail, if any."""
+    """Copies the front and the tail, if any, from the stage's input `beside` to its output."""
     if job.inputs["beside"].is_dir():
         shutil.copytree(job.inputs["beside"], job.out / "beside", dirs_exist_ok=True)
 
 
 def downgrade_pieces(job: Job, oldest: str, is_required: bool) -> list[Change]:
-    from . import downgrading, flatbuffer, requirements
+    """Rewrites the front and the tail in the stage's output for the release `oldest`, and returns the changes."""
+    from ..passes import downgrading
+    from .artifact import stamped
+    from .reader import read
 
     changes = []
     for file in sorted(job.out.glob("beside/*.tflite")):
-        graph = flatbuffer.Graph.read(file)
-        changes += (done := downgrading.downgrade(graph, oldest))
+        graph = read(file)
+        changes += downgrading.downgrade(graph, oldest)
         report_too_new(job, downgrading.too_new(graph, oldest), is_required)
-        if done:
-            graph.drop_unused()
-            requirements.guard(graph)
-            file.write_bytes(graph.to_bytes())
+        file.write_bytes(stamped(graph))
     return changes
 
 
 def report_too_new(job: Job, problem: str | None, is_required: bool) -> None:
+    """Raises with the problem, if any, where the recipe named the release. Otherwise it is a warning."""
     if problem and is_required:
         raise StageError(f"{problem} Raise tflite.oldest_runtime, or change that part of the model.")
     if problem:

@@ -3,7 +3,7 @@
 import copy
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import flatbuffers
 import numpy as np
@@ -20,13 +20,20 @@ _SCHEMA_VERSION = 3
 _LAST_ONE_BYTE_CODE = 127
 
 
-def to_bytes(graph: Graph, *, keep_ids: bool = False, required: Iterable[tuple[str, int]] = ()) -> bytes:
+def to_bytes(
+    graph: Graph,
+    *,
+    keep_ids: bool = False,
+    required: Iterable[tuple[str, int]] = (),
+    version_of: Callable[[Op], int] = lambda op: op.version(),
+) -> bytes:
     """The flatbuffer. Tensors are in the order of their ids.
 
     With `keep_ids`, empty tensors fill the gaps, so that the reader gives every value the id that it has now.
     `required` lists more ops and versions that a runtime must have to open the file, though nothing uses them.
+    `version_of` gives the version to declare for an op.
     """
-    writer = _Writer(graph.graphs())
+    writer = _Writer(graph.graphs(), version_of)
     model = schema.ModelT(version=_SCHEMA_VERSION, description=graph.description, buffers=writer.buffers)
     model.subgraphs = [writer.subgraph(each, keep_ids) for each in writer.graphs]
     model.signatureDefs = writer.signatures or None
@@ -42,8 +49,8 @@ def to_bytes(graph: Graph, *, keep_ids: bool = False, required: Iterable[tuple[s
 class _Writer:
     """Collects what all subgraphs of a file share."""
 
-    def __init__(self, graphs: list[Graph]) -> None:
-        self.graphs, self.buffers = graphs, [schema.BufferT()]
+    def __init__(self, graphs: list[Graph], version_of: Callable[[Op], int]) -> None:
+        self.graphs, self.version_of, self.buffers = graphs, version_of, [schema.BufferT()]
         self.codes: dict[tuple[str, bool, int], int] = {}
         self.signatures: list[schema.SignatureDefT] = []
         self._alike = defaultdict[tuple[int, bytes], list[int]](list)
@@ -90,7 +97,7 @@ class _Writer:
 
     def _operator(self, op: Op, positions: Mapping[int, int]) -> schema.OperatorT:
         operator = copy.copy(op.verbatim) if isinstance(op.verbatim, schema.OperatorT) else schema.OperatorT()
-        code = op.name, isinstance(op, ops.Opaque) and op.is_custom, op.version()
+        code = op.name, isinstance(op, ops.Opaque) and op.is_custom, self.version_of(op)
         operator.opcodeIndex, operator.debugMetadataIndex = self.codes.setdefault(code, len(self.codes)), -1
         operator.inputs, operator.outputs = ([positions[v.id] for v in side] for side in (op.inputs, op.outputs))
         if isinstance(op, ops.Opaque):

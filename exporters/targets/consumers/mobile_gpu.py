@@ -15,14 +15,15 @@ from ...records.manifest import Details
 @stage("artifact", TFLITE_FILES, tools=LITERT)
 def package(job: Job, kind: str) -> None:
     """Rewrites what the delegate refuses, and checks what is left."""
-    from ...compiler.tflite import finishing, flatbuffer
+    from ...compiler.tflite.artifact import write_model
+    from ...compiler.tflite.reader import read
     from ..devices import mobile_gpu
 
-    graph = flatbuffer.Graph.read(job.inputs["artifact"] / "model.tflite")
+    graph = read(job.inputs["artifact"] / "model.tflite")
     contract = Contract.read(job.inputs["artifact"] / "contract.json")
     details = read_record(job.inputs["artifact"] / "details.json", Details)
-    details.rewrites = [*(details.rewrites or []), *mobile_gpu.prepare(graph)]
-    analysis = finishing.write_model(graph, contract, job.out, details, analyse=mobile_gpu.analyse).analysis
+    details.rewrites = [*(details.rewrites or []), *mobile_gpu.GPU_DELEGATE.prepare(graph)]
+    analysis = write_model(graph, contract, job.out, details, analyse=mobile_gpu.analyse).analysis
     if analysis and (blockers := analysis["blockers"]):
         first = blockers[0]
         raise StageError(

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
-from ...compiler.tflite.flatbuffer import Graph
-from ...compiler.tflite.naming import identify
+from ...compiler.ir import ops
+from ...compiler.ir.graph import Graph
+from ...compiler.ir.op import Op
+from ...compiler.ir.values import Value
+from ...compiler.passes.sizes import fix_sizes
 from ...records.devices import Analysis, Effect, FindingKind, OpFinding
 
 
@@ -36,32 +38,34 @@ def may_map(reason: str) -> Finding:
     return Finding("may_map", "maps", reason, "Confirm it on the real toolchain.")
 
 
-def activations(graph: Graph, op: Any) -> list[int]:
-    """The op's inputs and outputs that are computed at run time."""
-    tensors = (tensor for tensor in (*op.inputs, *op.outputs) if tensor >= 0)
-    return [tensor for tensor in tensors if not graph.is_constant(tensor) and not graph.tensors[tensor].isVariable]
+def activations(op: Op) -> list[Value]:
+    """The op's inputs and outputs that are computed at run time. The state of a recurrent op is not among them."""
+    computed = (value for value in (*op.inputs, *op.outputs) if not value.is_constant)
+    return [value for value in computed if "isVariable" not in (value.verbatim or ())]
 
 
-def has_open_shape(graph: Graph, tensor: int) -> bool:
-    signature = graph.tensors[tensor].shapeSignature
-    return signature is not None and -1 in signature
+def with_fixed_sizes(graph: Graph) -> tuple[Graph, int | None]:
+    """A copy with the sizes that the file stores, and the position of the op from which open sizes spread, if any."""
+    open_at = (i for i, op in enumerate(graph.ops) if not all(value.has_fixed_shape for value in activations(op)))
+    fix_sizes(fixed := graph.copy())
+    return fixed, next(open_at, None)
 
 
 def phases(graph: Graph, findings: list[list[Finding]]) -> list[int]:
     """For each op, the earliest turn in which it can run. The CPU has the even turns and the device the odd ones."""
-    ready: dict[int, int] = {}
+    ready: dict[Value, int] = {}
     turns = []
     for op, found in zip(graph.ops, findings, strict=True):
         on_device = all(finding.effect == "maps" for finding in found)
-        turn = max((ready.get(tensor, 0) for tensor in op.inputs), default=0)
+        turn = max((ready.get(value, 0) for value in op.inputs), default=0)
         turns.append(turn if turn % 2 == on_device else turn + 1)
         ready.update(dict.fromkeys(op.outputs, turns[-1]))
 
     # Expanding a float16 weight is part of the op that reads it.
-    first_use: dict[int, int] = {}
+    first_use: dict[Value, int] = {}
     for index, op in reversed(list(enumerate(graph.ops))):
-        if turns[index] % 2 and graph.op_name(op) == "DEQUANTIZE" and graph.is_constant(op.inputs[0]):
-            turns[index] = first_use.get(op.outputs[0], turns[index])
+        if turns[index] % 2 and isinstance(op, ops.Dequantize) and op.x.is_constant:
+            turns[index] = first_use.get(op.result, turns[index])
         first_use.update(dict.fromkeys(op.inputs, turns[index]))
     return turns
 
@@ -76,7 +80,7 @@ def report(
             sections[finding.section].append(
                 {
                     "index": index,
-                    **identify(graph, op),
+                    **op.place,
                     "effect": finding.effect,
                     "reason": finding.reason,
                     "remedy": finding.remedy,
@@ -88,7 +92,7 @@ def report(
     rejections = [entry for entry in causes if entry["effect"] == "rejects_file"]
     on_device = set() if rejections else set(mapped)
     excluded = {entry["index"] for entry in (*causes, *sections["conversions"])}
-    names = [graph.op_name(op) for op in graph.ops]
+    names = [op.name for op in graph.ops]
     return {
         "target": target,
         "ops_total": len(names),
@@ -110,7 +114,7 @@ def report(
 
 def _cut(graph: Graph, causes: list[OpFinding], on_device: set[int]) -> OpFinding | None:
     """The op that ends the device's part; failing that, the one that delays its start."""
-    results = {tensor for index in on_device for tensor in graph.ops[index].outputs}
+    results = {value for index in on_device for value in graph.ops[index].outputs}
     following = (entry for entry in causes if results.intersection(graph.ops[entry["index"]].inputs))
     return next(following, causes[0] if causes else None)
 

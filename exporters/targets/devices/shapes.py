@@ -1,22 +1,26 @@
-"""Static shapes, which both the Edge TPU compiler and the GPU delegate need."""
+"""Static shapes, which the Edge TPU compiler, the GPU delegate and TFLite Micro all need."""
 
-from ...compiler.tflite.flatbuffer import Graph
-from ...compiler.tflite.rewriting import whole_file
-from ...records.devices import Change
+from ...compiler.ir.dims import Symbolic
+from ...compiler.ir.graph import Graph
+from ...compiler.ir.values import Value
+from ...compiler.passes.base import graph_pass
+from ...compiler.passes.sizes import fix_sizes, has_fixed_sizes
 from ...records.errors import InputError
-from .analysis import has_open_shape
 
 
-def fix_shapes(graph: Graph) -> list[Change]:
-    """Fixes a symbolic batch at the size that the file stores. Any other open size is stored as a meaningless 1."""
-    for tensor in graph.main.inputs:
-        signature = graph.tensors[tensor].shapeSignature
-        if has_open_shape(graph, tensor) and -1 in signature[1:]:
-            raise InputError(
-                f"Input '{graph.name(tensor)}' has the open shape {[int(size) for size in signature]}. "
-                "Export with a fixed input size."
-            )
-    open_tensors = [tensor for tensor in range(len(graph.tensors)) if has_open_shape(graph, tensor)]
-    for tensor in open_tensors:
-        graph.tensors[tensor].shapeSignature = None
-    return [whole_file("static_shapes")] if open_tensors else []
+def shape_signature(value: Value) -> list[int]:
+    """The value's sizes, with -1 for each open one."""
+    return [-1 if isinstance(dim, Symbolic) else dim for dim in value.dims]
+
+
+@graph_pass(ensures=[has_fixed_sizes])
+def static_shapes(graph: Graph) -> bool:
+    """Fixes a symbolic batch at the size that the file stores. Refuses other open inputs, which it stores as 1.
+
+    Before: x [batch, 8, 8, 3]
+    After:  x [1, 8, 8, 3]
+    """
+    for value in graph.inputs:
+        if -1 in (sizes := shape_signature(value))[1:]:
+            raise InputError(f"Input '{value.name}' has the open shape {sizes}. Export with a fixed input size.")
+    return bool(fix_sizes(graph))

@@ -86,14 +86,17 @@ def plan(pipeline: Pipeline) -> Built:
 
 @stage("model contract details beside", TFLITE_FILES, tools=LITERT)
 def prepare_model(job: Job, approximate: bool, multiple_subgraphs: bool, oldest: str | None) -> None:
-    from ...compiler.tflite import downgrading, finishing, flatbuffer
+    from ...compiler.passes import downgrading
+    from ...compiler.tflite.artifact import write_model
+    from ...compiler.tflite.reader import from_bytes, read
+    from ...compiler.tflite.writer import to_bytes
     from .analysis import analyse
     from .prepare import prepare
 
-    graph, details = flatbuffer.Graph.read(job.inputs["model"]), read_record(job.inputs["details"], Details)
+    graph, details = read(job.inputs["model"]), read_record(job.inputs["details"], Details)
     details.rewrites = prepare(graph, approximate=approximate)
     predict = partial(analyse, multiple_subgraphs=multiple_subgraphs)
-    if blockers := predict(graph)["blockers"]:
+    if blockers := predict(from_bytes(to_bytes(graph)))["blockers"]:  # at the op versions that it needs now
         first = blockers[0]
         job.warnings.append(
             f"{len(blockers)} ops cannot run on the Edge TPU, first {first['op']} at {first['tensor']}: "
@@ -105,7 +108,7 @@ def prepare_model(job: Job, approximate: bool, multiple_subgraphs: bool, oldest:
     carry_pieces(job)
     details.rewrites += downgrade_pieces(job, oldest or NPU_RUNTIME, bool(oldest))
     report_too_new(job, downgrading.too_new(graph, oldest or NPU_RUNTIME), bool(oldest))
-    finishing.write_model(graph, Contract.read(job.inputs["contract"]), job.out, details, analyse=predict)
+    write_model(graph, Contract.read(job.inputs["contract"]), job.out, details, analyse=predict)
 
 
 @stage("model contract details beside compiler other/*", TFLITE_FILES, tools=LITERT, at_caller=True)

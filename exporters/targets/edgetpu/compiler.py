@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...compiler.tflite.flatbuffer import Graph
+from ...compiler.tflite.reader import read
 from ...records.devices import EdgeTpuReport
 from ...records.errors import InputError, StageError
 from ..devices.process import Finished, run_group
@@ -27,7 +27,7 @@ def compile_model(compiler: Compiler, model: Path, out: Path, options: CompilerO
     """Writes the compiled files into `out`. A run that maps nothing returns, with a `mapped_share` of 0."""
     sources = [model, *map(Path, options.co_compile)]
     for source in sources:
-        if is_compiled(Graph.read(source)):
+        if is_compiled(read(source)):
             raise InputError(f"{source} is already compiled for the Edge TPU. Name the INT8 file it was made from.")
     stems = _distinct_stems(sources)
     segments = [f"{stems[0]}_segment_{index}_of_{options.segments}" for index in range(options.segments)]
@@ -97,7 +97,7 @@ def _check_result(path: Path, summary: Summary, run: Finished) -> None:
         for logged in parse_output(log.read_text(errors="replace")).models:
             summary.rows = logged.rows or summary.rows
     try:
-        has_partition = is_compiled(Graph.read(path))
+        has_partition = is_compiled(read(path))
     except InputError as error:
         raise _failure(
             f"wrote a {path.name} that is not a whole TFLite model. Check the free disk space.", run

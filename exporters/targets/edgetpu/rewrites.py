@@ -1,150 +1,200 @@
-"""Ops that the Edge TPU lacks, written with ops that it has. LiteRT's reference kernels give the same integers."""
+"""Ops that the Edge TPU lacks, written with ops that it has.
 
-import copy
-from typing import Any
+LiteRT's reference kernels give the same integers, except for the passes that say `exact=False`.
+"""
+
+import math
+from dataclasses import replace
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
-from ...compiler.tflite.equivalents import repeat_as_concatenation, scalar, unfuse_activation
-from ...compiler.tflite.flatbuffer import Graph, quantization
-from ...compiler.tflite.rewriting import Chain, Rewrite
+from ...compiler.ir import ops
+from ...compiler.ir.builder import Builder
+from ...compiler.ir.op import Activation
+from ...compiler.ir.values import Quantization
+from ...compiler.passes.base import rewrite
 
-NO_FUSED_ACTIVATION = ("TRANSPOSE_CONV", "AVERAGE_POOL_2D", "MAX_POOL_2D", "CONCATENATION")
-
-
-def leaky_relu_as_prelu(chain: Chain, op: Any) -> None:
-    source, shape = op.inputs[0], chain.graph.shape(op.inputs[0])
-    if 1 <= len(shape) <= 4:  # the limit of the PRELU kernel
-        alpha = scalar(chain, op.builtinOptions.alpha, source, (*[1] * (len(shape) - 2), shape[-1]))
-        chain.emit("PRELU", [source, alpha], op.outputs)
+_GELU_SLOPE = 1.702  # x * sigmoid(1.702 x) stays within 0.021 of GELU
 
 
-def unit_clamp_as_two_clamps(chain: Chain, op: Any) -> None:
-    chain.emit("RELU_N1_TO_1", [chain.emit("RELU", op.inputs, [chain.like(op.outputs[0])])], op.outputs)
+@rewrite(ops.LeakyRelu)
+def leaky_relu_as_prelu(builder: Builder, op: ops.LeakyRelu) -> None:
+    """Makes the slope an operand.
+
+    Before: x ─ LEAKY_RELU
+    After:  x ─ PRELU, with alpha for every channel
+    """
+    if 1 <= op.x.rank <= 4:  # the limit of the PRELU kernel
+        alpha = builder.scalar(op.alpha, op.x, [1] * (op.x.rank - 2) + op.x.shape[-1:])
+        builder.add(ops.Prelu([op.x, alpha]), op.result)
 
 
-def split_v_as_slices(chain: Chain, op: Any) -> None:
-    graph = chain.graph
-    if not graph.is_constant(op.inputs[2]):
+@rewrite(ops.Relu0To1)
+def unit_clamp_as_two_clamps(builder: Builder, op: ops.Relu0To1) -> None:
+    """Clamps from below, and then from above.
+
+    Before: x ─ RELU_0_TO_1
+    After:  x ─ RELU ─ RELU_N1_TO_1
+    """
+    builder.add(ops.ReluN1To1([builder.add(ops.Relu([op.x]), op.result.quantization)]), op.result)
+
+
+@rewrite(ops.SplitV)
+def split_v_as_slices(builder: Builder, op: ops.SplitV) -> None:
+    """Cuts out each part by itself.
+
+    Before: x ─ SPLIT_V
+    After:  x ─ SLICE, for each result
+    """
+    if op.axis.is_constant:
+        (axis,), start = op.axis.integers, 0
+        for part in op.outputs:
+            start += builder.slice(op.x, axis, start, part.shape[axis], part).shape[axis]
+
+
+@rewrite(ops.Unpack)
+def unpack_as_slices(builder: Builder, op: ops.Unpack) -> None:
+    """Cuts out each index by itself.
+
+    Before: x ─ UNPACK
+    After:  x ─ SLICE ─ RESHAPE, for each result
+    """
+    for index, part in enumerate(op.outputs):
+        builder.reshape(builder.slice(op.x, op.axis, index, 1), part)
+
+
+@rewrite(ops.Gather)
+def gather_as_slice(builder: Builder, op: ops.Gather) -> None:
+    """Takes a constant run of indices as a slice.
+
+    Before: x ─ GATHER [1, 2, 3]
+    After:  x ─ SLICE, and a RESHAPE unless the indices have one axis
+    """
+    if not op.indices.is_constant or op.batch_dims or op.x.quantization != op.result.quantization:
         return
-    axis, start = graph.constant(op.inputs[2]).item(), 0
-    for output in op.outputs:
-        chain.slice(op.inputs[0], axis, start, graph.shape(output)[axis], output)
-        start += graph.shape(output)[axis]
+    picked = op.indices.integers
+    if picked and picked[0] >= 0 and np.all(np.diff(picked) == 1):
+        run = builder.slice(op.x, op.axis, picked[0], len(picked), op.result if op.indices.rank == 1 else None)
+        if run != op.result:
+            builder.reshape(run, op.result)
 
 
-def unpack_as_slices(chain: Chain, op: Any) -> None:
-    for index, output in enumerate(op.outputs):
-        chain.reshape(chain.slice(op.inputs[0], op.builtinOptions.axis, index, 1), output)
+@rewrite(ops.Squeeze)
+def squeeze_as_reshape(builder: Builder, op: ops.Squeeze) -> None:
+    """Drops an inner axis by reshaping.
+
+    Before: x [1, 64, 1, 4] ─ SQUEEZE to [1, 64, 4]
+    After:  x ─ RESHAPE
+    """
+    if not squeezes_only_leading_axes(op):
+        builder.reshape(op.x, op.result)
 
 
-def gather_as_slice(chain: Chain, op: Any) -> None:
-    graph, (source, indices), output = chain.graph, op.inputs, op.outputs[0]
-    if not graph.is_constant(indices) or op.builtinOptions.batchDims or not _same_grid(graph, source, output):
+def squeezes_only_leading_axes(op: ops.Squeeze) -> bool:
+    return op.x.shape[op.x.rank - op.result.rank :] == op.result.shape
+
+
+@rewrite(ops.PadV2)
+def padv2_as_pad(builder: Builder, op: ops.PadV2) -> None:
+    """Pads with zeros. Any other value is then put on the border by a mask that lets the inside through.
+
+    Before: x ─ PADV2
+    After:  x ─ PAD ─ MINIMUM or MAXIMUM with the mask
+    """
+    quantization = op.result.quantized
+    if not (op.paddings.is_constant and op.fill.is_constant and op.fill.quantization == quantization):
         return
-    picked = graph.constant(indices).ravel()
-    if picked[0] >= 0 and np.all(np.diff(picked) == 1):
-        span = (source, op.builtinOptions.axis, int(picked[0]), picked.size)
-        if len(graph.shape(indices)) == 1:
-            chain.slice(*span, output)
-        else:
-            chain.reshape(chain.slice(*span), output)
-
-
-def squeeze_as_reshape(chain: Chain, op: Any) -> None:
-    if not squeezes_only_leading_axes(chain.graph, op):
-        chain.reshape(op.inputs[0], op.outputs[0])
-
-
-def squeezes_only_leading_axes(graph: Graph, op: Any) -> bool:
-    before, after = graph.shape(op.inputs[0]), graph.shape(op.outputs[0])
-    return before[len(before) - len(after) :] == after
-
-
-def padv2_as_pad(chain: Chain, op: Any) -> None:
-    """PAD fills with zero. Any other value is put on the border by a mask that lets the inside through."""
-    graph, (source, paddings, fill), output = chain.graph, op.inputs, op.outputs[0]
-    if not (graph.is_constant(paddings) and graph.is_constant(fill) and _same_grid(graph, fill, output)):
+    (fill,), widths, limits = op.fill.integers, op.paddings.constant, np.iinfo(quantization.dtype)
+    if fill == quantization.zero_point:
+        builder.add(ops.Pad([op.x, op.paddings]), op.result)
         return
-    value, zero, limits = graph.constant(fill).item(), graph.zero_point(output), np.iinfo(graph.dtype(output))
-    if value == zero:
-        chain.emit("PAD", [source, paddings], [output])
-        return
-    widths = graph.constant(paddings)
-    name, neutral = ("MINIMUM", limits.max) if value < zero else ("MAXIMUM", limits.min)
-    inside = [size if width.any() else 1 for size, width in zip(graph.shape(source), widths, strict=True)]
-    mask = np.pad(np.full(inside, neutral), widths, constant_values=value)
-    padded = chain.emit("PAD", [source, paddings], [chain.like(output)])
-    chain.emit(
-        name, [padded, chain.constant(mask, graph.dtype(output), quantization(graph.scales(output), zero))], [output]
-    )
+    kind, neutral = (ops.Minimum, limits.max) if fill < quantization.zero_point else (ops.Maximum, limits.min)
+    inside = [size if width.any() else 1 for size, width in zip(op.x.shape, widths, strict=True)]
+    mask = builder.constant(np.pad(np.full(inside, neutral), widths, constant_values=fill), quantization)
+    builder.add(kind([builder.add(ops.Pad([op.x, op.paddings]), quantization), mask]), op.result)
 
 
-def mirror_pad_as_slices(chain: Chain, op: Any) -> None:
-    graph, (source, paddings), output = chain.graph, op.inputs, op.outputs[0]
-    if not graph.is_constant(paddings) or not _same_grid(graph, source, output):
+@rewrite(ops.MirrorPad)
+def mirror_pad_as_slices(builder: Builder, op: ops.MirrorPad) -> None:
+    """Copies the mirrored rows one by one.
+
+    Before: x ─ MIRROR_PAD
+    After:  x ─ a SLICE for each added row ─ CONCATENATION around x, for each padded axis
+    """
+    if not op.paddings.is_constant or op.x.quantization != op.result.quantization:
         return
-    mode = "reflect" if op.builtinOptions.mode == schema.MirrorPadMode.REFLECT else "symmetric"
-    axes = [(axis, width) for axis, width in enumerate(graph.constant(paddings).tolist()) if any(width)]
+    x, axes = op.x, [(axis, ends) for axis, ends in enumerate(op.paddings.constant.tolist()) if any(ends)]
     for axis, (before, after) in axes:
-        shape = graph.shape(source)
-        rows = np.pad(np.arange(shape[axis]), (before, after), mode).tolist()  # type: ignore[call-overload]
-        edges = [chain.slice(source, axis, row, 1) for row in (*rows[:before], *rows[len(rows) - after :])]
-        shape[axis] = len(rows)
-        result = output if axis == axes[-1][0] else chain.like(source, shape)
-        parts = [*edges[:before], source, *edges[before:]]
-        source = chain.emit("CONCATENATION", parts, [result], schema.ConcatenationOptionsT(axis=axis))
+        rows = np.pad(np.arange(x.shape[axis]), (before, after), "symmetric" if op.is_symmetric else "reflect").tolist()
+        edges = [builder.slice(x, axis, row, 1) for row in (*rows[:before], *rows[len(rows) - after :])]
+        joined = ops.Concatenation([*edges[:before], x, *edges[before:]], axis=axis)
+        x = builder.add(joined, op.result if axis == axes[-1][0] else None)
 
 
-def depth_to_space_as_transpose_conv(chain: Chain, op: Any) -> None:
-    """Each output value is one input value times a weight of exactly 1."""
-    graph, source, output = chain.graph, op.inputs[0], op.outputs[0]
-    if graph.dtype(source) != "int8" or not _same_grid(graph, source, output):
+@rewrite(ops.DepthToSpace)
+def depth_to_space_as_transpose_conv(builder: Builder, op: ops.DepthToSpace) -> None:
+    """Makes each value of the result one value of x times a weight of exactly 1.
+
+    Before: x ─ DEPTH_TO_SPACE
+    After:  x ─ TRANSPOSE_CONV, with the block as its kernel and its stride
+    """
+    if op.x.dtype != "int8" or op.x.quantization != op.result.quantization:
         return
-    block, depth = op.builtinOptions.blockSize, graph.shape(source)[-1]
+    block, depth = op.block_size, op.x.shape[-1]
     selection = np.eye(depth, dtype=np.int8).reshape(block, block, -1, depth).transpose(2, 0, 1, 3)
-    weights = chain.constant(selection, "int8", quantization(np.ones(len(selection)), 0))
-    options = schema.TransposeConvOptionsT(padding=schema.Padding.VALID, strideH=block, strideW=block)
-    chain.emit("TRANSPOSE_CONV", [chain.constant(graph.shape(output)), weights, source], [output], options)
+    weights = builder.constant(selection, Quantization("int8", np.ones(len(selection))))
+    operands = [builder.constant(op.result.shape), weights, op.x]
+    builder.add(ops.TransposeConv(operands, strides=(block, block)), op.result)
 
 
-def equalise_dilation(chain: Chain, op: Any) -> None:
-    """Dilation means nothing along a kernel side of 1; along any other, it is the same as zeros between the taps."""
-    graph, weights, options = chain.graph, op.inputs[1], copy.copy(op.builtinOptions)
-    down, across = options.dilationHFactor, options.dilationWFactor
-    if down == across or not graph.is_constant(weights):
+@rewrite(ops.Convolution)
+def equalise_dilation(builder: Builder, op: ops.Convolution) -> None:
+    """Gives both axes one dilation. The rest of it becomes zeros between the taps, or nothing along a side of 1.
+
+    Before: x ─ CONV_2D 3x3, with dilations (1, 3)
+    After:  x ─ CONV_2D 3x7, with dilations (1, 1)
+    """
+    (down, across), weights = op.dilations, op.weights
+    if down == across or not weights.is_constant:
         return
-    filters, height, width, depth = graph.shape(weights)
+    filters, height, width, depth = weights.shape
     if height == 1 or width == 1:
         shared = across if height == 1 else down
     else:
-        shared = int(np.gcd(down, across))
+        shared = math.gcd(down, across)
         down, across = down // shared, across // shared
-        spread = np.full((filters, (height - 1) * down + 1, (width - 1) * across + 1, depth), graph.zero_point(weights))
-        spread[:, ::down, ::across] = graph.constant(weights)
-        weights = chain.constant(spread, graph.dtype(weights), copy.deepcopy(graph.tensors[weights].quantization))
-    options.dilationHFactor = options.dilationWFactor = shared
-    chain.emit(graph.op_name(op), [op.inputs[0], weights, *op.inputs[2:]], op.outputs, options)
+        shape = filters, (height - 1) * down + 1, (width - 1) * across + 1, depth
+        spread = np.full(shape, weights.quantized.zero_point)
+        spread[:, ::down, ::across] = weights.constant
+        weights = builder.constant(spread, weights.quantized)
+    equalised = replace(op, inputs=list(op.inputs), dilations=(shared, shared))
+    equalised.weights = weights
+    builder.add(equalised, op.result)
 
 
-def _same_grid(graph: Graph, one: int, other: int) -> bool:
-    scales = graph.scales(one)
-    same_scale = scales.size == 1 and np.array_equal(scales, graph.scales(other))
-    return same_scale and graph.zero_point(one) == graph.zero_point(other)
+@rewrite(ops.HardSwish, exact=False)
+def hard_swish_as_product(builder: Builder, op: ops.HardSwish) -> None:
+    """Multiplies x by a gate, which is rounded to 8 bits.
+
+    Before: HARD_SWISH(x)
+    After:  x * (RELU6(x + 3) * 1/6)
+    """
+    x, lowest = op.x, np.iinfo(op.x.dtype).min
+    shifted = ops.Add([x, builder.scalar(3, x)], activation=Activation.relu6)
+    clamped = builder.add(shifted, Quantization(x.dtype, 6 / 255, lowest))
+    gate = builder.add(ops.Mul([clamped, builder.scalar(1 / 6, x)]), Quantization(x.dtype, 1 / 255, lowest))
+    builder.add(ops.Mul([x, gate]), op.result)
 
 
-EXACT: list[tuple[tuple[str, ...], Rewrite]] = [
-    (("LEAKY_RELU",), leaky_relu_as_prelu),
-    (NO_FUSED_ACTIVATION, unfuse_activation),
-    (("RELU_0_TO_1",), unit_clamp_as_two_clamps),
-    (("TILE", "BROADCAST_TO"), repeat_as_concatenation),
-    (("SPLIT_V",), split_v_as_slices),
-    (("UNPACK",), unpack_as_slices),
-    (("GATHER",), gather_as_slice),
-    (("SQUEEZE",), squeeze_as_reshape),
-    (("PADV2",), padv2_as_pad),
-    (("MIRROR_PAD",), mirror_pad_as_slices),
-    (("DEPTH_TO_SPACE",), depth_to_space_as_transpose_conv),
-    (("CONV_2D", "DEPTHWISE_CONV_2D"), equalise_dilation),
-]
+@rewrite(ops.Gelu, exact=False)
+def gelu_as_sigmoid_product(builder: Builder, op: ops.Gelu) -> None:
+    """Multiplies x by a sigmoid, which is rounded to 8 bits.
+
+    Before: GELU(x)
+    After:  x * LOGISTIC(1.702 * x)
+    """
+    x, quantization = op.x, op.x.quantized
+    product = ops.Mul([x, builder.scalar(_GELU_SLOPE, x)])
+    steeper = builder.add(product, quantization.with_scale(quantization.scales[0] * _GELU_SLOPE))
+    gate = builder.add(ops.Logistic([steeper]), Quantization(x.dtype, 1 / 256, np.iinfo(x.dtype).min))
+    builder.add(ops.Mul([x, gate]), op.result)

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...compiler.tflite.flatbuffer import Graph
-from ...compiler.tflite.naming import identify
+from ...compiler.ir.graph import Graph
+from ...compiler.tflite.reader import read
 from ...records.devices import Unmapped, VelaReport
 from ...records.errors import InputError, StageError
 from ..devices.process import run_group
@@ -32,8 +32,8 @@ class VelaCompilation:
 
 def compile_model(model: Path, out: Path, options: VelaOptions) -> VelaCompilation:
     """Writes `<stem>_vela.tflite` into `out`. A run that maps nothing returns, with a `mapped_share` of 0."""
-    version, source = check_vela(options), Graph.read(model)
-    if any(source.op_name(op) == CUSTOM_OP for op in source.ops):
+    version, source = check_vela(options), read(model)
+    if any(op.name == CUSTOM_OP for op in source.ops):
         raise InputError(f"{model} is already compiled by Vela. Name the INT8 file it was made from.")
     with tempfile.TemporaryDirectory(prefix="edgebake-vela-") as scratch:
         folder = Path(scratch)
@@ -51,7 +51,7 @@ def compile_model(model: Path, out: Path, options: VelaOptions) -> VelaCompilati
         out.mkdir(parents=True, exist_ok=True)
         file = Path(shutil.copyfile(written, out / f"{model.stem}_vela.tflite"))
 
-    compiled, total, seconds = Graph.read(file), len(source.ops), float(figures["inference_time"])
+    compiled, total, seconds = read(file), len(source.ops), float(figures["inference_time"])
     unmapped = list(_on_cpu(source, compiled, dict(_REFUSAL.findall(run.output))))
     subgraphs = len(compiled.ops) - len(unmapped)
     # In ops of the source model. Vela's own percentages count its internal passes, of which one op can be dozens.
@@ -75,9 +75,8 @@ def compile_model(model: Path, out: Path, options: VelaOptions) -> VelaCompilati
 
 
 def _on_cpu(source: Graph, compiled: Graph, reasons: dict[str, str]) -> Iterator[Unmapped]:
-    originals = {source.name(op.outputs[0]): op for op in source.ops if op.outputs}
+    originals = {op.result.name: op for op in source.ops if op.outputs}
     for op in compiled.ops:
-        if compiled.op_name(op) != CUSTOM_OP:
-            name = compiled.name(op.outputs[0]) if op.outputs else ""
-            where = identify(source, originals[name]) if name in originals else identify(compiled, op)
-            yield {**where, "reason": reasons.get(name, "Vela gave no reason")}
+        if op.name != CUSTOM_OP:
+            name = op.place["tensor"]
+            yield {**originals.get(name, op).place, "reason": reasons.get(name, "Vela gave no reason")}

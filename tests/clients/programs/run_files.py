@@ -1,11 +1,17 @@
-"""Runs each FILE.tflite on FILE.npy in tflite-runtime. A file that is refused gives null."""
+"""Runs each FILE.tflite on FILE.npy in tflite-runtime, or else in TensorFlow. A file that is refused gives null."""
 
 import json
 import sys
 
 import numpy as np
-import tflite_runtime
-from tflite_runtime.interpreter import Interpreter
+
+try:
+    from tflite_runtime import __version__ as release
+    from tflite_runtime.interpreter import Interpreter
+except ImportError:
+    import tensorflow as tf
+
+    release, Interpreter = tf.__version__, tf.lite.Interpreter
 
 
 def run(file):
@@ -19,4 +25,4 @@ def run(file):
     return interpreter.get_tensor(interpreter.get_output_details()[0]["index"]).tolist()
 
 
-print(json.dumps({"release": tflite_runtime.__version__, "outputs": [run(file) for file in sys.argv[1:]]}))
+print(json.dumps({"release": release, "outputs": [run(file) for file in sys.argv[1:]]}))

@@ -1,5 +1,6 @@
 import pytest
 
+from edgebake.compiler.ir import ops
 from tests.targets.devices.models import Net
 
 
@@ -10,5 +11,5 @@ def model(tmp_path):
     net.conv()
     net.pool()
     net.conv()
-    net.op("RELU")
+    net.op(ops.Relu)
     return net.save(tmp_path / "net.tflite")

@@ -1,120 +1,98 @@
-"""Tiny flatbuffers built op by op, and LiteRT to run them."""
+"""Tiny graphs built op by op, and LiteRT to run them."""
 
-import flatbuffers
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from edgebake.compiler.tflite.flatbuffer import Graph, quantization
-from edgebake.compiler.tflite.naming import METADATA_NAME
+from edgebake.compiler.ir import ops
+from edgebake.compiler.ir.builder import Builder
+from edgebake.compiler.ir.graph import Graph
+from edgebake.compiler.ir.op import Origin
+from edgebake.compiler.ir.values import Quantization
+from edgebake.compiler.tflite.reader import from_bytes
+from edgebake.compiler.tflite.writer import to_bytes
 
-RELU, RELU_N1_TO_1, RELU6 = 1, 2, 3
 # The definition, and what LiteRT runs by default. Its third set of kernels rounds a plain convolution one way and hands
 # a grouped one to the reference, so it cannot judge a split.
 KERNELS = {"reference": OpResolverType.BUILTIN_REF, "xnnpack": OpResolverType.AUTO}
 
 
 class Net:
-    """Each op reads `source`, by default the previous op's output, and returns its own output."""
+    """Each op reads `source`, by default the previous op's result, and returns its own result."""
 
     def __init__(self, shape=(1, 8, 8, 4), dtype="int8", scale=0.05, zero_point=-3):
-        model, main = schema.ModelT(), schema.SubGraphT()
-        model.version, model.subgraphs, model.buffers = 3, [main], [schema.BufferT()]
-        builder = flatbuffers.Builder()
-        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-        self.graph = Graph(bytes(builder.Output()))
-        self.graph.main.tensors, self.graph.model.operatorCodes = [], []
-        self.random = np.random.default_rng(0)
-        self.input = self.last = self.tensor("input", shape, dtype, (scale, zero_point))
-        self.graph.main.inputs = [self.input]
+        self.graph, self.random = Graph(), np.random.default_rng(0)
+        kind = dtype if dtype == "float32" else Quantization(dtype, scale, zero_point)
+        self.input = self.last = self.graph.new_value(shape, kind, "input")
+        self.graph.inputs = [self.input]
 
-    def tensor(self, name, shape, dtype, grid):
-        quantized = grid is not None and dtype in ("int8", "uint8", "int16")
-        return self.graph.add_tensor(name, shape, dtype, quantization(*grid) if quantized else None)
+    def constant(self, data, kind="int32"):
+        return self.graph.new_constant(data, kind)
 
-    def constant(self, value, dtype="int32", grid=None):
-        value = np.asarray(value, dtype)
-        name = f"constant_{len(self.graph.tensors)}"
-        tensor = self.graph.add_tensor(name, value.shape, dtype, grid and quantization(*grid))
-        self.graph.set_constant(tensor, value)
-        return tensor
+    def op(self, kind, *extra, source=None, before=(), dtype=None, scale=None, module=None, version=None, **attributes):
+        """`scale` is the result's scale and zero point. With `version`, the file declares that for the op."""
+        source = source or self.last
+        op = kind([*before, source, *extra], declared_version=version, **attributes)
+        builder, dtype = Builder(self.graph, Origin(module, kind.__name__) if module else None), dtype or source.dtype
+        wanted = Quantization(dtype, *scale) if scale and dtype != "float32" else None
+        if kind is ops.Opaque:
+            builder.add(op, builder.value(source.dims, source.quantization or dtype))
+        elif wanted or dtype != source.dtype:
+            builder.add(op, wanted or dtype)
+        else:
+            builder.add_all(op)
+        self.last = op.result
+        return op.outputs if len(op.outputs) > 1 else op.result
 
-    def grid(self, tensor):
-        scales = self.graph.scales(tensor)
-        return (scales[0], self.graph.zero_point(tensor)) if scales.size else None
+    def custom(self, name):
+        return self.op(ops.Opaque, code=name, is_custom=True)
 
-    def op(self, kind, *extra, source=None, before=(), shape=None, shapes=None, dtype=None, grid=None, name=None,
-           version=1, options=None, **fields):  # fmt: skip
-        graph, source = self.graph, self.last if source is None else source
-        outputs = [
-            self.tensor(
-                name or f"{kind.lower()}_{len(graph.tensors)}",
-                each,
-                dtype or graph.dtype(source),
-                grid or self.grid(source),
-            )
-            for each in shapes or [graph.shape(source) if shape is None else shape]
-        ]
-        op = graph.new_op(kind, [*before, source, *extra], outputs, version)
-        if options:
-            op.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
-            op.builtinOptions = getattr(schema, f"{options}OptionsT")(**fields)
-        graph.ops.append(op)
-        self.last = outputs[0]
-        return outputs if shapes else outputs[0]
-
-    def weights(self, shape, source, axis=0, per_channel=True):
+    def weights(self, shape, source, per_channel=True):
         """Random weights, and a bias to match."""
-        channels = shape[axis]
-        if self.graph.dtype(source) == "float32":
-            return [self.constant(self.random.normal(size=size), "float32") for size in (shape, channels)]
-        scales = self.random.uniform(0.001, 0.003, channels if per_channel else 1)
+        if source.dtype == "float32":
+            return [self.constant(self.random.normal(size=size), "float32") for size in (shape, shape[0])]
+        scales = self.random.uniform(0.001, 0.003, shape[0] if per_channel else 1)
+        of_bias = Quantization("int32", scales * source.quantized.scale)
         return [
-            self.constant(self.random.integers(-127, 128, shape), "int8", (scales, 0, axis if per_channel else 0)),
-            self.constant(self.random.integers(-2000, 2000, channels), "int32", (scales * self.grid(source)[0], 0)),
+            self.constant(self.random.integers(-127, 128, shape), Quantization("int8", scales)),
+            self.constant(self.random.integers(-2000, 2000, shape[0]), of_bias),
         ]
 
-    def conv(
-        self, channels=4, groups=1, source=None, activation=0, stride=1, dilation=(1, 1), per_channel=True, **rest
-    ):
-        source = self.last if source is None else source
-        batch, height, width, depth = self.graph.shape(source)
-        return self.op(
-            "CONV_2D",
-            *self.weights((channels, 3, 3, depth // groups), source, per_channel=per_channel),
-            source=source,
-            shape=(batch, height // stride, width // stride, channels),
-            grid=(0.04, 5),
-            version=6 if groups > 1 else 3,
-            options="Conv2D",
-            strideH=stride,
-            strideW=stride,
-            dilationHFactor=dilation[0],
-            dilationWFactor=dilation[1],
-            fusedActivationFunction=activation,
-            **rest,
-        )
+    def conv(self, channels=4, groups=1, source=None, per_channel=True, **rest):
+        source = source or self.last
+        parameters = self.weights((channels, 3, 3, source.dims[-1] // groups), source, per_channel)
+        return self.op(ops.Conv2D, *parameters, source=source, scale=(0.04, 5), is_same=True, **rest)
 
-    def pool(self, kind="MAX_POOL_2D", activation=0):
-        window = {"filterHeight": 2, "filterWidth": 2, "strideH": 1, "strideW": 1}
-        return self.op(kind, options="Pool2D", fusedActivationFunction=activation, **window)
+    def pool(self, kind=ops.MaxPool2D, **rest):
+        return self.op(kind, window=(2, 2), is_same=True, **rest)
 
-    def finish(self, *outputs, ours=False):
-        self.graph.main.outputs = list(outputs or [self.last])
-        if ours:
-            self.graph.model.metadata = [schema.MetadataT(name=METADATA_NAME, buffer=0)]
-        return Graph(self.graph.to_bytes())
+    def content(self, *outputs):
+        self.graph.outputs = list(outputs or [self.last])
+        return to_bytes(self.graph, version_of=lambda op: op.declared_version or op.version())
 
-    def save(self, path, *outputs, ours=False):
-        path.write_bytes(self.finish(*outputs, ours=ours).to_bytes())
+    def finish(self, *outputs):
+        return from_bytes(self.content(*outputs))
+
+    def save(self, path, *outputs):
+        path.write_bytes(self.content(*outputs))
         return path
+
+
+def two_versions(net, version=None):
+    """Two products. The second has so fine a result that it needs MUL version 3, and the first needs 2."""
+    net.op(ops.Mul, net.constant([3, 5, 7, 9], Quantization("int8", 0.1)), scale=(0.05, 0), version=version)
+    net.op(ops.Mul, net.constant([1], Quantization("int8", 1)), scale=(0.04, 0), version=version)
+
+
+def written(graph):
+    """The graph as a reader of its file finds it."""
+    return from_bytes(to_bytes(graph))
 
 
 def run(graph, kernels="reference"):
     """The outputs for a fixed input that holds every 8-bit value, where it is large enough."""
-    interpreter = Interpreter(
-        model_content=graph.to_bytes(), experimental_op_resolver_type=KERNELS[kernels], num_threads=1
-    )
+    # The reference kernels run more versions than they declare.
+    content = to_bytes(graph, version_of=lambda op: 1 if kernels == "reference" else op.version())
+    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=KERNELS[kernels], num_threads=1)
     interpreter.allocate_tensors()
     (entry,) = interpreter.get_input_details()
     values = np.random.default_rng(1).permutation(np.prod(entry["shape"])).reshape(entry["shape"]) % 256 - 128
@@ -126,4 +104,4 @@ def run(graph, kernels="reference"):
 
 
 def op_names(graph):
-    return [graph.op_name(op) for op in graph.ops]
+    return [op.name for op in graph.ops]

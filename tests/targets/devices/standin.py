@@ -60,26 +60,40 @@ def put_on_path(folder, monkeypatch, behaviour="full", version=VERSION):
     return write(folder, behaviour, version)
 
 
-def fuse(graph, count):
-    """Replaces the first `count` ops with one Edge TPU op."""
-    taken, rest = graph.ops[:count], graph.ops[count:]
-    needed = {*graph.main.outputs, *(tensor for op in rest for tensor in op.inputs)}
-    custom = graph.new_op("CUSTOM", graph.main.inputs, [t for op in taken for t in op.outputs if t in needed])
-    graph.model.operatorCodes[custom.opcodeIndex].customCode = b"edgetpu-custom-op"
-    graph.main.operators = [custom, *rest]
-    graph.model.signatureDefs = graph.model.metadata = None  # the real compiler drops these
-    graph.drop_unused()
+def _read(path):
+    """LiteRT's own objects for the file, so that the stand-in shares no mistake with edgebake's reader and writer."""
+    from ai_edge_litert import schema_py_generated as schema
+
+    return schema, schema.ModelT.InitFromPackedBuf(Path(path).read_bytes(), 0)
+
+
+def op_names(path):
+    schema, model = _read(path)
+    names = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+    return [names[model.operatorCodes[op.opcodeIndex].builtinCode] for op in model.subgraphs[0].operators]
+
+
+def fused(path, count):
+    """The file's bytes, with one Edge TPU op in place of the first `count` ops."""
+    import flatbuffers
+
+    schema, model = _read(path)
+    main, custom = model.subgraphs[0], schema.BuiltinOperator.CUSTOM
+    taken, rest = main.operators[:count], main.operators[count:]
+    needed = {*main.outputs, *(tensor for op in rest for tensor in op.inputs)}
+    results = [tensor for op in taken for tensor in op.outputs if tensor in needed]
+    main.operators = [schema.OperatorT(len(model.operatorCodes), main.inputs, results), *rest]
+    model.operatorCodes.append(schema.OperatorCodeT(custom, "edgetpu-custom-op", 1, custom))
+    model.signatureDefs = model.metadata = None  # the real compiler drops these
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
 
 
 def _emit(source, stem, args, behaviour, banner):
-    from edgebake.compiler.tflite.flatbuffer import Graph
-
-    graph = Graph.read(Path(source))
-    names = [graph.op_name(op) for op in graph.ops]
+    names, output = op_names(source), Path(args.out_dir, f"{stem}_edgetpu.tflite")
     count = {"nothing": 0, "partial": len(names) // 2, "search": len(names) - 1}.get(behaviour, len(names))
-    if count and behaviour != "unchanged":
-        fuse(graph, count)
-    output, content = Path(args.out_dir, f"{stem}_edgetpu.tflite"), graph.to_bytes()
+    content = fused(source, count) if count and behaviour != "unchanged" else Path(source).read_bytes()
     if behaviour != "no_file":
         output.write_bytes(content[:40] if behaviour == "truncated" else content)
 

@@ -11,7 +11,9 @@ import time
 import psutil
 import pytest
 
-from edgebake.compiler.tflite.flatbuffer import Graph
+from edgebake.compiler.ir import ops
+from edgebake.compiler.tflite.reader import read
+from edgebake.compiler.tflite.writer import to_bytes
 from edgebake.inference.runtimes import edgetpu as delegate
 from edgebake.records.errors import InputError, StageError
 from edgebake.targets.edgetpu.analysis import analyse
@@ -54,7 +56,7 @@ def assert_all_end(pids):
 def test_full_mapping_is_reported_without_paths_or_times(build, tmp_path):
     result = build()
     assert result.files == [tmp_path / "out/net_edgetpu.tflite"]
-    assert is_compiled(Graph.read(result.files[0]))
+    assert is_compiled(read(result.files[0]))
     assert json.loads(json.dumps(result.report)) == {
         "compiler_version": standin.VERSION,
         "ops_total": 4,
@@ -207,11 +209,11 @@ def test_no_delegate_gives_a_reason():
 def test_the_real_compiler_maps_a_prepared_model_as_predicted(tmp_path):
     net = Net(shape=(1, 32, 32, 8))
     net.conv(8, groups=2)
-    net.op("LEAKY_RELU", options="LeakyRelu", alpha=0.1)
+    net.op(ops.LeakyRelu, alpha=0.1)
     net.pool()
     graph = net.finish()
     prepare(graph)
-    (path := tmp_path / "net.tflite").write_bytes(graph.to_bytes())
+    (path := tmp_path / "net.tflite").write_bytes(to_bytes(graph))
     result = compile_model(find_compiler(None, tmp_path), path, tmp_path / "out", CompilerOptions())
-    assert result.report["ops_mapped"] == analyse(graph)["ops_mapped"] == len(graph.ops)
+    assert result.report["ops_mapped"] == analyse(read(path))["ops_mapped"] == len(graph.ops)
     assert result.report["memory"]["on_chip_used_bytes"] > 0

@@ -2,11 +2,12 @@ import json
 
 import pytest
 
-from edgebake.compiler.tflite.flatbuffer import Graph
+from edgebake.compiler.ir import ops
+from edgebake.compiler.tflite.reader import read
 from edgebake.records.errors import InputError, StageError
 from edgebake.targets.vela.compiler import compile_model
 from edgebake.targets.vela.options import VelaOptions, check_vela
-from tests.targets.devices.models import Net, op_names
+from tests.targets.devices.models import Net, op_names, two_versions
 
 pytest.importorskip("ethosu")
 
@@ -15,7 +16,7 @@ pytest.importorskip("ethosu")
 def test_every_op_on_the_npu(model, tmp_path, accelerator):
     result = compile_model(model, tmp_path / "out", VelaOptions(accelerator))
     report = result.report
-    assert op_names(Graph.read(result.file)) == ["ethos-u"]
+    assert op_names(read(result.file)) == ["ethos-u"]
     assert (report["ops_total"], report["mapped_share"], report["unmapped"]) == (4, 1.0, [])
     assert accelerator.replace("-", "_") in result.output.lower()
     assert report["estimated_npu_ms"] > 0 and report["macs"] > 0
@@ -34,13 +35,27 @@ def test_the_same_bytes_and_report_from_any_folder(model, tmp_path):
 def test_cpu_ops_come_with_their_module_and_reason(tmp_path):
     net = Net()
     net.conv()
-    net.op("SIN", name="head.wave/Sin")
+    net.op(ops.Sin, module="head.wave")
     net.conv(groups=2)
-    report = compile_model(net.save(tmp_path / "net.tflite", ours=True), tmp_path, VelaOptions()).report
+    report = compile_model(net.save(tmp_path / "net.tflite"), tmp_path, VelaOptions()).report
     assert (report["ops_total"], report["ops_mapped"], report["subgraphs"]) == (3, 2, 2)
     (entry,) = report["unmapped"]
     assert (entry["op"], entry["module"]) == ("SIN", "head.wave")
     assert "Unsupported" in entry["reason"]
+
+
+@pytest.mark.parametrize("accelerator", ["ethos-u55-64", "ethos-u85-256"])
+def test_one_op_at_two_versions_compiles_as_it_does_at_one(tmp_path, accelerator):
+    compiled = []
+    for version in (None, 3):
+        net = Net()
+        two_versions(net, version)
+        source = net.save(tmp_path / f"{version}.tflite")
+        assert len(read(source).listed_ops) == (1 if version else 2)
+        compiled.append(compile_model(source, tmp_path, VelaOptions(accelerator)))
+
+    assert compiled[0].report["mapped_share"] == 1
+    assert compiled[0].file.read_bytes() == compiled[1].file.read_bytes()
 
 
 def test_a_float_model_maps_nothing(tmp_path):

@@ -156,7 +156,8 @@ class Quantize(Elementwise, name="QUANTIZE", int8=1, int16=1):
     """Stores a float or quantized x with the result's quantization."""
 
     def feature_version(self) -> int:
-        return 3 if self.result.quantized.is_per_channel else 2 if self.result.dtype == "int16" else 1
+        is_per_channel = self.result.quantization and self.result.quantization.is_per_channel
+        return 3 if is_per_channel else 2 if self.result.dtype == "int16" else 1
 
 
 class Dequantize(Elementwise, name="DEQUANTIZE", int8=2, int16=3, float16=3):

@@ -7,7 +7,7 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
-NAME = b"TFLITE_METADATA"
+NAME = "TFLITE_METADATA"
 LABELS = "labels.txt"
 Activation = IntEnum("Activation", "none sigmoid softmax", start=0)
 LabelKind = IntEnum("LabelKind", {"by_axis": 2, "by_value": 3})

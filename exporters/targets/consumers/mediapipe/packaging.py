@@ -4,13 +4,15 @@ import json
 import math
 from dataclasses import replace
 
-import numpy as np
-from ai_edge_litert import schema_py_generated as schema
-
+from ....compiler.ir import ops
+from ....compiler.ir.builder import Builder
+from ....compiler.ir.graph import Graph
+from ....compiler.ir.op import Op, Origin
+from ....compiler.ir.values import Value
+from ....compiler.passes.sizes import fix_sizes
+from ....compiler.tflite.artifact import write_model
 from ....compiler.tflite.attachments import attach
-from ....compiler.tflite.finishing import write_model
-from ....compiler.tflite.flatbuffer import Graph
-from ....compiler.tflite.rewriting import Chain
+from ....compiler.tflite.reader import read
 from ....engine.stage import Job
 from ....records.contract import Contract, Group, Task, Tensor
 from ....records.errors import StageError
@@ -24,37 +26,38 @@ from .metadata import Activation, LabelKind
 
 def package(job: Job, settings: MediaPipe, is_from_ultralytics: bool) -> None:
     folder = job.inputs["artifact"]
-    graph, core = Graph.read(folder / "model.tflite"), Contract.read(folder / "contract.json")
-    contract, chain = _taking_rgb(graph, core), Chain(graph, graph.ops[-1])
+    graph, core = read(folder / "model.tflite"), Contract.read(folder / "contract.json")
+    fix_sizes(graph)
+    contract, builder = _taking_rgb(graph, core), Builder(graph, graph.ops[-1].origin)
     assert contract.preprocessing and core.decoder
-    first, activation = graph.main.outputs[0], None
-    if graph.dtype(first) != "float32":
-        first = chain.emit("DEQUANTIZE", [first], [chain.plain(graph.shape(first))])
+    first, activation = graph.outputs[0], None
+    if first.dtype != "float32":
+        first = builder.add(ops.Dequantize([first]))
     if core.task == Task.classify:
-        results = [_probabilities(chain, first, bool(core.decoder.get("probabilities")))]
-        _, classes = graph.shape(results[0])
+        results = [_probabilities(builder, first, bool(core.decoder.get("probabilities")))]
+        _, classes = results[0].shape
         task, tables = "ImageClassifier", [metadata.values("probability", "Of each class.", LabelKind.by_axis)]
         contract.outputs = [_output("probability", [1, classes], "probability")]
         contract.decoder = {"name": "classify", "probabilities": True}
     elif core.task == Task.semantic:
         results = [first]
-        *places, classes = graph.shape(first)
+        *places, classes = first.shape
         maps = core.source_outputs[0]
         if len(places) != 3 or classes != (1 if maps.channel_axis is None else maps.class_count):
-            raise StageError(f"MediaPipe needs maps of the shape [1,H,W,classes], not {graph.shape(first)}.")
+            raise StageError(f"MediaPipe needs maps of the shape [1,H,W,classes], not {first.shape}.")
         activation = Activation.sigmoid if classes == 1 else Activation.softmax
         activation = Activation.none if core.decoder.get("probabilities") else activation
         task, tables = "ImageSegmenter", [metadata.masks("A map for each class.")]
         contract.outputs = core.outputs[:1]
     else:
-        results, classes = detections(chain, first, core, settings), class_count(core)
+        results, classes = detections(builder, first, core, settings), class_count(core)
         task, tables = "ObjectDetector", _detection_tables()
         kinds = {"location": "coordinates", "category": "index", "score": "probability", "count": "value"}
-        contract.outputs = [_output(n, graph.shape(i), kinds[n]) for n, i in zip(kinds, results, strict=True)]
+        contract.outputs = [_output(name, v.shape, kinds[name]) for name, v in zip(kinds, results, strict=True)]
         contract.task, contract.decoder, contract.coordinates = Task.detect, {"name": "suppressed"}, "normalized"
     contract.source_outputs = core.source_outputs[:1] if core.task == Task.semantic else contract.outputs
     contract.restore = None
-    graph.main.operators, graph.main.outputs = _leading_to(results, graph.ops + chain.ops), results
+    graph.ops, graph.outputs = _leading_to(results, graph.ops), results
     described = metadata.serialize(task, metadata.picture(contract.preprocessing.divisor), tables, activation)
     details = read_record(folder / "details.json", Details)
     write_model(graph, contract, job.out, details, {metadata.NAME: described})
@@ -64,30 +67,28 @@ def package(job: Job, settings: MediaPipe, is_from_ultralytics: bool) -> None:
 
 
 def _taking_rgb(graph: Graph, contract: Contract) -> Contract:
-    how, source = contract.preprocessing, graph.main.inputs[0]
+    how, source = contract.preprocessing, graph.inputs[0]
     assert how
-    if graph.shape(source) != [1, *how.size, 3]:
-        raise StageError(f"MediaPipe needs a channel-last input, not {graph.shape(source)}. Check input.layout.")
-    if graph.scales(source).size and not math.isclose(graph.scales(source)[0] * how.divisor, 1, rel_tol=1e-4):
+    if source.shape != [1, *how.size, 3]:
+        raise StageError(f"MediaPipe needs a channel-last input, not {source.shape}. Check input.layout.")
+    if source.quantization and not math.isclose(source.quantization.scale * how.divisor, 1, rel_tol=1e-4):
         raise StageError(f"MediaPipe feeds a uint8 input raw pixels. Add input.divisor={how.divisor:g}.")
     if not how.bgr:
         return replace(contract)
-    chain = Chain(graph, graph.ops[0])
-    graph.main.inputs = [chain.like(source)]
-    chain.emit("GATHER", [*graph.main.inputs, chain.constant([2, 1, 0])], [source], schema.GatherOptionsT(axis=3))
-    graph.main.operators, graph.tensors[source].name = chain.ops + graph.ops, b"/bgr"
+    builder = Builder(graph, Origin(op="bgr"), [])
+    rgb, source.name = builder.value(source.dims, source.quantization or source.dtype), str(builder.origin)
+    builder.add(ops.Gather([rgb, builder.constant([2, 1, 0])], axis=3), source)
+    graph.inputs, graph.ops = [rgb], builder.ops + graph.ops
     return replace(contract, preprocessing=replace(how, bgr=False, mean=how.mean[::-1], std=how.std[::-1]))
 
 
-def _probabilities(chain: Chain, scores: int, are_probabilities: bool) -> int:
-    if len(shape := chain.graph.shape(scores)) != 2:
-        scores = chain.reshape(scores, chain.plain([1, math.prod(shape)]))
-    if math.prod(shape) == 1:  # a single score decides between no and yes
-        both = chain.binary("MUL", scores, np.array([-1.0 * are_probabilities, 1]))
-        scores = chain.binary("ADD", both, np.array([1.0, 0])) if are_probabilities else both
-    if are_probabilities:
-        return scores
-    return chain.emit("SOFTMAX", [scores], [chain.like(scores)], schema.SoftmaxOptionsT(beta=1.0))
+def _probabilities(builder: Builder, scores: Value, are_probabilities: bool) -> Value:
+    if scores.rank != 2:
+        scores = builder.reshape(scores, [1, scores.size])
+    if scores.size == 1:  # a single score decides between no and yes
+        both = builder.binary(ops.Mul, scores, [-1.0 * are_probabilities, 1])
+        scores = builder.binary(ops.Add, both, [1, 0]) if are_probabilities else both
+    return scores if are_probabilities else builder.add(ops.Softmax([scores]))
 
 
 def _detection_tables() -> list[metadata.Table]:
@@ -104,9 +105,9 @@ def _output(name: str, shape: list[int], kind: str) -> Tensor:
     return Tensor(name, shape, groups=[Group(name, kind, len(shape) - 1, [[0, shape[-1], 1]])])
 
 
-def _leading_to(results: list[int], ops: list) -> list:
+def _leading_to(results: list[Value], candidates: list[Op]) -> list[Op]:
     needed, kept = set(results), []
-    for op in reversed(ops):
+    for op in reversed(candidates):
         if needed.intersection(op.outputs):
             needed.update(op.inputs)
             kept.append(op)

@@ -7,7 +7,10 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from ....compiler.tflite.flatbuffer import Graph
+from ....compiler.ir import ops
+from ....compiler.ir.graph import Graph
+from ....compiler.tflite.reader import read
+from ....compiler.tflite.writer import to_bytes
 from ....data.samples import example_inputs, read_samples
 from ....engine.stage import Job
 from ....evaluation.gates import decided, undecided
@@ -21,7 +24,7 @@ from . import interpreter
 _SAMPLES = 4  # the reference kernels are slow
 # Of an output's range. Kernels that round differently stay below these, and one that ignores a parameter does not.
 _FLOAT_LIMIT, _INTEGER_LIMIT = 1e-3, 0.05
-_NOT_IN_REFERENCE = {"CEIL", "ELU", "ROUND"}
+_NOT_IN_REFERENCE = ops.Ceil, ops.Elu, ops.Round
 
 
 def check(job: Job, max_arena: int | None, max_flash: int | None) -> None:
@@ -51,41 +54,39 @@ def _compare(job: Job, arena: int) -> VerdictCheck:
         except interpreter.Refusal as refusal:
             return decided("tflite_micro", f"TFLite Micro cannot run the file: {refusal}")
         found = [list(np.load(file).values()) for file in files]
-    wanted = _in_litert(graph := Graph.read(model), encoded)
+    wanted = _in_litert(graph := read(model), encoded)
     error = max(
         _share_of_range(*(np.stack([run[position].ravel() for run in runs]) for runs in (wanted, found)))
         for position in range(len(contract.outputs))
     )
-    limit = _INTEGER_LIMIT if any(graph.scales(op.outputs[0]).size for op in graph.ops) else _FLOAT_LIMIT
+    limit = _INTEGER_LIMIT if any(value.quantization for value in graph.producers()) else _FLOAT_LIMIT
     fault = f"TFLite Micro's results differ from LiteRT's by {error:.3g} of their range, and {limit:g} is allowed."
     return decided("tflite_micro", fault if error > limit else None, error, limit)
 
 
 def _in_litert(graph: Graph, samples: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
     """Runs the file with the reference kernels, which round as TFLite Micro does, and any op that they lack apart."""
-    values = [dict(zip(graph.main.inputs, inputs, strict=True)) for inputs in samples]
-    for _, run in itertools.groupby(graph.ops, lambda op: graph.op_name(op) in _NOT_IN_REFERENCE):
-        ops = list(run)
-        inputs = [tensor for tensor in values[0] if any(tensor in op.inputs for op in ops)]
-        later = {*graph.main.outputs, *(t for op in graph.ops[graph.ops.index(ops[-1]) + 1 :] for t in op.inputs)}
-        outputs = [tensor for op in ops for tensor in op.outputs if tensor in later]
-        litert = _opened(graph.excerpt(ops, inputs, outputs))
+    values = [dict(zip(graph.inputs, inputs, strict=True)) for inputs in samples]
+    for is_lacking, group in itertools.groupby(graph.ops, lambda op: isinstance(op, _NOT_IN_REFERENCE)):
+        run = list(group)
+        inputs = [value for value in values[0] if any(value in op.inputs for op in run)]
+        later = {*graph.outputs, *(v for op in graph.ops[graph.ops.index(run[-1]) + 1 :] for v in op.inputs)}
+        outputs = [value for op in run for value in op.outputs if value in later]
+        litert = _opened(graph.excerpt(run, inputs, outputs), is_lacking)
         for known in values:
-            for tensor in inputs:
-                litert.set_tensor(tensor, known[tensor])
+            for value, detail in zip(inputs, litert.get_input_details(), strict=True):
+                litert.set_tensor(detail["index"], known[value])
             litert.invoke()
-            known |= {tensor: litert.get_tensor(tensor) for tensor in outputs}
-    return [[known[t] if t in known else graph.constant(t) for t in graph.main.outputs] for known in values]
+            results = (litert.get_tensor(detail["index"]) for detail in litert.get_output_details())
+            known.update(zip(outputs, results, strict=True))
+    return [[value.constant if value.is_constant else known[value] for value in graph.outputs] for known in values]
 
 
-def _opened(part: Graph) -> Interpreter:
-    part.drop_unused_codes()
-    names = [part.code_name(index) for index in range(len(part.model.operatorCodes))]
-    for name, code in zip(names, part.model.operatorCodes, strict=True):
-        code.version = 1 + (name == "BROADCAST_TO")  # the reference kernels run more versions than they declare
-    is_lacking = _NOT_IN_REFERENCE.intersection(names)
+def _opened(part: Graph, is_lacking: bool) -> Interpreter:
+    # The reference kernels run more versions than they declare, so each op gets its first.
+    content = to_bytes(part, version_of=lambda op: 2 if isinstance(op, ops.BroadcastTo) else 1)
     kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if is_lacking else OpResolverType.BUILTIN_REF
-    litert = Interpreter(model_content=part.to_bytes(), experimental_op_resolver_type=kernels)
+    litert = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
     litert.allocate_tensors()
     return litert
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ....records.contract import Contract
 from ....records.devices import MicroReport
-from .ops import METHODS
+from .support import resolver_method
 
 _BYTES_PER_LINE = 16
 _SOURCE = """#include "{name}.h"
@@ -75,6 +75,6 @@ def write_source(folder: Path, name: str, model: bytes, contract: Contract, repo
             upper=name.upper(), size=report["arena_bytes"]
         ),
         count=len(report["ops"]),
-        ops="\n".join(f"  resolver.{METHODS[op]}();" for op in report["ops"]),
+        ops="\n".join(f"  resolver.{resolver_method(op)}();" for op in report["ops"]),
     )
     (folder / f"{name}.h").write_text(header)
