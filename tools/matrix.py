@@ -1,7 +1,7 @@
 """Builds an environment for each version set, runs a conformance set in it, and prints a table of what passed.
 
     python tools/matrix.py WORK [--sets NAME ...] [--python312 PATH]
-    python tools/matrix.py WORK --clients [NAME ...]
+    python tools/matrix.py WORK --clients [--install-only]
 
 The conformance models are ONNX files, so no environment needs PyTorch. Environments in WORK are reused.
 With --clients, it installs the programs that load our files, and runs tests/clients against them.
@@ -33,12 +33,16 @@ SETS = {
 _TENSORFLOW_2_5 = """tensorflow-cpu==2.5.3 numpy==1.19.5 pillow==8.1.2 absl-py==0.15.0 astunparse==1.6.3
 flatbuffers==1.12 gast==0.4.0 keras-preprocessing==1.1.2 opt-einsum==3.3.0 protobuf==3.19.6 six==1.15.0 termcolor==2.3.0
 typing-extensions==3.7.4.3 wrapt==1.14.1"""
-# Each client's Python, where it needs an older one, and its packages. tflite-micro comes with the extra `dev`.
+# Likewise, it leaves out what only MediaPipe's audio tasks need.
+_MEDIAPIPE = """mediapipe==1.5.0 numpy==2.4.6 pillow==13.0.0 absl-py==2.5.1 certifi==2026.10.19.post1 contourpy==1.3.3
+cycler==0.12.1 flatbuffers==25.12.19 fonttools==4.69.1 kiwisolver==1.5.1 matplotlib==3.11.2 packaging==26.4
+opencv-contrib-python==5.1.0.95 pyparsing==3.3.4 python-dateutil==4.0.0 tzdata==2026.6"""
+# Each client's Python, and all its packages. tflite-micro comes with the extra `dev`.
 CLIENTS = {
-    "oldest": ("3.7", ["tflite-runtime==2.7.0", "pillow"]),
-    "tensorflow-2.5": ("3.7", ["--no-deps", *_TENSORFLOW_2_5.split()]),
-    "tflite-runtime": (None, ["tflite-runtime==2.14.0", "numpy<2", "pillow"]),
-    "mediapipe": (None, ["mediapipe==1.5.0", "pillow"]),
+    "oldest": ("3.7", "tflite-runtime==2.7.0 numpy==1.21.6 pillow==9.5.0"),
+    "tensorflow-2.5": ("3.7", _TENSORFLOW_2_5),
+    "tflite-runtime": ("3.11", "tflite-runtime==2.14.0 numpy==1.26.4 pillow==13.0.0"),
+    "mediapipe": ("3.11", _MEDIAPIPE),
 }
 _UNUSED = {"optuna", "edgebake"}  # an extra names edgebake to include another
 TARGETS = ["onnx", "saved_model", "pb", *(f"tflite_{form}" for form in ("fp32", "fp16", "dynamic", "int8", "int16x8"))]
@@ -90,26 +94,31 @@ def with_edgebake(folder: Path, changes: list[str]) -> str:
     return python
 
 
-def older_python(work: Path, version: str) -> str:
-    if not (folder := work / f"python{version}").is_dir():
-        subprocess.run(
-            ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", f"python={version}"], check=True
-        )
-    return str(folder / "bin" / "python")
+def python_of(work: Path, version: str) -> str:
+    """This interpreter if it has that version, or else one from conda-forge, or without micromamba one on PATH."""
+    if version == f"{sys.version_info.major}.{sys.version_info.minor}":
+        return sys.executable
+    if not (python := work / f"python{version}/bin/python").is_file():
+        if not shutil.which("micromamba"):
+            if found := shutil.which(f"python{version}"):
+                return found
+            raise OSError(f"it needs python{version} or micromamba on PATH")
+        create = ["micromamba", "create", "-qy", "-p", str(python.parents[1]), "-c", "conda-forge", f"python={version}"]
+        subprocess.run(create, check=True)
+    return str(python)
 
 
-def run_clients(work: Path, names: list[str]) -> int:
-    failed = False
-    for name in names:
-        version, requirements = CLIENTS[name]
+def install_clients(work: Path) -> bool:
+    """Returns whether all of them could be installed."""
+    is_complete = True
+    for name, (version, pins) in CLIENTS.items():
         try:
-            environment(work / name, older_python(work, version) if version else sys.executable, requirements)
+            environment(work / name, python_of(work, version), ["--no-deps", *pins.split()])
         except (subprocess.CalledProcessError, OSError) as error:
-            print(f"{name} is not run: its environment cannot be built ({error}).", flush=True)
+            print(f"The client {name} cannot be installed: {error}", flush=True)
             shutil.rmtree(work / name, ignore_errors=True)
-            failed = True
-    tests = [sys.executable, "-m", "pytest", "tests/clients"]
-    return subprocess.run(tests, cwd=ROOT, env=os.environ | {"EDGEBAKE_CLIENTS": str(work)}).returncode or int(failed)
+            is_complete = False
+    return is_complete
 
 
 def conform(python: str, work: Path, name: str, case: str, overrides: list[str]) -> str:
@@ -133,12 +142,16 @@ def main() -> int:
     parser.add_argument("work", type=Path)
     parser.add_argument("--sets", nargs="+", choices=list(SETS), default=list(SETS))
     parser.add_argument("--python312", default="python3.12", help="the interpreter for onnx2tf 2")
-    parser.add_argument("--clients", nargs="*", choices=list(CLIENTS), help="by default, all of them")
+    parser.add_argument("--clients", action="store_true")
+    parser.add_argument("--install-only", action="store_true", help="install the clients, and run no tests")
     args = parser.parse_args()
     work, failed = args.work.resolve(), False
     work.mkdir(parents=True, exist_ok=True)
-    if args.clients is not None:
-        return run_clients(work, args.clients or list(CLIENTS))
+    if args.clients:
+        if not install_clients(work):
+            return 1
+        tests, variables = [sys.executable, "-m", "pytest", "tests/clients"], {"EDGEBAKE_CLIENTS": str(work)}
+        return 0 if args.install_only else subprocess.run(tests, cwd=ROOT, env=os.environ | variables).returncode
     for case in CASES:
         write_case(case, work)
     columns = ["Set", *CONVERTERS, *CASES]
