@@ -102,7 +102,7 @@ def test_one_registered_kernel_serves_an_op_at_two_versions(tmp_path):
     graph = net.finish()
 
     assert (len(graph.listed_ops), used_ops(graph)) == (2, ["MUL"])
-    np.testing.assert_array_equal(through_micro(graph, tmp_path), run(graph)[0])
+    assert_alike(through_micro(graph, tmp_path), run(graph)[0], "two_versions")
 
 
 def through_micro(graph, folder, sample=None):

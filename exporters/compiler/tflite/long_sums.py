@@ -11,7 +11,6 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from .accumulators import overflows, reach
-from .equivalents import scalar
 from .flatbuffer import Graph, quantization
 from .rewriting import Chain, apply
 
@@ -80,7 +79,7 @@ def _in_blocks(chain: Chain, name: str, x: int, axis: int) -> int:
     if name == "SUM" or not missing:
         return x
     gain = blocks * each / length
-    factor = scalar(chain, gain, x) if chain.graph.scales(x).size else chain.constant(gain, "float32")
+    factor = chain.constant(gain, "float32")
     return chain.emit("MUL", [x, factor], [_widened(chain, x, shape, gain)], schema.MulOptionsT())
 
 
