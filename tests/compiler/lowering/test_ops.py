@@ -127,7 +127,10 @@ CASES = {
     ),
     "constant_that_widens": net("a = Mul(x, gain) y = MatMul(a, w)", {"x": (1, 1)}, gain=(4,), w=(4, 3)),
     "affine_grid": net("y = AffineGrid(x, size)", {"x": (1, 2, 3)}, opset=20, size=[1, 3, 4, 5]),
-    "unit_length": net("y = LpNormalization<axis=1>(x)", PICTURE),
+    "unit_length": net("y = LpNormalization<axis=2>(x) y1 = LpNormalization<axis=1, p=1>(x)", PICTURE),
+    "comparison_over_five_axes": net("y = Less(x, v) yp = Max(x, v)", {"x": (2, 1, 2, 1, 2), "v": (3, 1, 3, 1)}),
+    "broadcast_over_six_axes": net("y = Sub(x, v)", {"x": (2, 1, 2, 1, 2, 1), "v": (3, 1, 3, 1, 3)}),
+    "choice_over_five_axes": net("c = Less(v, half) y = Where(c, x, v)", {"x": (2, 3, 1, 1, 2), "v": (3, 2, 2, 1)}),
     "roi_align": net(
         "y = RoiAlign<output_height=2, output_width=3, sampling_ratio=2>(x, boxes, first)",
         PICTURE | {"boxes": np.float32([[0.3, 1, 4, 3.2], [-3, 2, 9, 7]])},
@@ -161,6 +164,16 @@ def test_an_integer_input_that_counts_for_nothing_leaves_no_cast(checked_ops):
 
 def test_prelu_is_one_op(checked_ops):
     assert checked_ops(*net("y = PRelu(x, slope)", PICTURE, slope=(4, 1, 1))) == ["PRELU"]
+
+
+def test_unit_length_along_the_channels_is_one_op(checked_ops):
+    assert checked_ops(*net("y = LpNormalization<axis=1>(x)", PICTURE)) == ["L2_NORMALIZATION"]
+
+
+@pytest.mark.parametrize(("before", "padding"), [("Relu", "PAD"), ("Neg", "CONCATENATION")])
+def test_a_max_pool_is_padded_with_values_that_int8_can_hold(checked_ops, before, padding):
+    body = f"a = {before}(x) y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(a)"
+    assert checked_ops(*net(body, PICTURE))[-2:] == [padding, "MAX_POOL_2D"]
 
 
 @pytest.mark.parametrize(("size", "pads"), [(2, [0] * 4), (4, [1] * 4)])

@@ -69,7 +69,8 @@ def _multiply(x: LaidOut, y: LaidOut) -> LaidOut:
     return x * y
 
 
-def _divide(x: LaidOut, y: LaidOut) -> LaidOut:
+def divide(x: LaidOut, y: LaidOut) -> LaidOut:
+    """x / y. A constant divisor becomes a factor."""
     if x.is_float:
         return x * (1 / y) if y.is_constant else x / y  # integer kernels multiply, but do not divide
     a, b = x.cast(np.int32), y.cast(np.int32)  # ONNX rounds towards zero. TFLite rounds down, and in 32 bits only.
@@ -135,7 +136,7 @@ OPS: dict[str, Step] = {
     "BitwiseOr": _bitwise(lambda x, y: (x ^ y) + _bits_in_both(x, y)),
     "BitwiseXor": _bitwise(operator.xor),
     "Clip": _clip,
-    "Div": _divide,
+    "Div": divide,
     "Equal": equal,
     "Greater": operator.gt,
     "GreaterOrEqual": operator.ge,

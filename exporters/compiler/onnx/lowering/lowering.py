@@ -8,6 +8,7 @@ import onnx
 import onnx.inliner
 
 from ....records.errors import NotRunnable
+from ...ir import ops
 from ...ir.builder import Builder
 from ...ir.graph import Graph
 from ...ir.op import Origin
@@ -117,21 +118,25 @@ class _Lowering:
         lower_node: Callable[[onnx.ModelProto, int, _Operands], dict[str, Item]],
     ) -> list[Item]:
         graph = model.graph
-        known: dict[str, Item] = {t.name: LaidOut.of(onnx.numpy_helper.to_array(t)) for t in graph.initializer}
-        known |= {value.name: _without_elements(x) for value, x in zip(graph.input, inputs, strict=True)}
+        weights = {tensor.name: tensor for tensor in graph.initializer}
+        known = {value.name: _without_elements(x) for value, x in zip(graph.input, inputs, strict=True)}
+
+        def item(name: str) -> Item:  # weights are not kept, since the graph has its own copy in another order
+            return known.get(name) or LaidOut.of(onnx.numpy_helper.to_array(weights[name]))
+
         sources = {value.name: {value.name} for value in graph.input if not _is_constant(known[value.name])}
         for index, node in enumerate(graph.node):
             reads = [*node.input, *sorted(_captured(node))]
             computed = [name for name in reads if name in sources]
             try:
-                results = lower_node(model, index, [known[name] if name else None for name in reads])
+                results = lower_node(model, index, [item(name) if name else None for name in reads])
             except NotConstant as error:
                 deciding = [name for name in computed if known[name] in error.operands] or computed
                 raise VariableShape(node, deciding, sorted(set().union(*map(sources.__getitem__, deciding)))) from error
             known |= results
             behind = set[str]().union(*map(sources.__getitem__, computed))
             sources |= {name: behind for name, y in results.items() if not _is_constant(y)}
-        return [known[value.name] for value in graph.output]
+        return [item(value.name) for value in graph.output]
 
     @functools.cached_property
     def _table(self) -> list[dict[str, str]]:
@@ -155,7 +160,7 @@ class _Lowering:
     def _check(self, node: onnx.NodeProto, y: LaidOut, wanted: np.ndarray) -> None:
         try:
             (found,) = self._examples([y])
-        except NotRunnable:  # a Flex op
+        except NotRunnable:
             return
         except (RuntimeError, ValueError) as error:
             raise Fault(node, f"LiteRT cannot run its ops: {error}") from error
@@ -167,6 +172,8 @@ class _Lowering:
         """Their elements on the example. LiteRT computes them from the nearest tensors that ONNX Runtime can give."""
         wanted = [x.value for x in tensors]
         needed, starts = ops_behind(self.graph.ops, wanted, self._named)
+        if custom := [op.name for op in needed if isinstance(op, ops.Opaque) and op.is_custom]:
+            raise NotRunnable(f"LiteRT cannot run {custom[0]}, on which an operand depends")
         arrays = dict(zip((value.name for value in self._model.graph.input), self._example, strict=True))
         if missing := sorted({self._named[value][0] for value in starts} - arrays.keys()):
             arrays |= self._expected or evaluate(self._model, self._example, missing)

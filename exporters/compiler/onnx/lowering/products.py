@@ -23,7 +23,7 @@ def matmul(a: LaidOut, b: LaidOut) -> LaidOut:
     if a.rank == 1:
         return matmul(a.with_unit_axis(0), b).at(-2, 0)
     rank, matrix = max(a.rank, b.rank), b.shape[-2:]
-    if b.is_constant and b.size == math.prod(matrix):  # only the axis that it sums over has to move
+    if b.is_constant and b.size == math.prod(matrix):  # only the summed axis has to move
         a = a.with_rank(rank).with_last(-1)
         return a.like(ops.FullyConnected([a.value, b.reshaped(matrix).read([1, 0])], keep_num_dims=rank > 2))
     if rank > 5 or b.rank == 2 < a.rank:  # more axes than the kernel takes, or than it needs

@@ -13,7 +13,7 @@ import onnx
 from ...ir import ops
 from ...ir.values import Quantization
 from . import activations, arithmetic, pooling, reductions
-from .arithmetic import clamp, maximum, minimum
+from .arithmetic import clamp, divide, maximum, minimum
 from .convolutions import conv
 from .movement import concat, take
 from .products import gemm, matmul
@@ -96,7 +96,7 @@ def _quantize(
     if dtype.kind not in "iu":
         raise NotImplementedError(f"TFLite has no {dtype} numbers")
     x, limits = x.cast(np.float32), np.iinfo(dtype)
-    steps = activations.rounded(x / _spread(scale, x, axis, block_size))
+    steps = activations.rounded(divide(x, _spread(scale, x, axis, block_size)))
     steps = clamp(steps + (_spread(zero, x, axis, block_size) if zero else 0), limits.min, limits.max).cast(dtype)
     if not (quantization := _quantization(dtype, scale, zero)):
         return steps

@@ -64,11 +64,9 @@ def _norm(x: LaidOut, axes: Sequence[int], p: int) -> LaidOut:
 
 
 def _normalized(x: LaidOut, *, axis: int = -1, p: int = 2) -> LaidOut:
-    """Zeros stay zeros. L2_NORMALIZATION has an integer kernel, but takes lengths below 1e-6 for that."""
+    """Zeros stay zeros. L2_NORMALIZATION is wrong for lengths below 1e-6, so it is left to a pass that is checked."""
     if p != 2:
         return x / maximum(_norm(x, [axis], p), float(_FLOAT32.tiny))
-    if x.position(axis) == x.rank - 1 and x.rank <= 4:
-        return x.like(ops.L2Normalization([x.value]))
     return x * rsqrt(maximum(summed(x * x, [axis]), float(_FLOAT32.tiny)))
 
 

@@ -41,7 +41,6 @@ _IN_NUMPY: dict[type[ops.Elementwise], Callable[..., np.ndarray]] = {
     ops.Sqrt: np.sqrt,
     ops.Sub: np.subtract,
 }
-_NEUTRAL: dict[type[ops.Elementwise], int] = {ops.Add: 0, ops.Sub: 0, ops.Mul: 1}  # as the second operand
 
 
 class NotConstant(NotImplementedError):
@@ -252,13 +251,9 @@ def elementwise(kind: type[ops.Elementwise], *operands: Operand) -> LaidOut:
             return LaidOut.of(np.asarray(_IN_NUMPY[kind](*(x.constant for x in tensors))))
     if len(tensors) == 1:
         return tensors[0].like(kind([tensors[0].value]))
-    if kind in (ops.Add, ops.Mul, ops.Maximum, ops.Minimum):
-        tensors.sort(key=lambda x: x.is_constant)  # passes and delegates expect a constant second
     tensors, order = aligned(tensors, NHWC)
-    first, second, *_ = tensors = [x.in_order(order) for x in tensors]
+    tensors = [x.in_order(order) for x in tensors]
     full = list(np.broadcast_shapes(*(x.sizes for x in tensors)))
-    if kind in _NEUTRAL and second.is_constant and first.sizes == full and (second.constant == _NEUTRAL[kind]).all():
-        return first
     most_axes = 5 if issubclass(kind, ops.Arithmetic | ops.Extremum) else 4  # that the kernel broadcasts over
     if len(full) > most_axes:
         return _with_fewer_axes(kind, tensors, full, most_axes)._reshape(full, order)
