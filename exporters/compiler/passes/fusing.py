@@ -50,8 +50,13 @@ def fuse_reshape_into_dense(editor: Editor, op: Op) -> Value | None:
             return editor.rebuild(replace(op, inputs=[before.x, *op.inputs[1:]], keep_num_dims=False), op.result)
     elif dense := editor.private_writer(op.x, ops.FullyConnected):
         (width, depth), rows = dense.weights.dims, op.result.dims[:-1]
-        if is_same_shape(dense.x.dims, (*rows, depth)) and is_same_shape(op.result.dims, (*rows, width)):
-            return editor.rebuild(replace(dense, inputs=[*dense.inputs], keep_num_dims=True), op.result)
+        if not rows or not is_same_shape(op.result.dims, (*rows, width)):
+            return None
+        if not is_same_shape((x := dense.x).dims, (*rows, depth)):
+            if not editor.private_writer(x, ops.Reshape) or not op.result.has_fixed_shape:
+                return None
+            x = editor.reshape(x, (*rows, depth))  # it merges with the RESHAPE before it
+        return editor.rebuild(replace(dense, inputs=[x, *dense.inputs[1:]], keep_num_dims=len(rows) > 1), op.result)
     return None
 
 
@@ -76,7 +81,7 @@ def fold_into_previous_layer(editor: Editor, op: ops.Arithmetic) -> Value | None
     After:  x ─ CONV_2D
     """
     layer, affine = editor.private_writer(op.x, ops.Layer), _as_affine(op)
-    if not layer or not affine or layer.activation or affine[0].ndim > 1 or not _has_own_constants(layer):
+    if not layer or not affine or layer.activation or affine[0].ndim > 1 or not _has_float_constants(layer):
         return None
     gain, shift = affine
     along_outputs = gain.reshape([-1 if axis == layer.output_axis else 1 for axis in range(layer.weights.rank)])
@@ -100,7 +105,7 @@ def fold_into_next_layers(editor: Editor, op: ops.Arithmetic) -> Value | None:
     if gain.ndim and (gain.ndim > 1 or not _is_normalized(editor, op.x)):
         return None
     for layer in editor.readers(op.result):
-        if not isinstance(layer, ops.Layer) or not _has_own_constants(layer) or (shift.any() and _is_padded(layer)):
+        if not isinstance(layer, ops.Layer) or not _has_float_constants(layer) or (shift.any() and _is_padded(layer)):
             return None
         if gain.ndim and not (isinstance(layer, ops.FullyConnected) and layer.weights.shape[1] == gain.size):
             return None
@@ -180,7 +185,7 @@ def _as_affine(op: ops.Arithmetic) -> Affine | None:
     return y if isinstance(op, ops.Mul) else 1 / y, np.zeros_like(y)
 
 
-def _has_own_constants(layer: ops.Layer) -> bool:
+def _has_float_constants(layer: ops.Layer) -> bool:
     return all(v.is_constant and v.dtype == "float32" and not v.verbatim for v in (layer.weights, layer.bias) if v)
 
 
@@ -208,10 +213,9 @@ def _is_padded(layer: ops.Layer) -> bool:
 
 def _is_normalized(editor: Editor, value: Value) -> bool:
     """Whether the value has been divided by a square root, and at most multiplied by gains since."""
-    if (op := editor.writer(value, ops.Arithmetic)) and isinstance(op, ops.Mul) and op.y.is_constant:
-        op = editor.writer(op.x, ops.Arithmetic)
-    roots = (editor.writer(each, Op) for each in op.inputs) if isinstance(op, ops.Mul | ops.Div) else ()
-    return any(isinstance(root, ops.Rsqrt | ops.Sqrt) for root in roots)
+    if (op := editor.writer(value, ops.Mul)) and op.y.is_constant:
+        op = editor.writer(op.x, ops.Mul)
+    return op is not None and any(editor.writer(each, ops.Rsqrt) for each in op.inputs)
 
 
 FUSIONS = (

@@ -61,15 +61,26 @@ def fuse_prelu(editor: Editor, op: ops.Binary) -> Value | None:
     return None
 
 
-@rule(ops.Mul, ops.Div, exact=False)
-def fuse_l2_normalization(editor: Editor, op: ops.Arithmetic) -> Value | None:
+@rule(ops.Div, exact=False)
+def multiply_by_reciprocal_root(editor: Editor, op: ops.Div) -> Value | None:
+    """Writes a normalization without its division, which integer kernels and NPUs lack.
+
+    Before: x / sqrt(y)
+    After:  x * RSQRT(y)
+    """
+    root = editor.private_writer(op.y, ops.Sqrt)
+    return root and editor.add(ops.Mul([op.x, editor.add(ops.Rsqrt([root.x]))], activation=op.activation))
+
+
+@rule(ops.Mul, exact=False)
+def fuse_l2_normalization(editor: Editor, op: ops.Mul) -> Value | None:
     """Recognizes a division of vectors by their length. Results may differ for vectors shorter than 1e-6.
 
-    Before: x / sqrt(sum(x * x))      x * rsqrt(max(sum(x * x), 1e-12))
-    After:  L2_NORMALIZATION          L2_NORMALIZATION
+    Before: x * rsqrt(max(sum(x * x), 1e-12)), with or without the max
+    After:  L2_NORMALIZATION
     """
-    x, root = op.x, editor.writer(op.y, Op)
-    if not root or not isinstance(root, ops.Sqrt if isinstance(op, ops.Div) else ops.Rsqrt) or op.activation:
+    x, root = op.x, editor.writer(op.y, ops.Rsqrt)
+    if not root or op.activation:
         return None
     floor = editor.writer(root.x, ops.Maximum)
     if floor and (not (bounds := clip_bounds(floor)) or bounds[0] > _SHORTEST_LENGTH**2 * 1.001):
@@ -136,4 +147,4 @@ def _is_close(found: Polynomial | float | None, wanted: Polynomial | float) -> b
     return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-5, atol=0)
 
 
-PATTERNS = fuse_gated_activation, fuse_prelu, fuse_l2_normalization
+PATTERNS = fuse_gated_activation, fuse_prelu, multiply_by_reciprocal_root, fuse_l2_normalization

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from exporters.compiler.ir import ops
-from exporters.compiler.ir.builder import Builder
-from exporters.compiler.ir.dims import example_of
-from exporters.compiler.ir.graph import Graph
-from exporters.compiler.ir.values import Value
-from exporters.compiler.passes.optimizing import optimize
-from exporters.compiler.passes.padding import choose_padding
-from exporters.compiler.tflite.writer import to_bytes
-from exporters.inference.runtimes.litert import open_interpreter
+from edgebake.compiler.ir import ops
+from edgebake.compiler.ir.builder import Builder
+from edgebake.compiler.ir.dims import example_of
+from edgebake.compiler.ir.graph import Graph
+from edgebake.compiler.ir.values import Value
+from edgebake.compiler.passes.optimizing import optimize
+from edgebake.compiler.passes.padding import choose_padding
+from edgebake.compiler.tflite.writer import to_bytes
+from edgebake.inference.runtimes.litert import open_interpreter
 
 
 class Sketch(Builder):

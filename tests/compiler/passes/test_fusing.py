@@ -3,11 +3,11 @@ import math
 import numpy as np
 import pytest
 
-from exporters.compiler.ir import ops
-from exporters.compiler.ir.dims import Symbolic
-from exporters.compiler.ir.op import Activation, Origin
-from exporters.compiler.ir.values import Quantization
-from exporters.compiler.passes.optimizing import optimize
+from edgebake.compiler.ir import ops
+from edgebake.compiler.ir.dims import Symbolic
+from edgebake.compiler.ir.op import Activation, Origin
+from edgebake.compiler.ir.values import Quantization
+from edgebake.compiler.passes.optimizing import optimize
 
 from .sketch import Sketch, forms, noise_for, optimized
 
@@ -87,7 +87,7 @@ def test_a_shift_enters_only_a_layer_without_padding_and_only_if_it_is_small():
 def test_dense_layers_take_in_a_layer_normalizations_gains_but_not_those_of_raw_features():
     s = Sketch()
     x = s.input(Symbolic("batch", 1), 3, 8)
-    normalized = s(ops.Mul, x, s(ops.Rsqrt, s(ops.Mean, s(ops.Square, x), [2], keep_dims=True)))
+    normalized = s(ops.Div, x, s(ops.Sqrt, s(ops.Mean, s(ops.Square, x), [2], keep_dims=True)))
     y = s(ops.Add, s(ops.Mul, normalized, s.noise(8)), s.noise(8))
     graph = s.giving(s.dense(y), s.dense(y))
     assert optimized(graph, noise_for(graph, 2)) == ["SQUARE", "MEAN", "RSQRT", "MUL", *["FULLY_CONNECTED"] * 2]
@@ -101,6 +101,7 @@ def test_a_reshaped_product_and_its_bias_are_one_dense_layer(is_transposed):
     y = s(ops.BatchMatMul, s.reshape(x, [6, 8]), s.noise(8, 8), adj_y=is_transposed)
     assert optimized(s.giving(s(ops.Add, s.reshape(y, [2, 3, 8]), s.noise(8)))) == ["FULLY_CONNECTED"]
     assert optimized(s.giving(s.reshape(y, [3, 2, 8]))) == ["FULLY_CONNECTED", "RESHAPE"]
+    assert optimized(s.giving(s.reshape(s.dense(s.reshape(x, [4, 12])), [2, 2, 4]))) == ["RESHAPE", "FULLY_CONNECTED"]
     assert optimized(s.giving(s(ops.BatchMatMul, x, s.noise(2, 8, 8), adj_y=is_transposed))) == ["BATCH_MATMUL"]
 
 

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from exporters.compiler.ir import ops
-from exporters.compiler.passes.optimizing import optimize
+from edgebake.compiler.ir import ops
+from edgebake.compiler.passes.optimizing import optimize
 
 from .sketch import Sketch, assert_same_results, forms
 

@@ -3,10 +3,10 @@ import itertools
 import numpy as np
 import pytest
 
-from exporters.compiler.ir import ops
-from exporters.compiler.ir.dims import Symbolic
-from exporters.compiler.passes.padding import choose_padding
-from exporters.records.errors import StageError
+from edgebake.compiler.ir import ops
+from edgebake.compiler.ir.dims import Symbolic
+from edgebake.compiler.passes.padding import choose_padding
+from edgebake.records.errors import StageError
 
 from .sketch import Sketch, assert_same_results, forms, noise_for, optimized, results
 

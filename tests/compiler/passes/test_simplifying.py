@@ -1,10 +1,10 @@
 import numpy as np
 
-from exporters.compiler.ir import ops
-from exporters.compiler.ir.dims import Symbolic
-from exporters.compiler.ir.op import Activation
-from exporters.compiler.ir.values import Quantization
-from exporters.compiler.passes.optimizing import optimize
+from edgebake.compiler.ir import ops
+from edgebake.compiler.ir.dims import Symbolic
+from edgebake.compiler.ir.op import Activation
+from edgebake.compiler.ir.values import Quantization
+from edgebake.compiler.passes.optimizing import optimize
 
 from .sketch import Sketch, forms, noise_for, optimized
 
@@ -90,6 +90,7 @@ def test_reshapes_and_transposes_merge():
     assert optimized(s.giving(s(ops.Exp, s.transpose(there, [2, 0, 1])))) == ["EXP"]
     y = s(ops.Squeeze, s.transpose(s(ops.ExpandDims, s.reshape(x, [6, 4]), 0), [1, 2, 0]))
     assert optimized(s.giving(y)) == ["RESHAPE"]
+    assert optimized(s.giving(s.reshape(s(ops.Cast, s.reshape(x, [24]), into="int32"), x.dims))) == ["CAST"]
 
 
 def test_repeating_is_left_to_broadcasting_where_that_does_the_same():
