@@ -126,7 +126,7 @@ def fuse_clip(editor: Editor, op: Op) -> Value | None:
     Before: x ─ ADD ─ MAXIMUM(0) ─ MINIMUM(6)
     After:  x ─ ADD with RELU6
     """
-    if not (bounds := clip_bounds(op)):
+    if not (bounds := clip_bounds(op)) or _saturates(editor, op):
         return None
     before = editor.private_writer(op.x, Op)
     if before and (earlier := _activation_bounds(before) or clip_bounds(before)):
@@ -166,6 +166,12 @@ def clip_bounds(op: Op) -> Range | None:
         if op.y.rank <= op.x.rank and not math.isnan(limit):
             return (limit, math.inf) if isinstance(op, ops.Maximum) else (-math.inf, limit)
     return op.bounds if isinstance(op, ops.Clip) and op.x.dtype == "float32" else None
+
+
+def _saturates(editor: Editor, op: Op) -> bool:
+    """Whether the op clamps what was rounded and shifted. The quantizer knows a model's 8-bit output by those ops."""
+    rounded = shift.x if (shift := editor.writer(op.x, ops.Add)) else op.x
+    return isinstance(op, ops.Extremum) and editor.writer(rounded, ops.Round) is not None
 
 
 def _activation_bounds(op: Op) -> Range | None:

@@ -1,11 +1,12 @@
 """Stores the weights of a float graph in fewer bits. Neither way needs calibration."""
 
+from functools import cache, partial
+
 import numpy as np
 
 from ..ir import ops
 from ..ir.builder import Builder
 from ..ir.graph import Graph
-from ..ir.op import Op
 from ..ir.values import Quantization, Value
 from .base import graph_pass
 
@@ -44,29 +45,24 @@ def store_weights_as_int8(graph: Graph) -> bool:
     """
     is_changed = False
     for each in graph.graphs():
-        given, each.ops = each.ops, []
+        given, each.ops, stored = each.ops, [], cache(partial(_as_int8, each))  # shared weights stay shared
         for op in given:
-            is_changed |= _store_as_int8(Builder(each, op.origin), op)
+            each.ops.append(op)
+            match op:
+                case ops.Gather(x=table, result=result) if _is_worth_int8(table):
+                    op.x, builder = stored(table), Builder(each, op.origin)
+                    op.outputs = [builder.value(result.dims, op.x.quantized)]
+                    builder.add(ops.Dequantize([op.result]), result)
+                case ops.Layer() if _is_worth_int8(op.weights):
+                    op.weights = stored(op.weights, op.output_axis)
+                case ops.BatchMatMul() if _is_worth_int8(op.y):
+                    op.y = stored(op.y)
+                case _:
+                    continue
+            if isinstance(op, ops.FullyConnected | ops.BatchMatMul):
+                op.asymmetric_quantize_inputs = True
+            is_changed = True
     return is_changed
-
-
-def _store_as_int8(builder: Builder, op: Op) -> bool:
-    match op:
-        case ops.Gather() if _is_worth_int8(op.x):
-            op.x, result = _as_int8(builder, op.x), op.result
-            builder.add(ops.Dequantize([builder.add(op, builder.value(result.dims, op.x.quantized))]), result)
-            return True
-        case ops.Layer() if _is_worth_int8(op.weights):
-            op.weights = _as_int8(builder, op.weights, op.output_axis)
-        case ops.BatchMatMul() if _is_worth_int8(op.y):
-            op.y = _as_int8(builder, op.y)
-        case _:
-            builder.ops.append(op)
-            return False
-    if isinstance(op, ops.FullyConnected | ops.BatchMatMul):
-        op.asymmetric_quantize_inputs = True
-    builder.ops.append(op)
-    return True
 
 
 def _is_float_constant(value: Value) -> bool:
@@ -83,8 +79,8 @@ def _is_worth_int8(value: Value) -> bool:
     return _is_float_constant(value) and value.size >= _FEWEST_INT8_WEIGHTS and bool(np.isfinite(value.constant).all())
 
 
-def _as_int8(builder: Builder, weights: Value, axis: int | None = None) -> Value:
+def _as_int8(graph: Graph, weights: Value, axis: int | None = None) -> Value:
     """Symmetric, with a scale for each index along `axis`, or with one for all."""
     largest = np.abs(weights.constant).max(tuple(other for other in range(weights.rank) if other != axis))
     quantization = Quantization("int8", np.maximum(largest / 127, np.finfo(np.float32).tiny), axis=axis or 0)
-    return builder.graph.new_constant(quantization.quantize(weights.constant), quantization, weights.name)
+    return graph.new_constant(quantization.quantize(weights.constant), quantization, weights.name)

@@ -8,6 +8,7 @@ from edgebake.compiler.ir.dims import Symbolic
 from edgebake.compiler.ir.op import Activation, Origin
 from edgebake.compiler.ir.values import Quantization
 from edgebake.compiler.passes.optimizing import optimize
+from edgebake.compiler.quantization.given_scales import adopt_scales
 
 from .sketch import Sketch, forms, noise_for, optimized
 
@@ -134,6 +135,14 @@ def test_clamps_become_activations(clamps, wanted):
     for kind, limit in clamps:
         y = s(kind, y, limit)
     assert optimized(s.giving(y)) == wanted
+
+
+@pytest.mark.parametrize("zero_point", [0.0, 128.0])
+def test_the_quantizer_still_finds_the_scale_of_an_output_in_bytes(zero_point):
+    s = Sketch()
+    steps = s(ops.Add, s(ops.Round, s(ops.Div, s.dense(s.input(1, 8)), 0.1)), zero_point)
+    optimize(graph := s.giving(s(ops.Cast, s(ops.Minimum, s(ops.Maximum, steps, 0.0), 255.0), into="uint8")))
+    assert adopt_scales(graph)[graph.ops[0].result] == (-zero_point, 255 - zero_point)
 
 
 def test_integers_get_no_activation():
