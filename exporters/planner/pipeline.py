@@ -7,11 +7,13 @@ from pathlib import Path
 
 from msgspec.structs import replace as changed
 
+from ..compiler.conversion.stages import convert, to_float_tflite
 from ..compiler.onnx.stages import check_rewrites, check_slim, optimize, slim
-from ..compiler.tensorflow.stages import to_graph, to_saved_model, to_tflite
+from ..compiler.tensorflow.stages import ONNX2TF, convert_with_onnx2tf, graph_to_saved_model, saved_model_to_graph
 from ..config.schema import Recipe
 from ..config.sections import ConvertMethod, Input
 from ..data.stages import prepare
+from ..engine.extras import missing, require
 from ..engine.graph import KEY, Graph, Node, Output
 from ..engine.stage import Stage
 from ..evaluation.stages import decode, feed_back
@@ -160,33 +162,42 @@ class Pipeline:
         samples = self.originals.evaluation_inputs(next(iter(self.originals.sets)))["samples"]
         return self.from_model(name, check, model, samples=samples, **inputs) / "left_out.json"
 
-    @property
-    def may_be_direct(self) -> bool:
-        """Any setting that is meant for onnx2tf asks for onnx2tf."""
-        settings = self.recipe.convert
-        return settings.method == ConvertMethod.auto and not settings.replacements and not settings.python
-
     @cached_property
-    def tensorflow_graph(self) -> Node:
-        """What TFLite files are made from. It does not depend on the targets, so neither do they."""
-        return self._converted("convert", to_graph) if self.may_be_direct else self.saved_model
+    def graph(self) -> Node:
+        """The fused float32 graph, as `model.tflite`. It does not depend on the targets."""
+        if self._onnx2tf_setting:
+            return self.add("convert", saved_model_to_graph(), {"converted": self.saved_model / "."})
+        stage = convert(self.recipe.convert.method, sorted(self.recipe.convert.skip_rewrites))
+        # It may fall back to onnx2tf, so its key says whether that is installed, and in which version.
+        return self._from_onnx("convert", stage if missing(ONNX2TF) else replace(stage, tools=stage.tools + ONNX2TF))
 
     @cached_property
     def saved_model(self) -> Node:
-        earlier = {"graph": self.tensorflow_graph / "."} if self.may_be_direct else {}
-        return self._converted("saved_model", to_saved_model, **earlier)
-
-    def _converted(self, name: str, convert: Stage, **inputs: Output) -> Node:
+        if not self._onnx2tf_setting:
+            return self.add("saved_model", graph_to_saved_model(), {"converted": self.graph / "."})
+        require({self._onnx2tf_setting: ONNX2TF})
         settings = self.recipe.convert
         python, rules = other_interpreter(settings.python) if settings.python else None, settings.replacements
         files = {"replacements": existing_file(rules, "convert.replacements")} if rules else {}
-        model, skipped = self.onnx / "model.onnx", sorted(settings.skip_rewrites)
-        inputs["left_out"] = self._left_out("check:rewrites", check_rewrites(skipped), model)
-        return self.from_model(name, convert(settings.method, skipped, python), model, **files, **inputs)
+        stage = convert_with_onnx2tf(settings.method, sorted(settings.skip_rewrites), python)
+        return self._from_onnx("saved_model", stage, **files)
+
+    @property
+    def _onnx2tf_setting(self) -> str | None:
+        """The setting that asks for onnx2tf, if one does."""
+        settings = self.recipe.convert
+        if settings.method in (ConvertMethod.onnx2tf, ConvertMethod.onnx2tf_strict):
+            return f"convert.method={settings.method}"
+        return "convert.python" if settings.python else "convert.replacements" if settings.replacements else None
+
+    def _from_onnx(self, name: str, stage: Stage, **files: Path) -> Node:
+        model, check = self.onnx / "model.onnx", check_rewrites(sorted(self.recipe.convert.skip_rewrites))
+        return self.from_model(name, stage, model, **files, left_out=self._left_out("check:rewrites", check, model))
 
     def tflite(self, name: str, weights: str) -> Node:
-        stage, graph = to_tflite(weights, self.recipe.tflite.allow_flex), self.tensorflow_graph
-        return self.from_model(name, stage, graph / "saved_model", nodes=graph / "nodes.json")
+        """The file that computes in float32, with its weights stored in this type."""
+        stage = to_float_tflite(weights, self.recipe.tflite.allow_flex)
+        return self.from_model(name, stage, self.graph / "model.tflite")
 
     @cached_property
     def float_tflite(self) -> Node:

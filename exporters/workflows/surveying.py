@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..compiler.conversion.stages import find_unlowered
 from ..compiler.quantization.stages import find_unquantized
-from ..compiler.tensorflow.stages import find_unlowered
 from ..config.remembered import compose_once
 from ..planner.plan import make_plan
 from ..records.contract import Contract
@@ -24,7 +24,7 @@ def survey(path: Path, overrides: Sequence[str] = ()) -> Survey:
     with running(recipe, None) as run:
         run.run([unlowered, unquantized])
         errors = {node: outcome.error for node, outcome in run.outcomes.items() if outcome.error}
-        refusal = errors.pop(pipeline.tensorflow_graph, None) or errors.pop(pipeline.float_tflite, None)
+        refusal = errors.pop(pipeline.graph, None) or errors.pop(pipeline.float_tflite, None)
         if errors:
             raise next(iter(errors.values()))
         contract = run.read(pipeline.onnx / "contract.json", Contract)

@@ -20,14 +20,14 @@ _FLOAT_TERMS = 2**12  # so many equal ones lose about 2e-5 of their sum
 _INTEGER_TERMS = 2**15  # so many 16-bit values fit, and so many products of two 8-bit ones
 
 
-@rewrite(ops.Mean, ops.Sum, exact=False, requires=[has_fixed_sizes])
+@rewrite(ops.Mean, ops.Sum, exact=False)
 def reduce_in_steps(builder: Builder, op: ops.Reduction) -> None:
     """Shortens the longest reduced axis until the op itself has few enough terms left.
 
     Before: x [1, 256, 256, 8] ─ MEAN(1, 2)
     After:  x ─ MEAN(1) ─ [1, 1, 256, 8] ─ MEAN(1, 2)
     """
-    if not op.axes.is_constant:
+    if not op.axes.is_constant or not op.x.has_fixed_shape:
         return
     x, most = op.x, _INTEGER_TERMS if op.x.quantization else _FLOAT_TERMS
     while math.prod(x.shape[axis] for axis in op.reduced_axes()) > most:

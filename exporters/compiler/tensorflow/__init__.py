@@ -1,1 +1,1 @@
-"""From ONNX to a TensorFlow graph, and the files that are written from that."""
+"""The TensorFlow writer, and the chain through onnx2tf. Nothing else in the compiler imports TensorFlow."""

@@ -3,19 +3,16 @@
 import json
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import onnx
 import tensorflow as tf
 
+from ...patches.shims.tensorflow_freezing import freeze
 from ...records.errors import StageError
-from ..onnx.reference import Arrays
 from .keras_conversion import with_plain_names
-from .methods import Converted, Method
 from .replacements import Onnx2tfRule
-from .saving import freeze
-from .settling import settle
 
 # The other interpreter has no edgebake. Noise stands in for the sample images that some releases download.
 _SCRIPT = """
@@ -35,20 +32,17 @@ tf.saved_model.save(saved, "saved_model")
 """
 
 
-def with_interpreter(python: dict[str, str], rules: Sequence[Onnx2tfRule]) -> Method:
-    def convert(model: onnx.ModelProto, example: Arrays, expected: Arrays, axes: Sequence[int | None]) -> Converted:
-        plain, _, renamed_rules = with_plain_names(model, rules)
-        with tempfile.TemporaryDirectory() as scratch:
-            onnx.save(plain, Path(scratch, "model.onnx"))
-            Path(scratch, "rules.json").write_text(json.dumps({"operations": renamed_rules}))
-            run = subprocess.run([python["path"], "-c", _SCRIPT], cwd=scratch, capture_output=True, text=True)
-            print(run.stdout, run.stderr)
-            if run.returncode:
-                last_words = (run.stderr.strip() or run.stdout.strip() or "nothing").splitlines()[-1]
-                raise StageError(f"failed in the interpreter that convert.python names: {last_words[:300]}")
-            saved = tf.saved_model.load(str(Path(scratch, "saved_model")))
-            frozen = freeze(saved.call.get_concrete_function())
-        function, results = settle(lambda inputs: frozen(*inputs), example, expected, axes)
-        return Converted(function, results, lambda expected: None)
-
-    return convert
+def convert_elsewhere(python: str, model: onnx.ModelProto, rules: Sequence[Onnx2tfRule]) -> Callable[..., object]:
+    """Returns that interpreter's conversion as a function, which takes a list of inputs as onnx2tf's models do."""
+    plain, _, renamed_rules = with_plain_names(model, rules)
+    with tempfile.TemporaryDirectory() as scratch:
+        onnx.save(plain, Path(scratch, "model.onnx"))
+        Path(scratch, "rules.json").write_text(json.dumps({"operations": renamed_rules}))
+        run = subprocess.run([python, "-c", _SCRIPT], cwd=scratch, capture_output=True, text=True)
+        print(run.stdout, run.stderr)
+        if run.returncode:
+            last_words = (run.stderr.strip() or run.stdout.strip() or "nothing").splitlines()[-1]
+            raise StageError(f"failed in the interpreter that convert.python names: {last_words[:300]}")
+        saved = tf.saved_model.load(str(Path(scratch, "saved_model")))
+        frozen = freeze(saved.call.get_concrete_function())
+    return lambda inputs: frozen(*inputs)

@@ -1,17 +1,18 @@
 """SavedModel to a frozen GraphDef."""
 
 from dataclasses import replace
-from typing import Any
 
 import tensorflow as tf
 
 from ...engine.stage import Job
+from ...patches.shims.tensorflow_freezing import freeze
 from ...records.contract import Contract
 from ...records.errors import StageError
-from .saving import freeze, renamed_reference
+from .saving import renamed_reference
 
 
 def freeze_graph(job: Job, names_given: list[str]) -> None:
+    """Writes the job's SavedModel as a graph without variables or calls, and the contract with its nodes' names."""
     contract = Contract.read(job.inputs["contract"])
     saved = tf.saved_model.load(str(job.inputs["model"]))
     frozen = freeze(saved.serving_default.get_concrete_function())
@@ -39,7 +40,7 @@ def freeze_graph(job: Job, names_given: list[str]) -> None:
     replace(contract, inputs=inputs, outputs=[replace(t, node=f"{t.node}:0") for t in contract.outputs]).write(job.out)
 
 
-def _drop_ordering(definition: Any) -> None:
+def _drop_ordering(definition: tf.compat.v1.GraphDef) -> None:
     """NoOps only order reads of weights that are now constants. Loaders that guess outputs mistake them for one."""
     if any(node.op == "Switch" for node in definition.node):  # branches and loops do rely on such edges
         return

@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -23,28 +22,31 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 @dataclass
-class Conversion:
-    model: Any  # Keras; a layer named node<i>_... came from the graph's node i
+class KerasConversion:
+    """What onnx2tf made of a model."""
+
+    model: "tf.keras.Model"  # a layer named node<i>_... came from the graph's node i
     tensors: dict[str, tf.Tensor]  # Keras's, by their ONNX names
 
     def inner_tensors(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
+        """Runs the model, and returns every tensor that has an ONNX name."""
         results = type(self.model)(self.model.inputs, self.tensors)(inputs)
         return {name: np.asarray(result) for name, result in results.items()}
 
 
 def to_keras(
     original: onnx.ModelProto, *, strict: bool, keep_order: bool = False, rules: Sequence[Onnx2tfRule] = ()
-) -> Conversion:
-    """Needs onnx2tf's shims to be active. `strict` lets it run trial inferences to settle layouts, which is slow.
+) -> KerasConversion:
+    """Converts a model with onnx2tf, whose shims must be active. Inputs are channel-last, unless `keep_order`.
 
-    Inputs are channel-last, unless `keep_order`.
+    `strict` lets it run trial inferences to settle layouts, which is slow.
     """
     import onnx2tf.onnx2tf as converter
     import tf_keras
 
     tf_keras.backend.clear_session()
     model, names, rules = with_plain_names(original, rules)
-    tables: list[dict[str, Any]] = [{}]
+    tables: list[dict[str, dict[str, tf.Tensor]]] = [{}]
     said = io.StringIO()
     try:
         with (
@@ -70,13 +72,13 @@ def to_keras(
         print(_COLOUR.sub("", said.getvalue()))
     onnx2tf_layers.name_layers(model.graph.node, tables[-1])
     made = {name: tables[-1].get(plain, {}).get("tf_node") for name, plain in names.items()}
-    return Conversion(keras_model, {name: x for name, x in made.items() if onnx2tf_layers.comes_from_a_layer(x)})
+    return KerasConversion(keras_model, {name: x for name, x in made.items() if onnx2tf_layers.comes_from_a_layer(x)})
 
 
 def with_plain_names(
     original: onnx.ModelProto, rules: Sequence[Onnx2tfRule]
 ) -> tuple[onnx.ModelProto, dict[str, str], list[Onnx2tfRule]]:
-    """TensorFlow refuses many names that ONNX allows. Also gives each tensor's new name, and the rules in those."""
+    """Returns a copy with names that TensorFlow accepts, each tensor's new name, and the rules in those names."""
     model = onnx.ModelProto()
     model.CopyFrom(original)
     graph = model.graph

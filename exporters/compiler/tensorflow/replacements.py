@@ -1,18 +1,17 @@
 """The user's rules for onnx2tf, in the format of its --param_replacement_file."""
 
 from pathlib import Path
-from typing import Any
 
 import onnx
 
 from ...records.errors import InputError, suggest
 from ...records.files import read_json
 
-Onnx2tfRule = dict[str, Any]  # the user's, passed on in whatever form onnx2tf documents
+Onnx2tfRule = dict[str, object]  # the user's, passed on in whatever form onnx2tf documents
 
 
 def read_rules(path: Path, model: onnx.ModelProto) -> list[Onnx2tfRule]:
-    """onnx2tf ignores a rule that names nothing, which hides typing mistakes."""
+    """Reads the rules, and refuses one that names nothing. onnx2tf would ignore it, which hides typing mistakes."""
     try:
         rules = [dict(rule) for rule in read_json(path)["operations"]]
         named = [(str(rule["op_name"]), rule["param_target"], rule.get("param_name")) for rule in rules]

@@ -1,45 +1,43 @@
-"""Writes TensorFlow graphs so that the same model gives the same bytes."""
+"""Writes SavedModels, so that the same model gives the same bytes."""
 
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
-from google.protobuf.message_factory import GetMessageClass
+from google.protobuf.message import Message
 
+from ...inference.runtimes.tensorflow import parse_saved_model
 from ...patches.shims.tensorflow_freezing import freeze
+from ...records.contract import Contract
+from ..tflite.reader import read
+from .writer import Function, write
 
-BARE_GRAPH = "graph.pb"
-_NUMBERED_FUNCTION = re.compile(r"^(__inference_.*_)(\d+)$")
+_NUMBERED_FUNCTION = re.compile(r"^(__inference_.*_|.*while_(?:body|cond)_)(\d+)$")
 _NUMBERED_CONSTANT = re.compile(r"^(.*/|)(\d+)$")
 
 
-def write_graph(concrete: Any, folder: Path) -> None:
-    """For a function with no variables. Its placeholders are the inputs, and its last nodes the outputs."""
-    folder.mkdir()
-    (folder / BARE_GRAPH).write_bytes(concrete.graph.as_graph_def().SerializeToString(deterministic=True))
+def save_graph(path: Path, out: Path) -> None:
+    """Writes the graph in this file as a SavedModel, beside its contract."""
+    write_saved_model(functools.partial(write, read(path)), Contract.read(out / "contract.json"), out)
 
 
-def read_graph(folder: Path, output_count: int) -> tuple[Any, list[str], list[str]]:
-    """The GraphDef, and the names of its inputs and of its outputs."""
-    graph = tf.compat.v1.GraphDef.FromString((folder / BARE_GRAPH).read_bytes())
-    inputs = [node.name for node in graph.node if node.op == "Placeholder"]
-    return graph, inputs, [node.name for node in graph.node[-output_count:]]
+def write_saved_model(function: Function, contract: Contract, out: Path, *, has_variables: bool = False) -> None:
+    """Writes a model with the usual signature, which can also be called as `model(x)` or `model.serving_default(x)`."""
+    folder, output_names = out / "saved_model", [tensor.node for tensor in contract.outputs]
+    specs = [tf.TensorSpec(tensor.shape, tensor.dtype, tensor.node) for tensor in contract.inputs]
+    if has_variables:  # once a loop is lowered, no call around it can be inlined
+        function = freeze(tf.function(function, autograph=False).get_concrete_function(*specs), lower_control_flow=False)
 
-
-def write_saved_model(concrete: Any, specs: list[Any], output_names: list[str], folder: Path) -> None:
-    """It has the usual signature, and can also be called, as `model(x)` or `model.serving_default(x)`."""
-    frozen = freeze(concrete, lower_control_flow=False)  # once a loop is lowered, no call around it can be inlined
-
-    def call(*inputs: Any) -> Any:
-        outputs = tf.nest.flatten(frozen(*inputs))
+    def call(*inputs: tf.Tensor) -> tf.Tensor | list[tf.Tensor]:
+        outputs = tf.nest.flatten(function(*inputs))
         return outputs[0] if len(outputs) == 1 else outputs
 
     module = tf.Module()
     module.__call__ = module.serving_default = tf.function(call, input_signature=specs, autograph=False)
 
-    def serve(*inputs: Any) -> dict[str, tf.Tensor]:
+    def serve(*inputs: tf.Tensor) -> dict[str | None, tf.Tensor]:
         return dict(zip(output_names, tf.nest.flatten(module.serving_default(*inputs)), strict=True))
 
     signature = tf.function(serve, input_signature=specs, autograph=False)
@@ -50,15 +48,14 @@ def write_saved_model(concrete: Any, specs: list[Any], output_names: list[str], 
 
 
 def renamed_reference(reference: str, names: dict[str, str]) -> str:
-    """A node is referred to as `name`, `name:output` or, for order alone, `^name`."""
+    """Renames the node in a reference, which is `name`, `name:output` or, for order alone, `^name`."""
     name, colon, output = reference.removeprefix("^").partition(":")
     return "^" * reference.startswith("^") + names.get(name, name) + colon + output
 
 
 def _renumber(path: Path) -> None:
     """TensorFlow numbers functions and captured constants with a counter that runs for the life of the process."""
-    schema = tf.compat.v1.MetaGraphDef.DESCRIPTOR.file.pool.FindMessageTypeByName("tensorflow.SavedModel")
-    saved = GetMessageClass(schema).FromString(path.read_bytes())
+    saved = parse_saved_model(tf, path)
     (meta,) = saved.meta_graphs
     functions = meta.graph_def.library.function
     names = _ranked(_NUMBERED_FUNCTION, [function.signature.name for function in functions], "")
@@ -85,7 +82,7 @@ def _ranked(numbered: re.Pattern[str], names: list[str], label: str) -> dict[str
     return {match[0]: f"{match[1]}{label}{rank}" for rank, match in enumerate(matches)}
 
 
-def _messages(message: Any) -> Iterator[Any]:
+def _messages(message: Message) -> Iterator[Message]:
     yield message
     for field, value in message.ListFields():
         if field.type == field.TYPE_MESSAGE and field.message_type.name not in ("TensorProto", "TensorShapeProto"):

@@ -1,53 +1,49 @@
-"""The stages from ONNX to TensorFlow's formats."""
+"""The stages that need TensorFlow."""
 
 import shutil
 
 from ...config.sections import ConvertMethod
 from ...engine.stage import Job, stage
-from ...inference.formats import LITERT, TENSORFLOW, TFLITE_FILES
+from ...inference.formats import LITERT, TENSORFLOW
 
-_CONVERTERS = (*TENSORFLOW, "onnx2tf", "onnx", "onnx-graphsurgeon", "onnxruntime")
-
-
-@stage("model contract left_out replacements?", "saved_model nodes.json contract.json", "tensorflow", _CONVERTERS)
-def to_graph(job: Job, method: ConvertMethod, skip_rewrites: list[str], python: dict[str, str] | None) -> None:
-    from . import converting
-
-    converting.convert(job, method, skip_rewrites, python, may_be_bare=True)
+ONNX2TF = (*TENSORFLOW, "onnx2tf")
+_TOOLS = (*ONNX2TF, "onnx", "onnx-graphsurgeon", "onnxruntime", *LITERT)
+_CHAIN_FILES = "saved_model contract.json nodes.json? model.tflite?"
 
 
-@stage(
-    "model contract left_out replacements? graph?", "saved_model nodes.json contract.json", "tensorflow", _CONVERTERS
-)
-def to_saved_model(job: Job, method: ConvertMethod, skip_rewrites: list[str], python: dict[str, str] | None) -> None:
-    """What `to_graph` has converted is not converted again."""
-    from . import converting, saving
+@stage("model contract left_out replacements?", _CHAIN_FILES, "tensorflow", _TOOLS)
+def convert_with_onnx2tf(job: Job, method: ConvertMethod, skip_rewrites: list[str], python: dict[str, str] | None) -> None:
+    """Converts an ONNX file to a SavedModel by any method. If the lowering is the one kept, it writes the graph too."""
+    from . import chain
 
-    if not (earlier := job.inputs.get("graph")):
-        converting.convert(job, method, skip_rewrites, python, may_be_bare=False)
-    elif (earlier / "saved_model" / saving.BARE_GRAPH).exists():
-        shutil.copytree(earlier, job.out, ignore=shutil.ignore_patterns("saved_model"), dirs_exist_ok=True)
-        converting.save_bare_graph(earlier, job.out / "saved_model")
+    chain.convert(job, method, skip_rewrites, python)
+
+
+@stage("converted", "model.tflite contract.json", "tensorflow", (*TENSORFLOW, *LITERT))
+def saved_model_to_graph(job: Job) -> None:
+    """Writes the float32 graph of what `convert_with_onnx2tf` gave."""
+    from . import converter
+
+    shutil.copy(job.inputs["converted"] / "contract.json", job.out)
+    if (lowered := job.inputs["converted"] / "model.tflite").exists():
+        shutil.copy(lowered, job.out)
     else:
-        shutil.copytree(earlier, job.out, dirs_exist_ok=True)
+        converter.convert_saved_model(job.inputs["converted"], job.out)
+
+
+@stage("converted", "saved_model contract.json", "tensorflow", (*TENSORFLOW, *LITERT))
+def graph_to_saved_model(job: Job) -> None:
+    """Writes the convert stage's graph as a SavedModel, unless its fallback to onnx2tf has made one."""
+    from . import saving
+
+    shutil.copytree(job.inputs["converted"], job.out, ignore=shutil.ignore_patterns("model.tflite"), dirs_exist_ok=True)
+    if not (job.out / "saved_model").exists():
+        saving.save_graph(job.inputs["converted"] / "model.tflite", job.out)
 
 
 @stage("model contract", "model.pb contract.json", "tensorflow", TENSORFLOW)
 def to_frozen_graph(job: Job, input_names: list[str]) -> None:
+    """Freezes a SavedModel. `input_names` replace the contract's."""
     from . import freezing
 
     freezing.freeze_graph(job, input_names)
-
-
-@stage("model contract nodes", TFLITE_FILES, "tensorflow", (*TENSORFLOW, *LITERT))
-def to_tflite(job: Job, weights: str, allow_flex: bool) -> None:
-    from . import to_tflite
-
-    to_tflite.convert(job, weights, allow_flex)
-
-
-@stage("model contract", "obstacles.json", "tensorflow", _CONVERTERS)
-def find_unlowered(job: Job) -> None:
-    from . import surveying
-
-    surveying.find_unlowered(job)

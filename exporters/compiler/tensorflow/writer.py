@@ -17,7 +17,6 @@ from ..ir.op import Activation, Op
 from ..ir.values import Quantization, Value
 
 Function = Callable[..., list[tf.Tensor]]
-EMBEDDED = "TensorFlowGraph"  # a custom op whose options are a GraphDef, with nodes named input0, output0 and so on
 
 # Most ops have TensorFlow's name, its order of operands and its names for attributes. These differ in name alone.
 _RENAMED: dict[type[Op], str] = {
@@ -41,6 +40,12 @@ _ACTIVATIONS = {
     Activation.relu_n1_to_1: lambda y: tf.clip_by_value(y, -1, 1),
     Activation.tanh: tf.tanh,
 }
+
+
+class Call(ops.Opaque):
+    """Stands for a TensorFlow function, such as onnx2tf makes of one node. No file can hold it."""
+
+    function: Function
 
 
 def traced(graph: Graph) -> Function:
@@ -95,8 +100,10 @@ class _Writer:
             return tf.reshape(self.real(op.x), tf.constant(op.result.shape, tf.int32))
         operands, x = [self.real(value) for value in op.inputs], self.real(op.x) if op.inputs else None
         match op:
+            case Call():
+                return op.function(*operands)
             case ops.Opaque():
-                return _opaque(op, operands)
+                return _flex(op, operands)
             case ops.While(condition=condition, body=body):
                 holds, step = functools.partial(write, condition), functools.partial(write, body)
                 return tf.while_loop(lambda *state: tf.reshape(holds(*state)[0], []), step, operands)
@@ -188,11 +195,7 @@ def _rounded(x: tf.Tensor, to: Quantization) -> tf.Tensor:
     return tf.quantization.fake_quant_with_min_max_args(x, *to.bounds, num_bits=np.iinfo(to.dtype).bits)
 
 
-def _opaque(op: ops.Opaque, operands: list[tf.Tensor]) -> list[tf.Tensor]:
-    if op.code == EMBEDDED:
-        feeds = {f"input{index}": x for index, x in enumerate(operands)}
-        wanted = [f"output{index}:0" for index in range(len(op.outputs))]
-        return tf.graph_util.import_graph_def(tf.compat.v1.GraphDef.FromString(op.custom_options), feeds, wanted)
+def _flex(op: ops.Opaque, operands: list[tf.Tensor]) -> list[tf.Tensor]:
     if not op.code.startswith("Flex"):
         raise NotImplementedError(f"edgebake cannot write {op.code} as TensorFlow ops")
     node = tf.compat.v1.NodeDef.FromString(bytes(flexbuffers.GetRoot(op.custom_options).AsVector[1].AsStringBytes))

@@ -1,4 +1,4 @@
-"""Lists every node that the lowering has no ops for, where a conversion would stop at the first that fails."""
+"""Finds the nodes that the lowering would leave to onnx2tf."""
 
 import contextlib
 
@@ -10,21 +10,23 @@ from ...inference.runtimes.runner import encode_inputs
 from ...records.contract import Contract
 from ...records.files import write_json
 from ...records.survey import grouped
-from ..onnx.evaluating import evaluate
+from ..ir import ops
+from ..ir.graph import Graph
 from ..onnx.faults import Fault
+from ..onnx.lowering.lowering import lower
 from ..onnx.reference import Arrays
-from .lowering.lowering import Lowering
-from .settling import Function, as_variables
+from .direct import stand_in
 
 
 def find_unlowered(job: Job) -> None:
+    """Writes their types and names."""
     contract, found = Contract.read(job.inputs["contract"]), []
 
-    def standing_in(alone: onnx.ModelProto, example: Arrays) -> Function:
+    def note(alone: onnx.ModelProto, example: Arrays) -> Graph:
         found.append((alone.graph.node[0].op_type, alone.graph.node[0].name))
-        return lambda _: as_variables(list(evaluate(alone, example).values()))
+        return stand_in(alone, example, ops.Opaque([], code=found[-1][0], is_custom=True))
 
-    lowering = Lowering(onnx.load(job.inputs["model"]), standing_in)
+    example = encode_inputs(example_inputs(contract), contract)
     with contextlib.suppress(Fault):  # the conversion itself tells of that
-        lowering(as_variables(encode_inputs(example_inputs(contract), contract)))
+        lower(onnx.load(job.inputs["model"]), example, [None] * len(example), [None] * len(contract.outputs), note)
     write_json(job.out / "obstacles.json", grouped(found))

@@ -1,0 +1,34 @@
+"""The stages that convert an ONNX file without TensorFlow, for as long as that works."""
+
+from ...config.sections import ConvertMethod
+from ...engine.stage import Job, stage
+from ...inference.formats import LITERT, TFLITE_FILES
+
+_TOOLS = ("onnx", "onnx-graphsurgeon", "onnxruntime", *LITERT)
+
+
+@stage("model contract left_out", "model.tflite contract.json saved_model?", tools=_TOOLS)
+def convert(job: Job, method: ConvertMethod, skip_rewrites: list[str]) -> None:
+    """Writes the fused float32 graph. If that takes onnx2tf, the SavedModel is written too."""
+    from ..tensorflow import fallback
+    from . import converting, direct
+
+    with fallback.if_needed(job, method, skip_rewrites) as (ask_for_onnx2tf, advice):
+        methods = {"direct": direct.method(ask_for_onnx2tf)} | ({"onnx2tf": ask_for_onnx2tf} if ask_for_onnx2tf else {})
+        converting.convert(job, method, skip_rewrites, lambda _: methods, advice)
+
+
+@stage("model contract", TFLITE_FILES, tools=LITERT)
+def to_float_tflite(job: Job, weights: str, allow_flex: bool) -> None:
+    """Writes the graph as a TFLite artifact whose weights are float32, float16 or int8."""
+    from ..tflite import float_files
+
+    float_files.write_float_file(job, weights, allow_flex)
+
+
+@stage("model contract", "obstacles.json", tools=_TOOLS)
+def find_unlowered(job: Job) -> None:
+    """Lists every node that the lowering has no ops for, where a conversion would stop at the first that fails."""
+    from . import surveying
+
+    surveying.find_unlowered(job)
