@@ -28,6 +28,14 @@ class Source:
     input_orders: Sequence[Order]
     output_orders: Sequence[Order]
 
+    def fits(self, results: Arrays | None) -> bool:
+        """Whether the results have the right shapes, as far as is known."""
+        return results is None or list(map(np.shape, results)) == list(map(np.shape, self.reference.expected))
+
+    def error_of(self, results: Arrays | None) -> float:
+        """Returns how far the results are from ONNX Runtime's, as a share of their range."""
+        return 0 if results is None else self.reference.error_of(results) if self.fits(results) else math.inf
+
 
 @dataclass
 class Converted:
@@ -74,9 +82,7 @@ def try_method(source: Source, name: str, method: Method) -> Attempt:
         converted = method(source)
     except StageError as problem:
         return Attempt(name, problem=problem)
-    results = source.reference.expected if converted.results is None else converted.results
-    has_shapes = list(map(np.shape, results)) == list(map(np.shape, source.reference.expected))
-    attempt = Attempt(name, converted if has_shapes else None, source.reference.error_of(results))
+    attempt = Attempt(name, converted if source.fits(converted.results) else None, source.error_of(converted.results))
     if attempt.error > TOLERANCE:
         names = [name for node in source.model.graph.node for name in node.output if name]
         attempt.problem = converted.find_fault(evaluate(source.model, source.reference.example, names))

@@ -16,7 +16,7 @@ from ...records.contract import Contract, Conversion, Tensor
 from ...records.errors import InputError, StageError
 from ...records.files import read_json
 from ..onnx.faults import Fault, reproducer
-from ..onnx.lengths import with_fixed_rows
+from ..onnx.lengths import gives_varying_outputs, with_fixed_rows
 from ..onnx.lowering.lowering import VariableShape
 from ..onnx.passes import run_passes
 from ..onnx.preparing import preparations
@@ -35,7 +35,8 @@ def convert(job: Job, chosen: ConvertMethod, skip_rewrites: list[str], methods_f
     best, message = closest(attempts), None
     if best.problem and best.error > ROUNDING:
         if isinstance(best.problem, VariableShape):
-            raise StageError(best.problem.advice + advice) from best.problem
+            is_hopeless = gives_varying_outputs(source.model, best.problem.node)
+            raise StageError(best.problem.advice + ('' if is_hopeless else advice)) from best.problem
         message = f"{'onnx2tf' if best.name.startswith('onnx2tf') else 'The lowering'} {best.problem}."
         if isinstance(best.problem, Fault):
             _save_reproducer(source, best.problem, methods[best.name], job.out / "evidence")

@@ -1,5 +1,7 @@
 """The stages that convert an ONNX file without TensorFlow, for as long as that works."""
 
+from functools import partial
+
 from ...config.sections import ConvertMethod
 from ...engine.stage import Job, stage
 from ...inference.formats import LITERT, TFLITE_FILES
@@ -13,9 +15,9 @@ def convert(job: Job, method: ConvertMethod, skip_rewrites: list[str]) -> None:
     from ..tensorflow import fallback
     from . import converting, direct
 
-    with fallback.if_needed(job, method, skip_rewrites) as (ask_for_onnx2tf, advice):
-        methods = {"direct": direct.method(ask_for_onnx2tf)} | ({"onnx2tf": ask_for_onnx2tf} if ask_for_onnx2tf else {})
-        converting.convert(job, method, skip_rewrites, lambda _: methods, advice)
+    with fallback.if_needed(job, method, skip_rewrites) as (ask, advice):
+        lowering = {"direct": partial(direct.convert, ask)}
+        converting.convert(job, method, skip_rewrites, lambda _: lowering | ({"onnx2tf": ask} if ask else {}), advice)
 
 
 @stage("model contract", TFLITE_FILES, tools=LITERT)

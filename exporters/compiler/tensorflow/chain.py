@@ -35,7 +35,6 @@ def convert(job: Job, method: ConvertMethod, skip_rewrites: list[str], python: d
     """Converts with every method at hand. onnx2tf comes first if a setting is meant for it."""
 
     def methods_for(model: onnx.ModelProto) -> Mapping[str, Method]:
-        job.shims = shims
         rules = read_rules(job.inputs["replacements"], model) if "replacements" in job.inputs else []
         classic = functools.partial(_in_interpreter, python["path"]) if python else functools.partial(_whole, False)
         methods: dict[str, Method] = {
@@ -47,6 +46,7 @@ def convert(job: Job, method: ConvertMethod, skip_rewrites: list[str], python: d
 
     with shimmed(ONNX2TF) as shims:
         converting.convert(job, method, skip_rewrites, methods_for)
+    job.shims = shims
 
 
 def _whole(strict: bool, rules: Sequence[Onnx2tfRule], source: Source) -> Converted:
@@ -99,7 +99,7 @@ def _lowered(source: Source) -> Converted:
         choose_padding(graph)
         write_saved_model(functools.partial(writer.write, graph), contract, job.out, has_variables=True)
 
-    converted = direct.convert(source, delegate)
+    converted = direct.convert(delegate, source)
     return replace(converted, write=write)
 
 
