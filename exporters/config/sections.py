@@ -104,7 +104,7 @@ class Onnx(Section):
 @dataclass
 class Convert(Section):
     method: ConvertMethod = ConvertMethod.auto
-    """How ONNX becomes TensorFlow: auto, direct, onnx2tf or onnx2tf_strict."""
+    """How ONNX is converted: auto, direct, onnx2tf or onnx2tf_strict."""
     skip_rewrites: list[str] = field(default_factory=list)
     """Graph passes to leave out."""
     replacements: str | None = location()

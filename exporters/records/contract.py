@@ -106,7 +106,7 @@ class Piece:
 
 
 class Conversion(TypedDict):
-    """How a model got from ONNX to TensorFlow."""
+    """How a model was converted from ONNX."""
 
     method: str
     rewrites: list[str]

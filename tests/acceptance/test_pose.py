@@ -3,6 +3,7 @@
 import pytest
 
 from tests.targets.consumers.through_ultralytics import assert_same_objects, predict_with_ultralytics
+from tests.targets.devices.standin import put_on_path
 
 pytestmark = pytest.mark.real_data
 FLOAT = ["onnx", "saved_model", "pb", "tflite_fp32"]
@@ -48,6 +49,20 @@ def test_it_fits_both_npus(pose):
     assert result.errors == []
     assert result.artifacts["edgetpu"]["analysis"]["blockers"] == []
     assert result.artifacts["vela"]["vela"]["mapped_share"] == 1
+
+
+def test_it_goes_through_onnx2tf_to_the_edge_tpu(pose, tmp_path, monkeypatch):
+    put_on_path(tmp_path / "bin", monkeypatch)
+    result = pose("convert.method=onnx2tf", "targets=[saved_model,pb,tflite_int8,edgetpu]", "eval.count=40")
+    compiled = result.artifacts.pop("edgetpu")
+
+    assert result.errors == []
+    for artifact in (*result.artifacts.values(), compiled["twin"]):
+        assert artifact["contract"]["conversion"]["method"] == "onnx2tf"
+        assert artifact["verification"]["status"] == "passed"
+    assert result.artifacts["tflite_int8"]["graph"]["float_ops"] == 0
+    assert compiled["analysis"]["blockers"] == []
+    assert compiled["edgetpu"]["mapped_share"] == 1
 
 
 def test_ultralytics_finds_the_same_people(pose, real_data, tmp_path):

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from edgebake.compiler.tflite.flatbuffer import Graph
+from edgebake.compiler.tflite.reader import read
 
 MODELS = Path(__file__).with_name("models.py")
 
@@ -20,9 +20,16 @@ def assert_passed(result):
     assert all(artifact["verification"]["outputs"] for artifact in result.artifacts.values())
 
 
+def methods(result):
+    return {artifact["contract"]["conversion"]["method"] for artifact in result.artifacts.values()}
+
+
+def read_tflite(result, target="tflite_fp32"):
+    return read(result.out / result.artifacts[target]["path"])
+
+
 def tflite_ops(result, target="tflite_fp32"):
-    graph = Graph((result.out / result.artifacts[target]["path"]).read_bytes())
-    return [graph.op_name(op) for op in graph.ops]
+    return [op.name for op in read_tflite(result, target).ops]
 
 
 def onnx_model(text, **weights):

@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import edgebake
+from edgebake.compiler.conversion.attempts import Attempt, closest
 from edgebake.compiler.onnx.faults import Fault
-from edgebake.compiler.tensorflow.attempts import Attempt, closest
 from edgebake.records.errors import StageError
 from tests.compiler.conversion.helpers import assert_passed, factory, onnx_model, onnx_recipe
 
@@ -62,12 +62,12 @@ def test_replacement_rules_reach_onnx2tf_and_wrong_values_are_traced_to_their_no
 def test_when_no_result_is_right_the_closest_is_kept():
     node = onnx.helper.make_node("Relu", ["x"], ["y"])
     attempts = [
-        Attempt("fails", None, problem=Fault(node, "it fails")),
-        Attempt("far", None, "result", 0.8, Fault(node, "it is far off")),
-        Attempt("near", None, "result", 0.008, StageError("it is a little off")),
+        Attempt("fails", problem=Fault(node, "it fails")),
+        Attempt("far", "result", 0.8, Fault(node, "it is far off")),
+        Attempt("near", "result", 0.008, StageError("it is a little off")),
     ]
     assert closest(attempts).name == "near"
-    assert closest([*attempts, Attempt("sound, but for rounding", None, "result", 0.3)]).problem is None
+    assert closest([*attempts, Attempt("sound, but for rounding", "result", 0.3)]).problem is None
 
 
 def test_an_interpreter_without_the_converter_is_refused_while_planning(tmp_path):

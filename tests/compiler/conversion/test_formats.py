@@ -48,6 +48,7 @@ def test_flex_ops_are_refused_unless_asked_for(build):
     assert "MatrixDeterminant, first at the Det node '/1/Det' in the module 1" in refusal
     assert "tflite.allow_flex=true" in refusal
 
+    assert_passed(build(*recipe, "targets=[saved_model,pb]"))
     allowed = build(*recipe, "tflite.allow_flex=true")
     assert allowed.artifacts["tflite_fp32"]["verification"]["status"] == "not_run"
     assert b"FlexMatrixDeterminant" in (allowed.out / "model_fp32.tflite").read_bytes()

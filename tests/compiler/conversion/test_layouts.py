@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import edgebake
+from edgebake.compiler.conversion.layouts import as_converted
 from edgebake.compiler.onnx.evaluating import evaluate
-from edgebake.compiler.tensorflow.layouts import artifact_layouts
 from edgebake.records.contract import Contract, Preprocessing, Tensor
 from tests.compiler.conversion.helpers import onnx_model, onnx_recipe
 
@@ -24,7 +24,8 @@ def model_of(body, shape="1,4,4,4"):
 def layouts(body, shape="1,4,4,4", stated=None, **contract):
     model = onnx.shape_inference.infer_shapes(model_of(body, shape))
     outputs = [Tensor("y", [1, 4, 4, 4])]
-    return artifact_layouts(model, Contract([Tensor("x", [1, 4, 4, 4], layout=stated)], outputs, outputs, **contract))
+    found = as_converted(model, Contract([Tensor("x", [1, 4, 4, 4], layout=stated)], outputs, outputs, **contract))
+    return [(tensor.layout, tensor.permutation) for tensor in (*found.inputs, *found.outputs)]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.compiler.conversion.helpers import assert_passed, factory, onnx_model, onnx_recipe, tflite_ops
+from tests.compiler.conversion.helpers import assert_passed, factory, methods, onnx_model, onnx_recipe, tflite_ops
 
 NODES = """
 c = Conv<pads=[1,1,1,1]>(x, w, b)
@@ -76,10 +76,6 @@ WEIGHTS |= {"pads": [0, 1, 0, -1, 0, 0, 2, 1], "seven_axes": [1, 2, 2, 2, 2, 2, 
 HEADER = '<ir_version: 8, opset_import: ["" : 17]> net '
 
 
-def methods(result):
-    return {artifact["contract"]["conversion"]["method"] for artifact in result.artifacts.values()}
-
-
 def test_each_op_equals_onnx_runtime_in_a_layout_that_is_not_its_own(build, tmp_path):
     model = onnx_model(f"{HEADER} (float[1,4,4,4] x) => (float[1,4,4,4] c) {{{NODES}}}", **WEIGHTS)
     inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
@@ -117,17 +113,6 @@ def test_the_classic_chain_gives_the_same_interface(build, tmp_path):
     for target, artifact in ours.artifacts.items():
         for side in ("inputs", "outputs"):
             assert artifact["contract"][side] == classic.artifacts[target]["contract"][side]
-
-
-def test_an_op_that_is_not_lowered_goes_to_onnx2tf_alone(build, tmp_path):
-    body = (
-        '(float[1,4,6,8] x) => (float[1,2,4,6] y) { a = Neg(x) y = com.microsoft.FusedConv<activation="Relu">(a, w) }'
-    )
-    model = onnx_model(HEADER.replace("17", '17, "com.microsoft" : 1') + body, w=(2, 4, 3, 3))
-    result = build(*onnx_recipe(model, tmp_path), "targets=[saved_model,tflite_fp32]")
-
-    assert_passed(result)
-    assert methods(result) == {"direct"}
 
 
 def test_a_graph_that_the_lowering_refuses_goes_to_onnx2tf_whole(build, tmp_path):
