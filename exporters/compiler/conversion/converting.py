@@ -36,7 +36,7 @@ def convert(job: Job, chosen: ConvertMethod, skip_rewrites: list[str], methods_f
     if best.problem and best.error > ROUNDING:
         if isinstance(best.problem, VariableShape):
             is_hopeless = gives_varying_outputs(source.model, best.problem.node)
-            raise StageError(best.problem.advice + ('' if is_hopeless else advice)) from best.problem
+            raise StageError(best.problem.advice + ("" if is_hopeless else advice)) from best.problem
         message = f"{'onnx2tf' if best.name.startswith('onnx2tf') else 'The lowering'} {best.problem}."
         if isinstance(best.problem, Fault):
             _save_reproducer(source, best.problem, methods[best.name], job.out / "evidence")

@@ -59,7 +59,9 @@ def _whole(strict: bool, rules: Sequence[Onnx2tfRule], source: Source) -> Conver
         def error_of(name: str) -> float:
             if name not in found:
                 return 0.0
-            return relative_error(wanted[name], found[name].transpose(np.argsort(find_order(wanted[name], found[name]))))
+            return relative_error(
+                wanted[name], found[name].transpose(np.argsort(find_order(wanted[name], found[name])))
+            )
 
         return first_divergence(source.model, error_of)
 

@@ -21,7 +21,9 @@ class _Needed(BaseException):
 
 
 @contextlib.contextmanager
-def if_needed(job: Job, method: ConvertMethod, skipped: list[str]) -> Iterator[tuple[Callable[..., NoReturn] | None, str]]:
+def if_needed(
+    job: Job, method: ConvertMethod, skipped: list[str]
+) -> Iterator[tuple[Callable[..., NoReturn] | None, str]]:
     """Gives a function that ends the block and converts the model anew, or else a sentence on what to install."""
 
     def ask(*_: object) -> NoReturn:

@@ -28,7 +28,9 @@ def write_saved_model(function: Function, contract: Contract, out: Path, *, has_
     folder, output_names = out / "saved_model", [tensor.node for tensor in contract.outputs]
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype, tensor.node) for tensor in contract.inputs]
     if has_variables:  # once a loop is lowered, no call around it can be inlined
-        function = freeze(tf.function(function, autograph=False).get_concrete_function(*specs), lower_control_flow=False)
+        function = freeze(
+            tf.function(function, autograph=False).get_concrete_function(*specs), lower_control_flow=False
+        )
 
     def call(*inputs: tf.Tensor) -> tf.Tensor | list[tf.Tensor]:
         outputs = tf.nest.flatten(function(*inputs))

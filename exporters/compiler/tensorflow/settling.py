@@ -18,7 +18,9 @@ def channels_last(rank: int) -> list[int]:
     return [0, *range(2, rank), 1] if 3 <= rank <= 5 else list(range(rank))
 
 
-def settle(model: Callable[[list[tf.Tensor]], object], source: Source, keep_order: bool = False) -> tuple[Function, Arrays]:
+def settle(
+    model: Callable[[list[tf.Tensor]], object], source: Source, keep_order: bool = False
+) -> tuple[Function, Arrays]:
     """Returns the model as a function with the source's axis orders, and its results on the example in ONNX's."""
     example, expected = source.reference.example, source.reference.expected
 
@@ -37,7 +39,9 @@ def settle(model: Callable[[list[tf.Tensor]], object], source: Source, keep_orde
 
     def function(*inputs: tf.Tensor) -> list[tf.Tensor]:
         outputs = [
-            tf.cast(y if y.shape.is_fully_defined() else tf.reshape(y, have.shape), want.dtype)  # TFLite has no EnsureShape
+            tf.cast(
+                y if y.shape.is_fully_defined() else tf.reshape(y, have.shape), want.dtype
+            )  # TFLite has no EnsureShape
             for y, have, want in zip(call(inputs, source.input_orders), results, expected, strict=True)
         ]
         return list(map(_reordered, outputs, orders, source.output_orders))

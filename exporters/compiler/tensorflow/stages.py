@@ -12,7 +12,9 @@ _CHAIN_FILES = "saved_model contract.json nodes.json? model.tflite?"
 
 
 @stage("model contract left_out replacements?", _CHAIN_FILES, "tensorflow", _TOOLS)
-def convert_with_onnx2tf(job: Job, method: ConvertMethod, skip_rewrites: list[str], python: dict[str, str] | None) -> None:
+def convert_with_onnx2tf(
+    job: Job, method: ConvertMethod, skip_rewrites: list[str], python: dict[str, str] | None
+) -> None:
     """Converts an ONNX file to a SavedModel by any method. If the lowering is the one kept, it writes the graph too."""
     from . import chain
 
