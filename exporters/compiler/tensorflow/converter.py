@@ -22,7 +22,7 @@ _WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 
 
 def convert_saved_model(folder: Path, out: Path) -> None:
-    """Writes the graph of the folder's SavedModel, with inputs and outputs in the contract's order, and with origins."""
+    """Writes the graph of the folder's SavedModel, with origins, and inputs and outputs in the contract's order."""
     contract = Contract.read(folder / "contract.json")
     origins = [Origin(node["module"], node["op"], node["name"]) for node in read_json(folder / "nodes.json")]
     try:
