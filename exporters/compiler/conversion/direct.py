@@ -14,7 +14,7 @@ from ..onnx.lowering.lowering import Delegate, first_wrong_node, lower
 from ..onnx.reference import Arrays
 from ..passes.checking import run_checked
 from ..passes.long_sums import split_float_sums
-from ..passes.optimizing import PASSES, optimize
+from ..passes.optimizing import OPTIMIZATIONS, optimize
 from ..passes.padding import choose_padding
 from ..tflite.float_files import custom_ops, write_converted
 from ..tflite.running import Session
@@ -34,7 +34,7 @@ def convert(delegate: Delegate | None, source: Source) -> Converted:
         results = []
     error = source.error_of(results)
     if error > TOLERANCE and error > (limit := _OTHER_ROUNDING * source.error_of(_run(source, lowered))):
-        checked = run_checked(lowered, PASSES, lambda g: source.error_of(_run(source, g)), max(limit, TOLERANCE))
+        checked = run_checked(lowered, OPTIMIZATIONS, lambda g: source.error_of(_run(source, g)), max(limit, TOLERANCE))
         graph, warnings, results = checked.model, checked.warnings, _run(source, checked.model)
         choose_padding(graph)
 

@@ -37,8 +37,8 @@ def raises(builder, op):
 
 @pytest.mark.parametrize("guilty", [wrong_values, raises])
 def test_a_pass_that_spoils_the_graph_is_left_out_alone(monkeypatch, tmp_path, guilty):
-    passes = [guilty, *direct.PASSES]
-    monkeypatch.setattr(direct, "PASSES", passes)
+    passes = [guilty, *direct.OPTIMIZATIONS]
+    monkeypatch.setattr(direct, "OPTIMIZATIONS", passes)
     monkeypatch.setattr(direct, "optimize", lambda graph: run(passes, graph))
     attempt, (warning,), graph = converted("a = Sin(x) b = Add(a, x) y = Relu(b)", tmp_path)
 
