@@ -13,7 +13,7 @@ from .runtimes import takes_per_channel_dense
 
 def float_model(pipeline: Pipeline) -> Output:
     """The one that is observed and quantized."""
-    model, quant = pipeline.float_tflite / "model.tflite", pipeline.recipe.quant
+    model, quant = pipeline.graph / "model.tflite", pipeline.recipe.quant
     if quant.granularity == Granularity.tensor if quant.equalize is None else quant.equalize:
         return pipeline.from_model("equalize", stages.equalize, model) / "model.tflite"
     return model

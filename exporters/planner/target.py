@@ -40,6 +40,7 @@ class Target:
     settings: type | None = None  # a dataclass, which recipes hold under the target's name
     has_integer_weights: bool = False  # although its activations are float
     on_the_way: Callable[["Pipeline"], Built] | None = None  # what others are made from, where `plan` may give another
+    shows: Callable[["Pipeline"], Node] | None = None  # a checkpoint is also judged for what is made from this node
     takes_dynamic_axes: bool = False
 
     @property

@@ -122,7 +122,10 @@ def checkpoints(pipeline: Pipeline, target: str, built: Built) -> list[Checkpoin
     steps = {
         step: (kind.on_the_way or kind.plan)(pipeline) for step, kind in plugins("target").items() if kind.is_checkpoint
     }
-    passed = sorted((step for step in steps if steps[step].node in way), key=lambda step: way.index(steps[step].node))
+    nodes = {step: steps[step].node for step in steps}
+    if format_of(built.format).tools != TENSORFLOW:  # for those, the SavedModel shows the conversion's result
+        nodes |= {step: shows(pipeline) for step in steps if (shows := find_target(step).shows)}
+    passed = sorted((step for step in steps if nodes[step] in way), key=lambda step: way.index(nodes[step]))
     measured = []
     if pipeline.head.form != HeadForm.original and originals.family.measure_patched and passed:
         stage = originals.family.measure_patched(originals.spec, pipeline.patch, pipeline.recipe.verify.count)

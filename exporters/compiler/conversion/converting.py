@@ -54,16 +54,16 @@ def convert(job: Job, chosen: ConvertMethod, skip_rewrites: list[str], methods_f
 
 def _prepare(job: Job, skip_rewrites: list[str]) -> tuple[Source, Contract, list[str]]:
     """Returns what is to be converted, the contract that the result will have, and the rewrites that applied."""
-    contract, model = Contract.read(job.inputs["contract"]), onnx.load(job.inputs["model"])
+    contract, path = Contract.read(job.inputs["contract"]), job.inputs["model"]
     if varying := [tensor.name for tensor in contract.outputs if tensor.varies]:
         raise InputError(
             f"The length of {varying[0]} depends on the input, and TensorFlow and TFLite artifacts have fixed shapes. "
             "Use targets=[onnx], or cut the graph before that point with model.outputs."
         )
-    reference = Reference(model, encode_inputs(example_inputs(contract), contract), contract.outputs)
+    reference = Reference(path, encode_inputs(example_inputs(contract), contract), contract.outputs)
     with shimmed(GRAPHSURGEON) as job.shims:
         passes = preparations([*skip_rewrites, *read_json(job.inputs["left_out"])])
-        prepared = run_passes(model, passes, reference.error_of_model)
+        prepared = run_passes(onnx.load(path), passes, reference.error_of_model)
     job.warnings += prepared.warnings
     model = prepared.model
     if not contract.restore and (padded := with_fixed_rows(model, reference.example)):

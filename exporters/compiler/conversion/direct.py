@@ -12,9 +12,10 @@ from ..ir.graph import Graph
 from ..onnx.evaluating import TOLERANCE, evaluate
 from ..onnx.lowering.lowering import Delegate, first_wrong_node, lower
 from ..onnx.reference import Arrays
+from ..passes.base import run
 from ..passes.checking import run_checked
 from ..passes.long_sums import split_float_sums
-from ..passes.optimizing import OPTIMIZATIONS, optimize
+from ..passes.optimizing import OPTIMIZATIONS, merge_equal_pads, optimize
 from ..passes.padding import choose_padding
 from ..tflite.float_files import custom_ops, write_converted
 from ..tflite.running import Session
@@ -36,7 +37,7 @@ def convert(delegate: Delegate | None, source: Source) -> Converted:
     if error > TOLERANCE and error > (limit := _OTHER_ROUNDING * source.error_of(_run(source, lowered))):
         checked = run_checked(lowered, OPTIMIZATIONS, lambda g: source.error_of(_run(source, g)), max(limit, TOLERANCE))
         graph, warnings, results = checked.model, checked.warnings, _run(source, checked.model)
-        choose_padding(graph)
+        run([choose_padding, merge_equal_pads], graph)
 
     def write(job: Job, contract: Contract) -> None:
         job.warnings += dict.fromkeys(warnings)

@@ -10,7 +10,7 @@ from ..ir.graph import Graph
 from ..ir.op import Activation, Tie
 from ..passes.base import graph_pass, rewrite, run
 from ..passes.sizes import fix_sizes
-from ..tflite.reader import read
+from ..tflite.float_files import read_converted
 from .kernels import reals, tie_of
 
 _MASK = -1e4  # as good as minus infinity to a softmax, and a number that statistics can hold
@@ -24,7 +24,7 @@ def is_quantized_already(graph: Graph) -> bool:
 
 def read_prepared(path: Path) -> Graph:
     """Reads and prepares a float file. Every stage that does so gets the same ids."""
-    return prepare(read(path))
+    return prepare(read_converted(path))
 
 
 def prepare(graph: Graph) -> Graph:

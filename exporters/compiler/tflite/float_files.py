@@ -1,6 +1,7 @@
 """Writes the convert stage's float32 graph, and the files that are made from it without calibration."""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from ...engine.stage import Job
@@ -17,7 +18,8 @@ from .artifact import write_model
 from .reader import read
 from .writer import to_bytes
 
-_FIRST_FLEX_NODE = "first_flex_node"  # a metadata entry, since a file does not keep the names of nodes
+# Metadata entries with the messages of `read_converted`, which need names that the file does not keep.
+_EMPTY_OUTPUT, _FLEX_OPS = "empty_output", "flex_ops"
 _WEIGHT_PASSES = {"float16": store_weights_as_float16, "int8": store_weights_as_int8}
 
 
@@ -38,26 +40,27 @@ def write_converted(graph: Graph, contract: Contract, folder: Path) -> None:
                 seen[name] += 1
     for value, tensor in zip(graph.inputs, contract.inputs, strict=True):
         value.name = tensor.name
-    labels = [node_label(op.origin.op, op.origin.node) for op in custom_ops(graph) if op.origin.op]
-    graph.metadata = {_FIRST_FLEX_NODE: labels[0].encode()} if labels else {}
     graph.signatures, graph.unused = [], []
+    graph.metadata = {name: message.encode() for name, message in _refusals(graph, contract)}
     (folder / "model.tflite").write_bytes(to_bytes(graph))
 
 
-def read_converted(path: Path, contract: Contract, allow_flex: bool = False) -> Graph:
-    """Reads the convert stage's graph, and refuses what a SavedModel can hold but a TFLite artifact cannot."""
+def _refusals(graph: Graph, contract: Contract) -> Iterator[tuple[str, str]]:
     if empty := [tensor.name for tensor in contract.outputs if 0 in tensor.shape]:
-        raise StageError(
-            f"The output {empty[0]} has no elements, which LiteRT cannot return. Remove it from the model."
-        )
+        remedy = "Remove it from the model."
+        yield _EMPTY_OUTPUT, f"The output {empty[0]} has no elements, which LiteRT cannot return. {remedy}"
+    if flex := custom_ops(graph):
+        names, first = ", ".join(sorted({op.code.removeprefix("Flex") for op in flex})), flex[0].origin
+        where = f", first at {node_label(first.op, first.node)}" if first.op else ""
+        remedy = "For a float file, tflite.allow_flex=true also works, but the device then needs the Flex delegate."
+        yield _FLEX_OPS, f"TFLite has no builtin for {names}{where}. Rewrite that part of the model. {remedy}"
+
+
+def read_converted(path: Path, allow_flex: bool = False) -> Graph:
+    """Reads the convert stage's graph, and refuses what a SavedModel can hold but a TFLite artifact cannot."""
     graph = read(path)
-    if not allow_flex and (names := sorted({op.code.removeprefix("Flex") for op in custom_ops(graph)})):
-        first = graph.metadata.get(_FIRST_FLEX_NODE)
-        raise StageError(
-            f"TFLite has no builtin for {', '.join(names)}{f', first at {first.decode()}' if first else ''}. Rewrite "
-            "that part of the model, or set tflite.allow_flex=true, which needs TensorFlow's Flex delegate on the "
-            "device."
-        )
+    if refusal := graph.metadata.get(_EMPTY_OUTPUT) or (not allow_flex and graph.metadata.get(_FLEX_OPS)):
+        raise StageError(refusal.decode())
     return graph
 
 
@@ -69,7 +72,7 @@ def custom_ops(graph: Graph) -> list[ops.Opaque]:
 def write_float_file(job: Job, weights: str, allow_flex: bool) -> None:
     """Writes the artifact that computes in float32, and stores its weights in this type."""
     contract = Contract.read(job.inputs["contract"])
-    graph = read_converted(job.inputs["model"], contract, allow_flex)
+    graph = read_converted(job.inputs["model"], allow_flex)
     split_float_sums(graph)
     if weights in _WEIGHT_PASSES and not _WEIGHT_PASSES[weights](graph):
         job.warnings.append(f"No weights are large enough to be stored as {weights}, so this file is plain float32.")

@@ -7,8 +7,11 @@ import pytest
 import edgebake
 from edgebake.compiler.conversion.attempts import Attempt, closest
 from edgebake.compiler.onnx.faults import Fault
+from edgebake.config.compose import compose
+from edgebake.planner.plan import make_plan
 from edgebake.records.errors import StageError
 from tests.compiler.conversion.helpers import assert_passed, factory, onnx_model, onnx_recipe
+from tests.conftest import CLASSIFIER
 
 HEADER = '<ir_version: 8, opset_import: ["" : 18]> net '
 PLAIN = ["convert.method=onnx2tf", "targets=[saved_model]"]
@@ -57,6 +60,23 @@ def test_replacement_rules_reach_onnx2tf_and_wrong_values_are_traced_to_their_no
     assert repaired.artifacts["saved_model"]["contract"]["conversion"]["fault"]["module"] == "block.1"
     with pytest.raises(edgebake.InputError, match=r"Did you mean '/block\.1/Softmax'"):
         build(*with_rule("/block1/Softmax"), *PLAIN)
+
+
+@pytest.mark.parametrize(
+    ("target", "method", "steps"),
+    [
+        ("tflite_int8", "auto", ["onnx", "tflite_fp32"]),
+        ("tflite_fp16", "auto", ["onnx", "tflite_fp32"]),
+        ("pb", "auto", ["onnx", "saved_model"]),
+        ("tflite_int8", "onnx2tf", ["onnx", "saved_model", "tflite_fp32"]),
+    ],
+)
+def test_the_stages_at_which_a_target_may_first_diverge(pictures, target, method, steps):
+    recipe = compose([*CLASSIFIER, f"calibration.path={pictures}", f"targets=[{target}]", f"convert.method={method}"])
+    (deliverable,) = make_plan(recipe).deliverables
+    deliverable.trace()
+
+    assert [point.step for point in deliverable.checkpoints] == steps
 
 
 def test_when_no_result_is_right_the_closest_is_kept():

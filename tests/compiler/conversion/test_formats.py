@@ -42,11 +42,15 @@ def test_a_fresh_worker_and_a_warm_one_write_the_same_bytes(build, cli, tmp_path
     assert {name: a["sha256"] for name, a in fresh.items()} == {name: a["sha256"] for name, a in warm.artifacts.items()}
 
 
-def test_flex_ops_are_refused_unless_asked_for(build):
+def test_flex_ops_are_refused_unless_asked_for(build, tmp_path):
     recipe = [*factory("needs_flex", [1, 3, 3]), "targets=[tflite_fp32]"]
     (refusal,) = build(*recipe).errors
     assert "MatrixDeterminant, first at the Det node '/1/Det' in the module 1" in refusal
     assert "tflite.allow_flex=true" in refusal
+
+    np.save(tmp_path / "rows.npy", np.random.default_rng(0).random((9, 3, 3), np.float32))
+    for_int8 = build(*recipe, "targets=[tflite_int8]", f"calibration.path={tmp_path / 'rows.npy'}").errors
+    assert "MatrixDeterminant, first at the Det node" in for_int8[0]
 
     assert_passed(build(*recipe, "targets=[saved_model,pb]"))
     allowed = build(*recipe, "tflite.allow_flex=true")
