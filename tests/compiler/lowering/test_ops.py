@@ -126,6 +126,8 @@ CASES = {
         "y = ConvTranspose<strides=[2,2], output_shape=[10,12]>(x, w, b)", PICTURE, w=(4, 2, 3, 3), b=(2,)
     ),
     "constant_that_widens": net("a = Mul(x, gain) y = MatMul(a, w)", {"x": (1, 1)}, gain=(4,), w=(4, 3)),
+    "matrix_times_itself": net("y = MatMul(x, x)", {"x": (1, 4, 3, 3)}),
+    "length_of_integers": net("y = ReduceL2(x, one)", {"x": np.int64([[3, 4], [2, 7]])}),
     "affine_grid": net("y = AffineGrid(x, size)", {"x": (1, 2, 3)}, opset=20, size=[1, 3, 4, 5]),
     "unit_length": net("y = LpNormalization<axis=2>(x) y1 = LpNormalization<axis=1, p=1>(x)", PICTURE),
     "comparison_over_five_axes": net("y = Less(x, v) yp = Max(x, v)", {"x": (2, 1, 2, 1, 2), "v": (3, 1, 3, 1)}),

@@ -30,7 +30,8 @@ def matmul(a: LaidOut, b: LaidOut) -> LaidOut:
         batch = string.ascii_uppercase[: rank - 2]
         left, right = (batch[rank - x.rank :] for x in (a, b))
         return _einsum(a, b, equation=f"{left}ik,{right}kj->{batch}ij".encode())
-    is_swapped = b.order[-1] == b.rank - 2
+    # XNNPACK gives wrong values if one TRANSPOSE feeds both operands, unless the second is marked as transposed.
+    is_swapped = b.order[-1] == b.rank - 2 or a.data is b.data
     order = [*range(b.rank - 2), b.rank - 1, b.rank - 2] if is_swapped else None
     return emit(ops.BatchMatMul([a.read(), b.read(order)], adj_y=is_swapped))
 

@@ -59,6 +59,10 @@ def _log_sum_exp(x: LaidOut, axes: Sequence[int], keep: bool) -> LaidOut:
     return logarithm + peak.reshaped(logarithm.shape)
 
 
+def _length(x: LaidOut, axes: Sequence[int], keep: bool) -> LaidOut:
+    return sqrt(summed(x * x, axes, keep).cast(np.float32)).cast(x.dtype)
+
+
 def _norm(x: LaidOut, axes: Sequence[int], p: int) -> LaidOut:
     return power(summed(power(x if p == 2 else abs(x), constant(p)), axes), constant(1 / p))
 
@@ -146,7 +150,7 @@ OPS: dict[str, Step] = {
     "LogSoftmax": _along_last(lambda x: x.like(ops.LogSoftmax([x.value]))),
     "LpNormalization": _normalized,
     "ReduceL1": _reduction(lambda x, axes, keep: summed(abs(x), axes, keep)),
-    "ReduceL2": _reduction(lambda x, axes, keep: sqrt(summed(x * x, axes, keep))),
+    "ReduceL2": _reduction(_length),
     "ReduceLogSum": _reduction(lambda x, axes, keep: log(summed(x, axes, keep))),
     "ReduceLogSumExp": _reduction(_log_sum_exp),
     "ReduceMax": _reduction(_largest),
