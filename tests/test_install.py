@@ -139,11 +139,21 @@ def job(pictures, other_pictures, tmp_path):
     return [*write_onnx(tmp_path / "model.onnx"), *data, *places]
 
 
+def test_the_tflite_extra_builds_every_tflite_and_onnx_target(with_tflite, job):
+    targets = ["onnx", "onnx_int8", *(f"tflite_{form}" for form in ("fp32", "fp16", "dynamic", "int8", "int16x8"))]
+
+    built = with_tflite("build", *job, f"targets=[{','.join([*targets, 'edgetpu'])}]", "edgetpu.compile=false")
+
+    assert built["errors"] == []
+    assert {name: built["artifacts"][name]["status"] for name in targets} == dict.fromkeys(targets, "passed")
+    assert built["artifacts"]["edgetpu"]["path"]
+
+
 @pytest.mark.parametrize(
     ("words", "cause", "extra"),
     [
         ("targets=[tflite_fp32,saved_model,pb]", "saved_model and pb need tensorflow", "onnx"),
-        ("targets=[tflite_fp32] convert.method=onnx2tf", "onnx2tf", "onnx"),
+        ("targets=[tflite_fp32] convert.method=onnx2tf", "convert.method=onnx2tf needs", "onnx"),
         ("targets=[onnx] executor=ray", "executor=ray needs ray", "ray"),
     ],
 )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from ..records.contract import Role, Tensor
-from ..records.verdict import Finding, Measure, Measurements
+from ..records.verdict import Bias, Finding, Measure, Measurements
 from .anatomy import Anatomy, as_real, without_masks
 from .channels import FEWEST_OBJECTS, TableErrors
 from .excerpts import SampleOutputs, excerpt, stride
@@ -30,6 +30,7 @@ def _examine(tensors: list[Tensor], reference: Reference, found: Iterable[Sample
     tables = [TableErrors(table, is_like_input) for table in surveyed]
     anatomies = {position: anatomy for table in surveyed for position, anatomy in table.outputs.items()}
     each = {position: EverySample(anatomy) for position, anatomy in sorted(anatomies.items())}
+    sums = [BiasSums() for _ in tensors]
     problems: dict[str, None] = {}
     for number, (actual, expected) in enumerate(zip(found, reference(), strict=True), 1):
         want, have = expected.arrays, actual.arrays
@@ -45,6 +46,8 @@ def _examine(tensors: list[Tensor], reference: Reference, found: Iterable[Sample
             errors.add(number, want[position], have[position], expected.is_whole)
         for table in tables if expected.is_whole else []:
             table.add(want, have)
+        for position, own in enumerate(sums if expected.is_whole else []):
+            own.add(want[position], have[position])
     if named := list(dict.fromkeys([*whole.problems, *problems, *detections.problems])):
         return Measurements({}, named, whole.summary())
     findings = [finding for table in tables for finding in table.findings()]
@@ -59,7 +62,31 @@ def _examine(tensors: list[Tensor], reference: Reference, found: Iterable[Sample
         responds=len(anatomies) < len(tensors) or any(anatomy.moves_by(_STILL) for anatomy in anatomies.values()),
         fires=sum(objects) >= FEWEST_OBJECTS if objects else not scoring or any(each.fires for each in scoring),
         with_objectness=[each.name for table in surveyed if table.has_objectness for each in table.outputs.values()],
+        biases={tensor.name: own.bias() for tensor, own in zip(tensors, sums, strict=True)},
     )
+
+
+class BiasSums:
+    """Sums one output's signed errors over the samples."""
+
+    def __init__(self) -> None:
+        self._along = self._signal = 0.0
+        self._errors, self._count = np.zeros(0, np.float32), 0  # of the samples that are as large as the first
+
+    def add(self, want: np.ndarray, have: np.ndarray) -> None:
+        want, have = (side.ravel() for side in without_masks(as_real(want), as_real(have)))
+        error = have - want
+        self._along += float(error @ want)
+        self._signal += float(want @ want)
+        if not self._count:
+            self._errors, self._count = error, 1
+        elif error.shape == self._errors.shape:
+            self._errors += error
+            self._count += 1
+
+    def bias(self) -> Bias:
+        offset = np.sqrt(self._errors @ self._errors / (self._errors.size or 1)) / (self._count or 1)
+        return Bias(storable(self._along / (self._signal or 1)), storable(offset))
 
 
 class EverySample:

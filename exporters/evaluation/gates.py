@@ -10,6 +10,7 @@ from ..config.sections import Limits
 from ..records.contract import Contract
 from ..records.verdict import (
     MOST_ROUNDING,
+    Bias,
     CheckResult,
     Deviation,
     DoubtCause,
@@ -20,6 +21,7 @@ from ..records.verdict import (
     VerdictCheck,
     judged_parts,
 )
+from .noise_floor import NoiseFloor
 from .numerics import NEGLIGIBLE_SCORE
 
 _COARSEST_SCORE_STEP = 0.1
@@ -112,14 +114,13 @@ def float_errors(measured: Measurements, rounding: Rounding | None, limits: Limi
         return
     rounding = rounding or Rounding([], 0)
     own = [named for run in rounding.runs for named in _named_parts(run.outputs)]
-    for where, part in _named_parts(measured.outputs):
-        error, noise = part.relative_error, max((p.relative_error for name, p in own if name == where), default=0)
+    parts = [(output.name, *named) for output in measured.outputs for named in _named_parts([output])]
+    for output, where, part in parts:
+        runs = [run for name, run in own if name == where]
+        error, noise = part.relative_error, max((run.relative_error for run in runs), default=0)
         if max(limit, MOST_ROUNDING) < error <= rounding.reach * noise:
-            reason = (
-                f"{where} is off by {error:.2g} of its range, but rounding alone moves the original by {noise:.2g}, as "
-                f"it does in a model that is quantized already. Set {limits.key}.max_error to what you accept."
-            )
-            yield undecided("max_error", reason, error, limit, DoubtCause.unknown)
+            floor = NoiseFloor(runs, [run.biases[output] for run in rounding.runs], rounding.reach)
+            yield _held_to_noise_floor(where, part, measured.biases[output], floor, limits)
         elif limit < error <= rounding.reach * noise:
             excuse = (
                 f"An error of {error:.2g} of the range is over {limits.key}.max_error, but is rounding: that alone "
@@ -142,6 +143,25 @@ def float_errors(measured: Measurements, rounding: Rounding | None, limits: Limi
             yield decided(names[finding.measure], fault if finding.value > finer else None, finding.value, finer)
         elif finding.measure == Measure.sample_sqnr and finer < 0.1 and finding.output not in exact:
             yield _held_to_rule(finding, 0)
+
+
+def _held_to_noise_floor(where: str, part: Deviation, bias: Bias, floor: NoiseFloor, limits: Limits) -> VerdictCheck:
+    """Judges an error that is large, but no larger than the original's own rounding could make it."""
+    error, limit = part.relative_error, limits.tolerance.max_error
+    if abs(gain := floor.excess_gain(bias)) > MOST_ROUNDING:
+        return decided("max_error", f"{where} is scaled by {1 + gain:.3f}, which rounding does not do.", error, limit)
+    sizes = (
+        f"{where} is off by {part.mean_error:.3g} on average, the original by {floor.mean_error:.3g} from itself"
+    )
+    # In louder noise than that, a file that computes something else would be about as near.
+    if floor.sqnr_db >= USUAL_SQNR_DB and floor.explains(part, bias):
+        excuse = f"{sizes} when its sums change in their last bits. It rounds internally, which amplifies those."
+        return VerdictCheck("max_error", CheckResult.passed, error, floor.most_error, excuse)
+    reason = (
+        f"{sizes} by rounding alone, which neither explains the error nor shows a fault. The largest is {error:.2g} of "
+        f"the range: set {limits.key}.max_error to what you accept."
+    )
+    return undecided("max_error", reason, error, limit, DoubtCause.unknown)
 
 
 def noise_levels(measured: Measurements, limits: Limits) -> Iterator[VerdictCheck]:

@@ -16,6 +16,7 @@ _LARGEST_SIDE = 16384
 _REWRITES = ("opset", "gelu", "erf", "channel_shuffle", "group_norm", "masked_fill")
 # In ONNX's op names, and in the code, programs and checkpoints of PyTorch's quantization-aware training.
 _SIGNS_OF_GRIDS = (b"uantizeLinear", b"QLinear", b"fake_quant", b"FakeQuant", b"prepare_qat")
+_SIGNS_OF_ROUNDING = (b"\x22\x05Round", b"torch.round(", b"aten.round")  # the first is an op type in an ONNX file
 
 
 def refuse_impossible(recipe: Recipe) -> None:
@@ -58,12 +59,21 @@ def refuse_impossible(recipe: Recipe) -> None:
 
 def has_own_grids(model_files: Iterable[Path]) -> bool:
     """Whether a model seems to be quantized already. It is looked at closely once it is converted."""
+    return _mentions(model_files, _SIGNS_OF_GRIDS)
+
+
+def rounds_internally(model_files: Iterable[Path]) -> bool:
+    """Whether a model seems to round its activations, so that the last bit of a sum can move one by a whole step."""
+    return _mentions(model_files, _SIGNS_OF_GRIDS + _SIGNS_OF_ROUNDING)
+
+
+def _mentions(model_files: Iterable[Path], signs: tuple[bytes, ...]) -> bool:
     for path in model_files:
         with (
             contextlib.suppress(OSError, ValueError),  # a folder, or an empty file
             path.open("rb") as stream,
             mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content,
         ):
-            if any(content.find(sign) >= 0 for sign in _SIGNS_OF_GRIDS):
+            if any(content.find(sign) >= 0 for sign in signs):
                 return True
     return False

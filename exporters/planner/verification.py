@@ -17,7 +17,7 @@ from ..records.samples import GIVEN_LABELS
 from ..records.verdict import MOST_ROUNDING, CheckResult, Verdict, judged_parts
 from .datasets import MAIN_SET
 from .pipeline import Pipeline
-from .refusals import has_own_grids
+from .refusals import rounds_internally
 from .source import function_reference
 from .target import Built, find_target
 
@@ -105,8 +105,8 @@ def second_opinion(pipeline: Pipeline, target: str, first: Node, verdict: Verdic
     outputs = [output for judged in verdict.sets.values() for output in judged.outputs]
     worst = max((part.relative_error for part in judged_parts(outputs)), default=0)
     failed = {check.name.partition("@")[0] for check in verdict.checks if check.status == CheckResult.failed}
-    # In a model that is quantized already, the last bit of a sum can move a value by a whole step.
-    is_narrow = (limit or 0) >= _USUAL_LIMIT and (worst <= MOST_ROUNDING or has_own_grids(originals.files.values()))
+    may_be_rounding = worst <= MOST_ROUNDING or rounds_internally(originals.files.values())
+    is_narrow = (limit or 0) >= _USUAL_LIMIT and may_be_rounding
     if not originals.family.rounding or not is_narrow or not failed & _MAY_BE_ROUNDING:
         return None
     stage, inputs = originals.family.rounding(originals.spec, pipeline.recipe.verify.count), dict(first.inputs)

@@ -8,7 +8,7 @@ from msgspec import Struct
 VerdictStatus = StrEnum("VerdictStatus", "passed failed not_run unverified")
 CheckResult = StrEnum("CheckResult", "passed failed skipped")
 AGREEMENT = "agreement_"  # starts the name of a metric that takes the original's predictions as the truth
-MOST_ROUNDING = 2e-3  # of an output's range. A float file that is further off is not shown to be right
+MOST_ROUNDING = 2e-3  # of an output's range. A float file that is further off has to match the noise floor
 # Each task's metrics, the one that sums it up best first.
 METRICS = {
     "classify": ("top1", "top5"),
@@ -105,6 +105,13 @@ class Drift(Struct):
     end_sqnr_db: float
 
 
+class Bias(Struct):
+    """The systematic part of an output's error. Noise averages out of it, so it shows faults below the noise floor."""
+
+    gain: float  # the error's slope against the original's values
+    offset: float  # the RMS, over the output's elements, of each one's mean error
+
+
 class Measurements(Struct):
     runtime: dict[str, str]
     problems: list[str]
@@ -115,6 +122,7 @@ class Measurements(Struct):
     responds: bool = True  # the original's outputs differ from sample to sample
     fires: bool = True  # the original finds enough in the samples, if it gives scores
     with_objectness: list[str] = []  # outputs whose class scores mean nothing where no object is
+    biases: dict[str, Bias] = {}  # by output
 
 
 class Timing(Struct):
@@ -123,6 +131,11 @@ class Timing(Struct):
     fastest_ms: float
     runs: int
     threads: int | None  # None where the runtime chooses
+
+
+# The largest error is often that of one near tie, and varies fourfold from run to run. A file is one more such run.
+JITTERED_RUNS, JITTERED_REACH = 6, 3
+JITTER_STEPS = 3  # in last bits: as far as folding a batch norm, or another library's exponential, moves a value
 
 
 class Rounding(Struct):

@@ -156,13 +156,34 @@ def test_with_a_guessed_task_a_largest_value_that_never_moves_passes_no_gate(bui
     assert guessed.artifacts["onnx"]["verification"]["metrics"]["agreement_sdr_db"]["value"] > 100
 
 
-@pytest.mark.parametrize(("factor", "status"), [("(1 + 2**-22)", "unverified"), ("2", "failed")])
-def test_a_quantized_model_whose_ties_round_either_way_is_in_doubt_and_a_wrong_one_fails(
-    build, recipe, hook, factor, status
-):
+@pytest.mark.parametrize(("factor", "status"), [("(1 + 2**-22)", "passed"), ("2", "failed")])
+def test_a_quantized_model_may_round_its_ties_either_way_and_a_wrong_one_fails(build, recipe, hook, factor, status):
     text = """(float[1,64] x) => (float[1,64] y) {
         q = QuantizeLinear(x, step, zero)  y = DequantizeLinear(q, back, zero) }"""
     halves = np.random.default_rng(0).integers(-40, 40, (8, 64)) + 0.5
     job = recipe(text, halves, step=np.float32(1), back=np.float32(1), zero=np.int8(0))
 
     assert build(*job, "targets=[onnx]", hook("step", f"w * {factor}")).status == status
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "status"),
+    [
+        ("w0", "w * (1 + 2**-22)", "passed"),
+        ("offset", "w + 1.2", "unverified"),  # the noise has larger errors than this and the next
+        ("w8", "w * 1.008", "failed"),
+        ("w3", "w.T", "failed"),
+    ],
+)
+def test_a_deep_model_that_rounds_is_held_to_its_own_noise_floor(build, recipe, hook, name, change, status):
+    """One value that rounds the other way moves all of the next layer's, until the error is that of rounding anew."""
+    layers = "".join(f"s{i} = MatMul(x{i}, w{i})  x{i + 1} = Round(s{i}) " for i in range(8))
+    text = f"(float[256,128] x0) => (float[256,128] y) {{ {layers} z = MatMul(x8, w8)  y = Add(z, offset) }}"
+    weights = {f"w{i}": np.float32(np.linalg.qr(noise(9, 128, 128)[i])[0]) for i in range(9)}
+    job = recipe(text, noise(8, 256, 128) * 50, offset=np.float32([1]), **weights)
+
+    result = build(*job, "model.task=regress", "targets=[onnx]", hook(name, change))
+
+    assert checks(result, "onnx")["max_error"]["value"] > 2e-3
+    assert result.status == status
+    assert any("rounds internally" in warning for warning in result.warnings) == (status == "passed")

@@ -10,7 +10,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-_MOST_STEPS = 3  # as far as folding a batch norm, or another library's exponential, moves a value
+from ...records.verdict import JITTER_STEPS
+
 # Other constants can be exact by intent: an exponent, a resize's factor, a divisor before a floor.
 _SUMMING_OPS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN", "BatchNormalization"}
 
@@ -18,7 +19,7 @@ _SUMMING_OPS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GR
 def jittered(values: np.ndarray, random: np.random.Generator) -> np.ndarray:
     if values.dtype != np.float32:
         return values
-    steps = random.integers(-_MOST_STEPS, _MOST_STEPS + 1, values.shape, np.int8)
+    steps = random.integers(-JITTER_STEPS, JITTER_STEPS + 1, values.shape, np.int8)
     with np.errstate(invalid="ignore"):
         moved = values + steps * np.spacing(values)
     return np.where((values != 0) & np.isfinite(moved), moved, values)

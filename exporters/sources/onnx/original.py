@@ -17,7 +17,7 @@ from ...records.contract import Contract
 from ...records.errors import InputError
 from ...records.files import read_record, write_json
 from ...records.samples import SampleIndex
-from ...records.verdict import Measurements, Rounding
+from ...records.verdict import JITTERED_REACH, JITTERED_RUNS, Measurements, Rounding
 from ..common.class_names import names_in_metadata
 from ..common.decoders import PREPROCESSING, describe_decoder
 from ..common.last_ops import LastOps
@@ -26,9 +26,6 @@ from ..describe import describe_inputs, drop_unused_preprocessing
 from . import OnnxModel
 from .jitter import jittered, with_jittered_weights
 from .reading import read_model, static_inputs
-
-# The largest error is often that of one near tie, and varies fourfold from run to run. A file is one more such run.
-_JITTERED_RUNS, _REACH = 6, 3
 
 
 def describe(job: Job, chosen: OnnxModel, spec: ModelSpec) -> None:
@@ -71,7 +68,8 @@ def rounding(job: Job, chosen: OnnxModel, settings: Input, count: int) -> None:
         runner = OnnxRunner(to_bytes(with_jittered_weights(model, random)), contract, threads=STAGE_THREADS)
         return measure_rounding(lambda inputs: runner.run([jittered(x, random) for x in inputs]), contract, job, count)
 
-    write_json(job.out / "rounding.json", Rounding([run for _ in range(_JITTERED_RUNS) for run in once()], _REACH))
+    runs = [run for _ in range(JITTERED_RUNS) for run in once()]
+    write_json(job.out / "rounding.json", Rounding(runs, JITTERED_REACH))
 
 
 def _freeze_shapes(model: onnx.ModelProto, contract: Contract) -> None:

@@ -9,16 +9,18 @@ from ...data.samples import example_inputs, read_samples
 from ...engine.stage import Job
 from ...evaluation.measuring import measure_rounding
 from ...evaluation.reference import record_reference
+from ...planner.refusals import rounds_internally
 from ...planner.source import ModelSpec
 from ...records.contract import Contract
 from ...records.errors import InputError
 from ...records.files import read_record, write_json
 from ...records.samples import SampleIndex
-from ...records.verdict import Rounding
+from ...records.verdict import JITTERED_REACH, JITTERED_RUNS, Rounding
 from ..common.decoders import PREPROCESSING, describe_decoder
 from ..common.library_check import require_same_preprocessing
 from ..common.outputs import describe_outputs
 from ..describe import describe_inputs, drop_unused_preprocessing
+from .jitter import JitteredSums
 from .loaded import LoadedModel
 from .opening import open_model
 from .random_weights import Initialization
@@ -67,16 +69,36 @@ def reference(job: Job, model: ModelSpec, count: int) -> None:
 
 
 def rounding(job: Job, model: ModelSpec, count: int) -> None:
-    """How far the model's float32 results are from its own in float64."""
-    contract, measured = Contract.read(job.inputs["contract"]), []
+    """How far the model's float32 results are from its own when it rounds in other ways."""
+    contract = Contract.read(job.inputs["contract"])
+    model_files = [path for name, path in job.inputs.items() if name not in ("contract", "samples", "index", "outputs")]
     with open_model(job, model) as (loaded, _):
+        found = _jittered(loaded, contract, job, count) if rounds_internally(model_files) else None
+        write_json(job.out / "rounding.json", found or _in_float64(loaded, contract, job, count))
 
-        def in_float64(*inputs: torch.Tensor) -> Any:
-            return loaded.select(loaded.module.double()(*(x.double() if x.is_floating_point() else x for x in inputs)))
 
-        try:
-            measured = measure_rounding(TorchRunner(in_float64, contract).run, contract, job, count)
-        except Exception as error:  # many models assume float32 somewhere, and then the first verdict stands
-            print(f"The model does not run in float64: {error}")
+def _jittered(loaded: LoadedModel, contract: Contract, job: Job, count: int) -> Rounding | None:
+    """None if nothing moves, as in TorchScript, whose calls cannot be seen."""
+    jitter = JitteredSums()
+
+    def forward(*inputs: torch.Tensor) -> Any:
+        with jitter:
+            return loaded.select(loaded.module(*inputs))
+
+    run = TorchRunner(forward, contract).run
+    runs = [measured for _ in range(JITTERED_RUNS) for measured in measure_rounding(run, contract, job, count)]
+    has_moved = any(output.max_error for measured in runs for output in measured.outputs)
+    return Rounding(runs, JITTERED_REACH) if has_moved else None
+
+
+def _in_float64(loaded: LoadedModel, contract: Contract, job: Job, count: int) -> Rounding:
+    def forward(*inputs: torch.Tensor) -> Any:
+        return loaded.select(loaded.module.double()(*(x.double() if x.is_floating_point() else x for x in inputs)))
+
+    measured = []
+    try:
+        measured = measure_rounding(TorchRunner(forward, contract).run, contract, job, count)
+    except Exception as error:  # many models assume float32 somewhere, and then the first verdict stands
+        print(f"The model does not run in float64: {error}")
     # Two sound float32 results can lie on opposite sides of the exact one.
-    write_json(job.out / "rounding.json", Rounding(measured, reach=2))
+    return Rounding(measured, reach=2)
