@@ -150,9 +150,7 @@ def _held_to_noise_floor(where: str, part: Deviation, bias: Bias, floor: NoiseFl
     error, limit = part.relative_error, limits.tolerance.max_error
     if abs(gain := floor.excess_gain(bias)) > MOST_ROUNDING:
         return decided("max_error", f"{where} is scaled by {1 + gain:.3f}, which rounding does not do.", error, limit)
-    sizes = (
-        f"{where} is off by {part.mean_error:.3g} on average, the original by {floor.mean_error:.3g} from itself"
-    )
+    sizes = f"{where} is off by {part.mean_error:.3g} on average, the original by {floor.mean_error:.3g} from itself"
     # In louder noise than that, a file that computes something else would be about as near.
     if floor.sqnr_db >= USUAL_SQNR_DB and floor.explains(part, bias):
         excuse = f"{sizes} when its sums change in their last bits. It rounds internally, which amplifies those."
