@@ -13,6 +13,8 @@ from ..ir.values import Quantization, Value
 from ..passes.base import Pass, graph_pass, rewrite, run
 
 _HEADROOM = 2  # a divisor may be so many times smaller than any in the samples
+_Gather = ops.Gather | ops.GatherNd
+_GATHERS: tuple[type[_Gather], ...] = ops.Gather, ops.GatherNd
 
 
 def division_as_products(lowest: Mapping[Value, float]) -> Pass[Graph]:
@@ -48,14 +50,14 @@ def division_as_products(lowest: Mapping[Value, float]) -> Pass[Graph]:
 def guard_domains(graph: Graph) -> bool:
     """Clamps the operands that rounding could take to where a kernel returns an error. Others, such as LOG, never do.
 
-    Before: sqrt(x),         table[i],                 n // d,                  n ** e
-    After:  sqrt(max(x, 0)), table[clip(i, 0, last)],  n // (1 if d == 0 else d), n ** max(e, 0)
+    Before: sqrt(x),         table[i],                n // d,                    n ** e
+    After:  sqrt(max(x, 0)), table[clip(i, 0, last)], n // (1 if d == 0 else d), n ** max(e, 0)
     """
     rounded, producers = set[Value](), graph.producers()
     for op in graph.ops:
         if rounded.intersection(op.inputs) or any(value.quantization for value in op.outputs):
             rounded.update(op.outputs)
-    passes = [
+    passes: list[Pass[Graph]] = [
         _clamp_radicand,
         _clamp_indices.where(lambda op: op.indices in rounded and not _is_wrapped(op, producers[op.indices])),
         _avoid_zero_divisor.where(lambda op: op.y in rounded),
@@ -71,19 +73,19 @@ def _clamp_radicand(builder: Builder, op: Op) -> None:
         builder.add(replace(op, inputs=[clamped]), op.result)
 
 
-def _lengths(op: ops.Gather | ops.GatherNd) -> np.ndarray:
+def _lengths(op: _Gather) -> np.ndarray:
     """The sizes of the axes that the op indexes."""
     return np.array(op.x.shape[op.axis] if isinstance(op, ops.Gather) else op.x.shape[: op.indices.shape[-1]])
 
 
-def _is_wrapped(op: ops.Gather | ops.GatherNd, producer: Op) -> bool:
+def _is_wrapped(op: _Gather, producer: Op) -> bool:
     """Whether the indices are remainders of the axis' length, as the lowering makes those of ONNX's Gather."""
     modulus = producer.y.data if isinstance(producer, ops.FloorMod) else None
     return modulus is not None and bool(modulus.min() > 0 and modulus.max() <= _lengths(op).min())
 
 
-@rewrite(ops.Gather, ops.GatherNd)
-def _clamp_indices(builder: Builder, op: ops.Gather | ops.GatherNd) -> None:
+@rewrite(*_GATHERS)
+def _clamp_indices(builder: Builder, op: _Gather) -> None:
     indices = builder.add(ops.Maximum([op.indices, builder.scalar(0, op.indices)]))
     indices = builder.add(ops.Minimum([indices, builder.constant(_lengths(op) - 1, indices.dtype)]))
     builder.add(replace(op, inputs=[op.x, indices]), op.result)

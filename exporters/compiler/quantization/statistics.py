@@ -46,7 +46,9 @@ class TensorStatistics:
         self.counts += np.bincount(flat[::step].view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
 
     def merge(self, other: "TensorStatistics") -> "TensorStatistics":
-        """The statistics of both sets of samples."""
+        """The statistics of both sets of samples. If one is empty, they are the other itself, which saves memory."""
+        if self.low > self.high or other.low > other.high:
+            return other if self.low > self.high else self
         low, high = float(np.minimum(self.low, other.low)), float(np.maximum(self.high, other.high))
         return TensorStatistics(low, high, self.counts + other.counts, min(self.lowest_peak, other.lowest_peak))
 

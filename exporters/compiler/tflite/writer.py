@@ -5,7 +5,6 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
@@ -14,6 +13,7 @@ from ..ir.dims import Symbolic, example_of
 from ..ir.graph import Graph
 from ..ir.op import Op
 from ..ir.values import DType, Value
+from .packing import Packer
 from .schema import IDENTIFIER, ORIGINS, TYPE_CODES, origin_in, quantization_in, write_options
 
 _SCHEMA_VERSION = 3
@@ -41,9 +41,8 @@ def to_bytes(
     model.metadata = [schema.MetadataT(name, writer.buffer(np.frombuffer(entries[name], np.uint8))) for name in entries]
     codes = dict.fromkeys([*writer.codes, *((name, False, version) for name, version in required)])
     model.operatorCodes = [_operator_code(*code) for code in codes]
-    builder = _AligningBuilder(sum(len(buffer.data) for buffer in writer.buffers[1:]) + (1 << 20))
-    builder.Finish(model.Pack(builder), file_identifier=IDENTIFIER)
-    return bytes(memoryview(builder.Bytes)[builder.Head() :])
+    packer = Packer()
+    return packer.finish(model.Pack(packer), IDENTIFIER)
 
 
 class _Writer:
@@ -126,12 +125,3 @@ def _origins(graph: Graph) -> dict[str, bytes]:
         return {}
     others = {name: str(origin) for name, origin in named if origin_in(name) != origin}
     return {ORIGINS: json.dumps({"origins": others}).encode()}
-
-
-class _AligningBuilder(flatbuffers.Builder):
-    """The schema asks for buffers aligned to 16 bytes, which the generated Python code ignores."""
-
-    def CreateNumpyVector(self, x: np.ndarray) -> int:
-        if x.dtype == np.uint8:
-            self.Prep(16, x.size)
-        return super().CreateNumpyVector(x)

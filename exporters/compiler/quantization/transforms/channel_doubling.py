@@ -99,7 +99,7 @@ def _double_layer(graph: Graph, op: ops.Layer, reads: bool, writes: bool) -> Non
     steps, scales, axis = op.weights.constant, op.weights.quantized.scales, op.output_axis
     offsets = op.bias.constant * op.bias.quantized.scales.astype(np.float64) if op.bias else np.zeros(1)
     if reads:
-        steps, scales = steps.repeat(2, -1), scales / 2
+        steps, scales = steps.repeat(2, -1), scales / np.float32(2)
     if writes:
         steps, scales = steps.repeat(2, axis), scales.repeat(2 if scales.size > 1 else 1)
         # Half a step apart either way. The wider gap lets a nonlinear op that follows round differently too.
