@@ -60,19 +60,6 @@ def fuse_reshape_into_dense(editor: Editor, op: Op) -> Value | None:
     return None
 
 
-@rule(ops.Convolution)
-def add_bias(editor: Editor, op: ops.Convolution) -> Value | None:
-    """Gives a convolution a bias of zeros. Some kernels need one, and bias correction writes into it.
-
-    Before: x, weights ─ CONV_2D
-    After:  x, weights, zeros ─ CONV_2D
-    """
-    if op.bias:
-        return None
-    zeros = editor.constant(np.zeros(op.weights.shape[op.output_axis]), op.x.dtype)
-    return editor.rebuild(replace(op, inputs=[*op.inputs, zeros]), op.result)
-
-
 @rule(ops.Arithmetic, exact=False)
 def fold_into_previous_layer(editor: Editor, op: ops.Arithmetic) -> Value | None:
     """Folds a constant gain or shift of each channel, such as a batch normalization's, into the layer before it.
@@ -159,6 +146,20 @@ def hoist_above_reshape(editor: Editor, op: Op) -> Value | None:
     return editor.rebuild(replace(reshape, inputs=[moved, *reshape.inputs[1:]]), op.result)
 
 
+@rule(ops.Reshape)
+def merge_reshapes_around_function(editor: Editor, op: ops.Reshape) -> Value | None:
+    """Merges the reshapes on both sides of an elementwise function, unless a dense layer has taken in the first.
+
+    Before: x ─ RESHAPE ─ TANH ─ RESHAPE
+    After:  x ─ TANH ─ RESHAPE
+    """
+    function = editor.private_writer(op.x, ops.Elementwise)
+    if not function or len(function.inputs) > 1 or not (first := editor.writer(function.x, ops.Reshape)):
+        return None
+    y = editor.rebuild(replace(function, inputs=[first.x]), replace(first.x, dtype=op.x.dtype))
+    return editor.rebuild(replace(op, inputs=[y, *op.inputs[1:]]), op.result)
+
+
 def clip_bounds(op: Op) -> Range | None:
     """The range to which the op clamps a float x, if that is all that it does."""
     if isinstance(op, ops.Extremum) and op.x.dtype == "float32" and op.y.is_constant and op.y.size == 1:
@@ -225,6 +226,6 @@ def _is_normalized(editor: Editor, value: Value) -> bool:
 
 
 FUSIONS = (
-    *(product_as_dense, fuse_reshape_into_dense, add_bias, fold_into_previous_layer, fold_into_next_layers),
-    *(fuse_clip, hoist_above_reshape),
+    *(product_as_dense, fuse_reshape_into_dense, fold_into_previous_layer, fold_into_next_layers),
+    *(fuse_clip, hoist_above_reshape, merge_reshapes_around_function),
 )

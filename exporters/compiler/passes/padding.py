@@ -60,9 +60,10 @@ def _choose(builder: Builder, op: ops.Windowed) -> None:
     if is_valid or plain.is_same:
         builder.add(plain, op.result)
     elif isinstance(plain, ops.TransposeConv):
-        plain.output_shape = builder.constant(plain.output_shape.integers + margins.sum(1))
+        size = plain.output_shape
+        plain.output_shape = builder.constant(size.integers + margins.sum(1))
         builder.add(
-            ops.Slice([builder.add(plain, op.result.quantization), builder.constant(margins[:, 0]), op.inputs[0]]),
+            ops.Slice([builder.add(plain, op.result.quantization), builder.constant(margins[:, 0]), size]),
             op.result,
         )
     elif isinstance(plain, ops.Convolution):

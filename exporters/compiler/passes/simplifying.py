@@ -109,14 +109,10 @@ def move_as_reshape(editor: Editor, op: Op) -> Value | None:
 def merge_moves(editor: Editor, op: ops.Move) -> Value | None:
     """Makes one op of two reshapes, or of two transposes.
 
-    Before: x ─ RESHAPE ─ TANH ─ RESHAPE ─ TRANSPOSE ─ TRANSPOSE
-    After:  x ─ TANH ─ RESHAPE ─ TRANSPOSE
+    Before: x ─ RESHAPE ─ RESHAPE ─ TRANSPOSE ─ TRANSPOSE
+    After:  x ─ RESHAPE ─ TRANSPOSE
     """
     match editor.writer(op.x, Op), op:
-        case ops.Elementwise(inputs=[x]) as function, ops.Reshape() if not editor.is_shared(op.x):
-            if first := editor.writer(x, ops.Reshape):
-                y = editor.rebuild(replace(function, inputs=[first.x]), replace(first.x, dtype=op.x.dtype))
-                return editor.rebuild(replace(op, inputs=[y, *op.inputs[1:]]), op.result)
         case ops.Reshape(x=x), ops.Reshape():
             return editor.rebuild(replace(op, inputs=[x, *op.inputs[1:]]), op.result)
         case ops.Transpose(x=x, permutation=inner), ops.Transpose(permutation=outer):

@@ -28,13 +28,13 @@ def test_a_layer_takes_in_the_gain_before_it_and_the_normalization_after_it(name
     assert optimized(s.giving(s(ops.Relu6, y))) == [f"{name}+relu6"]
 
 
-def test_a_fused_layer_keeps_its_origin_and_a_convolution_gets_a_bias():
+def test_a_fused_layer_keeps_its_origin():
     s = Sketch()
     s.origin = Origin("stem.conv", "Conv")
-    y = s(ops.Conv2D, s.input(1, 4, 4, 2), s.noise(3, 1, 1, 2))
+    y = s.conv(s.input(1, 4, 4, 2))
     s.origin = Origin("stem.act", "Relu")
     optimize(graph := s.giving(s(ops.Tanh, s(ops.Relu, y))))
-    assert (graph.ops[0].origin.module, graph.ops[0].bias.integers) == ("stem.conv", [0, 0, 0])
+    assert (graph.ops[0].origin.module, graph.ops[0].activation) == ("stem.conv", Activation.relu)
     assert graph.ops[0].result.name.startswith("stem.conv/Conv")
 
 
