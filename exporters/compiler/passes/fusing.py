@@ -201,10 +201,14 @@ def _bias_of(layer: ops.Layer) -> np.ndarray:
 
 
 def _reweighted(editor: Editor, layer: ops.Layer, gain: np.ndarray, bias: np.ndarray) -> list[Value]:
-    """The layer's inputs with scaled weights and this bias. Empty if that would copy shared weights, or overflow."""
+    """The layer's inputs with scaled weights and this bias. Empty if a value would overflow.
+
+    Also empty for a second gain on shared weights, since a copy for each reader could multiply the file's size.
+    """
     edited = replace(layer, inputs=[*layer.inputs])
     if (gain != 1).any():
-        if editor.is_shared(layer.weights):
+        key = gain.tobytes()
+        if editor.is_shared(layer.weights) and editor.first_gains.setdefault(layer.weights, key) != key:
             return []
         edited.weights = editor.constant(layer.weights.constant * gain, "float32")
     edited.bias = editor.constant(bias, "float32") if layer.bias or bias.any() else None

@@ -62,10 +62,8 @@ def _choose(builder: Builder, op: ops.Windowed) -> None:
     elif isinstance(plain, ops.TransposeConv):
         size = plain.output_shape
         plain.output_shape = builder.constant(size.integers + margins.sum(1))
-        builder.add(
-            ops.Slice([builder.add(plain, op.result.quantization), builder.constant(margins[:, 0]), size]),
-            op.result,
-        )
+        whole = builder.add(plain, op.result.quantization)
+        builder.add(ops.Slice([whole, builder.constant(margins[:, 0]), size]), op.result)
     elif isinstance(plain, ops.Convolution):
         plain.x = builder.add(ops.Pad([op.x, builder.constant(margins)]))
         builder.add(plain, op.result)

@@ -68,8 +68,9 @@ def multiply_by_reciprocal_root(editor: Editor, op: ops.Div) -> Value | None:
     Before: x / sqrt(y)
     After:  x * RSQRT(y)
     """
-    root = editor.private_writer(op.y, ops.Sqrt)
-    return root and editor.add(ops.Mul([op.x, editor.add(ops.Rsqrt([root.x]))], activation=op.activation))
+    if not (root := editor.private_writer(op.y, ops.Sqrt)):
+        return None
+    return editor.add(ops.Mul([op.x, editor.add(ops.Rsqrt([root.x]))], activation=op.activation))
 
 
 @rule(ops.Mul, exact=False)

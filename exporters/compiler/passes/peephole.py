@@ -76,6 +76,7 @@ class Editor(Builder):
         self._demand = Counter[Op | None]()  # how many uses each op's results have
         self._constants: dict[Hashable, Value] = {}
         self._outputs = set(graph.outputs)
+        self.first_gains: dict[Value, bytes] = {}  # what rules first multiplied each shared constant by
 
     def writer(self, value: Value, kind: type[Wanted]) -> Wanted | None:
         """The op that computes the value, if it is of this kind and rules may look into it."""

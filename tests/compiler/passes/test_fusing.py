@@ -65,12 +65,15 @@ def test_one_channel_is_not_widened_and_nothing_passes_an_activation():
     assert optimized(s.giving(s(ops.Add, s(ops.Relu, s.conv(x)), -1.0))) == ["CONV_2D+relu", "ADD"]
 
 
-def test_shared_weights_are_neither_changed_nor_copied():
+@pytest.mark.parametrize(("gains", "products", "copies"), [([2.0] * 4, 0, 1), ([2.0, 1.0, 3.0, 4.0], 2, 2)])
+def test_shared_weights_are_copied_for_one_gain_only(gains, products, copies):
     s = Sketch()
-    x, weights, bias = s.input(1, 4), s.noise(4, 4), s.noise(4)
-    y = s(ops.Add, s(ops.FullyConnected, x, weights, bias), 2.0)
-    y = s(ops.Mul, s(ops.FullyConnected, s(ops.Tanh, y), weights, bias), 3.0)
-    assert optimized(s.giving(y)) == ["FULLY_CONNECTED", "TANH", "FULLY_CONNECTED", "MUL"]
+    y, weights, bias = s.input(1, 4), s.noise(4, 4), s.noise(4)
+    for gain in gains:
+        y = s(ops.Tanh, s(ops.Mul, s(ops.Add, s(ops.FullyConnected, y, weights, bias), gain), gain))
+    assert optimized(s.giving(y)).count("MUL") == products
+    optimize(s.graph)
+    assert len({op.weights for op in s.graph.ops if isinstance(op, ops.Layer)}) == copies
 
 
 def test_a_shift_enters_only_a_layer_without_padding_and_only_if_it_is_small():
