@@ -5,7 +5,6 @@ import pytest
 from PIL import Image
 
 import edgebake
-from edgebake.inference.decoding.overlap import box_iou
 from tests.clients.conftest import PROGRAMS, ask, client
 from tests.compiler.conversion.helpers import onnx_model, onnx_recipe
 from tests.engine.support import write_onnx
@@ -86,8 +85,8 @@ def test_mediapipe_agrees_with_predict(built, other_pictures, tmp_path):
     assert_agrees(built, sorted(other_pictures.iterdir())[:6], tmp_path)
 
 
-def assert_agrees(built, originals, folder, by_overlap=()):
-    """`by_overlap` names the INT8 targets whose boxes come out a few pixels apart in MediaPipe."""
+def assert_agrees(built, originals, folder):
+    """MediaPipe cuts a box's corner and its sides down to whole pixels, so the far corner may be 2 pixels off."""
     python = client("mediapipe")
     for target, artifact in built.artifacts.items():
         model = edgebake.load(built.out, target, threads=2)
@@ -104,16 +103,8 @@ def assert_agrees(built, originals, folder, by_overlap=()):
             continue
         assert sum(map(len, wanted["pred_scores"])) > 5
         assert sum(len(each["pred_scores"]) for each in found) > 5
-        assert target not in by_overlap or sum((scores > 0.5).sum() for scores in wanted["pred_scores"]) > 5
         for index, each in enumerate(found):
             ours = wanted["pred_boxes"][index] if task == "detect" else None
-            if target in by_overlap:
-                names = [model.labels[n] if model.labels else str(n) for n in wanted["pred_labels"][index]]
-                same = box_iou(ours, np.reshape(each["pred_boxes"], (-1, 4))) > 0.8
-                same &= np.array(names, str)[:, None] == np.array(each["names"], str)
-                assert same.any(1)[wanted["pred_scores"][index] > 0.5].all()
-                assert same.any(0)[np.array(each["pred_scores"]) > 0.5].all()
-                continue
             rows = (
                 slice(10) if ours is None else (ours[:, 2:] >= ours[:, :2]).all(1)
             )  # it drops a box turned inside out
@@ -123,6 +114,7 @@ def assert_agrees(built, originals, folder, by_overlap=()):
             same = names[:, None] == np.array(each["names"], str)
             if task == "detect":
                 same &= np.abs(ours[rows, None] - np.reshape(each["pred_boxes"], (-1, 4))).max(2, initial=0) <= 2
+                assert same.any(0).all()
             assert same.any(1)[: 1 if task == "classify" else None].all()
 
 

@@ -5,22 +5,28 @@ from ai_edge_litert.interpreter import Interpreter
 import edgebake
 from edgebake.compiler.ir import ops
 from edgebake.compiler.ir.dims import Symbolic
+from edgebake.compiler.ir.op import DEFINITIONS
 from edgebake.compiler.ir.values import Quantization
 from edgebake.compiler.passes.downgrading import downgrade, too_new
 from edgebake.compiler.passes.weights import store_weights_as_float16, store_weights_as_int8
 from edgebake.compiler.tflite.artifact import stamped
 from edgebake.compiler.tflite.reader import from_bytes, read
+from edgebake.compiler.tflite.running import Session
 from edgebake.compiler.tflite.runtimes import min_runtime
 from edgebake.config.compose import compose
 from edgebake.planner.runtimes import oldest_runtime
+from edgebake.records.quantization import Precision, Rule
 from edgebake.records.runtimes import parse_release
 from edgebake.targets.devices import mobile_gpu
 from edgebake.targets.edgetpu import analysis as edgetpu
 from tests.clients.conftest import PROGRAMS, ask, client
 from tests.compiler.conversion.helpers import onnx_model, onnx_recipe
+from tests.compiler.quantization import test_kernels
+from tests.compiler.quantization.sketch import Sketch, quantize
 from tests.targets.devices.models import Net, op_names, run, two_versions, written
 from tests.targets.devices.test_prepare import transpose_conv
 
+RUNTIMES = ["tensorflow-2.5", "oldest", "tflite-runtime"]
 FLOAT, WIDE = {"dtype": "float32"}, {"dtype": "int16", "scale": 1e-5, "zero_point": 0}
 
 
@@ -60,6 +66,7 @@ CASES = {
     "transpose_conv": (transpose_conv, {}, "2.13"),
     "transpose_conv_float": (transpose_conv, FLOAT, "2.13"),
     "sum": (total, {}, "2.14"),
+    "log_softmax_8": (lambda net: net.op(ops.LogSoftmax, scale=(1 / 16, 127)), {}, "2.7"),
     "five_axes": (wide_product, {}, "2.18"),
 }
 
@@ -122,7 +129,7 @@ def whole_files():
     return graphs
 
 
-@pytest.mark.parametrize("name", ["tensorflow-2.5", "oldest", "tflite-runtime"])
+@pytest.mark.parametrize("name", RUNTIMES)
 def test_a_real_runtime_is_right_or_refuses(name, tmp_path):
     python, graphs, wanted = client(name), {}, []
     for case in CASES.keys() - {"five_axes"}:
@@ -133,7 +140,7 @@ def test_a_real_runtime_is_right_or_refuses(name, tmp_path):
         file.write_bytes(stamped(graph))
         (source,) = graph.inputs
         values = np.random.default_rng(0).normal(0, 2, source.shape) * (30 if source.quantization else 1)
-        np.save(file.with_suffix(".npy"), array := values.clip(-128, 127).astype(source.dtype))
+        np.savez(file.with_suffix(".npz"), array := values.clip(-128, 127).astype(source.dtype))
         (interpreter := Interpreter(str(file))).allocate_tensors()
         interpreter.set_tensor(interpreter.get_input_details()[0]["index"], array)
         interpreter.invoke()
@@ -145,6 +152,44 @@ def test_a_real_runtime_is_right_or_refuses(name, tmp_path):
         assert (found is None) == (parse_release(min_runtime(graph)) > parse_release(answer["release"])), file.name
         if found is not None:
             assert_alike(found, right, file.name)
+
+
+@pytest.fixture(scope="module")
+def single_ops(tmp_path_factory):
+    """A file for each op that can be quantized, in each of its types, with its release and its first result."""
+    folder, files = tmp_path_factory.mktemp("single_ops"), {}
+    for name, arguments in test_kernels.OPS.items():
+        sketch = Sketch(test_kernels.SHAPE, test_kernels.SHAPE)
+        sketch.op(DEFINITIONS[name], *arguments)
+        samples = sketch.samples(low=0.1 if name in test_kernels.POSITIVE else -1)
+        graphs = {"float32": sketch.graph}
+        for bits in {"int8", "int16"}.intersection(DEFINITIONS[name].versions):
+            graphs[bits] = quantize(sketch.graph, samples, [Rule(precision=Precision(bits))])
+        for dtype, graph in graphs.items():
+            (file := folder / f"{name}_{dtype}.tflite").write_bytes(stamped(graph))
+            np.savez(file.with_suffix(".npz"), *samples[0])
+            files[file] = parse_release(min_runtime(graph)), Session(graph).run(samples[0])[0].astype(float)
+    return files
+
+
+@pytest.mark.parametrize("name", RUNTIMES)
+def test_a_real_runtime_runs_every_op_that_is_promised_to_it(name, request):
+    python = client(name)
+    release, files = (
+        parse_release(ask(python, PROGRAMS / "run_files.py")["release"]),
+        request.getfixturevalue("single_ops"),
+    )
+    promised = {file: wanted for file, (needed, wanted) in files.items() if needed <= release}
+
+    found = ask(python, PROGRAMS / "run_files.py", *promised)["outputs"]
+
+    assert len(promised) > 150
+    wrong = []
+    for (file, wanted), result in zip(promised.items(), found, strict=True):
+        limit = 1e-5 if "float32" in file.name else 2.1 / 255  # integer kernels round in their own ways
+        if result is None or np.abs(result - wanted).max() > limit * max(np.ptp(wanted), 1):
+            wrong.append((file.stem, None if result is None else np.abs(result - wanted).max()))
+    assert wrong == []
 
 
 NET = """<ir_version: 9, opset_import: ["" : 20]> net (float[1,3,16,16] x) => (float[1,6] y) {

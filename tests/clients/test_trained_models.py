@@ -51,6 +51,7 @@ def test_infer_gives_the_results_of_predict(trained, name):
             edgebake.load(result.out, target),
         )
         assert ask(*command, "--check")["status"] == "passed"
+        assert sum((scores > 0.5).sum() for scores in model.predict(pictures)["pred_scores"]) > 2
         for picture in pictures:
             found, wanted = ask(*command, picture), {key: each[0] for key, each in model.predict(picture).items()}
             assert found.keys() == wanted.keys()
@@ -83,4 +84,4 @@ def test_an_old_runtime_gives_the_same_classes_or_refuses(trained, name):
 def test_mediapipe_agrees_with_predict(trained, name, tmp_path):
     client("mediapipe")
 
-    assert_agrees(*trained(name, "recipe=mediapipe"), tmp_path, by_overlap=["tflite_int8"] * (name == "yolox"))
+    assert_agrees(*trained(name, "recipe=mediapipe"), tmp_path)

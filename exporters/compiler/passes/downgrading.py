@@ -24,6 +24,7 @@ _REWRITES = (
     equivalents.unfuse_activation.only(ops.TransposeConv),
     dense_as_convolution.where(_has_fixed_sizes),
     equivalents.sum_as_mean.where(_has_fixed_sizes),
+    equivalents.computed_in_float.only(ops.LogSoftmax),
     equivalents.broadcast_over_fewer_axes.only(*BROADCASTING).where(_has_fixed_sizes),
 )
 

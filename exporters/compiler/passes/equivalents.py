@@ -178,6 +178,23 @@ def broadcast_over_fewer_axes(builder: Builder, op: ops.Binary) -> None:
     builder.reshape(builder.add(replace(op, inputs=merged), op.result.quantization), op.result)
 
 
+@rewrite(Op, exact=False)
+def computed_in_float(builder: Builder, op: Op) -> None:
+    """Computes an op in float whose x and result are quantized, where its integer kernel is missing or wrong.
+
+    Before: x ─ EXP in int16
+    After:  x ─ DEQUANTIZE ─ EXP ─ QUANTIZE
+    """
+    if not op.x.quantization:
+        return
+    in_float = replace(op, inputs=list(op.inputs))
+    if op.x.is_constant:
+        in_float.x = builder.constant(op.x.quantization.dequantize(op.x.constant), "float32")
+    else:
+        in_float.x = builder.add(ops.Dequantize([op.x]))
+    builder.add(ops.Quantize([builder.add(in_float, builder.value(op.result.dims, "float32"))]), op.result)
+
+
 @rewrite(ops.Select)
 def select_as_broadcasting(builder: Builder, op: ops.Select) -> None:
     """Uses the later form of the op, which means the same if the condition has the result's shape.

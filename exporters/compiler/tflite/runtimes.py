@@ -52,6 +52,8 @@ def _right_from(op: Op) -> Release:
             return PER_CHANNEL_DENSE
         case ops.Sum() if op.result.dtype in ("int8", "int16"):
             return (2, 14) if op.result.dtype == "int8" else (2, 20)
+        case ops.LogSoftmax() if op.result.dtype == "int8":
+            return 2, 7
     return EARLIEST
 
 

@@ -1,4 +1,4 @@
-"""Runs each FILE.tflite on FILE.npy in tflite-runtime, or else in TensorFlow. A file that is refused gives null."""
+"""Runs each FILE.tflite on the inputs in FILE.npz, in tflite-runtime or TensorFlow. A refused file gives null."""
 
 import json
 import sys
@@ -18,7 +18,9 @@ def run(file):
     try:
         interpreter = Interpreter(file)
         interpreter.allocate_tensors()
-        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], np.load(file.replace(".tflite", ".npy")))
+        arrays = np.load(file.replace(".tflite", ".npz"))
+        for position, detail in enumerate(interpreter.get_input_details()):
+            interpreter.set_tensor(detail["index"], arrays[f"arr_{position}"])
         interpreter.invoke()
     except (ValueError, RuntimeError):
         return None

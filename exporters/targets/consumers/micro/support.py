@@ -1,11 +1,9 @@
 """The ops that TFLite Micro has, and how to do without some that it lacks."""
 
-from dataclasses import replace
-
 from ....compiler.ir import ops
 from ....compiler.ir.builder import Builder
 from ....compiler.ir.graph import Graph
-from ....compiler.ir.op import Activation, Op
+from ....compiler.ir.op import Activation
 from ....compiler.passes import equivalents
 from ....compiler.passes.base import rewrite
 from ....compiler.passes.dense import dense_as_convolution
@@ -41,23 +39,6 @@ def relu6_as_product(builder: Builder, op: ops.Relu6) -> None:
         builder.add(ops.Mul([op.x, builder.scalar(1, op.x)], activation=Activation.relu6), op.result)
 
 
-@rewrite(*_WITHOUT_16_BITS, exact=False)
-def computed_in_float(builder: Builder, op: Op) -> None:
-    """Computes in float what TFLite Micro has no 16-bit kernel for.
-
-    Before: x ─ EXP in int16
-    After:  x ─ DEQUANTIZE ─ EXP ─ QUANTIZE
-    """
-    if op.x.dtype != "int16" or not op.x.quantization:
-        return
-    in_float = replace(op, inputs=list(op.inputs))
-    if op.x.is_constant:
-        in_float.x = builder.constant(op.x.quantization.dequantize(op.x.constant), "float32")
-    else:
-        in_float.x = builder.add(ops.Dequantize([op.x]))
-    builder.add(ops.Quantize([builder.add(in_float, builder.value(op.result.dims, "float32"))]), op.result)
-
-
 # It reads no op versions.
 TFLITE_MICRO = Runtime(
     takes(ops.Conv2D, ops.DepthwiseConv2D, ops.TransposeConv, ops.FullyConnected, ops.BatchMatMul),
@@ -86,7 +67,7 @@ TFLITE_MICRO = Runtime(
         equivalents.gelu_as_tanh,
         equivalents.clamp_as_bounds,
         relu6_as_product,
-        computed_in_float,
+        equivalents.computed_in_float.only(*_WITHOUT_16_BITS).where(lambda op: op.x.dtype == "int16"),
         equivalents.repeat_as_concatenation.only(ops.Tile),
         equivalents.select_as_broadcasting,
         equivalents.unfuse_activation.only(ops.TransposeConv),
