@@ -29,7 +29,7 @@ def read(path: Path) -> Graph:
         raise InputError(f"{path} is not a TFLite model. Name a .tflite file.")
     try:
         return from_bytes(content)
-    except (struct.error, AttributeError, LookupError, TypeError, ValueError) as error:
+    except (struct.error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged or cut short. Build or download it again.") from error
 
 
