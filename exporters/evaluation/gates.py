@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..config.sections import Limits
 from ..records.contract import Contract
+from ..records.figures import format_limit
 from ..records.verdict import (
     MOST_ROUNDING,
     Bias,
@@ -28,10 +29,10 @@ _COARSEST_SCORE_STEP = 0.1
 _FINER = 10  # the worst of many channels or samples may have this many times the error of a whole output
 _USUAL_ERROR = 1e-4
 USUAL_SQNR_DB = 10  # a lower min_sqnr_db lowers the limits below by as much
-_BELOW_VARIATION = "the differences between samples are {value:.1f} dB above the error, and {limit:g} dB is needed"
+_BELOW_VARIATION = "the differences between samples are {value:.1f} dB above the error, and {limit} dB is needed"
 _QUANTITY_DB, _PICTURE_DB = 17, 24
-_SQNR = "the SQNR is {value:.1f} dB, and {limit:g} dB is needed"
-_OVERLAP = "where it or the original fires, they have {value:.0%} in common, and {limit:.0%} is needed"
+_SQNR = "the SQNR is {value:.1f} dB, and {limit} dB is needed"
+_OVERLAP = "where it or the original fires, they have {value:.1%} in common, and {limit} is needed"
 
 
 class _Rule(NamedTuple):
@@ -56,10 +57,10 @@ _RULES = {
     Measure.scores: _Rule("scores", 0.75, _OVERLAP, True),
     Measure.one_score: _Rule("scores", 0.5, _OVERLAP, True),
     Measure.one_of_many_scores: _Rule("scores", 0.25, _OVERLAP, True),
-    Measure.sequence: _Rule("sequence", 0.93, "it reads {value:.0%} of the symbols, and {limit:.0%} is needed", True),
-    Measure.boxes: _Rule("boxes", 0.75, "the boxes keep {value:.0%} of their AP, and {limit:.0%} is needed", True),
-    Measure.classes: _Rule("classes", 0.75, "{value:.0%} of the classes are right, and {limit:.0%} is needed", True),
-    Measure.perhaps_classes: _Rule("role", 0.75, "{value:.0%} are the same, and classes need {limit:.0%}", True, True),
+    Measure.sequence: _Rule("sequence", 0.93, "it reads {value:.1%} of the symbols, and {limit} is needed", True),
+    Measure.boxes: _Rule("boxes", 0.75, "the boxes keep {value:.1%} of their AP, and {limit} is needed", True),
+    Measure.classes: _Rule("classes", 0.75, "{value:.1%} of the classes are right, and {limit} is needed", True),
+    Measure.perhaps_classes: _Rule("role", 0.75, "{value:.1%} are the same, and classes need {limit}", True, True),
     Measure.excerpts: _Rule("sqnr", USUAL_SQNR_DB, _SQNR),
     Measure.sample_sqnr: _Rule("every_sample_sqnr", 10, _SQNR),
 }
@@ -123,7 +124,7 @@ def float_errors(measured: Measurements, rounding: Rounding | None, limits: Limi
             yield _held_to_noise_floor(where, part, measured.biases[output], floor, limits)
         elif limit < error <= rounding.reach * noise:
             excuse = (
-                f"An error of {error:.2g} of the range is over {limits.key}.max_error, but is rounding: that alone "
+                f"An error of {error:.3g} of the range is over {limits.key}.max_error, but is rounding: that alone "
                 f"moves the original by {noise:.2g}."
             )
             yield VerdictCheck("max_error", CheckResult.passed, error, rounding.reach * noise, excuse)
@@ -156,7 +157,7 @@ def _held_to_noise_floor(where: str, part: Deviation, bias: Bias, floor: NoiseFl
         excuse = f"{sizes} when its sums change in their last bits. It rounds internally, which amplifies those."
         return VerdictCheck("max_error", CheckResult.passed, error, floor.most_error, excuse)
     reason = (
-        f"{sizes} by rounding alone, which neither explains the error nor shows a fault. The largest is {error:.2g} of "
+        f"{sizes} by rounding alone, which neither explains the error nor shows a fault. The largest is {error:.3g} of "
         f"the range: set {limits.key}.max_error to what you accept."
     )
     return undecided("max_error", reason, error, limit, DoubtCause.unknown)
@@ -208,7 +209,7 @@ def _held_to_rule(finding: Finding, lowered_db: float) -> VerdictCheck:
     limit = rule.limit - lowered_db
     if rule.is_share and lowered_db:
         limit = max(1 - (1 - rule.limit) * 10 ** (min(lowered_db, 100) / 20), 0)
-    fault = f"In {finding.where}, {rule.text.format(value=finding.value, limit=limit)}."
+    fault = f"In {finding.where}, {rule.text.format(value=finding.value, limit=format_limit(limit, rule.is_share))}."
     if abs(finding.value - limit) < finding.margin and not rule.depends_on_role:
         reason = f"{fault} Chance moves that by {finding.margin:.0%}. More evaluation samples would settle it."
         return undecided(rule.check, reason, finding.value, limit)

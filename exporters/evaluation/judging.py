@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ..config.sections import Limits
 from ..engine.stage import Job
 from ..records.contract import Contract, Task
+from ..records.figures import format_limit
 from ..records.files import read_record, write_json
 from ..records.manifest import Details
 from ..records.samples import SAMPLE_PHOTOS, SampleIndex, SampleKind
@@ -29,13 +30,6 @@ from .gates import decided, skipped
 
 _NO_SAMPLES = "There are no samples to compare it on. Name some with eval.path=."
 _CALIBRATED_ON_PHOTOS = "It was calibrated on the sample photos. Name your own pictures with calibration.path=."
-_CEILINGS = (
-    "max_error",
-    "channel_error",
-    "every_sample_error",
-    "dead_channels",
-    "shared_scale",
-)  # the others have floors
 
 
 def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> None:
@@ -164,8 +158,7 @@ def _one_of_each(checks: list[VerdictCheck]) -> list[VerdictCheck]:
 def _margin(check: VerdictCheck) -> float:
     if check.value is None or check.limit is None:
         return 0
-    is_ceiling = check.name.partition("@")[0] in _CEILINGS
-    return check.limit - check.value if is_ceiling else check.value - check.limit
+    return check.limit - check.value if check.is_ceiling else check.value - check.limit
 
 
 def _mapping(details: Details, limits: dict[str, float]) -> Iterator[VerdictCheck]:
@@ -177,7 +170,7 @@ def _mapping(details: Details, limits: dict[str, float]) -> Iterator[VerdictChec
         verb = "map" if details.compilers else "are predicted to map"
         fault = (
             f"Only {report['ops_mapped']} of {report['ops_total']} ops {verb} to the NPU; "
-            f"{device}.min_mapped asks for a share of {floor:g}.{cause}"
+            f"{device}.min_mapped asks for {format_limit(floor)}.{cause}"
         )
         is_short = report["mapped_share"] < floor or not report["ops_mapped"]
         yield decided("mapped_share", fault if is_short else None, report["mapped_share"], floor)

@@ -1,11 +1,15 @@
 """Holds task metrics to their floors. A floor that lies inside a metric's 95% interval leaves its check undecided."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from msgspec.structs import replace
 
 from ..config.sections import Gate, Limits
 from ..records.contract import Task
 from ..records.errors import InputError, suggest
+from ..records.figures import format_limit, format_metric, format_range, format_share, is_share
 from ..records.verdict import AGREEMENT, F1, METRICS, DoubtCause, Measure, Measurements, Metric, VerdictCheck
 from .gates import decided, undecided
 
@@ -42,17 +46,18 @@ def agreement(
         if (task == Task.classify or metric.support < _FEWEST_TO_RESAMPLE) and not _is_exact(metric, limits):
             bounds = _wilson_interval(min(max(kept, 0), 1), metric.support)
             low, high = min(low, bounds[0]), max(high, bounds[1])
+        stated, asked = f"{name} is {format_share(kept)}", format_limit(floor)
         if low >= floor:
-            yield decided("agreement", None, kept, floor)
+            check = decided("agreement", None, kept, floor)
         elif high >= floor:
-            reason = f"{name} is {kept:.3f} on {metric.support}, too few to tell it from {floor:g}. {_MORE}"
-            yield undecided("agreement", reason, kept, floor)
+            reason = f"{stated} on {metric.support}, too few to tell it from {asked}. {_MORE}"
+            check = undecided("agreement", reason, kept, floor)
         elif is_guess and floor <= _USUAL_AGREEMENT and (is_by_ties or high >= _CHANCE_AGREEMENT):
-            reason = f"{name} is {kept:.3f}, which is too low if the outputs are class scores. {_STATE_THE_TASK}"
-            yield undecided("agreement", reason, kept, floor, DoubtCause.unknown)
+            reason = f"{stated}, which is too low if the outputs are class scores. {_STATE_THE_TASK}"
+            check = undecided("agreement", reason, kept, floor, DoubtCause.unknown)
         else:
-            fault = f"{name} is {kept:.3f}; {limits.key}.min_agreement asks for {floor:g}."
-            yield decided("agreement", fault, kept, floor)
+            check = decided("agreement", f"{stated}; {limits.key}.min_agreement asks for {asked}.", kept, floor)
+        yield replace(check, metric=name, interval=[float(low), float(high)])
 
 
 def _is_exact(metric: Metric, limits: Limits) -> bool:
@@ -77,8 +82,8 @@ def labels_fit(task: str, metrics: dict[str, Metric]) -> Iterator[VerdictCheck]:
         and score < _AT_CHANCE
     ):
         reason = (
-            f"The original's own {name} is {score:.3g}, so figures against these labels say nothing. Check the order "
-            "of the classes, and how the inputs are prepared."
+            f"The original's own {name} is {format_metric(name, score)}, so figures against these labels say nothing. "
+            "Check the order of the classes, and how the inputs are prepared."
         )
         yield undecided("labels", reason, score, _AT_CHANCE, DoubtCause.unknown)
 
@@ -103,19 +108,22 @@ def own_gates(task: str, metrics: dict[str, Metric], limits: Limits, is_guess: b
             low = high = value
         elif name.removeprefix(AGREEMENT) in METRICS[Task.classify] and floor < 1:
             low = min(low, value * 0.05 ** (1 / metric.support))  # resampling cannot show an error that never occurred
-        stated = f"{name} keeps {value:.4g} of float" if is_kept else f"{name} is {value:.4g}"
-        if value < floor:
-            yield decided(key, f"{stated}; {key} asks for {floor:g}.", value, floor)
+        spell: Callable[[float], str] = format_share if is_kept else partial(format_metric, name)
+        stated = f"{name} keeps {spell(value)} of float" if is_kept else f"{name} is {spell(value)}"
+        asked = f"{key} asks for {format_limit(floor, is_kept or is_share(name))}"
+        checks = [decided(key, f"{stated}; {asked}.", value, floor)] if value < floor else []
         if low < floor <= high:
-            reason = f"{stated}, with a 95% interval of {low:.4g} to {high:.4g}, and {key} asks for {floor:g}. {_MORE}"
-            yield undecided(key, reason, value, floor)
+            reason = f"{stated}, with a 95% interval of {format_range(spell(low), spell(high))}, and {asked}. {_MORE}"
+            checks.append(undecided(key, reason, value, floor))
         elif value >= floor:
-            yield decided(key, None, value, floor)
+            checks.append(decided(key, None, value, floor))
+        yield from (replace(check, metric=name, interval=[float(low), float(high)]) for check in checks)
     if is_guess and gate.keep is not None and not gate.metric:
         likeness = metrics.get(AGREEMENT + METRICS[Task.regress][0])
         if likeness and (value := likeness.value or 0) < gate.keep:
             reason = (
-                f"gate.keep is missed if the outputs are no class scores: their R² is {value:.4g}. {_STATE_THE_TASK}"
+                f"gate.keep is missed if the outputs are no class scores: their R² is {format_share(value)}. "
+                + _STATE_THE_TASK
             )
             yield undecided("gate.keep", reason, value, gate.keep, DoubtCause.unknown)
 

@@ -21,6 +21,7 @@ WITH_OBJECTNESS = "objectness and classes"  # the name of a group whose first ch
 ADDED_LATER = (
     *("state", "task_is_guess", "dynamic_axes", "as_transformers", "front", "tail", "body"),
     *("random_weights", "role", "role_is_stated", "channel_axis", "is_softmax", "doubt", "wrong_node"),
+    *("metric", "interval"),
 )
 
 

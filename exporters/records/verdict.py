@@ -200,6 +200,9 @@ class Doubt(Struct):
     text: str  # says what would settle it
 
 
+_CEILINGS = ("max_error", "channel_error", "every_sample_error", "dead_channels", "shared_scale")
+
+
 class VerdictCheck(Struct):
     name: str
     status: CheckResult
@@ -207,6 +210,18 @@ class VerdictCheck(Struct):
     limit: float | None = None
     reason: str | None = None  # always given where it failed or was skipped
     doubt: DoubtCause | None = None  # of one that was skipped since it could not be decided
+    metric: str | None = None  # the task metric that it is about
+    interval: list[float] | None = None  # of the value, as it was held to the limit
+
+    @property
+    def kind(self) -> str:
+        """Its name, without the evaluation set."""
+        return self.name.removesuffix(":rest").partition("@")[0]
+
+    @property
+    def is_ceiling(self) -> bool:
+        """Whether the limit is the most that the value may be. Otherwise it is the least."""
+        return self.kind in _CEILINGS or self.kind.startswith("gate.max.")
 
 
 class Verdict(Struct, kw_only=True, omit_defaults=True):

@@ -167,8 +167,13 @@ def _traces(plan: Plan) -> list[Node]:
     return [point.verdict for item in plan.deliverables for point in item.checkpoints]
 
 
-def land(plan: Plan, run: Scheduler, comparison: Comparison | None = None) -> BuildResult:
-    """Writes the output folder of a plan that has run. Its report may show the builds that it was chosen from."""
+def land(
+    plan: Plan, run: Scheduler, comparison: Comparison | None = None, *, settings: dict[str, str] | None = None
+) -> BuildResult:
+    """Writes the output folder of a plan that has run.
+
+    Its report may show the builds that it was chosen from, or the `settings` that make it a point of a sweep.
+    """
     out, galleries = Path(plan.recipe.out), plan_galleries(plan)
     nodes = lineage([*plan.goals, *plan_handoff(plan, run), *galleries.values(), *_traces(plan)])
     outcomes = {node: run.outcomes[node] for node in nodes}
@@ -193,7 +198,7 @@ def land(plan: Plan, run: Scheduler, comparison: Comparison | None = None) -> Bu
                 f"{' '.join(verdict.failures[:3])}"
             )
     told = [message.replace(f"{out}{os.sep}", "") for message in errors]
-    page = Page(model_title(plan.recipe), status, told, draw_stages(nodes, run), comparison)
+    page = Page(model_title(plan.recipe), status, told, draw_stages(nodes, run), comparison, settings=settings)
     assembly.files[REPORT] = render(
         page.with_build(assembly.manifest, read_galleries(galleries, run), read_speeds(plan, run))
     )

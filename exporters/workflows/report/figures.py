@@ -1,7 +1,9 @@
 """Numbers as people read them, the same in the terminal, in tables and in the report."""
 
+from ...records.figures import format_db, format_range, format_share
+from ...records.figures import format_metric as format_metric
 from ...records.manifest import Artifact
-from ...records.verdict import Metric, Verdict, VerdictStatus, is_error, is_own_metric, judged_parts
+from ...records.verdict import AGREEMENT, Metric, Verdict, VerdictStatus, is_own_metric, judged_parts
 
 
 def format_size(size: float) -> str:
@@ -16,13 +18,8 @@ def format_time(ms: float) -> str:
     return f"{ms:.3g} ms" if ms < 999 else f"{ms / 1000:.3g} s"
 
 
-def format_metric(name: str, value: float | None) -> str:
-    style = ".1f" if name.endswith("_db") else ".4g" if is_own_metric(name) or is_error(name) else ".1%"
-    return "" if value is None else format(value, style)
-
-
 def format_interval(name: str, interval: list[float] | None) -> str:
-    return " to ".join(format_metric(name, bound) for bound in interval or ()).replace("% to", " to")
+    return format_range(*(format_metric(name, bound) for bound in interval)) if interval else ""
 
 
 def main_metric(verdict: Verdict) -> tuple[str, Metric] | None:
@@ -38,8 +35,9 @@ def headline(verdict: Verdict) -> str:
     if not (found := main_metric(verdict)):
         return ""
     name, metric = found
-    shows_kept = metric.kept is not None and not name.startswith("agreement_")
-    main = f"{name} {format_metric(name, metric.value)}" + (f" ({metric.kept:.1%} of float)" if shows_kept else "")
+    value, kept = format_metric(name, metric.value), "" if metric.kept is None else format_share(metric.kept)
+    shows_kept = kept and not (name.startswith(AGREEMENT) and kept == value)
+    main = f"{name} {value}" + (f" ({kept} of float)" if shows_kept else "")
     return ", ".join([main, *(f"{k} {format_metric(k, v)}" for k, v in own_metrics(verdict).items() if k != name)])
 
 
@@ -47,7 +45,7 @@ def error_figures(verdict: Verdict) -> list[str]:
     """The largest relative error and the lowest SQNR of any output or channel group."""
     if not (parts := judged_parts(verdict.outputs)):
         return ["", ""]
-    return [f"{max(p.relative_error for p in parts):.1e}", f"{min(p.sqnr_db for p in parts):.0f} dB"]
+    return [f"{max(p.relative_error for p in parts):.3g}", format_db(min(p.sqnr_db for p in parts))]
 
 
 def runtime_needed(artifact: Artifact) -> str:

@@ -25,6 +25,8 @@ class Page:
     galleries: dict[str, object] = field(default_factory=dict)
     speeds: dict[str, Speed] = field(default_factory=dict)
     has_script: bool = False
+    settings: dict[str, str] | None = None  # of a sweep's point: what sets it apart
+    refusals: list[str] = field(default_factory=list)  # why a release of this build was refused
     # Of a sweep: which point the manifest is of, where that lies, and what went wrong with the other points.
     shown: str = ""
     folder: str = ""

@@ -148,7 +148,7 @@ def _land_point(point: Point, plan: Plan | InputError, out: Path, run: Scheduler
     try:
         if isinstance(plan, InputError):
             raise plan
-        build = land(plan, run)
+        build = land(plan, run, settings=point.values)
         if build.manifest:
             errors = [f"{n.name} failed. {e}" for n in plan_latencies(plan) if (e := run.outcomes[n].error)]
             build = replace(build, status=Status.error, errors=build.errors + errors) if errors else build

@@ -58,7 +58,7 @@ def test_relative_and_absolute_gates(int8, labelled):
 
     broken = int8("with_outliers", *labelled, "target.tflite_int8.min_sqnr_db=null", "gate.keep=0.98")
     assert broken.exit_status == 3
-    assert any("gate.keep asks for 0.98" in m for m in broken.artifacts["tflite_int8"]["verification"]["failures"])
+    assert any("gate.keep asks for 98%" in m for m in broken.artifacts["tflite_int8"]["verification"]["failures"])
 
     with pytest.raises(edgebake.InputError, match=r"needs eval\.labels"):
         int8("plain", "gate.min.top1=0.5")

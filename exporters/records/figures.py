@@ -1,0 +1,32 @@
+"""How figures are spelled, so that a check's message, the terminal and the report show the same text."""
+
+from .verdict import is_error, is_own_metric
+
+
+def format_share(share: float) -> str:
+    return f"{share:.1%}"
+
+
+def format_db(decibels: float) -> str:
+    return f"{decibels:.1f} dB"
+
+
+def is_share(metric: str) -> bool:
+    """Whether the metric runs up to 1, and so is shown as a percentage."""
+    return not (metric.endswith("_db") or is_own_metric(metric) or is_error(metric))
+
+
+def format_metric(name: str, value: float | None) -> str:
+    """Returns a metric's value. That of a metric whose name ends in _db has no unit, since the name gives it."""
+    if value is None:
+        return ""
+    return format_share(value) if is_share(name) else format(value, ".1f" if name.endswith("_db") else ".4g")
+
+
+def format_limit(limit: float, as_share: bool = True) -> str:
+    """Returns a limit with the digits that it was given with."""
+    return f"{100 * limit:.5g}%" if as_share else f"{limit:g}"
+
+
+def format_range(low: str, high: str) -> str:
+    return f"{low.removesuffix('%').removesuffix(' dB')} to {high}"

@@ -1,0 +1,156 @@
+"""Whether to ship a build, and which of its files. The report, the terminal and the model card all say this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ...planner.consumer import find_consumer
+from ...records.errors import InputError
+from ...records.figures import format_limit
+from ...records.manifest import Artifact, Manifest, Status
+from ...records.verdict import CheckResult, Verdict, VerdictCheck, VerdictStatus, judged_parts
+from .accuracy import accuracy
+
+Shipping = StrEnum("Shipping", "yes no_floor unproven no")
+_HEADLINES = {
+    Shipping.yes: "Ready to ship",
+    Shipping.no_floor: "Passed, but no floor is set",
+    Shipping.unproven: "Not proven yet",
+    Shipping.no: "Do not ship",
+}
+# Without a floor, a smaller file is preferred only if it loses less than this share of the accuracy,
+# or, where no such share is known, if its error lies this far below the signal.
+_SLIGHT_LOSS, _SLIGHT_ERROR_DB = 0.01, 40
+_COSTS = ("gate.max.latency_ms",)  # these limits of the user's say nothing about accuracy
+
+
+@dataclass(frozen=True)
+class Decision:
+    shipping: Shipping
+    reason: str
+    target: str | None = None  # the best of those that were run and passed
+    file: str | None = None  # that target's
+    choice: str = "No file was run and passed."  # why it is the best
+
+    @property
+    def may_ship(self) -> bool:
+        return self.shipping == Shipping.yes
+
+    @property
+    def headline(self) -> str:
+        return _HEADLINES[self.shipping]
+
+    @property
+    def sentence(self) -> str:
+        """All of it on one line."""
+        verb = "Take" if self.may_ship else "The best file that passed is"
+        return f"{self.headline}. {self.reason}" + f" {verb} {self.file}." * bool(self.file)
+
+
+def decide(manifest: Manifest, refusals: Sequence[str] = ()) -> Decision:
+    """Says "ship" only if every file was run and passed, the user's own floor was met, and nothing refuses it.
+
+    `refusals` are the messages of whatever keeps this build from being released, beyond what its manifest holds.
+    """
+    target, choice = _best_file(manifest)
+    shipping, reason = _objection(manifest, refusals) or _against_floor(manifest, target)
+    return Decision(shipping, reason, target, manifest.artifacts[target].path if target else None, choice)
+
+
+def without_build(status: str) -> Decision:
+    """The decision on a sweep or a search that has no build to show."""
+    reason = "Nothing that was tried met its limits." if status == Status.failed else "Nothing could be built."
+    return Decision(Shipping.no, reason)
+
+
+def standing(artifact: Artifact) -> str:
+    """Returns the verdict's status, or "not_compiled" for an NPU's file that passed only as a file for the CPU."""
+    verdict = artifact.verification
+    is_uncompiled = any(check.kind == "compile" for check in verdict.skipped)
+    return "not_compiled" if is_uncompiled and verdict.status == VerdictStatus.passed else verdict.status
+
+
+def own_floors(verdict: Verdict) -> list[VerdictCheck]:
+    """Returns the checks of the user's own limits on accuracy."""
+    return [check for check in verdict.checks if check.kind.startswith("gate.") and check.kind not in _COSTS]
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def _objection(manifest: Manifest, refusals: Sequence[str]) -> tuple[Shipping, str] | None:
+    def files(status: str) -> list[str]:
+        return [artifact.path for artifact in manifest.artifacts.values() if standing(artifact) == status]
+
+    def were(names: list[str]) -> str:
+        return f"{listed(names)} {'was' if len(names) == 1 else 'were'}"
+
+    if manifest.status in (Status.error, Status.invalid):
+        missing = f", so {were(manifest.not_built)} not built" if manifest.not_built else ""
+        return Shipping.no, f"A stage failed{missing}."
+    if failed := files(VerdictStatus.failed):
+        return Shipping.no, f"{listed(failed)} failed a check."
+    if refusals:
+        return Shipping.no, "The release was refused."
+    lacks = {VerdictStatus.not_run: "not run", "not_compiled": "not compiled for the NPU"}
+    reasons = [f"{were(names)} {lack}." for status, lack in lacks.items() if (names := files(status))]
+    if unverified := files(VerdictStatus.unverified):
+        reasons.append(f"The checks leave a doubt about {listed(unverified)}.")
+    return (Shipping.unproven, " ".join(reasons)) if reasons else None
+
+
+def _against_floor(manifest: Manifest, target: str | None) -> tuple[Shipping, str]:
+    floors = own_floors(manifest.artifacts[target].verification) if target else []
+    if met := {check.kind: check for check in floors if check.status == CheckResult.passed}:
+        names = [
+            f"{kind} ({format_limit(check.limit)})" if kind.startswith("gate.keep") and check.limit else kind
+            for kind, check in met.items()
+        ]
+        return Shipping.yes, f"Every file was run, passed its checks, and met your {listed(names)}."
+    verdicts = [artifact.verification for artifact in manifest.artifacts.values()]
+    ratio = next((name for v in verdicts for name in list(v.metrics)[:1] if name.endswith("_db")), None)
+    example = f"gate.min.{ratio}=30" if ratio else "gate.keep=0.98"
+    return Shipping.no_floor, f"No check found a fault. Say how much accuracy you need, such as with {example}."
+
+
+def _best_file(manifest: Manifest) -> tuple[str | None, str]:
+    """Of the files that were run and passed, the smallest that is accurate enough, and why it was chosen."""
+    sound = {name: artifact for name, artifact in manifest.artifacts.items() if standing(artifact) == "passed"}
+    if len(sound) < 2:
+        others = "the only file that was run and passed" if len(manifest.artifacts) > 1 else "the build's only file"
+        return next(iter(sound), None), f"It is {others}." if sound else Decision.choice
+    loaded = {name: sound[name] for name in _loaded_by(manifest.consumer) if name in sound}
+    sound, among = (loaded, f" for {manifest.consumer}") if 0 < len(loaded) < len(sound) else (sound, "")
+    if enough := [name for name, artifact in sound.items() if own_floors(artifact.verification)]:
+        why = "that meets your floor"
+    elif enough := [name for name, artifact in sound.items() if _loses_little(artifact.verification)]:
+        why = "that loses next to nothing"
+    else:
+        best = max(sound, key=lambda name: (*_fidelity(sound[name].verification), -sound[name].size))
+        return best, f"It is the most accurate file{among} that passed."
+    # Someone who builds for an NPU or for TFLite wants that file, and the others as steps towards it.
+    best = min(enough, key=lambda name: (not sound[name].twin, not sound[name].graph, sound[name].size))
+    if sound[best].twin:
+        return best, f"It is the NPU's file, and one {why}."
+    is_smallest = sound[best].size == min(sound[name].size for name in enough)
+    return best, f"It is the smallest {'' if is_smallest else 'TFLite '}file{among} {why}."
+
+
+def _loaded_by(consumer: str) -> tuple[str, ...]:
+    try:
+        return find_consumer(consumer).loads
+    except InputError:  # someone else's folder may name a plugin that is not installed here
+        return ()
+
+
+def _fidelity(verdict: Verdict) -> tuple[float, float]:
+    """The share of the accuracy that is kept, and the lowest SQNR."""
+    return accuracy(verdict).kept or 0, min((part.sqnr_db for part in judged_parts(verdict.outputs)), default=0)
+
+
+def _loses_little(verdict: Verdict) -> bool:
+    """A share counts by the lower end of its interval, since few samples can hide a loss."""
+    found = accuracy(verdict)
+    least = min(found.bounds or [found.kept or 0])
+    return least >= 1 - _SLIGHT_LOSS or _fidelity(verdict)[1] >= _SLIGHT_ERROR_DB
