@@ -43,15 +43,26 @@ def own_metrics(
     job: Job, references: dict[str, str], names: dict[int, str], truth: Iterable[Any] | None
 ) -> Iterator[tuple[str, Metric]]:
     """`names` are those of the samples that count, by position. The original is scored against itself."""
+    for metric, rows, fault in own_rows(job, references, names, truth, ("reference", "found")):
+        yield metric, measure_rows(metric, rows) if rows and not fault else unmeasured(fault or "it scored nothing")
+
+
+def own_rows(
+    job: Job, references: dict[str, str], names: dict[int, str], truth: Iterable[Any] | None, kept: tuple[str, str]
+) -> Iterator[tuple[str, list[tuple[str, Score, Score]], str | None]]:
+    """Yields each metric's scores by sample, and why it has no value if it has none.
+
+    `kept` names the inputs that hold the original's outputs and the artifact's.
+    """
     with UserCode(job) as code:
         for metric, reference in references.items():
             key = f"eval.metrics.{metric}"
             function, rows, fault = code.function(reference, f"metric/{metric}"), [], None
             wants_label = "label" in inspect.signature(function).parameters
             if wants_label and truth is None:
-                yield metric, unmeasured("it takes a label, and these samples have none")
+                yield metric, [], "it takes a label, and these samples have none"
                 continue
-            sides = zip(*(read_kept(job.inputs[f"kept/{side}"]) for side in ("reference", "found")), strict=False)
+            sides = zip(*(read_kept(job.inputs[f"kept/{side}"]) for side in kept), strict=False)
             pairs = (pair for position, pair in enumerate(sides) if position in names)
             labels = truth if wants_label and truth else [None] * len(names)
             for name, (original, found), label in zip(names.values(), pairs, labels, strict=True):
@@ -66,7 +77,7 @@ def own_metrics(
                         fault = f"{name}: it gives NaN"
                     elif value is not None:
                         rows.append((name, Score(own), Score(_finite(value))))
-            yield metric, measure_rows(metric, rows) if rows and not fault else unmeasured(fault or "it scored nothing")
+            yield metric, rows, fault
 
 
 def _call(function: Callable[..., Any], found: Outputs, original: Outputs, extra: Any, key: str) -> float | None:

@@ -43,6 +43,14 @@ class Score:
 
 
 @dataclass(frozen=True, slots=True)
+class Hits(Score):
+    """The share of a sample's rows that a classifier got right."""
+
+    classes: tuple[int, ...] = ()  # the true ones
+    hits: tuple[bool, ...] = ()  # whether the row of each was right
+
+
+@dataclass(frozen=True, slots=True)
 class PixelCounts:
     """The intersection and union of each class that is labelled or predicted in one image."""
 
@@ -93,10 +101,15 @@ class Decisions:
     shared: int  # the classes that are both true and predicted
     total: int  # those that are true, plus those that are predicted
     support: int
+    classes: tuple[int, ...] = ()  # the true ones
+    hits: tuple[bool, ...] = ()  # whether each was predicted
 
     @classmethod
     def count(cls, truth: np.ndarray, predicted: np.ndarray) -> Self:
-        return cls(int((truth & predicted).sum()), int(truth.sum() + predicted.sum()), int(truth.sum()))
+        both = truth & predicted
+        rows, classes = np.broadcast_to(truth, both.shape).nonzero()
+        each = tuple(classes.tolist()), tuple(both[rows, classes].tolist())
+        return cls(int(both.sum()), int(truth.sum() + predicted.sum()), int(truth.sum()), *each)
 
     @property
     def score(self) -> float:

@@ -1,9 +1,9 @@
 """Task metrics of one artifact on one evaluation set."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ..engine.stage import Job
 from ..records.contract import WITH_OBJECTNESS, Contract, Role, Task
 from ..records.errors import InputError
 from ..records.files import plain, read_record, write_json
-from ..records.samples import GIVEN_LABELS, Labelling, SampleIndex
+from ..records.samples import GIVEN_LABELS, Labelling, Sample, SampleIndex
 from ..records.verdict import AGREEMENT, F1, Measurements
 from .comparison import compare, unmeasured
 from .evidence import left_out
@@ -26,9 +26,21 @@ from .predictions import Prediction, read_predictions
 _TOO_MANY_FOR_CHANCE = 20
 
 
-def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dict[str, str]) -> None:
+class Counted(NamedTuple):
+    """The samples of a set that count towards its metrics, with their labels."""
+
+    positions: list[int]
+    samples: list[Sample]
+    truth: Truth | None
+    labels: Sequence[Any] | None  # as the user's own metrics get them
+    notes: list[str]
+
+
+def counted_samples(job: Job, labelling: Labelling | None, part: Part | None, has_own_metrics: bool) -> Counted:
+    """Leaves out the samples that calibrated, those of another part, and noise on which the original is undefined."""
     contract, index = Contract.read(job.inputs["contract"]), read_record(job.inputs["index"], SampleIndex)
-    samples = [] if read_record(job.inputs["measurements"], Measurements).not_run else index.samples
+    was_run = "measurements" not in job.inputs or not read_record(job.inputs["measurements"], Measurements).not_run
+    samples = index.samples if was_run else []
     positions, notes = list(range(len(samples))), []
     if part and samples:
         if len(samples) < 2:
@@ -37,12 +49,11 @@ def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dic
         notes = [f"Task metrics are of tune.part={part.name}: {len(positions)} of {len(samples)} samples."]
     positions = sorted(set(positions) - left_out(index, job) - _undefined(index, job)) or positions
     samples, truth, given = [samples[position] for position in positions], None, None
-    names, sizes = [sample.name for sample in samples], [sample.size for sample in samples if sample.size] or None
     if labelling and labelling.format == GIVEN_LABELS:
         every = list(read_arrays(job.inputs["label/given"]))
         given = [every[position] for position in positions]
         truth, unused = given_truth(given, contract)
-        notes += unused * (not metrics)
+        notes += unused * (not has_own_metrics)
     elif labelling and samples:
         try:
             truth = _read_labels(job, labelling, contract, index, positions)
@@ -50,7 +61,17 @@ def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dic
             if index.origin != "calibration.path":  # labels that only came with those samples stop nothing
                 raise
             notes.append(f"The labels of calibration.path are not used: {error}")
-    reference, candidate = (partial(_at, set(positions), job.inputs[side]) for side in ("reference", "predictions"))
+    labels = [label or None for label in given] if given and any(given) else truth
+    return Counted(positions, samples, truth, labels, notes)
+
+
+def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dict[str, str]) -> None:
+    contract = Contract.read(job.inputs["contract"])
+    positions, samples, truth, labels, notes = counted_samples(job, labelling, part, bool(metrics))
+    names, sizes = [sample.name for sample in samples], [sample.size for sample in samples if sample.size] or None
+    reference, candidate = (
+        partial(predictions_at, set(positions), job.inputs[side]) for side in ("reference", "predictions")
+    )
     sigmas = truth.keypoint_sigmas if truth else None
     result = compare(
         contract.task, reference(), candidate(), truth=truth, names=names, sizes=sizes, keypoint_sigmas=sigmas
@@ -59,12 +80,11 @@ def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dic
     if contract.task == Task.embed and len(samples) > 2 and not result["defects"]:
         neighbours = plain(dict(recall_at_1(reference(), candidate(), names, truth or [])))
         found = {name: metric for name, metric in found.items() if name != "cosine" or metric["support"]} | neighbours
-    if AGREEMENT + F1 in found and not _decides_each_class(contract, truth):
+    if AGREEMENT + F1 in found and not decides_each_class(contract, truth):
         found = {name: metric for name, metric in found.items() if name.removeprefix(AGREEMENT) != F1}
     if contract.task_is_guess and not truth and samples:
         found = _without_trusting_the_guess(found, reference(), candidate(), names)
     if metrics and samples:
-        labels = [label or None for label in given] if given and any(given) else truth
         found |= dict(own_metrics(job, metrics, dict(zip(positions, names, strict=True)), labels))
     write_json(job.out / "scores.json", result | {"metrics": found, "warnings": result["warnings"] + notes})
 
@@ -103,7 +123,7 @@ def _class_count(contract: Contract) -> int | None:
     return 1 if first.channel_axis is None else first.class_count
 
 
-def _decides_each_class(contract: Contract, truth: Truth | None) -> bool:
+def decides_each_class(contract: Contract, truth: Truth | None) -> bool:
     """Sigmoids do. Logits are taken to, once a sample has several true classes or none."""
     is_sigmoid = contract.source_outputs[contract.results[0]].role == Role.probabilities
     return is_sigmoid or any(np.asarray(label).dtype == bool for label in truth or [])
@@ -121,5 +141,5 @@ def _without_trusting_the_guess(
     return metrics | compare(Task.signal, original, found, names=names)["metrics"] | {name: as_values}
 
 
-def _at(positions: set[int], path: Path) -> Iterator[Prediction]:
+def predictions_at(positions: set[int], path: Path) -> Iterator[Prediction]:
     return (prediction for position, prediction in enumerate(read_predictions(path)) if position in positions)

@@ -10,7 +10,7 @@ import numpy as np
 from ..records.errors import InputError
 from ..records.verdict import AGREEMENT, F1, METRICS
 from .predictions import Prediction
-from .sample_scores import Decisions, PixelCounts, Record, Residuals, RootMeanSquare, Score, signal_to_distortion
+from .sample_scores import Decisions, Hits, PixelCounts, Record, Residuals, RootMeanSquare, Score, signal_to_distortion
 
 if TYPE_CHECKING:
     from .matching import Matcher
@@ -79,11 +79,15 @@ def _score_classes(reference: Prediction, candidate: Prediction, label: int | np
             width = max(truth.max() + 1, *(ranking.max() + 1 for ranking in rankings), *(d.shape[1] for d in decisions))
             truth = truth[:, None] == np.arange(width)
         rows = truth.any(1)
+        members, classes = truth[rows].nonzero()
         for depth in (1, 5):
             # Among fewer than five classes, the top five cannot be wrong.
             if rows.any() and rankings[0].shape[1] >= depth:
                 hits = (np.take_along_axis(truth, ranking[:, :depth], 1)[rows].max(1) for ranking in rankings)
-                before, after = (Score(float(hit.mean()), len(hit)) for hit in hits)
+                before, after = (
+                    Hits(float(hit.mean()), len(hit), tuple(classes.tolist()), tuple(hit[members].tolist()))
+                    for hit in hits
+                )
                 yield f"{prefix}top{depth}", before, after
         if len(decisions) == 2:
             truth = decisions[0] if prefix else truth

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypedDict
 import msgspec
 from msgspec import Struct
 
+from .baseline import BaselineComparison
 from .contract import ADDED_LATER, Contract
 from .devices import Analysis, Change, CompilerReport, EdgeTpuReport, MicroReport, OpShare, VelaReport
 from .errors import InputError, suggest
@@ -120,11 +121,21 @@ class CalibrationData(Struct):
     sample_data: bool
 
 
-class Released(Struct):
+class Released(Struct, omit_defaults=True):
     format_version: int
     name: str
     version: str
     evaluation_data: str  # a digest
+    commit: str | None = None  # of the Git repository that it was released from
+    has_uncommitted_changes: bool = False
+
+
+class Sources(Struct):
+    """Digests of the contents that a build was made from."""
+
+    model: str
+    calibration: str
+    evaluation: str
 
 
 class Manifest(Struct, omit_defaults=True):
@@ -141,6 +152,8 @@ class Manifest(Struct, omit_defaults=True):
     shims: list[str]
     tools: dict[str, str | None]
     release: Released | None = None
+    sources: Sources | None = None
+    baseline: BaselineComparison | None = None  # `status` takes its checks into account
 
     def each_artifact(self) -> Iterator[tuple[str, Artifact]]:
         """CPU twins included."""
