@@ -9,7 +9,7 @@ from ..engine.stage import Stage
 from ..records.contract import HeadForm
 from ..records.errors import InputError
 from ..records.manifest import TWIN_SUFFIX
-from ..records.quantization import Cutting
+from ..records.quantization import Cutting, Kernels
 from .heads import Head
 from .pipeline import Originals, Pipeline
 from .source import find_source
@@ -21,6 +21,7 @@ class Consumer:
     default_targets: tuple[str, ...] = ()
     frozen_input_names: tuple[str, ...] = ()
     loads: tuple[str, ...] = ()  # the targets that are packaged for it, and checked against its needs
+    kernels = Kernels.xnnpack  # what runs its INT8 file
     runs_pieces: bool = False  # whether it can run a float front and tail that ship beside an INT8 file
     check_source: Stage[[]] | None = None  # reads the source's `contract`, before anything is converted
     package: Stage[[str]] | None = None  # reads a folder `artifact` of the format given, and writes one like it

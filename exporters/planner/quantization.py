@@ -6,59 +6,78 @@ from ..compiler.quantization import stages
 from ..config.sections import Executor
 from ..engine.graph import Node, Output
 from ..engine.stage import Stage
-from ..records.quantization import Granularity, Quant, RangeMethod, WeightRounding
+from ..records.quantization import Granularity, Kernels, Quant, RangeMethod, WeightRounding
+from .consumer import find_consumer
 from .pipeline import Pipeline
 from .runtimes import takes_per_channel_dense
 
 
-def float_model(pipeline: Pipeline) -> Output:
+def float_model(pipeline: Pipeline, kernels: Kernels) -> Output:
     """The one that is observed and quantized."""
     model, quant = pipeline.graph / "model.tflite", pipeline.recipe.quant
     if quant.granularity == Granularity.tensor if quant.equalize is None else quant.equalize:
-        return pipeline.from_model("equalize", stages.equalize, model) / "model.tflite"
-    return model
+        model = pipeline.from_model("equalize", stages.equalize, model) / "model.tflite"
+    return pipeline.from_model(_named("prepare", kernels), stages.prepare(kernels), model) / "model.tflite"
 
 
-def _observed(pipeline: Pipeline) -> dict[str, Output]:
+def _named(stage: str, kernels: Kernels) -> str:
+    return stage if kernels == Kernels.xnnpack else f"{stage}_for_{kernels}"
+
+
+def _kernels(pipeline: Pipeline, npu: Kernels | None) -> Kernels:
+    return npu or find_consumer(pipeline.recipe.consumer).kernels
+
+
+def _observed(pipeline: Pipeline, kernels: Kernels) -> dict[str, Output]:
     """The samples are observed in two parts, side by side."""
-    model, quant = float_model(pipeline), pipeline.recipe.quant
+    model, quant = float_model(pipeline, kernels), pipeline.recipe.quant
     if not pipeline.recipe.calibration.has_samples:
-        return {"statistics/bounds": pipeline.from_model("bound", stages.bound, model) / "statistics.bin"}
+        bounds = pipeline.from_model(_named("bound", kernels), stages.bound, model)
+        return {"statistics/bounds": bounds / "statistics.bin"}
     rounds = quant.rounding == WeightRounding.adaptive
     name, granularity = ("round_weights", quant.granularity) if rounds else ("calibrate:first", None)
-    first = pipeline.from_model(name, stages.calibrate_first(granularity), model, **_samples(pipeline))
-    parts = {"statistics/first": first / "statistics.bin", "statistics/rest": _calibrated(pipeline)}
+    first = pipeline.from_model(_named(name, kernels), stages.calibrate_first(granularity), model, **_samples(pipeline))
+    parts = {"statistics/first": first / "statistics.bin", "statistics/rest": _calibrated(pipeline, kernels)}
     return parts | ({"weights": first / "weights.bin"} if rounds else {})
 
 
-def _calibrated(pipeline: Pipeline) -> Output:
+def _calibrated(pipeline: Pipeline, kernels: Kernels) -> Output:
     """On a cluster, shards are observed side by side. They merge to the very bytes of a single pass."""
     shards = 1 if pipeline.recipe.executor == Executor.local else pipeline.recipe.ray.shards
-    model, parts = float_model(pipeline), {}
+    model, parts = float_model(pipeline, kernels), {}
     for shard in range(shards):
         name = "calibrate" if shards == 1 else f"calibrate:{shard}"
-        part = pipeline.from_model(name, stages.calibrate(shard, shards), model, **_samples(pipeline))
+        part = pipeline.from_model(_named(name, kernels), stages.calibrate(shard, shards), model, **_samples(pipeline))
         parts[f"shard/{shard}"] = part / "statistics.bin"
-    whole = part if shards == 1 else pipeline.add("calibrate", stages.merge_statistics, {"model": model, **parts})
-    return whole / "statistics.bin"
+    if shards > 1:
+        part = pipeline.add(_named("calibrate", kernels), stages.merge_statistics, {"model": model, **parts})
+    return part / "statistics.bin"
 
 
-def quantized(pipeline: Pipeline, name: str, stage: Stage, **inputs: Output) -> Node:
-    return pipeline.from_model(name, stage, float_model(pipeline), **_observed(pipeline), **inputs)
+def quantized(pipeline: Pipeline, kernels: Kernels, name: str, stage: Stage, **inputs: Output) -> Node:
+    return pipeline.from_model(name, stage, float_model(pipeline, kernels), **_observed(pipeline, kernels), **inputs)
 
 
-def int8(pipeline: Pipeline, *, for_npu: bool = False) -> Node:
+def int8(pipeline: Pipeline, npu: Kernels | None = None) -> Node:
     """NPU compilers take neither float ops nor per-channel dense weights."""
-    per_channel_dense = not for_npu and takes_per_channel_dense(pipeline.recipe)
-    stage = stages.int8(_settings(pipeline), per_channel_dense, "model_npu" if for_npu else "model_int8")
-    return quantized(pipeline, "int8_for_npu" if for_npu else "tflite_int8", stage, **_adapted(pipeline, for_npu))
+    per_channel_dense = not npu and takes_per_channel_dense(pipeline.recipe)
+    stage = stages.int8(_settings(pipeline), per_channel_dense, "model_npu" if npu else "model_int8")
+    return quantized(
+        pipeline,
+        _kernels(pipeline, npu),
+        _named("int8", npu) if npu else "tflite_int8",
+        stage,
+        **_adapted(pipeline, npu),
+    )
 
 
-def sensitivity(pipeline: Pipeline, *, for_npu: bool = False) -> Node:
+def sensitivity(pipeline: Pipeline, npu: Kernels | None = None) -> Node:
     """Its layers.json ranks the INT8 model's layers by the accuracy that they cost."""
-    stage = stages.rank_layers(_settings(pipeline), not for_npu and takes_per_channel_dense(pipeline.recipe))
-    details = int8(pipeline, for_npu=for_npu) / "details.json"
-    return quantized(pipeline, "sensitivity", stage, details=details, **_adapted(pipeline, for_npu))
+    stage = stages.rank_layers(_settings(pipeline), not npu and takes_per_channel_dense(pipeline.recipe))
+    details = int8(pipeline, npu) / "details.json"
+    return quantized(
+        pipeline, _kernels(pipeline, npu), "sensitivity", stage, details=details, **_adapted(pipeline, npu)
+    )
 
 
 def _settings(pipeline: Pipeline) -> Quant:
@@ -70,11 +89,12 @@ def _settings(pipeline: Pipeline) -> Quant:
     return replace(quant, percentile=percentile, refine=refine, float_tail=bool(quant.float_tail))
 
 
-def _adapted(pipeline: Pipeline, for_npu: bool) -> dict[str, Output]:
+def _adapted(pipeline: Pipeline, npu: Kernels | None) -> dict[str, Output]:
     later = ("method", "percentile", "io", "correct_bias", "double_channels", "refine")
     quant = replace(_settings(pipeline), **{key: getattr(Quant, key) for key in later})
-    stage = stages.adapt(quant, pipeline.head.cutting, not for_npu)
-    adapted = quantized(pipeline, "adapt_for_npu" if for_npu else "adapt", stage, **_samples(pipeline))
+    stage = stages.adapt(quant, pipeline.head.cutting, not npu)
+    kernels = _kernels(pipeline, npu)
+    adapted = quantized(pipeline, kernels, _named("adapt", kernels), stage, **_samples(pipeline))
     return {"adapted": adapted / ".", **_samples(pipeline)}
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from ..config.plugins import find
 from ..engine.graph import Node, Output
 from ..inference.formats import format_of
+from ..records.quantization import Kernels
 
 if TYPE_CHECKING:
     from .pipeline import Pipeline
@@ -42,6 +43,7 @@ class Target:
     on_the_way: Callable[["Pipeline"], Built] | None = None  # what others are made from, where `plan` may give another
     shows: Callable[["Pipeline"], Node] | None = None  # a checkpoint is also judged for what is made from this node
     takes_dynamic_axes: bool = False
+    npu: Kernels | None = None  # the NPU that its INT8 model is quantized for
 
     @property
     def is_integer(self) -> bool:

@@ -37,7 +37,7 @@ def explain(
     recipe.cache = cache or recipe.cache
     deliverable = next(item for item in make_plan(recipe).deliverables if item.target == target)
     is_npu = find_target(target).is_npu
-    node = sensitivity(deliverable.pipeline, for_npu=is_npu)
+    node = sensitivity(deliverable.pipeline, find_target(target).npu)
     with running(recipe, observer) as run:
         run.run([node, deliverable.built.node])
         if failure := next((outcome.error for outcome in run.outcomes.values() if outcome.error), None):

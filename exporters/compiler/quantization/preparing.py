@@ -4,13 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
+from ...records.quantization import Kernels
 from ..ir import ops
 from ..ir.builder import Builder
 from ..ir.graph import Graph
 from ..ir.op import Activation, Tie
-from ..passes.base import graph_pass, rewrite, run
+from ..passes.base import Pass, graph_pass, rewrite, run
 from ..passes.sizes import fix_sizes
-from ..tflite.float_files import read_converted
+from ..tflite.reader import read
 from .kernels import reals, tie_of
 
 _MASK = -1e4  # as good as minus infinity to a softmax, and a number that statistics can hold
@@ -23,18 +24,18 @@ def is_quantized_already(graph: Graph) -> bool:
 
 
 def read_prepared(path: Path) -> Graph:
-    """Reads and prepares a float file. Every stage that does so gets the same ids."""
-    return prepare(read_converted(path))
+    """Reads the prepare stage's model. Every stage that does so gets the same ids."""
+    return read(path)
 
 
-def prepare(graph: Graph) -> Graph:
-    """Runs this module's passes on the graph, and returns it."""
+def prepare(graph: Graph, kernels: Kernels = Kernels.xnnpack) -> Graph:
+    """Runs the passes that these kernels need on the graph, and returns it."""
     for op in graph.ops:
         if op.origin.op and op.result in graph.outputs:  # an output's own name will go to a conversion's result
             op.result.name = f"{op.origin}_{op.result.id}"
     run([fix_sizes, global_pool_as_mean, arithmetic_as_product, add_n_as_sums, boolean_cast_as_select], graph)
     if not is_quantized_already(graph):  # whose scales are given for the ops as they are
-        hard_swish_as_gate(graph)
+        run(_FORMS[kernels], graph)
     soften_masks(graph)
     return graph
 
@@ -120,3 +121,12 @@ def soften_masks(graph: Graph) -> bool:
     for mask in masks:
         mask.data = np.asarray(mask.constant.clip(_MASK, -_MASK))
     return bool(masks)
+
+
+# Kernels that have an op of their own for something keep that op.
+_FORMS: dict[Kernels, list[Pass[Graph]]] = {
+    Kernels.xnnpack: [hard_swish_as_gate],
+    Kernels.edgetpu: [hard_swish_as_gate],
+    Kernels.micro: [],
+    Kernels.vela: [],
+}

@@ -4,7 +4,7 @@ from ...engine.stage import Job, stage
 from ...inference.formats import LITERT, TFLITE_FILES
 from ...records.contract import Contract
 from ...records.files import write_json
-from ...records.quantization import Cutting, Granularity, Quant
+from ...records.quantization import Cutting, Granularity, Kernels, Quant
 from ...records.survey import grouped
 
 _OBSERVED = "model contract statistics/* weights?"
@@ -19,6 +19,17 @@ def equalize(job: Job) -> None:
 
     fix_sizes(graph := reader.read(job.inputs["model"]))
     equalize_weights(graph)
+    (job.out / "model.tflite").write_bytes(writer.to_bytes(graph))
+    Contract.read(job.inputs["contract"]).write(job.out)
+
+
+@stage("model contract", "model.tflite contract.json", tools=LITERT)
+def prepare(job: Job, kernels: Kernels) -> None:
+    """Writes the float model in the form that suits these kernels. Where forms are equal, later stages are shared."""
+    from ..tflite import float_files, writer
+    from . import preparing
+
+    graph = preparing.prepare(float_files.read_converted(job.inputs["model"]), kernels)
     (job.out / "model.tflite").write_bytes(writer.to_bytes(graph))
     Contract.read(job.inputs["contract"]).write(job.out)
 
@@ -96,8 +107,9 @@ def rank_layers(job: Job, quant: Quant, per_channel_dense: bool) -> None:
 @stage("model", "obstacles.json", tools=LITERT)
 def find_unquantized(job: Job) -> None:
     """Lists the ops that have no integer kernel. That needs no samples."""
+    from ..tflite.float_files import read_converted
     from . import given_scales, precisions, preparing
 
-    given_scales.adopt_scales(graph := preparing.read_prepared(job.inputs["model"]))
+    given_scales.adopt_scales(graph := preparing.prepare(read_converted(job.inputs["model"])))
     places = [(op.name, op.result.name) for op in precisions.without_kernel(graph)]
     write_json(job.out / "obstacles.json", grouped(places))

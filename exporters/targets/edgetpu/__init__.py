@@ -23,6 +23,7 @@ from ...planner.target import Built, Target
 from ...records.contract import Contract
 from ...records.files import read_record, write_json
 from ...records.manifest import Details
+from ...records.quantization import Kernels
 from ...records.runtimes import NPU_RUNTIME, parse_release
 from .locate import Compiler, find_compiler
 from .options import CompilerOptions
@@ -59,7 +60,7 @@ class EdgeTpu(Section):
 
 
 def plan(pipeline: Pipeline) -> Built:
-    settings, quantized = pipeline.recipe.section(EdgeTpu), int8(pipeline, for_npu=True)
+    settings, quantized = pipeline.recipe.section(EdgeTpu), int8(pipeline, Kernels.edgetpu)
     stage = prepare_model(settings.approximate, settings.multiple_subgraphs, oldest_runtime(pipeline.recipe))
     inputs = {"details": quantized / "details.json", "beside": quantized / "beside?"}
     prepared = pipeline.from_model("edgetpu_prepare", stage, quantized / "model.tflite", **inputs)
@@ -140,4 +141,4 @@ def _why_no_device() -> str | None:
     return probe.stdout.strip() or None
 
 
-TARGET = Target(plan, activations="int8", is_npu=True, settings=EdgeTpu)
+TARGET = Target(plan, activations="int8", is_npu=True, npu=Kernels.edgetpu, settings=EdgeTpu)

@@ -16,6 +16,7 @@ from ...planner.target import Built, Target
 from ...records.contract import Contract
 from ...records.files import read_record, write_json
 from ...records.manifest import Details
+from ...records.quantization import Kernels
 from ...records.runtimes import NPU_RUNTIME
 from .options import DISTRIBUTION, VelaOptions, check_vela
 
@@ -43,7 +44,7 @@ class Vela:
 def plan(pipeline: Pipeline) -> Built:
     settings = pipeline.recipe.section(Vela)
     check_vela(options := VelaOptions(**{item.name: getattr(settings, item.name) for item in fields(VelaOptions)}))
-    prepared, stage = int8(pipeline, for_npu=True), compile_prepared(replace(options, config=None))
+    prepared, stage = int8(pipeline, Kernels.vela), compile_prepared(replace(options, config=None))
     twin = for_oldest_runtime(pipeline, "vela_twin", Built(prepared, "tflite", "model_vela_cpu.tflite"), NPU_RUNTIME)
     inputs = {"details": prepared / "details.json", "beside": twin.node / "beside?"}
     compiled = pipeline.from_model("vela", stage, prepared / "model.tflite", config=options.config_file(), **inputs)
@@ -65,4 +66,4 @@ def compile_prepared(job: Job, options: VelaOptions) -> None:
     carry_pieces(job)
 
 
-TARGET = Target(plan, activations="int8", is_npu=True, settings=Vela)
+TARGET = Target(plan, activations="int8", is_npu=True, npu=Kernels.vela, settings=Vela)

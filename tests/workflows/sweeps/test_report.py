@@ -66,7 +66,7 @@ def test_the_report_in_a_browser(warm_workers, pictures, other_pictures, tmp_pat
     assert page["hidden"] == 0
     assert len(page["pictures"]) >= 2
     assert all(page["pictures"])
-    assert any("int8_for_npu" in box and "ran" in box for box in page["stages"])
+    assert any("int8_for_edgetpu" in box and "ran" in box for box in page["stages"])
 
 
 def test_a_failure_comes_first_and_a_rebuild_shows_its_cache_hits(build, tmp_path):

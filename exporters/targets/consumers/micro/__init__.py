@@ -15,6 +15,7 @@ from ....planner.pipeline import Pipeline
 from ....planner.source import find_source
 from ....planner.target import Built
 from ....records.contract import HeadForm
+from ....records.quantization import Kernels
 
 DISTRIBUTION = "tflite-micro"
 INSTALL = "Run `pip install '.[micro]'` in edgebake's folder; its wheels are for x86-64 Linux."
@@ -48,6 +49,7 @@ def _with_interpreter(stage: Stage) -> Stage:
 
 class TfliteMicro(Consumer):
     settings = Micro
+    kernels = Kernels.micro
     default_targets = ("tflite_int8",)
     loads = ("tflite_int8", "tflite_int16x8", "tflite_fp32", "vela")
     usage = "In TFLite Micro: compile {stem}.c with your program. {stem}.h has the lines that load it."
