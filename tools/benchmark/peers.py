@@ -15,7 +15,7 @@ from tools.benchmark import quantizers
 from tools.benchmark.environments import peer_python
 from tools.benchmark.processes import GATE_FAILED, UNUSABLE, Bench, Cost, Entrant, build, measure, median
 from tools.benchmark.quantizers import HERE, OnnxJob, OpenVino
-from tools.benchmark.scorecard.cases import Trial
+from tools.benchmark.scorecard.trial import Prepared, Trial
 from tools.benchmark.scoring import Evaluator, latencies_ms, open_foreign
 from tools.benchmark.summary import AGAIN, COLD, FAST, Row
 
@@ -68,7 +68,7 @@ def classifier(bench: Bench, name: str) -> list[Row]:
 
 
 def scorecard_model(bench: Bench, name: str) -> list[Row]:
-    trial = Trial(name, bench.data, bench.work)
+    trial = Trial(Prepared(name, bench.data, bench.work.parent), bench.work)
     (fast, *peers), cold = _from_onnx(bench, trial.job), quantizers.ours(trial.job, name=COLD)
 
     def score(model: edgebake.Model) -> dict[str, float]:

@@ -63,7 +63,7 @@ def ours(job: OnnxJob, *changes: str, name: str = "edgebake") -> Entrant:
         name,
         folder / "out/model_int8.tflite",
         lambda: build(words, folder, allowed=(0, GATE_FAILED)),
-        lambda: edgebake.load(folder / "out", "tflite_int8"),
+        lambda: edgebake.load(folder / "out", "tflite_int8", threads=1),
     )
 
 
