@@ -129,7 +129,8 @@ def run_tiny_case(tmp_path, monkeypatch):
     model = onnx.parser.parse_model(
         '<ir_version: 8, opset_import: ["": 17]> tiny (float[1,8] x) => (float[1,4] y) { y = MatMul(x, w) }'
     )
-    model.graph.initializer.append(onnx.numpy_helper.from_array(rng.normal(size=(8, 4)).astype(np.float32), "w"))
+    # Each output is one input, so it has no rare extremes that 64 samples would miss.
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(8, 4, dtype=np.float32), "w"))
     for folder in ("models", "arrays"):
         (home / folder).mkdir(parents=True)
     onnx.save(model, home / "models/tiny.onnx")
@@ -156,7 +157,7 @@ def test_a_case_is_built_from_the_samples_that_were_kept(run_tiny_case, tmp_path
 
     score = Results(tmp_path / "work/scorecard.json", Score).read()["edgebake quant=fast/tiny/1"]
     assert score.error is None
-    assert 25 < score.value < 60
+    assert 35 < score.value < 60
     assert (score.eight_bit_share, score.speedup > 0, score.seconds > 0) == (1, True, True)
     assert f"edgebake quant=fast/tiny/1: {score.value} of 25 dB" in capsys.readouterr().err
 
@@ -166,7 +167,7 @@ def test_a_file_that_is_not_the_listed_one_is_refused(run_tiny_case, tmp_path, f
     run_tiny_case("--prepare")
     (tmp_path / "tuning" / file).write_bytes(b"another")
 
-    with pytest.raises(SystemExit, match="SHA-256 .* It comes from a test"):
+    with pytest.raises(SystemExit, match=r"SHA-256 .* It comes from a test"):
         run_tiny_case("--prepare")
 
 

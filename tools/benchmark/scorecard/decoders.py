@@ -85,7 +85,8 @@ def _blaze(offsets: np.ndarray, logits: np.ndarray) -> Decoded:
     """Offsets in pixels from the middle of a cell. A cell of stride 8 has two rows, and one of 16 has six."""
     cells, strides = _cells(128, 2)
     middles = ((cells + 0.5) * strides).repeat(np.where(strides[:, 0] == 8, 2, 6), 0)
-    return _around(middles + offsets[0, :, :2], offsets[0, :, 2:4]), expit(logits[0])
+    sizes = np.abs(offsets[0, :, 2:4])  # a few are negative, and such a box would not even overlap itself
+    return _around(middles + offsets[0, :, :2], sizes), expit(logits[0])
 
 
 def blazeface(outputs: Arrays) -> Decoded:
