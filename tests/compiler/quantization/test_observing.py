@@ -6,8 +6,11 @@ import pytest
 from edgebake.compiler.ir import ops
 from edgebake.compiler.quantization import running
 from edgebake.compiler.quantization.calibration import observe, observe_and_round
+from edgebake.compiler.quantization.preparing import read_prepared
 from edgebake.compiler.quantization.samples import FIRST, CalibrationSet
 from edgebake.compiler.quantization.search.objective import OutputError
+from edgebake.compiler.quantization.stages import merge_statistics
+from edgebake.compiler.tflite.writer import to_bytes
 from edgebake.data.samples import write_sample
 from edgebake.engine.stage import Job
 from edgebake.records.contract import Contract, Tensor
@@ -64,3 +67,16 @@ def test_a_classifiers_margins_ignore_a_shift_and_the_low_scores_but_not_a_new_w
 
     assert of(np.where(logits < 0, logits * 2, logits) + 4) < 1e-5
     assert of(np.where(logits == logits.max(2, keepdims=True), logits - 2, logits)) > 0.5
+
+
+def test_shards_merge_to_the_bytes_of_a_single_pass(tmp_path):
+    sketch = Sketch([1, 8, 8, 4])
+    sketch.conv(sketch.op(ops.HardSwish, ["x"]), 6)  # preparing it adds values, whose ids every stage must agree on
+    (model := tmp_path / "model").write_bytes(to_bytes(sketch.graph))
+    samples = [(position, sample, position < 2) for position, sample in enumerate(sketch.samples())]
+    for name, part in {"whole": samples, "0": samples[:5], "1": samples[5:]}.items():
+        observe(read_prepared(model), part).save(tmp_path / name)
+
+    merge_statistics.run(Job({"model": model, "shard/0": tmp_path / "0", "shard/1": tmp_path / "1"}, tmp_path))
+
+    assert (tmp_path / "statistics.bin").read_bytes() == (tmp_path / "whole").read_bytes()
