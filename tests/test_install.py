@@ -153,6 +153,7 @@ def test_the_tflite_extra_builds_every_tflite_and_onnx_target(with_tflite, job):
     ("words", "cause", "extra"),
     [
         ("targets=[tflite_fp32,saved_model,pb]", "saved_model and pb need tensorflow", "onnx"),
+        ("targets=null", "Or build only targets=[onnx,tflite_fp32,tflite_int8].", "onnx"),
         ("targets=[tflite_fp32] convert.method=onnx2tf", "convert.method=onnx2tf needs", "onnx"),
         ("targets=[onnx] executor=ray", "executor=ray needs ray", "ray"),
     ],

@@ -18,7 +18,7 @@ def missing(tools: Iterable[str]) -> list[str]:
     return [tool for tool in dict.fromkeys(tools) if tool_version(tool) is None]
 
 
-def require(needs: Mapping[str, Iterable[str]]) -> None:
+def require(needs: Mapping[str, Iterable[str]], otherwise: str = "") -> None:
     """Refuses with one command that installs all that is missing. `needs` has the tools by what needs them."""
     askers: dict[tuple[str, ...], list[str]] = {}
     for asker, tools in needs.items():
@@ -26,7 +26,8 @@ def require(needs: Mapping[str, Iterable[str]]) -> None:
             askers.setdefault(tuple(absent), []).append(asker)
     if askers:
         causes = [f"{_listed(who)} {'need' if who[1:] else 'needs'} {_listed(what)}" for what, who in askers.items()]
-        raise InputError(f"{'; '.join(causes)}. {how_to_install(tool for tools in askers for tool in tools)}")
+        remedy = how_to_install(tool for tools in askers for tool in tools)
+        raise InputError(f"{'; '.join(causes)}. {remedy} {otherwise}".strip())
 
 
 def how_to_install(tools: Iterable[str]) -> str:

@@ -86,7 +86,7 @@ class BiasSums:
 
     def bias(self) -> Bias:
         offset = np.sqrt(self._errors @ self._errors / (self._errors.size or 1)) / (self._count or 1)
-        return Bias(storable(self._along / (self._signal or 1)), storable(offset))
+        return Bias(storable(self._along / (self._signal or 1)), storable(float(offset)))
 
 
 class EverySample:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..config.schema import Recipe
-from ..engine.extras import require
+from ..engine.extras import missing, require
 from ..engine.graph import Graph, Node, lineage
 from ..inference.formats import FORMATS
 from ..records.errors import InputError
@@ -110,7 +110,10 @@ def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
 def _require_known_tools(recipe: Recipe, targets: list[str]) -> None:
     """Checks what the source and the targets' formats need. It comes first, since planning looks into some tools."""
     needs = {f"model={recipe.model.kind}": find_source(recipe).tools, "any build": ("scikit-image",)}
-    require(needs | {name: FORMATS[name].tools for name in targets if name in FORMATS})
+    by_target = {name: FORMATS[name].tools for name in targets if name in FORMATS}
+    others = [name for name in targets if not missing(by_target.get(name, ()))]
+    can_do_without = others and not any(map(missing, needs.values()))
+    require(needs | by_target, f"Or build only targets=[{','.join(others)}]." if can_do_without else "")
 
 
 def _require_stage_tools(plan: Plan) -> None:
