@@ -88,7 +88,10 @@ class _Writer:
             return tf.reshape(x, shape) if shape else x
         data = value.quantization.dequantize(value.constant) if value.quantization else value.constant
         data = data.transpose(order) if order else data
-        return tf.constant(data.reshape(shape) if shape else data)
+        data = data.reshape(shape) if shape else data
+        return tf.constant(
+            data if data.any() else data.dtype.type(), shape=data.shape
+        )  # a file stores one zero for all
 
     def results(self, op: Op) -> tf.Tensor | list[tf.Tensor]:
         """What the op computes, before its fused activation."""
@@ -98,6 +101,9 @@ class _Writer:
             return self._layer(op)
         if isinstance(op, ops.Reshape | ops.Squeeze | ops.ExpandDims):
             return tf.reshape(self.real(op.x), tf.constant(op.result.shape, tf.int32))
+        if isinstance(op, ops.Prelu):  # OpenCV has no Neg, but it knows just this form as a whole
+            x, slopes = self.real(op.x), -op.y.constant if op.y.is_constant else -self.real(op.y)
+            return tf.nn.relu(x) + tf.multiply(slopes, tf.nn.relu(-x))
         operands, x = [self.real(value) for value in op.inputs], self.real(op.x) if op.inputs else None
         match op:
             case Call():
@@ -119,8 +125,6 @@ class _Writer:
                 return x * tf.nn.relu6(tf.add(x, 3)) * (1 / 6)
             case ops.Gelu():
                 return tf.nn.gelu(x, op.approximate)
-            case ops.Prelu():
-                return tf.nn.relu(x) - tf.nn.relu(tf.negative(x)) * operands[1]
             case ops.Div():
                 return (tf.realdiv if operands[0].dtype.is_floating else tf.truncatediv)(*operands)
             case ops.Softmax():

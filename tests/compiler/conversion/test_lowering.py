@@ -131,10 +131,14 @@ def test_rounding_that_a_model_magnifies_starts_no_second_conversion(build):
     assert line.startswith("direct: error") and float(line.split()[2]) > 1e-3
 
 
-def test_a_long_recurrent_layer_reaches_every_format(build, tmp_path):
+def test_a_long_recurrent_layer_reaches_every_format_with_the_same_bytes_each_time(build, tmp_path):
     body = "(float[130,1,2] x) => (float[130,1,1,3] y) { y = GRU<hidden_size=3>(x, w, r) }"
     model = onnx_model(HEADER + body, w=(1, 9, 2), r=np.full((1, 9, 3), 0.1, np.float32))
-    assert_passed(build(*onnx_recipe(model, tmp_path), "targets=[saved_model,pb,tflite_fp32]"))
+    recipe = [*onnx_recipe(model, tmp_path), "targets=[saved_model,pb,tflite_fp32]"]
+    first, second = build(*recipe), build(*recipe, f"cache={tmp_path / 'other'}")
+
+    assert_passed(first)
+    assert [a["sha256"] for a in first.artifacts.values()] == [a["sha256"] for a in second.artifacts.values()]
 
 
 def test_a_layout_that_onnx2tf_loses_is_kept(build):

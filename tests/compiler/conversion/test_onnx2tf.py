@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import onnx
 import pytest
@@ -49,6 +50,16 @@ def test_an_op_that_is_not_lowered_goes_to_onnx2tf_alone(build, tmp_path, spatia
     assert tflite_ops(result).count(op) == 1
     assert [each.origin.module for each in read_tflite(result).ops if each.name == op] == ["block.1"]
     assert "onnx2tf_top_k" in result.manifest["shims"]
+
+
+def test_another_interpreter_converts_the_graph(build, tmp_path):
+    body = "(float[1,4,6,8] x) => (float[1,2,4,6] y) { c = Conv(x, w) y = Relu(c) }"
+    recipe = onnx_recipe(onnx_model(HEADER + body, w=(2, 4, 3, 3)), tmp_path)
+    result = build(*recipe, f"convert.python={sys.executable}", "targets=[pb,tflite_fp32]")
+
+    assert_passed(result)
+    assert methods(result) == {"onnx2tf"}
+    assert tflite_ops(result) == ["CONV_2D"]
 
 
 def test_without_tensorflow_the_fallback_names_the_node_and_the_extra(tmp_path):

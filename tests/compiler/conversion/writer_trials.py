@@ -119,6 +119,8 @@ def examples():
     yield ops.Softmax, [x], {"beta": 0.5}
     yield ops.LocalResponseNormalization, [x], {"radius": 1, "bias": 2.0, "alpha": 0.3, "beta": 0.75}
     yield counting_loop
+    yield lambda e: e.op(ops.Prelu, x, e.weights(4))
+    yield lambda e: e.op(ops.Maximum, x, e.number(np.zeros((6, 1))))
     window = {"strides": (2, 1), "is_same": True, "activation": Activation.relu}
     yield lambda e: e.op(ops.Conv2D, x, e.weights(6, 3, 2, 4), e.weights(6), **window)
     yield lambda e: e.op(ops.Conv2D, x, e.weights(6, 2, 3, 2), e.weights(6), dilations=(2, 1))
