@@ -25,14 +25,28 @@ PRIVATE_MODULE = re.compile(r"\._(?!_)|^tensorflow\.(python|core|compiler|lite\.
 ALLOWED = re.compile("_asdict|_exit")  # a named tuple's method and os._exit are public despite their names
 
 
+def own_members(nodes):
+    """The methods that a file defines, and the attributes that it sets on `self`. It may use them on any instance."""
+    for node in nodes:
+        match node:
+            case ast.ClassDef(body=body):
+                yield from (member.name for member in body if isinstance(member, ast.FunctionDef))
+            case ast.Attribute(value=ast.Name("self"), ctx=ast.Store()):
+                yield node.attr
+
+
 def private_uses(source):
-    for node in ast.walk(ast.parse(source)):
+    nodes = list(ast.walk(ast.parse(source)))
+    own = set(own_members(nodes))
+    for node in nodes:
         match node:
             case ast.Import():
                 yield from filter(PRIVATE_MODULE.search, (alias.name for alias in node.names))
             case ast.ImportFrom(level=0) if not node.module.startswith("edgebake"):
                 yield from filter(PRIVATE_MODULE.search, (f"{node.module}.{alias.name}" for alias in node.names))
             case ast.Attribute(value=ast.Name("self" | "cls")):
+                pass
+            case ast.Attribute(attr=name) if name in own:
                 pass
             case ast.Attribute(attr=name) | ast.keyword(arg=name) if re.match("_[^_]", name or ""):
                 yield name
@@ -48,6 +62,7 @@ def private_uses(source):
         ("from onnx.helper import _split, make_node", ["onnx.helper._split"]),
         ("evaluator._dts[0] = getattr(x, '_history'), f(_ip=1)", ["_dts", "_history", "_ip"]),
         ("self._own = x.__class__", []),
+        ("self._own = other._own + other._theirs", ["_theirs"]),
     ],
 )
 def test_the_scan_sees_each_kind_of_use(source, found):

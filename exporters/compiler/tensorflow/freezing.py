@@ -23,7 +23,10 @@ def freeze_graph(job: Job, names_given: list[str]) -> None:
     output_names = [tensor.node for tensor in contract.outputs]
     ends = zip((*frozen.inputs, *frozen.outputs), (*input_names, *output_names), strict=True)
     kept = {tensor.op.name: str(name) for tensor, name in ends}
-    _drop_ordering(definition)
+    if any(node.op == "Switch" for node in definition.node):
+        _make_repeatable(definition)
+    else:
+        _drop_ordering(definition)
     definition = tf.compat.v1.graph_util.extract_sub_graph(definition, list(kept))
     # Inlined nodes are named after the calls that they were in, which says nothing.
     names = {node.name: f"model/{node.op}_{index}" for index, node in enumerate(definition.node)} | kept
@@ -40,10 +43,16 @@ def freeze_graph(job: Job, names_given: list[str]) -> None:
     replace(contract, inputs=inputs, outputs=[replace(t, node=f"{t.node}:0") for t in contract.outputs]).write(job.out)
 
 
+def _make_repeatable(definition: tf.compat.v1.GraphDef) -> None:
+    """TensorFlow inlines a loop in an order, and with hints to itself, that differ from run to run."""
+    definition.node.sort(key=lambda node: node.name)
+    for node in definition.node:
+        node.input.sort(key=lambda name: name if name.startswith("^") else "")
+        node.attr.pop("_has_manual_control_dependencies", None)
+
+
 def _drop_ordering(definition: tf.compat.v1.GraphDef) -> None:
-    """NoOps only order reads of weights that are now constants. Loaders that guess outputs mistake them for one."""
-    if any(node.op == "Switch" for node in definition.node):  # branches and loops do rely on such edges
-        return
+    """Outside loops, NoOps only order reads of weights. Loaders that guess the outputs mistake a NoOp for one."""
     edges = {f"^{node.name}" for node in definition.node if node.op == "NoOp"}
     for node in definition.node:
         node.input[:] = [name for name in node.input if name not in edges]
