@@ -45,7 +45,7 @@ class Nodes:
     def is_converting(self, name):
         requests = (self.folder / name).glob("*/work/task*/request.json")
         with contextlib.suppress(FileNotFoundError):
-            return any(":to_graph" in request.read_text() for request in requests)
+            return any("conversion.stages:convert" in request.read_text() for request in requests)
 
 
 @pytest.fixture(autouse=True)
@@ -77,7 +77,7 @@ def test_two_nodes_give_the_local_results_though_one_is_killed(warm_workers, nod
 
     def observe(node, outcome):
         starts.extend([node] * (outcome.status == "running"))
-        # The slowest stage, so that it is sure to be caught in the middle.
+        # Its request stays in place while its worker imports and converts, so it is caught in the middle.
         if node.name == "convert" and outcome.status == "running" and not killed:
             killed.append(wait_for(lambda: next(filter(nodes.is_converting, nodes.workers), None)))
             nodes.kill(killed[0])
