@@ -120,12 +120,12 @@ def own_gates(task: str, metrics: dict[str, Metric], limits: Limits, is_guess: b
         yield from (replace(check, metric=name, interval=[float(low), float(high)]) for check in checks)
     if is_guess and gate.keep is not None and not gate.metric:
         likeness = metrics.get(AGREEMENT + METRICS[Task.regress][0])
-        if likeness and (value := likeness.value or 0) < gate.keep:
+        if likeness and (explained := likeness.value or 0) < gate.keep:
             reason = (
-                f"gate.keep is missed if the outputs are no class scores: their R² is {format_share(value)}. "
+                f"gate.keep is missed if the outputs are no class scores: their R² is {format_share(explained)}. "
                 + _STATE_THE_TASK
             )
-            yield undecided("gate.keep", reason, value, gate.keep, DoubtCause.unknown)
+            yield undecided("gate.keep", reason, explained, gate.keep, DoubtCause.unknown)
 
 
 def _kept_metrics(task: str, metrics: dict[str, Metric], gate: Gate) -> list[str]:

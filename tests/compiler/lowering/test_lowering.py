@@ -10,7 +10,7 @@ from edgebake.compiler.ir.graph import Graph
 from edgebake.compiler.ir.op import Origin
 from edgebake.compiler.onnx.evaluating import evaluate, relative_error
 from edgebake.compiler.onnx.faults import Fault
-from edgebake.compiler.onnx.lowering import operators
+from edgebake.compiler.onnx.lowering import activations, operators
 from edgebake.compiler.onnx.lowering.lowering import first_wrong_node, lower
 from edgebake.compiler.passes.padding import choose_padding
 from edgebake.compiler.tflite.running import Session
@@ -109,6 +109,24 @@ def test_an_error_that_later_nodes_magnify_is_no_fault(monkeypatch):
 
     assert relative_error(expected["y"], *results_of(lower(model, inputs, [None], [None]), inputs)) > 1e-2
     assert first_wrong_node(model, inputs, expected) is None
+
+
+@pytest.mark.parametrize(("gain", "is_fault"), [(1 + 2**-22, False), (1.05, True)])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "q = QuantizeLinear(x, step, offset) y = DequantizeLinear(q, step, offset)",
+        """a = Cast<to=3>(x) q = QLinearMatMul(a, step, offset, unit, half, offset, step, offset)
+        y = DequantizeLinear(q, step, offset)""",
+    ],
+)
+def test_a_value_between_two_steps_may_round_to_either(monkeypatch, body, gain, is_fault):
+    constants = {"step": np.float32(2), "half": np.float32(0.5), "offset": np.int8(0), "unit": np.eye(8, dtype=np.int8)}
+    model, _ = net(body, {"x": (8, 8)}, **{name: value for name, value in constants.items() if name in body})
+    inputs, rounded = [np.arange(64, dtype=np.float32).reshape(8, 8) * 2 - 63], activations.rounded
+    monkeypatch.setattr(activations, "rounded", lambda x: rounded(x * gain))
+
+    assert bool(first_wrong_node(model, inputs, every_tensor(model, inputs))) == is_fault
 
 
 def test_a_loop_is_checked_like_any_other_node():

@@ -1,5 +1,6 @@
 """Lowers an ONNX graph node by node: each is folded, written out, expanded by its definition, or else delegated."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -165,8 +166,28 @@ class _Lowering:
         except (RuntimeError, ValueError) as error:
             raise Fault(node, f"LiteRT cannot run its ops: {error}") from error
         is_close = node.op_type in _APPROXIMATED and np.allclose(found, wanted, rtol=0, atol=1e-6)
-        if not is_close and (amount := relative_error(wanted, found)) > TOLERANCE:
+        if is_close or (amount := relative_error(wanted, found)) <= TOLERANCE:
+            return
+        if not (np.isfinite(amount) and self._differs_only_at_ties(node, found)):
             raise differing(node, amount)
+
+    def _differs_only_at_ties(self, node: onnx.NodeProto, found: np.ndarray) -> bool:
+        """Whether a quantizing node's result lies between those for a slightly smaller and a slightly larger scale."""
+        if not node.op_type.startswith(("QuantizeLinear", "QLinear", "QGemm")):
+            return False
+        graph = self._model.graph
+        known = {t.name: onnx.numpy_helper.to_array(t) for t in graph.initializer if t.name in node.input}
+        known.update(zip((value.name for value in graph.input), self._example, strict=True))
+        known.update(self._expected or {})
+        operands = {name: known[name] for name in node.input if name}
+        floats = [position for position, name in enumerate(node.input) if name and operands[name].dtype.kind == "f"]
+        position = floats[0 if node.op_type == "QLinearConcat" else -1]  # of the result's scale
+        nudged, scale, bounds = copy.deepcopy(node), operands[node.input[position]], []
+        nudged.input[position] = name = f"{node.output[0]}/scale"
+        for factor in (1 - TOLERANCE, 1 + TOLERANCE):
+            alone = node_alone(self._model, nudged, {}, operands | {name: np.asarray(scale * factor, scale.dtype)})
+            bounds.append(evaluate(alone, [])[node.output[0]])
+        return bool(((np.minimum(*bounds) <= found) & (found <= np.maximum(*bounds))).all())
 
     def _examples(self, tensors: Sequence[LaidOut]) -> list[np.ndarray]:
         """Their elements on the example. LiteRT computes them from the nearest tensors that ONNX Runtime can give."""
