@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -67,18 +68,25 @@ def encode_inputs(inputs: Sequence[np.ndarray], contract: Contract) -> list[np.n
 
 
 def _encode(array: np.ndarray, tensor: Tensor) -> np.ndarray:
-    if tensor.permutation:
-        array = array.transpose(tensor.permutation)
-    if tensor.scale:
-        limits = np.iinfo(tensor.dtype)
-        array = np.clip(np.rint(array / np.float32(tensor.scale)) + tensor.zero_point, limits.min, limits.max)
-    return np.asarray(array, tensor.dtype, order="C")
+    if tensor.scale:  # in place, since a small network takes less time than a few new arrays do
+        array, (lowest, highest) = np.asarray(array / np.float32(tensor.scale)), _limits(tensor.dtype)
+        np.rint(array, array)
+        array += tensor.zero_point
+        array = array.clip(lowest, highest, array).astype(tensor.dtype)
+    return np.asarray(array.transpose(tensor.permutation) if tensor.permutation else array, tensor.dtype, order="C")
+
+
+@cache
+def _limits(dtype: str) -> tuple[float, float]:
+    return float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
 
 
 def decode_output(array: np.ndarray, tensor: Tensor) -> np.ndarray:
     """From an array of the file to real values, with the axes in the source model's order."""
     if tensor.scale:
-        array = (array.astype(np.float32) - np.float32(tensor.zero_point)) * np.float32(tensor.scale)
+        array = array.astype(np.float32)
+        array -= tensor.zero_point
+        array *= tensor.scale
     elif array.dtype == np.float16:
         array = array.astype(np.float32)
     return array.transpose(np.argsort(tensor.permutation)) if tensor.permutation else array
