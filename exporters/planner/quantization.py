@@ -71,6 +71,15 @@ def int8(pipeline: Pipeline, npu: Kernels | None = None) -> Node:
     )
 
 
+def quick_int8(pipeline: Pipeline) -> Node:
+    """The INT8 file as it ships. Other formats are made from `int8`, whose ops are still the model's own."""
+    found = int8(pipeline)
+    if _kernels(pipeline, None) != Kernels.xnnpack:
+        return found
+    stage = replace(stages.speed_up(pipeline.recipe.quant.granularity), writes=found.stage.writes)
+    return pipeline.add("speed_up", stage, {"artifact": found / "."})
+
+
 def sensitivity(pipeline: Pipeline, npu: Kernels | None = None) -> Node:
     """Its layers.json ranks the INT8 model's layers by the accuracy that they cost."""
     stage = stages.rank_layers(_settings(pipeline), not npu and takes_per_channel_dense(pipeline.recipe))

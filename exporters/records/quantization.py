@@ -11,7 +11,7 @@ Granularity = StrEnum("Granularity", "channel tensor")
 WeightRounding = StrEnum("WeightRounding", "adaptive nearest")
 IoType = StrEnum("IoType", "int8 uint8 float32")
 Precision = StrEnum("Precision", "float32 int8 int16")
-Kernels = StrEnum("Kernels", "xnnpack micro vela edgetpu")  # what will run an integer file
+Kernels = StrEnum("Kernels", "xnnpack gpu micro vela edgetpu")  # what will run an integer file
 Cutting = StrEnum("Cutting", "never auto always")  # whether the decoding goes into a float file of its own
 
 

@@ -136,6 +136,23 @@ def repeat_as_concatenation(builder: Builder, op: Op) -> None:
         builder.reshape(x, op.result)
 
 
+@rewrite(ops.MirrorPad)
+def mirror_pad_as_slices(builder: Builder, op: ops.MirrorPad) -> None:
+    """Copies the mirrored rows one by one.
+
+    Before: x ─ MIRROR_PAD
+    After:  x ─ a SLICE for each added row ─ CONCATENATION around x, for each padded axis
+    """
+    if not op.paddings.is_constant or op.x.quantization != op.result.quantization:
+        return
+    x, axes = op.x, [(axis, ends) for axis, ends in enumerate(op.paddings.constant.tolist()) if any(ends)]
+    for axis, (before, after) in axes:
+        rows = np.pad(np.arange(x.shape[axis]), (before, after), "symmetric" if op.is_symmetric else "reflect").tolist()
+        edges = [builder.slice(x, axis, row, 1) for row in (*rows[:before], *rows[len(rows) - after :])]
+        joined = ops.Concatenation([*edges[:before], x, *edges[before:]], axis=axis)
+        x = builder.add(joined, op.result if axis == axes[-1][0] else None)
+
+
 @rewrite(ops.Sum, exact=False)
 def sum_as_mean(builder: Builder, op: ops.Sum) -> None:
     """Writes an int8 sum as a mean, since old kernels let a sum wrap around, and clamp a mean.

@@ -1,20 +1,35 @@
-"""Estimates how long a graph takes on one thread of a CPU, under XNNPACK. The unit is about a nanosecond."""
+"""Estimates how long a graph will take on one thread under XNNPACK, once its ops have their quick forms.
+
+The unit is a nanosecond of one particular CPU, so only ratios mean anything on another. Nothing is timed in a build.
+"""
 
 from ..ir import ops
 from ..ir.graph import Graph
 from ..ir.op import Op
-
-_SLOW_IN_INTEGERS = ops.Prelu, ops.HardSwish, ops.Clip, ops.Extremum, ops.Gelu, ops.AveragePool2D
+from .kernel_times import kernel_time
+from .quick_forms import speed_up
 
 
 def op_cost(op: Op) -> float:
-    """The time that the op takes, in the types that its tensors have."""
-    is_float = op.x.dtype == "float32"
-    is_slow = not is_float and (op.x.dtype == "int16" or isinstance(op, _SLOW_IN_INTEGERS))
-    per_product = 0.05 if isinstance(op, ops.DepthwiseConv2D) else 0.016 if is_float else 0.2 if is_slow else 0.004
-    return 100 + per_product * op.multiply_adds() + (3 if is_slow else 0.1) * max(op.x.size, op.result.size)
+    """The time of the op alone, in the types that its tensors have."""
+    values = [*op.inputs, *op.outputs]
+    return latency(Graph([], list(op.outputs), [op], next_id=max((value.id for value in values), default=0) + 1))
 
 
 def latency(graph: Graph) -> float:
-    """The time that all ops of the graph take."""
-    return sum(map(op_cost, graph.ops))
+    """The time of the whole graph. That can be less than the sum for its ops, since some merge with their readers."""
+    speed_up(graph := graph.copy())
+    return latency_as_written(graph)
+
+
+def latency_as_written(graph: Graph) -> float:
+    """The time of the graph with its ops just as they are."""
+    consumers = graph.consumers()
+    return sum(kernel_time(op) for op in graph.ops if not (op.outputs and _is_absorbed(op, consumers[op.result])))
+
+
+def _is_absorbed(op: Op, readers: list[Op]) -> bool:
+    """XNNPACK makes the padding of a picture part of the one convolution that reads it."""
+    if not isinstance(op, ops.Pad) or len(readers) != 1 or not isinstance(readers[0], ops.Convolution):
+        return False
+    return not readers[0].is_same and op.x.shape[::3] == op.result.shape[::3]

@@ -33,11 +33,28 @@ def prepare(graph: Graph, kernels: Kernels = Kernels.xnnpack) -> Graph:
     for op in graph.ops:
         if op.origin.op and op.result in graph.outputs:  # an output's own name will go to a conversion's result
             op.result.name = f"{op.origin}_{op.result.id}"
-    run([fix_sizes, global_pool_as_mean, arithmetic_as_product, add_n_as_sums, boolean_cast_as_select], graph)
+    run(
+        [fix_sizes, share_slopes, global_pool_as_mean, arithmetic_as_product, add_n_as_sums, boolean_cast_as_select],
+        graph,
+    )
     if not is_quantized_already(graph):  # whose scales are given for the ops as they are
         run(_FORMS[kernels], graph)
     soften_masks(graph)
     return graph
+
+
+@rewrite(ops.Prelu)
+def share_slopes(builder: Builder, op: ops.Prelu) -> None:
+    """Stores a slope once if it is the same at every place. Kernels are quicker then, and the Edge TPU needs it.
+
+    Before: PRELU(x, slopes [96, 96, 16])
+    After:  PRELU(x, slopes [1, 1, 16])
+    """
+    if (slopes := op.y.data) is None or op.y.dtype != "float32" or op.x.shape != op.result.shape:
+        return
+    first = slopes[(slice(1),) * (slopes.ndim - 1)]
+    if first.size < slopes.size and (slopes == first).all():
+        builder.add(ops.Prelu([op.x, builder.constant(first, "float32")]), op.result)
 
 
 @rewrite(ops.AveragePool2D)
@@ -127,6 +144,7 @@ def soften_masks(graph: Graph) -> bool:
 _FORMS: dict[Kernels, list[Pass[Graph]]] = {
     Kernels.xnnpack: [hard_swish_as_gate],
     Kernels.edgetpu: [hard_swish_as_gate],
+    Kernels.gpu: [],
     Kernels.micro: [],
     Kernels.vela: [],
 }

@@ -33,6 +33,7 @@ class _Group:
     members: list[_Form]
     narrowest: float  # the span that its most demanding reader would have had alone
     readers: set[_Reader] = field(default_factory=set)  # those that see its values as they are
+    is_symmetric: bool = False
 
 
 class Scales:
@@ -52,6 +53,10 @@ class Scales:
             self._join(op)
         for entry, result in scheme.model.states():
             self._tie_state(entry, result)
+        for op in (op for op in integer if isinstance(op, ops.BatchMatMul) and op.y in operands(op)):
+            # XNNPACK takes the product only if this operand's zero point is 0. LiteRT's own is ten times slower.
+            group = self._group(op.y, scheme.precision(op))
+            group.is_symmetric = not group.is_fixed
         for op in integer:
             self._keep_ratios(op)
 
@@ -59,7 +64,8 @@ class Scales:
         """The activation's own quantization."""
         group = self._group(value, precision)
         is_q15 = precision == Precision.int16 and group.is_fixed
-        own = Quantization(precision, 2**-15) if is_q15 else Quantization.over(group.bounds, precision)
+        own = Quantization.over(group.bounds, precision, symmetric=group.is_symmetric)
+        own = Quantization(precision, 2**-15) if is_q15 else own
         return own.with_scale(least) if (least := self._least_scales[group]) > own.scale else own
 
     def read_by(self, reader: _Reader, value: Value, precision: Precision) -> Quantization:

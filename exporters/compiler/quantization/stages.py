@@ -1,9 +1,12 @@
 """The stages from a float TFLite file to an integer one."""
 
+import shutil
+
 from ...engine.stage import Job, stage
 from ...inference.formats import LITERT, TFLITE_FILES
 from ...records.contract import Contract
-from ...records.files import write_json
+from ...records.files import read_record, write_json
+from ...records.manifest import Details
 from ...records.quantization import Cutting, Granularity, Kernels, Quant
 from ...records.survey import grouped
 
@@ -86,6 +89,18 @@ def int8(job: Job, quant: Quant, per_channel_dense: bool, stem: str) -> None:
     from . import artifacts
 
     artifacts.write_int8(job, quant, per_channel_dense, stem)
+
+
+@stage("artifact", TFLITE_FILES, tools=LITERT)
+def speed_up(job: Job, granularity: Granularity) -> None:
+    """Rewrites an INT8 file with the ops that XNNPACK runs quickly."""
+    from ..tflite import artifact, reader
+    from . import quick_forms
+
+    shutil.copytree(job.inputs["artifact"], job.out, dirs_exist_ok=True)
+    if quick_forms.speed_up(graph := reader.read(job.out / "model.tflite"), granularity == Granularity.channel):
+        details = read_record(job.out / "details.json", Details)
+        artifact.write_model(graph, Contract.read(job.out / "contract.json"), job.out, details)
 
 
 @stage(_OBSERVED, TFLITE_FILES, tools=LITERT)

@@ -10,6 +10,7 @@ from ...records.contract import Contract, HeadForm
 from ...records.errors import StageError
 from ...records.files import read_record
 from ...records.manifest import Details
+from ...records.quantization import Kernels
 
 
 @stage("artifact", TFLITE_FILES, tools=LITERT)
@@ -34,6 +35,7 @@ def package(job: Job, kind: str) -> None:
 
 class MobileGpu(Consumer):
     default_targets = ("tflite_fp16",)
+    kernels = Kernels.gpu
     loads = ("tflite_fp16", "tflite_fp32", "tflite_int8")
     package = package
 

@@ -114,23 +114,6 @@ def padv2_as_pad(builder: Builder, op: ops.PadV2) -> None:
     builder.add(kind([builder.add(ops.Pad([op.x, op.paddings]), quantization), mask]), op.result)
 
 
-@rewrite(ops.MirrorPad)
-def mirror_pad_as_slices(builder: Builder, op: ops.MirrorPad) -> None:
-    """Copies the mirrored rows one by one.
-
-    Before: x ─ MIRROR_PAD
-    After:  x ─ a SLICE for each added row ─ CONCATENATION around x, for each padded axis
-    """
-    if not op.paddings.is_constant or op.x.quantization != op.result.quantization:
-        return
-    x, axes = op.x, [(axis, ends) for axis, ends in enumerate(op.paddings.constant.tolist()) if any(ends)]
-    for axis, (before, after) in axes:
-        rows = np.pad(np.arange(x.shape[axis]), (before, after), "symmetric" if op.is_symmetric else "reflect").tolist()
-        edges = [builder.slice(x, axis, row, 1) for row in (*rows[:before], *rows[len(rows) - after :])]
-        joined = ops.Concatenation([*edges[:before], x, *edges[before:]], axis=axis)
-        x = builder.add(joined, op.result if axis == axes[-1][0] else None)
-
-
 @rewrite(ops.DepthToSpace)
 def depth_to_space_as_transpose_conv(builder: Builder, op: ops.DepthToSpace) -> None:
     """Makes each value of the result one value of x times a weight of exactly 1.

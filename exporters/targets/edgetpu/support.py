@@ -4,7 +4,7 @@ from ...compiler.ir import ops
 from ...compiler.ir.graph import Graph
 from ...compiler.ir.op import Op
 from ...compiler.passes.base import Pass
-from ...compiler.passes.equivalents import repeat_as_concatenation, unfuse_activation
+from ...compiler.passes.equivalents import mirror_pad_as_slices, repeat_as_concatenation, unfuse_activation
 from ...compiler.passes.grouped import ungroup
 from ...compiler.tflite.schema import OP_NAMES
 from ..devices.shapes import static_shapes
@@ -28,7 +28,7 @@ _EXACT = (
     rewrites.gather_as_slice,
     rewrites.squeeze_as_reshape,
     rewrites.padv2_as_pad,
-    rewrites.mirror_pad_as_slices,
+    mirror_pad_as_slices,
     rewrites.depth_to_space_as_transpose_conv,
     rewrites.equalise_dilation,
 )

@@ -80,6 +80,12 @@ class BoxesAndScores(nn.Module):
         return torch.cat([self.boxes(x).flatten(2) * 900, (self.scores(x).flatten(2) * 4).sigmoid()], 1)
 
 
+def slow_under_xnnpack():
+    layers = [nn.Conv2d(3, 16, 3, 2, 1), nn.Hardswish(), nn.Conv2d(16, 16, 1), nn.PReLU(16), nn.Conv2d(16, 4, 1)]
+    nn.init.uniform_(layers[3].weight, -0.5, 1.5)
+    return settled(nn.Sequential(*layers), (1, 3, 32, 32))
+
+
 def awkward_for_npus():
     layers = [nn.Conv2d(3, 8, 3, 2, 1), nn.LeakyReLU(0.1), nn.Conv2d(8, 8, 3, 1, 1, groups=2), nn.ReLU()]
     layers += [

@@ -52,6 +52,19 @@ def test_the_order_of_the_samples_changes_no_byte(int8, pictures, tmp_path):
     assert first.artifacts["tflite_int8"]["sha256"] == second.artifacts["tflite_int8"]["sha256"]
 
 
+def test_ops_that_xnnpack_lacks_stay_only_for_kernels_that_have_them(int8):
+    own = {"HARD_SWISH", "PRELU"}
+    result = int8("slow_under_xnnpack", "quant.search=false", "targets=[tflite_int8,vela]")
+    for_xnnpack, for_vela = graph_of(result), read(result.out / "model_vela_cpu.tflite")
+    for_micro = int8("slow_under_xnnpack", "quant.search=false", "consumer=micro")
+
+    assert result.ok
+    assert for_micro.ok
+    assert own.isdisjoint(op.name for op in for_xnnpack.ops)
+    assert own <= {op.name for op in for_vela.ops} & {op.name for op in graph_of(for_micro).ops}
+    assert not any(name.startswith(("calibrate", "round_weights")) for name in ran(for_micro))
+
+
 @pytest.mark.parametrize("io", ["int8", "uint8", "float32"])
 def test_input_and_output_types(int8, io):
     result = int8("plain", f"quant.io={io}")
