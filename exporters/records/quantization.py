@@ -31,6 +31,8 @@ class Quant:
 
     search: bool = True
     """Try the settings below that are null, and keep those that help. false takes none of them."""
+    budget: Annotated[float, Meta(gt=0, le=1000)] = 1.0
+    """The search's work, as a multiple of the default's."""
     method: RangeMethod | None = None
     """How ranges are chosen: mse, minmax, percentile or kl. Without a search, null is mse."""
     percentile: Annotated[float, Meta(ge=50, le=100)] = 99.99
@@ -73,6 +75,27 @@ class Attempt(Struct):
     kept: bool
 
 
+class Step(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """One use of a transform."""
+
+    transform: str
+    setting: str | float | None = None
+    tensors: tuple[str, ...] = ()  # by name, so that it also fits the same model with other weights
+
+    def __str__(self) -> str:
+        details = [] if self.setting is None else [str(self.setting)]
+        details += [f"{len(self.tensors)} tensors"] if self.tensors else []
+        return f"{self.transform} ({', '.join(details)})" if details else self.transform
+
+
+class Plan(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """The search's choices. Applying them needs no search, and gives the same file."""
+
+    front: list[str] = []  # the last tensors that the float front computes
+    tail: list[str] = []  # the first ones of the float tail
+    steps: list[Step] = []
+
+
 class Quantization(Struct, omit_defaults=True):
     method: RangeMethod
     granularity: Granularity
@@ -86,19 +109,19 @@ class Quantization(Struct, omit_defaults=True):
     mixed: list[str] = []  # what got more than 8 bits
     cut: str | None = None  # why the file has a front or a tail
     attempts: list[Attempt] = []
+    plan: Plan | None = None
 
 
 class Adaptation(Struct):
-    """What has been decided about a model before its ranges are. Ops are named by their first result."""
+    """What has been decided about a model before its ranges are. An op is named by the id of its first result."""
 
-    precisions: list[tuple[int, Precision]]
-    front: list[int] = []
-    tail: list[int] = []
-    cut: str | None = None
-    equalized: bool = False
-    mixed: list[str] = []
-    attempts: list[Attempt] = []
-    is_fine: bool = False  # so that the search ends here
+    plan: Plan
+    front: list[int]
+    tail: list[int]
+    in_float: list[int]
+    cut: str | None
+    attempts: list[Attempt]
+    budget_left: float
 
 
 class LayerNoise(Struct):

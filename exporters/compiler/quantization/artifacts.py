@@ -17,7 +17,7 @@ from .interface import cut, set_input_type, set_output_type
 from .kernels import has_kernel
 from .model import CalibratedModel
 from .precisions import choose_precisions, lacking_kernels, require_kernels
-from .search.integer_phase import IntegerSearch
+from .search.phases import finish
 from .sensitivity import noise_by_module
 
 # Releases before 2.8 get those wrong, and no version of the op says so. A 1x1 convolution is as fast.
@@ -26,14 +26,12 @@ _convolve_16_bit_dense_layers = dense_as_convolution.where(lambda op: op.x.dtype
 
 def write_int8(job: Job, settings: Quant, per_channel_dense: bool, stem: str) -> None:
     """Runs the search's integer phase, and writes its best model with the recipe's inputs and outputs."""
-    model, adaptation = CalibratedModel.read_adapted(job)
-    graph, chosen = IntegerSearch(job, model, adaptation, settings, per_channel_dense).run()
-    details, contract = Details(quantization=chosen, layers=noise_by_module(model, graph)), model.contract
+    state, chosen = finish(job, settings, per_channel_dense)
+    graph, contract, front, tail = state.graph, state.model.contract, state.front, state.tail
+    details = Details(quantization=chosen, layers=noise_by_module(state.model, graph))
     _convolve_16_bit_dense_layers(graph)
-    if adaptation.front or adaptation.tail:
-        values = model.graph.values()
-        front, tail = ({values[number] for number in ids} for ids in (adaptation.front, adaptation.tail))
-        graph, contract = cut(graph, contract, front, tail, settings.io, job.out / "beside" / stem)
+    if front or tail:
+        graph, contract = cut(graph, contract, set(front), set(tail), settings.io, job.out / "beside" / stem)
     else:
         set_input_type(graph, settings.io)
         set_output_type(graph, IoType.float32 if settings.float_tail else settings.io)
@@ -41,9 +39,9 @@ def write_int8(job: Job, settings: Quant, per_channel_dense: bool, stem: str) ->
     if settings.io != IoType.float32 and any(value.dtype == "float32" for value in ends):
         job.warnings.append(f"Inputs and outputs next to an op with more than 8 bits are float32, not {settings.io}.")
     found, asked = graph.inputs[0].quantization, settings.input_scale
-    if asked and found and (adaptation.front or not math.isclose(found.scale, asked, rel_tol=1e-5)):
+    if asked and found and (front or not math.isclose(found.scale, asked, rel_tol=1e-5)):
         raise StageError(f"The model's first ops force the input scale {found.scale:g}. Drop quant.input_scale.")
-    del model  # the float weights take four times the room of the file that is written next
+    del state  # the float weights take four times the room of the file that is written next
     _write(job, graph, contract, details)
 
 

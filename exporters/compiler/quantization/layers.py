@@ -11,7 +11,7 @@ from ..ir.op import Op
 from ..ir.values import Value
 from .activations import Consumers
 from .kernels import passes_values_on
-from .model import Scheme
+from .precisions import Precisions
 from .running import Arrays, PartialRun
 from .search.objective import OutputError, as_source
 
@@ -32,17 +32,17 @@ class Layer:
         return found
 
 
-def integer_layers(scheme: Scheme) -> list[Layer]:
+def integer_layers(precisions: Precisions, graph: Graph) -> list[Layer]:
     """The layers that have any 8-bit op, in the order of their first ops."""
     layers, owner = list[Layer](), dict[Value, int]()
-    for op in scheme.model.graph.ops:
+    for op in graph.ops:
         earlier = [owner[value] for value in op.inputs if value in owner]
         if isinstance(op, ops.Layer) or not earlier:
             layers.append(Layer(op.origin.module or op.result.name))
             earlier = [len(layers) - 1]
         layers[max(earlier)].ops.append(op)
         owner |= dict.fromkeys(op.outputs, max(earlier))
-    return [layer for layer in layers if Precision.int8 in map(scheme.precision, layer.ops)]
+    return [layer for layer in layers if any(precisions.get(op.result) == Precision.int8 for op in layer.ops)]
 
 
 def layer_errors(

@@ -6,8 +6,7 @@ from typing import Self
 
 from ...engine.stage import Job
 from ...records.contract import Contract
-from ...records.files import read_record
-from ...records.quantization import Adaptation, Granularity, Precision, Quant
+from ...records.quantization import Granularity, Precision, Quant
 from ..ir import ops
 from ..ir.graph import Graph
 from ..ir.op import Op
@@ -19,6 +18,7 @@ from .given_scales import adopt_scales
 from .kernels import is_copy
 from .precisions import Precisions
 from .preparing import is_quantized_already, read_prepared
+from .range_methods import RangeChooser
 from .ranges import Ranges, choose_ranges, wide_ranges
 from .statistics import SplitStatistics, Statistics, load_statistics
 from .weights import RoundedWeights, load_weights, save_weights
@@ -72,26 +72,18 @@ class CalibratedModel:
         rounded = load_weights(graph, job.inputs["weights"]) if "weights" in job.inputs else {}
         return cls(graph, contract, load_statistics(graph, *job.group("statistics").values()), rounded)
 
-    @classmethod
-    def read_adapted(cls, job: Job) -> tuple[Self, Adaptation]:
-        """The model that the search's float phase chose, and what else that decided."""
-        folder = job.inputs["adapted"]
-        if not (adaptation := read_record(folder / "adaptation.json", Adaptation)).equalized:
-            return cls.read(job), adaptation
-        graph, contract = read(folder / "model.tflite"), Contract.read(job.inputs["contract"])
-        found = load_statistics(graph, folder / "statistics.bin"), load_weights(graph, folder / "weights.bin")
-        return cls(graph, contract, *found, read_prepared(job.inputs["model"])), adaptation
-
     def save(self, folder: Path) -> None:
-        """Writes an equalized model for `read_adapted`."""
+        """Writes a model whose graph the search has changed, for `load`."""
         (folder / "model.tflite").write_bytes(to_bytes(self.observed_graph, keep_ids=True))
         self.statistics.save(folder / "statistics.bin")
         save_weights(self.rounded, folder / "weights.bin")
 
-    def precisions(self, adaptation: Adaptation) -> Precisions:
-        """The precisions that the record holds by id."""
-        values = self.graph.values()
-        return {values[number]: precision for number, precision in adaptation.precisions}
+    @classmethod
+    def load(cls, folder: Path, contract: Contract, original: Graph) -> Self:
+        """The model that was saved in this folder."""
+        graph = read(folder / "model.tflite")
+        found = load_statistics(graph, folder / "statistics.bin"), load_weights(graph, folder / "weights.bin")
+        return cls(graph, contract, *found, original)
 
     def states(self) -> list[tuple[Value, Value]]:
         """The real inputs that an output is fed back to, each with that output. The two need one scale."""
@@ -101,7 +93,13 @@ class CalibratedModel:
         return [(entry, result) for entry, result in pairs if entry.dtype == "float32"]
 
     def scheme(
-        self, precisions: Precisions, settings: Quant, per_channel_dense: bool = True, *, holds_out: bool = True
+        self,
+        precisions: Precisions,
+        settings: Quant,
+        per_channel_dense: bool = True,
+        chooser: RangeChooser | None = None,
+        *,
+        holds_out: bool = True,
     ) -> Scheme:
         """Chooses the ranges. With `holds_out`, the scheme can be compared with another on the held-out samples."""
         observed, given, whole = self.observed_graph, dict(self._given), self.statistics.whole
@@ -110,7 +108,9 @@ class CalibratedModel:
             for op in filter(is_copy, self.graph.ops):
                 if op.x in given:
                     given.setdefault(op.result, given[op.x])
-        ranges = choose_ranges(observed, self.contract, self._fitted() if holds_out else whole, settings) | given
+        ranges = (
+            choose_ranges(observed, self.contract, self._fitted() if holds_out else whole, settings, chooser) | given
+        )
         wide, per_channel = given | wide_ranges(observed, whole, _HEADROOM), settings.granularity == Granularity.channel
         return Scheme(self, precisions, ranges, wide, given, per_channel, per_channel_dense)
 

@@ -1,8 +1,10 @@
 """Ways to choose a tensor's range from its statistics."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from ..ir.values import Range
+from ..ir.values import Range, Value
 from .activations import Response
 from .statistics import TensorStatistics
 
@@ -12,7 +14,16 @@ _CLIPPING_WEIGHT = 3
 _NEGLIGIBLE_LOSS = 0.01  # of a tensor's energy
 
 
-def choose_range(statistics: TensorStatistics, response: Response, method: str, percentile: float) -> Range:
+# Takes a tensor, its statistics, its reader's response, and the widest range that this reader can tell apart.
+RangeChooser = Callable[[Value, TensorStatistics, Response, Range], Range]
+
+
+def by_method(method: str, percentile: float) -> RangeChooser:
+    """One of the methods that `quant.method` names."""
+    return lambda _, statistics, response, widest: _by_method(statistics, widest, response, method, percentile)
+
+
+def choose_range(value: Value, statistics: TensorStatistics, response: Response, chooser: RangeChooser) -> Range:
     """The range that the method picks, within what the tensor's reader can tell apart."""
     low, high = min(max(statistics.low, response.low), 0.0), max(min(statistics.high, response.high), 0.0)
     if response.bounds_are_exact:
@@ -23,8 +34,8 @@ def choose_range(statistics: TensorStatistics, response: Response, method: str, 
         return min(statistics.low, 0.0), max(statistics.high, 0.0)
     if response.headroom is not None:
         return max(low - response.headroom, response.low), min(high + response.headroom, response.high)
-    chosen_low, chosen_high = _by_method(statistics, (low, high), response, method, percentile)
-    return low if response.keeps_low else chosen_low, chosen_high
+    chosen_low, chosen_high = chooser(value, statistics, response, (low, high))
+    return min(low, chosen_low) if response.keeps_low else chosen_low, chosen_high
 
 
 def _by_method(statistics: TensorStatistics, widest: Range, response: Response, method: str, percent: float) -> Range:

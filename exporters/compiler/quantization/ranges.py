@@ -15,7 +15,7 @@ from ..ir.op import Tie
 from ..ir.values import Range, Value
 from .activations import IDENTITY, UNCLIPPED, Response, find_responses
 from .kernels import is_copy, operands, reals, tie_of
-from .range_methods import choose_range
+from .range_methods import RangeChooser, by_method, choose_range
 from .statistics import MASKED, Statistics, TensorStatistics
 
 Ranges = dict[Value, Range]
@@ -60,12 +60,15 @@ def complete(graph: Graph, statistics: Statistics) -> Statistics:
     return {value: known[value] for value in _activations(graph)}
 
 
-def choose_ranges(graph: Graph, contract: Contract, statistics: Statistics, settings: Quant) -> Ranges:
+def choose_ranges(
+    graph: Graph, contract: Contract, statistics: Statistics, settings: Quant, chooser: RangeChooser | None = None
+) -> Ranges:
     """The 8-bit range of every activation, and of the constants that mask a softmax."""
     responses = find_responses(graph, contract) if settings.consumer_ranges else {}
-    known, method = complete(graph, statistics), settings.method or RangeMethod.mse
+    known = complete(graph, statistics)
+    chooser = chooser or by_method(settings.method or RangeMethod.mse, settings.percentile)
     for output in (value for value in graph.outputs if responses.get(value, IDENTITY).bounds_are_exact):
-        if choose_range(known[output], unit := responses[output], method, 100) != (unit.low, unit.high):
+        if choose_range(output, known[output], unit := responses[output], chooser) != (unit.low, unit.high):
             # Too much of it lies outside, so clipping its parts would gain no finer steps.
             responses = {value: UNCLIPPED if found is unit else found for value, found in responses.items()}
     responses |= _softmax_inputs(graph, known, responses) | _terms(graph, known, responses)
@@ -75,7 +78,7 @@ def choose_ranges(graph: Graph, contract: Contract, statistics: Statistics, sett
         if value in copied and value not in statistics:
             ranges[value] = ranges[copied[value]]
         else:
-            ranges[value] = choose_range(found, responses.get(value, IDENTITY), method, settings.percentile)
+            ranges[value] = choose_range(value, found, responses.get(value, IDENTITY), chooser)
     ranges |= _masks(graph, known, ranges)
     for op in graph.ops:
         if isinstance(op, ops.Gather) and op.result in ranges and op.x.is_constant:

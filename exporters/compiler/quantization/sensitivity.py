@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -23,7 +22,10 @@ from .model import CalibratedModel
 from .precisions import matched
 from .ranges import complete, span
 from .samples import CalibrationSet
+from .search.loop import apply, transform_of
 from .search.objective import OutputError
+from .search.phases import read_adapted
+from .transforms.base import Phase
 
 _SAMPLES = 8
 _UNLIKE_RANGES = 10
@@ -47,11 +49,13 @@ def noise_by_module(model: CalibratedModel, quantized: Graph) -> list[LayerNoise
 
 def rank_layers(job: Job, settings: Quant, per_channel_dense: bool) -> None:
     """Writes layers.json, which ranks the layers by the error at the outputs when each alone is quantized."""
-    (model, adaptation), details = CalibratedModel.read_adapted(job), read_record(job.inputs["details"], Details)
-    settings = replace(settings, method=details.quantization.method if details.quantization else None)
-    graph, scheme = model.graph, model.scheme(model.precisions(adaptation), settings, per_channel_dense)
+    state, details = read_adapted(job, settings, per_channel_dense)[0], read_record(job.inputs["details"], Details)
+    steps = details.quantization.plan.steps if details.quantization and details.quantization.plan else []
+    for step in (step for step in steps if transform_of(step).phase == Phase.ranges):
+        state = apply(state, step)
+    model, graph, scheme = state.model, state.model.graph, state.scheme
     error_of = OutputError.against(graph, model.contract, CalibrationSet(job, model.contract).fitted(_SAMPLES))
-    quantized, layers, consumers = quantize(scheme), integer_layers(scheme), graph.consumers()
+    quantized, layers, consumers = quantize(scheme), integer_layers(scheme.precisions, graph), graph.consumers()
     total, costs = sum(op.multiply_adds() for op in graph.ops), []
     for layer, (power, outputs) in zip(layers, layer_errors(graph, quantized, layers, error_of), strict=True):
         comparison = Comparison(error_of.tensors)

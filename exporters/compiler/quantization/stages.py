@@ -75,12 +75,16 @@ def bound(job: Job) -> None:
     given_scales.propagate_ranges(preparing.read_prepared(job.inputs["model"])).save(job.out / "statistics.bin")
 
 
-@stage(f"{_OBSERVED} samples index", "adaptation.json model.tflite? statistics.bin? weights.bin?", tools=LITERT)
+@stage(
+    f"{_OBSERVED} samples index",
+    "adaptation.json model.tflite? statistics.bin? weights.bin? sensitivities.bin?",
+    tools=LITERT,
+)
 def adapt(job: Job, quant: Quant, cutting: Cutting, may_widen: bool) -> None:
     """Runs the search's float phase. With `may_widen`, ops that would fail the file can stay in float unasked."""
-    from .search.float_phase import FloatSearch
+    from .search import phases
 
-    write_json(job.out / "adaptation.json", FloatSearch(job, quant, cutting, may_widen).run())
+    phases.adapt(job, quant, cutting, may_widen)
 
 
 @stage(f"{_OBSERVED} samples index adapted", TFLITE_FILES, tools=LITERT)

@@ -14,9 +14,15 @@ from ....records.contract import Contract
 from ...ir.graph import Graph
 from ...tflite.running import Session
 from ..running import Arrays, map_outputs
+from ..statistics import MASKED
 
-_TOP_K = 5
+_NUDGE = np.float32(1e-4)  # of an output's largest value: far above float32's rounding, and far below 8 bits'
 _STEP = 1 / 256  # of an 8-bit score
+
+
+def decibels(error: float) -> float:
+    """The SQNR that a ratio of noise to signal stands for."""
+    return round(-20 * math.log10(min(max(error, 1e-10), 1e10)), 1)
 
 
 def source_outputs(graph: Graph, contract: Contract, samples: list[Arrays]) -> list[Arrays]:
@@ -36,7 +42,7 @@ def is_padded(contract: Contract) -> bool:
     return (contract.restore or {}).get("name") == "rows" or any(tensor.varies for tensor in contract.source_outputs)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Output:
     position: int
     anatomy: Anatomy
@@ -63,13 +69,14 @@ class OutputError:
     def __init__(self, contract: Contract, samples: list[Arrays], expected: list[Arrays]) -> None:
         self.samples, self.expected, self.contract = samples, expected, contract
         self.tensors = contract.outputs if is_padded(contract) else contract.source_outputs
-        self._terms = []
+        self._terms, self._tables = [], dict[_Output, np.ndarray]()
         for table in survey(self.tensors, lambda: expected):
             outputs = [_Output(position, anatomy) for position, anatomy in table.outputs.items()]
             for output in (output for output in outputs if len(output.anatomy.scores)):
                 highest = max(output.table(sample)[:, output.anatomy.scores].max() for sample in expected)
                 output.floor = FIRING / 2 * bool(highest > 2 * FIRING)
             values = {output.position: np.stack([output.table(sample) for sample in expected]) for output in outputs}
+            self._tables |= {output: values[output.position] for output in outputs}
             strength, floor = table.strength(values), max(output.floor for output in outputs)
             firing = None if strength is None or table.is_ranked else np.square(strength) * (strength > floor)
             self._terms += [
@@ -87,6 +94,18 @@ class OutputError:
         """The graph's error on all samples."""
         return sum(map_outputs(lambda i, got: self.of_sample(i, as_source(got, self.contract)), graph, self.samples))
 
+    @staticmethod
+    def each_sample(objectives: "list[OutputError]", graph: Graph) -> list[np.ndarray]:
+        """For each objective, the graph's error on each of its samples. Their mean is its error on all."""
+        places = [(objective, index) for objective in objectives for index in range(len(objective.samples))]
+
+        def error(position: int, outputs: Arrays) -> float:
+            objective, index = places[position]
+            return objective.of_sample(index, as_source(outputs, objective.contract)) * len(objective.samples)
+
+        errors = map_outputs(error, graph, [objective.samples[index] for objective, index in places])
+        return np.split(np.array(errors), len(objectives))
+
     def up_to(self, enough: float, graph: Graph) -> float:
         """The graph's error, on one thread. Once the samples so far add up to `enough`, the rest are not run."""
         session, error = Session(graph, threads=1), 0.0
@@ -95,15 +114,34 @@ class OutputError:
                 break
         return error
 
-    def of_margins(self, found: list[Arrays]) -> float:
-        """For a classifier: noise over signal in the top-k margins, the gaps between each sample's highest scores."""
-        if not self._terms:
-            return math.inf
-        output, expected, *_ = self._terms[0]
-        want, have = (np.reshape(tables, (len(found), -1)) for tables in (expected, list(map(output.table, found))))
-        top = np.argsort(-want, kind="stable")[:, :_TOP_K]
-        signal, noise = (np.take_along_axis(values, top, 1).std(1) for values in (want, have - want))
-        return float(noise.mean() / np.sqrt(np.square(signal).mean())) if signal.any() else math.inf
+    def curvature(self, sample: int, outputs: Arrays) -> Arrays:
+        """For each element of the graph's `outputs` on this sample, the error's power for a change of 1 in it.
+
+        It is measured, since the host may still have to decode those outputs.
+        """
+        random, found = np.random.default_rng(0), []
+        for position, (array, tensor) in enumerate(zip(outputs, self.contract.outputs, strict=True)):
+            found.append(np.zeros(array.shape, np.float32))
+            if array.dtype.kind != "f" or not (step := _NUDGE * np.abs(array).max(initial=0, where=array > MASKED)):
+                continue
+            nudged = array + step * (2 * random.integers(0, 2, array.shape, np.int8) - 1)
+            changed = as_source([*outputs[:position], nudged, *outputs[position + 1 :]], self.contract)
+            order = tensor.permutation or list(range(array.ndim))
+            shape = [array.shape[axis] for axis in np.argsort(order)]
+            for output, powers in self._powers(sample, changed).items():
+                if powers.any():
+                    moved = (output.table(changed) != self._tables[output][sample]).any(1)
+                    found[-1] += _spread(output.anatomy, powers / step**2, moved, shape).transpose(order)
+        return found
+
+    def _powers(self, sample: int, outputs: Arrays) -> dict["_Output", np.ndarray]:
+        """Each element's share of the error's power, as a table for each output."""
+        found: dict[_Output, np.ndarray] = {}
+        for output, expected, rows, weights in self._terms:
+            want, have = without_masks(expected[sample], output.table(outputs))
+            share = np.square(have - want) * np.outer(rows[sample], weights / len(self._terms))
+            found[output] = found.get(output, 0) + share
+        return found
 
     def of_sample(self, sample: int, outputs: Arrays) -> float:
         """The share of the error that these outputs have, for the sample at this position."""
@@ -115,6 +153,20 @@ class OutputError:
             error += float(rows[sample] @ squares[output.position] @ weights)
         # A root, so that no one sample decides. The sum over the samples is then the error's size, not its power.
         return math.sqrt(error / max(len(self._terms), 1) / len(self.samples)) if math.isfinite(error) else math.inf
+
+
+def _spread(anatomy: Anatomy, powers: np.ndarray, moved: np.ndarray, shape: list[int]) -> np.ndarray:
+    """Puts a table's powers back on the elements that they came from, as far as that can be told from the shapes."""
+    if tuple(shape) == anatomy.shape and not anatomy.is_ranked:
+        places = anatomy.table(np.arange(powers.size).reshape(shape)).ravel()
+        return np.bincount(places, powers.ravel(), powers.size).reshape(shape)
+    # A raw head's outputs become a run of the table's rows, and have those either before or after their channels.
+    rows = powers.sum(1)[moved.argmax() : len(moved) - moved[::-1].argmax()]
+    for axis in range(1, 0 if anatomy.is_ranked else len(shape)):
+        if len(rows) in (math.prod(shape[:axis]), math.prod(shape[axis:])):
+            own = [*shape[:axis], *[1] * len(shape[axis:])] if len(rows) == math.prod(shape[:axis]) else shape[axis:]
+            return np.broadcast_to(rows.reshape(own) * len(rows) / math.prod(shape), shape)
+    return np.full(shape, powers.sum() / math.prod(shape))
 
 
 def _weights(

@@ -1,1 +1,19 @@
-"""The methods that lower a model's quantization error. The search decides which of them a model gets."""
+"""The methods that lower a model's quantization error, in the order in which the search tries them."""
+
+from . import (
+    activation_equalization,
+    bias_correction,
+    channel_doubling,
+    float_fallback,
+    hessian_clipping,
+    mixed_precision,
+    range_refinement,
+    range_selection,
+)
+
+_MODULES = (
+    *(activation_equalization, float_fallback, mixed_precision),
+    *(hessian_clipping, range_selection),
+    *(bias_correction, channel_doubling, range_refinement),
+)
+TRANSFORMS = {module.TRANSFORM.name: module.TRANSFORM for module in _MODULES}

@@ -3,17 +3,22 @@
 A layer's input has the errors of all layers before it, as corrected, so a shift is undone once and not many times.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
+from ....records.quantization import Step
 from ...ir import ops
 from ...ir.graph import Graph
 from ...ir.values import Value
 from ...tflite.running import Session
 from ..kernels import plain_layers
 from ..running import Arrays, PartialRun
+from ..search.state import State
 from ..weights import window_positions
+from .base import Phase, Transform
 
-SAMPLES = 32
+_SAMPLES = 32
 
 
 def correct_biases(graph: Graph, quantized: Graph, samples: list[Arrays]) -> Graph:
@@ -50,3 +55,19 @@ def _mean_result(layer: ops.Layer, mean: np.ndarray, coverage: np.ndarray) -> np
     weights = layer.weights.constant
     summed = np.einsum("otc,t->oc", weights.reshape(len(weights), len(coverage), -1), coverage)
     return summed[0] * mean if isinstance(layer, ops.DepthwiseConv2D) else summed @ mean
+
+
+def _apply(state: State, _: Step) -> State:
+    samples = state.context.samples.fitted(_SAMPLES)
+    return replace(state, edited=correct_biases(state.model.graph, state.graph, samples))
+
+
+TRANSFORM = Transform(
+    "bias_correction",
+    Phase.integers,
+    lambda settings: settings.correct_bias,
+    lambda _: [Step("bias_correction")],
+    _apply,
+    runs=3 * _SAMPLES,
+    usually_helps=True,
+)

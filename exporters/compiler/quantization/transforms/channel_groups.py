@@ -52,6 +52,12 @@ class ChannelGroups:
         labels = components(np.concatenate(self._pairs, 1), self._count)
         self._numbers = {value: _compact(labels[numbers]) for value, numbers in self._numbers.items()}
         self.count = int(labels.max()) + 1
+        self.is_rectified = np.arange(self.count) == FIXED  # a negative factor would change what some op does
+        for op in (op for op in graph.ops if op.result not in in_float):
+            if op.activation or op.channels == Channels.keeps or isinstance(op, ops.MaxPool2D | ops.ReduceMax):
+                self.is_rectified[self.of(op.result)] = True
+        for op in self.gates:
+            self.is_rectified[self.of(op.x)] = True
 
     def of(self, value: Value) -> np.ndarray:
         """The group of each element, in an array that broadcasts to the value's shape."""

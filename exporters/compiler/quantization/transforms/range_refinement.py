@@ -1,26 +1,30 @@
-"""Coordinate descent on the scales of a model's first tensors, against the error at its outputs.
+"""Coordinate descent on the scales of the tensors that the ranking puts first, against the error at its outputs.
 
 Where a picture is flat, as in a letterbox's bars or a clear sky, every pixel rounds the same way. Those errors add up
 instead of cancelling, grow from layer to layer, and depend on exactly where the steps fall. No statistic of a single
 tensor shows that, but a few samples through the whole model do.
 """
 
+from collections.abc import Container
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ....records.machine import usable_cores
+from ....records.quantization import Step
 from ...ir import ops
 from ...ir.graph import Graph
 from ...ir.op import Op, Tie
 from ...ir.values import Quantization, Value
 from ..kernels import passes_values_on
 from ..search.objective import OutputError
+from ..search.state import State
+from .base import Phase, Transform
 
-_FEWEST_SAMPLES, _MOST_SAMPLES = 8, 48
-_TENSORS = 10
-_AFFORDABLE = 5e9  # the work of one run, times the tensors that are tried, or the samples
+_SAMPLES = 24  # on fewer, it mostly finds what suits just those
+_TENSORS = 8
 # Hardly below 1: a few samples cannot show what clipping rare large values would cost.
 _FACTORS = (0.98, 1.02, 1.05, 1.09, 1.14)
 _ANY_SCALES = ops.Convolution, ops.FullyConnected, ops.Mul, ops.Add, ops.Sub, ops.HardSwish
@@ -28,21 +32,12 @@ _WRITES_ANY_SCALE = *_ANY_SCALES, ops.TransposeConv
 _READS_ANY_SCALE = *_ANY_SCALES, ops.Logistic, ops.Tanh, ops.Mean, ops.Quantize, ops.Dequantize
 
 
-def sample_count(graph: Graph) -> int:
-    """How many samples to refine on. On too few, it mostly finds what suits just those."""
-    return min(max(_affordable_runs(graph), _FEWEST_SAMPLES), _MOST_SAMPLES)
-
-
-def _affordable_runs(graph: Graph) -> int:
-    return int(_AFFORDABLE / max(sum(op.work() for op in graph.ops), 1)) + 1
-
-
-def refine_ranges(graph: Graph, error_of: OutputError) -> Graph:
-    """A copy of the integer graph in which each of the first free scales has the factor with the least error."""
+def refine_ranges(graph: Graph, error_of: OutputError, wanted: Container[Value]) -> Graph:
+    """A copy of the integer graph in which each free scale of these tensors has the factor with the least error."""
     best, least = graph.copy(), error_of(graph)
     # The rest of a build waits for this, so it takes every core. A third thread on two keeps both busy to the end.
     with ThreadPoolExecutor(usable_cores() + 1) as threads:
-        for group in _adjustable_groups(graph)[: min(_affordable_runs(graph), _TENSORS)]:
+        for group in (group for group in _adjustable_groups(graph) if any(value in wanted for value in group)):
             candidates = [_rescaled(best, group, factor) for factor in _FACTORS]
             errors = list(threads.map(partial(error_of.up_to, least), candidates))
             if min(errors) < least:
@@ -81,3 +76,25 @@ def _adjustable_groups(graph: Graph) -> list[set[Value]]:
 
     in_order = {id(groups[value]): groups[value] for value in producers if value in groups}
     return [group for group in in_order.values() if all(map(is_free, group))]
+
+
+def _propose(state: State) -> list[Step]:
+    free = set[Value]().union(*_adjustable_groups(state.graph))
+    names = tuple(value.name for value in state.ranking if value in free)[:_TENSORS]
+    return [Step("range_refinement", tensors=names)] if names else []
+
+
+def _apply(state: State, step: Step) -> State:
+    model = state.model
+    error_of = OutputError.against(model.reference, model.contract, state.context.samples.fitted(_SAMPLES))
+    return replace(state, edited=refine_ranges(state.graph, error_of, state.named(step.tensors)))
+
+
+TRANSFORM = Transform(
+    "range_refinement",
+    Phase.integers,
+    lambda settings: settings.refine,
+    _propose,
+    _apply,
+    runs=_TENSORS * len(_FACTORS) * _SAMPLES,
+)

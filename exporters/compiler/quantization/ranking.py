@@ -1,0 +1,182 @@
+"""What rounding each tensor costs at the outputs, from a few backward passes.
+
+A random probe at the outputs, weighted as the objective weighs them, is taken back to every activation. The square of
+that gradient, times the power of a rounding error, is the error's power at the outputs. So one measurement predicts the
+error for any scales, with no further run.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ...records.contract import Contract
+from ..ir import ops
+from ..ir.graph import Graph
+from ..ir.op import Op, Tie
+from ..ir.values import Value
+from ..tflite.running import Session
+from .costs import latency
+from .gradients import Backpropagation
+from .kernels import is_copy, reals, tie_of
+from .running import WORKERS, Arrays
+from .search.objective import OutputError
+
+# A large model averages over many places in one probe, and a small one needs many probes. This is the time for all.
+_PROBING_TIME, _FEWEST_PROBES, _MOST_PROBES = 1e8, 6, 48
+_SAMPLES_FOR_SIGNAL = 16
+_WIDEST = 8192  # a longer last axis holds places, not channels
+# Of the power of errors from rounding weights to the nearest step, adaptive rounding leaves about this much.
+WEIGHT_NOISE = 1 / 3
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """What is known of each channel of one tensor. The channels are its last axis."""
+
+    lows: np.ndarray  # [samples, channels]
+    highs: np.ndarray
+    power: np.ndarray  # the mean square of its values
+    gain: np.ndarray  # the error's power at the outputs for an error of power 1 in each of its values
+    stake: np.ndarray  # the same for losing the values altogether
+
+    def scaled(self, factors: np.ndarray) -> "Sensitivity":
+        """The same after each channel has been multiplied by a factor that later ops undo."""
+        ends = self.lows * factors, self.highs * factors
+        return Sensitivity(
+            np.minimum(*ends), np.maximum(*ends), self.power * factors**2, self.gain / factors**2, self.stake
+        )
+
+    def noise(self, scale: float) -> float:
+        """The error's power at the outputs when the tensor is rounded to steps of this size."""
+        return float(np.minimum(self.gain * np.float64(scale) ** 2 / 12, self.stake).sum())
+
+
+Sensitivities = dict[Value, Sensitivity]
+
+
+def probe_count(graph: Graph) -> int:
+    """The number of backward passes for this graph."""
+    return int(np.clip(_PROBING_TIME / latency(graph), _FEWEST_PROBES, _MOST_PROBES))
+
+
+def measure_sensitivities(graph: Graph, contract: Contract, samples: list[Arrays]) -> Sensitivities:
+    """Runs all samples forward for the extremes, and some of them backward too."""
+    everything = [*graph.inputs, *graph.producers()]
+    copies = {op.result for op in graph.ops if is_copy(op)}
+    values = [value for value in reals(everything) if value.size and value not in copies]
+    first, count = Session(graph, everything), min(probe_count(graph), len(samples))
+    objective = OutputError.against(graph, contract, samples[: max(count, _SAMPLES_FOR_SIGNAL)])
+    backward = Backpropagation(graph)
+
+    def observe(session: Session, index: int) -> tuple[list[np.ndarray], dict[Value, np.ndarray]]:
+        known = dict(zip(everything, session.each(samples[index]), strict=True))
+        extremes = [_extremes(known[value]) for value in values]
+        if index >= count:
+            return extremes, {}
+        random, outputs = (
+            np.random.default_rng(index),
+            [v.constant if v.is_constant else known[v] for v in graph.outputs],
+        )
+        curvatures = objective.curvature(index, outputs)
+        seeds = {
+            v: np.sqrt(c) * random.choice(np.array([-1, 1], "f"), c.shape)
+            for v, c in zip(graph.outputs, curvatures, strict=True)
+        }
+        return extremes, {v: _moments(known[v], g) for v, g in backward.run(known, seeds) if v.size and v not in copies}
+
+    def work(worker: int) -> dict[int, tuple[list[np.ndarray], dict[Value, np.ndarray]]]:
+        session = first.duplicate() if worker else first
+        return {index: observe(session, index) for index in range(worker, len(samples), WORKERS)}
+
+    with ThreadPoolExecutor(WORKERS) as threads:
+        parts = {index: found for part in threads.map(work, range(WORKERS)) for index, found in part.items()}
+    extremes, probes = zip(*(parts[index] for index in range(len(samples))), strict=True)
+    # The objective adds up the samples' errors, not their powers, so that no one sample decides.
+    sizes = np.sqrt([sum(float(moments[2].sum()) for moments in probe.values()) for probe in probes[:count]])
+    weights = np.divide(sizes.mean(), sizes, out=np.zeros(count), where=sizes > 0) * len(objective.samples) / count
+    found = {}
+    for position, value in enumerate(values):
+        lows, highs = np.stack([each[position] for each in extremes], 1)
+        moments = np.array([probe.get(value, np.zeros((3, lows.shape[1]))) for probe in probes[:count]])
+        gain, stake = np.tensordot(weights, moments[:, 1:], 1)
+        found[value] = Sensitivity(lows, highs, moments[:, 0].mean(0), gain, stake)
+    return found
+
+
+def _rows(array: np.ndarray) -> np.ndarray:
+    return array.reshape(-1, array.shape[-1] if array.ndim and array.shape[-1] <= _WIDEST else 1)
+
+
+def _extremes(array: np.ndarray) -> np.ndarray:
+    width = _rows(array).shape[1]
+    rows = array.reshape(-1, width * (array.shape[-2] if array.ndim > 3 else 1))  # NumPy reduces long rows faster
+    return np.array([rows.min(0).reshape(-1, width).min(0), rows.max(0).reshape(-1, width).max(0)])
+
+
+def _moments(array: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        x, g = np.square(_rows(array)), np.square(_rows(gradient))
+        ones = np.ones(len(x), np.float32)
+        return np.nan_to_num(np.array([ones @ x / len(x), ones @ g, ones @ (x * g)], np.float64), posinf=0)
+
+
+def rounds(op: Op) -> bool:
+    """Whether an integer op rounds its result. Multiplying by one number mostly just renames the steps."""
+    is_gain = isinstance(op, ops.Mul) and op.y.is_constant and op.y.size == 1
+    return tie_of(op) != Tie.picks and not is_gain
+
+
+def rank_tensors(graph: Graph, quantized: Graph, sensitivities: Sensitivities) -> dict[Value, float]:
+    """The error's power at the outputs that each tensor of `graph` causes in `quantized`, the largest first.
+
+    A layer's result stands for its weights too.
+    """
+    twins, producers = quantized.producers(), graph.producers()
+    stored = {op.x: op.result for op in reversed(quantized.ops) if isinstance(op, ops.Quantize)}
+    noises = {}
+    for value, found in sensitivities.items():
+        op, twin = producers.get(value), twins.get(value)
+        own = next((each for each in twin.outputs if each == value), value) if twin else value
+        is_float = not own.quantization
+        if not (kind := stored.get(value, own).quantization if is_float else own.quantization):
+            continue
+        share = 1.0 if is_float or not op else float(rounds(op))
+        if op and twin and not is_float and tie_of(op) == Tie.joins:  # it rounds only what had to be requantized
+            sizes = [(before.size, before != after) for before, after in zip(op.inputs, twin.inputs, strict=False)]
+            share = sum(size for size, differs in sizes if differs) / max(sum(size for size, _ in sizes), 1)
+        noises[value] = share * found.noise(kind.scale)
+        if (
+            isinstance(op, ops.Layer)
+            and isinstance(twin, ops.Layer)
+            and twin.weights.quantization
+            and op.x in sensitivities
+        ):
+            noises[value] += _weight_noise(op, twin.weights.quantized.scales, sensitivities[op.x].power, found.gain)
+    return dict(sorted(noises.items(), key=lambda pair: -pair[1]))
+
+
+def _weight_noise(layer: ops.Layer, scales: np.ndarray, power: np.ndarray, gain: np.ndarray) -> float:
+    terms = layer.weights.size / layer.weights.shape[layer.output_axis]
+    is_paired = layer.output_axis and len(power) == len(gain)  # each channel of a depthwise layer reads its own
+    squares = np.square(scales, dtype=np.float64) if len(scales) == len(gain) else np.square(scales).mean()
+    return float((gain * squares * (power if is_paired else power.mean())).sum() * terms * WEIGHT_NOISE / 12)
+
+
+def save_sensitivities(sensitivities: Sensitivities, path: Path) -> None:
+    """Writes them under the ids of their values."""
+    with path.open("wb") as stream:
+        np.save(stream, np.array([value.id for value in sensitivities], np.int64))
+        for found in sensitivities.values():
+            np.save(stream, np.vstack([found.lows, found.highs]))
+            np.save(stream, np.vstack([found.power, found.gain, found.stake]))
+
+
+def load_sensitivities(graph: Graph, path: Path) -> Sensitivities:
+    """Reads those that were saved for this graph."""
+    values = graph.values()
+    with path.open("rb") as stream:
+        return {
+            values[n]: Sensitivity(*np.split(np.load(stream), 2), *np.load(stream)) for n in np.load(stream).tolist()
+        }

@@ -1,0 +1,37 @@
+"""Tells from the held-out samples whether an integer model would fail its verification."""
+
+from dataclasses import replace
+
+from ....config.sections import Limits, Tolerance
+from ....evaluation import gates
+from ....evaluation.examination import examine
+from ....evaluation.excerpts import SampleOutputs
+from ....evaluation.judging import what_counts
+from ....records.verdict import CheckResult, DoubtCause
+from ...ir.graph import Graph
+from .objective import OutputError, is_padded, source_outputs
+
+_USUAL_LIMITS = Limits(Tolerance(min_sqnr_db=gates.USUAL_SQNR_DB), "target.tflite_int8", is_float=False)
+
+
+def find_fault(candidate: Graph, error_of: OutputError, *, for_any_role: bool = False) -> str | None:
+    """The default check that the candidate may fail. A recipe's limits stay out, so changing them costs nothing.
+
+    With `for_any_role`, a check counts that it fails only if an output of unknown role is used as it is.
+    """
+    if is_padded(contract := error_of.contract):
+        return None
+    try:
+        results = source_outputs(candidate, contract, error_of.samples)
+    except RuntimeError:
+        return "runs"
+    pairs = zip(error_of.samples, error_of.expected, strict=True)
+    expected = [SampleOutputs.of(sample, outputs, True) for sample, outputs in pairs]
+    found = (SampleOutputs(outputs, True, expected[0].likeness) for outputs in results)
+    judged = what_counts(examine(contract.source_outputs, lambda: expected, found), contract, _USUAL_LIMITS)
+    scales = {v: op.x.quantized.scale for v, op in candidate.producers().items() if op.inputs and op.x.quantization}
+    outputs = [replace(t, scale=scales.get(v)) for t, v in zip(contract.outputs, candidate.outputs, strict=True)]
+    checks = [*gates.shared_scale(replace(contract, outputs=outputs)), *gates.noise_levels(judged, _USUAL_LIMITS)]
+    doubts = (DoubtCause.undecided, *[DoubtCause.unknown] * for_any_role)
+    faults = (check for check in checks if check.status == CheckResult.failed or check.doubt in doubts)
+    return next((check.name for check in faults), None)

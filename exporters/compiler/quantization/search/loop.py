@@ -1,0 +1,93 @@
+"""The search: offers a model to each transform in turn, and keeps the steps that pass the test."""
+
+import math
+import traceback
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ....records.errors import InputError, suggest
+from ....records.quantization import Attempt, Step
+from ...passes.accumulators import overflows
+from ..transforms import TRANSFORMS
+from ..transforms.base import Transform
+from .objective import decibels
+from .paired_test import LEAST_GAIN, Outcome
+from .state import Context, State
+
+_FINE = 1 / 128  # of the signal. Rounding an output to 8 bits costs about that by itself
+_SHARE_FOR_A_TEST = 1 / 8  # of the budget that is left
+
+
+class Search:
+    """Improves states of one model, and keeps the record of what it tried."""
+
+    def __init__(self, context: Context, warnings: list[str], attempts: Iterable[Attempt] = ()) -> None:
+        self._context, self._warnings, self.attempts = context, warnings, list(attempts)
+
+    def run(self, state: State, transforms: Iterable[Transform]) -> State:
+        """The state after each transform that the recipe asks for, and each other one that helps."""
+        for transform in transforms:
+            wish = transform.wish(self._context.settings)
+            if state.model.is_quantized_already or not (wish or (wish is None and self._may_try(transform, state))):
+                continue
+            try:
+                state = self._best_step(state, transform, is_asked_for=bool(wish))
+            except (RuntimeError, ValueError, LookupError) as error:  # LiteRT and NumPy raise these
+                traceback.print_exc()
+                reason = " ".join(str(error).split())[:200]
+                self._warnings.append(f"The transform {transform.name} was left out, since it fails here: {reason}")
+        return state
+
+    def error(self, state: State) -> float:
+        """The state's error on the held-out samples. It is infinite if LiteRT cannot run the graph."""
+        try:
+            return self._context.test.error(state.graph)
+        except RuntimeError:
+            traceback.print_exc()
+            return math.inf
+
+    def prefers(self, name: str, candidate: State, incumbent: State, least_gain: float, on_a_tie: bool = False) -> bool:
+        """Tests whether the candidate lowers the error by that share and by its price, and records the attempt."""
+        budget, before = self._context.budget, self._context.test.runs
+        if is_kept := self.error(candidate) < math.inf and not any(map(overflows, candidate.graph.ops)):
+            price, runs = candidate.price - incumbent.price, budget.left * _SHARE_FOR_A_TEST
+            if self.error(incumbent) < math.inf:
+                outcome = self._context.test.compare(candidate.graph, incumbent.graph, price, least_gain, runs)
+                is_kept = outcome == Outcome.better or (outcome == Outcome.undecided and on_a_tie)
+        budget.spend(self._context.test.runs - before)
+        self.attempts.append(Attempt(name, decibels(self.error(candidate)), is_kept))
+        return is_kept
+
+    def _may_try(self, transform: Transform, state: State) -> bool:
+        if not self._context.can_test or transform.runs > self._context.budget.left:
+            return False
+        if not self.attempts:
+            self.attempts.append(Attempt("as it is", decibels(self.error(state)), True))
+        return self.error(state) > _FINE
+
+    def _best_step(self, start: State, transform: Transform, is_asked_for: bool) -> State:
+        best = start
+        for step in transform.propose(start):
+            if is_asked_for and best is start:
+                best = apply(start, step)
+            elif self._context.can_test and transform.runs <= self._context.budget.left:
+                self._context.budget.spend(transform.runs)
+                is_usual = transform.usually_helps and best is start
+                candidate = apply(start, step)
+                if self.prefers(str(step), candidate, best, 0 if is_usual else LEAST_GAIN, on_a_tie=is_usual):
+                    best = candidate
+        return best
+
+
+def transform_of(step: Step) -> Transform:
+    """The transform that a step names. Raises InputError if there is none."""
+    if step.transform not in TRANSFORMS:
+        raise InputError(f"quant.plan: there is no transform '{step.transform}'. {suggest(step.transform, TRANSFORMS)}")
+    return TRANSFORMS[step.transform]
+
+
+def apply(state: State, step: Step) -> State:
+    """The state after one step. It tests nothing, so a plan's steps give what the search got."""
+    transform = transform_of(step)
+    after = replace(transform.apply(state, step), steps=(*state.steps, step))
+    return after.recalibrated() if transform.makes_statistics_stale else after

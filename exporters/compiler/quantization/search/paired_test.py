@@ -1,0 +1,99 @@
+"""Decides whether one integer model is better than another, sample by sample, on samples that neither was fitted on."""
+
+import math
+from collections.abc import Iterator
+from enum import Enum, auto
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ....records.contract import Contract
+from ...ir.graph import Graph
+from ..running import Arrays
+from .objective import OutputError
+
+LEAST_GAIN = 0.04  # of the error. Any change of scales redraws the errors of flat areas, which moves it by about that
+_DECISIVE, _AT_THE_END = 2.5, 1.28  # standard errors. The test looks several times, so only the last look is at 10%
+_MOST_ROUNDS = 16
+_SHORTEST_SHIFTED, _LARGEST_SHIFT, _LARGEST_FADE = 16, 4, 0.03
+_FEWEST_LEVELS = 16  # an input with fewer distinct values is a mask or a code, and not a measurement
+
+
+class Outcome(Enum):
+    """What a test has shown of a candidate."""
+
+    better = auto()
+    worse = auto()
+    undecided = auto()
+
+
+class PairedTest:
+    """Compares graphs with a float one. While it is undecided, it takes more rounds of samples.
+
+    Later rounds are the same samples, slightly shifted or faded. That redraws every rounding error.
+    """
+
+    def __init__(self, reference: Graph, contract: Contract, samples: list[Arrays]) -> None:
+        self._reference, self._contract, self.samples = reference, contract, samples
+        self._rounds = [OutputError.against(reference, contract, samples)]
+        self._errors = WeakKeyDictionary[Graph, list[np.ndarray]]()
+        self._can_vary = any(map(_is_measurement, samples[0]))
+        self.runs = len(samples)  # so far, of any graph
+
+    @property
+    def objective(self) -> OutputError:
+        """The objective on the samples as they are."""
+        return self._rounds[0]
+
+    def error(self, graph: Graph) -> float:
+        """The graph's error on the samples as they are."""
+        return float(self.errors(graph, 1).mean())
+
+    def errors(self, graph: Graph, rounds: int) -> np.ndarray:
+        """The graph's error on each sample of so many rounds."""
+        while len(self._rounds) < rounds:
+            random = np.random.default_rng(len(self._rounds))
+            varied = [[_varied(array, random) for array in sample] for sample in self.samples]
+            self._rounds.append(OutputError.against(self._reference, self._contract, varied))
+            self.runs += len(varied)
+        known = self._errors.setdefault(graph, [])
+        if missing := self._rounds[len(known) : rounds]:
+            known += OutputError.each_sample(missing, graph)
+            self.runs += len(missing) * len(self.samples)
+        return np.concatenate(known[:rounds])
+
+    def compare(self, candidate: Graph, incumbent: Graph, price: float, least_gain: float, runs: float) -> Outcome:
+        """Whether the candidate's error is lower by `price` and by the share `least_gain`, in about so many runs."""
+        most = int(np.clip(runs / (3 * len(self.samples)), 1, _MOST_ROUNDS)) if self._can_vary else 1
+        pairs = ((self.errors(candidate, count), self.errors(incumbent, count)) for count in looks(most))
+        return decide(pairs, most * len(self.samples), price, least_gain)
+
+
+def looks(most: int) -> list[int]:
+    """The numbers of rounds after which the test looks at the errors."""
+    return sorted({min(2**doublings, most) for doublings in range(most.bit_length() + 1)})
+
+
+def decide(pairs: Iterator[tuple[np.ndarray, np.ndarray]], most: int, price: float, least_gain: float) -> Outcome:
+    """A sequential t-test. Each pair has the candidate's and the incumbent's errors on more samples, up to `most`."""
+    for new, old in pairs:
+        if not np.isfinite(new).all() or not np.isfinite(old).all():
+            return Outcome.better if np.isfinite(new).all() else Outcome.worse
+        gains = old * (1 - least_gain) - new - price
+        doubt = gains.std(ddof=1) / math.sqrt(len(gains)) * (_AT_THE_END if len(gains) >= most else _DECISIVE)
+        if abs(gains.mean()) >= doubt:
+            return Outcome.better if gains.mean() > 0 else Outcome.worse
+    return Outcome.undecided
+
+
+def _is_measurement(array: np.ndarray) -> bool:
+    return array.dtype.kind == "f" and len(np.unique(array.ravel()[:: array.size // 4096 + 1])) >= _FEWEST_LEVELS
+
+
+def _varied(array: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """A picture is shifted, which keeps its levels and its flat areas. Anything else is made a little weaker."""
+    if not _is_measurement(array):
+        return array
+    if array.ndim == 4 and min(array.shape[1:3]) >= _SHORTEST_SHIFTED:
+        return np.roll(array, random.integers(-_LARGEST_SHIFT, _LARGEST_SHIFT + 1, 2), (1, 2))
+    return array * np.float32(1 - random.uniform(0, _LARGEST_FADE))

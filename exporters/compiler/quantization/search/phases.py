@@ -1,0 +1,119 @@
+"""Runs the search, or applies a plan, as two stages. Recipes that differ only in later choices share the first."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ....engine.stage import Job
+from ....records.contract import Contract
+from ....records.files import read_record, write_json
+from ....records.quantization import Adaptation, Cutting, Plan, Precision, Quant, Quantization, RangeMethod, Step
+from ...ir.summary import constant_bytes
+from ..costs import latency_as_written
+from ..model import CalibratedModel
+from ..precisions import require_kernels, ruled
+from ..preparing import read_prepared
+from ..ranking import load_sensitivities, save_sensitivities
+from ..regions import Region, tail
+from ..samples import CalibrationSet
+from ..transforms import TRANSFORMS
+from ..transforms.base import Phase
+from .cuts import choose_cuts, cut_as_planned, cuts_of
+from .loop import Search, apply, transform_of
+from .state import Budget, Context, LazySensitivities, State
+
+_SENSITIVITIES = "sensitivities.bin"
+
+
+def start(model: CalibratedModel, samples: CalibrationSet, settings: Quant, **options: bool) -> State:
+    """The state in which nothing has been chosen yet. `options` are those of `Context`."""
+    graph = model.reference
+    budget, size = Budget.for_model(graph, settings.budget), sum(constant_bytes(graph).values())
+    context = Context(settings, samples, graph, model.contract, budget, latency_as_written(graph), size, **options)
+    in_float = tail(model.graph) if settings.float_tail else Region()
+    return State(context, model, LazySensitivities(model, context), in_float=in_float)
+
+
+def adapt(job: Job, settings: Quant, cutting: Cutting, may_fall_back: bool, plan: Plan | None = None) -> None:
+    """The first stage: decides the cuts and the float model, and saves them in the job's folder."""
+    model, may_fall_back = CalibratedModel.read(job), may_fall_back and cutting != Cutting.never
+    uncut = start(model, CalibrationSet(job, model.contract), settings, may_fall_back=may_fall_back)
+    search = Search(uncut.context, job.warnings)
+    state, reason = (cut_as_planned(uncut, plan), "the plan has it") if plan else choose_cuts(search, uncut, cutting)
+    state = _continued(search, state, plan, {Phase.float_model})
+    float_rules = [rule for rule in settings.rules if rule.precision == Precision.float32]
+    excused = state.front | state.tail | state.in_float | ruled(state.model.graph, float_rules)
+    job.warnings += require_kernels(state.model.graph, excused, settings.allow_float or settings.mixed)
+    if (names := _in_float(state.steps)) and not settings.mixed:
+        job.warnings.append(
+            f"In 8 bits the file would not pass, so ops without weights stay in float, at {', '.join(names[:3])}"
+            f"{' and elsewhere' * (len(names) > 3)}. quant.search=false keeps every op in integers."
+        )
+    if state.model is not model:
+        state.model.save(job.out)
+    if state.sensitivities.known is not None:
+        save_sensitivities(state.sensitivities.known, job.out / _SENSITIVITIES)
+    first, last, in_float = (sorted(value.id for value in own) for own in (state.front, state.tail, state.in_float))
+    chosen, left = Plan(*cuts_of(state, uncut), list(state.steps)), state.context.budget.left
+    reason = reason if first or last else None
+    write_json(job.out / "adaptation.json", Adaptation(chosen, first, last, in_float, reason, search.attempts, left))
+
+
+def read_adapted(job: Job, settings: Quant, per_channel_dense: bool) -> tuple[State, Adaptation]:
+    """The state that `adapt` ended in, and its record."""
+    folder: Path = job.inputs["adapted"]
+    adaptation = read_record(folder / "adaptation.json", Adaptation)
+    if (folder / "model.tflite").exists():
+        contract, original = Contract.read(job.inputs["contract"]), read_prepared(job.inputs["model"])
+        model = CalibratedModel.load(folder, contract, original)
+    else:
+        model = CalibratedModel.read(job)
+    state = start(model, CalibrationSet(job, model.contract), settings, per_channel_dense=per_channel_dense)
+    state.context.budget.left, values = adaptation.budget_left, model.graph.values()
+    if (folder / _SENSITIVITIES).exists():
+        state.sensitivities.known = load_sensitivities(model.graph, folder / _SENSITIVITIES)
+    first, last, in_float = (
+        Region(values[number] for number in own) for own in (adaptation.front, adaptation.tail, adaptation.in_float)
+    )
+    return replace(state, front=first, tail=last, in_float=in_float, steps=tuple(adaptation.plan.steps)), adaptation
+
+
+def finish(job: Job, settings: Quant, per_channel_dense: bool, plan: Plan | None = None) -> tuple[State, Quantization]:
+    """The second stage: decides the ranges and the edits in integers. Returns the result, and the whole record."""
+    state, adaptation = read_adapted(job, settings, per_channel_dense)
+    search = Search(state.context, job.warnings, adaptation.attempts)
+    state = _continued(search, state, plan, {Phase.ranges, Phase.integers})
+    taken = {step.transform: step for step in state.steps}
+    method = taken["range_selection"].setting if "range_selection" in taken else settings.method or RangeMethod.mse
+    return state, Quantization(
+        RangeMethod(str(method)),
+        settings.granularity,
+        settings.rounding,
+        refine="range_refinement" in taken,
+        float_tail=bool(settings.float_tail),
+        rules=settings.rules,
+        equalize="activation_equalization" in taken,
+        correct_bias="bias_correction" in taken,
+        doubled_tensors=len(taken["channel_doubling"].tensors) if "channel_doubling" in taken else 0,
+        mixed=_in_float(state.steps),
+        cut=adaptation.cut,
+        attempts=search.attempts,
+        plan=Plan(adaptation.plan.front, adaptation.plan.tail, list(state.steps)),
+    )
+
+
+def _continued(search: Search, state: State, plan: Plan | None, phases: set[Phase]) -> State:
+    """The state after the plan's steps of these phases, or else after searching their transforms."""
+    if not plan:
+        done = {step.transform for step in state.steps}
+        return search.run(
+            state, (each for each in TRANSFORMS.values() if each.phase in phases and each.name not in done)
+        )
+    for step in (step for step in plan.steps if transform_of(step).phase in phases):
+        state = apply(state, step)
+    return state
+
+
+def _in_float(steps: tuple[Step, ...]) -> list[str]:
+    """The modules at which these steps begin to keep ops in float."""
+    names = (name for step in steps if step.transform in ("float_fallback", "mixed_precision") for name in step.tensors)
+    return list(dict.fromkeys(name.partition("/")[0] or name for name in names))

@@ -1,0 +1,169 @@
+"""A model on its way through the search, and what all its forms share."""
+
+import math
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from ....records.contract import Contract
+from ....records.errors import InputError, suggest
+from ....records.quantization import Precision, Quant, Step, WeightRounding
+from ...ir.graph import Graph
+from ...ir.values import Value
+from ..calibration import observe, observe_and_round
+from ..costs import latency
+from ..integer_graph import quantize
+from ..model import CalibratedModel, Scheme
+from ..precisions import Precisions, choose_precisions
+from ..range_methods import RangeChooser
+from ..ranking import Sensitivities, measure_sensitivities, probe_count, rank_tensors
+from ..regions import Region
+from ..running import WORKERS
+from ..samples import FIRST, CalibrationSet
+from .paired_test import PairedTest
+
+# The default budget, in runs of the float model, and at least so much time by the table of costs.
+_RUNS, _LEAST_TIME = 700, 6e9
+_RUNS_PER_PROBE = 10
+_FEWEST_TO_JUDGE = 8
+# The error, as a share of the signal, that is worth as much as all of the float file's latency or bytes.
+_PRICE = 0.04
+_QUICK_ENOUGH = 0.9  # of the float file's latency. The table of costs is no more exact than the rest
+_SURCHARGE = 4  # on the price of latency beyond that
+
+
+@dataclass
+class Budget:
+    """Counts the search's work, in runs of the float model. Seconds would make a build depend on the machine."""
+
+    left: float
+
+    @classmethod
+    def for_model(cls, graph: Graph, multiple: float) -> "Budget":
+        """The default budget for this float graph, so many times."""
+        return cls(multiple * max(_RUNS, _LEAST_TIME / latency(graph)))
+
+    def spend(self, runs: float) -> None:
+        """Notes work that has been done."""
+        self.left -= runs
+
+
+@dataclass(frozen=True)
+class Context:
+    """What stays the same throughout a search."""
+
+    settings: Quant
+    samples: CalibrationSet
+    reference: Graph  # the float model that errors are measured against
+    contract: Contract
+    budget: Budget
+    float_latency: float
+    float_bytes: int
+    per_channel_dense: bool = True
+    may_fall_back: bool = False  # to float, for ops that would fail the file
+
+    @cached_property
+    def test(self) -> PairedTest:
+        """The test. If no sample is held out, it uses fitted ones, and is only good for finding faults."""
+        return PairedTest(self.reference, self.contract, self.samples.held_out or self.samples.fitted(_FEWEST_TO_JUDGE))
+
+    @property
+    def can_test(self) -> bool:
+        """Whether candidates may be tried, and there are samples to try them on."""
+        return self.settings.search and self.samples.has_held_out
+
+    def price(self, time: float, size: float = 0) -> float:
+        """The error that is as bad as so much latency and so many bytes. `quant.mixed` makes those cheaper."""
+        share = time / self.float_latency
+        cost = share + _SURCHARGE * max(share - _QUICK_ENOUGH, 0) + size / max(self.float_bytes, 1)
+        return _PRICE * cost / (4 if self.settings.mixed else 1)
+
+
+class LazySensitivities:
+    """Measures a model's sensitivities when they are first needed."""
+
+    def __init__(self, model: CalibratedModel, context: Context, known: Sensitivities | None = None) -> None:
+        self._model, self._context, self.known = model, context, known
+
+    def __call__(self) -> Sensitivities:
+        if self.known is None:
+            graph, samples = self._model.graph, self._context.samples.fitted(FIRST)
+            self.known = measure_sensitivities(graph, self._model.contract, samples)
+            self._context.budget.spend(2 * len(samples) + _RUNS_PER_PROBE * probe_count(graph))
+        return self.known
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A float model with the choices that have been made for it. A transform takes one state to another."""
+
+    context: Context
+    model: CalibratedModel
+    sensitivities: LazySensitivities
+    front: Region = Region()
+    tail: Region = Region()
+    in_float: Region = Region()  # inside the file
+    choose_range: RangeChooser | None = None  # without one, the recipe's method chooses
+    edited: Graph | None = field(default=None, repr=False)  # once a transform has edited the integers
+    steps: tuple[Step, ...] = ()
+
+    @cached_property
+    def precisions(self) -> Precisions:
+        """The type that each op computes in."""
+        chosen = choose_precisions(self.model.graph, self.context.settings.rules, self.in_float)
+        return chosen | dict.fromkeys(self.front | self.tail, Precision.float32)
+
+    @property
+    def scheme(self) -> Scheme:
+        """Its precisions and ranges."""
+        context = self.context
+        return self.model.scheme(
+            self.precisions, context.settings, context.per_channel_dense, self.choose_range, holds_out=context.can_test
+        )
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The integer graph, whose inputs and outputs are still float."""
+        return self.edited or quantize(self.scheme)
+
+    @cached_property
+    def ranking(self) -> dict[Value, float]:
+        """The error's power that each tensor is predicted to cause, the largest first."""
+        return rank_tensors(self.model.graph, self.graph, self.sensitivities())
+
+    @cached_property
+    def price(self) -> float:
+        """The error that its latency and its size are as bad as."""
+        size = sum(value.constant.nbytes for value in self.graph.values().values() if value.is_constant)
+        return self.context.price(latency(self.graph), size)
+
+    def worth_buying(self, offers: Iterable[tuple[float, float]], power: float | None = None) -> list[int]:
+        """The positions of the offers that pay, the best first. Each saves a power of the error, and adds a latency."""
+        left, time = sum(self.ranking.values()) if power is None else power, latency(self.graph)
+        taken, price = list[int](), self.context.price
+        for position, (saved, added) in sorted(enumerate(offers), key=lambda item: -item[1][0] / max(item[1][1], 1)):
+            after = max(left - saved, 0)
+            if math.sqrt(left) - math.sqrt(after) > price(time + added) - price(time):
+                taken, left, time = [*taken, position], after, time + added
+        return taken
+
+    def named(self, names: Iterable[str]) -> list[Value]:
+        """The activations that a step names. Raises InputError if the model has no such one."""
+        values = {value.name: value for value in self.model.graph.producers()}
+        if missing := [name for name in names if name not in values]:
+            raise InputError(
+                f"quant.plan names the tensor '{missing[0]}', which this model does not have. A plan fits only the "
+                f"architecture that it was made for. Build without it. {suggest(missing[0], values)[:200]}"
+            )
+        return [values[name] for name in names]
+
+    def recalibrated(self) -> "State":
+        """The same state after its float graph has been observed again, and its weights rounded again."""
+        graph, samples, settings = self.model.observed_graph, self.context.samples, self.context.settings
+        granularity = settings.granularity if settings.rounding == WeightRounding.adaptive else None
+        with ThreadPoolExecutor(WORKERS) as threads:
+            first = threads.submit(observe_and_round, graph, samples.first(), granularity)
+            rest = threads.submit(observe, graph, samples.rest())
+        statistics, rounded = first.result()
+        return replace(self, model=replace(self.model, statistics=statistics.merge(rest.result()), rounded=rounded))
