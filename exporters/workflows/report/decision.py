@@ -70,6 +70,11 @@ def standing(artifact: Artifact) -> str:
     return "not_compiled" if is_uncompiled and verdict.status == VerdictStatus.passed else verdict.status
 
 
+def refused_targets(manifest: Manifest) -> set[str]:
+    """Returns the targets that the comparison with the baseline refuses."""
+    return {check.name.split()[0] for check in manifest.baseline.refusals} if manifest.baseline else set()
+
+
 def own_floors(verdict: Verdict) -> list[VerdictCheck]:
     """Returns the checks of the user's own limits on accuracy."""
     return [check for check in verdict.checks if check.kind.startswith("gate.") and check.kind not in _COSTS]
@@ -91,12 +96,19 @@ def _objection(manifest: Manifest, refusals: Sequence[str]) -> tuple[Shipping, s
         return Shipping.no, f"A stage failed{missing}."
     if failed := files(VerdictStatus.failed):
         return Shipping.no, f"{listed(failed)} failed a check."
+    baseline = manifest.baseline
+    if baseline and (refused := [check.name for check in baseline.refusals]):
+        return Shipping.no, f"The comparison with {baseline.title} refuses it: {listed(refused)}."
     if refusals:
         return Shipping.no, "The release was refused."
     lacks = {VerdictStatus.not_run: "not run", "not_compiled": "not compiled for the NPU"}
     reasons = [f"{were(names)} {lack}." for status, lack in lacks.items() if (names := files(status))]
     if unverified := files(VerdictStatus.unverified):
         reasons.append(f"The checks leave a doubt about {listed(unverified)}.")
+    if baseline and baseline.doubts:
+        reasons.append(f"The comparison with {baseline.title} is undecided.")
+    if manifest.status != Status.passed and not reasons:
+        return Shipping.no if manifest.status == Status.failed else Shipping.unproven, f"The build is {manifest.status}."
     return (Shipping.unproven, " ".join(reasons)) if reasons else None
 
 
@@ -107,7 +119,8 @@ def _against_floor(manifest: Manifest, target: str | None) -> tuple[Shipping, st
             f"{kind} ({format_limit(check.limit)})" if kind.startswith("gate.keep") and check.limit else kind
             for kind, check in met.items()
         ]
-        return Shipping.yes, f"Every file was run, passed its checks, and met your {listed(names)}."
+        held = f" It holds up against {manifest.baseline.title}." if manifest.baseline else ""
+        return Shipping.yes, f"Every file was run, passed its checks, and met your {listed(names)}.{held}"
     verdicts = [artifact.verification for artifact in manifest.artifacts.values()]
     ratio = next((name for v in verdicts for name in list(v.metrics)[:1] if name.endswith("_db")), None)
     example = f"gate.min.{ratio}=30" if ratio else "gate.keep=0.98"
@@ -116,7 +129,8 @@ def _against_floor(manifest: Manifest, target: str | None) -> tuple[Shipping, st
 
 def _best_file(manifest: Manifest) -> tuple[str | None, str]:
     """Of the files that were run and passed, the smallest that is accurate enough, and why it was chosen."""
-    sound = {name: artifact for name, artifact in manifest.artifacts.items() if standing(artifact) == "passed"}
+    refused = refused_targets(manifest)
+    sound = {name: a for name, a in manifest.artifacts.items() if standing(a) == "passed" and name not in refused}
     if len(sound) < 2:
         others = "the only file that was run and passed" if len(manifest.artifacts) > 1 else "the build's only file"
         return next(iter(sound), None), f"It is {others}." if sound else Decision.choice

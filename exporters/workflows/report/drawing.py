@@ -3,10 +3,10 @@
 import base64
 import io
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw
+from PIL import Image, ImageColor, ImageDraw, ImageEnhance
 
 from ...data.preprocessing import channel_statistics, place
 from ...data.samples import read_samples
@@ -15,48 +15,68 @@ from ...evaluation.predictions import Prediction, read_predictions
 from ...records.contract import Contract, Preprocessing
 from ...records.files import read_record, write_json
 from ...records.samples import SampleIndex
-from ...records.verdict import Scores
+from ...records.verdict import AGREEMENT, Scores
+from . import differences
+from .galleries import Gallery, Picture, Sample
 
 _SIDE = 480
-_MIN_SCORE, _VISIBLE, _MOST_DRAWN, _MOST_LISTED, _TRACE_POINTS = 0.25, 0.5, 30, 5, 200
+_VISIBLE, _MOST_DRAWN, _SMALLEST_MAP = 0.5, 30, 16
 _COLOURS = ["#00e5ff", "#ffea00", "#ff4081", "#76ff03", "#ff9100", "#b388ff", "#ffffff"]
+_OF_ORIGINAL, _OF_FILE = "#40c4ff", "#ff6d00"  # as in the page's legend; colour blindness keeps them apart
+_CAPTIONS = ("Original", "This file", "Difference")
 _Item = TypeVar("_Item")
 
 
 def draw_worst(job: Job, count: int) -> None:
     contract, samples = Contract.read(job.inputs["contract"]), read_record(job.inputs["index"], SampleIndex).samples
     metrics = read_record(job.inputs["scores"], Scores).metrics
-    compared = [name for name, m in metrics.items() if name.startswith("agreement_") and m.value is not None]
-    worst = metrics[compared[0]].worst[:count] if compared else []
+    metric = next((name for name, m in metrics.items() if name.startswith(AGREEMENT) and m.value is not None), None)
+    worst = metrics[metric].worst[:count] if metric else []
     positions = {sample.name: position for position, sample in enumerate(samples)}
     wanted = {positions[item.name] for item in worst}
     inputs = _pick(read_samples(job.inputs["samples"], contract), wanted)
-    sides = [_pick(read_predictions(job.inputs[side]), wanted) for side in ("reference", "predictions")]
-    drawn = []
-    for item in worst:
-        at = positions[item.name]
-        panels = _panels(inputs[at][0], samples[at].size, [side[at] for side in sides], contract)
-        drawn.append({"name": item.name, "value": item.value, "panels": panels})
-    write_json(job.out / "gallery.json", {"metric": compared[0] if compared else None, "samples": drawn})
+    originals, found = (_pick(read_predictions(job.inputs[side]), wanted) for side in ("reference", "predictions"))
+    drawn = [Sample(item.name, item.value, "") for item in worst]
+    for sample in drawn:
+        at = positions[sample.name]
+        illustrate(sample, inputs[at][0], samples[at].size, originals[at], found[at], contract)
+    write_json(job.out / "gallery.json", Gallery(metric, drawn))
 
 
 def _pick(items: Iterable[_Item], wanted: set[int]) -> dict[int, _Item]:
     return {at: item for at, item in zip(range(max(wanted, default=-1) + 1), items, strict=False) if at in wanted}
 
 
-def _panels(
-    first_input: np.ndarray, size: list[int] | None, predictions: list[Prediction], contract: Contract
-) -> list[dict[str, object]]:
+def illustrate(
+    sample: Sample, batch: np.ndarray, size: list[int] | None, original: Prediction, own: Prediction, contract: Contract
+) -> None:
+    """Fills the sample in with both predictions, and with what sets them apart."""
+    how, names = contract.preprocessing, contract.labels or []
+    canvas = _Canvas(*_as_seen(batch, size or how.size, how)) if how else None
+    panels: list[Image.Image] = []
     if contract.task in ("signal", "regress", "embed"):
-        return _traces(*predictions)
-    panels: list[dict[str, object]] = [{"findings": _findings(prediction, contract)} for prediction in predictions]
-    if not (how := contract.preprocessing):
-        return panels
-    picture, frame = _as_seen(first_input, size or how.size, how)
-    return [
-        panel | {"picture": _encode(_overlay(picture, frame, prediction))}
-        for panel, prediction in zip(panels, predictions, strict=True)
-    ]
+        key = differences.worst_output(original, own)
+        sample.summary = differences.of_values(original[key], own[key], _output_name(key, contract))
+        panels = _maps(original[key], own[key])
+        sample.curves = None if panels else differences.curves(original[key], own[key])
+    elif "pred_boxes" in original:
+        pairs = differences.pair_objects(original, own)
+        sample.summary, sample.contrasts = differences.of_objects(original, own, pairs, names)
+        panels = [canvas.objects(original), canvas.objects(own), canvas.changes(original, own, pairs)] if canvas else []
+    elif "pred_labels" in original:
+        sample.summary, sample.contrasts = differences.of_classes(original, own, names)
+    else:
+        maps = original["pred_masks"], own["pred_masks"]
+        sample.summary, sample.contrasts = differences.of_pixels(*maps, names)
+        panels = [*map(canvas.classes, maps), canvas.faded().tinted(maps[0] != maps[1], _OF_FILE, 255)] if canvas else []
+    sample.pictures = [Picture(caption, _encode(panel)) for caption, panel in zip(_CAPTIONS, panels, strict=False)]
+    if canvas and not panels:
+        sample.pictures = [Picture("Input", _encode(canvas.picture))]
+
+
+def _output_name(key: str, contract: Contract) -> str:
+    names = {f"output_{n}": contract.source_outputs[at].name for n, at in enumerate(contract.results)}
+    return names.get(key, key)
 
 
 def _as_seen(batch: np.ndarray, size: list[int], how: Preprocessing) -> tuple[Image.Image, np.ndarray]:
@@ -75,32 +95,58 @@ def _as_seen(batch: np.ndarray, size: list[int], how: Preprocessing) -> tuple[Im
     return picture.resize(tuple(shape.tolist()), Image.Resampling.BICUBIC), frame
 
 
-def _overlay(picture: Image.Image, frame: np.ndarray, prediction: Prediction) -> Image.Image:
-    picture, zoom = picture.copy(), picture.size / (frame[1] - frame[0])
+class _Canvas:
+    """A copy of a picture to draw on, in the coordinates of the original picture."""
 
-    def tint(mask: np.ndarray, colour: str) -> None:
-        whole = Image.fromarray(mask.astype(np.uint8) * 110)
-        area = whole.transform(picture.size, Image.Transform.EXTENT, tuple(frame.ravel().tolist()))
-        picture.paste(ImageColor.getrgb(colour), mask=area)
+    def __init__(self, picture: Image.Image, frame: np.ndarray) -> None:
+        self.picture, self._frame = picture.copy(), frame
 
-    def locate(points: np.ndarray) -> list[tuple[float, float]]:
-        return [(x, y) for x, y in ((points - frame[0]) * zoom).tolist()]
+    def faded(self) -> "_Canvas":
+        return _Canvas(ImageEnhance.Brightness(self.picture.convert("L").convert("RGB")).enhance(0.45), self._frame)
 
-    if "pred_labels" not in prediction:  # a class for each pixel
-        for label in np.setdiff1d(prediction["pred_masks"], [0]):
-            tint(prediction["pred_masks"] == label, _colour(label))
-        return picture
-    pen = ImageDraw.Draw(picture)
-    for index in _confident(prediction)[:_MOST_DRAWN] if "pred_boxes" in prediction else ():
-        colour = _colour(prediction["pred_labels"][index])
-        if "pred_masks" in prediction:
-            tint(prediction["pred_masks"][index], colour)
-        pen.polygon(locate(_corners(prediction, index)), outline=colour, width=2)
+    def tinted(self, mask: np.ndarray, colour: str, opacity: int = 110) -> Image.Image:
+        whole = Image.fromarray(mask.astype(np.uint8) * np.uint8(opacity))
+        area = whole.transform(self.picture.size, Image.Transform.EXTENT, tuple(self._frame.ravel().tolist()))
+        self.picture.paste(ImageColor.getrgb(colour), mask=area)
+        return self.picture
+
+    def classes(self, labels: np.ndarray) -> Image.Image:
+        copy = _Canvas(self.picture, self._frame)
+        for label in np.setdiff1d(labels, [0]):
+            copy.tinted(labels == label, _colour(label))
+        return copy.picture
+
+    def objects(self, prediction: Prediction) -> Image.Image:
+        copy = _Canvas(self.picture, self._frame)
+        for index in differences.confident(prediction)[:_MOST_DRAWN]:
+            colour = _colour(prediction["pred_labels"][index])
+            if "pred_masks" in prediction:
+                copy.tinted(prediction["pred_masks"][index], colour)
+            copy._outline(prediction, index, colour, 2, "#ffea00")
+        return copy.picture
+
+    def changes(self, original: Prediction, own: Prediction, pairs: list[differences.Pair]) -> Image.Image:
+        """Draws both sides' objects over one another. Those that only one side finds get a heavy line."""
+        copy = self.faded()
+        for ours, theirs in reversed(pairs[:_MOST_DRAWN]):
+            if ours is not None and theirs is not None and "pred_masks" in original:
+                copy.tinted(original["pred_masks"][ours] != own["pred_masks"][theirs], _OF_FILE, 200)
+            for side, index, colour in ((original, ours, _OF_ORIGINAL), (own, theirs, _OF_FILE)):
+                if index is not None:
+                    copy._outline(side, index, colour, 5 if None in (ours, theirs) else 1, colour)
+        return copy.picture
+
+    def _outline(self, prediction: Prediction, index: int, colour: str, width: int, of_points: str) -> None:
+        pen = ImageDraw.Draw(self.picture)
+        pen.polygon(self._locate(_corners(prediction, index)), outline=colour, width=width)
         if "pred_keypoints" in prediction:
             points = prediction["pred_keypoints"][index]
-            for x, y in locate(points[(points[:, 2:] > _VISIBLE).all(1), :2]):
-                pen.ellipse((x - 3, y - 3, x + 3, y + 3), "#ffea00", "#000000")
-    return picture
+            for x, y in self._locate(points[(points[:, 2:] > _VISIBLE).all(1), :2]):
+                pen.ellipse((x - 3, y - 3, x + 3, y + 3), of_points, "#000000")
+
+    def _locate(self, points: np.ndarray) -> list[tuple[float, float]]:
+        zoom = self.picture.size / (self._frame[1] - self._frame[0])
+        return [(x, y) for x, y in ((points - self._frame[0]) * zoom).tolist()]
 
 
 def _corners(prediction: Prediction, index: int) -> np.ndarray:
@@ -111,45 +157,25 @@ def _corners(prediction: Prediction, index: int) -> np.ndarray:
     return np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) @ axes + (x, y)
 
 
-def _confident(prediction: Prediction) -> np.ndarray:
-    return np.flatnonzero(prediction["pred_scores"] > (_MIN_SCORE if "pred_boxes" in prediction else -np.inf))
+def _maps(original: np.ndarray, own: np.ndarray) -> list[Image.Image]:
+    """Draws an output that is shaped like a picture: both sides on one scale, and their difference on its own."""
+    if original.ndim < 3 or original.shape != own.shape:
+        return []
+    both = np.nan_to_num(np.stack([original.squeeze(), own.squeeze()]).astype(float))
+    if both.ndim == 4 and both.shape[1] <= 3:
+        both = both.transpose(0, 2, 3, 1)
+    both = both[..., None] if both.ndim == 3 else both
+    if both.ndim != 4 or both.shape[3] > 3 or min(sides := both.shape[2:0:-1]) < max(_SMALLEST_MAP, max(sides) / 4):
+        return []
+    shown = (both - both.min()) / (np.ptp(both) or 1)
+    error = np.abs(both[0] - both[1]).max(2, keepdims=True)
+    heat = error / (error.max() or 1) * np.array(ImageColor.getrgb(_OF_FILE))
+    layers = [*(255 * (shown if both.shape[3] == 3 else shown[..., [0, 0, 0]])), heat]
+    size = (round(sides[0] * _SIDE / max(sides)), round(sides[1] * _SIDE / max(sides)))
+    return [Image.fromarray(np.ascontiguousarray(layer, np.uint8)).resize(size) for layer in layers]
 
 
-def _findings(prediction: Prediction, contract: Contract) -> list[str]:
-    """Labels are left as text for the page to set, since a picture's font would lack most scripts."""
-    if contract.class_rows > 1:  # the first class of each member of the batch
-        labels, scores = prediction["pred_labels"][:, 0], prediction["pred_scores"][:, 0]
-    elif "pred_labels" in prediction:
-        chosen = _confident(prediction)
-        labels, scores = prediction["pred_labels"][chosen], prediction["pred_scores"][chosen]
-    else:
-        labels, counts = np.unique(prediction["pred_masks"], return_counts=True)
-        order = np.argsort(-counts)
-        labels, scores = labels[order], counts[order] / counts.sum()
-    names = dict(enumerate(contract.labels or []))
-    found = [f"{names.get(label, f'class {label}')} {score:.0%}" for label, score in zip(labels, scores, strict=True)]
-    return found[:_MOST_LISTED] + [f"and {len(found) - _MOST_LISTED} more"] * (len(found) > _MOST_LISTED)
-
-
-def _traces(reference: Prediction, candidate: Prediction) -> list[dict[str, object]]:
-    """The output that differs most, as a curve through its values, with both sides on one scale."""
-
-    def distortion(key: str) -> float:
-        want = reference[key].astype(float)
-        return float(np.square(want - candidate[key]).sum() / (np.square(want).sum() or 1))
-
-    key = max(reference, key=distortion)
-    step = max(1, reference[key].size // _TRACE_POINTS)
-    curves = np.stack([side[key].ravel()[::step] for side in (reference, candidate)]).astype(float)
-    heights = 110 - 100 * (curves - curves.min()) / (np.ptp(curves) or 1)
-    across = np.linspace(5, 395, curves.shape[1])
-    return [
-        {"findings": [key], "trace": " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(across, curve, strict=True))}
-        for curve in heights
-    ]
-
-
-def _colour(label: Any) -> str:
+def _colour(label: int | np.integer) -> str:
     return _COLOURS[int(label) % len(_COLOURS)]
 
 

@@ -2,12 +2,49 @@
 
 from typing import cast
 
+from msgspec import Struct
+
 from ...engine.graph import Node, Output
 from ...engine.scheduler import Scheduler
 from ...engine.stage import Job, stage
 from ...planner.plan import Plan
 from ...planner.target import find_target
-from ...records.files import read_json
+
+
+class Picture(Struct):
+    caption: str
+    jpeg: str  # in base64
+
+
+class Contrast(Struct):
+    """One class or object, as the original and the file see it."""
+
+    what: str
+    original: str
+    file: str
+    change: str = ""  # empty where they agree
+
+
+class Curves(Struct):
+    """An output's values, as the points of SVG polylines on one scale."""
+
+    original: str
+    file: str
+    worst_x: float  # where they are furthest apart
+
+
+class Sample(Struct):
+    name: str
+    value: float
+    summary: str
+    pictures: list[Picture] = []
+    contrasts: list[Contrast] = []
+    curves: Curves | None = None
+
+
+class Gallery(Struct):
+    metric: str | None
+    samples: list[Sample]
 
 
 @stage("contract reference predictions samples index scores", "gallery.json", tools=("pillow",))
@@ -32,5 +69,5 @@ def plan_galleries(plan: Plan) -> dict[str, Node]:
     return nodes
 
 
-def read_galleries(nodes: dict[str, Node], run: Scheduler) -> dict[str, object]:
-    return {target: read_json(run.path(node / "gallery.json")) for target, node in nodes.items() if node in run.entries}
+def read_galleries(nodes: dict[str, Node], run: Scheduler) -> dict[str, Gallery]:
+    return {target: run.read(node / "gallery.json", Gallery) for target, node in nodes.items() if node in run.entries}

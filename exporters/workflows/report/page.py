@@ -9,7 +9,12 @@ import jinja2
 from ...config.schema import Recipe
 from ...records.manifest import SCRIPT, Manifest
 from ..output.redaction import redactor, without_folders
-from . import answers, figures, plots, stage_graph, tensors
+from ...records import figures as spelling
+from . import accuracy, arrangement, baseline, figures, plots, stage_graph, tensors, usage
+from .checks import read_check
+from .decision import decide, refused_targets, standing, without_build
+from .failures import quantization_settings
+from .galleries import Gallery
 from .rows import Comparison
 from .speeds import Speed
 
@@ -18,13 +23,14 @@ from .speeds import Speed
 class Page:
     title: str
     status: str
-    errors: list[str]
+    errors: list[str]  # of stages. The page words the failure of a gate itself, from the manifest
     stages: stage_graph.StageGraph
     comparison: Comparison | None = None
     manifest: Manifest | None = None
-    galleries: dict[str, object] = field(default_factory=dict)
+    galleries: dict[str, Gallery] = field(default_factory=dict)
     speeds: dict[str, Speed] = field(default_factory=dict)
     has_script: bool = False
+    stated: list[str] = field(default_factory=list)  # the recipe's own settings for the quantizer
     settings: dict[str, str] | None = None  # of a sweep's point: what sets it apart
     refusals: list[str] = field(default_factory=list)  # why a release of this build was refused
     # Of a sweep: which point the manifest is of, where that lies, and what went wrong with the other points.
@@ -32,7 +38,7 @@ class Page:
     folder: str = ""
     other_errors: list[str] = field(default_factory=list)
 
-    def with_build(self, manifest: Manifest, galleries: dict[str, object], speeds: dict[str, Speed]) -> "Page":
+    def with_build(self, manifest: Manifest, galleries: dict[str, Gallery], speeds: dict[str, Speed]) -> "Page":
         has_script = SCRIPT in manifest.other_files
         return replace(self, manifest=manifest, galleries=galleries, speeds=speeds, has_script=has_script)
 
@@ -45,8 +51,9 @@ def model_title(recipe: Recipe) -> str:
 
 def render(page: Page) -> bytes:
     hide = redactor()
-    told = {"errors": [*map(hide, page.errors)], "other_errors": [*map(hide, page.other_errors)]}
-    return _template().render(vars(page) | told).encode(errors="backslashreplace")
+    told = {key: [*map(hide, getattr(page, key))] for key in ("errors", "other_errors", "refusals", "stated")}
+    decision = decide(page.manifest, page.refusals) if page.manifest else without_build(page.status)
+    return _template().render(vars(page) | told, decision=decision).encode(errors="backslashreplace")
 
 
 @cache
@@ -60,5 +67,8 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = {"answers": answers, "figures": figures, "plots": plots, "layout": stage_graph, "words": tensors}
-    return environment.get_template("page.html", globals=helpers)
+    modules = accuracy, arrangement, baseline, figures, plots, stage_graph, tensors, usage
+    helpers = *modules, standing, refused_targets, quantization_settings
+    environment.globals |= {helper.__name__.rpartition(".")[2]: helper for helper in helpers} | {"spelling": spelling}
+    environment.filters["read_check"] = read_check
+    return environment.get_template("page.html")

@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ...records.figures import is_share
 from .rows import Comparison, Row
 
-LEFT, RIGHT, TOP, BOTTOM = 52, 470, 14, 250
-_LABEL_WIDTH = 16
+LEFT, RIGHT, TOP, BOTTOM = 52, 350, 14, 210
+WIDTH, HEIGHT = RIGHT + 10, BOTTOM + 42
+_LABEL_WIDTH = 17
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def pareto_plots(comparison: Comparison) -> list[Plot]:
 
 
 def _plot(metric: str, label: str, rows: dict[int, Row], costs: dict[int, float]) -> Plot:
-    factor, unit = (1, "") if metric.endswith("_db") else (100, " (%)")
+    factor, unit = (100, " (%)") if is_share(metric) else (1, "")
     values = {number: rows[number].value or 0.0 for number in costs}
     heights = {n: [factor * y for y in (value, *(rows[n].interval or (value, value)))] for n, value in values.items()}
     to_x, x_ticks = _axis(list(costs.values()), LEFT, RIGHT)

@@ -1,0 +1,142 @@
+"""Why a file failed, and what to try next. The report and the terminal's error both take it from here."""
+
+from typing import NamedTuple
+
+from ...records.figures import format_metric
+from ...records.files import plain
+from ...records.manifest import Artifact, Manifest
+from ...records.quantization import Granularity, Quant, WeightRounding
+from ...records.verdict import CheckResult, VerdictCheck
+from .accuracy import metric_name
+
+_ENOUGH_FOR_RANGES, _MOST_OTHERS = 100, 5
+_NOT_ABOUT_ERROR = ("mapped_share", "compile", "gate.max.latency_ms")
+
+
+class Step(NamedTuple):
+    text: str
+    code: str = ""  # an override or a command, which completes the text
+
+    def __str__(self) -> str:
+        return f"{self.text}: {self.code}" if self.code else f"{self.text}."
+
+
+class Failure(NamedTuple):
+    cause: str
+    checks: list[VerdictCheck]
+    others: list[str]  # a check stands for its worst output alone, and these are the messages about the rest
+    steps: list[Step]  # the most promising first
+
+
+def diagnose(manifest: Manifest, target: str) -> Failure:
+    verdict = manifest.artifacts[target].verification
+    failed = [check for check in verdict.checks if check.status == CheckResult.failed]
+    others = [text for text in verdict.failures if text not in [check.reason for check in failed]]
+    cause, steps = _cause_and_steps(manifest, target, failed)
+    return Failure(cause, failed, others[:_MOST_OTHERS], steps)
+
+
+def _cause_and_steps(manifest: Manifest, target: str, failed: list[VerdictCheck]) -> tuple[str, list[Step]]:
+    artifact = manifest.artifacts[target]
+    verdict = artifact.verification
+    kinds = {check.kind for check in failed}
+    if beyond := _beyond_the_original(artifact, failed):
+        return beyond, [Step("Check the labels and the preprocessing, or else train a better model")]
+    if verdict.diverged_at not in (None, target):
+        cause = f"The float model is wrong already: the first stage to diverge is {verdict.diverged_at}."
+        return cause, _for_conversion(str(verdict.diverged_at))
+    steps = _for_device(kinds)
+    if kinds and kinds <= set(_NOT_ABOUT_ERROR):
+        return "It does not fit the device.", steps
+    if artifact.quantization:
+        cause, steps = "Quantization lost too much.", _for_quantization(manifest, artifact, kinds) + steps
+    else:
+        cause = f"It is too far from the original: the first stage to diverge is {target}."
+        is_exact = any(check.kind == "max_error" for check in verdict.checks)
+        wider = Step("Keep the weights in full precision", "targets=[tflite_fp32]")
+        steps += _for_conversion(target) if is_exact else [wider]
+    if own := sorted(kind for kind in kinds if kind.startswith("gate.")):
+        steps.append(Step(f"If this result is good enough for your product, loosen {' and '.join(own)}"))
+    return cause, steps
+
+
+def failure_message(manifest: Manifest, target: str) -> str:
+    """Returns the cause, the first failed checks and the first remedy, on one line."""
+    cause, _, _, steps = diagnose(manifest, target)
+    found = manifest.artifacts[target].verification.failures[:3]
+    return " ".join([f"{target} failed its gate.", cause, *found, *map(str, steps[:1])])
+
+
+def quantization_settings(artifact: Artifact) -> dict[str, str]:
+    """Returns what the quantizer used, whether the recipe or the search chose it."""
+    chosen = plain(artifact.quantization) if artifact.quantization else {}
+    return {key.replace("_", " "): _setting(value) for key, value in chosen.items() if key != "attempts"}
+
+
+def stated_settings(quant: Quant) -> list[str]:
+    """Returns the keys of `quant` that the recipe moved from their defaults, as overrides."""
+    defaults = plain(Quant())
+    return [f"quant.{key}={_setting(value)}" for key, value in plain(quant).items() if value != defaults.get(key)]
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_setting, value))}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{_setting(item)}' for key, item in value.items())}}}"
+    return str(value).lower() if isinstance(value, bool) else "null" if value is None else str(value)
+
+
+def _beyond_the_original(artifact: Artifact, failed: list[VerdictCheck]) -> str | None:
+    """No export can meet a limit that the original misses."""
+    sets = artifact.verification.sets
+    for check in (check for check in failed if check.kind.startswith(("gate.min.", "gate.max."))):
+        measured = sets.get(check.name.partition("@")[2]) or next(iter(sets.values()), None)
+        metric = measured.metrics.get(name := check.kind.split(".", 2)[2]) if measured else None
+        if metric and metric.reference is not None and check.limit is not None:
+            gap = metric.reference - check.limit
+            if gap > 0 if check.is_ceiling else gap < 0:
+                score = format_metric(name, metric.reference)
+                return f"The original misses {check.kind} too: its {metric_name(name)} is {score}."
+    return None
+
+
+def _for_conversion(stage: str) -> list[Step]:
+    if stage == "head patch":
+        return [Step("Leave the model's head as it is", "head=original")]
+    if stage == "onnx":
+        return [Step("Look in logs/ for a TracerWarning, and in the model for randomness, state or a faulty rewrite")]
+    return [Step("Rewrite the node that a warning names, or convert in another way", "convert.method=onnx2tf")]
+
+
+def _for_device(kinds: set[str]) -> list[Step]:
+    steps = {
+        "mapped_share": Step("Replace the ops that stay on the CPU. The report lists them under Device fit"),
+        "gate.max.latency_ms": Step("Use a smaller input or a smaller model"),
+    }
+    return [step for kind, step in steps.items() if kind in kinds]
+
+
+def _for_quantization(manifest: Manifest, artifact: Artifact, kinds: set[str]) -> list[Step]:
+    used, calibration, steps = artifact.quantization, manifest.calibration, []
+    assert used
+    has_float = not artifact.mapping and not artifact.micro  # an NPU has none, and a microcontroller's is slow
+    if kinds & {"shared_scale", "dead_channels"}:
+        steps += [Step("Give unlike outputs a scale each", "head=raw")] * (manifest.consumer == "generic")
+        steps += [Step("Decode in float, inside the file", "quant.float_tail=true")] * (not used.float_tail)
+    if calibration and calibration.sample_data:
+        steps.append(Step("Calibrate on your own samples", "calibration.path=FOLDER"))
+    if used.granularity == Granularity.tensor:
+        steps.append(Step("Give each channel of the weights its own scale", "quant.granularity=channel"))
+    if used.rounding == WeightRounding.nearest:
+        steps.append(Step("Let edgebake search, and round the weights adaptively", "quant=default"))
+    if has_float and not used.mixed:
+        steps.append(Step("On a CPU, keep the few ops that lose most in float", "quant=mixed"))
+    if not has_float and not used.doubled_tensors:
+        steps.append(Step("Give the first layers a ninth bit", "quant.double_channels=true"))
+    if calibration and not calibration.sample_data and calibration.samples < _ENOUGH_FOR_RANGES:
+        steps.append(Step(f"Calibrate on {_ENOUGH_FOR_RANGES} real samples or more. It had {calibration.samples}"))
+    steps.append(Step("Find the layers that cost most, from the output folder", "edgebake explain ."))
+    if any(kind == "gate.keep" or kind.startswith("gate.min.") for kind in kinds):
+        steps.append(Step("Search for settings that meet your floor, with the same overrides", "edgebake tune"))
+    return steps
