@@ -13,6 +13,7 @@ from rich.text import Text
 from ..records.contract import HeadForm
 from ..records.manifest import REPORT, Artifact
 from ..workflows.building import BuildResult
+from ..workflows.report.decision import decide
 from ..workflows.report.figures import error_figures, format_size, headline, not_checked, runtime_needed
 from ..workflows.report.rows import Comparison
 from .terminal import console
@@ -55,6 +56,7 @@ def print_summary(result: BuildResult) -> None:
     lines += [f"Unverified ({', '.join(names)}): {text}" for text, names in doubted.items()]
     for line in (*lines, *(f"warning: {message}" for message in result.warnings)):
         out.print(Text(line), soft_wrap=True)
+    out.print(Text(decide(manifest).sentence, "bold"), soft_wrap=True)
     _print_status(result)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from ..records.verdict import CheckResult, DoubtCause, Verdict
 from .handoff import plan_handoff
 from .output.assembly import assemble, log_name
 from .output.folder import OutputFolder
+from .report.failures import failure_message, stated_settings
 from .report.galleries import plan_galleries, read_galleries
 from .report.page import Page, model_title, render
 from .report.rows import Comparison
@@ -191,14 +192,12 @@ def land(
     errors = [
         f"The stage {node.name} failed. {error} Its log is {out / log_name(node)}" for node, error in failures.items()
     ]
+    told = [message.replace(f"{out}{os.sep}", "") for message in errors]  # the page words the other failures itself
     for name, artifact in assembly.manifest.artifacts.items():
-        if (verdict := artifact.verification).has_failed:
-            errors.append(
-                f"{name} failed its gate; the first stage to diverge is {verdict.diverged_at}. "
-                f"{' '.join(verdict.failures[:3])}"
-            )
-    told = [message.replace(f"{out}{os.sep}", "") for message in errors]
+        if artifact.verification.has_failed:
+            errors.append(failure_message(assembly.manifest, name))
     page = Page(model_title(plan.recipe), status, told, draw_stages(nodes, run), comparison, settings=settings)
+    page = replace(page, stated=stated_settings(plan.recipe.quant))
     assembly.files[REPORT] = render(
         page.with_build(assembly.manifest, read_galleries(galleries, run), read_speeds(plan, run))
     )

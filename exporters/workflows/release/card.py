@@ -4,16 +4,17 @@ from ...records.contract import Preprocessing
 from ...records.files import plain
 from ...records.manifest import LABELS, SCRIPT, Artifact, Manifest, Released
 from ..markdown import bullets, escaped, table
-from ..report.answers import main_target, ways_to_run
+from ..report.decision import decide
 from ..report.figures import error_figures, format_interval, format_metric, format_size, not_checked, runtime_needed
 from ..report.tensors import described_tensors
+from ..report.usage import ways_to_run
 from .layout import PROVENANCE, RECIPE
 
 
 def model_card(manifest: Manifest, release: Released, has_script: bool) -> str:
     artifacts = dict(manifest.each_artifact())
     contract, calibration = next(iter(artifacts.values())).contract, manifest.calibration
-    facts = [f"Task: {contract.task}."]
+    facts = [decide(manifest).sentence, f"Task: {contract.task}."]
     facts += [f"Classes: {len(contract.labels)}, in {LABELS}."] if contract.labels else []
     facts += [f"Calibrated on {calibration.samples} samples."] if calibration else []
     facts += [f"The settings are in {RECIPE}, and the sources and tools in {PROVENANCE}."]
@@ -31,7 +32,8 @@ def model_card(manifest: Manifest, release: Released, has_script: bool) -> str:
 
 
 def _use(manifest: Manifest, folder: str, has_script: bool) -> str:
-    ways = ways_to_run(manifest, target, folder, has_script) if (target := main_target(manifest)) else []
+    target = decide(manifest).target or next(iter(manifest.artifacts))
+    ways = ways_to_run(manifest, target, folder, has_script)
     parts = [escaped(sentence) + f"\n\n```\n{code}\n```" * bool(code) for sentence, code in ways]
     on_device = f" On the device, `python {SCRIPT} MODEL.tflite --check` replays its golden samples." * has_script
     return "\n\n".join([*parts, f"`edgebake verify` checks this folder, or its archive.{on_device}"])

@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
-from ...records.manifest import Artifact, Manifest
 from ...records.figures import format_metric, format_range, format_share
+from ...records.manifest import Artifact, Manifest
 from ...records.quantization import LayerNoise
 from ...records.verdict import SetResult, Verdict, VerdictStatus
 from .accuracy import Accuracy, kept_interval, value_interval
+from .decision import Decision, listed, refused_targets, standing
 from .devices import Fit, device_fit
 from .failures import Failure, diagnose, quantization_settings
 from .figures import format_interval
-from .decision import Decision, listed, refused_targets, standing
 
 _Content = TypeVar("_Content")
 

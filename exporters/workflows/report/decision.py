@@ -108,7 +108,10 @@ def _objection(manifest: Manifest, refusals: Sequence[str]) -> tuple[Shipping, s
     if baseline and baseline.doubts:
         reasons.append(f"The comparison with {baseline.title} is undecided.")
     if manifest.status != Status.passed and not reasons:
-        return Shipping.no if manifest.status == Status.failed else Shipping.unproven, f"The build is {manifest.status}."
+        return (
+            Shipping.no if manifest.status == Status.failed else Shipping.unproven,
+            f"The build is {manifest.status}.",
+        )
     return (Shipping.unproven, " ".join(reasons)) if reasons else None
 
 

@@ -67,7 +67,9 @@ def pair_objects(original: Prediction, own: Prediction) -> list[Pair]:
     return sorted(pairs, key=lambda pair: -1 if None in pair else overlaps[pair])
 
 
-def of_objects(original: Prediction, own: Prediction, pairs: list[Pair], names: list[str]) -> tuple[str, list[Contrast]]:
+def of_objects(
+    original: Prediction, own: Prediction, pairs: list[Pair], names: list[str]
+) -> tuple[str, list[Contrast]]:
     overlaps, contrasts = _overlaps(original, own), []
     for ours, theirs in pairs:
         label = own["pred_labels"][theirs] if ours is None else original["pred_labels"][ours]

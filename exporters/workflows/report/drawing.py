@@ -68,7 +68,9 @@ def illustrate(
     else:
         maps = original["pred_masks"], own["pred_masks"]
         sample.summary, sample.contrasts = differences.of_pixels(*maps, names)
-        panels = [*map(canvas.classes, maps), canvas.faded().tinted(maps[0] != maps[1], _OF_FILE, 255)] if canvas else []
+        panels = (
+            [*map(canvas.classes, maps), canvas.faded().tinted(maps[0] != maps[1], _OF_FILE, 255)] if canvas else []
+        )
     sample.pictures = [Picture(caption, _encode(panel)) for caption, panel in zip(_CAPTIONS, panels, strict=False)]
     if canvas and not panels:
         sample.pictures = [Picture("Input", _encode(canvas.picture))]

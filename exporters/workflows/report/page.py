@@ -7,9 +7,9 @@ from pathlib import Path
 import jinja2
 
 from ...config.schema import Recipe
+from ...records import figures as spelling
 from ...records.manifest import SCRIPT, Manifest
 from ..output.redaction import redactor, without_folders
-from ...records import figures as spelling
 from . import accuracy, arrangement, baseline, figures, plots, stage_graph, tensors, usage
 from .checks import read_check
 from .decision import decide, refused_targets, standing, without_build

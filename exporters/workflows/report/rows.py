@@ -30,6 +30,9 @@ class Row:
     own_metrics: dict[str, float] = field(default_factory=dict)
     latency_range_ms: list[float] | None = None  # in which eight of ten runs lay
     workload: str | None = None  # the same for files that differ only in their weights and scales
+    is_winner: bool = False
+    is_tied: bool = False  # with the winner
+    recipe: str | None = None  # its point's, in the sweep's folder
 
     def __post_init__(self) -> None:
         self.values = {key: without_folders(value) for key, value in self.values.items()}

@@ -56,7 +56,7 @@ class PointResult:
         return _log_name(self.point)
 
     def to_dict(self) -> dict[str, object]:
-        unlisted = ("values", "folder", "evaluated_on", "workload")
+        unlisted = ("values", "folder", "evaluated_on", "workload", "is_winner", "is_tied", "recipe")
         return {
             "overrides": self.point.swept,
             "status": self.build.status,
@@ -181,6 +181,8 @@ def _report(sweep: Sweep, result: SweepResult, run: Scheduler) -> bytes:
         return render(page)
     best, plan = max(sound, key=lambda pair: _merit(pair[0]))
     assert best.build.record and isinstance(plan, Plan)
+    for row in best.rows:
+        row.is_winner = True
     speeds = read_speeds(plan, run) | timed_speeds(best.rows)
     page = page.with_build(best.build.record, read_galleries(plan_galleries(plan), run), speeds)
     others = f" Of the {len(result.points)} points, {len(result.points) - len(sound)} failed; see below." * bool(errors)
