@@ -108,7 +108,8 @@ def own_gates(task: str, metrics: dict[str, Metric], limits: Limits, is_guess: b
             low = high = value
         elif name.removeprefix(AGREEMENT) in METRICS[Task.classify] and floor < 1:
             low = min(low, value * 0.05 ** (1 / metric.support))  # resampling cannot show an error that never occurred
-        spell: Callable[[float], str] = format_share if is_kept else partial(format_metric, name)
+        spell: Callable[[float], str] = partial(format_metric, name)
+        spell = format_share if is_kept else spell
         stated = f"{name} keeps {spell(value)} of float" if is_kept else f"{name} is {spell(value)}"
         asked = f"{key} asks for {format_limit(floor, is_kept or is_share(name))}"
         checks = [decided(key, f"{stated}; {asked}.", value, floor)] if value < floor else []

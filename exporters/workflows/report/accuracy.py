@@ -52,7 +52,8 @@ def accuracy(verdict: Verdict) -> Accuracy:
         return Accuracy(ratio, basis=basis) if ratio else Accuracy("not measured")
     name, metric = found
     if name.startswith(AGREEMENT):
-        basis = f"{metric_name(name)} against the original's outputs, {samples}"
+        against = "with the original" if "agreement" in metric_name(name) else "against the original's outputs"
+        basis = f"{metric_name(name)} {against}, {samples}"
     else:
         original = "" if metric.reference is None else f" (original {format_metric(name, metric.reference)})"
         basis = f"{metric_name(name)} {format_metric(name, metric.value)}{original}, {samples}"

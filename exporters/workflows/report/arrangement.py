@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeVar
 from ...records.figures import format_metric, format_range, format_share
 from ...records.manifest import Artifact, Manifest
 from ...records.quantization import LayerNoise
-from ...records.verdict import SetResult, Verdict, VerdictStatus
+from ...records.verdict import SetResult, Verdict, VerdictCheck, VerdictStatus
 from .accuracy import Accuracy, kept_interval, value_interval
+from .checks import failed_checks
 from .decision import Decision, listed, refused_targets, standing
 from .devices import Fit, device_fit
-from .failures import Failure, diagnose, quantization_settings
 from .figures import format_interval
 
 _Content = TypeVar("_Content")
@@ -63,12 +63,10 @@ def layers(artifacts: Mapping[str, Artifact]) -> list[tuple[str, list[LayerNoise
     return shared(artifacts, {target: artifact.layers for target, artifact in artifacts.items()})
 
 
-def failures(manifest: Manifest | None) -> list[tuple[str, tuple[Failure, dict[str, str]]]]:
-    """Returns each failure with the quantizer's settings."""
-    if not manifest:
-        return []
-    failed = {target: artifact for target, artifact in manifest.artifacts.items() if artifact.verification.has_failed}
-    return shared(failed, {name: (diagnose(manifest, name), quantization_settings(a)) for name, a in failed.items()})
+def new_failures(artifact: Artifact, identical: Artifact | None) -> list[VerdictCheck]:
+    """Returns the failed checks, without those that a file of the same bytes has shown already."""
+    shown = [(c.name, c.value, c.limit) for c in failed_checks(identical.verification)] if identical else []
+    return [c for c in failed_checks(artifact.verification) if (c.name, c.value, c.limit) not in shown]
 
 
 def metrics(verdict: Verdict, measured: SetResult) -> list[MetricLine]:
@@ -94,7 +92,7 @@ def repeats(artifacts: Mapping[str, Artifact], target: str) -> dict[str, str | N
     parts: dict[str, Callable[[Artifact], object]] = {
         "bytes": lambda artifact: artifact.sha256,
         "tensors": lambda a: (a.contract.inputs, a.contract.outputs, a.contract.pieces, a.contract.decoder),
-        "checks": lambda artifact: artifact.verification.checks,
+        "checks": lambda artifact: [(c.name, c.status, c.value, c.limit) for c in artifact.verification.checks],
         "sets": lambda artifact: [(s.metrics, s.outputs) for s in artifact.verification.sets.values()],
         "quantization": lambda artifact: artifact.quantization,
     }
@@ -103,26 +101,28 @@ def repeats(artifacts: Mapping[str, Artifact], target: str) -> dict[str, str | N
 
 def featured(manifest: Manifest, decision: Decision) -> str | None:
     """Returns the target whose accuracy opens the page: the one that stands in the way, or else the one to take."""
-    ranks = {VerdictStatus.failed: 0, VerdictStatus.not_run: 1, "not_compiled": 1, VerdictStatus.unverified: 2}
-    open_ones = [
-        (ranks[standing(artifact)], artifact.size, target)
-        for target, artifact in manifest.artifacts.items()
-        if standing(artifact) in ranks
-    ]
-    open_ones += [(0, a.size, name) for name, a in manifest.artifacts.items() if name in refused_targets(manifest)]
-    return min(open_ones)[2] if open_ones else decision.target
+    artifacts, refused = manifest.artifacts, refused_targets(manifest)
+    failed = [target for target, artifact in artifacts.items() if artifact.verification.has_failed]
+    unproven = [target for target, artifact in artifacts.items() if standing(artifact) != VerdictStatus.passed]
+    unproven.sort(key=lambda target: artifacts[target].size)  # the smallest has lost most
+    return next(iter([*failed, *(target for target in artifacts if target in refused), *unproven]), decision.target)
 
 
 def notes(manifest: Manifest) -> list[Note]:
     """Lists what was left open, what was not checked, and the warnings. Files that share a note share its entry."""
     found: dict[tuple[str, str, str], list[str]] = {}
-    for artifact in manifest.artifacts.values():
+    for target, artifact in manifest.artifacts.items():
         verdict = artifact.verification
         doubts = [doubt.text for doubt in verdict.doubts]
-        own = [("unproven", "Not run", str(verdict.reason))] * (verdict.status == VerdictStatus.not_run)
+        own = []
+        if verdict.status == VerdictStatus.not_run:
+            remedy = f"Once you have tried it yourself, release it with release.allow_not_run=[{target}]."
+            own.append(("unproven", "Not run", f"{verdict.reason} {remedy}"))
+        if any(check.kind == "compile" for check in verdict.skipped):
+            own.append(("unproven", "Not compiled", "No NPU can load it as it is. Build again with the compiler."))
         own += [("unproven", "Unverified", text) for text in doubts]
         own += [
-            ("unproven" if check.kind == "compile" else "plain", f"Not checked ({check.name})", str(check.reason))
+            ("plain", f"Not checked ({check.name})", str(check.reason))
             for check in verdict.skipped
             if check.reason not in (verdict.reason, *verdict.warnings, *doubts)
         ]

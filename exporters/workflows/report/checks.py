@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 from ...records.figures import format_db, format_limit, format_metric, format_range, format_share, is_share
-from ...records.verdict import CheckResult, VerdictCheck
+from ...records.verdict import CheckResult, Verdict, VerdictCheck
 from .accuracy import metric_name
 
 _SHARE, _DECIBELS, _NUMBER = "%", "dB", ""
+_CAUSES = ("outputs", "shared_scale", "dead_channels")
 _MEASURES = {
     "outputs": ("Outputs are well formed", _NUMBER),
     "max_error": ("Largest error, as a share of the range", _NUMBER),
@@ -15,7 +16,7 @@ _MEASURES = {
     "every_sample_sqnr": ("Signal to noise, on the worst sample", _DECIBELS),
     "sqnr": ("Signal to noise (SQNR)", _DECIBELS),
     "dead_channels": ("Channels that became constant", _NUMBER),
-    "variation": ("Differences between samples, against the error", _DECIBELS),
+    "variation": ("Error below the differences between samples", _DECIBELS),
     "role": ("Limit for an output of unknown role", _DECIBELS),
     "scores": ("Overlap of the scores", _SHARE),
     "boxes": ("AP of the boxes alone", _SHARE),
@@ -42,8 +43,14 @@ class Reading(NamedTuple):
     value: str
     interval: str
     limit: str  # with "at least" or "at most"
-    miss: str  # of a check that failed
+    miss: str  # how far a check that failed is from its limit
     reason: str
+
+
+def failed_checks(verdict: Verdict) -> list[VerdictCheck]:
+    """Lists a fault that explains the others first, then the user's own gates, and then the rest."""
+    failed = [check for check in verdict.checks if check.status == CheckResult.failed]
+    return sorted(failed, key=lambda check: (check.kind not in _CAUSES, not check.kind.startswith("gate.")))
 
 
 def read_check(check: VerdictCheck) -> Reading:
@@ -61,14 +68,14 @@ def read_check(check: VerdictCheck) -> Reading:
         limit = f"at {'most' if check.is_ceiling else 'least'} {exact}{' dB' * (unit == _DECIBELS)}"
     if check.status == CheckResult.failed and check.value is not None and check.limit is not None:
         gap = check.value - check.limit if check.is_ceiling else check.limit - check.value
-        miss = f"{format_gap(gap, unit)} too {'high' if check.is_ceiling else 'low'}" * (gap > 0)
+        miss = _format_gap(gap, unit) * (gap > 0)
     value = "" if check.value is None else spell(check.value)
     interval = format_range(*map(spell, check.interval)) if check.interval else ""
     status = "undecided" if check.doubt else check.status
     return Reading(check.name, title, status, value, interval, limit, miss, check.reason or "")
 
 
-def format_gap(gap: float, unit: str) -> str:
+def _format_gap(gap: float, unit: str) -> str:
     """A gap that would round to 0.0 gets more digits, since the value and its limit then look the same."""
     gap *= 100 if unit == _SHARE else 1
     number = f"{gap:.3g}" if unit == _NUMBER else f"{gap:.1f}" if gap >= 0.05 else f"{gap:.1g}"

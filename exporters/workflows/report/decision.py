@@ -10,6 +10,7 @@ from ...records.figures import format_limit
 from ...records.manifest import Artifact, Manifest, Status
 from ...records.verdict import CheckResult, Verdict, VerdictCheck, VerdictStatus, judged_parts
 from .accuracy import accuracy
+from .checks import failed_checks, read_check
 
 Shipping = StrEnum("Shipping", "yes no_floor unproven no")
 _HEADLINES = {
@@ -94,8 +95,9 @@ def _objection(manifest: Manifest, refusals: Sequence[str]) -> tuple[Shipping, s
     if manifest.status in (Status.error, Status.invalid):
         missing = f", so {were(manifest.not_built)} not built" if manifest.not_built else ""
         return Shipping.no, f"A stage failed{missing}."
-    if failed := files(VerdictStatus.failed):
-        return Shipping.no, f"{listed(failed)} failed a check."
+    if failed := [artifact for artifact in manifest.artifacts.values() if artifact.verification.has_failed]:
+        others = listed([artifact.path for artifact in failed[1:]])
+        return Shipping.no, _first_failure(failed[0]) + f" {others} failed too." * bool(others)
     baseline = manifest.baseline
     if baseline and (refused := [check.name for check in baseline.refusals]):
         return Shipping.no, f"The comparison with {baseline.title} refuses it: {listed(refused)}."
@@ -107,12 +109,19 @@ def _objection(manifest: Manifest, refusals: Sequence[str]) -> tuple[Shipping, s
         reasons.append(f"The checks leave a doubt about {listed(unverified)}.")
     if baseline and baseline.doubts:
         reasons.append(f"The comparison with {baseline.title} is undecided.")
-    if manifest.status != Status.passed and not reasons:
-        return (
-            Shipping.no if manifest.status == Status.failed else Shipping.unproven,
-            f"The build is {manifest.status}.",
-        )
+    if manifest.status == Status.failed:
+        return Shipping.no, "The build failed a check."
+    if manifest.status == Status.unverified and not reasons:
+        reasons.append("The build is unverified.")
     return (Shipping.unproven, " ".join(reasons)) if reasons else None
+
+
+def _first_failure(artifact: Artifact) -> str:
+    check = next(map(read_check, failed_checks(artifact.verification)), None)
+    if not check or not check.miss:
+        return f"{artifact.path} failed a check."
+    title = check.title[0].lower() + check.title[1:] if check.title[1:2].islower() else check.title
+    return f"{artifact.path} failed on {title}: {check.value}, where {check.limit} is needed."
 
 
 def _against_floor(manifest: Manifest, target: str | None) -> tuple[Shipping, str]:

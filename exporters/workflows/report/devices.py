@@ -65,7 +65,7 @@ def device_fit(artifact: Artifact) -> Fit | None:
 
 
 def _facts(artifact: Artifact) -> dict[str, str]:
-    facts, memory = {}, dict[str, int | None]()
+    facts, memory = dict[str, str](), dict[str, int | None]()
     if vela := artifact.vela:
         estimate = vela["estimated_npu_ms"]
         facts |= {"Time on the NPU, as Vela estimates": format_time(estimate)} if estimate else {}

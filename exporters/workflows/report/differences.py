@@ -22,18 +22,19 @@ def of_classes(original: Prediction, own: Prediction, names: list[str]) -> tuple
         for ranked, side in zip(labels, (original, own), strict=True)
     ]
     before, after = (int(ranked[row, 0]) for ranked in labels)
-    changes = {before: "no longer first", after: "now first"} if before != after else {}
+    changes = {before: "was first", after: "now first"} if before != after else {}
     contrasts = [
         Contrast(
             _name(label, names),
-            *(format_share(side[label]) if label in side else "lower" for side in scores),
-            change=changes.get(label, ""),
+            format_share(scores[0][label]) if label in scores[0] else "lower",
+            format_share(scores[1][label]) if label in scores[1] else "lower",
+            changes.get(label, ""),
         )
         for label in list(dict.fromkeys([before, after, *scores[0]]))[:3]
     ]
     if before == after:
-        return f"Both say {_name(before, names)}.", contrasts
-    return f"The original says {_name(before, names)}, and this file {_name(after, names)}.", contrasts
+        return f"Both say “{_name(before, names)}”.", contrasts
+    return f"The original says “{_name(before, names)}”, and this file “{_name(after, names)}”.", contrasts
 
 
 def of_pixels(original: np.ndarray, own: np.ndarray, names: list[str]) -> tuple[str, list[Contrast]]:
@@ -42,8 +43,9 @@ def of_pixels(original: np.ndarray, own: np.ndarray, names: list[str]) -> tuple[
     contrasts = [
         Contrast(
             _name(label, names),
-            *(format_share((side == label).mean()) for side in (original, own)),
-            change=f"{format_share(changed[label])} changed" * bool(changed[label]),
+            format_share((original == label).mean()),
+            format_share((own == label).mean()),
+            f"{format_share(changed[label])} changed" * bool(changed[label]),
         )
         for label in sorted(changed, key=lambda label: -changed[label])[:_MOST_LISTED]
     ]
@@ -67,11 +69,9 @@ def pair_objects(original: Prediction, own: Prediction) -> list[Pair]:
     return sorted(pairs, key=lambda pair: -1 if None in pair else overlaps[pair])
 
 
-def of_objects(
-    original: Prediction, own: Prediction, pairs: list[Pair], names: list[str]
-) -> tuple[str, list[Contrast]]:
+def of_objects(original: Prediction, own: Prediction, names: list[str]) -> tuple[str, list[Contrast]]:
     overlaps, contrasts = _overlaps(original, own), []
-    for ours, theirs in pairs:
+    for ours, theirs in pair_objects(original, own):
         label = own["pred_labels"][theirs] if ours is None else original["pred_labels"][ours]
         before, after = (
             _ABSENT if index is None else format_share(side["pred_scores"][index])

@@ -60,17 +60,15 @@ def illustrate(
         panels = _maps(original[key], own[key])
         sample.curves = None if panels else differences.curves(original[key], own[key])
     elif "pred_boxes" in original:
-        pairs = differences.pair_objects(original, own)
-        sample.summary, sample.contrasts = differences.of_objects(original, own, pairs, names)
-        panels = [canvas.objects(original), canvas.objects(own), canvas.changes(original, own, pairs)] if canvas else []
+        sample.summary, sample.contrasts = differences.of_objects(original, own, names)
+        panels = [canvas.objects(original), canvas.objects(own), canvas.changes(original, own)] if canvas else []
     elif "pred_labels" in original:
         sample.summary, sample.contrasts = differences.of_classes(original, own, names)
     else:
         maps = original["pred_masks"], own["pred_masks"]
         sample.summary, sample.contrasts = differences.of_pixels(*maps, names)
-        panels = (
-            [*map(canvas.classes, maps), canvas.faded().tinted(maps[0] != maps[1], _OF_FILE, 255)] if canvas else []
-        )
+        if canvas:
+            panels = [*map(canvas.classes, maps), canvas.faded().tinted(maps[0] != maps[1], _OF_FILE, 255)]
     sample.pictures = [Picture(caption, _encode(panel)) for caption, panel in zip(_CAPTIONS, panels, strict=False)]
     if canvas and not panels:
         sample.pictures = [Picture("Input", _encode(canvas.picture))]
@@ -127,10 +125,10 @@ class _Canvas:
             copy._outline(prediction, index, colour, 2, "#ffea00")
         return copy.picture
 
-    def changes(self, original: Prediction, own: Prediction, pairs: list[differences.Pair]) -> Image.Image:
+    def changes(self, original: Prediction, own: Prediction) -> Image.Image:
         """Draws both sides' objects over one another. Those that only one side finds get a heavy line."""
         copy = self.faded()
-        for ours, theirs in reversed(pairs[:_MOST_DRAWN]):
+        for ours, theirs in reversed(differences.pair_objects(original, own)[:_MOST_DRAWN]):
             if ours is not None and theirs is not None and "pred_masks" in original:
                 copy.tinted(original["pred_masks"][ours] != own["pred_masks"][theirs], _OF_FILE, 200)
             for side, index, colour in ((original, ours, _OF_ORIGINAL), (own, theirs, _OF_FILE)):

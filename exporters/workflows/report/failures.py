@@ -6,10 +6,11 @@ from ...records.figures import format_metric
 from ...records.files import plain
 from ...records.manifest import Artifact, Manifest
 from ...records.quantization import Granularity, Quant, WeightRounding
-from ...records.verdict import CheckResult, VerdictCheck
+from ...records.verdict import VerdictCheck
 from .accuracy import metric_name
+from .checks import failed_checks
 
-_ENOUGH_FOR_RANGES, _MOST_OTHERS = 100, 5
+_ENOUGH_FOR_RANGES = 100
 _NOT_ABOUT_ERROR = ("mapped_share", "compile", "gate.max.latency_ms")
 
 
@@ -23,17 +24,16 @@ class Step(NamedTuple):
 
 class Failure(NamedTuple):
     cause: str
-    checks: list[VerdictCheck]
     others: list[str]  # a check stands for its worst output alone, and these are the messages about the rest
     steps: list[Step]  # the most promising first
 
 
 def diagnose(manifest: Manifest, target: str) -> Failure:
     verdict = manifest.artifacts[target].verification
-    failed = [check for check in verdict.checks if check.status == CheckResult.failed]
+    failed = failed_checks(verdict)
     others = [text for text in verdict.failures if text not in [check.reason for check in failed]]
     cause, steps = _cause_and_steps(manifest, target, failed)
-    return Failure(cause, failed, others[:_MOST_OTHERS], steps)
+    return Failure(cause, others, steps)
 
 
 def _cause_and_steps(manifest: Manifest, target: str, failed: list[VerdictCheck]) -> tuple[str, list[Step]]:
@@ -55,22 +55,25 @@ def _cause_and_steps(manifest: Manifest, target: str, failed: list[VerdictCheck]
         is_exact = any(check.kind == "max_error" for check in verdict.checks)
         wider = Step("Keep the weights in full precision", "targets=[tflite_fp32]")
         steps += _for_conversion(target) if is_exact else [wider]
-    if own := sorted(kind for kind in kinds if kind.startswith("gate.")):
-        steps.append(Step(f"If this result is good enough for your product, loosen {' and '.join(own)}"))
+    if kinds and all(kind.startswith("gate.") for kind in kinds):
+        steps.append(Step(f"If this result is good enough for your product, loosen {' and '.join(sorted(kinds))}"))
     return cause, steps
 
 
 def failure_message(manifest: Manifest, target: str) -> str:
     """Returns the cause, the first failed checks and the first remedy, on one line."""
-    cause, _, _, steps = diagnose(manifest, target)
-    found = manifest.artifacts[target].verification.failures[:3]
+    cause, others, steps = diagnose(manifest, target)
+    reasons = [str(check.reason) for check in failed_checks(manifest.artifacts[target].verification)]
+    found = list(dict.fromkeys(reasons + others))[:3]
     return " ".join([f"{target} failed its gate.", cause, *found, *map(str, steps[:1])])
 
 
 def quantization_settings(artifact: Artifact) -> dict[str, str]:
     """Returns what the quantizer used, whether the recipe or the search chose it."""
     chosen = plain(artifact.quantization) if artifact.quantization else {}
-    return {key.replace("_", " "): _setting(value) for key, value in chosen.items() if key != "attempts"}
+    return {
+        key.replace("_", " "): _setting(value) for key, value in chosen.items() if key != "attempts" and value != []
+    }
 
 
 def stated_settings(quant: Quant) -> list[str]:
@@ -129,7 +132,9 @@ def _for_quantization(manifest: Manifest, artifact: Artifact, kinds: set[str]) -
     if used.granularity == Granularity.tensor:
         steps.append(Step("Give each channel of the weights its own scale", "quant.granularity=channel"))
     if used.rounding == WeightRounding.nearest:
-        steps.append(Step("Let edgebake search, and round the weights adaptively", "quant=default"))
+        steps.append(
+            Step("Let edgebake search, and round the weights adaptively", "quant.search=true quant.rounding=adaptive")
+        )
     if has_float and not used.mixed:
         steps.append(Step("On a CPU, keep the few ops that lose most in float", "quant=mixed"))
     if not has_float and not used.doubled_tensors:

@@ -13,7 +13,7 @@ from ..output.redaction import redactor, without_folders
 from . import accuracy, arrangement, baseline, figures, plots, stage_graph, tensors, usage
 from .checks import read_check
 from .decision import decide, refused_targets, standing, without_build
-from .failures import quantization_settings
+from .failures import diagnose, quantization_settings
 from .galleries import Gallery
 from .rows import Comparison
 from .speeds import Speed
@@ -68,7 +68,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     modules = accuracy, arrangement, baseline, figures, plots, stage_graph, tensors, usage
-    helpers = *modules, standing, refused_targets, quantization_settings
+    helpers = *modules, standing, refused_targets, diagnose, quantization_settings
     environment.globals |= {helper.__name__.rpartition(".")[2]: helper for helper in helpers} | {"spelling": spelling}
     environment.filters["read_check"] = read_check
     return environment.get_template("page.html")

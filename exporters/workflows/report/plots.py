@@ -49,7 +49,9 @@ def _plot(metric: str, label: str, rows: dict[int, Row], costs: dict[int, float]
     values = {number: rows[number].value or 0.0 for number in costs}
     heights = {n: [factor * y for y in (value, *(rows[n].interval or (value, value)))] for n, value in values.items()}
     to_x, x_ticks = _axis(list(costs.values()), LEFT, RIGHT)
-    to_y, y_ticks = _axis([height for three in heights.values() for height in three], BOTTOM, TOP)
+    to_y, y_ticks = _axis(
+        [height for three in heights.values() for height in three], BOTTOM, TOP, 100 if unit else math.inf
+    )
     spots = {number: (to_x(costs[number]), to_y(heights[number][0])) for number in costs}
     taken, dots = list(spots.values()), []
     for number in sorted(costs, key=lambda number: not rows[number].pareto):
@@ -66,11 +68,15 @@ def _plot(metric: str, label: str, rows: dict[int, Row], costs: dict[int, float]
     return Plot(label, metric + unit, x_ticks, y_ticks, dots[::-1])
 
 
-def _axis(values: list[float], start: int, end: int) -> tuple[Callable[[float], float], list[tuple[float, str]]]:
+def _axis(
+    values: list[float], start: int, end: int, most: float = math.inf
+) -> tuple[Callable[[float], float], list[tuple[float, str]]]:
     """It spans at least a tenth of the values' size, so that noise does not look like a difference."""
     low, high = min(values), max(values)
     margin = max((high - low) * 0.08, (max(abs(low), abs(high)) * 0.1 - (high - low)) / 2) or 1
     low, high = low - margin, high + margin
+    excess = max(0, high - max(most + (high - low) * 0.05, *values))  # no share lies above 100%
+    low, high = low - excess, high - excess
     power = 10 ** math.floor(math.log10((high - low) / 6))
     step = next(power * multiple for multiple in (1, 2, 5, 10) if (high - low) / (power * multiple) <= 6)
 
