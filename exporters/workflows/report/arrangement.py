@@ -14,6 +14,7 @@ from .decision import Decision, listed, refused_targets, standing
 from .devices import Fit, device_fit
 from .figures import format_interval
 
+_NOT_COMPILED = " As it is, this file runs on the CPU alone. Build again with the compiler."
 _Content = TypeVar("_Content")
 
 
@@ -64,7 +65,7 @@ def layers(artifacts: Mapping[str, Artifact]) -> list[tuple[str, list[LayerNoise
 
 
 def new_failures(artifact: Artifact, identical: Artifact | None) -> list[VerdictCheck]:
-    """Returns the failed checks, without those that a file of the same bytes has shown already."""
+    """Returns the failed checks, without those that a file with the same results has shown already."""
     shown = [(c.name, c.value, c.limit) for c in failed_checks(identical.verification)] if identical else []
     return [c for c in failed_checks(artifact.verification) if (c.name, c.value, c.limit) not in shown]
 
@@ -118,14 +119,10 @@ def notes(manifest: Manifest) -> list[Note]:
         if verdict.status == VerdictStatus.not_run:
             remedy = f"Once you have tried it yourself, release it with release.allow_not_run=[{target}]."
             own.append(("unproven", "Not run", f"{verdict.reason} {remedy}"))
-        if any(check.kind == "compile" for check in verdict.skipped):
-            own.append(("unproven", "Not compiled", "No NPU can load it as it is. Build again with the compiler."))
         own += [("unproven", "Unverified", text) for text in doubts]
-        own += [
-            ("plain", f"Not checked ({check.name})", str(check.reason))
-            for check in verdict.skipped
-            if check.reason not in (verdict.reason, *verdict.warnings, *doubts)
-        ]
+        for check in (c for c in verdict.skipped if c.reason not in (verdict.reason, *verdict.warnings, *doubts)):
+            tone, remedy = ("unproven", _NOT_COMPILED) if check.kind == "compile" else ("plain", "")
+            own.append((tone, f"Not checked ({check.name})", f"{check.reason}{remedy}"))
         for note in own:
             found.setdefault(note, []).append(artifact.path)
     warnings = [Note("plain", "Warning", text, "") for text in manifest.warnings]

@@ -4,13 +4,13 @@ import numpy as np
 
 from ...evaluation.predictions import Prediction
 from ...inference.decoding.overlap import box_iou
-from ...records.figures import format_share
+from ...records.figures import format_limit, format_share
 from .galleries import Contrast, Curves
 
 Pair = tuple[int | None, int | None]  # an object's position among the original's, and among the file's
 _MIN_SCORE, _SAME_OBJECT, _SAME_PLACE = 0.25, 0.5, 0.9
 _MOST_LISTED, _CURVE_POINTS = 5, 200
-_ABSENT = "not found"
+_ABSENT = f"below {format_limit(_MIN_SCORE)}"
 
 
 def of_classes(original: Prediction, own: Prediction, names: list[str]) -> tuple[str, list[Contrast]]:
@@ -83,7 +83,7 @@ def of_objects(original: Prediction, own: Prediction, names: list[str]) -> tuple
     changes = [contrast.change for contrast in contrasts]
     counts = [f"{changes.count(kind)} {kind}" for kind in ("lost", "new", "moved") if kind in changes]
     found = len(confident(original))
-    summary = f"The original finds {found} object{'s' * (found != 1)} above a score of {_MIN_SCORE}. "
+    summary = f"The original finds {found} object{'s' * (found != 1)} above a score of {format_limit(_MIN_SCORE)}. "
     summary += f"In this file: {', '.join(counts)}." if counts else "This file differs only in details or weaker ones."
     return summary, contrasts[:_MOST_LISTED]
 

@@ -122,18 +122,21 @@ class _Canvas:
             colour = _colour(prediction["pred_labels"][index])
             if "pred_masks" in prediction:
                 copy.tinted(prediction["pred_masks"][index], colour)
-            copy._outline(prediction, index, colour, 2, "#ffea00")
+            copy._outline(prediction, index, colour, 3, "#ffea00")
         return copy.picture
 
     def changes(self, original: Prediction, own: Prediction) -> Image.Image:
         """Draws both sides' objects over one another. Those that only one side finds get a heavy line."""
         copy = self.faded()
-        for ours, theirs in reversed(differences.pair_objects(original, own)[:_MOST_DRAWN]):
+        pairs = differences.pair_objects(original, own)[:_MOST_DRAWN]
+        for ours, theirs in pairs:
             if ours is not None and theirs is not None and "pred_masks" in original:
                 copy.tinted(original["pred_masks"][ours] != own["pred_masks"][theirs], _OF_FILE, 200)
-            for side, index, colour in ((original, ours, _OF_ORIGINAL), (own, theirs, _OF_FILE)):
-                if index is not None:
-                    copy._outline(side, index, colour, 5 if None in (ours, theirs) else 1, colour)
+        # The original's lines are thinner and lie on top, so that both show where they coincide.
+        for side, prediction, colour, width in ((1, own, _OF_FILE, 2), (0, original, _OF_ORIGINAL, 1)):
+            for pair in pairs:
+                if (index := pair[side]) is not None:
+                    copy._outline(prediction, index, colour, width * (5 if None in pair else 1), colour)
         return copy.picture
 
     def _outline(self, prediction: Prediction, index: int, colour: str, width: int, of_points: str) -> None:

@@ -136,7 +136,7 @@ def _for_quantization(manifest: Manifest, artifact: Artifact, kinds: set[str]) -
             Step("Let edgebake search, and round the weights adaptively", "quant.search=true quant.rounding=adaptive")
         )
     if has_float and not used.mixed:
-        steps.append(Step("On a CPU, keep the few ops that lose most in float", "quant=mixed"))
+        steps.append(Step("On a CPU, keep the few ops that lose most in float", "quant.mixed=true"))
     if not has_float and not used.doubled_tensors:
         steps.append(Step("Give the first layers a ninth bit", "quant.double_channels=true"))
     if calibration and not calibration.sample_data and calibration.samples < _ENOUGH_FOR_RANGES:
