@@ -101,6 +101,7 @@ def run_tuning(overrides: Sequence[str], configs: Configs, observer: Observer | 
             raise chosen.error
         final = chosen.candidate.applied_to(recipe, EvalPart.held_back)
         notes = [_describe(chosen, tried.index(chosen) + 1, is_winner=bool(best))]
+        chosen.row.is_winner = bool(best)
         comparison = Comparison([trial.row for trial in tried], describe_host(), "Trials, on the search part", notes)
         build = _build(final, target, graph, run, comparison) if best else None
         result = TuneResult(folder.path, tried, chosen, comparison, build)
