@@ -142,7 +142,7 @@ def test_a_file_that_was_compared_only_on_noise_needs_permission(project, warm_w
     findings = edgebake.make_release([*unfed, "release.allow_unverified=true"])
     assert (findings.status, findings.exit_status) == ("unverified", 0)
     assert "onnx is unverified" in (findings.bundles[0].folder / "MODEL_CARD.md").read_text()
-    assert "ship" not in (project / "dist/report.html").read_text().partition("</header>")[0].partition("<header")[2]
+    assert "<h1>Not proven yet</h1>" in (project / "dist/report.html").read_text()
 
 
 def test_sample_data_needs_permission(release):
