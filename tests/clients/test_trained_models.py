@@ -34,10 +34,17 @@ def trained(build, real_data):
     return built
 
 
-def best_classes(model, picture):
-    """Integer logits tie, and other kernels round them another way. So these are within one step of the best."""
-    (labels,), (scores,) = model.predict(picture, max_results=5).values()
-    return labels[np.log(scores[0] / scores) < 1.5 * model.contract.outputs[0].scale]
+def best_classes(folder, picture):
+    """Those within one step of the best, since integer logits tie, under either of LiteRT's two sets of kernels.
+
+    These round differently, so their logits lie up to 5 steps apart. tflite-runtime's kernels are like the plain ones.
+    """
+    best = set()
+    for xnnpack in (True, False):
+        model = edgebake.load(folder, "tflite_int8", xnnpack=xnnpack)
+        (labels,), (scores,) = model.predict(picture, max_results=5).values()
+        best.update(labels[np.log(scores[0] / scores) < 1.5 * model.contract.outputs[0].scale])
+    return best
 
 
 @pytest.mark.parametrize("name", ["pose", "resnet", "yolox"])
@@ -59,7 +66,7 @@ def test_infer_gives_the_results_of_predict(trained, name):
                 for key, values in wanted.items():
                     np.testing.assert_allclose(np.ravel(found[key])[:20], values.ravel()[:20], atol=0.01)
             elif name == "resnet":
-                assert found["pred_labels"][0] in best_classes(model, picture)
+                assert found["pred_labels"][0] in best_classes(result.out, picture)
             else:
                 overlap = box_iou(wanted["pred_boxes"][wanted["pred_scores"] > 0.5], found["pred_boxes"])
                 assert (overlap.max(1, initial=0) > 0.8).all()
@@ -76,8 +83,7 @@ def test_an_old_runtime_gives_the_same_classes_or_refuses(trained, name):
     found = [json.loads(subprocess.check_output([*command[:-1], picture]))["pred_labels"][0] for picture in pictures]
 
     assert (refusal.returncode, "tflite.oldest_runtime" in refusal.stderr) == (1, True)
-    model = edgebake.load(old.out, "tflite_int8")
-    assert all(label in best_classes(model, picture) for label, picture in zip(found, pictures, strict=True))
+    assert all(label in best_classes(old.out, picture) for label, picture in zip(found, pictures, strict=True))
 
 
 @pytest.mark.parametrize("name", MODELS)
