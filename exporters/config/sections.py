@@ -186,10 +186,14 @@ class Tolerance:
 class Gate:
     keep: Share | None = None
     """The least share of the original's metric that every artifact keeps."""
+    keep_each: Share | None = None
+    """The least share of the original's recall, AP or IoU that any class with enough samples keeps."""
     metric: str | None = None
     """The metric for gate.keep. By default, the task's main one."""
     min: dict[str, float] = field(default_factory=dict)
     """{METRIC:VALUE}: absolute floors."""
+    max: dict[str, float] = field(default_factory=dict)
+    """{METRIC:VALUE}: ceilings, as for mae, rmse and latency_ms."""
 
 
 @dataclass
@@ -231,7 +235,7 @@ class Report:
 @dataclass
 class Latency:
     runs: Natural = 30
-    """How many runs a sweep times. 0 times none."""
+    """How many runs are timed, in a sweep or for gate.max.latency_ms. 0 times none."""
     seconds: Amount = 0.2
     """Timing stops early after this long."""
     threads: Parallel = 1

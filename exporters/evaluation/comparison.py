@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from ..records.errors import InputError, suggest
-from ..records.files import plain
-from ..records.verdict import AGREEMENT, F1, Defect, Metric, Scores, WorstSample, is_error
+from ..records.files import digest_value, plain
+from ..records.verdict import AGREEMENT, F1, Defect, Draws, Metric, Scores, WorstSample, is_error
 from .accumulators import Worst
 from .bootstrap import find_interval, resample
 from .predictions import Prediction
@@ -114,7 +114,8 @@ def tally(
     return result
 
 
-def summarize(counted: Tally, *, seed: int = 0) -> dict[str, Any]:
+def summarize(counted: Tally, *, seed: int = 0, drawn: dict[str, Draws] | None = None) -> dict[str, Any]:
+    """Returns the scores as plain JSON. It adds each metric's resampled values to `drawn`."""
     defects = sorted(counted.defects)
     metrics, warnings = {}, sorted(set(counted.notes))
     own = [*(name for name in METRICS[counted.task] if name != NEIGHBOURS), *[F1] * (AGREEMENT + F1 in counted.rows)]
@@ -128,7 +129,7 @@ def summarize(counted: Tally, *, seed: int = 0) -> dict[str, Any]:
                 _NOTHING_TO_COMPARE.get(metric, "no sample has a label") if counted.samples else "no samples"
             )
         else:
-            metrics[metric] = _measure(metric, rows, support, seed, is_share=counted.task not in _UNBOUNDED)
+            metrics[metric] = _measure(metric, rows, support, seed, counted.task not in _UNBOUNDED, drawn)
     measured = {metric: result for metric, result in metrics.items() if result.value is not None}
     if thin := [f"{name} ({item.support})" for name, item in measured.items() if item.support < SMALL_SUPPORT]:
         warnings.append(f"Too few samples or objects for a reliable interval: {', '.join(thin)}. Evaluate on more.")
@@ -144,12 +145,14 @@ def unmeasured(reason: str) -> Metric:
     return Metric(None, None, None, None, None, 0, reason, [])
 
 
-def measure_rows(metric: str, rows: Sequence[_Row]) -> Metric:
+def measure_rows(metric: str, rows: Sequence[_Row], drawn: dict[str, Draws] | None = None) -> Metric:
     """The mean of scores that may have any range."""
-    return _measure(metric, sorted(rows, key=itemgetter(0)), len(rows), 0, is_share=False)
+    return _measure(metric, sorted(rows, key=itemgetter(0)), len(rows), 0, False, drawn)
 
 
-def _measure(metric: str, rows: list[_Row], support: int, seed: int, is_share: bool) -> Metric:
+def _measure(
+    metric: str, rows: list[_Row], support: int, seed: int, is_share: bool, drawn: dict[str, Draws] | None
+) -> Metric:
     draws = 0 if len(rows) < 2 else AP_DRAWS if metric.endswith("_ap") else DRAWS
     before = resample([record for _, record, _ in rows], draws, seed)
     after = resample([record for _, _, record in rows], draws, seed)
@@ -157,6 +160,10 @@ def _measure(metric: str, rows: list[_Row], support: int, seed: int, is_share: b
         before[:] = np.nan
     if np.isnan(after[0]):
         return unmeasured("its truth is the same for every sample")
+    if drawn is not None:
+        values = [None if np.isnan(value) else value for value in after[1 : AP_DRAWS + 1].tolist()]
+        scores = [float(record.score) for _, _, record in rows]
+        drawn[metric] = Draws(digest_value([name for name, _, _ in rows]), values, scores)
     # An error has kept all if it has not grown. Against itself, the reference has none.
     kept = divide(np.where(before > 0, before, np.nan), after) if is_error(metric) else divide(after, before)
     bounds = (0.0, 1.0) if is_share else (-np.inf, np.inf)

@@ -19,6 +19,7 @@ from ..records.verdict import (
     DoubtCause,
     Measurements,
     Rounding,
+    RunTimes,
     Scores,
     SetResult,
     Verdict,
@@ -53,9 +54,10 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
         if index.origin == SampleKind.noise and not limits.is_float:  # its ranges were never meant for noise
             found = [check for check in found if check.name == "outputs"]
         seen, metrics = evidence.calibrated(index, job), scores.metrics if scores else {}
+        classes = scores.classes if scores else []
         count = len(index.samples) - len(evidence.left_out(index, job))
         sets[name] = SetResult(
-            measured.runtime, measured.outputs, metrics, count, index.origin, len(seen), measured.drift
+            measured.runtime, measured.outputs, metrics, count, index.origin, len(seen), measured.drift, classes
         )
         # A set at another size is made from the real one, which has been held to all of this.
         own = list(evidence.sample_doubts(index, seen, measured, limits.is_float)) if index.is_scored else []
@@ -71,6 +73,9 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
     if "checks" in job.inputs:
         checks += (of_consumer := read_record(job.inputs["checks"], list[VerdictCheck]))
         doubts += [Doubt(check.doubt, str(check.reason)) for check in of_consumer if check.doubt]
+    times = read_record(job.inputs["latency"], RunTimes) if "latency" in job.inputs else None
+    checks += (of_speed := list(task_gates.latency(times, limits.gate)))
+    doubts += [Doubt(check.doubt, str(check.reason)) for check in of_speed if check.doubt]
     failures = list(dict.fromkeys(str(check.reason) for check in checks if check.status == CheckResult.failed))
     status = VerdictStatus.not_run if not_run else VerdictStatus.unverified if doubts else VerdictStatus.passed
     verdict = Verdict(
@@ -127,7 +132,7 @@ def judge(
     warnings = [str(max(excused, key=lambda check: check.value or 0).reason)] if excused else []
     if scores:
         faults += [f"On {defect.name}, {defect.problem}." for defect in scores.defects[:1]]
-        own = list(task_gates.own_gates(task, scores.metrics, limits, is_guess))
+        own = [*task_gates.own_gates(task, scores.metrics, limits, is_guess), *task_gates.each_class(scores, limits)]
         # The user has said what is good enough, unless there are outputs that the task's metrics do not read.
         if own and (len(measured.outputs) == 1 or task not in (Task.classify, Task.semantic, Task.embed)):
             checks = [check for check in checks if check.name != "role" or not check.doubt]

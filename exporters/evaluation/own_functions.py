@@ -14,7 +14,7 @@ from ..records.contract import Contract, Task
 from ..records.errors import InputError
 from ..records.files import read_record
 from ..records.samples import SampleIndex
-from ..records.verdict import Metric
+from ..records.verdict import Draws, Metric
 from .comparison import measure_rows, unmeasured
 from .predictions import PredictionWriter
 from .reference import MIN_SCORE, most_results, read_kept
@@ -40,11 +40,12 @@ def decode(job: Job, reference: str) -> None:
 
 
 def own_metrics(
-    job: Job, references: dict[str, str], names: dict[int, str], truth: Iterable[Any] | None
+    job: Job, references: dict[str, str], names: dict[int, str], truth: Iterable[Any] | None, drawn: dict[str, Draws]
 ) -> Iterator[tuple[str, Metric]]:
     """`names` are those of the samples that count, by position. The original is scored against itself."""
     for metric, rows, fault in own_rows(job, references, names, truth, ("reference", "found")):
-        yield metric, measure_rows(metric, rows) if rows and not fault else unmeasured(fault or "it scored nothing")
+        has_value = rows and not fault
+        yield metric, measure_rows(metric, rows, drawn) if has_value else unmeasured(fault or "it scored nothing")
 
 
 def own_rows(

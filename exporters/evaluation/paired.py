@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..records.verdict import AGREEMENT, F1, METRICS
+from ..records.verdict import AGREEMENT, F1, FEWEST_IN_CLASS, METRICS
 from .average_precision import THRESHOLD_COUNT, Matches
 from .sample_scores import Decisions, Hits, PixelCounts, Record, Score
 
 Row = tuple[str, Record, Record]  # a sample's name, the first model's record and the second's
 LEVEL = 0.95
-FEWEST_IN_CLASS = 10  # samples. With fewer, even the loss of all of them is within chance among a dozen classes
 _DRAWS, _AP_DRAWS, _DRAWS_AT_ONCE = 500, 200, 100
 _ROUNDING = 1e-9
 

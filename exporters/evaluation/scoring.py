@@ -15,11 +15,12 @@ from ..records.contract import WITH_OBJECTNESS, Contract, Role, Task
 from ..records.errors import InputError
 from ..records.files import plain, read_record, write_json
 from ..records.samples import GIVEN_LABELS, Labelling, Sample, SampleIndex
-from ..records.verdict import AGREEMENT, F1, Measurements
-from .comparison import compare, unmeasured
+from ..records.verdict import AGREEMENT, F1, ClassResult, Draws, Measurements
+from .comparison import Tally, compare, summarize, tally, unmeasured
 from .evidence import left_out
 from .neighbours import recall_at_1
 from .own_functions import own_metrics
+from .paired import by_class, class_metric
 from .parts import Part, positions_of
 from .predictions import Prediction, read_predictions
 
@@ -65,7 +66,7 @@ def counted_samples(job: Job, labelling: Labelling | None, part: Part | None, ha
     return Counted(positions, samples, truth, labels, notes)
 
 
-def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dict[str, str]) -> None:
+def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dict[str, str], each_class: bool) -> None:
     contract = Contract.read(job.inputs["contract"])
     positions, samples, truth, labels, notes = counted_samples(job, labelling, part, bool(metrics))
     names, sizes = [sample.name for sample in samples], [sample.size for sample in samples if sample.size] or None
@@ -73,9 +74,11 @@ def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dic
         partial(predictions_at, set(positions), job.inputs[side]) for side in ("reference", "predictions")
     )
     sigmas = truth.keypoint_sigmas if truth else None
-    result = compare(
+    counted = tally(
         contract.task, reference(), candidate(), truth=truth, names=names, sizes=sizes, keypoint_sigmas=sigmas
     )
+    drawn: dict[str, Draws] = {}
+    result = summarize(counted, drawn=drawn)
     found = result["metrics"]
     if contract.task == Task.embed and len(samples) > 2 and not result["defects"]:
         neighbours = plain(dict(recall_at_1(reference(), candidate(), names, truth or [])))
@@ -85,8 +88,23 @@ def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dic
     if contract.task_is_guess and not truth and samples:
         found = _without_trusting_the_guess(found, reference(), candidate(), names)
     if metrics and samples:
-        found |= dict(own_metrics(job, metrics, dict(zip(positions, names, strict=True)), labels))
+        found |= dict(own_metrics(job, metrics, dict(zip(positions, names, strict=True)), labels, drawn))
+    if each_class:
+        measured = [name for name, metric in plain(found).items() if metric["value"] is not None]
+        result["classes"] = list(class_results(counted, measured, contract.labels or []))
+    write_json(job.out / "draws.json", drawn)
     write_json(job.out / "scores.json", result | {"metrics": found, "warnings": result["warnings"] + notes})
+
+
+def class_results(counted: Tally, measured: Sequence[str], labels: Sequence[str]) -> Iterator[ClassResult]:
+    """Yields each class's figure for the original and for the file. `measured` are the metrics that have a value."""
+    if not (found := class_metric(counted.task, measured)):
+        return
+    for number, (paired, change, _) in by_class(sorted(counted.rows[found[0]], key=lambda row: row[0])).items():
+        name = labels[number] if 0 <= number < len(labels) else f"class {number}"
+        kept = paired.new / paired.old if paired.old else None
+        interval = [min(max(paired.old + end, 0), 1) / paired.old for end in change] if change and paired.old else None
+        yield ClassResult(number, name, found[1], paired.old, paired.new, paired.support, kept, interval)
 
 
 def _undefined(index: SampleIndex, job: Job) -> set[int]:

@@ -1,10 +1,12 @@
 """The stages that run an artifact, compare it with the original model, and judge it."""
 
-from ..config.sections import Limits
+from ..config.sections import Gate, Latency, Limits
 from ..data.stages import PICTURE_TOOLS
 from ..engine.stage import Job, stage
+from ..records.contract import Contract
 from ..records.manifest import RuntimeOptions
 from ..records.samples import Choice, Labelling
+from .gate_names import require_of_task
 from .parts import Part
 
 MEASURED = "measurements.json predictions.bin kept.bin contract.json timing.json?"
@@ -54,16 +56,29 @@ def decode(job: Job, function: str) -> None:
 
 @stage(
     "index measurements contract reference predictions label/* kept/* metric/* calibration?",
-    "scores.json",
+    "scores.json draws.json",
     tools=("pycocotools", *PICTURE_TOOLS),
 )
-def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dict[str, str]) -> None:
+def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dict[str, str], by_class: bool) -> None:
     from . import scoring
 
-    scoring.score(job, labelling, part, metrics)
+    scoring.score(job, labelling, part, metrics, by_class)
 
 
-@stage("contract set/* calibration? details? checks?", "verdict.json")
+@stage("model contract", "latency.json", at_caller=True)
+def time_artifact(job: Job, runtime: str, options: RuntimeOptions, settings: Latency, host: str) -> None:
+    """`host` is there for the key."""
+    from . import timing
+
+    timing.time_artifact(job, runtime, options, settings)
+
+
+@stage("contract", "")
+def check_gate(job: Job, gate: Gate, own_metrics: list[str]) -> None:
+    require_of_task(gate, own_metrics, Contract.read(job.inputs["contract"]))
+
+
+@stage("contract set/* calibration? details? checks? latency?", "verdict.json")
 def verify(job: Job, sets: list[str], limits: Limits, not_run: str | None) -> None:
     from . import judging
 

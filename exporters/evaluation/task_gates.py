@@ -1,4 +1,4 @@
-"""Holds task metrics to their floors. A floor that lies inside a metric's 95% interval leaves its check undecided."""
+"""Holds task metrics to their limits. A limit that lies inside a metric's 95% interval leaves its check undecided."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -10,12 +10,26 @@ from ..config.sections import Gate, Limits
 from ..records.contract import Task
 from ..records.errors import InputError, suggest
 from ..records.figures import format_limit, format_metric, format_range, format_share, is_share
-from ..records.verdict import AGREEMENT, F1, METRICS, DoubtCause, Measure, Measurements, Metric, VerdictCheck
-from .gates import decided, undecided
+from ..records.verdict import (
+    AGREEMENT,
+    F1,
+    FEWEST_IN_CLASS,
+    LATENCY,
+    METRICS,
+    DoubtCause,
+    Measure,
+    Measurements,
+    Metric,
+    RunTimes,
+    Scores,
+    VerdictCheck,
+)
+from .gates import decided, skipped, undecided
 
 _FEWEST_TO_RESAMPLE = 20
 _USUAL_AGREEMENT, _CHANCE_AGREEMENT, _NEAR_TIES_DB = 0.75, 0.5, 15
 _AT_CHANCE = 0.01
+_MOST_NAMED = 5
 _MORE = "More evaluation samples would settle it."
 _STATE_THE_TASK = "Say what the outputs are with model.task=classify, regress or embed."
 
@@ -89,36 +103,16 @@ def labels_fit(task: str, metrics: dict[str, Metric]) -> Iterator[VerdictCheck]:
 
 
 def own_gates(task: str, metrics: dict[str, Metric], limits: Limits, is_guess: bool) -> Iterator[VerdictCheck]:
-    """The checks of `gate.keep` and `gate.min`. They fail on the measured value, and pass on its whole interval."""
+    """The checks of `gate.keep`, `gate.min` and `gate.max`."""
     gate = limits.gate
-    floors = [(name, floor, f"gate.min.{name}") for name, floor in gate.min.items()]
-    floors += [(name, gate.keep, "gate.keep") for name in _kept_metrics(task, metrics, gate) if gate.keep is not None]
-    for name, floor, key in floors:
+    bounds = [(name, floor, f"gate.min.{name}") for name, floor in gate.min.items()]
+    bounds += [(name, ceiling, f"gate.max.{name}") for name, ceiling in gate.max.items() if name != LATENCY]
+    bounds += [(name, gate.keep, "gate.keep") for name in _kept_metrics(task, metrics, gate) if gate.keep is not None]
+    for name, limit, key in bounds:
         if name not in metrics:
             hint = "It needs eval.labels." if name in METRICS[task] else suggest(name, metrics)
             raise InputError(f"{key}: this build has no metric '{name}'. {hint}")
-        metric, is_kept = metrics[name], key == "gate.keep"
-        value, interval = (metric.kept, metric.kept_interval) if is_kept else (metric.value, metric.interval)
-        if value is None:
-            fault = f"{key} cannot be checked on {name}: {metric.reason or 'the float model scores 0'}."
-            yield decided(key, fault, None, floor)
-            continue
-        low, high = interval or (value, value)
-        if _is_exact(metric, limits):
-            low = high = value
-        elif name.removeprefix(AGREEMENT) in METRICS[Task.classify] and floor < 1:
-            low = min(low, value * 0.05 ** (1 / metric.support))  # resampling cannot show an error that never occurred
-        spell: Callable[[float], str] = partial(format_metric, name)
-        spell = format_share if is_kept else spell
-        stated = f"{name} keeps {spell(value)} of float" if is_kept else f"{name} is {spell(value)}"
-        asked = f"{key} asks for {format_limit(floor, is_kept or is_share(name))}"
-        checks = [decided(key, f"{stated}; {asked}.", value, floor)] if value < floor else []
-        if low < floor <= high:
-            reason = f"{stated}, with a 95% interval of {format_range(spell(low), spell(high))}, and {asked}. {_MORE}"
-            checks.append(undecided(key, reason, value, floor))
-        elif value >= floor:
-            checks.append(decided(key, None, value, floor))
-        yield from (replace(check, metric=name, interval=[float(low), float(high)]) for check in checks)
+        yield from _held_to_limit(key, name, metrics[name], limit, limits)
     if is_guess and gate.keep is not None and not gate.metric:
         likeness = metrics.get(AGREEMENT + METRICS[Task.regress][0])
         if likeness and (explained := likeness.value or 0) < gate.keep:
@@ -127,6 +121,86 @@ def own_gates(task: str, metrics: dict[str, Metric], limits: Limits, is_guess: b
                 + _STATE_THE_TASK
             )
             yield undecided("gate.keep", reason, explained, gate.keep, DoubtCause.unknown)
+
+
+def _held_to_limit(key: str, name: str, metric: Metric, limit: float, limits: Limits) -> Iterator[VerdictCheck]:
+    """A gate fails on the measured value, and passes on its whole interval."""
+    is_kept, is_ceiling = key == "gate.keep", key.startswith("gate.max.")
+    value, interval = (metric.kept, metric.kept_interval) if is_kept else (metric.value, metric.interval)
+    if value is None:
+        fault = f"{key} cannot be checked on {name}: {metric.reason or 'the float model scores 0'}."
+        yield decided(key, fault, None, limit)
+        return
+    low, high = interval or (value, value)
+    if _is_exact(metric, limits):
+        low = high = value
+    elif name.removeprefix(AGREEMENT) in METRICS[Task.classify] and limit < 1:
+        low = min(low, value * 0.05 ** (1 / metric.support))  # resampling cannot show an error that never occurred
+    spell: Callable[[float], str] = format_share if is_kept else partial(format_metric, name)
+    stated = f"{name} keeps {spell(value)} of float" if is_kept else f"{name} is {spell(value)}"
+    asked = f"{key} {'allows' if is_ceiling else 'asks for'} {format_limit(limit, is_kept or is_share(name))}"
+    is_missed, is_open = (value > limit, low <= limit < high) if is_ceiling else (value < limit, low < limit <= high)
+    checks = [decided(key, f"{stated}; {asked}.", value, limit)] if is_missed else []
+    if is_open:
+        reason = f"{stated}, with a 95% interval of {format_range(spell(low), spell(high))}, and {asked}. {_MORE}"
+        checks.append(undecided(key, reason, value, limit))
+    elif not is_missed:
+        checks.append(decided(key, None, value, limit))
+    yield from (replace(check, metric=name, interval=[float(low), float(high)]) for check in checks)
+
+
+def each_class(scores: Scores, limits: Limits) -> Iterator[VerdictCheck]:
+    """The checks of `gate.keep_each`, the worst class first.
+
+    The worst of many classes is often low by chance, so a class fails only if its whole interval is below the floor.
+    """
+    if (floor := limits.gate.keep_each) is None:
+        return
+    key, asked = "gate.keep_each", f"gate.keep_each asks for {format_limit(floor)}"
+    scored = sorted((own for own in scores.classes if own.kept is not None), key=lambda own: own.kept or 0)
+    if limits.is_float and scored and all(own.kept == 1 for own in scored):
+        yield decided(key, None, 1.0, floor)
+        return
+    for own in scored:
+        if own.kept is None or not own.kept_interval:
+            continue
+        low, high = own.kept_interval
+        stated = (
+            f"{own.name} keeps {format_share(own.kept)} of its {own.metric} ({format_share(own.reference)} to "
+            f"{format_share(own.value)} on {own.support}; interval {format_range(*map(format_share, (low, high)))})"
+        )
+        if low < floor <= high:
+            check = undecided(key, f"{stated}, and {asked}. {_MORE}", own.kept, floor)
+        else:
+            check = decided(key, f"{stated}; {asked}." if high < floor else None, own.kept, floor)
+        yield replace(check, metric=own.metric, interval=own.kept_interval)
+    small = [own.name for own in scored if not own.kept_interval]
+    if len(small) == len(scored):
+        reason = f"{asked}, but no class that the original finds has {FEWEST_IN_CLASS} samples. {_MORE}"
+        yield undecided(key, reason, None, floor)
+    elif small:
+        names = ", ".join(small[:_MOST_NAMED]) + f" and {len(small) - _MOST_NAMED} more" * (len(small) > _MOST_NAMED)
+        yield skipped(key, f"These classes have fewer than {FEWEST_IN_CLASS} samples: {names}.", None, floor)
+
+
+def latency(times: RunTimes | None, gate: Gate) -> Iterator[VerdictCheck]:
+    """The check of `gate.max.latency_ms`. Timings scatter, so it is decided only if nine runs in ten agree."""
+    if (ceiling := gate.max.get(LATENCY)) is None:
+        return
+    key = f"gate.max.{LATENCY}"
+    if times is None or times.median_ms is None or not times.range_ms:
+        reason = f"{key} is timed on this machine, which does not run the file as its device would. Time it there."
+        yield undecided(key, reason, None, ceiling, DoubtCause.unknown)
+        return
+    low, high = times.range_ms
+    stated = f"A run takes {times.median_ms:.3g} ms on this machine ({low:.3g} to {high:.3g})"
+    if low <= ceiling < high:
+        reason = f"{stated}, and {key} allows {ceiling:g}. More latency.runs on a quiet machine may settle it."
+        check = undecided(key, reason, times.median_ms, ceiling, DoubtCause.unknown)
+    else:
+        fault = f"{stated}; {key} allows {ceiling:g}."
+        check = decided(key, fault if low > ceiling else None, times.median_ms, ceiling)
+    yield replace(check, metric=LATENCY, interval=times.range_ms)
 
 
 def _kept_metrics(task: str, metrics: dict[str, Metric], gate: Gate) -> list[str]:

@@ -93,6 +93,7 @@ def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
     calibration = originals.calibration if integer and recipe.calibration.has_samples else None
     evaluation = [originals.samples(name, samples) for name, samples in originals.sets.items()]
     originals.preconditions = [*([calibration] if calibration else []), *evaluation, *consumer.preconditions(originals)]
+    originals.preconditions += verification.gate_preconditions(originals)
     pipelines: dict[Head, Pipeline] = {}
     deliverables = []
     for name in targets:

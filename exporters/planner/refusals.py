@@ -9,7 +9,7 @@ from ..config.schema import Recipe
 from ..config.sections import ConvertMethod
 from ..records.errors import InputError, suggest
 from ..records.quantization import IoType, Precision
-from ..records.verdict import is_own_metric
+from ..records.verdict import LATENCY, is_own_metric
 from .target import find_target
 
 _LARGEST_SIDE = 16384
@@ -51,8 +51,10 @@ def refuse_impossible(recipe: Recipe) -> None:
     if recipe.input.std is not None and not all(recipe.input.std):
         raise InputError(f"input.std is {recipe.input.std}. Pixels are divided by it, so none may be 0.")
     for name in recipe.eval.metrics:
-        if not is_own_metric(name):
+        if not is_own_metric(name) or name == LATENCY:
             raise InputError(f"eval.metrics.{name} has the name of a built-in metric. Give it another.")
+    if LATENCY in recipe.gate.max and not recipe.latency.runs:
+        raise InputError(f"gate.max.{LATENCY} needs timings. Set latency.runs above 0.")
     if recipe.gate.metric and recipe.gate.keep is None:
         raise InputError("gate.metric says what gate.keep applies to. Set gate.keep too, such as 0.98.")
 

@@ -9,14 +9,16 @@ from ..config.sections import EvalPart, Executor, Limits
 from ..engine.graph import Node, Output, lineage
 from ..engine.stage import Stage, WorkerKind, is_among
 from ..evaluation import stages
+from ..evaluation.gate_names import named_metrics, require_known
 from ..evaluation.parts import Part
 from ..inference.formats import TENSORFLOW, format_of
 from ..records.contract import HeadForm
+from ..records.machine import describe_host
 from ..records.manifest import RuntimeOptions
 from ..records.samples import GIVEN_LABELS
-from ..records.verdict import MOST_ROUNDING, CheckResult, Verdict, judged_parts
+from ..records.verdict import LATENCY, MOST_ROUNDING, CheckResult, Verdict, judged_parts
 from .datasets import MAIN_SET
-from .pipeline import Pipeline
+from .pipeline import Originals, Pipeline
 from .refusals import rounds_internally
 from .source import function_reference
 from .target import Built, find_target
@@ -45,6 +47,24 @@ def run_artifact(pipeline: Pipeline, name: str, stage: Stage, built: Built, **in
     if is_among("beside?", built.node.stage.writes):
         stage, inputs = replace(stage, reads=(*stage.reads, "beside")), inputs | {"beside": built.node / "beside?"}
     return pipeline.from_model(name, stage, built.node / built.model_name, **inputs)
+
+
+def latency(pipeline: Pipeline, target: str, built: Built) -> Node:
+    """Times a file while no other stage runs."""
+    stage = stages.time_artifact(
+        built.format, runtime_options(pipeline, built), pipeline.recipe.latency, describe_host()
+    )
+    return run_artifact(pipeline, f"latency:{target}", replace(stage, alone=True), built)
+
+
+def gate_preconditions(originals: Originals) -> list[Node]:
+    """Refuses a gate on an unknown metric, and plans the check that the model's task has those that are named."""
+    gate, own = originals.recipe.gate, list(originals.recipe.eval.metrics)
+    require_known(gate, own, all(samples.labelling for samples in originals.sets.values()))
+    if gate.keep_each is None and not any(named_metrics(gate)):
+        return []
+    stage = stages.check_gate(gate, own)
+    return [originals.graph.add("check:gate", stage, {"contract": originals.source / "contract.json"})]
 
 
 def verdict(
@@ -78,7 +98,8 @@ def verdict(
             compared |= {f"metric/{metric}": file for metric, (_, file) in functions.items() if file}
         if samples.labelling and samples.labelling.format == GIVEN_LABELS:
             compared["label/given"] = originals.samples(name, samples) / "labels.bin"
-        stage = stages.score(samples.labelling, part, {metric: found[0] for metric, found in functions.items()})
+        references = {metric: found[0] for metric, found in functions.items()}
+        stage = stages.score(samples.labelling, part, references, recipe.gate.keep_each is not None)
         scored = pipeline.add(f"score:{suffix}", stage, {**shared, **compared, **calibration, **samples.label_files})
         inputs |= {f"set/{name}/{key}": value for key, value in (shared | {"scores": scored / "scores.json"}).items()}
     for name in built.further_sets:
@@ -92,8 +113,13 @@ def verdict(
         inputs["details"] = described.node / "details.json"
     if described.checks:
         inputs["checks"] = described.checks
+    gate = recipe.gate
+    if gated is None:  # a CPU twin's speed is not what the gate is about
+        gate = replace(gate, max={name: ceiling for name, ceiling in gate.max.items() if name != LATENCY})
+    elif LATENCY in gate.max and not not_run and (not kind.is_npu or format_of(gated.format).needs_device):
+        inputs["latency"] = latency(pipeline, target, gated) / "latency.json"
     is_float = not (kind.is_integer or kind.has_integer_weights)
-    limits = Limits(recipe.target[target], f"target.{target}", recipe.gate, described.min_mapped, is_float)
+    limits = Limits(recipe.target[target], f"target.{target}", gate, described.min_mapped, is_float)
     return pipeline.add(
         f"verify:{label}", stages.verify([*originals.sets, *built.further_sets], limits, not_run), inputs
     )

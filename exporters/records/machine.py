@@ -3,7 +3,9 @@
 import contextlib
 import math
 import os
+import platform
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 # Under cgroup v2 and v1: the controller, and the files that hold a quota and its period.
@@ -14,6 +16,16 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup"), membership: Path = Path(
     """`os.cpu_count` gives the host's, whatever taskset, a batch system or a container allows."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([cores, *_quotas(cgroup, membership)])
+
+
+@cache
+def describe_host() -> str:
+    """Returns the processor's name and the number of cores, which a latency holds for."""
+    name = platform.machine()
+    with contextlib.suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        name = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return f"{name}, {usable_cores()} cores"
 
 
 def _quotas(cgroup: Path, membership: Path) -> Iterator[int]:

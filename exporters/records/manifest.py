@@ -34,6 +34,12 @@ class GraphSummary(Struct, omit_defaults=True):
     min_runtime: str | None = None  # the oldest TFLite release that computes it rightly
 
 
+class Scored(Struct):
+    """How `edgebake score` read a file that another tool made."""
+
+    assumptions: list[str]
+
+
 class Details(Struct, kw_only=True, omit_defaults=True):
     """What the stages that made an artifact say about it, in details.json."""
 
@@ -50,6 +56,7 @@ class Details(Struct, kw_only=True, omit_defaults=True):
     vela: VelaReport | None = None
     npu: CompilerReport | None = None  # of any other compiler
     micro: MicroReport | None = None
+    scored: Scored | None = None
 
     @property
     def is_mostly_float(self) -> bool:

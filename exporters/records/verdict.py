@@ -22,6 +22,8 @@ METRICS = {
     "embed": ("cosine", "recall_at_1"),
 }
 F1 = "f1"  # of a classifier whose sigmoids decide on each class by itself
+LATENCY = "latency_ms"  # no task's metric, but `gate.max` takes it
+FEWEST_IN_CLASS = 10  # samples. With fewer, even the loss of all of them is within chance among a dozen classes
 ERRORS = ("mae", "rmse")  # of these metrics, lower is better. They are in the outputs' own unit
 
 
@@ -133,6 +135,13 @@ class Timing(Struct):
     threads: int | None  # None where the runtime chooses
 
 
+class RunTimes(Struct):
+    """Of runs that had the machine to themselves. Both are None for a file that cannot run here."""
+
+    median_ms: float | None
+    range_ms: list[float] | None  # in which eight of ten runs lay
+
+
 # The largest error is often that of one near tie, and varies fourfold from run to run. A file is one more such run.
 JITTERED_RUNS, JITTERED_REACH = 6, 3
 JITTER_STEPS = 3  # in last bits: as far as folding a batch norm, or another library's exponential, moves a value
@@ -162,17 +171,39 @@ class Metric(Struct):
     worst: list[WorstSample]
 
 
+class ClassResult(Struct):
+    """One class's recall, AP or IoU."""
+
+    number: int
+    name: str
+    metric: str
+    reference: float
+    value: float
+    support: int
+    kept: float | None  # None where the original scores 0
+    kept_interval: list[float] | None  # it allows for the number of classes. None with too few samples
+
+
+class Draws(Struct):
+    """A metric on sets that were redrawn from the samples. Files that saw the same samples have the same sets."""
+
+    samples: str  # a digest of their names
+    values: list[float | None]
+    scores: list[float]  # of each sample
+
+
 class Defect(Struct):
     name: str
     problem: str
 
 
-class Scores(Struct):
+class Scores(Struct, omit_defaults=True):
     task: str
     samples: int
     metrics: dict[str, Metric]
     defects: list[Defect]
     warnings: list[str]
+    classes: list[ClassResult] = []  # only for `gate.keep_each`
 
 
 class SetResult(Struct, omit_defaults=True):
@@ -183,6 +214,7 @@ class SetResult(Struct, omit_defaults=True):
     origin: str
     calibration_overlap: int
     drift: list[Drift] = []
+    classes: list[ClassResult] = []
 
 
 class DoubtCause(StrEnum):
@@ -239,6 +271,7 @@ class Verdict(Struct, kw_only=True, omit_defaults=True):
     origin: str | None = None
     calibration_overlap: int | None = None
     drift: list[Drift] = []
+    classes: list[ClassResult] = []
     sets: dict[str, SetResult]
     diverged_at: str | None = None
 
