@@ -62,11 +62,13 @@ def print_summary(result: BuildResult) -> None:
 
 def print_sweep(result: "SweepResult") -> None:
     print_comparison(result.comparison)
+    if result.command:
+        console().print(f"To build the winner again: {result.command}", soft_wrap=True)
     _print_status(result)
 
 
 def print_comparison(comparison: Comparison) -> None:
-    header, *lines = comparison.cells()
+    header, *lines = comparison.ranked_cells()
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for title in header:
         table.add_column(title, overflow="fold")

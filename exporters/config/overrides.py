@@ -46,14 +46,14 @@ def quote_literals(override: str, *, sweep: bool = False) -> str:
         return override
     if field and get_origin(field.type) is list:
         if value.startswith("[") and value.endswith("]") and not _parses(override):
-            return f"{key}=[{','.join(_quoted(item.strip()) for item in value[1:-1].split(','))}]"
+            return f"{key}=[{','.join(quoted(item.strip()) for item in value[1:-1].split(','))}]"
         return override
     if not field and (value[0] in "[{" or "(" in value or _parses(override)):
         return override
     if sweep and not Path(value).exists():
         is_function = value.startswith(("choice(", "sort(", "shuffle(")) and _parses(override)
-        return override if is_function else f"{key}={','.join(map(_quoted, value.split(',')))}"
-    return f"{key}={_quoted(value)}"
+        return override if is_function else f"{key}={','.join(map(quoted, value.split(',')))}"
+    return f"{key}={quoted(value)}"
 
 
 def as_text(override: str, *, keeps_null: bool = True) -> str:
@@ -71,7 +71,7 @@ def as_text(override: str, *, keeps_null: bool = True) -> str:
         is_null = keeps_null and scalar == "null" and brackets in ([], ["("])
         if re.fullmatch(r"[\w.+-]+", scalar := scalar.strip()) and not is_null:
             is_text = isinstance(parse(f"key={scalar}").value(), str)
-            pieces[place] = piece if is_text else f"{name}{colon}{_quoted(scalar)}"
+            pieces[place] = piece if is_text else f"{name}{colon}{quoted(scalar)}"
     return key + separator + "".join(pieces)
 
 
@@ -105,5 +105,5 @@ def _parses(override: str) -> bool:
     return True
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from ..records.errors import InputError
-from .compose import config_loader, from_tree, load
+from .compose import Composed, config_loader, from_tree, load
 from .interpolation import Resolver, each_text
 from .overrides import for_hydra, parse
 from .schema import Recipe
@@ -29,6 +29,10 @@ class Variants:
         self._template, self._plain_value = cache(self._load_template), cache(self._read_plain_value)
 
     def compose(self, overrides: Sequence[str]) -> Recipe:
+        return self.compose_both(overrides)[1]
+
+    def compose_both(self, overrides: Sequence[str]) -> tuple[Composed, Recipe]:
+        """Returns the point's recipe as it was written, and resolved."""
         words, own_values = list(overrides), dict[str, Any]()
         for place in self._varying:
             if found := self._plain_value(words[place]):
@@ -44,7 +48,8 @@ class Variants:
                 tree = each_text(template, lambda text: own_values.get(text, text))
             else:
                 tree, _ = load(overrides, self._own)
-            return from_tree(tree, self._groups, overrides, self._own, sweep=True).recipe(self._resolver)
+            composed = from_tree(tree, self._groups, overrides, self._own, sweep=True)
+            return composed, composed.recipe(self._resolver)
         except InputError as error:
             are_simple = not re.search(r"\{|\?\?\?", str(list(own_values.values())))
             if (isinstance(error, WrongKeys) and are_simple) or str(error) == template:  # no other value would mend it

@@ -14,9 +14,10 @@ import numpy as np
 from ..records.verdict import AGREEMENT, F1, FEWEST_IN_CLASS, METRICS
 from .average_precision import THRESHOLD_COUNT, Matches
 from .sample_scores import Decisions, Hits, PixelCounts, Record, Score
+from .ties import LEVEL as LEVEL
+from .ties import error_of_change
 
 Row = tuple[str, Record, Record]  # a sample's name, the first model's record and the second's
-LEVEL = 0.95
 _DRAWS, _AP_DRAWS, _DRAWS_AT_ONCE = 500, 200, 100
 _ROUNDING = 1e-9
 
@@ -63,14 +64,12 @@ def pair(rows: Sequence[Row], groups: Mapping[str, Hashable] | None = None) -> P
     count, changes = len(numbers), np.array([b.score - a.score for a, b in zip(old, new, strict=True)])
     is_mean = type(old[0]) in (Score, Hits)
     variance = _variance_of_mean(changes, old, members) if is_mean else _bootstrap_variance(old, new, members)
-    # A few changed samples understate the variance. So one more is counted each way, of their usual size. For hits and
-    # misses, that is Bonett and Price's interval, which stays close to McNemar's exact test.
     changed = len(set(members[np.abs(changes) > _ROUNDING].tolist()))
-    step_squared = (variance + (after - before) ** 2 / count) / max(changed, 1)
-    if not changed and isinstance(old[0], Hits):
-        step_squared = 1 / count**2
+    error = error_of_change(variance, after - before, count, changed)
+    if not changed and isinstance(old[0], Hits):  # one hit and one miss more, which resampling cannot show
+        error = math.sqrt(variance + 2 / count**2)
     support = max(sum(record.support for record in side) for side in (old, new))
-    return Paired(before, after, math.sqrt(variance + 2 * step_squared), count, support)
+    return Paired(before, after, error, count, support)
 
 
 def _variance_of_mean(changes: np.ndarray, records: Sequence[Record], members: np.ndarray) -> float:

@@ -73,9 +73,10 @@ def time_artifact(job: Job, runtime: str, options: RuntimeOptions, settings: Lat
     timing.time_artifact(job, runtime, options, settings)
 
 
-@stage("contract", "")
+@stage("contract", "checked")
 def check_gate(job: Job, gate: Gate, own_metrics: list[str]) -> None:
     require_of_task(gate, own_metrics, Contract.read(job.inputs["contract"]))
+    (job.out / "checked").touch()
 
 
 @stage("contract set/* calibration? details? checks? latency?", "verdict.json")

@@ -178,7 +178,7 @@ def each_class(scores: Scores, limits: Limits) -> Iterator[VerdictCheck]:
     if len(small) == len(scored):
         reason = f"{asked}, but no class that the original finds has {FEWEST_IN_CLASS} samples. {_MORE}"
         yield undecided(key, reason, None, floor)
-    elif small:
+    elif small and not any(own.kept_interval[0] < floor <= own.kept_interval[1] for own in scored if own.kept_interval):
         names = ", ".join(small[:_MOST_NAMED]) + f" and {len(small) - _MOST_NAMED} more" * (len(small) > _MOST_NAMED)
         yield skipped(key, f"These classes have fewer than {FEWEST_IN_CLASS} samples: {names}.", None, floor)
 

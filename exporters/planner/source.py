@@ -83,6 +83,8 @@ def existing_file(path: str | Path, key: str) -> Path:
         siblings = [sibling.name for sibling in file.parent.iterdir()] if file.parent.is_dir() else []
         close = suggest(file.name, siblings)
         remedy = "Name a file." if file.is_dir() else close if close.startswith("Did") else "Check the path."
+        if key in ("model.weights", "model.path") and "*" in str(path):
+            remedy = f"To build every file that it matches, give -m and {key}=PATTERN on the command line."
         raise InputError(f"{key}: {file} {'is a folder' if file.is_dir() else 'does not exist'}. {remedy}")
     refuse_lfs_pointer(file)
     return file

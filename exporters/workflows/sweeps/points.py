@@ -1,7 +1,9 @@
 """Hydra's sweep grammar, expanded into points."""
 
+import glob
 import itertools
 import math
+import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -11,16 +13,16 @@ from pathlib import Path
 from hydra.core.override_parser.types import Override, RangeSweep
 
 from ...config.compose import config_loader
-from ...config.overrides import parse, quote_literals
-from ...config.schema import Recipe
+from ...config.overrides import parse, quote_literals, quoted
+from ...config.schema import Recipe, path_field
 from ...config.sections import Running
 from ...config.user_configs import Configs
 from ...config.variants import Variants
 from ...records.errors import InputError
-from ...records.files import digest_value
 
 MOST_POINTS = 1000
-_LONGEST_FOLDER = 80
+_LONGEST_FOLDER = 120  # bytes
+_TAKE_GLOBS = ("model.weights", "model.path")
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ def expand(overrides: Sequence[str], configs: Configs = None) -> list[Point]:
     axes: dict[str, list[str]] = {}
     swept = set()
     for override in overrides:
-        parsed = parse(quote_literals(override, sweep=True))
+        matches = _model_files(override)
+        parsed = parse(matches or quote_literals(override, sweep=True))
         key = parsed.get_key_element().lstrip("+~")
         axes.pop(key, None)
         swept.discard(key)
@@ -49,15 +52,20 @@ def expand(overrides: Sequence[str], configs: Configs = None) -> list[Point]:
         raise InputError(f"This sweep has {count:,} points, and the limit is {MOST_POINTS:,}. Sweep fewer values.")
     combinations = [dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*axes.values())]
     varied = [{key: text for key, text in chosen.items() if key in swept} for chosen in combinations]
-    readable = [{key: _readable(text) for key, text in own.items()} for own in varied]
-    slugs = [_slug(values) for values in readable]
-    uses = Counter(slug.lower() for slug in slugs)  # some file systems ignore case
-    points = []
-    for chosen, own, values, slug in zip(combinations, varied, readable, slugs, strict=True):
-        if uses[slug.lower()] > 1 or len(slug) > _LONGEST_FOLDER:
-            slug = f"{slug[:_LONGEST_FOLDER]}-{digest_value(own)[:8]}"
-        points.append(Point(list(chosen.values()), list(own.values()), values, slug))
-    return points
+    texts = {key: {text: _readable(text) for text in axes[key]} for key in swept}
+    labels = {key: _labels(key, own) for key, own in texts.items()}
+    words = {key: _words(key, own, swept) for key, own in texts.items()}
+    slugs = [_slug([words[key][text] for key, text in own.items()]) for own in varied]
+    uses = Counter(slug.casefold() for slug in slugs)  # some file systems ignore case
+    return [
+        Point(
+            list(chosen.values()),
+            list(own.values()),
+            {key: labels[key][text] for key, text in own.items()},
+            slug if uses[slug.casefold()] == 1 else f"{slug}_point-{number}",
+        )
+        for number, (chosen, own, slug) in enumerate(zip(combinations, varied, slugs, strict=True), 1)
+    ]
 
 
 def compose_each(points: Sequence[Point], configs: Configs) -> list[Recipe]:
@@ -76,7 +84,12 @@ def _choices(parsed: Override, typed: str, configs: Configs) -> list[str]:
     ):
         raise InputError(f"'{typed}' has more values than the limit of {MOST_POINTS:,} points. Use a larger step.")
     parsed = replace(parsed, config_loader=config_loader(configs))
-    if not (choices := list(dict.fromkeys(parsed.sweep_string_iterator()))):
+    choices = list(dict.fromkeys(parsed.sweep_string_iterator()))
+    if path_field(key):  # Hydra escapes the text in choice(), and a path would be taken with its backslashes
+        choices = [
+            quoted(_readable(f"{key}={text}")) if text[:1] not in "'\"[" and "\\" in text else text for text in choices
+        ]
+    if not choices:
         raise InputError(f"'{typed}' matches nothing. Check its bounds; glob() works on groups, such as quant.")
     return choices
 
@@ -86,6 +99,50 @@ def _readable(override: str) -> str:
     return value if isinstance(value, str) else override.partition("=")[2]
 
 
-def _slug(values: dict[str, str]) -> str:
-    words = [f"{key.rpartition('.')[2]}-{Path(value).name}" for key, value in values.items()]
-    return "_".join(re.sub(r"[^A-Za-z0-9.]+", "-", word).strip("-.") for word in words) or "point"
+def _model_files(override: str) -> str | None:
+    """Returns the sweep over the files that a pattern such as model.weights=runs/*.pt matches, if it has one."""
+    key, _, value = override.partition("=")
+    if key.lstrip("+") not in _TAKE_GLOBS or "${" in value or value.startswith(("choice(", "sort(", "shuffle(")):
+        return None
+    value = re.sub(r"^glob\((.*)\)$", r"\1", value)
+    patterns = [value] if os.path.lexists(value) else [part.strip("'\"") for part in value.split(",")]
+    if not (open_ones := [part for part in patterns if glob.has_magic(part) and not os.path.lexists(part)]):
+        return None
+    files = []
+    for pattern in patterns:
+        found = glob.glob(os.path.expanduser(pattern), recursive=True) if pattern in open_ones else [pattern]  # noqa: PTH111, PTH207
+        if not (found := [path for path in found if pattern not in open_ones or Path(path).is_file()]):
+            raise InputError(f"{key}: no file matches {pattern}. Check the pattern; ** stands for any folders.")
+        files += sorted(found, key=_natural_order)
+    return f"{key}=choice({','.join(map(quoted, files))})"
+
+
+def _natural_order(path: str) -> list[int | str]:
+    """Puts epoch2 before epoch10."""
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(re.split(r"([0-9]+)", path))]
+
+
+def _labels(key: str, values: dict[str, str]) -> dict[str, str]:
+    """Cuts off the folders that absolute paths share. The rest tells them apart, and is nothing of this machine."""
+    if not path_field(key) or not all(Path(value).is_absolute() for value in values.values()):
+        return values
+    shared = os.path.commonpath([Path(value).parent for value in values.values()])
+    return {text: os.path.relpath(value, shared) for text, value in values.items()}
+
+
+def _words(key: str, values: dict[str, str], swept: set[str]) -> dict[str, str]:
+    """Returns what stands for each value in a folder's name. Files that share a name get the folders that differ."""
+    name = key.rpartition(".")[2]
+    name = key if sum(other.rpartition(".")[2] == name for other in swept) > 1 else name
+    paths = {text: Path(value) for text, value in values.items()}
+    shared = set.intersection(*(set(path.parts[:-1]) for path in paths.values()))
+    is_enough = len({path.name for path in paths.values()}) == len(paths)
+    words = {}
+    for text, path in paths.items():
+        folders = [] if is_enough else [part for part in path.parts[:-1] if part not in shared]
+        words[text] = re.sub(r"(?:[^\w.]|_)+", "-", "-".join([name, *folders, path.name])).strip("-.")
+    return words
+
+
+def _slug(words: list[str]) -> str:
+    return "_".join(words).encode()[:_LONGEST_FOLDER].decode(errors="ignore") or "point"

@@ -3,14 +3,16 @@
 import os
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ...config.compose import Composed
 from ...config.schema import Recipe
 from ...config.user_configs import Configs
 from ...config.variants import Variants
 from ...engine.graph import Graph, Node, lineage
+from ...engine.locations import cache_folder
 from ...engine.scheduler import Observer, Scheduler
 from ...planner.plan import Plan, make_plan
 from ...records.errors import EdgebakeError, InputError
@@ -25,16 +27,22 @@ from ..report.rows import Comparison, Row
 from ..report.speeds import read_speeds, timed_speeds
 from ..report.stage_graph import draw_stages
 from .measuring import describe_host, plan_latencies, rows_of
+from .overlay import overlay
 from .points import Point, expand
 from .tables import to_csv, to_markdown
 
 _TABLES = ("sweep.json", "sweep.csv", "sweep.md", REPORT)
+_LISTED = (
+    *("status", "target", "metric", "value", "interval", "kept", "agreement", "sqnr_db", "size", "arena_bytes"),
+    *("latency_ms", "latency_range_ms", "npu_share", "own_metrics", "pareto", "is_winner", "is_tied"),
+)
 
 
 @dataclass(frozen=True)
 class Sweep:
     recipe: Recipe  # the first point's, which says where and how they all run
     points: list[tuple[Point, Plan | InputError]]
+    written: dict[str, tuple[Composed, Recipe]]  # by folder: the recipe as it was written, and resolved
 
     @property
     def plans(self) -> list[Plan]:
@@ -55,17 +63,20 @@ class PointResult:
     def log(self) -> str:
         return _log_name(self.point)
 
+    @property
+    def recipe(self) -> str | None:
+        """The path of its short recipe, in the sweep's folder."""
+        return self.rows[0].recipe
+
     def to_dict(self) -> dict[str, object]:
-        unlisted = ("values", "folder", "evaluated_on", "workload", "is_winner", "is_tied", "recipe")
         return {
             "overrides": self.point.swept,
             "status": self.build.status,
             "out": str(self.build.out),
             "log": self.log,
+            "recipe": self.recipe,
             "errors": self.build.errors,
-            "artifacts": [
-                {k: v for k, v in asdict(row).items() if k not in unlisted} for row in self.rows if row.target
-            ],
+            "artifacts": [{name: getattr(row, name) for name in _LISTED} for row in self.rows if row.target],
         }
 
 
@@ -76,6 +87,7 @@ class SweepResult:
     stages: list[StageRun]
     comparison: Comparison
     notices: list[str] = field(default_factory=list)  # of edited files that were set aside
+    winner: PointResult | None = None
 
     @property
     def status(self) -> Status:
@@ -89,11 +101,19 @@ class SweepResult:
     def errors(self) -> list[str]:
         return [f"{' '.join(p.point.swept)}: {error}" for p in self.points for error in p.build.errors]
 
+    @property
+    def command(self) -> str | None:
+        """The command that builds the winner again."""
+        if not (self.winner and self.winner.recipe):
+            return None
+        return shlex.join(["edgebake", "build", "--config-dir", str(self.out), f"recipe={self.winner.point.folder}"])
+
     def summary(self) -> dict[str, object]:
         return {
             "format_version": FORMAT_VERSION,
             "status": self.status,
             "latency_host": self.comparison.host,
+            "winner": self.points.index(self.winner) if self.winner else None,
             "points": [result.to_dict() for result in self.points],
         }
 
@@ -107,10 +127,11 @@ def plan_sweep(
     graph, first, expanded = Graph(), None, expand(overrides, configs)
     variants = Variants([point.overrides for point in expanded], configs)
     points: list[tuple[Point, Plan | InputError]] = []
+    written = {}
     for point in expanded:
         progress(len(points), len(expanded))
         try:
-            recipe = variants.compose(point.overrides)
+            _, recipe = written[point.folder] = variants.compose_both(point.overrides)
             first = first or recipe
             plan = make_plan(replace(recipe, out=str(Path(first.out, point.folder))), graph)
             check_output(plan)
@@ -120,8 +141,9 @@ def plan_sweep(
     errors = [str(error) for _, error in points if isinstance(error, InputError)]
     if first is None or len(errors) == len(points):
         raise InputError(errors[0])
-    OutputFolder(Path(first.out)).check([*_TABLES, *(_log_name(point) for point, _ in points)], set())
-    return Sweep(first, points)
+    names = [name(point) for point, _ in points for name in (_log_name, _recipe_name)]
+    OutputFolder(Path(first.out)).check([*_TABLES, *names], set())
+    return Sweep(first, points, written)
 
 
 def run_sweep(sweep: Sweep, observer: Observer | None = None) -> SweepResult:
@@ -131,8 +153,12 @@ def run_sweep(sweep: Sweep, observer: Observer | None = None) -> SweepResult:
         run.run(node for plan in sweep.plans for node in plan_latencies(plan))
         points = [_land_point(point, plan, out, run) for point, plan in sweep.points]
         stages = [StageRun(n.name, o.cached, round(o.seconds, 3), o.status) for n, o in run.outcomes.items()]
+        recipes = _recipes(sweep)
+        for done in points:
+            for row in done.rows if (name := _recipe_name(done.point)) in recipes else []:
+                row.recipe = name
         comparison = Comparison([row for result in points for row in result.rows], describe_host())
-        result = SweepResult(out, points, stages, comparison)
+        result = SweepResult(out, points, stages, comparison, winner=_choose(points, comparison))
         hide = redactor([plain(plan.recipe) for plan in sweep.plans])
         files: dict[str, Content] = {
             done.log: hide(_log(done, plan, run)).encode(errors="backslashreplace")
@@ -140,7 +166,7 @@ def run_sweep(sweep: Sweep, observer: Observer | None = None) -> SweepResult:
         }
         summary = json_bytes(redacted_summary(result.summary(), hide))
         tables = summary, to_csv(comparison), to_markdown(comparison), _report(sweep, result, run)
-    (folder := OutputFolder(out)).publish_beside("sweep", files | dict(zip(_TABLES, tables, strict=True)))
+    (folder := OutputFolder(out)).publish_beside("sweep", files | recipes | dict(zip(_TABLES, tables, strict=True)))
     return replace(result, notices=[*(notice for done in points for notice in done.build.notices), *folder.notices])
 
 
@@ -171,27 +197,44 @@ def _log(result: PointResult, plan: Plan | InputError, run: Scheduler) -> str:
     return "\n".join([*lines, ""])
 
 
+def _recipe_name(point: Point) -> str:
+    return f"recipe/{point.folder}.yaml"
+
+
+def _recipes(sweep: Sweep) -> dict[str, Content]:
+    """Returns each point's short recipe. One that was given Python objects has none, since no recipe can name those."""
+    store = cache_folder(sweep.recipe.cache)
+    return {
+        _recipe_name(point): overlay(*sweep.written[point.folder], sweep.written[point.folder][1], "build -m")
+        for point, plan in sweep.points
+        if isinstance(plan, Plan) and not any(store in file.parents for file in plan.input_files)
+    }
+
+
+def _choose(points: list[PointResult], comparison: Comparison) -> PointResult | None:
+    """Returns the winner, and adds the reason to the comparison's notes. A point competes with its smallest file."""
+    sound = {done.point.folder: done for done in points if done.build.ok and done.rows}
+    if not sound:
+        return None
+    row, reason = comparison.choose([min(done.rows, key=lambda row: row.size or 0) for done in sound.values()])
+    winner = sound[str(row.folder)]
+    settings = " ".join(f"{key}={value}" for key, value in row.values.items())
+    comparison.notes.append(f"The winner is {settings or 'the only point'}. {reason}")
+    return winner
+
+
 def _report(sweep: Sweep, result: SweepResult, run: Scheduler) -> bytes:
     """It opens with the winner, if there is one. That other points failed is what a sweep is there to find out."""
     title = ", ".join(dict.fromkeys(model_title(plan.recipe) for plan in sweep.plans))
     errors = [message.replace(f"{result.out}{os.sep}", "") for message in result.errors]
     page = Page(title, result.status, errors, draw_stages(list(run.outcomes), run), result.comparison)
-    sound = [(done, plan) for done, (_, plan) in zip(result.points, sweep.points, strict=True) if done.build.ok]
-    if not sound:
+    if not (best := result.winner):
         return render(page)
-    best, plan = max(sound, key=lambda pair: _merit(pair[0]))
+    plan = next(plan for point, plan in sweep.points if point is best.point)
     assert best.build.record and isinstance(plan, Plan)
-    for row in best.rows:
-        row.is_winner = True
     speeds = read_speeds(plan, run) | timed_speeds(best.rows)
     page = page.with_build(best.build.record, read_galleries(plan_galleries(plan), run), speeds)
-    others = f" Of the {len(result.points)} points, {len(result.points) - len(sound)} failed; see below." * bool(errors)
-    shown = f"The winner is {' '.join(best.point.swept) or 'the only point'}.{others}"
+    failed = sum(not done.build.ok for done in result.points)
+    shown = f"Of the {len(result.points)} points, {failed} failed; see below." * bool(failed)
     folder = best.point.folder
     return render(replace(page, status=best.build.status, errors=[], other_errors=errors, shown=shown, folder=folder))
-
-
-def _merit(point: PointResult) -> tuple[bool, float, float]:
-    """The most accurate point on the front. A float file that every point shares does not tell them apart."""
-    scores = [row.value for row in point.rows if row.value is not None]
-    return any(row.pareto for row in point.rows), min(scores, default=0), -sum(row.size or 0 for row in point.rows)

@@ -31,8 +31,8 @@ from ..report.page import Page, model_title, render
 from ..report.rows import Comparison
 from ..report.stage_graph import draw_stages
 from ..sweeps.measuring import describe_host
+from ..sweeps.overlay import overlay
 from .floor import standings
-from .overlay import overlay
 from .search import RAW_HEAD, closest, search, winner
 from .trials import Candidate, Trial, Trials
 

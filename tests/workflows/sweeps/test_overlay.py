@@ -7,7 +7,7 @@ import yaml
 from edgebake.config.compose import as_written, compose
 from edgebake.config.sections import EvalPart
 from edgebake.config.user_configs import user_configs
-from edgebake.workflows.tuning.overlay import overlay
+from edgebake.workflows.sweeps.overlay import overlay
 from edgebake.workflows.tuning.trials import Candidate, Layer
 
 ROOT = r"""

@@ -52,3 +52,31 @@ def test_swept_paths_are_literal_and_get_folders_of_their_own(tmp_path, monkeypa
 def test_what_cannot_be_swept_is_refused(overrides, message):
     with pytest.raises(InputError, match=message):
         expand(overrides)
+
+
+@pytest.mark.parametrize("pattern", ["runs/*/weights/*.pt", "glob(runs/**/*.pt)", "{}/runs/[e]*/weights/best.pt"])
+def test_a_glob_sweeps_checkpoints_in_natural_order_under_readable_names(tmp_path, monkeypatch, pattern):
+    monkeypatch.chdir(tmp_path)
+    files = [tmp_path / "runs" / run / "weights/best.pt" for run in ("epoch=2, v1", "epoch=10")]
+    for file in files:
+        file.parent.mkdir(parents=True)
+        file.touch()
+
+    points = expand(["model=ultralytics", f"model.weights={pattern.format(tmp_path)}"])
+
+    assert [compose(point.overrides).model.weights for point in points] == list(map(str, files))
+    assert [point.folder for point in points] == ["weights-epoch-2-v1-best.pt", "weights-epoch-10-best.pt"]
+    assert points[1].values["model.weights"].removeprefix("runs/") == "epoch=10/weights/best.pt"
+    with pytest.raises(InputError, match="no file matches"):
+        expand(["model.weights=runs/*.ckpt"])
+
+
+def test_a_file_whose_name_looks_like_a_glob_is_taken_as_it_is(tmp_path):
+    (file := tmp_path / "best[1].pt").touch()
+    (point,) = expand(["model=ultralytics", f"model.weights={file}"])
+    assert compose(point.overrides).model.weights == str(file)
+
+
+def test_folders_tell_like_keys_and_like_values_apart():
+    assert expand(["calibration.count=1,2", "eval.count=3,4"])[0].folder == "calibration.count-1_eval.count-3"
+    assert [point.folder for point in expand(["model.name=a,A"])] == ["name-a_point-1", "name-A_point-2"]

@@ -1,8 +1,11 @@
 import csv
 import json
+import shutil
 from collections import Counter
+from pathlib import Path
 
 import pytest
+import yaml
 
 import edgebake
 from edgebake.records.manifest import read_artifact
@@ -78,3 +81,29 @@ def test_a_mistake_in_every_point_stops_the_sweep_before_it_writes(tmp_path):
     with pytest.raises(edgebake.InputError, match=r"Did you mean 'quant\.method'"):
         edgebake.sweep([*write_onnx(tmp_path / "net.onnx"), "quant.metod=kl,mse", f"out={tmp_path}/out"])
     assert not (tmp_path / "out").exists()
+
+
+def test_a_points_recipe_is_short_and_gives_the_same_bytes(warm_workers, pictures, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(pictures, "pictures")
+    for run in (1, 2):
+        (folder := tmp_path / f"runs/{run}").mkdir(parents=True)
+        job = write_onnx(folder / "best.onnx", seed=run)
+    job += ["model.path=runs/*/best.onnx", "calibration.path=pictures", "targets=[tflite_int8]", "latency.runs=0"]
+
+    result = edgebake.sweep([*job, "quant=fast,per_tensor", "out=sweep"])
+
+    summary = json.loads((result.out / "sweep.json").read_text())
+    assert [point["artifacts"][0]["is_winner"] for point in summary["points"]].index(True) == summary["winner"]
+    assert "Give eval.labels" in (result.out / "sweep.md").read_text()
+    assert summary["points"][3]["recipe"] == "recipe/path-2-best.onnx_quant-per-tensor.yaml"
+    for point in result.points[::3]:
+        text = (result.out / point.recipe).read_text()
+        assert str(tmp_path) not in text
+        assert yaml.safe_load(text)["quant"] in ({"search": False, "rounding": "nearest"}, {"granularity": "tensor"})
+        Path("conf/recipe").mkdir(parents=True, exist_ok=True)
+        Path("conf/recipe/kept.yaml").write_text(text)
+        again = edgebake.build(["recipe=kept", "cache=empty"], config_dir="conf")
+        assert again.artifacts["tflite_int8"]["sha256"] == point.build.artifacts["tflite_int8"]["sha256"]
+    in_place = edgebake.build([result.command.split()[-1]], config_dir=result.out)
+    assert in_place.artifacts == result.winner.build.artifacts

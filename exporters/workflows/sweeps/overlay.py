@@ -1,8 +1,9 @@
-"""The recipe that `tune` writes: what the user set and what the search chose, in a form that can be committed."""
+"""The recipes that a sweep and `tune` write: what was set or chosen, in a form that can be committed."""
 
 import os
 import re
 from dataclasses import fields, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +19,20 @@ _CALL = re.compile(r"(?<!\\)\$\{(?=\s*[\w.]+\s*:)")
 _HELD = "\ue000"  # stands for the ${ of a resolver that has to stay in the file
 
 
-def overlay(composed: Composed, given: Recipe, tuned: Recipe) -> bytes:
+def overlay(composed: Composed, given: Recipe, tuned: Recipe, command: str = "tune") -> bytes:
     """`given` is what `composed` resolves to. Keys that have their default are left out, and so is how stages run."""
     held = replace(composed, values=each_text(composed.values, _hold), tree=each_text(composed.tree, _hold))
     values = merged(held.resolved(), _changes(plain(given), plain(tuned)))
     left_out = {"tune", *(field.name for field in fields(Running))}
-    defaults = merged(plain(type(given)()), as_written([], None).values)
+    defaults = merged(plain(type(given)()), _packaged_values())
     values = _relative(_changes(defaults, {key: value for key, value in values.items() if key not in left_out}), "")
     text = OmegaConf.to_yaml(each_text(values, lambda text: text.replace(_HELD, "${")))
-    return f"# Written by `edgebake tune`. Paths are relative to the folder that it ran in.\n{text}".encode()
+    return f"# Written by `edgebake {command}`. Paths are relative to the folder that it ran in.\n{text}".encode()
+
+
+@cache
+def _packaged_values() -> dict[str, Any]:
+    return as_written([], None).values
 
 
 def _hold(text: str) -> str:
