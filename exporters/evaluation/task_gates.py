@@ -76,7 +76,7 @@ def agreement(
 
 def _is_exact(metric: Metric, limits: Limits) -> bool:
     """A float file is held to the original on every sample. If it also scores the same, chance plays no part."""
-    return limits.is_float and metric.kept == 1
+    return limits.is_float and math.isclose(metric.kept or 0, 1, rel_tol=1e-5)
 
 
 def _wilson_interval(share: float, count: int) -> tuple[float, float]:

@@ -82,7 +82,7 @@ def test_a_small_class_is_named_and_does_not_count():
 
 
 def test_a_ceiling_fails_passes_or_is_undecided(build, tmp_path):
-    job = [*write_classifier(tmp_path, 4), "model.task=regress", "model.labels=null"]
+    job = [*write_classifier(tmp_path, 4), "model.task=regress", "model.labels=null", "targets=[tflite_dynamic]"]
     np.save(
         tmp_path / "y.npy", np.load(tmp_path / "x.npy") + np.float32(np.random.default_rng(1).normal(size=(48, 12)))
     )

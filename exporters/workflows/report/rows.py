@@ -10,6 +10,7 @@ from ...records.figures import format_db
 from ...records.manifest import Artifact
 from ...records.verdict import AGREEMENT, Draws, Metric, is_error, judged_parts
 from ..output.redaction import without_folders
+from .accuracy import value_interval
 from .figures import format_interval, format_metric, format_size, format_time, main_metric, own_metrics
 
 # Closer than this counts as a tie: timings scatter, and files differ by a few bytes for no reason that matters.
@@ -67,6 +68,7 @@ class Row:
         self.estimates = {name: Estimate(value, (draws or {}).get(name)) for name, value in values.items()}
         if found := main_metric(verdict):
             self.show(*found)
+            self.interval = value_interval(verdict, *found)
         return self
 
     def show(self, metric: str, figures: Metric) -> None:

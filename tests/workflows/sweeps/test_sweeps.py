@@ -9,6 +9,7 @@ import yaml
 
 import edgebake
 from edgebake.records.manifest import read_artifact
+from edgebake.workflows.report.accuracy import value_interval
 from tests.engine.support import ran, write_onnx
 
 REWRITES = """
@@ -41,7 +42,8 @@ def test_a_sweep_converts_once_and_compares_its_points(warm_workers, build, cli,
         for point, line in zip(points, csv.DictReader(file), strict=True):
             (figures,), artifact = point["artifacts"], read_artifact(result.out / point["out"], "tflite_int8")
             metric = artifact.verification.metrics[figures["metric"]]
-            assert (figures["value"], figures["interval"]) == (metric.value, metric.interval)
+            interval = value_interval(artifact.verification, figures["metric"], metric)
+            assert (figures["value"], figures["interval"]) == (metric.value, interval)
             assert int(line["size"]) == figures["size"] == artifact.size
             assert float(line["host_latency_ms"]) == figures["latency_ms"] > 0
     assert any(point["artifacts"][0]["pareto"] for point in points)
