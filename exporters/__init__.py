@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .workflows.api import build, plan, sweep, tune
     from .workflows.building import BuildResult
     from .workflows.explaining import explain
+    from .workflows.release.diffing import diff
     from .workflows.release.releasing import make_release
     from .workflows.release.verifying import verify
 
@@ -26,6 +27,7 @@ __all__ = [
     "Replacement",
     "StageError",
     "build",
+    "diff",
     "explain",
     "load",
     "make_release",
@@ -44,6 +46,7 @@ _HOMES = {
     "workflows.explaining": ("explain",),
     "inference.model": ("Model", "load"),
     "patches.heads.registry": ("HeadRequest", "Replacement", "register_head"),
+    "workflows.release.diffing": ("diff",),
     "workflows.release.releasing": ("make_release",),
     "workflows.release.verifying": ("verify",),
 }

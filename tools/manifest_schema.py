@@ -12,7 +12,7 @@ FILE = Path(__file__).resolve().parent.parent / "docs" / "manifest.schema.json"
 
 
 def schema() -> dict:
-    found = msgspec.json.schema(Manifest)
+    found = json.loads(json.dumps(msgspec.json.schema(Manifest)))  # a default may be a tuple
     for name in ("Contract", "Tensor", "Preprocessing", "Rule"):  # their defaults are for making one, not for reading
         found["$defs"][name]["required"] = [key for key in found["$defs"][name]["properties"] if key not in ADDED_LATER]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **found}

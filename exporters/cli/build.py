@@ -3,7 +3,7 @@
 import argparse
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
@@ -11,10 +11,16 @@ from ..config.remembered import compose_once
 from ..engine.graph import lineage
 from ..planner.plan import make_plan
 from ..records.files import plain
-from ..workflows.building import execute, goals
+from ..workflows.building import BuildResult, execute, goals
+from ..workflows.release.build_checks import of_builds
+from ..workflows.release.naming import chosen_recipe, named_for_baseline
+from .findings import add_report_arguments, reported
 from .progress import show_planning, show_progress
 from .summary import print_errors, print_notices, print_summary, print_sweep
 from .terminal import add_config_arguments, add_recipe_arguments, configs_of
+
+if TYPE_CHECKING:
+    from ..workflows.sweeps.running import SweepResult
 
 # Whatever needs Hydra is imported where it is used, since a remembered recipe does without.
 
@@ -23,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_recipe_arguments(parser)
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep: build every combination of KEY=A,B")
     parser.add_argument("--cfg", action="store_true", help="print the composed recipe, and build nothing")
+    add_report_arguments(parser)
 
 
 def more_help(words: list[str]) -> str:
@@ -39,18 +46,33 @@ def run(args: argparse.Namespace) -> int:
     if args.cfg:
         return _print_recipes(args)
     if args.multirun:
-        from ..workflows.sweeps.running import plan_sweep, run_sweep
-
-        with show_planning() as progress:
-            sweep = plan_sweep(args.overrides, configs_of(args), progress)
-        with show_progress(len(lineage(sweep.goals))) as observer:
-            points = run_sweep(sweep, observer)
+        points = reported("build", args, lambda: _sweep(args), lambda done: of_builds(_by_point(done)))
         print_notices(points.notices)
         return _conclude(points, print_sweep, args)
-    plan = make_plan(compose_once(args.overrides, configs_of(args)))
+    results = reported("build", args, lambda: _build(args), of_builds)
+    return _conclude(next(iter(results.values())), print_summary, args)
+
+
+def _build(args: argparse.Namespace) -> dict[str, BuildResult]:
+    """Returns the result under the name that the build would be released with."""
+    words, configs = args.overrides, configs_of(args)
+    plan = make_plan(named_for_baseline(compose_once(words, configs), words, configs))
     with show_progress(len(lineage(goals(plan)))) as observer:
         (result,) = execute([plan], observer)
-    return _conclude(result, print_summary, args)
+    return {plan.recipe.release.name or chosen_recipe(words, configs) or result.out.name: result}
+
+
+def _sweep(args: argparse.Namespace) -> "SweepResult":
+    from ..workflows.sweeps.running import plan_sweep, run_sweep
+
+    with show_planning() as progress:
+        sweep = plan_sweep(args.overrides, configs_of(args), progress)
+    with show_progress(len(lineage(sweep.goals))) as observer:
+        return run_sweep(sweep, observer)
+
+
+def _by_point(sweep: "SweepResult") -> dict[str, BuildResult]:
+    return {done.point.folder: done.build for done in sweep.points}
 
 
 def _conclude(result: Any, print_table: Callable[[Any], None], args: argparse.Namespace) -> int:

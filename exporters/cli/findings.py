@@ -1,4 +1,4 @@
-"""What the commands `release` and `verify` share: their report options, and how they end."""
+"""The options --junit and --summary, and how the commands `release` and `verify` end."""
 
 import argparse
 import json
@@ -6,10 +6,13 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from ..records.errors import EdgebakeError, InputError
 from ..workflows.release.checks import Check, Findings
 from ..workflows.release.ci import job_summary, junit_xml
+
+_Result = TypeVar("_Result")
 
 
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,20 +20,28 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--summary", metavar="FILE", type=Path, help="append them as Markdown, for a job summary")
 
 
-def report(command: str, args: argparse.Namespace, work: Callable[[], Findings]) -> int:
-    """The files are written after bad input too, so that CI never shows an earlier run's."""
+def reported(
+    command: str, args: argparse.Namespace, work: Callable[[], _Result], findings_of: Callable[[_Result], Findings]
+) -> _Result:
+    """Does the work, and writes its reports: after bad input too, so that CI never shows an earlier run's."""
     for path in filter(None, (args.junit, args.summary)):
         nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
         if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
             raise InputError(f"Cannot write the report {path}. Name a file in a writable folder.")
     _require_reports_only(args.junit, args.summary)
     try:
-        findings = work()
+        result = work()
     except (EdgebakeError, OSError) as error:
         check = Check("edgebake", command, "invalid" if isinstance(error, InputError) else "error", str(error))
         _write(command, args, Findings([check]))
         raise
-    _write(command, args, findings)
+    if args.junit or args.summary:
+        _write(command, args, findings_of(result))
+    return result
+
+
+def report(command: str, args: argparse.Namespace, work: Callable[[], Findings]) -> int:
+    findings = reported(command, args, work, lambda found: found)
     if args.json:
         print(json.dumps(findings.to_dict(), indent=2))
     else:
@@ -68,6 +79,10 @@ def _print(command: str, findings: Findings) -> None:
     titles = [f"{check.subject}: {check.name}" for check in findings.checks]
     for title, check in zip(titles, findings.checks, strict=True):
         print(f"{check.status:11}{title:{max(map(len, titles))}}  {'' if check.blocks else check.message}".rstrip())
+    for name, comparison in findings.baselines.items():
+        print(f"{name}: The baseline is {comparison.title}.")
+        for change in (change for change in comparison.changes if change.loosens):
+            print(f"{name}: Loosened: {change.text}")
     for message in findings.warnings:
         print(f"warning: {message}")
     for bundle in findings.bundles:

@@ -20,6 +20,7 @@ COMMANDS = {
     "explain": "show where a quantized model loses accuracy",
     "inspect": "show the I/O, ops and device fit of a .tflite file, or what will not convert in an ONNX file",
     "release": "build, and publish a bundle if every gate passes",
+    "diff": "compare two builds or releases: what changed, and what it did to size, speed and accuracy",
     "verify": "check a bundle or an output folder, and run its artifacts",
     "masks": "turn COCO or LVIS instances into semantic masks",
     "doctor": "show the toolchain, and the shims that it needs",

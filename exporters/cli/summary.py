@@ -54,6 +54,10 @@ def print_summary(result: BuildResult) -> None:
         for doubt in verdict.doubts:
             doubted[doubt.text].append(name)
     lines += [f"Unverified ({', '.join(names)}): {text}" for text, names in doubted.items()]
+    if baseline := manifest.baseline:
+        lines += [f"The baseline is {baseline.title}.", *(f"Loosened: {c.text}" for c in baseline.changes if c.loosens)]
+        told = [c for c in baseline.checks if c.status != "failed" and c.name.endswith((" accuracy", " classes"))]
+        lines += [f"{check.name}: {check.message}" for check in told]
     for line in (*lines, *(f"warning: {message}" for message in result.warnings)):
         out.print(Text(line), soft_wrap=True)
     out.print(Text(decide(manifest).sentence, "bold"), soft_wrap=True)

@@ -81,9 +81,8 @@ def for_hydra(override: str, groups: Collection[str], has_root: bool) -> str:
     parsed = parse(override)
     if parsed.is_sweep_override():
         key, _, value = override.partition("=")
-        raise InputError(
-            f"'{override}' names several values. Add -m to sweep them, or write {key}=[{value}] for a list."
-        )
+        as_list = f", or write {key}=[{value}] for a list" * ("[" not in value)
+        raise InputError(f"'{override}' names several values. Add -m to sweep them{as_list}.")
     if parsed.is_delete():
         return override
     key, _, value = override.lstrip("+").partition("=")

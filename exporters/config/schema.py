@@ -62,7 +62,7 @@ class Recipe(Running):
     tune: Tune = field(default_factory=Tune)
     release: Release = field(default_factory=Release)
     baseline: str | None = location()
-    """An earlier release, which a new one is compared with."""
+    """An earlier release or build, or a folder of releases, to compare this build with."""
 
     def section(self, kind: type[_Section]) -> _Section:
         """The settings that a target or a consumer has declared."""

@@ -291,9 +291,11 @@ class Release:
     allow_local_paths: bool = False
     """Permit an artifact that names a folder of this machine."""
     max_accuracy_loss: Share = 0.005
-    """How far a metric may fall below the baseline's."""
+    """How far the main metric may fall below the baseline's. A larger loss fails unless chance explains it."""
+    max_class_loss: Share = 0.1
+    """The share of its recall, AP or IoU in the baseline that a class may lose. A loss shown to be larger fails."""
     max_db_loss: Amount = 0.5
-    """The same, for a metric in dB."""
+    """As max_accuracy_loss, for a metric in dB."""
     max_size_growth: Amount = 0.01
     """The share by which a file may outgrow the baseline's."""
     allow_new_scales: bool = False

@@ -15,6 +15,7 @@ from ..records.errors import InputError
 from ..records.files import write_json
 from ..records.samples import Choice, Sample, SampleIndex, SampleKind
 from .arrays import count_rows, read_rows
+from .batch_advice import batch_of_pictures
 from .batches import Labelled
 from .images import read_image
 from .loaders import draw, draw_steps, seeded
@@ -75,6 +76,8 @@ def _takes_pictures(contract: Contract) -> bool:
 
 def _pictures(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
     if not contract.preprocessing or not _takes_pictures(contract):
+        if len(contract.inputs) == 1 and (batch := batch_of_pictures(contract.inputs[0])):
+            raise InputError(batch)
         shapes = ", ".join(f"{tensor.name} {tensor.shape}" for tensor in contract.inputs)
         raise InputError(
             f"The data are images, but the model takes {shapes}. Give .npy or .npz arrays with a row per sample and "

@@ -72,7 +72,7 @@ class ArtifactComparison(Struct, kw_only=True, omit_defaults=True):
 ChangeKind = StrEnum("ChangeKind", "weights data recipe tools interface")
 
 
-class Change(Struct, omit_defaults=True):
+class BuildChange(Struct, omit_defaults=True):
     """One thing that differs between the two builds."""
 
     kind: ChangeKind
@@ -94,7 +94,7 @@ class BaselineComparison(Struct, kw_only=True, omit_defaults=True):
     version: str | None
     commit: str | None = None
     sha256: str  # of the baseline's manifest
-    changes: list[Change]
+    changes: list[BuildChange]
     artifacts: dict[str, ArtifactComparison]  # the targets that both have
     checks: list[BaselineCheck]
     notes: list[str] = []

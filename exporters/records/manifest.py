@@ -140,7 +140,7 @@ class Released(Struct, omit_defaults=True):
 class Sources(Struct):
     """Digests of the contents that a build was made from."""
 
-    model: str
+    model: list[str]  # of each of its files
     calibration: str
     evaluation: str
 

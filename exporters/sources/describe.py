@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import msgspec
 
 from ..config.sections import Input
+from ..data.batch_advice import batch_of_pictures
 from ..planner.source import ModelSpec
 from ..records.contract import Contract, Layout, Preprocessing, Tensor
 from ..records.errors import InputError
@@ -17,6 +18,8 @@ def describe_inputs(inputs: list[Tensor], defaults: Mapping[str, object], settin
     is_scaled = bool(defaults) or settings.states_scaling or first.dtype == "uint8"
     layouts = [settings.layout, *[Layout.nhwc] * is_scaled]
     if not (layout := next((layout for layout in layouts if _is_picture(first, layout)), None)):
+        if settings.states_scaling and (batch := batch_of_pictures(first)):
+            raise InputError(f"{batch} Then input.divisor, input.mean and input.std have to go.")
         if settings.states_scaling:
             raise InputError(
                 f"input.divisor, input.mean and input.std apply to pictures, but {first.name} has the shape "

@@ -12,6 +12,7 @@ from ..planner.plan import make_plan
 from ..records.errors import InputError
 from ..records.manifest import Status
 from .building import BuildResult, check_output, execute, goals, open_store
+from .release.naming import named_for_baseline
 from .sweeps.running import SweepResult, plan_sweep, run_sweep
 from .tuning.running import TuneResult, run_tuning
 
@@ -30,7 +31,7 @@ def build(
     `model` is a torch.nn.Module. `calibration` and `eval` are each a Dataset, a DataLoader or an iterable.
     """
     with _given(overrides, config_dir, config_name, (model, calibration, eval)) as (words, configs):
-        (result,) = execute([make_plan(compose(words, configs))])
+        (result,) = execute([make_plan(named_for_baseline(compose(words, configs), words, configs))])
     if result.status == Status.invalid:
         raise InputError("\n".join(result.errors))
     return result
@@ -75,7 +76,7 @@ def plan(
 ) -> list[Forecast]:
     """Each stage of the build, whether it is cached, and why not."""
     with _given(overrides, config_dir, config_name, (model, calibration, eval)) as (words, configs):
-        planned = make_plan(compose(words, configs))
+        planned = make_plan(named_for_baseline(compose(words, configs), words, configs))
     check_output(planned)
     return forecast(goals(planned), open_store(planned.recipe))
 

@@ -79,7 +79,9 @@ class BuildResult:
             for name, artifact in self.artifacts.items()
         }
         result = {"status": self.status, "out": str(self.out), "stages": self.stages, "artifacts": artifacts}
-        return plain(result | {"errors": self.errors, "warnings": self.warnings})
+        return plain(
+            result | {"baseline": self.manifest.get("baseline"), "errors": self.errors, "warnings": self.warnings}
+        )
 
 
 def open_store(recipe: Recipe) -> Store:
@@ -112,6 +114,10 @@ def check_output(plan: Plan) -> None:
     names = [built.file for item in plan.deliverables for built in (item.built, item.built.twin) if built]
     names += [MANIFEST, REPORT, *map(log_name, nodes := lineage(goals(plan)))]
     OutputFolder(Path(plan.recipe.out)).check(names, set().union(*(node.real_files for node in nodes)))
+    if plan.recipe.baseline:
+        from .release.baseline.applying import baseline_of  # most builds have none, and start sooner without it
+
+        baseline_of(plan)
 
 
 def execute(plans: Sequence[Plan], observer: Observer | None = None) -> list[BuildResult]:
@@ -188,7 +194,14 @@ def land(
     for name in filter(folder.is_foreign, assembly.extras):
         assembly.leave_out(name)
         folder.notices.append(f"{out / name} is not edgebake's, so this build's {name} was not written.")
-    status = assembly.manifest.status
+    if plan.recipe.baseline and assembly.manifest.status != Status.error:
+        from .release.baseline.applying import apply_baseline
+
+        compared = {node: run.outcomes[node] for node in lineage(apply_baseline(plan, run, assembly, folder.notices))}
+        stages += [
+            StageRun(n.name, o.cached, round(o.seconds, 3), o.status) for n, o in compared.items() if n not in outcomes
+        ]
+    status, baseline = assembly.manifest.status, assembly.manifest.baseline
     errors = [
         f"The stage {node.name} failed. {error} Its log is {out / log_name(node)}" for node, error in failures.items()
     ]
@@ -201,5 +214,6 @@ def land(
     assembly.files[REPORT] = render(
         page.with_build(assembly.manifest, read_galleries(galleries, run), read_speeds(plan, run))
     )
+    errors += [f"{c.name}, against {baseline.title}: {c.message}" for c in baseline.refusals] if baseline else []
     folder.publish(assembly.files, assembly.manifest)
     return BuildResult(status, out, stages, errors, plain(assembly.manifest), folder.notices)

@@ -32,12 +32,11 @@ from ...records.manifest import (
 from ...records.samples import SAMPLE_PHOTOS, SampleIndex
 from ...records.verdict import Verdict, VerdictStatus
 from ..handoff import SPREADS, format_labels, plan_handoff
-from .folder import PRIVATE, Content
+from ..release.provenance import digest_sources
+from .folder import RECIPE_COPY, Content
 from .portable import portable_recipe
 from .recipes import keep_recipe
 from .redaction import map_texts, redact_verdict, redactor, replaced, sample_numbers
-
-_RECIPE = f"{PRIVATE}/recipe.json"  # for people: edgebake never reads it
 
 
 @dataclass
@@ -46,6 +45,7 @@ class Assembly:
     files: dict[str, Content] = field(default_factory=dict)
     extras: list[str] = field(default_factory=list)  # of those, the ones that a build can do without
     sample_numbers: dict[str, str] = field(default_factory=dict)  # what is said in the place of each sample's name
+    numbers_by_set: dict[str, dict[str, str]] = field(default_factory=dict)  # the same, where sets share names
 
     def leave_out(self, name: str) -> None:
         del self.files[name]
@@ -65,7 +65,7 @@ def assemble(plan: Plan, run: Scheduler, logged: Iterable[Node] = ()) -> Assembl
         return replaced(hide(text), of_all_sets)
 
     files = _logs(logged, run, hide)
-    files[_RECIPE] = json.dumps(portable_recipe(map_texts(plain(plan.recipe), hide), {}), indent=2).encode()
+    files[RECIPE_COPY] = json.dumps(portable_recipe(map_texts(plain(plan.recipe), hide), {}), indent=2).encode()
     finished = [item for item in plan.deliverables if all(node in run.entries for node in item.goals)]
     artifacts = {item.target: _deliverable(item, run, files) for item in finished}
     handoff = plan_handoff(plan, run)
@@ -98,10 +98,11 @@ def assemble(plan: Plan, run: Scheduler, logged: Iterable[Node] = ()) -> Assembl
         warnings=list(dict.fromkeys(warnings)),
         shims=sorted({shim for entry in entries for shim in entry.record.shims}),
         tools=dict(sorted((tools | {"edgebake": tool_version("edgebake")}).items())),
+        sources=digest_sources(plan, run) if is_whole else None,
     )
-    if any(artifact.quantization or artifact.twin for artifact in artifacts.values()):
+    if artifacts:
         keep_recipe(plan.recipe, manifest)
-    return Assembly(manifest, files | extras, list(extras), of_all_sets)
+    return Assembly(manifest, files | extras, list(extras), of_all_sets, numbers)
 
 
 def _sample_numbers(plan: Plan, run: Scheduler) -> dict[str, dict[str, str]]:

@@ -15,6 +15,7 @@ from ...records.files import digest_file, digest_value, is_inside, json_bytes, r
 from ...records.manifest import EXIT_STATUSES, LABELS, MANIFEST, SCRIPT, Manifest, read_manifest
 
 PRIVATE = ".edgebake"
+RECIPE_COPY = f"{PRIVATE}/recipe.json"  # for people, and for `diff` to show: it is never run
 PREVIOUS = "previous"
 _EDITED = "edited"
 Content = Path | bytes

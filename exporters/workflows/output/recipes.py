@@ -1,7 +1,7 @@
-"""Keeps each build's recipe in the user's cache, for `explain`.
+"""Keeps each build's recipe in the user's cache, for `explain` and `diff`.
 
 A recipe holds local paths and values of the environment, and it names code to run. So an output folder gets only
-a copy without those values, and none is ever read from one.
+a copy without those values, and none is ever run from one.
 """
 
 import contextlib
@@ -28,12 +28,19 @@ def keep_recipe(recipe: Recipe, manifest: Manifest) -> None:
                 old.unlink()
 
 
-def recipe_of(out: Path, cache: str | None = None) -> Recipe:
-    """Returns the recipe with which this user built the artifacts in `out`."""
-    for path in _places(read_manifest(out), cache):
+def kept_recipe(manifest: Manifest, cache: str | None = None) -> Recipe | None:
+    """Returns the recipe with which this user last built these artifacts, if the cache still has it."""
+    for path in _places(manifest, cache):
         with contextlib.suppress(OSError, ValueError, msgspec.ValidationError):
             values = read_json(path)
             return msgspec.convert(values, schema(values["model"]["kind"]))
+    return None
+
+
+def recipe_of(out: Path, cache: str | None = None) -> Recipe:
+    """Returns the recipe with which this user built the artifacts in `out`."""
+    if recipe := kept_recipe(read_manifest(out), cache):
+        return recipe
     raise InputError(
         f"Your cache has no recipe for {out}, and one that comes with a folder is never run. Build it here from your "
         "own recipe, or name the cache that built it with --cache."

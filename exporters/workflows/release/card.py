@@ -4,10 +4,12 @@ from ...records.contract import Preprocessing
 from ...records.files import plain
 from ...records.manifest import LABELS, SCRIPT, Artifact, Manifest, Released
 from ..markdown import bullets, escaped, table
+from ..report.accuracy import value_interval
 from ..report.decision import decide
 from ..report.figures import error_figures, format_interval, format_metric, format_size, not_checked, runtime_needed
 from ..report.tensors import described_tensors
 from ..report.usage import ways_to_run
+from .baseline.wording import as_markdown
 from .layout import PROVENANCE, RECIPE
 
 
@@ -17,11 +19,14 @@ def model_card(manifest: Manifest, release: Released, has_script: bool) -> str:
     facts = [decide(manifest).sentence, f"Task: {contract.task}."]
     facts += [f"Classes: {len(contract.labels)}, in {LABELS}."] if contract.labels else []
     facts += [f"Calibrated on {calibration.samples} samples."] if calibration else []
+    dirty = ", with changes that were not committed" * release.has_uncommitted_changes
+    facts += [f"Made from commit {release.commit}{dirty}."] if release.commit else []
     facts += [f"The settings are in {RECIPE}, and the sources and tools in {PROVENANCE}."]
     limits = [line for label, item in artifacts.items() for line in not_checked(label, item.verification)]
     sections = {
         "Artifacts": _artifacts(artifacts),
         "Measured accuracy": _accuracy(artifacts),
+        "Against the baseline": as_markdown(manifest.baseline) if manifest.baseline else "",
         "Inputs and outputs": _tensors(artifacts),
         "Preprocessing": _preprocessing(contract.preprocessing),
         "Limits": bullets([*limits, *manifest.warnings]),
@@ -56,7 +61,7 @@ def _accuracy(artifacts: dict[str, Artifact]) -> str:
             f"{sample_set}: {verdict.samples} from {verdict.origin}",
             name,
             format_metric(name, metric.value),
-            format_interval(name, metric.interval),
+            format_interval(name, value_interval(artifact.verification, name, metric)),
             format_metric(name, metric.reference),
         ]
         for label, artifact in artifacts.items()

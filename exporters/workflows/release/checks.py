@@ -1,10 +1,13 @@
-"""What `release` and `verify` found."""
+"""What `build`, `release`, `verify` and `diff` found, as a list of checks."""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-CheckStatus = Literal["passed", "unverified", "not_run", "failed", "error", "invalid"]
+from ...records.baseline import BaselineComparison
+from ...records.baseline import CheckStatus as CheckStatus
+from ...records.files import plain
+
 # The worst first, each with the exit status that it gives.
 _EXIT_STATUSES = {"invalid": 2, "error": 1, "failed": 3}
 
@@ -33,6 +36,8 @@ class Findings:
     checks: list[Check]
     bundles: list[Bundle] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    baselines: dict[str, BaselineComparison] = field(default_factory=dict)  # by the subject of its checks
+    decisions: dict[str, str] = field(default_factory=dict)  # likewise: whether to ship, in a sentence
 
     @property
     def status(self) -> str:
@@ -56,6 +61,7 @@ class Findings:
             "status": self.status,
             "checks": [asdict(check) for check in self.checks],
             "bundles": [{key: str(value) for key, value in vars(bundle).items()} for bundle in self.bundles],
+            "baselines": plain(self.baselines),
             "errors": self.errors,
             "warnings": self.warnings,
         }

@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from xml.etree import ElementTree
 
-from ..markdown import bullets, table
+from ..markdown import bullets, escaped, table
+from .baseline.wording import as_markdown
 from .checks import Findings
 
 _ELEMENTS = {"failed": "failure", "error": "error", "invalid": "error", "not_run": "skipped", "unverified": "skipped"}
@@ -29,7 +30,11 @@ def junit_xml(command: str, findings: Findings) -> bytes:
 
 def job_summary(command: str, findings: Findings) -> bytes:
     rows = [[check.subject, check.name, check.status, check.message] for check in findings.checks]
-    parts = [f"## edgebake {command}: {findings.status}", table(["Of", "Check", "Status", "Detail"], rows)]
+    parts = [f"## edgebake {command}: {findings.status}"]
+    parts += [bullets(f"{name}: {text}" for name, text in findings.decisions.items())] * bool(findings.decisions)
+    for name, comparison in findings.baselines.items():
+        parts += [f"### {escaped(name)} against its baseline", as_markdown(comparison)]
+    parts += ["### Checks"] * bool(findings.baselines) + [table(["Of", "Check", "Status", "Detail"], rows)]
     if findings.bundles:
         parts.append(table(["Archive", "SHA-256"], ([b.archive.name, b.sha256] for b in findings.bundles)))
     elif command == "release":

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,15 +10,18 @@ import yaml
 
 from ...engine.graph import Node
 from ...engine.scheduler import Scheduler
+from ...records.baseline import BaselineComparison
+from ...records.errors import InputError
 from ...records.files import digest_file, digest_value, json_bytes, read_record
-from ...records.manifest import LABELS, MANIFEST, SCRIPT, Golden, Manifest, Released, Spread
+from ...records.manifest import LABELS, MANIFEST, SCRIPT, Golden, Manifest, Released, Spread, read_manifest
 from ..output.assembly import assemble
 from ..output.folder import Content
 from ..output.redaction import map_texts, replaced
 from . import layout
+from .baseline.changes import flattened
 from .card import model_card
 from .integrity import format_sums
-from .provenance import describe_sources, statement
+from .provenance import describe_sources, history, statement
 from .recipes import Candidate
 
 
@@ -30,7 +34,9 @@ class Contents:
     digests: dict[str, str]
 
 
-def gather(candidate: Candidate, golden: dict[str, Node], run: Scheduler) -> Contents:
+def gather(
+    candidate: Candidate, built: Manifest, golden: dict[str, Node], commit: tuple[str | None, bool], run: Scheduler
+) -> Contents:
     """From the store, since another build may have replaced the output folder by now."""
     plan = candidate.plan
     assembly, sources = assemble(plan, run), describe_sources(plan, run)
@@ -55,11 +61,39 @@ def gather(candidate: Candidate, golden: dict[str, Node], run: Scheduler) -> Con
     attested = statement(digested(), recipe, manifest, sources)
     version = candidate.version or digest_value([attested, manifest])[:12]
     evaluation = [item for item in sources if item["name"].startswith("evaluation/")]
-    release = manifest.release = Released(layout.BUNDLE_VERSION, candidate.name, version, digest_value(evaluation))
+    release = Released(layout.BUNDLE_VERSION, candidate.name, version, digest_value(evaluation), *commit)
+    manifest.status, manifest.baseline = built.status, _without_samples(built.baseline, candidate.portable)
+    # To repeat a release changes nothing, even from a later commit or against another baseline.
+    if (earlier := _published(candidate.destination / f"{candidate.name}-{version}")) and earlier.release:
+        release.commit, release.has_uncommitted_changes = (
+            earlier.release.commit,
+            earlier.release.has_uncommitted_changes,
+        )
+        manifest.status, manifest.baseline = earlier.status, earlier.baseline
+    manifest.release = release
     files |= {MANIFEST: json_bytes(manifest), layout.CARD: model_card(manifest, release, SCRIPT in files).encode()}
-    files[layout.PROVENANCE] = json_bytes(statement(digested(), recipe, manifest, sources))
+    files[layout.PROVENANCE] = json_bytes(statement(digested(), recipe, manifest, [*sources, *history(manifest)]))
     files[layout.SUMS] = format_sums(digested())
     return Contents(f"{candidate.name}-{version}", candidate.destination, release, files, digested())
+
+
+def _published(folder: Path) -> Manifest | None:
+    try:
+        return read_manifest(folder)
+    except InputError:
+        return None
+
+
+def _without_samples(found: BaselineComparison | None, recipe: Mapping[str, object]) -> BaselineComparison | None:
+    """Returns the comparison without single samples, and without settings that the environment gave."""
+    if not (found := copy.deepcopy(found)):
+        return None
+    unresolved = tuple(f"{key}." for key, value in flattened(recipe) if "${" in str(value))
+    found.changes = [change for change in found.changes if not f"{change.subject}.".startswith(unresolved)]
+    for own in (own for artifact in found.artifacts.values() for own in artifact.sets.values()):
+        for difference in (*own.metrics.values(), *own.classes):
+            difference.lost_samples, difference.gained_samples = [], []
+    return found
 
 
 def _for_others(built: Manifest) -> Manifest:

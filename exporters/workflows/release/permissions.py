@@ -29,20 +29,26 @@ def check_permissions(plan: Plan) -> None:
         )
 
 
-def verdict_gate(name: str, target: str, artifact: Artifact, settings: Release) -> Check:
-    """Turns an artifact's verdict into a check, which fails unless it passed or the recipe permits what it lacks."""
+def verdict_check(name: str, target: str, artifact: Artifact) -> Check:
+    """Turns an artifact's verdict into a check with the same status."""
     verdict = artifact.verification
     if verdict.has_failed:
         return Check(name, target, "failed", " ".join(verdict.failures[:3]) or str(verdict.reason))
     doubts = " ".join(doubt.text for doubt in verdict.doubts)
     if verdict.status == VerdictStatus.not_run:
-        check = require_run(Check(name, target, "not_run", f"{verdict.reason} {doubts}".strip()), settings)
-    elif doubts:
-        check = Check(name, target, "unverified", doubts)
-    else:
-        error, ratio = error_figures(verdict)
-        figures = [format_size(artifact.size), f"max error {error}", f"SQNR {ratio}", headline(verdict)]
-        return Check(name, target, "passed", ", ".join(filter(None, figures)))
+        return Check(name, target, "not_run", f"{verdict.reason} {doubts}".strip())
+    if doubts:
+        return Check(name, target, "unverified", doubts)
+    error, ratio = error_figures(verdict)
+    figures = [format_size(artifact.size), f"max error {error}", f"SQNR {ratio}", headline(verdict)]
+    return Check(name, target, "passed", ", ".join(filter(None, figures)))
+
+
+def verdict_gate(name: str, target: str, artifact: Artifact, settings: Release) -> Check:
+    """Turns an artifact's verdict into a check, which fails unless it passed or the recipe permits what it lacks."""
+    verdict, check = artifact.verification, require_run(verdict_check(name, target, artifact), settings)
+    if verdict.has_failed:
+        return check
     excused = {DoubtCause.sample_photos} if settings.allow_sample_data else set()
     if {doubt.cause for doubt in verdict.doubts} <= excused or _permits(settings.allow_unverified, target):
         return check

@@ -1,23 +1,23 @@
 """The recipes of a release: planned, named, and written down without anything of this machine."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...config.compose import as_written
-from ...config.schema import Recipe
-from ...config.user_configs import Configs, user_configs
+from ...config.overrides import parse, quote_literals
+from ...config.user_configs import Configs
 from ...engine.graph import Graph
 from ...planner.plan import Plan, make_plan
 from ...records.errors import InputError
 from ...records.files import plain
 from ..output.portable import portable_recipe
 from ..sweeps.points import expand
+from .baseline.builds import is_one_build, read_intact
 from .layout import RELEASES
+from .naming import chosen_recipe, release_name, release_version, with_version_as_text
 from .permissions import check_permissions
-
-_SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,79}")
 
 
 @dataclass(frozen=True)
@@ -31,17 +31,11 @@ class Candidate:
 
 def plan_candidates(overrides: Sequence[str], configs: Configs) -> list[Candidate]:
     graph, candidates = Graph(), list[Candidate]()
-    listed, root = _each_recipe(overrides, configs), Path(user_configs(configs).root or "").stem
-    for recipe_name, own in listed:
+    listed = _each_recipe(overrides, configs)
+    for own in listed:
         composed = as_written(own, configs)
         recipe, written = composed.recipe(), composed.values
-        name = _checked(
-            "release.name",
-            recipe.release.name
-            or _default_name(
-                recipe_name or root, recipe, written["model"] if isinstance(written["model"], dict) else {}
-            ),
-        )
+        name = release_name(recipe, chosen_recipe(own, configs), written)
         if name.lower() in (other.name.lower() for other in candidates):
             raise InputError(f"Two recipes are both released as '{name}'. Give each its own release.name.")
         destination = Path(recipe.out) / RELEASES
@@ -49,38 +43,35 @@ def plan_candidates(overrides: Sequence[str], configs: Configs) -> list[Candidat
             recipe.out = str(Path(recipe.out) / "builds" / name)
         plan = make_plan(recipe, graph)
         check_permissions(plan)
-        candidates.append(
-            Candidate(name, _version(recipe), plan, portable_recipe(plain(plan.recipe), written), destination)
-        )
+        portable = portable_recipe(plain(plan.recipe), written)
+        plan.recipe.release.name = name  # by which the build finds its baseline
+        candidates.append(Candidate(name, release_version(recipe), plan, portable, destination))
+    _keep_to_their_own(candidates)
     return candidates
 
 
-def _each_recipe(overrides: Sequence[str], configs: Configs) -> list[tuple[str | None, list[str]]]:
+def _keep_to_their_own(candidates: list[Candidate]) -> None:
+    """One bundle as the baseline of a list is that of the recipe with its name, and of no other."""
+    for candidate in candidates if len(candidates) > 1 else ():
+        if (path := candidate.plan.recipe.baseline) and is_one_build(Path(path)):
+            release = read_intact(Path(path)).release
+            if release and any(other is not candidate and other.name == release.name for other in candidates):
+                candidate.plan.recipe.baseline = None
+
+
+def _each_recipe(overrides: Sequence[str], configs: Configs) -> list[list[str]]:
     if isinstance(overrides, str):
         raise InputError(f"Give the overrides as a list, such as {overrides.split()}.")
-    # Hydra would read the version 1.10 as a number.
-    others = [re.sub(r"^(\+*release\.version=)(\d[\w.+-]*)$", r"\1'\2'", item) for item in overrides]
-    others = [item for item in others if not item.startswith("recipe=")]
+    others = [item for item in with_version_as_text(overrides) if not item.startswith("recipe=")]
+    for item in others:
+        if parse(quote_literals(item)).is_sweep_override():
+            key, _, value = item.partition("=")
+            as_list = f" For a list, write {key}=[{value}]." * ("[" not in value)
+            raise InputError(
+                f"'{item}' names several values, and a release has one for each key. Give each variant a recipe and "
+                f"name those, as in recipe=small,large, or release once for each, with its own release.name.{as_list}"
+            )
     if not (chosen := [item for item in overrides if item.startswith("recipe=")]):
-        return [(None, others)]
+        return [others]
     points = expand([re.sub(r"^recipe=\[(.*)\]$", r"recipe=\1", chosen[-1])], configs)
-    return [(point.overrides[0].partition("=")[2], [*point.overrides, *others]) for point in points]
-
-
-def _default_name(recipe_name: str | None, recipe: Recipe, model: Mapping[str, object]) -> str:
-    source = next((str(model[key]) for key in ("name", "path", "weights", "factory") if model.get(key)), "")
-    title = "" if "${" in source else re.sub(r"\.(onnx|pt|pth|ckpt|safetensors|ya?ml|py)\b", "", Path(source).name)
-    return re.sub(r"[^A-Za-z0-9._]+", "-", recipe_name or title).strip("-._")[:80] or recipe.model.kind
-
-
-def _version(recipe: Recipe) -> str | None:
-    version = recipe.release.version
-    if isinstance(version, float):
-        raise InputError(f"release.version is the number {version}, which cannot tell 1.1 from 1.10. Put it in quotes.")
-    return None if version is None else _checked("release.version", str(version))
-
-
-def _checked(key: str, value: str) -> str:
-    if not _SAFE_NAME.fullmatch(value):
-        raise InputError(f"{key} is '{value}', which cannot name a file. Use up to 80 letters, digits and . _ + -")
-    return value
+    return [[*point.overrides, *others] for point in points]

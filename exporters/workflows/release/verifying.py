@@ -28,6 +28,7 @@ def verify(path: str | os.PathLike[str], *, strict: bool = False) -> Findings:
         for target, artifact in manifest.artifacts.items():
             if artifact.verification.has_failed:
                 faults.append(f"{target} failed its gate: {artifact.verification.reason}")
+        faults += [f"{c.name}: {c.message}" for c in (manifest.baseline.refusals if manifest.baseline else ())]
         if faults or not manifest.artifacts:
             checks.append(judged(subject, "build", faults or ["It holds no artifact."]))
         results = replay_all(found.folder, manifest)

@@ -21,6 +21,7 @@ from ...records.manifest import EXIT_STATUSES, FORMAT_VERSION, REPORT, Status
 from ..building import BuildResult, StageRun, check_output, goals, land, run_plans, running
 from ..output.folder import Content, OutputFolder
 from ..output.redaction import redacted_summary, redactor
+from ..release.naming import named_for_baseline
 from ..report.galleries import plan_galleries, read_galleries
 from ..report.page import Page, model_title, render
 from ..report.rows import Comparison, Row
@@ -132,6 +133,7 @@ def plan_sweep(
         progress(len(points), len(expanded))
         try:
             _, recipe = written[point.folder] = variants.compose_both(point.overrides)
+            recipe = named_for_baseline(recipe, point.overrides, configs)
             first = first or recipe
             plan = make_plan(replace(recipe, out=str(Path(first.out, point.folder))), graph)
             check_output(plan)

@@ -26,6 +26,7 @@ from ...records.verdict import Verdict
 from ..building import BuildResult, check_output, land, run_plans, running
 from ..output.folder import Content, OutputFolder
 from ..output.redaction import redacted_summary, redactor
+from ..release.naming import named_for_baseline
 from ..report.figures import format_size
 from ..report.page import Page, model_title, render
 from ..report.rows import Comparison
@@ -84,7 +85,7 @@ class TuneResult:
 
 
 def run_tuning(overrides: Sequence[str], configs: Configs, observer: Observer | None = None) -> TuneResult:
-    given = (composed := as_written(overrides, configs)).recipe()
+    given = named_for_baseline((composed := as_written(overrides, configs)).recipe(), overrides, configs)
     recipe, target = _prepare(copy.deepcopy(given))
     folder, graph = OutputFolder(Path(recipe.out)), Graph()
     folder.check([_SUMMARY, _TUNED, _CLOSEST], set())

@@ -1,0 +1,1 @@
+"""Compares a build with an earlier one, by running both on the same samples."""
