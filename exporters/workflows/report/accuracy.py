@@ -20,6 +20,8 @@ _METRIC_NAMES = {
     "cosine": "cosine similarity",
     "recall_at_1": "recall at 1",
     "f1": "F1",
+    "iou": "IoU",
+    "latency_ms": "time of a run, in ms",
     "agreement_top1": "top-1 agreement",
     "agreement_top5": "top-5 agreement",
 }
@@ -58,6 +60,8 @@ def accuracy(verdict: Verdict) -> Accuracy:
         original = "" if metric.reference is None else f" (original {format_metric(name, metric.reference)})"
         basis = f"{metric_name(name)} {format_metric(name, metric.value)}{original}, {samples}"
     if metric.kept is None:
+        if name.endswith("sdr_db") and 0 < (metric.value or 0) < 60:
+            basis += f". The error is about {100 * 10 ** (-(metric.value or 0) / 20):.2g}% of the signal."
         spell = format_db if name.endswith("_db") else lambda value: format_metric(name, value)
         bounds = value_interval(verdict, name, metric)
         return Accuracy(spell(metric.value or 0), format_range(*map(spell, bounds)) if bounds else "", basis)

@@ -10,7 +10,8 @@ from ...records.quantization import LayerNoise
 from ...records.verdict import SetResult, Verdict, VerdictCheck, VerdictStatus
 from .accuracy import Accuracy, kept_interval, value_interval
 from .checks import failed_checks
-from .decision import Decision, listed, refused_targets, standing
+from .classes import Classes, worst_classes
+from .decision import Decision, Shipping, listed, refused_targets, standing
 from .devices import Fit, device_fit
 from .figures import format_interval
 
@@ -60,6 +61,10 @@ def fits(artifacts: Mapping[str, Artifact]) -> list[tuple[str, Fit]]:
     return shared(artifacts, {target: device_fit(artifact) for target, artifact in artifacts.items()})
 
 
+def classes(artifacts: Mapping[str, Artifact]) -> list[tuple[str, Classes]]:
+    return shared(artifacts, {target: worst_classes(artifact.verification) for target, artifact in artifacts.items()})
+
+
 def layers(artifacts: Mapping[str, Artifact]) -> list[tuple[str, list[LayerNoise]]]:
     return shared(artifacts, {target: artifact.layers for target, artifact in artifacts.items()})
 
@@ -101,8 +106,13 @@ def repeats(artifacts: Mapping[str, Artifact], target: str) -> dict[str, str | N
 
 
 def featured(manifest: Manifest, decision: Decision) -> str | None:
-    """Returns the target whose accuracy opens the page: the one that stands in the way, or else the one to take."""
+    """Returns the target whose accuracy opens the page: the one that stands in the way, or else the one to take.
+
+    Without a floor it is the smallest file, since its loss is what the user has to decide on.
+    """
     artifacts, refused = manifest.artifacts, refused_targets(manifest)
+    if decision.shipping == Shipping.no_floor:
+        return min(artifacts, key=lambda target: artifacts[target].size, default=None)
     failed = [target for target, artifact in artifacts.items() if artifact.verification.has_failed]
     unproven = [target for target, artifact in artifacts.items() if standing(artifact) != VerdictStatus.passed]
     unproven.sort(key=lambda target: artifacts[target].size)  # the smallest has lost most

@@ -151,7 +151,7 @@ def _best_file(manifest: Manifest) -> tuple[str | None, str]:
     if enough := [name for name, artifact in sound.items() if own_floors(artifact.verification)]:
         why = "that meets your floor"
     elif enough := [name for name, artifact in sound.items() if _loses_little(artifact.verification)]:
-        why = "that loses next to nothing"
+        why = "that surely loses next to nothing"
     else:
         best = max(sound, key=lambda name: (*_fidelity(sound[name].verification), -sound[name].size))
         return best, f"It is the most accurate file{among} that passed."

@@ -42,6 +42,10 @@ def _cause_and_steps(manifest: Manifest, target: str, failed: list[VerdictCheck]
     kinds = {check.kind for check in failed}
     if beyond := _beyond_the_original(artifact, failed):
         return beyond, [Step("Check the labels and the preprocessing, or else train a better model")]
+    if artifact.scored:
+        steps = [Step("Check what was assumed about the file: a wrong guess at its inputs looks like a loss")]
+        steps.append(Step("Let edgebake make the file, with the same overrides", "edgebake build"))
+        return "Another tool made this file, and it misses these limits.", steps
     if verdict.diverged_at not in (None, target):
         cause = f"The float model is wrong already: the first stage to diverge is {verdict.diverged_at}."
         return cause, _for_conversion(str(verdict.diverged_at))
@@ -70,10 +74,11 @@ def failure_message(manifest: Manifest, target: str) -> str:
 
 def quantization_settings(artifact: Artifact) -> dict[str, str]:
     """Returns what the quantizer used, whether the recipe or the search chose it."""
-    chosen = plain(artifact.quantization) if artifact.quantization else {}
-    return {
-        key.replace("_", " "): _setting(value) for key, value in chosen.items() if key != "attempts" and value != []
-    }
+    if not (used := artifact.quantization):
+        return {}
+    chosen = {key: value for key, value in plain(used).items() if key not in ("attempts", "plan") and value != []}
+    steps = ", ".join(map(str, used.plan.steps)) if used.plan else ""
+    return {key.replace("_", " "): _setting(value) for key, value in chosen.items()} | {"the search's steps": steps}
 
 
 def stated_settings(quant: Quant) -> list[str]:
@@ -141,7 +146,11 @@ def _for_quantization(manifest: Manifest, artifact: Artifact, kinds: set[str]) -
         steps.append(Step("Give the first layers a ninth bit", "quant.double_channels=true"))
     if calibration and not calibration.sample_data and calibration.samples < _ENOUGH_FOR_RANGES:
         steps.append(Step(f"Calibrate on {_ENOUGH_FOR_RANGES} real samples or more. It had {calibration.samples}"))
+    if used.attempts:
+        steps.append(Step("Search for longer", "quant.budget=4"))
     steps.append(Step("Find the layers that cost most, from the output folder", "edgebake explain ."))
+    if "gate.keep_each" in kinds:
+        steps.insert(0, Step("See that the calibration samples show the classes that fail"))
     if any(kind == "gate.keep" or kind.startswith("gate.min.") for kind in kinds):
         steps.append(Step("Search for settings that meet your floor, with the same overrides", "edgebake tune"))
     return steps
