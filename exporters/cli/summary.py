@@ -66,6 +66,8 @@ def print_summary(result: BuildResult) -> None:
 
 def print_sweep(result: "SweepResult") -> None:
     print_comparison(result.comparison)
+    if result.winner and (manifest := result.winner.build.record):
+        console().print(Text(f"The winner: {decide(manifest).sentence}", "bold"), soft_wrap=True)
     if result.command:
         console().print(f"To build the winner again: {result.command}", soft_wrap=True)
     _print_status(result)

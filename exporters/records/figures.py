@@ -23,6 +23,14 @@ def format_metric(name: str, value: float | None) -> str:
     return format_share(value) if is_share(name) else format(value, ".1f" if name.endswith("_db") else ".4g")
 
 
+def format_amount(metric: str, amount: float, sign: str = "", unit: bool = True) -> str:
+    """Returns a difference in a metric. That of a percentage is in points."""
+    if is_share(metric):
+        digits = 2 if 0 < abs(amount) < 0.001 else 1
+        return f"{100 * amount + 0:{sign}.{digits}f}" + " points" * unit
+    return f"{amount:{sign}.2f}" + " dB" * unit if metric.endswith("_db") else f"{amount:{sign}.3g}"
+
+
 def format_limit(limit: float, as_share: bool = True) -> str:
     """Returns a limit with the digits that it was given with."""
     return f"{100 * limit:.5g}%" if as_share else f"{limit:g}"

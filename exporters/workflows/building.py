@@ -175,11 +175,17 @@ def _traces(plan: Plan) -> list[Node]:
 
 
 def land(
-    plan: Plan, run: Scheduler, comparison: Comparison | None = None, *, settings: dict[str, str] | None = None
+    plan: Plan,
+    run: Scheduler,
+    comparison: Comparison | None = None,
+    *,
+    settings: dict[str, str] | None = None,
+    refusals: Sequence[str] = (),
 ) -> BuildResult:
     """Writes the output folder of a plan that has run.
 
-    Its report may show the builds that it was chosen from, or the `settings` that make it a point of a sweep.
+    Its report may show the builds that it was chosen from, the `settings` that make it a point of a sweep, or the
+    `refusals` that kept it from being released.
     """
     out, galleries = Path(plan.recipe.out), plan_galleries(plan)
     nodes = lineage([*plan.goals, *plan_handoff(plan, run), *galleries.values(), *_traces(plan)])
@@ -210,7 +216,7 @@ def land(
         if artifact.verification.has_failed:
             errors.append(failure_message(assembly.manifest, name))
     page = Page(model_title(plan.recipe), status, told, draw_stages(nodes, run), comparison, settings=settings)
-    page = replace(page, stated=stated_settings(plan.recipe.quant))
+    page = replace(page, stated=stated_settings(plan.recipe.quant), refusals=list(refusals))
     assembly.files[REPORT] = render(
         page.with_build(assembly.manifest, read_galleries(galleries, run), read_speeds(plan, run))
     )

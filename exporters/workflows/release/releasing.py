@@ -9,7 +9,7 @@ from ...engine.graph import lineage
 from ...engine.scheduler import Observer, Scheduler
 from ...records.errors import InputError
 from ..building import BuildResult, check_output, land, run_plans, running
-from ..report.decision import decide
+from ..report.decision import Shipping, decide
 from .archive import release_time
 from .build_checks import of_builds
 from .checks import Check, Findings, judged
@@ -61,6 +61,9 @@ def run_release(planned: ReleasePlan, observer: Observer | None = None) -> Findi
         # One failure publishes none of a list.
         records = {name: result.record for name, result in named.items() if result.record}
         decisions = {name: decide(record, findings.errors).sentence for name, record in records.items()}
+        for candidate in candidates:  # its report has to say so too
+            if candidate.name in records and decide(records[candidate.name]).shipping != Shipping.no:
+                land(candidate.plan, run, refusals=findings.errors)
         return replace(findings, decisions=decisions)
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ...records.baseline import Difference, Method, Outcome, SetComparison
-from ...records.figures import format_metric, format_range, is_share
+from ...records.figures import format_amount, format_metric
 from ...records.verdict import AGREEMENT
 from .accuracy import metric_name
 
@@ -13,7 +13,7 @@ _METHODS = {
     Method.unrelated: "These are the stored figures of both builds, from data that may differ, so nothing is gated.",
     Method.none: "Their accuracy could not be compared.",
 }
-_MOST_CLASSES = 8
+_MOST_CLASSES, _MOST_FAILED = 8, 30
 
 
 class Line(NamedTuple):
@@ -40,27 +40,24 @@ def metric_lines(compared: SetComparison) -> list[Line]:
 
 
 def class_lines(compared: SetComparison) -> list[Line]:
-    """Lists every class that did not pass, and fills up with those that lost most."""
-    flagged = [found for found in compared.classes if found.outcome in (Outcome.failed, Outcome.undecided)]
-    losing = [found for found in compared.classes if found.change < 0 and found not in flagged]
+    """Lists the classes that failed, and fills up with those that lost most."""
+    failed = [found for found in compared.classes if found.outcome == Outcome.failed][:_MOST_FAILED]
+    losing = [found for found in compared.classes if found.change < 0 and found.outcome != Outcome.failed]
     # Recall, AP and IoU are all shares, as top-1 is.
-    return [_line(found.name, "top1", found) for found in flagged + losing[: max(0, _MOST_CLASSES - len(flagged))]]
+    lines = [_line(found.name, "top1", found) for found in failed + losing[: max(0, _MOST_CLASSES - len(failed))]]
+    # Among many classes, some lose much by chance. That leaves the build's comparison decided.
+    return [line._replace(outcome="within_chance") if line.outcome == Outcome.undecided else line for line in lines]
 
 
 def _line(title: str, metric: str, found: Difference) -> Line:
-    factor, style, unit = (100, ".1f", " points") if is_share(metric) else (1, ".3g", "")
-    style, unit = (".1f", " dB") if metric.endswith("_db") else (style, unit)
-
-    def signed(change: float) -> str:
-        return format(factor * change, f"+z{style}")
-
+    bounds = [format_amount(metric, bound, "+", unit=False) for bound in found.interval or ()]
     return Line(
         title,
         format_metric(metric, found.old),
         format_metric(metric, found.new),
-        signed(found.change) + unit,
-        format_range(*map(signed, found.interval)) if found.interval else "",
-        "" if found.limit is None else f"at most {factor * found.limit:{style}}{unit}",
+        format_amount(metric, found.change, "+"),
+        " to ".join(bounds),
+        "" if found.limit is None else f"at most {format_amount(metric, found.limit)}",
         "" if found.lost is None else f"{found.lost} lost, {found.gained} gained",
         found.outcome or "",
     )

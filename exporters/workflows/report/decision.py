@@ -143,6 +143,9 @@ def _best_file(manifest: Manifest) -> tuple[str | None, str]:
     """Of the files that were run and passed, the smallest that is accurate enough, and why it was chosen."""
     refused = refused_targets(manifest)
     sound = {name: a for name, a in manifest.artifacts.items() if standing(a) == "passed" and name not in refused}
+    if refused and len(sound) < 2:
+        choice = "It is the only one that the baseline does not refuse." if sound else "The baseline leaves none."
+        return next(iter(sound), None), choice
     if len(sound) < 2:
         others = "the only file that was run and passed" if len(manifest.artifacts) > 1 else "the build's only file"
         return next(iter(sound), None), f"It is {others}." if sound else Decision.choice

@@ -109,6 +109,8 @@ def test_a_path_inside_a_model_needs_permission(release, project):
     findings = release()
     assert (findings.exit_status, published(project)) == (3, [])
     assert "model.onnx holds the path" in findings.errors[0]
+    report = (project / "dist/report.html").read_text()
+    assert "<h1>Do not ship</h1>" in report and "model.onnx holds the path" in report and str(project) not in report
     assert release("release.allow_local_paths=true").bundles
 
 

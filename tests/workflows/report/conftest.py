@@ -34,16 +34,21 @@ def built(lasting_pool, pictures, tmp_path_factory):
     job += [f"calibration.path={pictures}", f"eval.path={root / 'eval'}", "gate.keep=0.7", "latency.runs=2"]
     with_edge_tpu_troubles(shutil.copy(root / f"{HOSTILE}.onnx", root / "npu.onnx"))
     coarse = "quant.input_scale=2.5"  # with that, the file disagrees on many samples
+    lenient = [f"target.tflite_int8.{key}=null" for key in ("min_sqnr_db", "min_agreement")]
     kinds = {
         "passed": ["targets=[onnx,tflite_fp32,tflite_int8]"],
         "failed": ["targets=[tflite_fp32,tflite_int8,edgetpu]", "edgetpu.compile=false", coarse, "gate.keep=0.98"],
         "npu": [f"model.path={root / 'npu.onnx'}", "targets=[tflite_int8,edgetpu,vela]", "edgetpu.compile=false"],
         "sweep": ["targets=[tflite_int8]", "quant.granularity=channel,tensor", "quant.input_scale=null,2.5"],
+        "refused": ["targets=[tflite_int8]", coarse, *lenient, "gate.keep=null", f"baseline={root / 'passed'}"],
+        "classes": ["targets=[tflite_int8]", coarse, "gate.keep=null", "gate.keep_each=0.9"],
         "lost_sweep": ["target.onnx.min_sqnr_db=998,999"],
     }
 
     def build(kind):
         if kind not in results:
+            if kind == "refused":
+                build("passed")
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr("edgebake.engine.scheduler.Pool", lambda size: lasting_pool)
                 command = edgebake.sweep if "sweep" in kind else edgebake.build

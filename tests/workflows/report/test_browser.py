@@ -178,6 +178,23 @@ def test_a_sweep_marks_its_winner_and_links_both_ways(show, built):
     assert page.url == start
 
 
+@pytest.mark.parametrize(("width", "scheme"), [(390, "dark"), (1280, "light")])
+@pytest.mark.parametrize(
+    ("kind", "section", "texts"),
+    [
+        ("refused", "#baseline", ("Refused (tflite_int8 accuracy)", "Loosened", " lost, ", "quant.input_scale")),
+        ("classes", "#classes", ("<script>label", "agreement_recall")),
+    ],
+)
+def test_a_baseline_and_a_gate_on_each_class_are_shown(show, kind, section, texts, width, scheme):
+    page = show(kind, width, scheme)
+    page.evaluate(UNFOLD)
+
+    assert page.inner_text("h1") == "Do not ship"
+    assert [text for text in texts if text not in page.inner_text(section)] == []
+    assert not any(faults for faults in page.evaluate(SURVEY).values() if isinstance(faults, list))
+
+
 def test_a_sweep_without_a_winner_says_why(show):
     page = show("lost_sweep")
 

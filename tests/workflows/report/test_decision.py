@@ -5,7 +5,7 @@ import pytest
 
 from edgebake.cli.summary import print_summary
 from edgebake.records.baseline import BaselineCheck, BaselineComparison
-from edgebake.records.manifest import Released, read_manifest
+from edgebake.records.manifest import Released, Scored, read_manifest
 from edgebake.records.verdict import CheckResult, VerdictCheck
 from edgebake.workflows.release.card import model_card
 from edgebake.workflows.report.checks import read_check
@@ -68,6 +68,17 @@ def test_the_baseline_has_its_say(passed, status, shipping, file):
     assert (decision.shipping, decision.file) == (shipping, file)
     assert "net 1.2" in decision.reason
     assert ("It lost &lt;b&gt;much" in page_of(passed)) == (status != "passed")
+
+
+def test_a_file_of_another_tool_gets_its_assumptions_and_no_advice_on_settings(built):
+    manifest = copy.deepcopy(built("failed").record)
+    manifest.artifacts = {"tflite_int8": (artifact := manifest.artifacts["tflite_int8"])}
+    artifact.scored, artifact.head, artifact.quantization = Scored(["It takes pixels / 255."]), None, None
+
+    page = page_of(manifest)
+
+    assert all(text in page for text in ("It takes pixels / 255.", "edgebake build"))
+    assert [step.code for step in diagnose(manifest, "tflite_int8").steps] == ["", "edgebake build"]
 
 
 def test_a_refused_release_does_not_ship(passed):

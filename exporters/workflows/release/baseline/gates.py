@@ -14,11 +14,11 @@ from ....records.baseline import (
     SetComparison,
 )
 from ....records.contract import Contract
-from ....records.figures import format_metric
+from ....records.figures import format_amount, format_metric
 from ....records.manifest import Artifact
 from ....records.verdict import AGREEMENT, F1, METRICS, Metric, is_error, is_own_metric
 from .interface import interface_changes, output_pins
-from .wording import as_metric, describe, format_amount
+from .wording import as_metric, describe
 
 INAUDIBLE_DB = 80.0  # above it, a ratio measures only float rounding
 _ROUNDING = 1e-9

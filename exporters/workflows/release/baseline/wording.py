@@ -3,21 +3,13 @@
 from collections.abc import Iterator
 
 from ....records.baseline import ArtifactComparison, BaselineComparison, Difference, Method, Outcome
-from ....records.figures import format_metric, is_share
+from ....records.figures import format_amount, format_metric, is_share
 from ...markdown import bullets, escaped, table
 from ...report.figures import format_size, format_time
 
 HEADER = ("Target", "Set", "Of", "Baseline", "New", "Change", "95% interval", "Lost", "Gained", "May lose", "Outcome")
 _MOST_CHANGES = 40
 _OUTCOMES = {Outcome.passed: "passed", Outcome.undecided: "too few to tell", Outcome.failed: "failed", None: ""}
-
-
-def format_amount(metric: str, amount: float, sign: str = "", unit: bool = True) -> str:
-    """Returns a difference in a metric. That of a percentage is in points."""
-    if is_share(metric):
-        digits = 2 if 0 < abs(amount) < 0.001 else 1
-        return f"{100 * amount + 0:{sign}.{digits}f}" + " points" * unit
-    return f"{amount:{sign}.2f}" + " dB" * unit if metric.endswith("_db") else f"{amount:{sign}.3g}"
 
 
 def _interval(metric: str, difference: Difference) -> str:
