@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .inference.model import Model, load
     from .patches.heads.registry import HeadRequest, Replacement, register_head
     from .records.errors import EdgebakeError, InputError, StageError
-    from .workflows.api import build, plan, sweep, tune
+    from .workflows.api import build, plan, score, sweep, tune
     from .workflows.building import BuildResult
     from .workflows.explaining import explain
     from .workflows.release.diffing import diff
@@ -33,6 +33,7 @@ __all__ = [
     "make_release",
     "plan",
     "register_head",
+    "score",
     "sweep",
     "tune",
     "verify",
@@ -40,7 +41,7 @@ __all__ = [
 
 # Imported on first use: running a model needs no Hydra, and a build with nothing to do needs no NumPy.
 _HOMES = {
-    "workflows.api": ("build", "plan", "sweep", "tune"),
+    "workflows.api": ("build", "plan", "score", "sweep", "tune"),
     "workflows.building": ("BuildResult",),
     "records.errors": ("EdgebakeError", "InputError", "StageError"),
     "workflows.explaining": ("explain",),

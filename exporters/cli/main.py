@@ -19,6 +19,7 @@ COMMANDS = {
     "tune": "search for the cheapest INT8 build that meets an accuracy floor",
     "explain": "show where a quantized model loses accuracy",
     "inspect": "show the I/O, ops and device fit of a .tflite file, or what will not convert in an ONNX file",
+    "score": "judge a .tflite or ONNX file that another tool made, against the recipe's model and data",
     "release": "build, and publish a bundle if every gate passes",
     "diff": "compare two builds or releases: what changed, and what it did to size, speed and accuracy",
     "verify": "check a bundle or an output folder, and run its artifacts",

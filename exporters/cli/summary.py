@@ -102,6 +102,7 @@ def print_errors(errors: list[str]) -> None:
 
 
 def _notes(artifact: Artifact) -> Iterator[str]:
+    yield from artifact.scored.assumptions if artifact.scored else ()
     if report := artifact.mapping:
         where = "on the NPU" if artifact.compilers else "predicted to map; see `edgebake inspect`"
         yield f"{report['ops_mapped']} of {report['ops_total']} ops are {where}."

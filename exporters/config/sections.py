@@ -18,6 +18,7 @@ ConvertMethod = StrEnum("ConvertMethod", "auto direct onnx2tf onnx2tf_strict")
 Objective = StrEnum("Objective", "size latency")
 EvalPart = StrEnum("EvalPart", "all search held_back")
 Executor = StrEnum("Executor", "local ray")
+Scaling = StrEnum("Scaling", "original pixels unit")
 StatedTask = StrEnum("StatedTask", "classify semantic regress embed signal")
 DECODERS = ("yolov5", "yolov8", "yolox")
 Parallel = Annotated[int, Meta(ge=1, le=256)]
@@ -163,11 +164,26 @@ class Eval(EvalSet):
 
 
 @dataclass
+class ScoredFile:
+    """How `edgebake score` is to read its file. What is left open is read from the file, or measured."""
+
+    inputs: dict[str, str] = field(default_factory=dict)
+    """{ORIGINAL:FILE}: which of the scored file's inputs is which."""
+    outputs: dict[str, str] = field(default_factory=dict)
+    """{ORIGINAL:FILE}: which of its outputs is which."""
+    scaling: Scaling | None = None
+    """How it takes a picture: as the original does, as pixels from 0 to 255, or as unit, from 0 to 1."""
+    transposed: bool | None = None
+    """Whether its channels have changed places, where the shapes do not show it."""
+
+
+@dataclass
 class Verify:
     count: Count = 32
     """How many samples a comparison starts with, and on how many at least large outputs are compared whole."""
     noise: bool = True
     """Compare on seeded noise where there are no samples."""
+    file: ScoredFile = field(default_factory=ScoredFile)
 
 
 @dataclass

@@ -65,7 +65,7 @@ class Plan:
         """Has every artifact judged again on more of the samples that calibration left over, if it may be."""
         if not self.deliverables[0].pipeline.originals.take_more_samples():
             return False
-        self.deliverables[:] = [_deliverable(item.pipeline, item.target, item.built) for item in self.deliverables]
+        self.deliverables[:] = [deliverable(item.pipeline, item.target, item.built) for item in self.deliverables]
         return True
 
     @property
@@ -102,7 +102,7 @@ def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
         built = find_target(name).plan(pipeline)
         built = built if find_target(name).is_npu else for_oldest_runtime(pipeline, name, built)
         built = consumer.packaged(pipeline, name, built)
-        deliverables.append(_deliverable(pipeline, name, built))
+        deliverables.append(deliverable(pipeline, name, built))
     plan = Plan(recipe, deliverables, calibration)
     _require_stage_tools(plan)
     return plan
@@ -119,9 +119,9 @@ def _require_known_tools(recipe: Recipe, targets: list[str]) -> None:
 
 def _require_stage_tools(plan: Plan) -> None:
     optional, needs = find_source(plan.recipe).optional_tools, {}
-    for deliverable in plan.deliverables:
-        tools = {tool for node in lineage(deliverable.goals) for tool in node.stage.tools}
-        needs[deliverable.target] = sorted(tools.difference(optional))
+    for item in plan.deliverables:
+        tools = {tool for node in lineage(item.goals) for tool in node.stage.tools}
+        needs[item.target] = sorted(tools.difference(optional))
     require(needs)
 
 
@@ -135,7 +135,8 @@ def _targets(recipe: Recipe, consumer: Consumer) -> list[str]:
     return targets
 
 
-def _deliverable(pipeline: Pipeline, target: str, built: Built) -> Deliverable:
+def deliverable(pipeline: Pipeline, target: str, built: Built) -> Deliverable:
+    """Plans the verdicts on a file, and on its CPU twin."""
     if built.twin is None:
         return Deliverable(target, pipeline, built, verification.verdict(pipeline, target, built, gated=built), None)
     on_cpu = verification.verdict(pipeline, target, built.twin, label=target + TWIN_SUFFIX)

@@ -1,4 +1,4 @@
-"""The Python side of `edgebake build`, `tune` and `plan`."""
+"""The Python side of `edgebake build`, `score`, `tune` and `plan`."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ from ..records.errors import InputError
 from ..records.manifest import Status
 from .building import BuildResult, check_output, execute, goals, open_store
 from .release.naming import named_for_baseline
+from .scoring.running import score_file
 from .sweeps.running import SweepResult, plan_sweep, run_sweep
 from .tuning.running import TuneResult, run_tuning
 
@@ -63,6 +64,24 @@ def tune(
     """Searches for the cheapest INT8 build that meets the recipe's gate."""
     with _given(overrides, config_dir, config_name, (model, calibration, eval)) as (words, configs):
         return run_tuning(words, configs)
+
+
+def score(
+    file: str | Path,
+    overrides: Sequence[str],
+    *,
+    config_dir: str | Path | None = None,
+    config_name: str | None = None,
+    model: Any = None,
+    calibration: Any = None,
+    eval: Any = None,
+) -> BuildResult:
+    """Judges a .tflite or ONNX file that another tool made. Raises InputError if it cannot be matched to the model."""
+    with _given(overrides, config_dir, config_name, (model, calibration, eval)) as (words, configs):
+        result = score_file(file, compose(words, configs), words)
+    if result.status == Status.invalid:
+        raise InputError("\n".join(result.errors))
+    return result
 
 
 def plan(

@@ -78,6 +78,9 @@ class BuildResult:
             name: {"path": artifact["path"], "size": artifact["size"], "status": artifact["verification"]["status"]}
             for name, artifact in self.artifacts.items()
         }
+        for name, artifact in self.artifacts.items():
+            if "scored" in artifact:
+                artifacts[name] |= {"metrics": artifact["verification"].get("metrics", {}), **artifact["scored"]}
         result = {"status": self.status, "out": str(self.out), "stages": self.stages, "artifacts": artifacts}
         return plain(
             result | {"baseline": self.manifest.get("baseline"), "errors": self.errors, "warnings": self.warnings}

@@ -18,6 +18,9 @@ def restore(outputs: list[np.ndarray], contract: Contract) -> list[np.ndarray]:
         shape = [-1 if axis == patch["axis"] else 1 for axis in range(outputs[position].ndim)]
         scaled = outputs[position] * np.array(patch["factors"], np.float32).reshape(shape)
         return [scaled if index == position else output for index, output in enumerate(outputs)]
+    if patch.get("name") == "units":  # another tool's file
+        shaped = [y if shape is None else y.reshape(shape) for y, shape in zip(outputs, patch["shapes"], strict=True)]
+        return [y if f is None else y * np.float32(f) for y, f in zip(shaped, patch["factors"], strict=True)]
     if patch.get("name") == "rows":
         *padded, count = outputs
         found = np.arange(count.item())

@@ -30,7 +30,7 @@ _OLDEST_RUNNABLE_OPSET = 7
 
 def read_model(job: Job, chosen: OnnxModel, settings: Input) -> onnx.ModelProto:
     """The model that the recipe means: cut where it says, in float32, and in an opset that ONNX Runtime has."""
-    model = _read_whole(job)
+    model = read_whole(job)
     for index, node in enumerate(model.graph.node):
         node.name = node.name or f"{node.op_type}_{index}"
     if opset_of(model) < _OLDEST_RUNNABLE_OPSET:
@@ -75,8 +75,8 @@ def _check_widening(half: onnx.ModelProto, widened: onnx.ModelProto, inputs: lis
     job.warnings.append(f"The file computes in float16; every artifact, and the reference, use float32. {compared}")
 
 
-def _read_whole(job: Job) -> onnx.ModelProto:
-    """With its external data inside it."""
+def read_whole(job: Job) -> onnx.ModelProto:
+    """Returns the model of the stage's input `path`, with its external data inside it."""
     path = job.inputs["path"]
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)

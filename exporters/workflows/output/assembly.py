@@ -144,8 +144,9 @@ def _for_devices(artifacts: dict[str, Artifact], handoff: list[Node], run: Sched
 def _deliverable(item: Deliverable, run: Scheduler, files: dict[str, Content]) -> Artifact:
     artifact = _artifact(item.built, item.verdict, run, files)
     head, form = item.pipeline.head, artifact.contract.head
-    artifact.head = HeadChoice(form, head.reason if form == head.form else "this model needs no patch")
-    if artifact.quantization and artifact.quantization.cut:
+    if not artifact.scored:
+        artifact.head = HeadChoice(form, head.reason if form == head.form else "this model needs no patch")
+    if artifact.head and artifact.quantization and artifact.quantization.cut:
         artifact.head.reason = artifact.quantization.cut
     artifact.runtime_options = options = item.runtime_options
     if "session_options" in options:  # the others may name local files, and `load` would not take them
