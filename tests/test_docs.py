@@ -27,7 +27,10 @@ TUTORIAL = ROOT / "docs/tutorial.md"
 # These download a model or the compiler, or need another interpreter. Builds among them are only composed.
 NEEDS_MORE = re.compile(r"model=timm|model=transformers|convert\.python|^install ")
 # What has to be there before a page's commands.
-BUILT_BEFORE = {"devices.md": ["recipe=sorter", "--config-dir", "conf"]}
+BUILT_BEFORE = {
+    "score.md": ["recipe=sorter", "--config-dir", "conf"],
+    "devices.md": ["recipe=sorter", "--config-dir", "conf"],
+}
 
 
 def blocks(page, language):

@@ -78,7 +78,7 @@ def score(
 ) -> BuildResult:
     """Judges a .tflite or ONNX file that another tool made. Raises InputError if it cannot be matched to the model."""
     with _given(overrides, config_dir, config_name, (model, calibration, eval)) as (words, configs):
-        result = score_file(file, compose(words, configs), words)
+        result = score_file(file, named_for_baseline(compose(words, configs), words, configs), words)
     if result.status == Status.invalid:
         raise InputError("\n".join(result.errors))
     return result

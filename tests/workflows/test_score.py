@@ -197,6 +197,16 @@ def test_onnx_runtimes_quantized_file_is_held_to_integer_limits_with_its_externa
     assert 20 < artifact(result).verification.outputs[0].sqnr_db < 60
 
 
+def test_integer_ends_of_an_onnx_file_have_the_scales_of_the_nodes_behind_them(score):
+    theirs = f"""(int8[1,24,32,3] i) => (int8[1,6,48] o) <float s = {{0.021}}, float t = {{0.1}}, int8 z = {{0}}> {{
+        p = Transpose<perm=[0,3,1,2]>(i) x = DequantizeLinear(p, s, z) {A} q = QuantizeLinear(a, t, z)
+        o = Reshape(q, rows) }}"""
+
+    result = score(f"({PICTURE} x) => (float[1,6,48] y) {{ {A} y = Reshape(a, rows) }}", theirs)
+
+    assert (result.exit_status, "int8 with the scale 0.021" in said(result)) == (0, True)
+
+
 @pytest.mark.parametrize("settings", [["quant.io=uint8"], ["input.fold_normalization=true"]])
 def test_a_tflite_file_without_names_gets_the_figures_of_its_build(build, cli, job, other_pictures, tmp_path, settings):
     words = [word for word in job(TWO_MAPS) if not word.startswith("out=")]

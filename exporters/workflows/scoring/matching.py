@@ -47,7 +47,8 @@ class Remarks:
 def match_file(job: Job, stated: ScoredFile) -> None:
     source, file = Contract.read(job.inputs["contract"]), read_record(job.inputs["file"], ForeignFile)
     shutil.copyfile(job.inputs["model"], path := job.out / format_of(file.format).model_name)
-    remarks = Remarks([f"It has {file.precision}, so it is held to target.{file.target}."])
+    limits = "tflite_fp16" if file.precision == "float16" else file.target
+    remarks = Remarks([f"It has {file.precision}, so it is held to the limits of {limits}."])
     if "manifest" in job.inputs:
         contract = _from_manifest(job, source)
         remarks.assumptions.append("Its inputs and outputs are as the manifest beside it says.")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ...compiler.ir.values import Value
 
 _COMPILED_FOR = {b"edgetpu-custom-op": "the Edge TPU", b"ethos-u": "an Ethos-U"}
+_MOVING_OPS = ("Reshape", "Transpose", "Identity", "Squeeze", "Unsqueeze", "Flatten")
 _QUANTIZED_OPS = ("QuantizeLinear", "DequantizeLinear", "QLinear", "Integer", "QGemm", "MatMulNBits")
 
 
@@ -67,16 +68,14 @@ def read_onnx(job: Job) -> None:
     else:
         is_half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in constants.values())
         kind = "onnx", "float16" if is_half else "float32"
-    # An integer input or output has the scale of the node that converts it.
-    converters = {node.input[0]: node for node in graph.node if node.op_type == "DequantizeLinear"}
-    converters |= {node.output[0]: node for node in graph.node if node.op_type == "QuantizeLinear"}
+    scales = _scale_operands(graph)
 
     def port(value: "onnx.ValueInfoProto") -> Port:
         if not (described := value.type.tensor_type).elem_type:
             raise InputError(f"{value.name} is a sequence or a map. Export the model with tensors only.")
         shape = [size.dim_value if size.dim_value > 0 else -1 for size in described.shape.dim]
         tensor = Tensor(value.name, shape, onnx.helper.tensor_dtype_to_np_dtype(described.elem_type).name)
-        operands = list(filter(None, converters[value.name].input[1:])) if value.name in converters else []
+        operands = list(filter(None, scales.get(value.name, [])))
         arrays = [onnx.numpy_helper.to_array(constants[name]) for name in operands if name in constants]
         if arrays and len(arrays) == len(operands) and arrays[0].size == 1:
             tensor.scale, tensor.zero_point = float(arrays[0].item()), int(arrays[1].item()) if arrays[1:] else 0
@@ -88,3 +87,21 @@ def read_onnx(job: Job) -> None:
     else:
         shutil.copyfile(job.inputs["path"], job.out / "model.bin")
     write_json(job.out / "file.json", ForeignFile("onnx", *kind, inputs, outputs, Details()))
+
+
+def _scale_operands(graph: "onnx.GraphProto") -> dict[str, list[str]]:
+    """Returns the names of each integer tensor's scale and zero point, which the node that converts it has."""
+    found: dict[str, list[str]] = {}
+    for node in reversed(graph.node):
+        if node.op_type == "DequantizeLinear" or node.op_type.startswith("QLinear"):
+            found[node.input[0]] = node.input[1:3]
+        elif node.op_type in _MOVING_OPS and node.output[0] in found:
+            found[node.input[0]] = found[node.output[0]]
+    for node in graph.node:
+        if node.op_type == "QuantizeLinear":
+            found[node.output[0]] = node.input[1:3]
+        elif node.op_type in ("QLinearConv", "QLinearMatMul"):
+            found[node.output[0]] = node.input[6:8]
+        elif node.op_type in _MOVING_OPS and node.input[0] in found:
+            found[node.output[0]] = found[node.input[0]]
+    return found
