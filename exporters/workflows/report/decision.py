@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ...planner.consumer import find_consumer
+from ...records.baseline import BaselineComparison, Outcome
 from ...records.errors import InputError
-from ...records.figures import format_limit
+from ...records.figures import format_amount, format_limit
 from ...records.manifest import Artifact, Manifest, Status
 from ...records.verdict import CheckResult, Verdict, VerdictCheck, VerdictStatus, judged_parts
-from .accuracy import accuracy
+from .accuracy import accuracy, metric_name
 from .checks import failed_checks, read_check
 
 Shipping = StrEnum("Shipping", "yes no_floor unproven no")
@@ -99,8 +100,8 @@ def _objection(manifest: Manifest, refusals: Sequence[str]) -> tuple[Shipping, s
         others = listed([artifact.path for artifact in failed[1:]])
         return Shipping.no, _first_failure(failed[0]) + f" {others} failed too." * bool(others)
     baseline = manifest.baseline
-    if baseline and (refused := [check.name for check in baseline.refusals]):
-        return Shipping.no, f"The comparison with {baseline.title} refuses it: {listed(refused)}."
+    if baseline and baseline.refusals:
+        return Shipping.no, _baseline_refusal(manifest, baseline)
     if refusals:
         return Shipping.no, "The release was refused."
     lacks = {VerdictStatus.not_run: "not run", "not_compiled": "not compiled for the NPU"}
@@ -124,6 +125,19 @@ def _first_failure(artifact: Artifact) -> str:
     return f"{artifact.path} failed on {title}: {check.value}, where {check.limit} is needed."
 
 
+def _baseline_refusal(manifest: Manifest, baseline: BaselineComparison) -> str:
+    """Names the first loss that was refused, or else the checks."""
+    for target, compared in baseline.artifacts.items():
+        start = f"Against {baseline.title}, {manifest.artifacts[target].path} loses"
+        for found in compared.sets.values():
+            losses = [(name, metric_name(name), own) for name, own in found.metrics.items()]
+            losses += [("top1", f"the class {own.name}", own) for own in found.classes]  # each is a share, as that is
+            for name, what, own in losses:
+                if own.outcome == Outcome.failed:
+                    return f"{start} {format_amount(name, -own.change)} on {what}."
+    return f"The comparison with {baseline.title} refuses it: {listed([check.name for check in baseline.refusals])}."
+
+
 def _against_floor(manifest: Manifest, target: str | None) -> tuple[Shipping, str]:
     floors = own_floors(manifest.artifacts[target].verification) if target else []
     if met := {check.kind: check for check in floors if check.status == CheckResult.passed}:
@@ -144,8 +158,8 @@ def _best_file(manifest: Manifest) -> tuple[str | None, str]:
     refused = refused_targets(manifest)
     sound = {name: a for name, a in manifest.artifacts.items() if standing(a) == "passed" and name not in refused}
     if refused and len(sound) < 2:
-        choice = "It is the only one that the baseline does not refuse." if sound else "The baseline leaves none."
-        return next(iter(sound), None), choice
+        subject = "It is the only file that" if sound else "No file both"
+        return next(iter(sound), None), f"{subject} passed and held up against the baseline."
     if len(sound) < 2:
         others = "the only file that was run and passed" if len(manifest.artifacts) > 1 else "the build's only file"
         return next(iter(sound), None), f"It is {others}." if sound else Decision.choice

@@ -191,6 +191,7 @@ def test_a_baseline_and_a_gate_on_each_class_are_shown(show, kind, section, text
     page.evaluate(UNFOLD)
 
     assert page.inner_text("h1") == "Do not ship"
+    assert ("points on top-1 agreement" in page.inner_text("#ship")) == (kind == "refused")
     assert [text for text in texts if text not in page.inner_text(section)] == []
     assert not any(faults for faults in page.evaluate(SURVEY).values() if isinstance(faults, list))
 
