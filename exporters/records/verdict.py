@@ -232,7 +232,10 @@ class Doubt(Struct):
     text: str  # says what would settle it
 
 
-_CEILINGS = ("max_error", "channel_error", "every_sample_error", "dead_channels", "shared_scale")
+_CEILINGS = (
+    *("max_error", "channel_error", "every_sample_error", "dead_channels", "shared_scale"),
+    *("arena", "flash", "tflite_micro"),
+)
 
 
 class VerdictCheck(Struct):
@@ -253,7 +256,12 @@ class VerdictCheck(Struct):
     @property
     def is_ceiling(self) -> bool:
         """Whether the limit is the most that the value may be. Otherwise it is the least."""
-        return self.kind in _CEILINGS or self.kind.startswith("gate.max.")
+        if self.kind in _CEILINGS or self.kind.startswith("gate.max."):
+            return True
+        if self.value is None or self.limit is None or self.status == CheckResult.skipped:
+            return False
+        # A plugin's check shows it by the side of the limit on which it passed or failed.
+        return self.value > self.limit if self.status == CheckResult.failed else self.value < self.limit
 
 
 class Verdict(Struct, kw_only=True, omit_defaults=True):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...records.figures import format_db, format_metric, format_range, format_share
-from ...records.verdict import AGREEMENT, CheckResult, Metric, Verdict, VerdictCheck, VerdictStatus
+from ...records.verdict import AGREEMENT, METRICS, CheckResult, Metric, Verdict, VerdictCheck, VerdictStatus
 from .figures import error_figures, main_metric
 
 _METRIC_NAMES = {
@@ -46,7 +46,10 @@ def accuracy(verdict: Verdict) -> Accuracy:
     """Sums a verdict up in one figure: the metric that `gate.keep` holds, or else the task's main one."""
     gate = next((check for check in _of_main_set(verdict) if check.kind == "gate.keep" and check.metric), None)
     found = (gate.metric, verdict.metrics[gate.metric]) if gate and gate.metric else main_metric(verdict)
-    samples = f"on {verdict.samples} sample{'s' * (verdict.samples != 1)}"
+    # A search scores its winner on only a part of the samples.
+    is_by_sample = found and found[0].removeprefix(AGREEMENT) in METRICS["classify"]
+    count = min(verdict.samples or 0, found[1].support) if found and is_by_sample else verdict.samples
+    samples = f"on {count} sample{'s' * (count != 1)}"
     samples += ", with its CPU twin" * (verdict.status == VerdictStatus.not_run)
     if not found:
         error, ratio = error_figures(verdict)

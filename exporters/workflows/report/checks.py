@@ -6,7 +6,7 @@ from ...records.figures import format_db, format_limit, format_metric, format_ra
 from ...records.verdict import CheckResult, Verdict, VerdictCheck
 from .accuracy import metric_name
 
-_SHARE, _DECIBELS, _NUMBER = "%", "dB", ""
+_SHARE, _DECIBELS, _BYTES, _NUMBER = "%", "dB", "bytes", ""
 _CAUSES = ("outputs", "shared_scale", "dead_channels")
 _MEASURES = {
     "outputs": ("Outputs are well formed", _NUMBER),
@@ -31,6 +31,10 @@ _MEASURES = {
     "mapped_share": ("Ops on the NPU", _SHARE),
     "compile": ("Compiled for the NPU", _NUMBER),
     "device": ("Run on the device", _NUMBER),
+    "arena": ("Arena in TFLite Micro", _BYTES),
+    "flash": ("Flash for the model", _BYTES),
+    "tflite_micro": ("Difference between TFLite Micro and LiteRT", _NUMBER),
+    "postprocessing": ("Objects that MediaPipe finds too", _SHARE),
     "gate.keep": ("Accuracy kept", _SHARE),
     "gate.keep_each": ("Accuracy kept by the worst class", _SHARE),
 }
@@ -60,11 +64,15 @@ def read_check(check: VerdictCheck) -> Reading:
     def spell(value: float) -> str:
         if unit == _NUMBER:
             return format_metric(own, value) if own else f"{value:.3g}"
+        if unit == _BYTES:
+            return f"{value:,.0f} bytes"
         return format_share(value) if unit == _SHARE else format_db(value)
 
     limit = miss = ""
     if check.limit is not None:
-        exact = spell(check.limit) if unit == _NUMBER and not own else format_limit(check.limit, unit == _SHARE)
+        exact = (
+            spell(check.limit) if unit in (_NUMBER, _BYTES) and not own else format_limit(check.limit, unit == _SHARE)
+        )
         limit = f"at {'most' if check.is_ceiling else 'least'} {exact}{' dB' * (unit == _DECIBELS)}"
     if check.status == CheckResult.failed and check.value is not None and check.limit is not None:
         gap = check.value - check.limit if check.is_ceiling else check.limit - check.value
@@ -77,6 +85,8 @@ def read_check(check: VerdictCheck) -> Reading:
 
 def _format_gap(gap: float, unit: str) -> str:
     """A gap that would round to 0.0 gets more digits, since the value and its limit then look the same."""
+    if unit == _BYTES:
+        return f"{gap:,.0f} bytes"
     gap *= 100 if unit == _SHARE else 1
     number = f"{gap:.3g}" if unit == _NUMBER else f"{gap:.1f}" if gap >= 0.05 else f"{gap:.1g}"
     return f"{number} {'points' if unit == _SHARE else unit}".strip()

@@ -11,7 +11,7 @@ from .accuracy import metric_name
 from .checks import failed_checks
 
 _ENOUGH_FOR_RANGES = 100
-_NOT_ABOUT_ERROR = ("mapped_share", "compile", "gate.max.latency_ms")
+_NOT_ABOUT_ERROR = ("mapped_share", "compile", "gate.max.latency_ms", "arena", "flash", "tflite_micro")
 
 
 class Step(NamedTuple):
@@ -120,7 +120,10 @@ def _for_conversion(stage: str) -> list[Step]:
 def _for_device(kinds: set[str]) -> list[Step]:
     steps = {
         "mapped_share": Step("Replace the ops that stay on the CPU. The report lists them under Device fit"),
-        "gate.max.latency_ms": Step("Use a smaller input or a smaller model"),
+        "gate.max.latency_ms": Step("To save time, use a smaller input or a smaller model"),
+        "arena": Step("To shrink the arena, use a smaller input, or fewer channels in the first layers"),
+        "flash": Step("To save flash, use a smaller model, or fewer scales", "quant.granularity=tensor"),
+        "tflite_micro": Step("Replace the ops that TFLite Micro refuses, or computes in another way"),
     }
     return [step for kind, step in steps.items() if kind in kinds]
 

@@ -121,6 +121,9 @@ def test_the_terminal_and_the_card_say_what_the_page_says(built, kind, capsys):
         ("gate.keep@night", 0.97996, 0.98, ("98.0%", "at least 98%", "0.004 points")),
         ("gate.max.mae", 0.25, 0.2, ("0.25", "at most 0.2", "0.05")),
         ("gate.min.agreement_sdr_db", 22.04, 30, ("22.0 dB", "at least 30 dB", "8.0 dB")),
+        ("arena", 303_440, 256_000, ("303,440 bytes", "at most 256,000 bytes", "47,440 bytes")),
+        ("of_a_plugin", 0.4, 0.05, ("0.4", "at most 0.05", "0.35")),
+        ("of_a_plugin", 0.4, 0.5, ("0.4", "at least 0.5", "0.1")),
         ("max_error", 0.0123, 1e-4, ("0.0123", "at most 0.0001", "0.0122")),
     ],
 )

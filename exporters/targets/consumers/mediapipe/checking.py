@@ -35,7 +35,7 @@ def check(job: Job, settings: MediaPipe) -> None:
         result = undecided("postprocessing", "The model finds nothing in the samples. Name others with eval.path=.")
     else:
         share = float(each.mean())
-        fault = f"With MediaPipe's outputs, the file gives only {share:.0%} of the network's predictions."
+        fault = f"With MediaPipe's outputs, the file gives only {share:.1%} of the network's predictions."
         result = decided("postprocessing", fault if share < _LEAST_AGREEMENT else None, share, _LEAST_AGREEMENT)
     write_json(job.out / "checks.json", [result])
 
