@@ -5,7 +5,7 @@ A sweep asks this for every pair of its rows, so it resamples nothing, and needs
 
 import math
 import operator
-from functools import cached_property
+from functools import cache, cached_property
 from statistics import NormalDist
 
 from ..records.verdict import Draws
@@ -37,14 +37,14 @@ class Estimate:
         if change and ours and theirs:
             if (count := min(len(ours.scores), len(theirs.scores))) < 2:
                 return 0
-            if ours.samples == theirs.samples:
+            if is_paired := ours.samples == theirs.samples:
                 variance = math.dist(self._deviations, other._deviations) ** 2
-                changed = sum(map(operator.ne, ours.scores, theirs.scores))
             else:
-                variance, changed = math.hypot(*self._deviations, *other._deviations) ** 2, count
-            normal = NormalDist().inv_cdf(1 - (1 - LEVEL) / 2 / rivals)
-            student = normal + (normal**3 + normal) / (4 * (count - 1))  # the first term of Fisher's expansion
-            if abs(change) <= student * error_of_change(variance, change, count, changed):
+                variance = math.hypot(*self._deviations, *other._deviations) ** 2
+            if abs(change) <= (quantile := _student(count, rivals)) * math.sqrt(variance):  # most pairs end here
+                return 0
+            changed = sum(map(operator.ne, ours.scores, theirs.scores)) if is_paired else count
+            if abs(change) <= quantile * error_of_change(variance, change, count, changed):
                 return 0
         return (change > 0) - (change < 0)
 
@@ -54,3 +54,10 @@ class Estimate:
         values = [self.value if value is None else value for value in self._draws.values] if self._draws else []
         mean = math.fsum(values) / max(len(values), 1)
         return [(value - mean) / math.sqrt(len(values)) for value in values]
+
+
+@cache
+def _student(count: int, rivals: int) -> float:
+    """Returns the quantile of Student's t, by the first term of Fisher's expansion."""
+    normal = NormalDist().inv_cdf(1 - (1 - LEVEL) / 2 / rivals)
+    return normal + (normal**3 + normal) / (4 * (count - 1))

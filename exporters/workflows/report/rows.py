@@ -122,10 +122,10 @@ class Comparison:
         level = [row for row in rivals if self._on(metric, best, row, best.value, row.value) <= 0]
         tied = [row for row in level if not any(self._agreement(one, row) > 0 for one in level)]
         steps: dict[str, Callable[[Row, Row], int]] = {
-            "it passed": lambda one, other: (one.status == "passed") - (other.status == "passed"),
-            "it is the smallest": lambda one, other: _saving(one.size, other.size, _SAME_SIZE),
-            "it needs the smallest arena": _arena_saving,
-            "it is the fastest": _time_saving,
+            "it passed every check": lambda one, other: (one.status == "passed") - (other.status == "passed"),
+            "none of those is smaller": lambda one, other: _saving(one.size, other.size, _SAME_SIZE),
+            "none of its size needs a smaller arena": _arena_saving,
+            "none of its size is faster": _time_saving,
         }
         left, why = tied, "nothing tells them apart beyond chance"
         for reason, gain in steps.items():

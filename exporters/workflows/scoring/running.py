@@ -64,7 +64,7 @@ def _for_scoring(recipe: Recipe) -> Recipe:
     recipe = copy.deepcopy(recipe)
     recipe.targets, recipe.consumer = None, Recipe.consumer
     recipe.onnx.dynamic_axes, recipe.onnx.other_sizes = {}, {}
-    recipe.calibration.sample_data, recipe.release.golden = False, 0
+    recipe.calibration.sample_data = False
     return recipe
 
 

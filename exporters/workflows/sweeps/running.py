@@ -205,12 +205,12 @@ def _recipe_name(point: Point) -> str:
 
 def _recipes(sweep: Sweep) -> dict[str, Content]:
     """Returns each point's short recipe. One that was given Python objects has none, since no recipe can name those."""
-    store = cache_folder(sweep.recipe.cache)
-    return {
-        _recipe_name(point): overlay(*sweep.written[point.folder], sweep.written[point.folder][1], "build -m")
-        for point, plan in sweep.points
-        if isinstance(plan, Plan) and not any(store in file.parents for file in plan.input_files)
-    }
+    store, files = f"{cache_folder(sweep.recipe.cache)}{os.sep}", dict[str, Content]()
+    for point, plan in sweep.points:
+        if isinstance(plan, Plan) and store not in repr([plan.recipe.model, plan.recipe.calibration, plan.recipe.eval]):
+            composed, recipe = sweep.written[point.folder]
+            files[_recipe_name(point)] = overlay(composed, recipe, recipe, "build -m")
+    return files
 
 
 def _choose(points: list[PointResult], comparison: Comparison) -> PointResult | None:
