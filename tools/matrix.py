@@ -44,7 +44,7 @@ CLIENTS = {
     "tflite-runtime": ("3.11", "tflite-runtime==2.14.0 numpy==1.26.4 pillow==13.0.0"),
     "mediapipe": ("3.11", _MEDIAPIPE),
 }
-_UNUSED = {"optuna", "edgebake"}  # an extra names edgebake to include another
+_UNUSED = {"edgebake"}  # an extra names edgebake to include another
 TARGETS = ["onnx", "saved_model", "pb", *(f"tflite_{form}" for form in ("fp32", "fp16", "dynamic", "int8", "int16x8"))]
 CASES = {
     "convolutions": """(float[1,3,32,48] x) => (float[1,10] y) {

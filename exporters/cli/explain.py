@@ -4,12 +4,13 @@ import argparse
 import json
 import shlex
 from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.table import Table
 
-from ..planner.target import find_target
 from ..workflows.explaining import explain
+from ..workflows.report.figures import format_size
 from .progress import show_progress
 from .terminal import console
 
@@ -30,18 +31,38 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(report, indent=2))
         return 0
-    table = Table("layer", "share of error", "", "SQNR alone", "hurts most", box=box.SIMPLE_HEAD)
-    for layer in report["layers"][: args.top]:
-        bar = "#" * round(layer["share"] * _BAR_WIDTH)
-        table.add_row(layer["module"], f"{layer['share']:.1%}", bar, f"{layer['sqnr_db']:.1f} dB", layer["hurts"])
-    print(f"{report['target']}: output error with one layer quantized at a time, on {report['samples']} samples")
-    console().print(table)
+    _print_layers(report, args.top)
     for flag in report["flags"][: args.top]:
         print(f"{flag['tensor']}: {flag['message']}")
-    if report["overrides"]:
-        print(f"\nTo fix the worst, build again with:\n  {shlex.join(report['overrides'])}")
-    else:
-        is_npu = find_target(report["target"]).is_npu
-        why = "An NPU cannot keep a layer in float" if is_npu else "The file would be mostly float with those in float"
-        print(f"\n{why}. Try another quant.method, or retrain the worst layers.")
+    _print_remedies(report)
     return 0
+
+
+def _print_layers(report: dict[str, Any], top: int) -> None:
+    """The worst layers, and every one that a remedy takes to float, each with all that its rules name."""
+    advised = {name for remedy in report["remedies"] if remedy["helps"] for name in remedy["layers"]}
+    table = Table("layer", "share of error", "", "SQNR alone", "hurts most", box=box.SIMPLE_HEAD)
+    floated = {rule["module"] for layer in report["layers"] if layer["module"] in advised for rule in layer["rules"]}
+    table.add_column("in float only with")
+    for position, layer in enumerate(report["layers"]):
+        if position < top or layer["module"] in advised | floated:
+            others = dict.fromkeys(rule["module"] for rule in layer["rules"] if rule["module"] != layer["module"])
+            figures = f"{layer['share']:.1%}", "#" * round(layer["share"] * _BAR_WIDTH), f"{layer['sqnr_db']:.1f} dB"
+            table.add_row(layer["module"], *figures, layer["hurts"], ", ".join(others) * (layer["module"] in advised))
+    print(f"{report['target']}: what each layer's rounding costs at the outputs, on {report['samples']} samples")
+    console().print(table)
+
+
+def _print_remedies(report: dict[str, Any]) -> None:
+    if report["remedies"]:
+        table = Table("remedy", "in integers", "SQNR", "gain", "size", "verdict", box=box.SIMPLE_HEAD)
+        for each in report["remedies"]:
+            figures = f"{each['sqnr_db']:.1f} dB", f"{each['gain_db']:+.1f} dB", format_size(each["size"])
+            table.add_row(each["reason"], "yes" if each["is_integer"] else "no", *figures, each["status"])
+        print(f"\nThe worst output has {report['sqnr_db']:.1f} dB. Each remedy was built and measured:")
+        console().print(table)
+    for each in (each for each in report["remedies"] if each["helps"]):
+        mark = " (start here)" * (each["overrides"] == report["overrides"])
+        print(f"{each['reason']}{mark}. Build again with:\n  {shlex.join(each['overrides'])}")
+    if not report["overrides"]:
+        print("No remedy gained more than chance does. Try quant=best, more calibration samples, or retraining.")

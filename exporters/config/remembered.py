@@ -40,7 +40,7 @@ def compose_once(overrides: Sequence[str], configs: Configs = None) -> Recipe:
             store.touch(entry)
             return _restored(entry.path("recipe.json"))
     recipe = _compose(overrides, configs)
-    if cache_folder(recipe.cache) == store.cache:
+    if cache_folder(recipe.cache) == store.cache and not recipe.quant.plan:  # a plan brings settings of its own
         with contextlib.suppress(OSError, ValueError, TypeError, EdgebakeError), store.in_use():
             _keep(recipe, store, ingredients)
     return recipe

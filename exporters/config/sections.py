@@ -279,7 +279,7 @@ class Tune:
     margin: Amount = 1.0
     """The standard errors by which a trial should clear the floor."""
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
-    """Of the split and of the sampler."""
+    """Of the split."""
     held_back: Annotated[float, Meta(ge=0.05, le=0.95)] = 0.5
     """The share of the evaluation data that the search does not see."""
     part: EvalPart = EvalPart.all

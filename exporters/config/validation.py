@@ -3,6 +3,7 @@
 import re
 from dataclasses import asdict, fields
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from ..records.errors import InputError, suggest
 from ..records.files import plain
 from .fields import MISSING
 from .interpolation import merged
+from .plans import read_plan
 from .plugins import find, plugins
 from .schema import Recipe, keys, schema
 
@@ -25,6 +27,9 @@ def from_values(values: dict[str, Any]) -> Recipe:
     kind = schema(source if source in [*plugins("source")] else None)
     given = values | {"model": {}} if kind is schema(None) else values
     recipe = _as_given(given, kind) or _coerced(given, kind, source)
+    if recipe.quant.plan:  # its settings take the place of the defaults
+        given = given | {"quant": read_plan(Path(recipe.quant.plan)).settings | given["quant"]}
+        recipe = _as_given(given, kind) or _coerced(given, kind, source)
     find("consumer", recipe.consumer)
     return recipe
 

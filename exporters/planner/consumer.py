@@ -49,7 +49,8 @@ class Consumer:
                 )
             cutting = Cutting.always if cuts else Cutting.never
             return Head(form, "the recipe asks for it", not cuts, form == HeadForm.raw and per_stride, cutting=cutting)
-        auto = Cutting.auto if can_cut and not recipe.quant.float_tail else Cutting.never
+        keeps_outputs = recipe.quant.float_tail or recipe.quant.pins_outputs
+        auto = Cutting.auto if can_cut and not keeps_outputs else Cutting.never
         if not find_source(recipe).patches_head:
             return Head(HeadForm.original, "this kind of model needs no patch", cutting=auto)
         if not any(find_target(name).is_integer for name in recipe.targets or []):

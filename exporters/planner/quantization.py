@@ -1,6 +1,7 @@
 """Plans the stages that quantize a model."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from ..compiler.quantization import stages
 from ..config.sections import Executor
@@ -61,14 +62,9 @@ def quantized(pipeline: Pipeline, kernels: Kernels, name: str, stage: Stage, **i
 def int8(pipeline: Pipeline, npu: Kernels | None = None) -> Node:
     """NPU compilers take neither float ops nor per-channel dense weights."""
     per_channel_dense = not npu and takes_per_channel_dense(pipeline.recipe)
+    kernels, name = _kernels(pipeline, npu), _named("int8", npu) if npu else "tflite_int8"
     stage = stages.int8(_settings(pipeline), per_channel_dense, "model_npu" if npu else "model_int8")
-    return quantized(
-        pipeline,
-        _kernels(pipeline, npu),
-        _named("int8", npu) if npu else "tflite_int8",
-        stage,
-        **_adapted(pipeline, npu),
-    )
+    return quantized(pipeline, kernels, name, stage, **_adapted(pipeline, npu))
 
 
 def quick_int8(pipeline: Pipeline) -> Node:
@@ -95,16 +91,28 @@ def _settings(pipeline: Pipeline) -> Quant:
     percentile = quant.percentile if quant.method == RangeMethod.percentile else Quant.percentile
     # Refining starts from the least error, and would only blur what another method was chosen for.
     refine = False if quant.refine is None and quant.method not in (None, RangeMethod.mse) else quant.refine
-    return replace(quant, percentile=percentile, refine=refine, float_tail=bool(quant.float_tail))
+    return replace(quant, percentile=percentile, refine=refine, float_tail=quant.float_tail or None, plan=None)
 
 
 def _adapted(pipeline: Pipeline, npu: Kernels | None) -> dict[str, Output]:
-    later = ("method", "percentile", "io", "correct_bias", "double_channels", "refine")
+    later = (
+        "method",
+        "percentile",
+        "io",
+        "correct_bias",
+        "double_channels",
+        "refine",
+        "output_scale",
+        "output_zero_point",
+    )
     quant = replace(_settings(pipeline), **{key: getattr(Quant, key) for key in later})
     stage = stages.adapt(quant, pipeline.head.cutting, not npu)
     kernels = _kernels(pipeline, npu)
-    adapted = quantized(pipeline, kernels, _named("adapt", kernels), stage, **_samples(pipeline))
-    return {"adapted": adapted / ".", **_samples(pipeline)}
+    inputs = _samples(pipeline)
+    if path := pipeline.recipe.quant.plan:
+        check = stages.check_plan(_settings(pipeline), kernels)
+        inputs["plan"] = pipeline.add(_named("check:plan", kernels), check, {"plan": Path(path)}) / "plan.json"
+    return {"adapted": quantized(pipeline, kernels, _named("adapt", kernels), stage, **inputs) / ".", **inputs}
 
 
 def _samples(pipeline: Pipeline) -> dict[str, Output]:

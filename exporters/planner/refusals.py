@@ -5,10 +5,12 @@ import mmap
 from collections.abc import Iterable
 from pathlib import Path
 
+import msgspec
+
 from ..config.schema import Recipe
 from ..config.sections import ConvertMethod
 from ..records.errors import InputError, suggest
-from ..records.quantization import IoType, Precision
+from ..records.quantization import IoType, Precision, Quant
 from ..records.verdict import LATENCY, is_own_metric
 from .target import find_target
 
@@ -35,7 +37,12 @@ def refuse_impossible(recipe: Recipe) -> None:
     }
     for name, target in targets.items():
         if target.is_npu and (setting := next((key for key, is_set in in_float.items() if is_set), None)):
-            raise InputError(f"{name} runs integers only, but {setting} brings float ops. Drop it, or use tflite_int8.")
+            where = " from the recipe or its plan" * bool(quant.plan)
+            raise InputError(
+                f"{name} runs integers only, but {setting} brings float ops. Drop it{where}, or use tflite_int8."
+            )
+    if quant.pins_outputs:
+        _refuse_wrong_pins(quant)
     for name in set(recipe.convert.skip_rewrites).difference(_REWRITES):
         raise InputError(f"convert.skip_rewrites: there is no rewrite '{name}'. {suggest(name, _REWRITES)}")
     if recipe.convert.method == ConvertMethod.direct and (recipe.convert.replacements or recipe.convert.python):
@@ -57,6 +64,31 @@ def refuse_impossible(recipe: Recipe) -> None:
         raise InputError(f"gate.max.{LATENCY} needs timings. Set latency.runs above 0.")
     if recipe.gate.metric and recipe.gate.keep is None:
         raise InputError("gate.metric says what gate.keep applies to. Set gate.keep too, such as 0.98.")
+
+
+def _refuse_wrong_pins(quant: Quant) -> None:
+    if quant.io == IoType.float32 or quant.float_tail:
+        raise InputError(
+            f"{'quant.float_tail' if quant.float_tail else 'quant.io=float32'} makes the outputs float, so they have "
+            "no scale. Drop it, or drop quant.output_scale and quant.output_zero_point."
+        )
+    try:
+        _ = quant.pinned_scales
+    except msgspec.ValidationError:
+        raise InputError(
+            f"quant.output_scale cannot be {quant.output_scale}. Give a positive number, or a map: {{scores:0.1}}."
+        ) from None
+    lowest = -128 * (quant.io == IoType.int8)
+    with contextlib.suppress(msgspec.ValidationError):
+        given = quant.pinned_zero_points
+        if given is None or all(
+            0 <= n - lowest < 256 for n in (given.values() if isinstance(given, dict) else [given])
+        ):
+            return
+    raise InputError(
+        f"quant.output_zero_point cannot be {quant.output_zero_point}. With quant.io={quant.io}, give a whole number "
+        f"from {lowest} to {lowest + 255}, or a map: {{scores:{lowest}}}."
+    )
 
 
 def has_own_grids(model_files: Iterable[Path]) -> bool:

@@ -12,8 +12,8 @@ from PIL import Image
 import edgebake
 from edgebake.config.compose import compose
 from edgebake.records.samples import Sample
-from edgebake.workflows.explaining import rules_override
 from edgebake.workflows.output.redaction import redactor, replaced, sample_numbers, without_folders
+from edgebake.workflows.remedies import Remedy
 from tests.workflows.release.support import statuses, write_model
 
 SECRET = "dummy-value-123"
@@ -113,7 +113,7 @@ def test_explain_takes_its_recipe_from_the_users_cache_alone(project, monkeypatc
 
 @pytest.mark.parametrize("name", ["a\\b", "a${oc.env:HOME}", "q\"u'o\\", "é, {x}: ${", "a\nb", "a\\${x}"])
 def test_the_override_that_explain_prints_keeps_a_name_as_text(name):
-    recipe = compose(["model=onnx", "model.path=m.onnx", rules_override([{"module": name}])])
+    recipe = compose(["model=onnx", "model.path=m.onnx", *Remedy("", {"quant.rules": [{"module": name}]}).overrides])
 
     assert recipe.quant.rules[0].module == name
 

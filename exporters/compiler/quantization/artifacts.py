@@ -2,12 +2,15 @@
 
 import math
 
+from msgspec.structs import replace
+
+from ...config.plans import stated
 from ...engine.stage import Job
 from ...inference.runtimes.litert import prepare_with_plain_kernels
 from ...records.contract import Contract
 from ...records.errors import StageError
 from ...records.manifest import Details
-from ...records.quantization import Granularity, IoType, Precision, Quant, RangeMethod
+from ...records.quantization import Granularity, IoType, PinningCost, Plan, Precision, Quant, RangeMethod
 from ..ir.graph import Graph
 from ..ir.summary import float_ops, integer_share
 from ..passes.dense import dense_as_convolution
@@ -16,19 +19,25 @@ from .integer_graph import quantize
 from .interface import cut, set_input_type, set_output_type
 from .kernels import has_kernel
 from .model import CalibratedModel
+from .pinning import pin_outputs
 from .precisions import choose_precisions, lacking_kernels, require_kernels
+from .search.objective import decibels
 from .search.phases import finish
+from .search.state import State
 from .sensitivity import noise_by_module
 
 # Releases before 2.8 get those wrong, and no version of the op says so. A 1x1 convolution is as fast.
 _convolve_16_bit_dense_layers = dense_as_convolution.where(lambda op: op.x.dtype == "int16")
 
 
-def write_int8(job: Job, settings: Quant, per_channel_dense: bool, stem: str) -> None:
+def write_int8(job: Job, settings: Quant, per_channel_dense: bool, stem: str, plan: Plan | None) -> None:
     """Runs the search's integer phase, and writes its best model with the recipe's inputs and outputs."""
-    state, chosen = finish(job, settings, per_channel_dense)
+    state, chosen = finish(job, settings, per_channel_dense, plan)
+    chosen.plan = chosen.plan and replace(chosen.plan, settings=stated(settings))
     graph, contract, front, tail = state.graph, state.model.contract, state.front, state.tail
     details = Details(quantization=chosen, layers=noise_by_module(state.model, graph))
+    if settings.pins_outputs:
+        graph, chosen.pinning = _pinned(job, state)
     _convolve_16_bit_dense_layers(graph)
     if front or tail:
         graph, contract = cut(graph, contract, set(front), set(tail), settings.io, job.out / "beside" / stem)
@@ -43,6 +52,21 @@ def write_int8(job: Job, settings: Quant, per_channel_dense: bool, stem: str) ->
         raise StageError(f"The model's first ops force the input scale {found.scale:g}. Drop quant.input_scale.")
     del state  # the float weights take four times the room of the file that is written next
     _write(job, graph, contract, details)
+
+
+def _pinned(job: Job, state: State) -> tuple[Graph, PinningCost | None]:
+    """The state's graph with its outputs pinned, and what that costs. A warning says so too."""
+    context, graph, cost = state.context, state.graph.copy(), None
+    sentences = pin_outputs(graph, context.contract, context.settings, state.tail)
+    if context.samples.has_any:
+        cost = PinningCost(*(decibels(context.test.error(each)) for each in (graph, state.graph)))
+        loss = cost.unpinned_sqnr_db - cost.sqnr_db
+        sentences.append(
+            f"That costs {f'{loss:.1f} dB' if loss > 0 else 'nothing'}: on calibration samples the outputs have an "
+            f"SQNR of {cost.sqnr_db} dB, and unpinned {cost.unpinned_sqnr_db} dB."
+        )
+    job.warnings.append(" ".join(sentences))
+    return graph, cost
 
 
 def write_int16x8(job: Job, granularity: Granularity, allow_float: bool) -> None:

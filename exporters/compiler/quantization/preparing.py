@@ -1,5 +1,6 @@
 """Passes on the float model that leave its results alone, and suit integer kernels better."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -30,9 +31,6 @@ def read_prepared(path: Path) -> Graph:
 
 def prepare(graph: Graph, kernels: Kernels = Kernels.xnnpack) -> Graph:
     """Runs the passes that these kernels need on the graph, and returns it."""
-    for op in graph.ops:
-        if op.origin.op and op.result in graph.outputs:  # an output's own name will go to a conversion's result
-            op.result.name = f"{op.origin}_{op.result.id}"
     run(
         [fix_sizes, share_slopes, global_pool_as_mean, arithmetic_as_product, add_n_as_sums, boolean_cast_as_select],
         graph,
@@ -40,7 +38,20 @@ def prepare(graph: Graph, kernels: Kernels = Kernels.xnnpack) -> Graph:
     if not is_quantized_already(graph):  # whose scales are given for the ops as they are
         run(_FORMS[kernels], graph)
     soften_masks(graph)
+    _number_results(graph)
     return graph
+
+
+def _number_results(graph: Graph) -> None:
+    """Names results by their place within their origin, so that a plan's names hold whatever the weights are.
+
+    Outputs get such a name too, since their own will go to a conversion's result.
+    """
+    counts = Counter[str]()
+    for op in (op for op in graph.ops if op.origin.op):
+        for value in op.outputs:
+            value.name = f"{op.origin}_{counts[str(op.origin)]}"
+            counts[str(op.origin)] += 1
 
 
 @rewrite(ops.Prelu)

@@ -146,15 +146,21 @@ def rank_tensors(graph: Graph, quantized: Graph, sensitivities: Sensitivities) -
         if op and twin and not is_float and tie_of(op) == Tie.joins:  # it rounds only what had to be requantized
             sizes = [(before.size, before != after) for before, after in zip(op.inputs, twin.inputs, strict=False)]
             share = sum(size for size, differs in sizes if differs) / max(sum(size for size, _ in sizes), 1)
-        noises[value] = share * found.noise(kind.scale)
+        noises[value] = share * found.noise(kind.scale) * value.size / own.size  # less where channels are doubled
         if (
             isinstance(op, ops.Layer)
             and isinstance(twin, ops.Layer)
             and twin.weights.quantization
             and op.x in sensitivities
         ):
-            noises[value] += _weight_noise(op, twin.weights.quantized.scales, sensitivities[op.x].power, found.gain)
+            noises[value] += _weight_noise(op, weight_steps(op, twin), sensitivities[op.x].power, found.gain)
     return dict(sorted(noises.items(), key=lambda pair: -pair[1]))
+
+
+def weight_steps(layer: ops.Layer, twin: ops.Layer) -> np.ndarray:
+    """The steps that a float layer's weights are rounded to in its integer twin, whose channels may be doubled."""
+    scales, copies = twin.weights.quantized.scales, twin.result.size // max(layer.result.size, 1)
+    return scales[:: max(copies, 1)] * (1 if layer.output_axis else twin.weights.shape[-1] / layer.weights.shape[-1])
 
 
 def _weight_noise(layer: ops.Layer, scales: np.ndarray, power: np.ndarray, gain: np.ndarray) -> float:

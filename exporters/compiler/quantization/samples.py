@@ -39,7 +39,7 @@ class CalibrationSet:
         split = len(distinct) - count * (count >= _FEWEST_HELD_OUT)
         self._fitted, self._held_out = ([positions[d] for d in part] for part in (distinct[:split], distinct[split:]))
         self._is_held_out = [positions[digest] in self._held_out for digest in digests]
-        self.has_held_out = bool(self._held_out)
+        self.has_any, self.has_held_out = bool(digests), bool(self._held_out)
 
     def first(self) -> list[Sample]:
         """The samples that weights are rounded on."""

@@ -7,7 +7,7 @@ from ...inference.formats import LITERT, TFLITE_FILES
 from ...records.contract import Contract
 from ...records.files import read_record, write_json
 from ...records.manifest import Details
-from ...records.quantization import Cutting, Granularity, Kernels, Quant
+from ...records.quantization import Cutting, Granularity, Kernels, Plan, Quant
 from ...records.survey import grouped
 
 _OBSERVED = "model contract statistics/* weights?"
@@ -75,8 +75,23 @@ def bound(job: Job) -> None:
     given_scales.propagate_ranges(preparing.read_prepared(job.inputs["model"])).save(job.out / "statistics.bin")
 
 
+@stage("plan", "plan.json", tools=LITERT)
+def check_plan(job: Job, quant: Quant, kernels: Kernels) -> None:
+    """Checks the user's plan, and writes it in one spelling, so that later stages follow only what it says."""
+    from ...config.plans import read_plan
+    from . import plans
+
+    plans.check_steps((plan := read_plan(job.inputs["plan"])).steps, quant)
+    job.warnings += plans.mismatches(plan, quant, kernels)
+    write_json(job.out / "plan.json", Plan(plan.front, plan.tail, plan.steps))
+
+
+def _plan(job: Job) -> Plan | None:
+    return read_record(job.inputs["plan"], Plan) if "plan" in job.inputs else None
+
+
 @stage(
-    f"{_OBSERVED} samples index",
+    f"{_OBSERVED} samples index plan?",
     "adaptation.json model.tflite? statistics.bin? weights.bin? sensitivities.bin?",
     tools=LITERT,
 )
@@ -84,15 +99,15 @@ def adapt(job: Job, quant: Quant, cutting: Cutting, may_widen: bool) -> None:
     """Runs the search's float phase. With `may_widen`, ops that would fail the file can stay in float unasked."""
     from .search import phases
 
-    phases.adapt(job, quant, cutting, may_widen)
+    phases.adapt(job, quant, cutting, may_widen, _plan(job))
 
 
-@stage(f"{_OBSERVED} samples index adapted", TFLITE_FILES, tools=LITERT)
+@stage(f"{_OBSERVED} samples index plan? adapted", TFLITE_FILES, tools=LITERT)
 def int8(job: Job, quant: Quant, per_channel_dense: bool, stem: str) -> None:
     """Writes the INT8 file. The names of the front's and the tail's files begin with `stem`."""
     from . import artifacts
 
-    artifacts.write_int8(job, quant, per_channel_dense, stem)
+    artifacts.write_int8(job, quant, per_channel_dense, stem, _plan(job))
 
 
 @stage("artifact", TFLITE_FILES, tools=LITERT)
@@ -115,7 +130,7 @@ def int16x8(job: Job, granularity: Granularity, allow_float: bool) -> None:
     artifacts.write_int16x8(job, granularity, allow_float)
 
 
-@stage(f"{_OBSERVED} samples index adapted details", "layers.json", tools=LITERT)
+@stage(f"{_OBSERVED} samples index plan? adapted details", "layers.json", tools=LITERT)
 def rank_layers(job: Job, quant: Quant, per_channel_dense: bool) -> None:
     """Ranks the INT8 model's layers by the accuracy that they cost."""
     from . import sensitivity

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import msgspec
 
+from ...config.plans import plan_text
 from ...engine.code import tool_version
 from ...engine.graph import Node, lineage
 from ...engine.scheduler import Scheduler
 from ...inference.options import harmless
+from ...planner.consumer import find_consumer
 from ...planner.plan import Deliverable, Plan
-from ...planner.target import Built
+from ...planner.target import Built, find_target
 from ...records.contract import Contract
 from ...records.files import plain, read_record
 from ...records.manifest import (
@@ -71,7 +73,7 @@ def assemble(plan: Plan, run: Scheduler, logged: Iterable[Node] = ()) -> Assembl
     handoff = plan_handoff(plan, run)
     for artifact in (own for main in artifacts.values() for own in (main, main.twin) if own):
         redact_verdict(artifact, numbers, redact)
-    extras = _for_devices(artifacts, handoff, run)
+    extras = _for_devices(artifacts, handoff, run) | _plans(artifacts)
     is_whole = len(finished) == len(plan.deliverables) and not any(
         n in run.outcomes and run.outcomes[n].error for n in handoff
     )
@@ -141,6 +143,15 @@ def _for_devices(artifacts: dict[str, Artifact], handoff: list[Node], run: Sched
     return files | ({LABELS: format_labels(labels)} if labels else {})
 
 
+def _plans(artifacts: dict[str, Artifact]) -> dict[str, Content]:
+    """An NPU's file has a search of its own. All other INT8 files come from one."""
+    return {
+        f"model_{target if find_target(target).npu else 'int8'}.plan.yaml": plan_text(chosen.plan).encode()
+        for target, artifact in artifacts.items()
+        if (chosen := artifact.quantization) and chosen.plan
+    }
+
+
 def _deliverable(item: Deliverable, run: Scheduler, files: dict[str, Content]) -> Artifact:
     artifact = _artifact(item.built, item.verdict, run, files)
     head, form = item.pipeline.head, artifact.contract.head
@@ -148,6 +159,9 @@ def _deliverable(item: Deliverable, run: Scheduler, files: dict[str, Content]) -
         artifact.head = HeadChoice(form, head.reason if form == head.form else "this model needs no patch")
     if artifact.head and artifact.quantization and artifact.quantization.cut:
         artifact.head.reason = artifact.quantization.cut
+    if artifact.quantization and artifact.quantization.plan:  # kernels whose forms are equal share one search
+        consumer = find_consumer(item.pipeline.recipe.consumer)
+        artifact.quantization.plan.kernels = find_target(item.target).npu or consumer.kernels
     artifact.runtime_options = options = item.runtime_options
     if "session_options" in options:  # the others may name local files, and `load` would not take them
         options["session_options"] = harmless(options)[0]["session_options"]

@@ -51,7 +51,9 @@ class OutputFolder:
         owned = self._all_owned()
         real = {Path(os.path.realpath(self.path / name)) for name in owned}
         if clash := min(real & inputs, default=None):
-            raise InputError(f"{clash} is an input, and this build would replace it. Choose another out=DIR.")
+            raise InputError(
+                f"{clash} is an input, and this build would replace it. Copy it elsewhere, or choose another out=DIR."
+            )
         for name in names:
             path = self.path / name
             for file in [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]:

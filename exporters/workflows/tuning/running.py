@@ -11,17 +11,13 @@ from ...config.compose import as_written
 from ...config.schema import HeadSetting, Recipe
 from ...config.sections import EvalPart
 from ...config.user_configs import Configs
-from ...engine.extras import require
 from ...engine.graph import Graph
 from ...engine.scheduler import Observer, Scheduler
-from ...planner.consumer import find_consumer
 from ...planner.plan import make_plan
-from ...planner.source import find_source
 from ...planner.target import find_target
 from ...records.errors import InputError
 from ...records.files import json_bytes, plain
 from ...records.manifest import FORMAT_VERSION, REPORT
-from ...records.quantization import RangeMethod
 from ...records.verdict import Verdict
 from ..building import BuildResult, check_output, land, run_plans, running
 from ..output.folder import Content, OutputFolder
@@ -34,8 +30,8 @@ from ..report.stage_graph import draw_stages
 from ..sweeps.measuring import describe_host
 from ..sweeps.overlay import overlay
 from .floor import standings
-from .search import RAW_HEAD, closest, search, winner
-from .trials import Candidate, Trial, Trials
+from .search import closest, search, winner
+from .trials import Trial, Trials, on_part
 
 _SUMMARY, _TUNED, _CLOSEST = "tune.json", "recipe/tuned.yaml", "recipe/closest.yaml"
 
@@ -89,18 +85,16 @@ def run_tuning(overrides: Sequence[str], configs: Configs, observer: Observer | 
     recipe, target = _prepare(copy.deepcopy(given))
     folder, graph = OutputFolder(Path(recipe.out)), Graph()
     folder.check([_SUMMARY, _TUNED, _CLOSEST], set())
-    has_choice_of_head = find_source(recipe).patches_head and (recipe.head, recipe.consumer) == ("auto", "generic")
-    heads = [recipe.head, *[HeadSetting.normalized] * has_choice_of_head]
+    fixed = {f"quant.{key}" for key in composed.values.get("quant") or {}}
+    fixed |= {"head"} if recipe.head != HeadSetting.auto else set()
     with running(recipe, observer) as run:
         trials = Trials(recipe, target, graph, run)
-        allows_float = not any(find_target(name).is_npu for name in recipe.targets or [])
-        first = Candidate(recipe.quant.method or RangeMethod.mse, recipe.head)
-        search(trials, first, heads, recipe.tune, allows_float, _remedies(recipe, allows_float))
+        search(trials, recipe, fixed)
         best = winner(trials, recipe.tune.objective)
-        chosen, tried = best or closest(trials), list(trials.done.values())
+        chosen, tried = best or closest(trials.done), trials.done
         if chosen.error:
             raise chosen.error
-        final = chosen.candidate.applied_to(recipe, EvalPart.held_back)
+        final = on_part(chosen.recipe, EvalPart.held_back)
         notes = [_describe(chosen, tried.index(chosen) + 1, is_winner=bool(best))]
         chosen.row.is_winner = bool(best)
         comparison = Comparison([trial.row for trial in tried], describe_host(), "Trials, on the search part", notes)
@@ -117,16 +111,6 @@ def run_tuning(overrides: Sequence[str], configs: Configs, observer: Observer | 
     return replace(result, notices=folder.notices)
 
 
-def _remedies(recipe: Recipe, allows_float: bool) -> list[str]:
-    """What a build decides by itself on calibration samples, and here is tried against the real floor."""
-    open_keys = [
-        key for key in ("equalize", "double_channels", "correct_bias", "refine") if getattr(recipe.quant, key) is None
-    ]
-    can_cut = recipe.head == HeadSetting.auto and find_consumer(recipe.consumer).runs_pieces
-    cut: list[str] = [RAW_HEAD] if can_cut and not find_source(recipe).patches_head else []
-    return [*cut, *open_keys, *["mixed"] * (allows_float and bool(recipe.tune.float_layers) and not recipe.quant.mixed)]
-
-
 def _prepare(recipe: Recipe) -> tuple[Recipe, str]:
     """The recipe with its targets spelled out, and the one of them that is tuned."""
     settings = recipe.tune
@@ -134,7 +118,8 @@ def _prepare(recipe: Recipe) -> tuple[Recipe, str]:
         raise InputError("tune needs an accuracy floor. Add gate.keep=0.98, or gate.min.METRIC=VALUE.")
     if not recipe.latency.runs and (settings.objective == "latency" or settings.max_latency_ms is not None):
         raise InputError("Tuning for latency needs timings. Set latency.runs above 0.")
-    require({"tune": ["optuna"]})
+    if recipe.quant.plan:
+        raise InputError("tune searches, and quant.plan leaves nothing to search. Drop quant.plan.")
     if recipe.targets is None and recipe.consumer == "generic":
         recipe = replace(recipe, targets=["tflite_int8"])
     plan = make_plan(recipe)
@@ -155,7 +140,7 @@ def _build(recipe: Recipe, target: str, graph: Graph, run: Scheduler, comparison
 
 
 def _describe(trial: Trial, number: int, is_winner: bool) -> str:
-    settings = "; ".join(f"{key}: {value}" for key, value in trial.candidate.values.items())
+    settings = "; ".join(f"{key}: {value}" for key, value in trial.row.values.items())
     scores = "; ".join(standing.text for standing in trial.standings) or "it has no score"
     return (
         f"The {'winner' if is_winner else 'closest'} is trial {number} ({settings}), at "

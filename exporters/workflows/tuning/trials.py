@@ -1,68 +1,36 @@
 """Builds candidates within a budget, and scores them on the search part of the evaluation data."""
 
-import copy
 import math
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ...config.schema import HeadSetting, Recipe
+from ...config.schema import Recipe
 from ...config.sections import EvalPart
 from ...engine.graph import Graph, lineage
 from ...engine.scheduler import Scheduler
 from ...planner.plan import Plan, make_plan
 from ...planner.quantization import sensitivity
-from ...records.errors import EdgebakeError
-from ...records.manifest import Details
-from ...records.quantization import RangeMethod, Rule, Sensitivity
+from ...records.errors import EdgebakeError, InputError
+from ...records.manifest import Artifact
+from ...records.quantization import RangeMethod, Sensitivity
 from ...records.verdict import Verdict
+from ..output.assembly import assemble
+from ..remedies import Remedy
 from ..report.rows import Row
 from ..sweeps.measuring import plan_latencies, rows_of
 from .floor import Standing, standings
 
 
-@dataclass(frozen=True)
-class Layer:
-    name: str
-    rules: tuple[tuple[str, str], ...]  # the module and op patterns that keep it in float
-
-
-@dataclass(frozen=True)
-class Candidate:
-    method: RangeMethod
-    head: HeadSetting
-    in_float: tuple[Layer, ...] = ()
-    on: tuple[str, ...] = ()  # keys of `quant` that are set to true
-
-    def applied_to(self, recipe: Recipe, part: EvalPart) -> Recipe:
-        recipe = copy.deepcopy(recipe)
-        recipe.quant.method, recipe.head, recipe.tune.part = self.method, self.head, part
-        for key in self.on:
-            setattr(recipe.quant, key, True)
-        ours = dict.fromkeys(rule for layer in self.in_float for rule in layer.rules)
-        recipe.quant.rules[:0] = [Rule(module, op) for module, op in ours]  # the user's own rules come last, and so win
-        return recipe
-
-    @property
-    def values(self) -> dict[str, str]:
-        names = [layer.name for layer in self.in_float]
-        listed = ", ".join(names[:2]) + f" and {len(names) - 2} more" * (len(names) > 2)
-        return {
-            "quant.method": self.method,
-            "head": self.head,
-            "in float": listed or "none",
-            "switched on": ", ".join(self.on) or "none",
-        }
-
-
 @dataclass
 class Trial:
-    candidate: Candidate
+    candidate: Remedy  # all that sets it apart from the user's recipe
+    recipe: Recipe
     row: Row
+    artifact: Artifact | None = None
     cost: float = math.inf
     standings: list[Standing] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # missed gates and limits
-    is_over_limit: bool = False
+    excess: dict[str, float] = field(default_factory=dict)  # over each limit that it misses, as a share of that
     is_safe: bool = False  # it clears the floor by the margin too
     error: EdgebakeError | None = None
 
@@ -70,82 +38,115 @@ class Trial:
     def slack(self) -> float:
         return min((standing.slack for standing in self.standings), default=-math.inf)
 
+    @property
+    def shortfall(self) -> float:
+        """The shares by which it misses the floor and the limits, added up."""
+        return max(-self.slack, 0) + sum(self.excess.values())
+
+    @property
+    def exceeded(self) -> list[str]:
+        """The limits that it misses: size, latency, or float for too much in float."""
+        return list(self.excess)
+
+    @property
+    def in_float(self) -> list[str]:
+        used = self.artifact and self.artifact.quantization
+        return list(dict.fromkeys([*(used.mixed if used else []), *self.candidate.layers]))
+
     def to_dict(self) -> dict[str, object]:
         figures = ("status", "metric", "value", "interval", "kept", "size", "latency_ms", "npu_share")
+        used, changes = self.artifact and self.artifact.quantization, self.candidate.changes
         return {
-            "method": str(self.candidate.method),
-            "head": str(self.candidate.head),
-            "in_float": [layer.name for layer in self.candidate.in_float],
-            "switched_on": list(self.candidate.on),
+            "overrides": self.candidate.overrides,
+            "method": str(used.method if used else self.recipe.quant.method or RangeMethod.mse),
+            "head": str(self.recipe.head),
+            "in_float": self.in_float,
+            "switched_on": [key.removeprefix("quant.") for key, value in changes.items() if value is True],
             **{name: getattr(self.row, name) for name in figures},
             "problems": self.problems,
         }
 
 
+def on_part(recipe: Recipe, part: EvalPart) -> Recipe:
+    return replace(recipe, tune=replace(recipe.tune, part=part))
+
+
 class Trials:
     def __init__(self, recipe: Recipe, target: str, graph: Graph, run: Scheduler) -> None:
-        self.done: dict[Candidate, Trial] = {}
+        self.done: list[Trial] = []
         self._recipe, self._target, self._graph, self._run = recipe, target, graph, run
+        self._attempted: list[Remedy] = []
         self._deadline = time.monotonic() + (math.inf if recipe.tune.seconds is None else recipe.tune.seconds)
 
     @property
     def is_spent(self) -> bool:
-        """The first trial is always made."""
-        return len(self.done) >= self._recipe.tune.trials or (bool(self.done) and time.monotonic() > self._deadline)
+        return len(self.done) >= self._recipe.tune.trials or time.monotonic() > self._deadline
 
-    def attempt(self, candidates: Iterable[Candidate]) -> None:
-        """Side by side, unless the clock has to be read between them. Those beyond the budget are left out."""
-        new = [candidate for candidate in dict.fromkeys(candidates) if candidate not in self.done]
-        new = new[: self._recipe.tune.trials - len(self.done)]
-        for batch in [new] if self._deadline == math.inf else [[candidate] for candidate in new]:
-            if self.is_spent:
-                return
-            plans = {candidate: self._plan(candidate) for candidate in batch}
-            self._run.run((node for plan in plans.values() for node in plan.goals), keep_warm=True)
-            self._run.run((node for plan in plans.values() for node in plan_latencies(plan)), keep_warm=True)
-            self.done |= {candidate: self._judge(candidate, plan) for candidate, plan in plans.items()}
+    def has(self, candidate: Remedy) -> bool:
+        return any(candidate.changes == other.changes for other in self._attempted)
 
-    def ranked_layers(self, candidate: Candidate) -> list[Layer]:
-        """The one that costs most accuracy first."""
-        node = sensitivity(self._plan(candidate).deliverables[0].pipeline)
+    def attempt(self, candidate: Remedy) -> None:
+        """A remedy that the recipe's consumer or source refuses is passed over."""
+        self._attempted.append(candidate)
+        try:
+            plan = self._plan(recipe := candidate.applied_to(self._recipe))
+        except InputError:
+            if not candidate.changes:
+                raise
+            return
+        self._run.run(plan.goals, keep_warm=True)
+        self._run.run(plan_latencies(plan), keep_warm=True)
+        self.done.append(self._judge(candidate, recipe, plan))
+
+    def ranking(self, trial: Trial) -> Sensitivity:
+        """Its layers, as `explain` ranks them."""
+        node = sensitivity(self._plan(trial.recipe).deliverables[0].pipeline)
         self._run.run([node], keep_warm=True)
         if error := self._run.outcomes[node].error:
             raise error
-        return [
-            Layer(layer.module, tuple((rule["module"], rule.get("op", "*")) for rule in layer.rules))
-            for layer in self._run.read(node / "layers.json", Sensitivity).layers
-        ]
+        return self._run.read(node / "layers.json", Sensitivity)
 
-    def _plan(self, candidate: Candidate) -> Plan:
-        recipe = candidate.applied_to(self._recipe, EvalPart.search)
-        recipe.targets = [self._target]
-        return make_plan(recipe, self._graph)
+    def _plan(self, recipe: Recipe) -> Plan:
+        return make_plan(replace(on_part(recipe, EvalPart.search), targets=[self._target]), self._graph)
 
-    def _judge(self, candidate: Candidate, plan: Plan) -> Trial:
-        (row,), settings = rows_of(plan, self._run, candidate.values), self._recipe.tune
+    def _judge(self, candidate: Remedy, recipe: Recipe, plan: Plan) -> Trial:
+        (row,), settings = rows_of(plan, self._run, _described(candidate)), recipe.tune
+        trial = Trial(candidate, recipe, row)
         for node in lineage([*plan.goals, *plan_latencies(plan)]):
             if error := self._run.outcomes[node].error:
                 row.status, error = "error", type(error)(f"The stage {node.name} failed. {error}")
-                return Trial(candidate, row, problems=[str(error)], error=error)
+                return replace(trial, problems=[str(error)], error=error)
+        trial.artifact = artifact = assemble(plan, self._run).manifest.artifacts[self._target]
         verdict = self._run.read(plan.deliverables[0].verdict / "verdict.json", Verdict)
-        found = standings(verdict, self._recipe.gate)
+        trial.standings = found = standings(verdict, recipe.gate)
         if found and found[0].metric in verdict.metrics:  # the table shows what the search goes by
             row.show(found[0].metric, verdict.metrics[found[0].metric])
-        limits = {"max_size": row.size, "max_latency_ms": row.latency_ms}
-        over = [
-            f"tune.{key} allows {limit:g}, and it {'was not measured' if value is None else f'has {value:g}'}."
-            for key, value in limits.items()
-            if (limit := getattr(settings, key)) is not None and (value is None or value > limit)
-        ]
-        details = (
-            self._run.read(plan.deliverables[0].built.node / "details.json", Details)
-            if candidate.in_float or candidate.on
-            else None
-        )
-        if details and details.is_mostly_float:
-            over.append(f"Only {details.integer_share:.0%} of its multiply-adds are in integers: it is mostly float.")
-        problems = verdict.failures + over or ([] if found else [str(verdict.reason)])
-        row.status = "failed" if problems else row.status
-        cost = (row.size if settings.objective == "size" else row.latency_ms) or math.inf
-        is_safe = not problems and all(standing.slack >= settings.margin * standing.error for standing in found)
-        return Trial(candidate, row, cost, found, problems, bool(over), is_safe)
+        trial.problems = verdict.failures + ([] if found else [str(verdict.reason)])
+        limits = {"size": ("max_size", row.size), "latency": ("max_latency_ms", row.latency_ms)}
+        for cost, (key, value) in limits.items():
+            if (limit := getattr(settings, key)) is not None and (value is None or value > limit):
+                trial.excess[cost] = math.inf if value is None else value / max(limit, 1e-9) - 1
+                has = "was not measured" if value is None else f"has {round(value, 4):,}"
+                trial.problems.append(f"tune.{key} allows {limit:,}, and it {has}.")
+        if not candidate.is_integer and (problem := _too_much_float(trial, artifact)):
+            trial.excess["float"] = math.inf
+            trial.problems.append(problem)
+        row.status = "failed" if trial.problems else row.status
+        trial.cost = limits[settings.objective][1] or math.inf
+        trial.is_safe = not trial.problems and all(each.slack >= settings.margin * each.error for each in found)
+        return trial
+
+
+def _too_much_float(trial: Trial, artifact: Artifact) -> str | None:
+    if artifact.is_mostly_float:
+        return f"Only {artifact.integer_share:.0%} of its multiply-adds are in integers: it is mostly float."
+    if len(trial.in_float) > (most := trial.recipe.tune.float_layers):
+        return f"tune.float_layers allows {most}, and it has {len(trial.in_float)}."
+    return None
+
+
+def _described(candidate: Remedy) -> dict[str, str]:
+    names = candidate.layers
+    listed = ", ".join(names[:2]) + f" and {len(names) - 2} more" * (len(names) > 2)
+    words = [word.removeprefix("quant.") for word in candidate.overrides if not word.startswith("quant.rules=")]
+    return {"changes": ", ".join([*words, *[f"{listed} in float"] * bool(names)]) or "none"}

@@ -13,6 +13,8 @@ from edgebake.compiler.quantization.calibration import observe
 from edgebake.compiler.quantization.model import CalibratedModel
 from edgebake.compiler.quantization.precisions import choose_precisions
 from edgebake.compiler.quantization.preparing import prepare
+from edgebake.compiler.quantization.samples import CalibrationSet
+from edgebake.compiler.quantization.search.phases import start
 from edgebake.compiler.tflite.writer import to_bytes
 from edgebake.records.contract import Contract, Tensor
 from edgebake.records.quantization import Quant, RangeMethod
@@ -57,6 +59,24 @@ def calibrated(graph, samples):
     inputs, outputs = ([Tensor(value.name, value.shape) for value in side] for side in (graph.inputs, graph.outputs))
     statistics = observe(graph, ((position, sample, False) for position, sample in enumerate(samples)))
     return CalibratedModel(graph, Contract(inputs, outputs, outputs), statistics)
+
+
+class SamplesInMemory(CalibrationSet):
+    """The last quarter is held out."""
+
+    def __init__(self, samples):
+        self._samples, split = samples, len(samples) - len(samples) // 4
+        self._fitted, self._held_out = list(range(split)), list(range(split, len(samples)))
+        self._is_held_out = [position >= split for position in range(len(samples))]
+        self.has_any = self.has_held_out = True
+
+    def _stream(self, wanted):
+        return ((position, self._samples[position]) for position in sorted(wanted))
+
+
+def first_state(graph, samples, **settings):
+    """The state with which a search starts."""
+    return start(calibrated(graph, samples), SamplesInMemory(samples), Quant(**settings)).recalibrated()
 
 
 def quantize(graph, samples, rules=()):

@@ -1,5 +1,7 @@
 """Integer files at the edges of what LiteRT's kernels take: no operand raises, and no accumulator overflows."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,13 +10,13 @@ from edgebake.compiler.ir.op import Activation
 from edgebake.compiler.ir.summary import float_ops
 from edgebake.compiler.ir.values import Quantization
 from edgebake.compiler.passes.accumulators import overflows, refuse_overflow
-from edgebake.compiler.quantization.search.objective import OutputError
-from edgebake.compiler.quantization.search.trials import Trials
+from edgebake.compiler.quantization.search.faults import find_fault
+from edgebake.compiler.quantization.search.loop import Search
 from edgebake.compiler.quantization.transforms.bias_correction import correct_biases
 from edgebake.compiler.quantization.transforms.channel_doubling import double_channels, find_subgraphs
 from edgebake.records.errors import StageError
 from edgebake.records.quantization import Precision, Rule
-from tests.compiler.quantization.sketch import KERNEL_SETS, Sketch, calibrated, quantize, run, sqnr
+from tests.compiler.quantization.sketch import KERNEL_SETS, Sketch, first_state, quantize, run, sqnr
 
 SHAPE = [1, 32, 32]
 WIDE = [Rule(precision=Precision.int16)]
@@ -150,14 +152,14 @@ def test_a_file_that_could_overflow_is_refused():
 def test_a_candidate_that_raises_is_passed_over():
     sketch = Sketch([1, 8])
     sketch.op(ops.Rsqrt, sketch.inputs)
-    model = calibrated(sketch.graph, samples := sketch.samples(low=0.2))
-    good, raising = quantize(sketch.graph, samples), quantize(sketch.graph, samples)
+    good = first_state(sketch.graph, samples := sketch.samples(low=0.2))
+    raising = quantize(sketch.graph, samples)
     raising.ops[0].x = raising.new_constant(np.full((1, 8), -1), "float32")
     raising.ops[0].result.retype(Quantization("int8", raising.ops[0].result.quantized.scale))
-    trials = Trials(model.graph, model.contract, None, [])
-    trials.error_of = OutputError.against(model.graph, model.contract, samples)
+    search, bad = Search(good.context, []), replace(good, edited=raising)
 
-    assert trials.measure("raising", raising) is None
-    assert trials.fault(raising) == "runs"
-    assert trials.measure("good", good) < 0.1
-    assert [attempt.kept for attempt in trials.attempts] == [False, True]
+    assert not search.prefers("raising", bad, good, 0, on_a_tie=True)
+    assert search.prefers("good", good, bad, 0)
+    assert find_fault(raising, good.context.test.objective) == "runs"
+    assert search.error(good) < 0.1
+    assert [attempt.kept for attempt in search.attempts] == [False, True]

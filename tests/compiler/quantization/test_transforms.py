@@ -6,22 +6,20 @@ import pytest
 from edgebake.compiler.ir import ops
 from edgebake.compiler.ir.op import Activation, Origin
 from edgebake.compiler.quantization import regions
+from edgebake.compiler.quantization.activations import self_gate
 from edgebake.compiler.quantization.calibration import observe_and_round
-from edgebake.compiler.quantization.preparing import prepare
+from edgebake.compiler.quantization.plans import check_steps
 from edgebake.compiler.quantization.rounding import weight_scales
+from edgebake.compiler.quantization.search.loop import apply
 from edgebake.compiler.quantization.search.objective import OutputError
-from edgebake.compiler.quantization.transforms.activation_equalization import (
-    Strength,
-    equalize_activations,
-    measure_peaks,
-    uneven_gates,
-)
+from edgebake.compiler.quantization.transforms import TRANSFORMS
 from edgebake.compiler.quantization.transforms.bias_correction import correct_biases
 from edgebake.compiler.quantization.transforms.channel_doubling import double_channels, find_subgraphs
 from edgebake.compiler.quantization.transforms.channel_groups import components
 from edgebake.compiler.quantization.transforms.range_refinement import refine_ranges
 from edgebake.compiler.quantization.transforms.weight_equalization import equalize_weights
-from tests.compiler.quantization.sketch import KERNEL_SETS, Sketch, calibrated, quantize, run, sqnr
+from edgebake.records.quantization import Rule, Step
+from tests.compiler.quantization.sketch import KERNEL_SETS, Sketch, calibrated, first_state, quantize, run, sqnr
 
 RELU, UNEVEN = Activation.relu, np.array([1, 1, 1, 1, 1, 1, 1, 25])
 
@@ -54,18 +52,121 @@ def across_hard_swish(sketch, x):
     sketch.conv(sketch.depthwise(sketch.op(ops.HardSwish, [sketch.conv(x, 8, UNEVEN)]), 1 / UNEVEN), 4)
 
 
+def through_relu6(sketch, x):
+    reading_evenly(sketch, sketch.conv(x, 8, UNEVEN / 40, Activation.relu6), UNEVEN)
+
+
+def equalized(sketch, samples=None, **settings):
+    """The states before and after, with a MUL at every gate."""
+    before = first_state(sketch.graph, samples or sketch.samples(64), equalize=True, **settings)
+    consumers = before.model.graph.consumers()
+    gated = tuple(x.name for x in before.model.graph.producers() if self_gate(x, consumers))
+    return before, apply(before, Step("activation_equalization", tensors=gated))
+
+
+def factors_of_first_layer(before, after):
+    old, new = (state.model.graph.ops[0].weights.constant for state in (before, after))
+    return (new / old).reshape(len(old), -1)[:, 0]
+
+
 @pytest.mark.parametrize(
-    "draw", [through_depthwise, through_a_residual_sum, through_a_concatenation, across_silu, across_hard_swish]
+    "draw",
+    [through_depthwise, through_a_residual_sum, through_a_concatenation, across_silu, across_hard_swish, through_relu6],
 )
 def test_equalizing_keeps_the_float_results_and_lowers_the_error(draw):
     sketch = Sketch([1, 8, 8, 4])
     draw(sketch, sketch.x)
-    graph, samples = prepare(sketch.graph), sketch.samples()
-    peaks = measure_peaks(graph, samples)
-    even, _ = equalize_activations(graph, peaks, Strength(1, 0.5), (), uneven_gates(graph, peaks, 3))
+    (before, after), samples = equalized(sketch), sketch.samples()
 
-    assert sqnr(graph, even, samples) > 90
-    assert sqnr(graph, quantize(even, samples), samples) > sqnr(graph, quantize(graph, samples), samples) + 6
+    assert sqnr(sketch.graph, after.model.graph, samples) > 90
+    assert sqnr(sketch.graph, after.graph, samples) > sqnr(sketch.graph, before.graph, samples) + 6
+
+
+def test_equalizing_turns_round_the_channels_that_reach_the_other_way():
+    sketch = Sketch([1, 8, 8, 4])
+    weights = np.abs(sketch.random.normal(size=(8, 1, 1, 4))) * np.reshape([1, -1] * 4, (-1, 1, 1, 1))
+    sketch.conv(sketch.op(ops.Conv2D, ["x", weights, np.zeros(8)]), 4)
+    before, after = equalized(sketch, sketch.samples(64, low=0))
+    old, new = (state.graph.values()[state.model.graph.ops[0].result.id].quantized for state in (before, after))
+
+    assert np.sign(factors_of_first_layer(before, after)).tolist() == [1, -1] * 4
+    assert sqnr(sketch.graph, after.model.graph, sketch.samples()) > 90
+    assert abs(old.zero_point) < 64 and new.zero_point == -128
+
+
+def test_equalizing_leaves_alone_a_channel_that_a_relu6_clamps():
+    sketch = Sketch([1, 8, 8, 4])
+    reading_evenly(sketch, sketch.conv(sketch.x, 8, UNEVEN / 4, Activation.relu6), UNEVEN)
+    before, after = equalized(sketch)
+    factors = factors_of_first_layer(before, after)
+
+    assert factors[-1] == 1 < factors[:-1].min()
+    assert sqnr(sketch.graph, after.model.graph, sketch.samples()) > 90
+
+
+def with_shared_weights(sketch):
+    first = sketch.conv(sketch.x, 8, UNEVEN, RELU)
+    _, weights, bias = sketch.graph.ops[-1].inputs
+    second = sketch.op(ops.Conv2D, [sketch.op(ops.Tanh, ["x"]), weights, bias], {"activation": RELU})
+    ends = []
+    for each in (first, second):
+        reading_evenly(sketch, each, UNEVEN)
+        ends += sketch.graph.outputs
+    sketch.graph.outputs = ends
+
+
+def with_shared_weights_and_a_fixed_reader(sketch):
+    with_shared_weights(sketch)
+    sketch.graph.outputs += [sketch.graph.ops[0].result]
+
+
+def with_squeeze_and_excitation(sketch):
+    wide = sketch.conv(sketch.x, 8, UNEVEN, RELU)
+    reading_evenly(sketch, sketch.op(ops.Mean, [wide, [1, 2]], {"keep_dims": True}), UNEVEN)
+    gate = sketch.op(ops.Logistic, [sketch.conv(sketch.graph.outputs[0], 8)])
+    reading_evenly(sketch, sketch.op(ops.Mul, [gate, wide]), UNEVEN)
+
+
+def with_an_offset_a_pool_and_padding(sketch):
+    shifted = sketch.op(ops.Sub, [sketch.random.normal(size=8) * UNEVEN, sketch.conv(sketch.x, 8, UNEVEN)])
+    pooled = sketch.op(ops.MaxPool2D, [shifted], {"strides": (2, 2), "window": (2, 2)})
+    reading_evenly(sketch, sketch.op(ops.Pad, [pooled, [[0, 0], [1, 1], [1, 1], [0, 0]]]), UNEVEN)
+
+
+def with_float_borders(sketch):
+    reading_evenly(sketch, sketch.op(ops.Abs, [sketch.conv(sketch.x, 8, UNEVEN)]), UNEVEN)
+
+
+@pytest.mark.parametrize("granularity", ["channel", "tensor"])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        with_shared_weights,
+        with_shared_weights_and_a_fixed_reader,
+        with_squeeze_and_excitation,
+        with_an_offset_a_pool_and_padding,
+        with_float_borders,
+    ],
+)
+def test_equalizing_changes_no_float_result(draw, granularity):
+    draw(sketch := Sketch([1, 8, 8, 4]))
+    rules = [Rule(op="ABS")] * (draw is with_float_borders)
+    before, after = equalized(sketch, rules=rules, granularity=granularity)
+    is_changed = bool((factors_of_first_layer(before, after) != 1).any())
+
+    assert sqnr(sketch.graph, after.model.graph, samples := sketch.samples()) > 90
+    assert is_changed == (draw is not with_shared_weights_and_a_fixed_reader)
+    assert sqnr(sketch.graph, after.graph, samples) > sqnr(sketch.graph, before.graph, samples) - 0.5
+
+
+def test_a_plan_may_hold_whatever_a_transform_proposes():
+    across_silu(sketch := Sketch([1, 8, 8, 4]), sketch.x)
+    state = first_state(sketch.graph, sketch.samples(32), mixed=True, double_channels=True, equalize=True)
+    steps = [step for transform in TRANSFORMS.values() for step in transform.propose(state)]
+
+    assert len({step.transform for step in steps}) > len(TRANSFORMS) / 2
+    for step in steps:
+        check_steps([step], state.context.settings)
 
 
 @pytest.mark.parametrize("kernels", KERNEL_SETS)
@@ -160,7 +261,7 @@ def test_refining_lowers_the_error_on_flat_pictures_and_leaves_its_input_alone()
     error_of = OutputError.against(graph, calibrated(graph, samples).contract, flat)
     before = error_of(quantized)
 
-    assert error_of(refine_ranges(quantized, error_of)) < 0.8 * before
+    assert error_of(refine_ranges(quantized, error_of, graph.producers())) < 0.8 * before
     assert error_of(quantized) == before
 
 

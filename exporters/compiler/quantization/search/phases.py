@@ -4,7 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ....engine.stage import Job
-from ....records.contract import Contract
+from ....records.contract import Contract, HeadForm
+from ....records.errors import InputError
 from ....records.files import read_record, write_json
 from ....records.quantization import Adaptation, Cutting, Plan, Precision, Quant, Quantization, RangeMethod, Step
 from ...ir.summary import constant_bytes
@@ -13,7 +14,7 @@ from ..model import CalibratedModel
 from ..precisions import require_kernels, ruled
 from ..preparing import read_prepared
 from ..ranking import load_sensitivities, save_sensitivities
-from ..regions import Region, tail
+from ..regions import Region, computes, tail
 from ..samples import CalibrationSet
 from ..transforms import TRANSFORMS
 from ..transforms.base import Phase
@@ -38,15 +39,20 @@ def adapt(job: Job, settings: Quant, cutting: Cutting, may_fall_back: bool, plan
     model, may_fall_back = CalibratedModel.read(job), may_fall_back and cutting != Cutting.never
     uncut = start(model, CalibrationSet(job, model.contract), settings, may_fall_back=may_fall_back)
     search = Search(uncut.context, job.warnings)
+    if plan:
+        _refuse_forbidden(plan, uncut, cutting)
     state, reason = (cut_as_planned(uncut, plan), "the plan has it") if plan else choose_cuts(search, uncut, cutting)
     state = _continued(search, state, plan, {Phase.float_model})
     float_rules = [rule for rule in settings.rules if rule.precision == Precision.float32]
     excused = state.front | state.tail | state.in_float | ruled(state.model.graph, float_rules)
     job.warnings += require_kernels(state.model.graph, excused, settings.allow_float or settings.mixed)
     if (names := _in_float(state.steps)) and not settings.mixed:
+        where = f"{', '.join(names[:3])}{' and elsewhere' * (len(names) > 3)}"
         job.warnings.append(
-            f"In 8 bits the file would not pass, so ops without weights stay in float, at {', '.join(names[:3])}"
-            f"{' and elsewhere' * (len(names) > 3)}. quant.search=false keeps every op in integers."
+            f"The plan keeps ops in float, at {where}."
+            if plan
+            else f"In 8 bits the file would not pass, so ops without weights stay in float, at {where}. "
+            "quant.search=false keeps every op in integers."
         )
     if state.model is not model:
         state.model.save(job.out)
@@ -111,6 +117,27 @@ def _continued(search: Search, state: State, plan: Plan | None, phases: set[Phas
     for step in (step for step in plan.steps if transform_of(step).phase in phases):
         state = apply(state, step)
     return state
+
+
+def _refuse_forbidden(plan: Plan, uncut: State, cutting: Cutting) -> None:
+    """Raises InputError if the plan has a cut or a float step that a search could not have taken here."""
+    context, graph, planned = uncut.context, uncut.model.graph, cut_as_planned(uncut, plan)
+    has_own_outputs = len(graph.producers().keys() & graph.outputs) == len(graph.outputs)
+    can_cut = cutting != Cutting.never and context.contract.head == HeadForm.original and has_own_outputs
+    if (plan.front or plan.tail) and not can_cut:
+        raise InputError(
+            "quant.plan cuts off a front or a tail, and this file has to stay whole. Only consumer=generic takes a "
+            "cut, with head=auto or head=raw, no patched head and no pinned output. Drop the cut from the plan."
+        )
+    if can_cut and cutting == Cutting.always and not plan.tail and computes(graph, tail(graph)):
+        raise InputError("head=raw asks for a cut, and quant.plan has no tail. Drop head=raw or the plan.")
+    if planned.front & planned.tail or (graph.producers().keys() <= planned.front | planned.tail and graph.ops):
+        raise InputError("The front and the tail of quant.plan overlap, or leave no op for the INT8 file. Shorten one.")
+    if (names := _in_float(tuple(plan.steps))) and not (context.may_fall_back or context.settings.mixed):
+        raise InputError(
+            f"quant.plan keeps ops in float, at {names[0]}, and this file has to stay in integers. Drop that step. "
+            "On a CPU, quant.mixed=true allows it."
+        )
 
 
 def _in_float(steps: tuple[Step, ...]) -> list[str]:

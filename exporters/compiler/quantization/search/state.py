@@ -1,7 +1,7 @@
 """A model on its way through the search, and what all its forms share."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -148,14 +148,17 @@ class State:
                 taken, left, time = [*taken, position], after, time + added
         return taken
 
-    def named(self, names: Iterable[str]) -> list[Value]:
-        """The activations that a step names. Raises InputError if the model has no such one."""
+    def named(self, names: Collection[str], among: Collection[Value] | None = None) -> list[Value]:
+        """The activations that a step names. Raises InputError if one is missing, or not `among` those it can use."""
         values = {value.name: value for value in self.model.graph.producers()}
         if missing := [name for name in names if name not in values]:
             raise InputError(
                 f"quant.plan names the tensor '{missing[0]}', which this model does not have. A plan fits only the "
-                f"architecture that it was made for. Build without it. {suggest(missing[0], values)[:200]}"
+                f"architecture and the kernels that it was made for. {suggest(missing[0], values)[:200]}"
             )
+        if among is not None and (unfit := [name for name in names if values[name] not in among]):
+            hint = suggest(unfit[0], [value.name for value in among])[:200] if among else "Drop that step."
+            raise InputError(f"quant.plan names the tensor '{unfit[0]}' in a step that cannot be taken there. {hint}")
         return [values[name] for name in names]
 
     def recalibrated(self) -> "State":

@@ -67,7 +67,9 @@ def _cost_of_gain(x: Value) -> float:
 
 
 def _equalize(state: State, step: Step) -> State:
-    groups, problem = _problem(state, graph := state.model.observed_graph.copy(), state.named(step.tensors))
+    consumers = (graph := state.model.observed_graph.copy()).consumers()
+    gated = state.named(step.tensors, [x for x in graph.producers() if self_gate(x, consumers)])
+    groups, problem = _problem(state, graph, gated)
     factors = problem.solve(np.zeros(groups.count, bool))
     for op in groups.gates:  # the MUL's constant is rounded to 8 bits, so the factors are made to suit it
         numbers = groups.of(op.x)

@@ -28,3 +28,5 @@ class Transform:
     runs: float = 0  # the work of applying it, in runs of the float model
     usually_helps: bool = False  # so that it stays unless it is shown to harm
     makes_statistics_stale: bool = False
+    setting: object = None  # the type of a step's setting, as msgspec checks it in a plan. With None it has none
+    takes_tensors: bool = True

@@ -70,4 +70,5 @@ TRANSFORM = Transform(
     _apply,
     runs=3 * _SAMPLES,
     usually_helps=True,
+    takes_tensors=False,
 )

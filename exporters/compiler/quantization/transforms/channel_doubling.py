@@ -139,8 +139,8 @@ def _propose(state: State) -> Iterator[Step]:
 
 def _apply(state: State, step: Step) -> State:
     """A subgraph is named by its first tensor, once for each doubling."""
-    graph, firsts = state.graph, state.named(step.tensors)
-    subgraphs = find_subgraphs(graph)
+    subgraphs = find_subgraphs(graph := state.graph)
+    firsts = state.named(step.tensors, [each.first for each in subgraphs])
     for earlier in range(min(max(map(firsts.count, firsts), default=0), _MOST_DOUBLINGS)):
         values = {value for each in subgraphs if firsts.count(each.first) > earlier for value in each.values}
         graph = double_channels(graph, values, 2**-earlier)

@@ -57,7 +57,8 @@ def _propose(state: State) -> Iterator[Step]:
 
 def _apply(state: State, step: Step) -> State:
     """A step names each subgraph by any one of its results."""
-    named, subgraphs = state.named(step.tensors), [{op.result for op in members} for members in _subgraphs(state)]
+    subgraphs = [{op.result for op in members} for members in _subgraphs(state)]
+    named = state.named(step.tensors, [result for results in subgraphs for result in results])
     floated = {result for results in subgraphs if results.intersection(named) for result in results}
     return replace(state, in_float=state.in_float | floated)
 

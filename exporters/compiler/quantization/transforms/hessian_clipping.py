@@ -5,8 +5,10 @@ A detector's rare large values are its objects, and a transformer's are often of
 
 from dataclasses import replace
 from functools import partial
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
 from ....records.quantization import Step
 from ...ir.values import Range, Value
@@ -63,4 +65,6 @@ TRANSFORM = Transform(
     lambda _: [Step("hessian_clipping", coherence) for coherence in _COHERENCES],
     _apply,
     usually_helps=True,
+    setting=Annotated[float, Meta(gt=0, le=1e6)],
+    takes_tensors=False,
 )

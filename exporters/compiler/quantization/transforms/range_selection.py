@@ -18,4 +18,6 @@ TRANSFORM = Transform(
     lambda settings: False if settings.method else None,
     lambda _: [Step("range_selection", str(method)) for method in (RangeMethod.minmax, RangeMethod.percentile)],
     _apply,
+    setting=RangeMethod,
+    takes_tensors=False,
 )

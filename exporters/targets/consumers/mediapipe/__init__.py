@@ -87,10 +87,11 @@ class MediaPipeTasks(Consumer):
             raise refusal(recipe, "cannot run Flex ops. Drop tflite.allow_flex.")
         if recipe.model.has_own_decoder:
             raise refusal(recipe, f"cannot run your own decoder. Use one of {', '.join(DECODERS)}, or none.")
-        if quant.input_scale or quant.input_zero_point:
+        scale = 1 / (picture.divisor or 255) if quant.io == IoType.uint8 else None  # it feeds raw pixels
+        if quant.input_scale not in (None, scale) or quant.input_zero_point:
             raise refusal(recipe, "ignores the input's scale. Drop quant.input_scale and its zero point.")
-        if quant.io == IoType.uint8:  # it feeds raw pixels
-            quant.input_scale, quant.input_zero_point = 1 / (picture.divisor or 255), 0
+        if scale:
+            quant.input_scale = scale
         else:
             quant.io = IoType.float32
         if recipe.model.decoder or find_source(recipe).patches_head:
