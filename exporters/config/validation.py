@@ -10,9 +10,10 @@ import msgspec
 from omegaconf import OmegaConf, errors
 
 from ..records.errors import InputError, suggest
+from ..records.escaping import escaped
 from ..records.files import plain
 from .fields import MISSING
-from .interpolation import merged
+from .interpolation import each_text, merged
 from .plans import read_plan
 from .plugins import find, plugins
 from .schema import Recipe, keys, schema
@@ -28,7 +29,8 @@ def from_values(values: dict[str, Any]) -> Recipe:
     given = values | {"model": {}} if kind is schema(None) else values
     recipe = _as_given(given, kind) or _coerced(given, kind, source)
     if recipe.quant.plan:  # its settings take the place of the defaults
-        given = given | {"quant": read_plan(Path(recipe.quant.plan)).settings | given["quant"]}
+        settings = each_text(read_plan(Path(recipe.quant.plan)).settings, escaped)  # a plan is data
+        given = given | {"quant": settings | given["quant"]}
         recipe = _as_given(given, kind) or _coerced(given, kind, source)
     find("consumer", recipe.consumer)
     return recipe

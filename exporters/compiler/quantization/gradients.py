@@ -86,6 +86,8 @@ class Backpropagation:
                 for position, value in enumerate(op.inputs):
                     if not value.is_constant:
                         yield value, _through_binary(op, position, g, array(op.x), array(op.y), y)
+            case ops.Pow() if op.y.is_constant:
+                yield op.x, np.nan_to_num(g * op.y.constant * array(op.x) ** (op.y.constant - 1), posinf=0, neginf=0)
             case ops.BatchMatMul():
                 a, b = (
                     array(v).swapaxes(-1, -2) if adj else array(v) for v, adj in ((op.x, op.adj_x), (op.y, op.adj_y))

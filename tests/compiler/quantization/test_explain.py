@@ -23,6 +23,38 @@ def test_the_layer_with_outliers_ranks_first_and_the_suggested_fix_passes(int8, 
     assert worst_sqnr(fixed) > 25
 
 
+def test_each_remedy_has_the_gain_that_its_build_gives_and_integers_come_first(uneven, capsys):
+    broken = uneven("quant.equalize=false", "quant.double_channels=false")
+    report = edgebake.explain(broken.out)
+    assert main(["explain", str(broken.out), "--top", "1"]) == 0
+    table = capsys.readouterr().out.partition("The worst output")[0]
+    first, *_, last = helpful = [remedy for remedy in report["remedies"] if remedy["helps"]]
+
+    assert (first["is_integer"], last["is_integer"], report["overrides"]) == (True, False, first["overrides"])
+    assert last["layers"] == [report["layers"][0]["module"]] == ["block.0"]
+    assert {layer["module"]: layer["hurts"] for layer in report["layers"]}["block.6"] == "p"
+    assert all(rule["module"] in table for rule in report["layers"][0]["rules"])
+    for remedy in helpful:
+        fixed = uneven("quant.equalize=false", "quant.double_channels=false", *remedy["overrides"])
+        assert worst_sqnr(fixed) - worst_sqnr(broken) == pytest.approx(remedy["gain_db"], abs=0.11)
+
+
+def test_an_npu_is_offered_remedies_in_integers_alone(uneven):
+    report = edgebake.explain(uneven("quant=fast", "targets=[edgetpu]", "edgetpu.compile=false").out)
+
+    assert "quant.search=true" in report["overrides"]
+    assert all(remedy["is_integer"] for remedy in report["remedies"])
+
+
+def test_the_remedies_for_a_planned_build_drop_the_plan_and_keep_its_settings(uneven, tmp_path):
+    (tmp_path / "plan.yaml").write_text("settings: {io: uint8}\nsteps: []")
+    job = [f"quant.plan={tmp_path / 'plan.yaml'}"]
+    overrides = edgebake.explain((planned := uneven(*job)).out)["overrides"]
+
+    assert overrides[:2] == ["quant.plan=null", "quant.io=uint8"]
+    assert worst_sqnr(uneven(*job, *overrides)) > worst_sqnr(planned) + 6
+
+
 def test_a_concatenation_of_unlike_ranges_is_flagged(int8):
     result = int8("BoxesAndScores", "head=original")
 
@@ -46,4 +78,4 @@ def test_a_mostly_float_file_says_so_and_is_never_advised(int8):
     assert checks["integer_share"]["value"] == pytest.approx(1 - (work[2] + work[3]) / sum(work))
     assert any("mostly float: 66%" in warning for warning in most.warnings)
     assert not any("mostly float" in warning for warning in some.warnings)
-    assert edgebake.explain(some.out)["overrides"] == []
+    assert all(remedy["is_integer"] for remedy in edgebake.explain(some.out)["remedies"])

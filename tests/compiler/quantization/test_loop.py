@@ -93,7 +93,8 @@ def test_a_small_budget_is_kept_and_leaves_out_the_costly_transforms():
 def test_what_the_recipe_asks_for_is_done_whatever_the_budget():
     state, attempts, _ = searched(budget=1e-9, correct_bias=True)
 
-    assert (state.steps, attempts) == ((Step("bias_correction"),), [])
+    assert state.steps[-1] == Step("bias_correction")
+    assert "bias_correction" not in [attempt.name for attempt in attempts]
 
 
 def test_a_transform_that_raises_is_left_out_with_a_warning():

@@ -26,7 +26,7 @@ def test_a_number_pins_every_output(uneven, io, zero_point):
 
 
 def test_a_map_pins_only_what_it_names_and_the_build_says_what_that_cost(uneven):
-    free, pinned = uneven("head=original"), uneven("quant.output_scale={y:0.25}", "out=" + str(uneven().out) + "2")
+    free, pinned = uneven("head=original"), uneven("quant.output_scale={y:0.25}")
     cost = pinned.artifacts["tflite_int8"]["quantization"]["pinning"]
     loss = cost["unpinned_sqnr_db"] - cost["sqnr_db"]
 

@@ -95,6 +95,12 @@ def test_an_edited_setting_is_not_hidden_by_a_remembered_recipe(written):
         assert compose_once([*MODEL, f"quant.plan={plan}"]).quant.io == io
 
 
+def test_a_plan_is_data_and_looks_nothing_up(written):
+    plan = written("steps: []\nsettings: {rules: [{module: '${oc.env:HOME}'}]}")
+
+    assert compose([*MODEL, f"quant.plan={plan}"]).quant.rules[0].module == "${oc.env:HOME}"
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_plan_reads_the_same_as_windows_saves_it(written, encoding):
     steps = [Step("hessian_clipping", 0.25), Step("channel_doubling", tensors=("größe/Conv_0", "007", "1e3", "no"))]
@@ -119,7 +125,6 @@ def test_a_plan_reads_the_same_as_windows_saves_it(written, encoding):
         ("steps: []\nsettings: {granularity: layer}", "at settings.granularity"),
         ("steps: []\nsettings: {plan: other.yaml}", "unknown key 'plan'"),
         ("steps: []\nsettings: {rules: [{modul: a}]}", "'modul' in a rule"),
-        ("steps: []\nsettings: {rules: [{module: '${oc.env:HOME}'}]}", "interpolation"),
         ("steps: !!python/object/apply:os.getcwd []", "not valid YAML"),
     ],
 )

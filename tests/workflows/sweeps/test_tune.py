@@ -66,6 +66,19 @@ def test_when_nothing_meets_the_floor_within_the_limits_it_shows_the_closest(job
     assert not (tmp_path / "tuned/manifest.json").exists()
 
 
+def test_a_file_that_is_too_large_is_made_smaller_and_the_smallest_is_the_closest(job, build, tmp_path):
+    job += ["gate.min.agreement_sdr_db=1", "latency.runs=0"]
+    size = build(*job, f"out={tmp_path / 'out'}").artifacts["tflite_int8"]["size"]
+
+    found, missed = (edgebake.tune([*job, f"tune.max_size={most}"]) for most in (size - 1, 100))
+    held = edgebake.tune([*job, f"tune.max_size={size - 1}", "quant.granularity=channel"])
+
+    assert (found.status, found.chosen.recipe.quant.granularity) == ("passed", "tensor")
+    assert missed.chosen.row.size == min(trial.row.size for trial in missed.trials) < size
+    assert len(missed.trials) < 5  # more accuracy would bring it no closer
+    assert {trial.recipe.quant.granularity for trial in held.trials} == {"channel"}
+
+
 def test_tune_does_not_meet_a_floor_by_turning_most_layers_to_float(job):
     result = edgebake.tune([*job, "gate.min.agreement_sdr_db=60", "tune.methods=[mse]", "tune.trials=4"])
 
@@ -90,10 +103,13 @@ def test_a_spent_time_budget_leaves_one_trial_which_shows_the_floors_metric(job,
         ([], "needs an accuracy floor"),
         ([FLOOR, "targets=[onnx]"], "one INT8 target"),
         ([FLOOR, "tune.methods=[best]"], "tune.methods.*Choose from"),
+        ([FLOOR, "quant.plan=PLAN"], "Drop quant.plan"),
         (["gate.min.top9=1", "tune.trials=1"], "no metric 'top9'"),
     ],
 )
-def test_a_search_that_cannot_work_is_refused(job, overrides, message):
+def test_a_search_that_cannot_work_is_refused(job, overrides, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "PLAN").write_text("steps: []")
     with pytest.raises(edgebake.InputError, match=message):
         edgebake.tune([*job, *overrides])
 
