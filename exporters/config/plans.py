@@ -5,9 +5,8 @@ from dataclasses import fields
 from pathlib import Path
 
 import msgspec
-import yaml
 
-from ..data.text import read_yaml
+from ..data.text import read_yaml, yaml_text
 from ..records.errors import InputError, suggest
 from ..records.files import plain
 from ..records.quantization import Plan, Quant, Rule, Step
@@ -20,9 +19,7 @@ def plan_text(plan: Plan) -> str:
     """The plan as a file has it."""
     given = {"kernels": str(plan.kernels), "settings": plan.settings, "front": plan.front, "tail": plan.tail}
     values = {**{key: value for key, value in given.items() if value}, "steps": plan.steps}
-    return _HEADING + yaml.safe_dump(
-        msgspec.json.decode(msgspec.json.encode(values)), sort_keys=False, allow_unicode=True
-    )
+    return _HEADING + yaml_text(msgspec.json.decode(msgspec.json.encode(values)))  # JSON has no tuples
 
 
 def read_plan(path: Path) -> Plan:

@@ -66,8 +66,19 @@ class _Loader(yaml.SafeLoader):
     """As Hydra reads values: 1e-4 is a number, and a date is text."""
 
 
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d[\d_]*(\.[\d_]*)?[eE][-+]?\d+$"), None)
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that `_Loader` would take for a number."""
+
+
+_EXPONENT = re.compile(r"[-+]?\d[\d_]*(\.[\d_]*)?[eE][-+]?\d+$")
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, None)
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, None)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def yaml_text(values: object) -> str:
+    """Plain data as `read_yaml` reads it, with its keys in their order."""
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def read_yaml(path: Path, *, literal: bool = False) -> Any:

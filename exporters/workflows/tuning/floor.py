@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...config.sections import Gate
-from ...records.verdict import AGREEMENT, Verdict
+from ...records.verdict import AGREEMENT, LATENCY, Verdict
 
 _INTERVAL_IN_ERRORS = 1.96
 
@@ -17,7 +17,7 @@ class Standing:
 
 
 def standings(verdict: Verdict, gate: Gate) -> list[Standing]:
-    """One for each floor on each evaluation set, or none if one of them could not be measured."""
+    """One for each limit on accuracy on each evaluation set, or none if one of them could not be measured."""
     found = []
     for set_name, measured in verdict.sets.items():
         metrics = measured.metrics
@@ -33,4 +33,11 @@ def standings(verdict: Verdict, gate: Gate) -> list[Standing]:
             text += f" on {set_name}" * (len(verdict.sets) > 1)
             text += f" (floor {floor:.1%})" if field == "kept" else f" (floor {floor:g})"
             found.append(Standing(name, text, (value - floor) / scale, (value - low) / _INTERVAL_IN_ERRORS / scale))
+    for check in (check for check in verdict.checks if check.kind != f"gate.max.{LATENCY}"):
+        is_own = check.kind.startswith(("gate.max.", "gate.keep_each"))
+        if is_own and check.value is not None and check.limit is not None:
+            scale, sign = abs(check.limit) or 1, -1 if check.is_ceiling else 1
+            error = max(sign * (check.value - end) for end in check.interval or [check.value]) / _INTERVAL_IN_ERRORS
+            text = f"{check.name} has {check.value:.4g} (limit {check.limit:g})"
+            found.append(Standing(check.metric or "", text, sign * (check.value - check.limit) / scale, error / scale))
     return found

@@ -18,7 +18,7 @@ from ...planner.target import find_target
 from ...records.errors import InputError
 from ...records.files import json_bytes, plain
 from ...records.manifest import FORMAT_VERSION, REPORT
-from ...records.verdict import Verdict
+from ...records.verdict import LATENCY, Verdict
 from ..building import BuildResult, check_output, land, run_plans, running
 from ..output.folder import Content, OutputFolder
 from ..output.redaction import redacted_summary, redactor
@@ -114,7 +114,8 @@ def run_tuning(overrides: Sequence[str], configs: Configs, observer: Observer | 
 def _prepare(recipe: Recipe) -> tuple[Recipe, str]:
     """The recipe with its targets spelled out, and the one of them that is tuned."""
     settings = recipe.tune
-    if recipe.gate.keep is None and not recipe.gate.min:
+    gate = recipe.gate
+    if gate.keep is None and gate.keep_each is None and not gate.min and not gate.max.keys() - {LATENCY}:
         raise InputError("tune needs an accuracy floor. Add gate.keep=0.98, or gate.min.METRIC=VALUE.")
     if not recipe.latency.runs and (settings.objective == "latency" or settings.max_latency_ms is not None):
         raise InputError("Tuning for latency needs timings. Set latency.runs above 0.")

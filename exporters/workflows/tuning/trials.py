@@ -13,7 +13,7 @@ from ...planner.quantization import sensitivity
 from ...records.errors import EdgebakeError, InputError
 from ...records.manifest import Artifact
 from ...records.quantization import RangeMethod, Sensitivity
-from ...records.verdict import Verdict
+from ...records.verdict import LATENCY, CheckResult, Verdict
 from ..output.assembly import assemble
 from ..remedies import Remedy
 from ..report.rows import Row
@@ -128,6 +128,9 @@ class Trials:
                 trial.excess[cost] = math.inf if value is None else value / max(limit, 1e-9) - 1
                 has = "was not measured" if value is None else f"has {round(value, 4):,}"
                 trial.problems.append(f"tune.{key} allows {limit:,}, and it {has}.")
+        for check in verdict.checks:
+            if check.kind == f"gate.max.{LATENCY}" and check.status == CheckResult.failed and check.value:
+                trial.excess["latency"] = max(check.value / (check.limit or 1e-9) - 1, trial.excess.get("latency", 0))
         if not candidate.is_integer and (problem := _too_much_float(trial, artifact)):
             trial.excess["float"] = math.inf
             trial.problems.append(problem)

@@ -79,6 +79,13 @@ def test_a_file_that_is_too_large_is_made_smaller_and_the_smallest_is_the_closes
     assert {trial.recipe.quant.granularity for trial in held.trials} == {"channel"}
 
 
+def test_a_ceiling_on_an_error_serves_as_a_floor(job):
+    result = edgebake.tune([*job, "model.task=regress", "gate.max.agreement_mae=0.07", "tune.trials=6"])
+
+    assert result.trials[0].slack < 0 < result.chosen.slack
+    assert result.exit_status == 0
+
+
 def test_tune_does_not_meet_a_floor_by_turning_most_layers_to_float(job):
     result = edgebake.tune([*job, "gate.min.agreement_sdr_db=60", "tune.methods=[mse]", "tune.trials=4"])
 
