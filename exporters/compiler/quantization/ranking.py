@@ -128,10 +128,12 @@ def rounds(op: Op) -> bool:
     return tie_of(op) != Tie.picks and not is_gain
 
 
-def rank_tensors(graph: Graph, quantized: Graph, sensitivities: Sensitivities) -> dict[Value, float]:
+def rank_tensors(
+    graph: Graph, quantized: Graph, sensitivities: Sensitivities, is_adaptive: bool = True
+) -> dict[Value, float]:
     """The error's power at the outputs that each tensor of `graph` causes in `quantized`, the largest first.
 
-    A layer's result stands for its weights too.
+    A layer's result stands for its weights too, which have been rounded adaptively or else to the nearest step.
     """
     twins, producers = quantized.producers(), graph.producers()
     stored = {op.x: op.result for op in reversed(quantized.ops) if isinstance(op, ops.Quantize)}
@@ -153,7 +155,11 @@ def rank_tensors(graph: Graph, quantized: Graph, sensitivities: Sensitivities) -
             and twin.weights.quantization
             and op.x in sensitivities
         ):
-            noises[value] += _weight_noise(op, weight_steps(op, twin), sensitivities[op.x].power, found.gain)
+            x = sensitivities[op.x]
+            # Adaptive rounding cancels what an input's offset would add, so only what varies counts.
+            varying = np.minimum(x.power, np.square((x.highs.max(0) - x.lows.min(0)) / 2, dtype=np.float64))
+            power = varying if is_adaptive else x.power / WEIGHT_NOISE
+            noises[value] += _weight_noise(op, weight_steps(op, twin), power, found.gain)
     return dict(sorted(noises.items(), key=lambda pair: -pair[1]))
 
 

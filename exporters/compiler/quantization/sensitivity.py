@@ -45,7 +45,7 @@ def noise_by_module(model: CalibratedModel, quantized: Graph) -> list[LayerNoise
             (values, counts), kind = seen[op.result].histogram(), twin.quantized
             function = responses.get(op.result, IDENTITY).function
             rounded = (kind.quantize(values).astype(float) - kind.zero_point) * kind.scale
-            error = math.sqrt(_weight_noise(op, twins[twin], known) * (WEIGHT_NOISE if model.rounded else 1))
+            error = math.sqrt(_weight_noise(op, twins[twin], known, bool(model.rounded)))
             shifted = values + error * (np.abs(values) > 1e-30)  # what a ReLU has clamped stays zero
             signal = counts @ function(values) ** 2
             noise = sum(counts @ (function(changed) - function(values)) ** 2 for changed in (rounded, shifted))
@@ -54,12 +54,14 @@ def noise_by_module(model: CalibratedModel, quantized: Graph) -> list[LayerNoise
     return [LayerNoise(module, sqnr) for module, sqnr in worst.items()]
 
 
-def _weight_noise(op: Op, twin: Op, seen: Statistics) -> float:
-    """The mean square of the error in a layer's result, if its weights are rounded to the nearest step."""
+def _weight_noise(op: Op, twin: Op, seen: Statistics, is_adaptive: bool) -> float:
+    """The mean square of the error that rounding a layer's weights causes in its result."""
     if not (isinstance(op, ops.Layer) and isinstance(twin, ops.Layer) and op.weights.is_constant and op.x in seen):
         return 0
     values, counts = seen[op.x].histogram()
-    power, terms = counts @ values**2 / max(counts.sum(), 1), op.weights.size / op.weights.shape[op.output_axis]
+    shares, terms = counts / max(counts.sum(), 1), op.weights.size / op.weights.shape[op.output_axis]
+    # Adaptive rounding cancels what an input's offset would add.
+    power = WEIGHT_NOISE * (shares @ (values - shares @ values) ** 2) if is_adaptive else shares @ values**2
     return float(power * terms * np.square(weight_steps(op, twin), dtype=np.float64).mean() / 12)
 
 

@@ -25,16 +25,17 @@ def int8(build, pictures, other_pictures):
 
 UNEVEN = """<ir_version: 8, opset_import: ["" : 17]> g (float[1,4,8,8] x) => (float[1,4,8,8] y, float[1,6,8,8] p) {
     a = Conv(x, first, bias)  s = Sigmoid(a)  b = Mul(a, s)  c = Conv(b, second)  d = Relu(c)
-    y = Conv(d, values)  e = Conv(d, scores)  p = Sigmoid(e) }"""
+    y = Conv<pads=[1,1,1,1]>(d, values)  e = Conv(d, scores)  p = Sigmoid(e) }"""
 
 
 def save_uneven(folder, seed=0, text=UNEVEN):
     """An ONNX model whose first layer has one channel 60 times as wide as the others, with samples. Its overrides."""
     random, gains = np.random.default_rng(seed), np.array([60, *[1] * 15])
-    shapes = {"first": (16, 4), "second": (16, 16), "values": (4, 16), "scores": (6, 16)}
+    shapes = {"first": (16, 4), "second": (16, 16), "scores": (6, 16)}
     weights = {name: random.normal(size=(*shape, 1, 1)) / shape[1] ** 0.5 for name, shape in shapes.items()}
     weights["first"] *= gains[:, None, None, None]
     weights["second"] /= gains[:, None, None]
+    weights["values"] = random.normal(size=(4, 16, 3, 3)) / 12  # most of the work, so that the others may be float
     weights["bias"] = random.normal(size=16) / 4
     folder.mkdir(exist_ok=True)
     onnx.save(onnx_model(text, **{name: array.astype("f") for name, array in weights.items()}), folder / "net.onnx")

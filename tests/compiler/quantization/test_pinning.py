@@ -58,7 +58,7 @@ def test_pinned_outputs_have_the_same_values_as_far_as_they_can_hold_them(draw, 
     pin_outputs(pinned := free.copy(), calibrated(sketch.graph, samples).contract, settings, ())
     speed_up(pinned)
     kind, own = (graph.ops[-1].x.quantized for graph in (pinned, free))
-    expected = run(free, samples).clip(*kind.bounds) if scale else run(free, samples)
+    expected = run(free, samples, kernels).clip(*kind.bounds if scale else (-np.inf, np.inf))
 
     assert (kind.scale, kind.zero_point) == (
         np.float32(scale or kind.scale),

@@ -51,12 +51,21 @@ def test_it_agrees_with_rounding_one_tensor_at_a_time():
     assert next(iter(state.ranking)) == values[np.argmax(measured)]
 
 
+@pytest.mark.parametrize("rounding", ["adaptive", "nearest"])
 @pytest.mark.parametrize("granularity", ["channel", "tensor"])
 @pytest.mark.parametrize("spreads", [(1, 1, 1), (1, 12, 3, 8)])
-def test_the_predicted_error_is_near_the_measured_one(spreads, granularity):
-    state = network(spreads, granularity=granularity)
+def test_the_predicted_error_is_near_the_measured_one(spreads, granularity, rounding):
+    state = network(spreads, granularity=granularity, rounding=rounding)
 
     assert math.sqrt(sum(state.ranking.values())) == pytest.approx(state.context.test.error(state.graph), rel=0.35)
+
+
+def test_the_layer_that_adds_an_offset_is_blamed_and_not_the_one_that_takes_it_away():
+    sketch, weights = Sketch([1, 4, 4, 32]), np.linalg.qr(np.random.default_rng(0).normal(size=(32, 32)))[0]
+    shifted = sketch.op(ops.Conv2D, ["x", weights[:, None, None], np.full(32, 100.0)])
+    sketch.op(ops.Conv2D, [shifted, weights[:, None, None], -100 * weights.sum(1)])
+
+    assert next(iter(first_state(sketch.graph, sketch.samples(64)).ranking)) == shifted
 
 
 def test_weights_count_in_the_ranking_and_in_the_error_by_layer():

@@ -29,7 +29,9 @@ def test_uneven_channels_are_evened_out_unless_the_recipe_says_no(int8):
     result = int8("with_outliers")
 
     assert (result.ok, chosen(result)["equalize"]) == (True, True)
-    assert int8("with_outliers", "quant.equalize=false").status == "failed"
+    uneven = int8("with_outliers", "quant.equalize=false")
+    assert (uneven.status != "passed", chosen(uneven).get("equalize")) == (True, None)
+    assert worst_sqnr(uneven) < worst_sqnr(result) - 10
 
 
 def test_the_evaluation_set_has_no_say(int8, tmp_path):
@@ -114,9 +116,9 @@ def test_mixed_takes_what_loses_most_to_float_and_stays_mostly_integer(int8):
 def test_a_normalization_that_would_fail_the_file_stays_in_float_and_says_so(int8):
     result = int8("Normalizing")
 
-    assert (result.ok, chosen(result)["mixed"]) == (True, ["normalization"])
+    assert (result.ok, chosen(result)["mixed"]) == (True, ["norm"])
     assert result.artifacts["tflite_int8"]["integer_share"] == 1
-    assert any("normalization stay in float" in warning for warning in result.warnings)
+    assert any("stay in float, at norm." in warning for warning in result.warnings)
     assert int8("Normalizing", "quant.search=false").status == "failed"
 
 

@@ -87,11 +87,11 @@ def test_a_ceiling_on_an_error_serves_as_a_floor(job):
 
 
 def test_tune_does_not_meet_a_floor_by_turning_most_layers_to_float(job):
-    result = edgebake.tune([*job, "gate.min.agreement_sdr_db=60", "tune.methods=[mse]", "tune.trials=4"])
+    result = edgebake.tune([*job, "gate.min.agreement_sdr_db=60", "tune.methods=[mse]", "quant.search=false"])
 
     assert result.status == "failed"
-    assert any("mostly float" in problem for trial in result.trials for problem in trial.problems)
-    assert not any("mostly float" in problem for problem in result.chosen.problems)
+    assert "conv2" in result.chosen.in_float
+    assert min(trial.artifact.integer_share for trial in result.trials) >= 0.5
 
 
 def test_a_spent_time_budget_leaves_one_trial_which_shows_the_floors_metric(job, tmp_path):

@@ -130,7 +130,7 @@ class State:
     @cached_property
     def ranking(self) -> dict[Value, float]:
         """The error's power that each tensor is predicted to cause, the largest first."""
-        return rank_tensors(self.model.graph, self.graph, self.sensitivities())
+        return rank_tensors(self.model.graph, self.graph, self.sensitivities(), bool(self.model.rounded))
 
     @cached_property
     def price(self) -> float:
