@@ -59,6 +59,7 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
         sets[name] = SetResult(
             measured.runtime, measured.outputs, metrics, count, index.origin, len(seen), measured.drift, classes
         )
+        sets[name].class_values = scores.class_values if scores else None
         # A set at another size is made from the real one, which has been held to all of this.
         own = list(evidence.sample_doubts(index, seen, measured, limits.is_float)) if index.is_scored else []
         if not own or index.origin not in (SAMPLE_PHOTOS, SampleKind.noise):  # of those, nothing more is expected
@@ -78,6 +79,7 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
     doubts += [Doubt(check.doubt, str(check.reason)) for check in of_speed if check.doubt]
     failures = list(dict.fromkeys(str(check.reason) for check in checks if check.status == CheckResult.failed))
     status = VerdictStatus.not_run if not_run else VerdictStatus.unverified if doubts else VerdictStatus.passed
+    first = msgspec.structs.asdict(sets[names[0]]) if names[0] in sets else {}
     verdict = Verdict(
         status=VerdictStatus.failed if failures else status,
         reason=failures[0] if failures else not_run or next((doubt.text for doubt in doubts), None),
@@ -86,7 +88,7 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
         warnings=list(dict.fromkeys(warnings)),
         checks=_one_of_each(checks),
         sets=sets,
-        **(msgspec.structs.asdict(sets[names[0]]) if names[0] in sets else {}),
+        **{key: value for key, value in first.items() if key in Verdict.__struct_fields__},
     )
     write_json(job.out / "verdict.json", verdict)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..records.verdict import AGREEMENT, F1, FEWEST_IN_CLASS, METRICS
+from ..records.verdict import AGREEMENT, F1, FEWEST_IN_CLASS, METRICS, ClassValues
 from .average_precision import THRESHOLD_COUNT, Matches
 from .sample_scores import Decisions, Hits, PixelCounts, Record, Score
 from .ties import LEVEL as LEVEL
@@ -56,7 +56,7 @@ def pair(rows: Sequence[Row], groups: Mapping[str, Hashable] | None = None) -> P
     if not rows:
         return None
     old, new = [row[1] for row in rows], [row[2] for row in rows]
-    before, after = (float(side[0].estimate(side, np.ones((len(rows), 1), np.int32))[0]) for side in (old, new))
+    before, after = _value(old), _value(new)
     if math.isnan(before) or math.isnan(after):
         return None
     numbers: dict[Hashable, int] = {}
@@ -114,6 +114,26 @@ def by_class(rows: Sequence[Row], groups: Mapping[str, Hashable] | None = None) 
     large = {number for number, found in paired.items() if min(found.samples, found.support) >= FEWEST_IN_CLASS}
     level = 1 - (1 - LEVEL) / max(len(large), 1)
     return {n: ClassFigure(p, p.interval(level) if n in large else None, split[n]) for n, p in paired.items()}
+
+
+def class_values(task: str, rows: Mapping[str, Sequence[Row]], metrics: Sequence[str]) -> ClassValues | None:
+    """Returns the second model's figure for each class that the labels hold, without the cost of intervals."""
+    if not (found := class_metric(task, metrics)) or found[0].startswith(AGREEMENT):
+        return None
+    split, result = defaultdict[int, list[Record]](list), ClassValues(found[1], [], [], [])
+    for _, _, record in sorted(rows[found[0]], key=lambda row: row[0]):
+        for number in _classes_in(record):
+            split[number].append(_of_class(record, number))
+    for number, records in sorted(split.items()):
+        if not math.isnan(value := _value(records)):
+            result.numbers.append(number)
+            result.values.append(round(value, 6))
+            result.supports.append(sum(record.support for record in records))
+    return result
+
+
+def _value(records: Sequence[Record]) -> float:
+    return float(records[0].estimate(records, np.ones((len(records), 1), np.int32))[0])
 
 
 def _classes_in(record: Record) -> set[int]:

@@ -20,7 +20,7 @@ from .comparison import Tally, compare, summarize, tally, unmeasured
 from .evidence import left_out
 from .neighbours import recall_at_1
 from .own_functions import own_metrics
-from .paired import by_class, class_metric
+from .paired import by_class, class_metric, class_values
 from .parts import Part, positions_of
 from .predictions import Prediction, read_predictions
 
@@ -89,8 +89,10 @@ def score(job: Job, labelling: Labelling | None, part: Part | None, metrics: dic
         found = _without_trusting_the_guess(found, reference(), candidate(), names)
     if metrics and samples:
         found |= dict(own_metrics(job, metrics, dict(zip(positions, names, strict=True)), labels, drawn))
+    measured = [name for name, metric in plain(found).items() if metric["value"] is not None]
+    if values := class_values(contract.task, counted.rows, measured):
+        result["class_values"] = values
     if each_class:
-        measured = [name for name, metric in plain(found).items() if metric["value"] is not None]
         result["classes"] = list(class_results(counted, measured, contract.labels or []))
     write_json(job.out / "draws.json", drawn)
     write_json(job.out / "scores.json", result | {"metrics": found, "warnings": result["warnings"] + notes})

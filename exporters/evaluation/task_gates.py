@@ -58,7 +58,7 @@ def agreement(
         low, high = metric.kept_interval or (kept, kept)
         # Resampling few understates the doubt, and so does resampling what hardly ever differs.
         if (task == Task.classify or metric.support < _FEWEST_TO_RESAMPLE) and not _is_exact(metric, limits):
-            bounds = _wilson_interval(min(max(kept, 0), 1), metric.support)
+            bounds = wilson_interval(min(max(kept, 0), 1), metric.support)
             low, high = min(low, bounds[0]), max(high, bounds[1])
         stated, asked = f"{name} is {format_share(kept)}", format_limit(floor)
         if low >= floor:
@@ -79,9 +79,9 @@ def _is_exact(metric: Metric, limits: Limits) -> bool:
     return limits.is_float and math.isclose(metric.kept or 0, 1, rel_tol=1e-5)
 
 
-def _wilson_interval(share: float, count: int) -> tuple[float, float]:
+def wilson_interval(share: float, count: int, sigmas: float = 1.96) -> tuple[float, float]:
     """SciPy's takes only whole counts, where a share may be one of AP, and scipy.stats takes a second to import."""
-    spread = 1.96**2 / count
+    spread = sigmas**2 / count
     middle, reach = share + spread / 2, math.sqrt(spread * share * (1 - share) + spread**2 / 4)
     return (middle - reach) / (1 + spread), (middle + reach) / (1 + spread)
 

@@ -53,7 +53,7 @@ class SetComparison(Struct, kw_only=True, omit_defaults=True):
     samples: int = 0
     metrics: dict[str, Difference] = {}  # the main one first
     class_metric: str | None = None  # "recall", "box_ap", "iou" and so on, prefixed agreement_ without labels
-    classes: list[ClassDifference] = []  # those that failed first, and then by their loss
+    classes: list[ClassDifference] = []  # those that failed first, those with too few samples last, and by loss
     likeness: dict[str, float] = {}  # without labels: agreement metrics that take the baseline's answers as the truth
     notes: list[str] = []
 

@@ -197,6 +197,15 @@ class Defect(Struct):
     problem: str
 
 
+class ClassValues(Struct):
+    """A file's recall, AP or IoU for each class, against labels. `diff` falls back on these without the data."""
+
+    metric: str
+    numbers: list[int]
+    values: list[float]
+    supports: list[int]
+
+
 class Scores(Struct, omit_defaults=True):
     task: str
     samples: int
@@ -204,6 +213,7 @@ class Scores(Struct, omit_defaults=True):
     defects: list[Defect]
     warnings: list[str]
     classes: list[ClassResult] = []  # only for `gate.keep_each`
+    class_values: ClassValues | None = None
 
 
 class SetResult(Struct, omit_defaults=True):
@@ -215,6 +225,7 @@ class SetResult(Struct, omit_defaults=True):
     calibration_overlap: int
     drift: list[Drift] = []
     classes: list[ClassResult] = []
+    class_values: ClassValues | None = None
 
 
 class DoubtCause(StrEnum):

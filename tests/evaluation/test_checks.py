@@ -12,7 +12,7 @@ from edgebake.evaluation.comparison import compare
 from edgebake.evaluation.examination import examine
 from edgebake.evaluation.excerpts import SampleOutputs
 from edgebake.evaluation.judging import judge
-from edgebake.evaluation.task_gates import _wilson_interval
+from edgebake.evaluation.task_gates import wilson_interval
 from edgebake.inference.decoding.activations import sigmoid, softmax
 from edgebake.records.contract import Group, Tensor
 from edgebake.records.verdict import Scores
@@ -313,4 +313,4 @@ def test_the_wilson_interval_is_scipys(right, count):
 
     expected = binomtest(right, count).proportion_ci(method="wilson")
 
-    assert _wilson_interval(right / count, count) == pytest.approx(expected, abs=1e-4)
+    assert wilson_interval(right / count, count) == pytest.approx(expected, abs=1e-4)

@@ -50,6 +50,26 @@ def test_a_retrain_that_gains_top1_and_loses_a_class(release, tmp_path, monkeypa
     assert (lost["name"], lost["new"], len(lost["lost_samples"])) == ("letter K", 0, round(50 * lost["old"]))
 
 
+def test_without_data_or_a_record_the_stored_figures_name_the_class(release, tmp_path):
+    release(train(0, each=30), 1)
+    release(train(1, without="K"), 2)
+    (tmp_path / "val.npz").unlink()
+
+    result = edgebake.diff("v1/release/letters-1", "v2/release/letters-2.tar.gz")
+
+    assert (result.exit_status, result.comparison.artifacts["onnx"].sets["eval"].method) == (3, "stored")
+    assert len(result.errors) == 1 and result.errors[0].count("recall of") == result.errors[0].count("letter K") == 1
+
+
+def test_a_sweep_holds_each_point_to_the_baseline(release, tmp_path):
+    release(train(0), 1, "release.name=good")
+    write_letters(tmp_path, train(1, each=30))
+
+    result = edgebake.sweep([*RECIPE, "baseline=v1/release", "release.name=good", "release.max_accuracy_loss=0.01,0.9"])
+
+    assert [point.build.exit_status for point in result.points] == [3, 0]
+
+
 def test_retrains_that_differ_by_chance_are_published(release):
     """Of 20, the worst on these samples is the likeliest to be refused. So if the third worst goes out, 18 do."""
     x, y = drawn(50, 1)

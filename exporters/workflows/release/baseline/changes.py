@@ -75,7 +75,10 @@ def _recipe_changes(old: Build, new: Build) -> Iterator[BuildChange]:
         is_path = path_field(key) is not None  # what it leads to has a digest
         if is_retired or is_unused or is_path or _matches(key, _NO_CHANGE) or _MAY_BE_PRIVATE.search(f"{was} {value}"):
             continue
-        if (shown := _shown(was)) != _shown(value) and was != value:
+        if _shown(was) != _shown(value) and was != value:
+            # An older output folder kept what the environment gave, such as a token among a factory's arguments.
+            is_unredacted = not (old.manifest.release or old.manifest.sources or key in defaults)
+            shown = "another value" if is_unredacted and isinstance(was, str | list) else _shown(was)
             yield BuildChange(ChangeKind.recipe, key, f"{key}: {shown} -> {_shown(value)}.", _loosens(key, was, value))
 
 

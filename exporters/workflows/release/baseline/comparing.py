@@ -77,7 +77,7 @@ class Comparer:
                 found.notes.insert(0, _NO_DATA if ways is None else hide(_failure(ways, run)) if ways else _OTHER_FORM)
                 # That an artifact does not run is a fault, which only `release.allow_not_run` excuses.
                 if ways and found.method == Method.unrelated:
-                    found.method, found.metrics, found.notes = Method.none, {}, found.notes[:1]
+                    result.sets[name] = SetComparison(method=Method.none, notes=found.notes[:1])
             if is_same_file(old, new) and found.method in (Method.paired, Method.stored):
                 for difference in (*found.metrics.values(), *found.classes):
                     difference.interval = difference.interval and [difference.change, difference.change]
@@ -94,8 +94,7 @@ class Comparer:
         if earlier and earlier.method == Method.paired:
             return copy.deepcopy(earlier)
         is_same = is_same_data(self._old, self._new, self._changes)
-        sets = old.verification.sets.get(name), new.verification.sets.get(name)
-        stored = stored_comparison(new.contract.task, *sets, is_same)
+        stored = stored_comparison(old, new, name, is_same)
         if ran and ran.metrics and stored.method != Method.stored:
             ran.notes.append("The baseline has no float file, so both are held against today's model.")
             return ran

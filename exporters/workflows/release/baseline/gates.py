@@ -14,7 +14,7 @@ from ....records.baseline import (
     SetComparison,
 )
 from ....records.contract import Contract
-from ....records.figures import format_amount, format_metric
+from ....records.figures import format_amount, format_limit, format_metric
 from ....records.manifest import Artifact
 from ....records.verdict import AGREEMENT, F1, METRICS, Metric, is_error, is_own_metric
 from .interface import interface_changes, output_pins
@@ -71,6 +71,8 @@ class Gates:
         if forms or not new:
             return "failed", f"{changes} If that is meant, set release.allow_contract_change=true."
         pins = f" To keep the baseline's output scales, set {pins}." if (pins := output_pins(old, new)) else ""
+        if pins and [(t.scale, t.zero_point) for t in old.inputs] != [(t.scale, t.zero_point) for t in new.inputs]:
+            pins += " The inputs' scales follow the calibration data and quant.method."
         remedy = "If your application reads the scales from the file, set release.allow_new_scales=true."
         return "failed", f"{changes}{pins} {remedy}"
 
@@ -141,13 +143,16 @@ class Gates:
         """Training again moves the borders between like classes, so a class's whole interval has to miss its limit."""
         if not found.classes or not found.class_metric:
             return
+        if found.method == Method.unrelated:
+            found.classes.sort(key=lambda own: own.change)
+            return
         for own in found.classes:
             own.limit = max(self.limits.max_class_loss * own.old, self.limits.max_accuracy_loss)
             is_shown = own.interval and -own.interval[1] > own.limit
             is_within = -own.change <= own.limit + _ROUNDING
             own.outcome = Outcome.passed if is_within else Outcome.failed if is_shown else Outcome.undecided
-        found.classes.sort(key=lambda own: (own.outcome != Outcome.failed, own.change, own.number))
-        metric, allows = found.class_metric, f"release.max_class_loss allows {self.limits.max_class_loss:g}"
+        found.classes.sort(key=lambda own: (own.outcome != Outcome.failed, not own.interval, own.change, own.number))
+        metric, allows = found.class_metric, f"release.max_class_loss allows {format_limit(self.limits.max_class_loss)}"
         failed = [own for own in found.classes if own.outcome == Outcome.failed]
         for own in failed[:_MOST_NAMED]:
             yield "failed", f"{metric} of {own.name} on {name}: {describe(as_metric(metric), own)}."
