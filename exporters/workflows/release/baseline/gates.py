@@ -162,9 +162,9 @@ class Gates:
             return
         large = sum(own.interval is not None for own in found.classes)
         if large:
-            yield "passed", f"On {name}, none of {large} classes is shown to lose more of its {metric} than allowed."
+            yield "passed", f"On {name}, no class is shown to lose more {metric} than allowed ({large} judged)."
         if small := len(found.classes) - large:
-            yield "passed", f"On {name}, {small} classes have too few samples to tell."
+            yield "passed", f"On {name}, {small} {'class has' if small == 1 else 'classes have'} too few samples."
         if open_ones := [own.name for own in found.classes if own.outcome == Outcome.undecided]:
             named = ", ".join(open_ones[:_MOST_NAMED]) + " and others" * (len(open_ones) > _MOST_NAMED)
             yield "passed", f"The loss is larger for {named}, but chance could explain that. {_MORE}"

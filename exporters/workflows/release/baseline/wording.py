@@ -17,10 +17,10 @@ def _interval(metric: str, difference: Difference) -> str:
 
 
 def describe(metric: str, difference: Difference) -> str:
-    """Returns such as `91.0% -> 88.0% (-3.0 points, 95% interval -5.1 to -0.9; 21 samples lost, 9 gained)`."""
+    """Returns such as `91.0% -> 88.0% (-3.0 points, 95% interval -5.1 to -0.9; samples: 21 lost, 9 gained)`."""
     values = f"{format_metric(metric, difference.old)} -> {format_metric(metric, difference.new)}"
     interval = f", 95% interval {_interval(metric, difference)}" if difference.interval else ""
-    counts = "" if difference.lost is None else f"; {difference.lost} samples lost, {difference.gained} gained"
+    counts = "" if difference.lost is None else f"; samples: {difference.lost} lost, {difference.gained} gained"
     return f"{values} ({format_amount(metric, difference.change, '+')}{interval}{counts})"
 
 
