@@ -41,7 +41,7 @@ class DrawnTest(PairedTest):
     """
 
     def __init__(self, pool: PairedTest, drawn: np.ndarray, steps: dict[Graph, Graph]) -> None:
-        vars(self).update(vars(pool))
+        self.__dict__ = dict(vars(pool))
         self.samples, self._pool, self._drawn, self._steps = [pool.samples[n] for n in drawn], pool, drawn, steps
 
     def errors(self, graph: Graph, rounds: int) -> np.ndarray:
