@@ -115,5 +115,7 @@ def cheaper(recipe: Recipe, artifact: Artifact, objective: str) -> Iterator[Reme
         yield Remedy("Store one scale for each layer's weights", {"quant.granularity": "tensor"})
     if used and used.doubled_tensors:
         yield Remedy("Double no channels", {"quant.double_channels": False})
-    if used and used.equalize and used.plan and any(step.tensors for step in used.plan.steps[:1]):
+    steps = used.plan.steps if used and used.plan else []
+    # Those ops hold next to no bytes, so this is no remedy for size.
+    if objective == "latency" and any(step.transform == "activation_equalization" and step.tensors for step in steps):
         yield Remedy("Add no ops to equalize channels", {"quant.equalize": False})

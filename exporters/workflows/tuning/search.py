@@ -82,9 +82,9 @@ def winner(trials: Trials, objective: str) -> Trial | None:
     passing = [trial for trial in trials.done if not trial.problems]
     if safe := [trial for trial in passing if trial.is_safe]:
         passing = [trial for trial in safe if trial.cost <= min(other.cost for other in safe) * _TIES[objective]]
-    return max(passing, key=lambda trial: trial.slack, default=None)
+    return max(passing, key=lambda trial: trial.accuracy, default=None)
 
 
 def closest(trials: list[Trial]) -> Trial:
     """The one that misses the floor and the limits by the least. Of those that miss none, the most accurate."""
-    return min(trials, key=lambda trial: (bool(trial.error), trial.shortfall, len(trial.problems), -trial.slack))
+    return max(trials, key=lambda trial: (not trial.error, -trial.shortfall, -len(trial.problems), trial.accuracy))

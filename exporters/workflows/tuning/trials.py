@@ -39,6 +39,11 @@ class Trial:
         return min((standing.slack for standing in self.standings), default=-math.inf)
 
     @property
+    def accuracy(self) -> tuple[float, float]:
+        """On few samples a task's metric often ties, and then the outputs' SQNR decides."""
+        return self.slack, self.row.sqnr_db or 0
+
+    @property
     def shortfall(self) -> float:
         """The shares by which it misses the floor and the limits, added up."""
         return max(-self.slack, 0) + sum(self.excess.values())
