@@ -63,10 +63,10 @@ def _coerced(given: dict[str, Any], kind: type[Recipe], source: str | None) -> R
         raise (WrongKeys if is_key else InputError)(_refusal(error, kind, source, given)) from error
     except msgspec.ValidationError as error:
         problem, key = _located(error)
-        if bound := re.fullmatch(r"Expected `\w+` ([<>])=? (.*?)(\.0)?", problem):
+        if bound := re.fullmatch(r"Expected `\w+` ([<>]=?) (.*?)(\.0)?", problem):
             value = OmegaConf.select(checked, key, default="that")
-            limit = f"{'least' if bound[1] == '>' else 'most'} {bound[2]}"
-            raise InputError(f"{key} cannot be {value}. It must be at {limit}.") from error
+            limit = {">=": "at least", "<=": "at most", ">": "above", "<": "below"}[bound[1]]
+            raise InputError(f"{key} cannot be {value}. It must be {limit} {bound[2]}.") from error
         raise InputError(f"{key}{'.' if ' is empty' in problem else ': '}{problem}.".lstrip(".")) from error
 
 

@@ -32,7 +32,9 @@ def standings(verdict: Verdict, gate: Gate) -> list[Standing]:
             text = f"{name} keeps {value:.1%} of float" if field == "kept" else f"{name} is {value:.4g}"
             text += f" on {set_name}" * (len(verdict.sets) > 1)
             text += f" (floor {floor:.1%})" if field == "kept" else f" (floor {floor:g})"
-            found.append(Standing(name, text, (value - floor) / scale, (value - low) / _INTERVAL_IN_ERRORS / scale))
+            # Where all samples agree, resampling shows no spread, though the next one might have differed.
+            error = (value - low) / _INTERVAL_IN_ERRORS or abs(value) / max(metrics[name].support, 1)
+            found.append(Standing(name, text, (value - floor) / scale, error / scale))
     for check in (check for check in verdict.checks if check.kind != f"gate.max.{LATENCY}"):
         is_own = check.kind.startswith(("gate.max.", "gate.keep_each"))
         if is_own and check.value is not None and check.limit is not None:

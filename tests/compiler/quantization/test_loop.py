@@ -9,6 +9,8 @@ from edgebake.compiler.quantization.search.loop import Search
 from edgebake.compiler.quantization.search.paired_test import LEAST_GAIN, Outcome, PairedTest, decide, looks
 from edgebake.compiler.quantization.transforms import TRANSFORMS
 from edgebake.compiler.quantization.transforms.base import Phase, Transform
+from edgebake.config.compose import compose
+from edgebake.records.errors import InputError
 from edgebake.records.quantization import Step
 from tests.compiler.quantization.test_ranking import network
 from tools.benchmark.step_test import placebo, shares_kept
@@ -88,6 +90,15 @@ def test_a_small_budget_is_kept_and_leaves_out_the_costly_transforms():
     assert len(attempts) < len(searched()[1])
     assert all(TRANSFORMS[step.transform].runs <= 100 for step in state.steps)
     assert spent < searched()[2] / 2
+
+
+def test_the_recipe_sets_the_budget():
+    model = ["model=onnx", "model.path=net.onnx"]
+
+    assert (compose([*model, "quant=best"]).quant.budget, compose([*model, "quant=best"]).quant.mixed) == (8, False)
+    assert network((1,), budget=3).context.budget.left == pytest.approx(3 * network((1,)).context.budget.left)
+    with pytest.raises(InputError, match="It must be above 0"):
+        compose([*model, "quant.budget=0"])
 
 
 def test_what_the_recipe_asks_for_is_done_whatever_the_budget():

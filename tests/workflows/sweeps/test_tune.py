@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -7,7 +8,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 import edgebake
 from edgebake.cli.main import main
+from edgebake.config.sections import Gate
 from edgebake.evaluation.parts import positions_of
+from edgebake.records.verdict import Metric
+from edgebake.workflows.tuning.floor import standings
 
 FLOOR = "gate.min.agreement_sdr_db=22"
 
@@ -84,6 +88,16 @@ def test_a_ceiling_on_an_error_serves_as_a_floor(job):
 
     assert result.trials[0].slack < 0 < result.chosen.slack
     assert result.exit_status == 0
+
+
+@pytest.mark.parametrize(("samples", "is_safe"), [(16, False), (100, True)])
+def test_a_perfect_score_clears_the_floor_by_the_margin_only_on_enough_samples(samples, is_safe):
+    perfect = Metric(value=1, interval=[1, 1], reference=1, kept=1, kept_interval=[1, 1], support=samples)
+    verdict = SimpleNamespace(sets={"eval": SimpleNamespace(metrics={"top1": perfect})}, checks=[])
+
+    (found,) = standings(verdict, Gate(keep=0.95))
+
+    assert (found.slack >= found.error) == is_safe
 
 
 def test_tune_does_not_meet_a_floor_by_turning_most_layers_to_float(job):
