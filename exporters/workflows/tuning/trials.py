@@ -39,9 +39,9 @@ class Trial:
         return min((standing.slack for standing in self.standings), default=-math.inf)
 
     @property
-    def accuracy(self) -> tuple[float, float]:
-        """On few samples a task's metric often ties, and then the outputs' SQNR decides."""
-        return self.slack, self.row.sqnr_db or 0
+    def accuracy(self) -> tuple[float, bool, float]:
+        """On few samples a task's metric often ties. Then float ops have bought nothing, and the SQNR decides."""
+        return self.slack, self.candidate.is_integer, self.row.sqnr_db or 0
 
     @property
     def shortfall(self) -> float:
