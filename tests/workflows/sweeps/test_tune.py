@@ -92,7 +92,9 @@ def test_a_ceiling_on_an_error_serves_as_a_floor(job):
 
 @pytest.mark.parametrize(("samples", "is_safe"), [(16, False), (100, True)])
 def test_a_perfect_score_clears_the_floor_by_the_margin_only_on_enough_samples(samples, is_safe):
-    perfect = Metric(value=1, interval=[1, 1], reference=1, kept=1, kept_interval=[1, 1], support=samples)
+    perfect = Metric(
+        value=1, interval=[1, 1], reference=1, kept=1, kept_interval=[1, 1], support=samples, reason=None, worst=[]
+    )
     verdict = SimpleNamespace(sets={"eval": SimpleNamespace(metrics={"top1": perfect})}, checks=[])
 
     (found,) = standings(verdict, Gate(keep=0.95))
@@ -105,7 +107,9 @@ def test_tune_does_not_meet_a_floor_by_turning_most_layers_to_float(job):
 
     assert result.status == "failed"
     assert "conv2" in result.chosen.in_float
-    assert min(trial.artifact.integer_share for trial in result.trials) >= 0.5
+    assert result.chosen.artifact.integer_share >= 0.5
+    for trial in result.trials:
+        assert any("mostly float" in problem for problem in trial.problems) == (trial.artifact.integer_share < 0.5)
 
 
 def test_a_spent_time_budget_leaves_one_trial_which_shows_the_floors_metric(job, tmp_path):
