@@ -157,5 +157,5 @@ def test_help_lists_groups_and_keys(folder, capsys):
         main(["build", "--help", "--config-dir", str(folder)])
     printed = capsys.readouterr().out
 
-    assert re.search(r"quant: default, .*mine.*per_tensor", printed) and "data: large, small" in printed
+    assert re.search(r"quant: best, default, .*mine.*per_tensor", printed) and "data: large, small" in printed
     assert re.search(r"calibration.count +How many samples calibrate", printed)
