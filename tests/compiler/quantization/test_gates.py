@@ -56,7 +56,9 @@ def test_relative_and_absolute_gates(int8, labelled):
     top1 = sound.artifacts["tflite_int8"]["verification"]["metrics"]["top1"]
     assert (sound.status, top1["reference"]) == ("passed", 1)
 
-    broken = int8("with_outliers", *labelled, "target.tflite_int8.min_sqnr_db=null", "gate.keep=0.98")
+    broken = int8(
+        "with_outliers", *labelled, "quant.search=false", "target.tflite_int8.min_sqnr_db=null", "gate.keep=0.98"
+    )
     assert broken.exit_status == 3
     assert any("gate.keep asks for 98%" in m for m in broken.artifacts["tflite_int8"]["verification"]["failures"])
 

@@ -58,15 +58,18 @@ def test_workers_keep_the_order(count, monkeypatch):
     assert found == [(number, -number) for number in range(count)]
 
 
-def test_a_classifiers_margins_ignore_a_shift_and_the_low_scores_but_not_a_new_winner():
+def test_the_error_is_the_noise_over_what_varies_between_samples():
     logits, tensors = np.random.default_rng(0).normal(0, 3, (16, 1, 100)).astype("f"), [Tensor("logits", [1, 100])]
     error = OutputError(Contract(*[tensors] * 3), [[]] * 16, [[row] for row in logits])
 
     def of(changed):
-        return error.of_margins([[row] for row in changed])
+        return sum(error.of_sample(position, [row]) for position, row in enumerate(changed))
 
-    assert of(np.where(logits < 0, logits * 2, logits) + 4) < 1e-5
-    assert of(np.where(logits == logits.max(2, keepdims=True), logits - 2, logits)) > 0.5
+    noise = np.random.default_rng(1).normal(0, 0.3, logits.shape)
+    assert of(logits) == 0
+    assert of(logits + noise) == pytest.approx(0.1, rel=0.1)
+    # The same power in one sample counts less, so that no one sample decides.
+    assert of(logits + 4 * noise * (np.arange(16) == 0)[:, None, None]) == pytest.approx(0.1 / 4, rel=0.2)
 
 
 def test_shards_merge_to_the_bytes_of_a_single_pass(tmp_path):

@@ -7,7 +7,7 @@ from edgebake.compiler.ir import ops
 from edgebake.compiler.ir.graph import Graph
 from edgebake.compiler.quantization import rounding, statistics
 from edgebake.compiler.quantization.activations import IDENTITY, RESPONSES, SILU
-from edgebake.compiler.quantization.range_methods import choose_range
+from edgebake.compiler.quantization.range_methods import by_method, choose_range
 from edgebake.compiler.quantization.statistics import TensorStatistics
 
 
@@ -16,6 +16,10 @@ def observed(*batches):
     for batch in batches:
         found.add(np.asarray(batch, np.float32))
     return found
+
+
+def chosen(found, response, method):
+    return choose_range(None, found, response, by_method(method, 99.99))
 
 
 def rounding_error(values, span):
@@ -57,13 +61,13 @@ def test_a_rare_outlier_is_clipped(method):
     values = np.random.default_rng(0).normal(size=(40, 4000))
     values[0, 0] = 40
 
-    assert choose_range(observed(*values), IDENTITY, "minmax", 99.99)[1] == 40
-    assert 2.5 < choose_range(observed(*values), IDENTITY, method, 99.99)[1] < 12
+    assert chosen(observed(*values), IDENTITY, "minmax")[1] == 40
+    assert 2.5 < chosen(observed(*values), IDENTITY, method)[1] < 12
 
 
 def test_mse_has_less_error_than_minmax_on_heavy_tails():
     values = np.random.default_rng(0).laplace(size=(250, 8000))
-    best, widest = (choose_range(observed(*values), IDENTITY, method, 99.99) for method in ("mse", "minmax"))
+    best, widest = (chosen(observed(*values), IDENTITY, method) for method in ("mse", "minmax"))
 
     assert rounding_error(values, best) < 0.9 * rounding_error(values, widest)
 
@@ -79,7 +83,7 @@ def test_mse_has_less_error_than_minmax_on_heavy_tails():
     ],
 )
 def test_a_range_ends_where_its_reader_stops_caring(method, response, lowest, highest):
-    low, high = choose_range(observed(np.linspace(-60, 30, 4001)), response, method, 99.99)
+    low, high = chosen(observed(np.linspace(-60, 30, 4001)), response, method)
 
     assert lowest <= low <= 0 < high <= highest
     assert high > 3
@@ -88,7 +92,7 @@ def test_a_range_ends_where_its_reader_stops_caring(method, response, lowest, hi
 @pytest.mark.parametrize("method", ["minmax", "percentile", "mse", "kl"])
 @pytest.mark.parametrize("value", [0, 3, -2])
 def test_a_constant_tensor_is_representable(method, value):
-    low, high = choose_range(observed(np.full(100, value)), IDENTITY, method, 99.99)
+    low, high = chosen(observed(np.full(100, value)), IDENTITY, method)
 
     assert low <= value <= high
 
