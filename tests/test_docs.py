@@ -118,3 +118,11 @@ def test_the_tutorial(project, monkeypatch, capsys):
     assert checked["status"] == "passed"
     assert len(found["names"]) == len(wanted["pred_boxes"][0]) > 0
     np.testing.assert_allclose(found["pred_boxes"], wanted["pred_boxes"][0], atol=1e-3)
+
+
+def test_the_architecture_page_quotes_the_source():
+    source = "".join(file.read_text() for file in (ROOT / "exporters").rglob("*.py"))
+    blocks = re.findall(r"```py\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
+
+    assert len(blocks) >= 3
+    assert [part for block in blocks for part in block.split("...\n") if part not in source] == []

@@ -11,6 +11,7 @@ from ...records.errors import InputError, suggest
 from ...records.quantization import Kernels, Plan, Quant, Step
 from .search.loop import transform_of
 from .transforms import TRANSFORMS
+from .transforms.base import Phase
 
 
 def check_steps(steps: list[Step], settings: Quant) -> None:
@@ -22,7 +23,8 @@ def check_steps(steps: list[Step], settings: Quant) -> None:
         for earlier in steps[:position]:
             if earlier.transform == step.transform:
                 raise InputError(f"quant.plan has {step.transform} twice. Keep one step, with the tensors of both.")
-            if order.index(earlier.transform) > order.index(step.transform):
+            is_free = transform_of(earlier).phase == Phase.float_model  # those come first, in any order
+            if not is_free and order.index(earlier.transform) > order.index(step.transform):
                 raise InputError(
                     f"quant.plan has {step.transform} after {earlier.transform}. Move it up. "
                     f"Steps come in this order: {', '.join(order)}."

@@ -66,7 +66,8 @@ def choose_ranges(
     """The 8-bit range of every activation, and of the constants that mask a softmax."""
     responses = find_responses(graph, contract) if settings.consumer_ranges else {}
     known = complete(graph, statistics)
-    chooser = chooser or by_method(settings.method or RangeMethod.mse, settings.percentile)
+    stated = by_method(settings.method or RangeMethod.mse, settings.percentile)
+    chooser = chooser or stated
     for output in (value for value in graph.outputs if responses.get(value, IDENTITY).bounds_are_exact):
         if choose_range(output, known[output], unit := responses[output], chooser) != (unit.low, unit.high):
             # Too much of it lies outside, so clipping its parts would gain no finer steps.
@@ -78,7 +79,9 @@ def choose_ranges(
         if value in copied and value not in statistics:
             ranges[value] = ranges[copied[value]]
         else:
-            ranges[value] = choose_range(value, found, responses.get(value, IDENTITY), chooser)
+            # Firmware relies on an input's scale, so it depends on the samples alone, and survives a retraining.
+            own = stated if value in graph.inputs else chooser
+            ranges[value] = choose_range(value, found, responses.get(value, IDENTITY), own)
     ranges |= _masks(graph, known, ranges)
     for op in graph.ops:
         if isinstance(op, ops.Gather) and op.result in ranges and op.x.is_constant:

@@ -39,17 +39,19 @@ def window_positions(layer: ops.Layer) -> np.ndarray:
     return flat.reshape(-1, kernel[1] * kernel[2]).astype(np.int32)
 
 
-class _WindowSampler:
+class WindowSampler:
     """Draws so many of a layer's input windows from each sample, at seeded random places."""
 
     def __init__(self, layer: ops.Layer, count: int) -> None:
         self.weights, self._positions, self._random = layer.weights, window_positions(layer), np.random.default_rng(0)
         self._count = min(count, len(self._positions))
 
-    def draw(self, array: np.ndarray) -> np.ndarray:
-        positions = self._positions[self._random.choice(len(self._positions), self._count, replace=False)]
+    def draw(self, array: np.ndarray, zero: int = 0) -> np.ndarray:
+        """An array [windows, taps, channels]. `places` then has their positions in the layer's result."""
+        self.places = self._random.choice(len(self._positions), self._count, replace=False)
+        positions = self._positions[self.places]
         windows = array.reshape(-1, self.weights.shape[-1]).take(positions, 0)
-        windows[positions < 0] = 0
+        windows[positions < 0] = zero
         return windows
 
 
@@ -60,11 +62,11 @@ class WeightRounder:
         layers = [] if is_quantized_already(graph) else plain_layers(graph)
         self._dense = {op.weights for op in layers if isinstance(op, ops.FullyConnected)}
         self._moments = dict[Value, Moments | DepthwiseMoments]()
-        self._samplers = defaultdict[Value, list[_WindowSampler]](list)
+        self._samplers = defaultdict[Value, list[WindowSampler]](list)
         for op in layers:
             kind, count = (DepthwiseMoments, _DEPTHWISE_WINDOWS) if op.output_axis else (Moments, _WINDOWS)
             self._moments[op.weights] = kind(math.prod(op.weights.shape[1:-1]), op.weights.shape[-1])
-            self._samplers[op.x].append(_WindowSampler(op, count // samples))
+            self._samplers[op.x].append(WindowSampler(op, count // samples))
         self.inputs = list(self._samplers)
         self._helper, self._sums = ThreadPoolExecutor(1), deque[Future[None]]()  # one, so that they keep their order
 

@@ -104,8 +104,8 @@ def test_the_recipe_sets_the_budget():
 def test_what_the_recipe_asks_for_is_done_whatever_the_budget():
     state, attempts, _ = searched(budget=1e-9, correct_bias=True)
 
-    assert state.steps[-1] == Step("bias_correction")
-    assert "bias_correction" not in [attempt.name for attempt in attempts]
+    assert state.steps[-1] == Step("layer_reconstruction")
+    assert "layer_reconstruction" not in [attempt.name for attempt in attempts]
 
 
 def test_a_transform_that_raises_is_left_out_with_a_warning():

@@ -13,9 +13,9 @@ from edgebake.compiler.quantization.rounding import weight_scales
 from edgebake.compiler.quantization.search.loop import apply
 from edgebake.compiler.quantization.search.objective import OutputError
 from edgebake.compiler.quantization.transforms import TRANSFORMS
-from edgebake.compiler.quantization.transforms.bias_correction import correct_biases
 from edgebake.compiler.quantization.transforms.channel_doubling import double_channels, find_subgraphs
 from edgebake.compiler.quantization.transforms.channel_groups import components
+from edgebake.compiler.quantization.transforms.layer_reconstruction import reconstruct_layers
 from edgebake.compiler.quantization.transforms.range_refinement import refine_ranges
 from edgebake.compiler.quantization.transforms.weight_equalization import equalize_weights
 from edgebake.records.quantization import Rule, Step
@@ -205,7 +205,7 @@ def test_bias_correction_undoes_a_shift():
     def shift(model):
         return np.abs((run(model, samples) - run(graph, samples)).reshape(-1, 4).mean(0)).max()
 
-    assert shift(correct_biases(graph, quantized, samples)) < shift(quantized) / 5
+    assert shift(reconstruct_layers(graph, quantized, samples)) < shift(quantized) / 5
 
 
 @pytest.mark.parametrize("kernels", KERNEL_SETS)

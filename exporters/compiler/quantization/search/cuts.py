@@ -8,25 +8,80 @@ from dataclasses import replace
 
 from ....records.contract import HeadForm
 from ....records.quantization import Cutting, Plan
+from ...ir.graph import Graph
+from ...ir.op import Op
 from ...ir.values import Value
+from ..kernel_times import kernel_time
 from ..precisions import lacking_kernels, ruled, without_kernel
 from ..regions import Region, computes, front, splits, tail
 from ..transforms import activation_equalization
+from ..transforms.base import Phase
+from ..transforms.float_fallback import is_beyond_integers
 from .faults import find_fault
 from .loop import Search
 from .state import State
 
 _WORTH_A_CUT = 0.15  # of the error without it
+_MOST_CUT_OFF = 1 / 10  # of the multiply-adds
 _HOPELESS = 0.3  # with so much less error after a cut, equalizing would not have saved the uncut file
 
 
-def choose_cuts(search: Search, uncut: State, cutting: Cutting) -> tuple[State, str | None]:
-    """The state with the cuts that it needs, and the reason for them."""
+def adapted(search: Search, uncut: State, cutting: Cutting) -> tuple[State, str | None]:
+    """The state after the float phase, with the cuts that it needs, and the reason for them."""
     graph, context = uncut.model.graph, uncut.context
     # Files pass tensors by name, so each output has to be a result of its own.
     has_own_outputs = len(graph.producers().keys() & graph.outputs) == len(graph.outputs)
     if cutting == Cutting.never or uncut.model.contract.head != HeadForm.original or not has_own_outputs:
-        return uncut, None
+        return search.run(uncut, {Phase.float_model}), None
+    start, reason = _at_the_layers(search, uncut, cutting)
+    state = search.run(start, {Phase.float_model})
+    if not context.can_test or state.model.is_quantized_already:
+        return state, reason
+    if (fault := find_fault(state.graph, context.test.objective, doubts=())) and (deeper := _by_ranking(state, uncut)):
+        candidate = search.run(deeper, {Phase.float_model})
+        if is_beyond_integers(candidate, state) and search.prefers("cut further in", candidate, state, 1 / 2):
+            return candidate, reason or f"uncut, the INT8 file would fail the check '{fault}'"
+    return state, reason
+
+
+def _by_ranking(state: State, uncut: State) -> State | None:
+    """The uncut state with the front or the tail that holds nearly all of the error, if a small one does.
+
+    That finds a spectrogram that is made of convolutions, or a decoder with layers in it.
+    """
+    graph, total = uncut.model.graph, sum(state.ranking.values())
+    most = _MOST_CUT_OFF * sum(op.multiply_adds() for op in graph.ops)
+    for ops, side, other in ((graph.ops, "front", state.tail), (graph.ops[::-1], "tail", state.front)):
+        inside, work, options = list[Op](), 0, []
+        for op in ops:
+            if (work := work + op.multiply_adds()) > most or op.result in other:
+                break
+            inside.append(op)
+            crossing = _crossing(graph, inside if side == "front" else graph.ops[: -len(inside)])
+            own = {value for each in inside for value in (*each.inputs, *each.outputs)} - crossing
+            left = max(total - sum(state.ranking.get(value, 0) for value in own), 0)
+            if len(crossing) <= len(graph.inputs if side == "front" else graph.outputs) + 1 and left < total / 4:
+                options.append((left**0.5 + state.context.price(sum(map(kernel_time, inside))), len(inside)))
+        if options:
+            region = Region(op.result for op in ops[: min(options)[1]])
+            first, last = (own & graph.producers().keys() for own in (state.front, state.tail))
+            return (
+                replace(uncut, front=first | region, tail=last)
+                if side == "front"
+                else replace(uncut, front=first, tail=last | region)
+            )
+    return None
+
+
+def _crossing(graph: Graph, earlier: list[Op]) -> set[Value]:
+    """The activations that the rest of the graph takes from these first ops."""
+    made = {*graph.inputs, *(value for op in earlier for value in op.outputs)}
+    return made.intersection(value for op in graph.ops[len(earlier) :] for value in op.inputs)
+
+
+def _at_the_layers(search: Search, uncut: State, cutting: Cutting) -> tuple[State, str | None]:
+    """The state with the cuts that it needs before its first trained layer and after its last, and their reason."""
+    context = uncut.context
     start, reason = _required(uncut, cutting)
     candidates = {} if start.model.is_quantized_already else _candidates(start)
     if not candidates or not (fault := find_fault(start.graph, context.test.objective)):
@@ -37,7 +92,7 @@ def choose_cuts(search: Search, uncut: State, cutting: Cutting) -> tuple[State, 
     if best is start:
         return start, reason
     if search.error(best) > _HOPELESS * search.error(start):
-        equalized = search.run(start, [activation_equalization.TRANSFORM])
+        equalized = search.run_one(start, activation_equalization.TRANSFORM)
         if equalized is not start and not find_fault(equalized.graph, context.test.objective):
             return equalized, reason
     why = f"uncut, the INT8 file would fail the check '{fault}'"

@@ -1,5 +1,6 @@
 """Tells from the held-out samples whether an integer model would fail its verification."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 from ....config.sections import Limits, Tolerance
@@ -14,10 +15,12 @@ from .objective import OutputError, is_padded, source_outputs
 _USUAL_LIMITS = Limits(Tolerance(min_sqnr_db=gates.USUAL_SQNR_DB), "target.tflite_int8", is_float=False)
 
 
-def find_fault(candidate: Graph, error_of: OutputError, *, for_any_role: bool = False) -> str | None:
+def find_fault(
+    candidate: Graph, error_of: OutputError, *, doubts: Container[DoubtCause] = (DoubtCause.undecided,)
+) -> str | None:
     """The default check that the candidate may fail. A recipe's limits stay out, so changing them costs nothing.
 
-    With `for_any_role`, a check counts that it fails only if an output of unknown role is used as it is.
+    A check counts if it fails, or if it leaves one of these `doubts`.
     """
     if is_padded(contract := error_of.contract):
         return None
@@ -32,6 +35,5 @@ def find_fault(candidate: Graph, error_of: OutputError, *, for_any_role: bool = 
     scales = {v: op.x.quantized.scale for v, op in candidate.producers().items() if op.inputs and op.x.quantization}
     outputs = [replace(t, scale=scales.get(v)) for t, v in zip(contract.outputs, candidate.outputs, strict=True)]
     checks = [*gates.shared_scale(replace(contract, outputs=outputs)), *gates.noise_levels(judged, _USUAL_LIMITS)]
-    doubts = (DoubtCause.undecided, *[DoubtCause.unknown] * for_any_role)
     faults = (check for check in checks if check.status == CheckResult.failed or check.doubt in doubts)
     return next((check.name for check in faults), None)

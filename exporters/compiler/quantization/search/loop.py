@@ -2,14 +2,14 @@
 
 import math
 import traceback
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 
 from ....records.errors import InputError, suggest
 from ....records.quantization import Attempt, Step
 from ...passes.accumulators import overflows
 from ..transforms import TRANSFORMS
-from ..transforms.base import Transform
+from ..transforms.base import Phase, Transform
 from .objective import decibels
 from .paired_test import LEAST_GAIN, Outcome
 from .state import Context, State
@@ -23,20 +23,34 @@ class Search:
 
     def __init__(self, context: Context, warnings: list[str], attempts: Iterable[Attempt] = ()) -> None:
         self._context, self._warnings, self.attempts = context, warnings, list(attempts)
+        self._has_proposed = False
 
-    def run(self, state: State, transforms: Iterable[Transform]) -> State:
-        """The state after each transform that the recipe asks for, and each other one that helps."""
-        for transform in transforms:
-            wish = transform.wish(self._context.settings)
-            if state.model.is_quantized_already or not (wish or (wish is None and self._may_try(transform, state))):
-                continue
-            try:
-                state = self._best_step(state, transform, is_asked_for=bool(wish))
-            except (RuntimeError, ValueError, LookupError) as error:  # LiteRT and NumPy raise these
-                traceback.print_exc()
-                reason = " ".join(str(error).split())[:200]
-                self._warnings.append(f"The transform {transform.name} was left out, since it fails here: {reason}")
+    def run(self, state: State, phases: Container[Phase]) -> State:
+        """The state after those transforms of these phases that the recipe asks for, and those others that help."""
+        waiting = [each for each in TRANSFORMS.values() if each.phase in phases]
+        waiting = [each for each in waiting if all(step.transform != each.name for step in state.steps)]
+        silent = list[Transform]()
+        while waiting:
+            before, self._has_proposed = state, False
+            state = self.run_one(state, transform := waiting.pop(0))
+            if state is not before:  # the error that is gone may have dwarfed what an earlier transform would gain
+                waiting, silent = [each for each in silent if each.phase == transform.phase] + waiting, []
+            elif not self._has_proposed and transform.phase == Phase.float_model:
+                silent.append(transform)
         return state
+
+    def run_one(self, state: State, transform: Transform) -> State:
+        """The state after the transform's best step, or the same state."""
+        wish = transform.wish(self._context.settings)
+        if state.model.is_quantized_already or not (wish or (wish is None and self._may_try(transform, state))):
+            return state
+        try:
+            return self._best_step(state, transform, is_asked_for=bool(wish))
+        except (RuntimeError, ValueError, LookupError) as error:  # LiteRT and NumPy raise these
+            traceback.print_exc()
+            reason = " ".join(str(error).split())[:200]
+            self._warnings.append(f"The transform {transform.name} was left out, since it fails here: {reason}")
+            return state
 
     def error(self, state: State) -> float:
         """The state's error on the held-out samples. It is infinite if LiteRT cannot run the graph."""
@@ -54,7 +68,7 @@ class Search:
             if self.error(incumbent) < math.inf:
                 outcome = self._context.test.compare(candidate.graph, incumbent.graph, price, least_gain, runs)
                 is_kept = outcome == Outcome.better or (outcome == Outcome.undecided and on_a_tie)
-        budget.spend(self._context.test.runs - before)
+        budget.spend((self._context.test.runs - before) / 2)  # most are integer runs, which take less
         self.attempts.append(Attempt(name, decibels(self.error(candidate)), is_kept))
         return is_kept
 
@@ -68,13 +82,14 @@ class Search:
     def _best_step(self, start: State, transform: Transform, is_asked_for: bool) -> State:
         best = start
         for step in transform.propose(start):
+            self._has_proposed = True
             if is_asked_for and best is start:
                 best = apply(start, step)
             elif self._context.can_test and transform.runs <= self._context.budget.left:
                 self._context.budget.spend(transform.runs)
-                is_usual = transform.usually_helps and best is start
-                candidate = apply(start, step)
-                if self.prefers(str(step), candidate, best, 0 if is_usual else LEAST_GAIN, on_a_tie=is_usual):
+                is_usual, candidate = transform.usually_helps and best is start, apply(start, step)
+                least_gain = transform.least_gain(self._context.settings) if best is start else LEAST_GAIN
+                if self.prefers(str(step), candidate, best, 0 if is_usual else least_gain, on_a_tie=is_usual):
                     best = candidate
         return best
 

@@ -60,7 +60,7 @@ class _Output:
         elif self.floor:  # how the many scores that nobody looks at are rounded would drown the rest
             table = table.copy()
             table[:, self.anatomy.scores] = np.maximum(table[:, self.anatomy.scores], self.floor)
-        return np.sort(table, 0) if self.anatomy.is_ranked else table
+        return table
 
 
 class OutputError:
@@ -70,15 +70,17 @@ class OutputError:
         self.samples, self.expected, self.contract = samples, expected, contract
         self.tensors = contract.outputs if is_padded(contract) else contract.source_outputs
         self._terms, self._tables = [], dict[_Output, np.ndarray]()
+        self._ranked: list[list[_Output]] = []
         for table in survey(self.tensors, lambda: expected):
             outputs = [_Output(position, anatomy) for position, anatomy in table.outputs.items()]
             for output in (output for output in outputs if len(output.anatomy.scores)):
                 highest = max(output.table(sample)[:, output.anatomy.scores].max() for sample in expected)
                 output.floor = FIRING / 2 * bool(highest > 2 * FIRING)
             values = {output.position: np.stack([output.table(sample) for sample in expected]) for output in outputs}
+            self._ranked += [outputs] if table.is_ranked else []
             self._tables |= {output: values[output.position] for output in outputs}
             strength, floor = table.strength(values), max(output.floor for output in outputs)
-            firing = None if strength is None or table.is_ranked else np.square(strength) * (strength > floor)
+            firing = None if strength is None else np.square(strength) * (strength > floor)
             self._terms += [
                 (output, values[output.position], rows, weights)
                 for output in outputs
@@ -143,12 +145,25 @@ class OutputError:
             found[output] = found.get(output, 0) + share
         return found
 
+    def _paired(self, sample: int, outputs: Arrays) -> "dict[_Output, np.ndarray]":
+        """The outputs as tables. Where rows are ranked, each expected one gets the nearest, wherever that stands."""
+        tables = {output: output.table(outputs) for output in self._tables}
+        for members in self._ranked:
+            spread = np.concatenate([np.sqrt(output.anatomy.variation) for output in members]) + 1e-9
+            want, have = (
+                np.hstack(side) / spread
+                for side in ([self._tables[o][sample] for o in members], [tables[o] for o in members])
+            )
+            nearest = (np.square(have).sum(1) - 2 * want @ have.T).argmin(1)
+            tables |= {output: tables[output][nearest] for output in members}
+        return tables
+
     def of_sample(self, sample: int, outputs: Arrays) -> float:
         """The share of the error that these outputs have, for the sample at this position."""
-        error, squares = 0.0, {}
+        error, squares, tables = 0.0, {}, self._paired(sample, outputs)
         for output, expected, rows, weights in self._terms:
             if output.position not in squares:
-                want, have = without_masks(expected[sample], output.table(outputs))
+                want, have = without_masks(expected[sample], tables[output])
                 squares[output.position] = np.square(have - want)
             error += float(rows[sample] @ squares[output.position] @ weights)
         # A root, so that no one sample decides. The sum over the samples is then the error's size, not its power.
@@ -157,7 +172,7 @@ class OutputError:
 
 def _spread(anatomy: Anatomy, powers: np.ndarray, moved: np.ndarray, shape: list[int]) -> np.ndarray:
     """Puts a table's powers back on the elements that they came from, as far as that can be told from the shapes."""
-    if tuple(shape) == anatomy.shape and not anatomy.is_ranked:
+    if tuple(shape) == anatomy.shape:
         places = anatomy.table(np.arange(powers.size).reshape(shape)).ravel()
         return np.bincount(places, powers.ravel(), powers.size).reshape(shape)
     # A raw head's outputs become a run of the table's rows, and have those either before or after their channels.

@@ -16,9 +16,8 @@ from ..preparing import read_prepared
 from ..ranking import load_sensitivities, save_sensitivities
 from ..regions import Region, computes, tail
 from ..samples import CalibrationSet
-from ..transforms import TRANSFORMS
 from ..transforms.base import Phase
-from .cuts import choose_cuts, cut_as_planned, cuts_of
+from .cuts import adapted, cut_as_planned, cuts_of
 from .loop import Search, apply, transform_of
 from .state import Budget, Context, LazySensitivities, State
 
@@ -41,8 +40,8 @@ def adapt(job: Job, settings: Quant, cutting: Cutting, may_fall_back: bool, plan
     search = Search(uncut.context, job.warnings)
     if plan:
         _refuse_forbidden(plan, uncut, cutting)
-    state, reason = (cut_as_planned(uncut, plan), "the plan has it") if plan else choose_cuts(search, uncut, cutting)
-    state = _continued(search, state, plan, {Phase.float_model})
+    state, reason = (cut_as_planned(uncut, plan), "the plan has it") if plan else adapted(search, uncut, cutting)
+    state = _replayed(state, plan, {Phase.float_model}) if plan else state
     float_rules = [rule for rule in settings.rules if rule.precision == Precision.float32]
     excused = state.front | state.tail | state.in_float | ruled(state.model.graph, float_rules)
     job.warnings += require_kernels(state.model.graph, excused, settings.allow_float or settings.mixed)
@@ -87,7 +86,8 @@ def finish(job: Job, settings: Quant, per_channel_dense: bool, plan: Plan | None
     """The second stage: decides the ranges and the edits in integers. Returns the result, and the whole record."""
     state, adaptation = read_adapted(job, settings, per_channel_dense)
     search = Search(state.context, job.warnings, adaptation.attempts)
-    state = _continued(search, state, plan, {Phase.ranges, Phase.integers})
+    later = {Phase.ranges, Phase.integers}
+    state = _replayed(state, plan, later) if plan else search.run(state, later)
     taken = {step.transform: step for step in state.steps}
     method = taken["range_selection"].setting if "range_selection" in taken else settings.method or RangeMethod.mse
     return state, Quantization(
@@ -98,7 +98,7 @@ def finish(job: Job, settings: Quant, per_channel_dense: bool, plan: Plan | None
         float_tail=bool(settings.float_tail),
         rules=settings.rules,
         equalize="activation_equalization" in taken,
-        correct_bias="bias_correction" in taken,
+        correct_bias="layer_reconstruction" in taken,
         doubled_tensors=len(taken["channel_doubling"].tensors) if "channel_doubling" in taken else 0,
         mixed=_in_float(state.steps),
         cut=adaptation.cut,
@@ -107,13 +107,8 @@ def finish(job: Job, settings: Quant, per_channel_dense: bool, plan: Plan | None
     )
 
 
-def _continued(search: Search, state: State, plan: Plan | None, phases: set[Phase]) -> State:
-    """The state after the plan's steps of these phases, or else after searching their transforms."""
-    if not plan:
-        done = {step.transform for step in state.steps}
-        return search.run(
-            state, (each for each in TRANSFORMS.values() if each.phase in phases and each.name not in done)
-        )
+def _replayed(state: State, plan: Plan, phases: set[Phase]) -> State:
+    """The state after the plan's steps of these phases."""
     for step in (step for step in plan.steps if transform_of(step).phase in phases):
         state = apply(state, step)
     return state

@@ -24,13 +24,12 @@ from ..samples import FIRST, CalibrationSet
 from .paired_test import PairedTest
 
 # The default budget, in runs of the float model, and at least so much time by the table of costs.
-_RUNS, _LEAST_TIME = 700, 6e9
+_RUNS, _LEAST_TIME = 900, 6e9
 _RUNS_PER_PROBE = 10
 _FEWEST_TO_JUDGE = 8
 # The error, as a share of the signal, that is worth as much as all of the float file's latency or bytes.
-_PRICE = 0.04
-_QUICK_ENOUGH = 0.9  # of the float file's latency. The table of costs is no more exact than the rest
-_SURCHARGE = 4  # on the price of latency beyond that
+_PRICE = 0.02
+_SURCHARGE = 8  # on the price of latency beyond the float file's
 
 
 @dataclass
@@ -76,7 +75,7 @@ class Context:
     def price(self, time: float, size: float = 0) -> float:
         """The error that is as bad as so much latency and so many bytes. `quant.mixed` makes those cheaper."""
         share = time / self.float_latency
-        cost = share + _SURCHARGE * max(share - _QUICK_ENOUGH, 0) + size / max(self.float_bytes, 1)
+        cost = share + _SURCHARGE * max(share - 1, 0) + size / max(self.float_bytes, 1)
         return _PRICE * cost / (4 if self.settings.mixed else 1)
 
 

@@ -2,10 +2,10 @@
 
 from . import (
     activation_equalization,
-    bias_correction,
     channel_doubling,
     float_fallback,
     hessian_clipping,
+    layer_reconstruction,
     mixed_precision,
     range_refinement,
     range_selection,
@@ -14,6 +14,6 @@ from . import (
 _MODULES = (
     *(activation_equalization, float_fallback, mixed_precision),
     *(hessian_clipping, range_selection),
-    *(bias_correction, channel_doubling, range_refinement),
+    *(layer_reconstruction, channel_doubling, range_refinement),
 )
 TRANSFORMS = {module.TRANSFORM.name: module.TRANSFORM for module in _MODULES}

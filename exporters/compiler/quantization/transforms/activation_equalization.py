@@ -17,13 +17,13 @@ from ...ir.op import Op
 from ...ir.values import Quantization, Value
 from ..activations import self_gate
 from ..costs import op_cost
-from ..search.paired_test import LEAST_GAIN
 from ..search.state import LazySensitivities, State
 from .base import Phase, Transform
 from .channel_factors import FactorProblem
 from .channel_groups import FIXED, ChannelGroups
 
 _NAME = "activation_equalization"
+_WORTH_TRYING = 0.15  # of the error's power. The test could not tell a smaller gain from chance
 
 
 def _problem(state: State, graph: Graph, gated: list[Value]) -> tuple[ChannelGroups, FactorProblem]:
@@ -56,7 +56,7 @@ def _propose(state: State) -> Iterator[Step]:
         offers = zip(saved, (_cost_of_gain(op.x) for op in groups.gates), strict=True)
         taken = sorted(state.worth_buying(offers, total - plain.sum() + best.sum()))
         best = solved(taken) if taken else best
-    if state.context.settings.equalize or plain.sum() - best.sum() > 2 * LEAST_GAIN * total:
+    if state.context.settings.equalize or plain.sum() - best.sum() > _WORTH_TRYING * total:
         yield Step(_NAME, tensors=tuple(groups.gates[position].x.name for position in taken))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 
 from ....records.quantization import Quant, Step
+from ..search.paired_test import LEAST_GAIN
 from ..search.state import State
 
 
@@ -27,6 +28,7 @@ class Transform:
     apply: Callable[[State, Step], State]
     runs: float = 0  # the work of applying it, in runs of the float model
     usually_helps: bool = False  # so that it stays unless it is shown to harm
+    least_gain: Callable[[Quant], float] = lambda _: LEAST_GAIN  # of the error, for any other to be kept
     makes_statistics_stale: bool = False
     setting: object = None  # the type of a step's setting, as msgspec checks it in a plan. With None it has none
     takes_tensors: bool = True

@@ -101,8 +101,10 @@ class FactorProblem:
         signs = self.signs[numbers]
         low, high = np.where(signs < 0, high, low), np.where(signs < 0, low, high)
         widths = low + high
-        stakes = found.gain * widths**2
-        gains = (stakes + _LEAST_SHARE * (stakes.mean() or 1e-30)) / widths**2 / (12 * _STEPS**2)
+        # A channel that would stay below one step even with the largest factor can lose no more than its values.
+        gains = np.minimum(found.gain, 12 * found.stake * (_STEPS * _SPREAD / widths.max()) ** 2)
+        least = _LEAST_SHARE * ((gains * widths**2).mean() or 1e-30) / np.maximum(widths, widths.max() / _SPREAD) ** 2
+        gains = (gains + least) / (12 * _STEPS**2)
         ends = [_Norm(_RANGE_NORM, end, numbers) for end in (low, high) if end.any()]
         return _Term(value, _Norm(2, np.sqrt(gains), over=numbers), ends)
 
@@ -177,13 +179,16 @@ class FactorProblem:
 
 def _bounds(found: Sensitivity, size: int, lowest: float, highest: float) -> tuple[np.ndarray, np.ndarray]:
     """How far each channel will reach below and above zero, as far as its reader can tell."""
-    places = size / len(found.gain)
+    places, ends = size / len(found.gain), []
     # Large values often matter more than others, which counts like having fewer elements.
     mean = (found.gain * found.power).sum()
-    elements = places * min(mean / found.stake.sum(), 1) if mean and found.stake.any() else places
-    low, high = (
-        np.minimum(expected_bound(peaks, elements), limit)
-        for peaks, limit in ((-found.lows, -lowest), (found.highs, highest))
-    )
-    is_dead = low + high <= 1e-6 * (low + high).max()
-    return low, np.where(is_dead, np.median((low + high)[~is_dead]) if not is_dead.all() else 0, high)
+    weight = min(mean / found.stake.sum(), 1) if mean and found.stake.any() else 1
+    for peaks, limit in ((-found.lows, -lowest), (found.highs, highest)):
+        # Zeros are never rounded. Of the other values, the root mean square is about a third of the peak.
+        moving = np.minimum(9 * found.power / np.maximum(np.square(peaks.max(0), dtype=np.float64), 1e-300), 1)
+        widest = expected_bound(peaks.max(1), size * weight)
+        bounds = np.minimum(expected_bound(peaks, np.maximum(places * weight * moving, 1)), widest)
+        ends.append((np.minimum(bounds, limit), min(float(widest), limit)))
+    (low, lowest), (high, highest) = ends
+    is_silent = low + high <= 1e-6 * (lowest + highest)  # in these samples. On others it may go as far as any
+    return np.where(is_silent, lowest, low), np.where(is_silent, highest, high)

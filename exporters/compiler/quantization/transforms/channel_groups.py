@@ -113,7 +113,7 @@ class ChannelGroups:
             self._numbers[op.result] = self._fresh(op.result.shape[-1])
             self.sources.append(op)
         if len(readers := self._consumers[op.weights]) > 1:  # the steps of a recurrence keep sharing their weights
-            self._join(self.of(op.x), self.of(readers[0].x) if is_plain else _NONE)
+            self._join(self._along_channels(op.x), self._along_channels(readers[0].x) if is_plain else _NONE)
             self._join(self.of(op.result), self.of(readers[0].result))
         return is_plain
 

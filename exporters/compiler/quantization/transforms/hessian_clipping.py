@@ -21,7 +21,7 @@ from .base import Phase, Transform
 
 _STEPS = 255
 # Clipping errors have one sign and lie side by side, so about this many add up where rounding errors would cancel.
-_COHERENCES = 2.0, 0.25, 16.0
+_COHERENCES = 16.0, 256.0, 2.0, 0.25
 
 
 def _choose(
@@ -36,7 +36,7 @@ def _choose(
     if not found or not counts.size or not found.gain.any() or not found.power.any():
         return widest
     # What an error in one large value costs, and the number of ordinary values whose errors cost as much in all.
-    at_peaks = coherence * found.stake.sum() / (found.power.sum() * value.size / len(found.gain))
+    at_peaks = found.stake.sum() / (found.power.sum() * value.size / len(found.gain))
     elements = found.gain.sum() / max(at_peaks, 1e-300)
     values, counts = values.clip(*widest), counts * value.size / counts.sum()
     ends, losses = [], []
@@ -47,9 +47,9 @@ def _choose(
         # The histogram counts only some values of a large tensor, so it can miss the few largest.
         counted = np.square(np.maximum(sign * values - bounds[:, None], 0)) @ counts
         losses.append(np.maximum(counted, np.square(np.maximum(peaks - bounds[:, None], 0)).mean(1)))
-        bounds[0] = max(peak, min(float(expected_bound(peaks, elements)), limit))
+        bounds[0] = max(peak, min(float(expected_bound(peaks, elements)), limit, 2 * peak))
         ends.append(bounds)
-    costs = elements * np.square(np.add.outer(*ends) / _STEPS) / 12 + np.add.outer(*losses)
+    costs = elements * np.square(np.add.outer(*ends) / _STEPS) / 12 + coherence * np.add.outer(*losses)
     low, high = np.unravel_index(costs.argmin(), costs.shape)
     return -float(ends[0][low]), float(ends[1][high])
 

@@ -93,7 +93,7 @@ def _apply(state: State, step: Step) -> State:
 TRANSFORM = Transform(
     "range_refinement",
     Phase.integers,
-    lambda settings: settings.refine,
+    lambda settings: False if settings.refine is None and settings.budget <= 1 else settings.refine,  # it rarely pays
     _propose,
     _apply,
     runs=_TENSORS * len(_FACTORS) * _SAMPLES,

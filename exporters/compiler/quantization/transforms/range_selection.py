@@ -1,4 +1,4 @@
-"""Chooses every range by another of the usual methods: the extremes, or a percentile."""
+"""Chooses every range by another of the usual methods. The search tries a percentile, which ignores outliers."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ TRANSFORM = Transform(
     "range_selection",
     Phase.ranges,
     lambda settings: False if settings.method else None,
-    lambda _: [Step("range_selection", str(method)) for method in (RangeMethod.minmax, RangeMethod.percentile)],
+    lambda _: [Step("range_selection", str(RangeMethod.percentile))],
     _apply,
     setting=RangeMethod,
     takes_tensors=False,

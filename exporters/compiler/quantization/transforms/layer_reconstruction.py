@@ -1,0 +1,172 @@
+"""Sequential layer-wise reconstruction (Hubara et al., 2021), in closed form.
+
+Each layer's weights are fitted anew, so that from the inputs that the integer model really gives it, it gets as close
+as it can to the float model's results. That undoes the part of the earlier errors that follows from those inputs.
+It includes bias correction (Nagel et al., 2019). A layer that ends a residual branch is fitted to the sum, as in
+block-wise reconstruction, and so mends the shortcut too.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ....records.quantization import Step
+from ...ir import ops
+from ...ir.graph import Graph
+from ...ir.op import Op
+from ...ir.values import Quantization, Value
+from ...tflite.running import Session
+from ..kernels import plain_layers
+from ..rounding import Moments, weight_scales
+from ..running import Arrays, PartialRun
+from ..search.state import State
+from ..weights import WindowSampler
+from .base import Phase, Transform
+
+_SAMPLES, RUNS_PER_SAMPLE = 48, 5
+_FEWEST_WINDOWS, _MOST_WINDOWS, _WINDOWS_FOR_EACH_INPUT, _VALUES = 384, 4608, 8, 2**19
+_WIDEST = 1200  # inputs. A wider layer has too few windows for each to fit more than its bias
+
+
+def reconstruct_layers(graph: Graph, quantized: Graph, samples: list[Arrays]) -> Graph:
+    """A copy of `quantized` whose 8-bit layers give, on these samples, the results closest to those in `graph`."""
+    consumers = graph.consumers()
+    layers = {op.result: op for op in plain_layers(graph) if op.bias}
+    shortcuts = _shortcuts(graph, layers)
+    targets = _targets(graph, layers, shortcuts, samples)
+    partial, stored = PartialRun(quantized := quantized.copy(), samples), quantized.values()
+    for position, op in enumerate(quantized.ops):
+        if not (isinstance(op, ops.Layer) and op.result in layers and op.result.dtype == op.x.dtype == "int8"):
+            continue
+        partial.advance(position)
+        sampler, drawn, others = _sampler(layers[op.result], len(samples)), [], []
+        shortcut = stored[shortcuts[op.result].id] if op.result in shortcuts else None
+        given = partial.run(_needed_for(shortcut, quantized.ops[position:]), [shortcut])[shortcut] if shortcut else []
+        for index, x in enumerate(partial.known[op.x]):
+            drawn.append(op.x.quantized.dequantize(sampler.draw(x, op.x.quantized.zero_point)))
+            if shortcut:
+                rows = _at(given[index], sampler.places)
+                others.append(shortcut.quantization.dequantize(rows) if shortcut.quantization else rows)
+        target = targets.pop(op.result) - (np.concatenate(others) if others else 0)
+        weights = layers[op.result].weights
+        _refit(quantized, op, weights.constant, np.concatenate(drawn), target, is_shared=len(consumers[weights]) > 1)
+    return quantized
+
+
+def _shortcuts(graph: Graph, layers: dict[Value, ops.Layer]) -> dict[Value, Value]:
+    """For each layer that is the last one before a sum, the sum's other term."""
+    consumers, found = graph.consumers(), {}
+    last_layer = dict.fromkeys(graph.inputs, -1)  # for each value, the position of the latest layer behind it
+    for position, op in enumerate(graph.ops):
+        behind = max((last_layer.get(value, -1) for value in op.inputs), default=-1)
+        last_layer |= dict.fromkeys(op.outputs, position if isinstance(op, ops.Layer) else behind)
+        if isinstance(op, ops.Add) and op.x.shape == op.y.shape and not (op.x.is_constant or op.y.is_constant):
+            other, own = sorted(op.inputs, key=last_layer.__getitem__)
+            if own in layers and own != other and not layers[own].activation and len(consumers[own]) == 1:
+                found[own] = other
+    return found
+
+
+def _needed_for(value: Value, later: list[Op]) -> list[Op]:
+    """Those of these ops that the value depends on."""
+    wanted, needed = {value}, list[Op]()
+    for op in reversed(later):
+        if wanted.intersection(op.outputs):
+            wanted.update(op.inputs)
+            needed.append(op)
+    return needed[::-1]
+
+
+def _at(array: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return array.reshape(-1, array.shape[-1])[places]
+
+
+def _sampler(layer: ops.Layer, samples: int) -> WindowSampler:
+    # As many values from a narrow layer cost no more than those of a wide one, and its errors weigh more.
+    width = layer.weights.size // (1 if layer.output_axis else len(layer.weights.constant))
+    wanted = max(_VALUES // width, 0 if layer.output_axis else _WINDOWS_FOR_EACH_INPUT * width)
+    return WindowSampler(layer, max(min(max(wanted, _FEWEST_WINDOWS), _MOST_WINDOWS) // samples, 1))
+
+
+def _results(layer: ops.Layer, weights: np.ndarray, windows: np.ndarray) -> np.ndarray:
+    if layer.output_axis:
+        return np.einsum("ntc,tc->nc", windows, weights.reshape(windows.shape[1:]))
+    return windows.reshape(len(windows), -1) @ weights.reshape(len(weights), -1).T
+
+
+def _targets(
+    graph: Graph, layers: dict[Value, ops.Layer], shortcuts: dict[Value, Value], samples: list[Arrays]
+) -> dict[Value, np.ndarray]:
+    """Each float layer's results before its activation, plus its shortcut, in the windows that its sampler draws."""
+    session = Session(graph, wanted := list(dict.fromkeys([*(op.x for op in layers.values()), *shortcuts.values()])))
+    samplers = {result: _sampler(op, len(samples)) for result, op in layers.items()}
+    found = {result: list[np.ndarray]() for result in layers}
+    for sample in samples:
+        known = dict(zip(wanted, session.each(sample), strict=True))
+        for result, op in layers.items():
+            rows = _results(op, op.weights.constant, samplers[result].draw(known[op.x]))
+            rows += _at(known[shortcuts[result]], samplers[result].places) if result in shortcuts else 0
+            found[result].append(rows + (op.bias.constant if op.bias else 0))
+    return {result: np.concatenate(rows) for result, rows in found.items()}
+
+
+def _refit(
+    graph: Graph, op: ops.Layer, weights: np.ndarray, windows: np.ndarray, target: np.ndarray, is_shared: bool
+) -> None:
+    """Gives the integer layer a new bias and, if they are its own and have a scale for each channel, new weights."""
+    kind, width = op.weights.quantized, math.prod(windows.shape[1:])
+    if kind.is_per_channel and not is_shared and op.output_axis:  # each channel reads only itself, and gets a gain
+        found = _results(op, kind.dequantize(op.weights.constant), windows)
+        x, r = found - found.mean(0), (residual := target - found) - residual.mean(0)
+        gains = (1 + _ridge(x.T[..., None], r.T[..., None]).ravel()).clip(1 / 2, 2)
+        op.weights = graph.new_constant(op.weights.constant, kind := Quantization("int8", kind.scales * gains, 0, 3))
+    elif kind.is_per_channel and not is_shared and width <= min(_WIDEST, len(windows) / 4):
+        x, residual = windows - windows.mean(0), target - _results(op, weights, windows)
+        weights = weights + _ridge(x.reshape(1, len(x), -1), (residual - residual.mean(0))[None])[0].T.reshape(
+            weights.shape
+        )
+        (moments := Moments(*windows.shape[1:])).add(x)
+        scales = weight_scales(weights, True).ravel()
+        if (scales >= kind.scales / 2).all():  # finer ones were ruled out for the kernel's sake
+            op.weights = graph.new_constant(moments.round(weights, True), kind := Quantization("int8", scales))
+    bias = (target - _results(op, kind.dequantize(op.weights.constant), windows)).mean(0)
+    steps = Quantization("int32", op.x.quantized.scales * kind.scales)
+    op.bias = graph.new_constant(np.rint(bias / steps.scales).clip(-(2**30), 2**30), steps)
+
+
+def _ridge(x: np.ndarray, r: np.ndarray) -> np.ndarray:
+    """For each of a stack of problems, the weights that predict r from x, shrunk as far as they fail on unseen rows.
+
+    Each half of the rows is fitted alone and judged on the other.
+    """
+    half, width = x.shape[1] // 2, x.shape[2]
+    parts = [
+        (x[:, rows].swapaxes(1, 2) @ x[:, rows], x[:, rows].swapaxes(1, 2) @ r[:, rows])
+        for rows in (np.s_[:half], np.s_[half:])
+    ]
+    power = np.trace(parts[0][0] + parts[1][0], axis1=1, axis2=2)[:, None, None] / width
+    damping = (power * (1e-3 + 0.05 * width / max(half, 1)) + 1e-20) * np.eye(width, dtype=np.float32)
+    fits = [np.linalg.solve(moment + damping, cross) for moment, cross in parts]
+    pairs = list(zip(fits, parts[::-1], strict=True))
+    explained = sum((fit * cross).sum((1, 2)) for fit, (_, cross) in pairs)
+    added = sum((fit * (moment @ fit)).sum((1, 2)) for fit, (moment, _) in pairs)
+    trust = np.clip(explained / (added + 1e-30), 0, 1)
+    return (fits[0] + fits[1]) / 2 * (2 * trust / (1 + trust))[:, None, None]  # the mean has half of the noise
+
+
+def _apply(state: State, _: Step) -> State:
+    samples = state.context.samples.fitted(_SAMPLES)
+    return replace(state, edited=reconstruct_layers(state.model.graph, state.graph, samples))
+
+
+TRANSFORM = Transform(
+    "layer_reconstruction",
+    Phase.integers,
+    lambda settings: settings.correct_bias,
+    lambda _: [Step("layer_reconstruction")],
+    _apply,
+    runs=RUNS_PER_SAMPLE * _SAMPLES,
+    usually_helps=True,
+    takes_tensors=False,
+)
