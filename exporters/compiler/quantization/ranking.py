@@ -26,6 +26,7 @@ from .search.objective import OutputError
 # A large model averages over many places in one probe, and a small one needs many probes. This is the time for all.
 _PROBING_TIME, _FEWEST_PROBES, _MOST_PROBES = 1e8, 6, 48
 _SAMPLES_FOR_SIGNAL = 16
+_STEPS = np.float32(127.3)  # from zero to a channel's peak. No whole number, which the peak would meet exactly
 _WIDEST = 8192  # a longer last axis holds places, not channels
 # Of the power of errors from rounding weights to the nearest step, adaptive rounding leaves about this much.
 WEIGHT_NOISE = 1 / 3
@@ -99,8 +100,10 @@ def measure_sensitivities(graph: Graph, contract: Contract, samples: list[Arrays
     found = {}
     for position, value in enumerate(values):
         lows, highs = np.stack([each[position] for each in extremes], 1)
-        moments = np.array([probe.get(value, np.zeros((3, lows.shape[1]))) for probe in probes[:count]])
-        gain, stake = np.tensordot(weights, moments[:, 1:], 1)
+        moments = np.array([probe.get(value, np.zeros((4, lows.shape[1]))) for probe in probes[:count]])
+        gain, stake, with_real_errors = np.tensordot(weights, moments[:, 1:], 1)
+        coherence = max(with_real_errors.sum() / gain.sum(), 1) if gain.any() else 1
+        gain, stake = gain * coherence, stake * coherence
         found[value] = Sensitivity(lows, highs, moments[:, 0].mean(0), gain, stake)
     return found
 
@@ -119,7 +122,12 @@ def _moments(array: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         x, g = np.square(_rows(array)), np.square(_rows(gradient))
         ones = np.ones(len(x), np.float32)
-        return np.nan_to_num(np.array([ones @ x / len(x), ones @ g, ones @ (x * g)], np.float64), posinf=0)
+        # A real rounding error, in steps. In a flat area it is the same everywhere, and adds up instead of cancelling.
+        steps = _rows(array) * (_STEPS / np.maximum(np.sqrt(x.max(0)), 1e-30))
+        steps -= np.rint(steps)
+        steps *= _rows(gradient)
+        found = [ones @ x / len(x), ones @ g, ones @ (x * g), 12 * np.square(ones @ steps)]
+        return np.nan_to_num(np.array(found, np.float64), posinf=0)
 
 
 def rounds(op: Op) -> bool:

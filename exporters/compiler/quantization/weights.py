@@ -50,7 +50,7 @@ class WindowSampler:
         """An array [windows, taps, channels]. `places` then has their positions in the layer's result."""
         self.places = self._random.choice(len(self._positions), self._count, replace=False)
         positions = self._positions[self.places]
-        windows = array.reshape(-1, self.weights.shape[-1]).take(positions, 0)
+        windows = array.reshape(-1, array.shape[-1]).take(positions, 0)
         windows[positions < 0] = zero
         return windows
 

@@ -83,7 +83,7 @@ def _with_body(contract: Contract, body: Piece) -> Contract:
     outputs = {tensor.name: tensor for piece in (*contract.pieces, body) for tensor in piece.outputs}
     return replace(
         contract,
-        inputs=[inputs.get(tensor.name, tensor) for tensor in contract.inputs],
+        inputs=[inputs.get(tensor.name, replace(tensor, node=None)) for tensor in contract.inputs],
         outputs=[outputs.get(tensor.name, tensor) for tensor in contract.outputs],
         body=body,
     )

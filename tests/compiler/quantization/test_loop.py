@@ -73,7 +73,7 @@ def test_on_a_model_it_keeps_few_placebos_and_most_real_steps():
 def searched(**settings):
     state = network((30, 5), **settings)
     search, before = Search(state.context, []), state.context.budget.left
-    return search.run(state, TRANSFORMS.values()), search.attempts, before - state.context.budget.left
+    return search.run(state, set(Phase)), search.attempts, before - state.context.budget.left
 
 
 def test_the_budget_counts_work_and_so_gives_the_same_steps_each_time():
@@ -112,5 +112,5 @@ def test_a_transform_that_raises_is_left_out_with_a_warning():
     state, warnings = network((30,)), []
     broken = Transform("broken", Phase.integers, lambda _: None, lambda _: [][0], lambda state, _: replace(state))
 
-    assert Search(state.context, warnings).run(state, [broken]) is state
+    assert Search(state.context, warnings).run_one(state, broken) is state
     assert warnings == ["The transform broken was left out, since it fails here: list index out of range"]

@@ -132,3 +132,23 @@ def test_an_op_that_is_added_inside_the_tail_is_cut_off_with_it(build, tmp_path)
     result = build(*model, f"calibration.path={tmp_path / 'x.npy'}", "head=raw", "quant=fast", "targets=[tflite_int8]")
 
     assert [tensor["name"] for tensor in result.artifacts["tflite_int8"]["contract"]["body"]["inputs"]] == ["x"]
+
+
+def test_a_spectrum_of_convolutions_is_found_and_cut_off_whatever_its_input_is_called(build, tmp_path):
+    text = """<ir_version: 8, opset_import: ["" : 17]> g (float[1,1,512] "sound:0") => (float[1,8,61] y) {
+        smooth = Conv("sound:0", first)  re = Conv<strides=[8]>(smooth, cosines)  im = Conv<strides=[8]>(smooth, sines)
+        re2 = Mul(re, re)  im2 = Mul(im, im)  power = Add(re2, im2)  safe = Add(power, tiny)  level = Log(safe)
+        a = Conv(level, wide)  b = Relu(a)  c = Conv(b, square)  d = Relu(c)  y = Conv(d, last) }"""
+    angles, random = np.outer(np.arange(1, 9), np.arange(32))[:, None] * np.pi / 16, np.random.default_rng(0)
+    filters = {"first": [[[0.9]]], "cosines": np.cos(angles), "sines": np.sin(angles), "tiny": 1e-12}
+    weights = {"wide": (96, 8, 1), "square": (96, 96, 1), "last": (8, 96, 1)}
+    model = onnx_model(text, **{name: np.float32(values) for name, values in filters.items()}, **weights)
+    loudness = 10 ** random.uniform(-4, 0, (96, 1, 1))  # 80 dB, which no 8-bit sound holds
+    np.save(tmp_path / "x.npy", random.normal(size=(96, 1, 512)) * loudness)
+
+    result = build(*onnx_recipe(model, tmp_path), f"calibration.path={tmp_path / 'x.npy'}", "targets=[tflite_int8]")
+
+    assert (result.errors, result.ok) == ([], True)
+    assert worst_sqnr(result) > 20
+    assert not float_ops(read(result.out / "model_int8.tflite"))
+    assert "LOG" in [op.name for op in read(result.out / "model_int8_front.tflite").ops]

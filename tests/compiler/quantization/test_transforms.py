@@ -194,7 +194,7 @@ def test_a_mask_leaves_the_scores_their_steps(masked, kernels):
     assert not run(quantized, samples, kernels).reshape(-1, 6, 6)[:, mask < 0].any()
 
 
-def test_bias_correction_undoes_a_shift():
+def test_layer_reconstruction_undoes_a_shift():
     sketch = Sketch([1, 8, 8, 4])
     sketch.conv(sketch.conv(sketch.x, 16, activation=RELU), 4)
     graph, samples = sketch.graph, sketch.samples(low=0.5)

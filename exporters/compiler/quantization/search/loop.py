@@ -62,13 +62,15 @@ class Search:
 
     def prefers(self, name: str, candidate: State, incumbent: State, least_gain: float, on_a_tie: bool = False) -> bool:
         """Tests whether the candidate lowers the error by that share and by its price, and records the attempt."""
-        budget, before = self._context.budget, self._context.test.runs
+        budget, test = self._context.budget, self._context.test
+        before = test.runs
         if is_kept := self.error(candidate) < math.inf and not any(map(overflows, candidate.graph.ops)):
             price, runs = candidate.price - incumbent.price, budget.left * _SHARE_FOR_A_TEST
             if self.error(incumbent) < math.inf:
-                outcome = self._context.test.compare(candidate.graph, incumbent.graph, price, least_gain, runs)
-                is_kept = outcome == Outcome.better or (outcome == Outcome.undecided and on_a_tie)
-        budget.spend((self._context.test.runs - before) / 2)  # most are integer runs, which take less
+                outcome = test.compare(candidate.graph, incumbent.graph, price, least_gain, runs)
+                is_tie = outcome == Outcome.undecided and on_a_tie and test.is_level(candidate.graph, incumbent.graph)
+                is_kept = outcome == Outcome.better or is_tie
+        budget.spend((test.runs - before) / 2)  # most are integer runs, which take less
         self.attempts.append(Attempt(name, decibels(self.error(candidate)), is_kept))
         return is_kept
 

@@ -70,6 +70,7 @@ class OutputError:
         self.samples, self.expected, self.contract = samples, expected, contract
         self.tensors = contract.outputs if is_padded(contract) else contract.source_outputs
         self._terms, self._tables = [], dict[_Output, np.ndarray]()
+        self.is_sparse = False  # only the few rows that fire count
         self._ranked: list[list[_Output]] = []
         for table in survey(self.tensors, lambda: expected):
             outputs = [_Output(position, anatomy) for position, anatomy in table.outputs.items()]
@@ -81,6 +82,7 @@ class OutputError:
             self._tables |= {output: values[output.position] for output in outputs}
             strength, floor = table.strength(values), max(output.floor for output in outputs)
             firing = None if strength is None else np.square(strength) * (strength > floor)
+            self.is_sparse |= firing is not None
             self._terms += [
                 (output, values[output.position], rows, weights)
                 for output in outputs

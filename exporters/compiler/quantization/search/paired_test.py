@@ -68,6 +68,12 @@ class PairedTest:
         pairs = ((self.errors(candidate, count), self.errors(incumbent, count)) for count in looks(most))
         return decide(pairs, most * len(self.samples), price, least_gain)
 
+    def is_level(self, candidate: Graph, incumbent: Graph) -> bool:
+        """Whether the candidate's error is no higher than chance would make it, on the samples that both have run."""
+        rounds = min(len(self._errors[graph]) for graph in (candidate, incumbent))
+        new, old = (float(self.errors(graph, rounds).mean()) for graph in (candidate, incumbent))
+        return new <= old * (1 + LEAST_GAIN / 2)
+
 
 def looks(most: int) -> list[int]:
     """The numbers of rounds after which the test looks at the errors."""

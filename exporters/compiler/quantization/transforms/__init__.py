@@ -14,6 +14,6 @@ from . import (
 _MODULES = (
     *(activation_equalization, float_fallback, mixed_precision),
     *(hessian_clipping, range_selection),
-    *(layer_reconstruction, channel_doubling, range_refinement),
+    *(channel_doubling, layer_reconstruction, range_refinement),
 )
 TRANSFORMS = {module.TRANSFORM.name: module.TRANSFORM for module in _MODULES}

@@ -147,4 +147,11 @@ def _apply(state: State, step: Step) -> State:
     return replace(state, edited=graph)
 
 
-TRANSFORM = Transform("channel_doubling", Phase.integers, lambda settings: settings.double_channels, _propose, _apply)
+TRANSFORM = Transform(
+    "channel_doubling",
+    Phase.integers,
+    lambda settings: settings.double_channels,
+    _propose,
+    _apply,
+    least_gain=lambda _: 0,
+)

@@ -21,7 +21,7 @@ from .base import Phase, Transform
 
 _STEPS = 255
 # Clipping errors have one sign and lie side by side, so about this many add up where rounding errors would cancel.
-_COHERENCES = 16.0, 256.0, 2.0, 0.25
+_COHERENCES = 16.0, 2.0, 256.0, 0.25
 
 
 def _choose(
@@ -54,6 +54,12 @@ def _choose(
     return -float(ends[0][low]), float(ends[1][high])
 
 
+def _propose(state: State) -> list[Step]:
+    """Where only rare rows count, a few probes miss most values that matter, so the least clipping comes first."""
+    is_sparse = state.context.test.objective.is_sparse
+    return [Step("hessian_clipping", each) for each in (sorted(_COHERENCES)[::-1] if is_sparse else _COHERENCES)]
+
+
 def _apply(state: State, step: Step) -> State:
     return replace(state, choose_range=partial(_choose, state.sensitivities(), float(step.setting or _COHERENCES[0])))
 
@@ -62,7 +68,7 @@ TRANSFORM = Transform(
     "hessian_clipping",
     Phase.ranges,
     lambda settings: False if settings.method else None,
-    lambda _: [Step("hessian_clipping", coherence) for coherence in _COHERENCES],
+    _propose,
     _apply,
     usually_helps=True,
     setting=Annotated[float, Meta(gt=0, le=1e6)],

@@ -48,10 +48,23 @@ def reconstruct_layers(graph: Graph, quantized: Graph, samples: list[Arrays]) ->
             if shortcut:
                 rows = _at(given[index], sampler.places)
                 others.append(shortcut.quantization.dequantize(rows) if shortcut.quantization else rows)
-        target = targets.pop(op.result) - (np.concatenate(others) if others else 0)
-        weights = layers[op.result].weights
-        _refit(quantized, op, weights.constant, np.concatenate(drawn), target, is_shared=len(consumers[weights]) > 1)
+        exact = layers[op.result]
+        weights, target = _with_copies(op, exact, targets.pop(op.result))
+        target = target - np.concatenate(others) if others else target
+        _refit(quantized, op, weights, np.concatenate(drawn), target, is_shared=len(consumers[exact.weights]) > 1)
     return quantized
+
+
+def _with_copies(op: ops.Layer, exact: ops.Layer, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The float weights and the target for an integer layer that may read or write doubled channels."""
+    reads, writes = (ours.size // own.size for ours, own in ((op.x, exact.x), (op.result, exact.result)))
+    weights = exact.weights.constant if writes == 1 else exact.weights.constant.repeat(writes, op.output_axis)
+    if reads > 1 and not op.output_axis:
+        weights = weights.repeat(reads, -1) / reads
+    if writes > 1 and op.bias:  # the copies of a channel lie apart on purpose
+        offsets = op.bias.quantized.dequantize(op.bias.constant).reshape(-1, writes)
+        target = target.repeat(writes, -1) + (offsets - offsets.mean(1, keepdims=True)).ravel()
+    return weights, target
 
 
 def _shortcuts(graph: Graph, layers: dict[Value, ops.Layer]) -> dict[Value, Value]:

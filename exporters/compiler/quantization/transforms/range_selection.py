@@ -1,4 +1,4 @@
-"""Chooses every range by another of the usual methods. The search tries a percentile, which ignores outliers."""
+"""Chooses every range by another of the usual methods."""
 
 from dataclasses import replace
 
@@ -6,6 +6,12 @@ from ....records.quantization import RangeMethod, Step
 from ..range_methods import by_method
 from ..search.state import State
 from .base import Phase, Transform
+
+
+def _propose(state: State) -> list[Step]:
+    """The extremes seldom beat Hessian-guided clipping, so only a larger budget tries them."""
+    methods = RangeMethod.percentile, *[RangeMethod.minmax] * (state.context.settings.budget > 1)
+    return [Step("range_selection", str(method)) for method in methods]
 
 
 def _apply(state: State, step: Step) -> State:
@@ -16,7 +22,7 @@ TRANSFORM = Transform(
     "range_selection",
     Phase.ranges,
     lambda settings: False if settings.method else None,
-    lambda _: [Step("range_selection", str(RangeMethod.percentile))],
+    _propose,
     _apply,
     setting=RangeMethod,
     takes_tensors=False,
