@@ -50,7 +50,7 @@ def _number_results(graph: Graph) -> None:
     counts = Counter[str]()
     for op in (op for op in graph.ops if op.origin.op):
         for value in op.outputs:
-            value.name = f"{op.origin}_{counts[str(op.origin)]}"
+            value.name = f"{op.origin}_{count}" if (count := counts[str(op.origin)]) else str(op.origin)
             counts[str(op.origin)] += 1
 
 

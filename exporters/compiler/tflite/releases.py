@@ -73,6 +73,7 @@ _HISTORY = [
 
 
 def release_of(op: str, version: int) -> Release:
+    """The first release that has this version of the op."""
     return min((release for name, last, release in _HISTORY if name == op and version <= last), default=LATEST)
 
 

@@ -1,6 +1,6 @@
 """A comparison with the baseline, as the lines of a table."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from ...records.baseline import Difference, Method, Outcome, SetComparison
 from ...records.figures import format_amount, format_metric
@@ -16,7 +16,8 @@ _METHODS = {
 _MOST_CLASSES, _MOST_FAILED = 8, 30
 
 
-class Line(NamedTuple):
+@dataclass(frozen=True)
+class Line:
     name: str
     old: str
     new: str
@@ -46,7 +47,7 @@ def class_lines(compared: SetComparison) -> list[Line]:
     # Recall, AP and IoU are all shares, as top-1 is.
     lines = [_line(found.name, "top1", found) for found in failed + losing[: max(0, _MOST_CLASSES - len(failed))]]
     # Among many classes, some lose much by chance. That leaves the build's comparison decided.
-    return [line._replace(outcome="within_chance") if line.outcome == Outcome.undecided else line for line in lines]
+    return [replace(line, outcome="within_chance") if line.outcome == Outcome.undecided else line for line in lines]
 
 
 def _line(title: str, metric: str, found: Difference) -> Line:

@@ -31,7 +31,7 @@ def test_each_remedy_has_the_gain_that_its_build_gives_and_integers_come_first(u
     first, *_, last = helpful = [remedy for remedy in report["remedies"] if remedy["helps"]]
 
     assert (first["is_integer"], last["is_integer"], report["overrides"]) == (True, False, first["overrides"])
-    assert last["layers"] == [report["layers"][0]["module"]] == ["block.0"]
+    assert last["layers"] == [layer["module"] for layer in report["layers"][:2]] == ["block.0", "block.6"]
     assert {layer["module"]: layer["hurts"] for layer in report["layers"]}["block.6"] == "p"
     assert all(rule["module"] in table for rule in report["layers"][0]["rules"])
     for remedy in helpful:

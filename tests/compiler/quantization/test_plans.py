@@ -103,8 +103,8 @@ def test_a_plan_is_data_and_looks_nothing_up(written):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_plan_reads_the_same_as_windows_saves_it(written, encoding):
-    steps = [Step("hessian_clipping", 0.25), Step("channel_doubling", tensors=("größe/Conv_0", "007", "1e3", "no"))]
-    plan = Plan(["a/Log_0"], ["b/Exp_0"], steps, {"input_scale": 1e-5, "rules": [{"op": "ADD"}]})
+    steps = [Step("hessian_clipping", 0.25), Step("channel_doubling", tensors=("größe/Conv", "007", "1e3", "no"))]
+    plan = Plan(["a/Log"], ["b/Exp"], steps, {"input_scale": 1e-5, "rules": [{"op": "ADD"}]})
 
     assert read_plan(written(plan_text(plan).replace("\n", "\r\n"), encoding)) == plan
 
@@ -138,7 +138,7 @@ def test_a_malformed_plan_is_refused_with_the_recipe(written, text, message):
     [
         ([Step("layer_reconstuction")], {}, "Did you mean 'layer_reconstruction'"),
         ([Step("layer_reconstruction")] * 2, {}, "layer_reconstruction twice"),
-        ([Step("channel_doubling"), Step("layer_reconstruction")], {}, "layer_reconstruction after channel_doubling"),
+        ([Step("layer_reconstruction"), Step("channel_doubling")], {}, "channel_doubling after layer_reconstruction"),
         ([Step("layer_reconstruction", 2)], {}, "takes no setting"),
         ([Step("layer_reconstruction", tensors=("a",))], {}, "Drop its tensors"),
         ([Step("range_selection", "minmx")], {}, "Did you mean 'minmax'"),
@@ -160,14 +160,14 @@ def step(transform, tensor):
 @pytest.mark.parametrize(
     ("plan", "overrides", "message"),
     [
-        (step("channel_doubling", "block.3/Cnv_0"), [], "does not have.*Did you mean 'block.3/Conv_0'"),
-        (step("channel_doubling", "block.1/Sigmoid_0"), [], "cannot be taken there"),
-        (step("mixed_precision", "block.0/Conv_0"), NPU, "has to stay in integers"),
-        (step("float_fallback", "block.1/Sigmoid_0"), ["head=original"], "has to stay in integers"),
+        (step("channel_doubling", "block.3/Cnv"), [], "does not have.*Did you mean 'block.3/Conv'"),
+        (step("channel_doubling", "block.1/Sigmoid"), [], "cannot be taken there"),
+        (step("mixed_precision", "block.0/Conv"), NPU, "has to stay in integers"),
+        (step("float_fallback", "block.1/Sigmoid"), ["head=original"], "has to stay in integers"),
         ({"settings": {"mixed": True}}, NPU, "Drop it from the recipe or its plan"),
-        ({"tail": ["block.7/Sigmoid_0"]}, ["head=original"], "has to stay whole"),
-        ({"tail": ["block.7/Sigmoid_0"]}, ["consumer=mobile_gpu"], "has to stay whole"),
-        ({"front": ["block.3/Conv_0"], "tail": ["block.2/Mul_0"]}, [], "overlap"),
+        ({"tail": ["block.7/Sigmoid"]}, ["head=original"], "has to stay whole"),
+        ({"tail": ["block.7/Sigmoid"]}, ["consumer=mobile_gpu"], "has to stay whole"),
+        ({"front": ["block.3/Conv"], "tail": ["block.2/Mul"]}, [], "overlap"),
         ({}, ["head=raw"], "has no tail"),
     ],
 )

@@ -162,6 +162,7 @@ def test_an_impossible_combination_is_refused_while_planning(overrides, message)
 def test_the_mobile_gpu_keeps_what_the_quantizer_said(build, pictures, tmp_path):
     job = [*write_onnx(tmp_path / "net.onnx"), "targets=[tflite_int8]", f"calibration.path={pictures}"]
     plain, packaged = (build(*job, f"consumer={name}").artifacts["tflite_int8"] for name in ("generic", "mobile_gpu"))
+    assert packaged["quantization"]["plan"].pop("kernels") == "gpu"
     assert [packaged[key] for key in ("quantization", "kept_in_float", "layers")] == [
         plain[key] for key in ("quantization", "kept_in_float", "layers")
     ]

@@ -37,7 +37,13 @@ def built(lasting_pool, pictures, tmp_path_factory):
     lenient = [f"target.tflite_int8.{key}=null" for key in ("min_sqnr_db", "min_agreement")]
     kinds = {
         "passed": ["targets=[onnx,tflite_fp32,tflite_int8]"],
-        "failed": ["targets=[tflite_fp32,tflite_int8,edgetpu]", "edgetpu.compile=false", coarse, "gate.keep=0.98"],
+        "failed": [
+            "targets=[tflite_fp32,tflite_int8,edgetpu]",
+            "edgetpu.compile=false",
+            coarse,
+            "gate.keep=0.98",
+            "quant=per_tensor",
+        ],
         "npu": [f"model.path={root / 'npu.onnx'}", "targets=[tflite_int8,edgetpu,vela]", "edgetpu.compile=false"],
         "sweep": ["targets=[tflite_int8]", "quant.granularity=channel,tensor", "quant.input_scale=null,2.5"],
         "refused": ["targets=[tflite_int8]", coarse, *lenient, "gate.keep=null", f"baseline={root / 'passed'}"],

@@ -7,8 +7,9 @@ import yaml
 from edgebake.config.compose import as_written, compose
 from edgebake.config.sections import EvalPart
 from edgebake.config.user_configs import user_configs
+from edgebake.workflows.remedies import Remedy
 from edgebake.workflows.sweeps.overlay import overlay
-from edgebake.workflows.tuning.trials import Candidate, Layer
+from edgebake.workflows.tuning.trials import on_part
 
 ROOT = r"""
 paths: {data: "${oc.env:SECRET_DATA}/v2"}
@@ -27,12 +28,14 @@ def test_it_holds_only_what_was_set_and_nothing_of_this_machine(tmp_path, monkey
     Path("conf/export.yaml").write_text(ROOT)
     words = ["gate.keep=0.9", "tune.trials=2", "out=tuned", f"model.labels={tmp_path}/names.txt"]
     given = (composed := as_written(words, user_configs("conf", "export"))).recipe()
-    winner = Candidate("kl", given.head, (Layer("a", (("1.10", "*"),)),), ("refine",))
+    winner = Remedy("", {"quant.method": "kl", "quant.rules": [{"module": "1.10"}], "quant.refine": True})
 
-    Path("conf/recipe/tuned.yaml").write_bytes(text := overlay(composed, given, winner.applied_to(given, "held_back")))
+    Path("conf/recipe/tuned.yaml").write_bytes(
+        text := overlay(composed, given, on_part(winner.applied_to(given), EvalPart.held_back))
+    )
 
     assert yaml.safe_load(text).keys() == {"model", "calibration", "eval", "onnx", "gate", "quant"}
     assert b"customer" not in text and bytes(tmp_path) not in text
-    again, expected = compose(["recipe=tuned"], "conf"), winner.applied_to(given, EvalPart.all)
+    again, expected = compose(["recipe=tuned"], "conf"), on_part(winner.applied_to(given), EvalPart.all)
     expected.out, expected.tune.trials, expected.eval.dataset["root"] = again.out, again.tune.trials, "rows"
     assert again == expected

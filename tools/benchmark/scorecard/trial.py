@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from filelock import FileLock
+import portalocker
 
 from edgebake.records.contract import Contract, Tensor
 from tools.benchmark.quantizers import OnnxJob
@@ -44,7 +44,7 @@ class Prepared:
         facts += [Path(__file__).with_name(module).read_text() for module in ("samples.py", "pictures.py")]
         folder = work / "prepared" / f"{name}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:12]}"
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
+        with portalocker.Lock(folder.with_suffix(".lock"), flags=portalocker.LOCK_EX):
             if not (folder / "names.json").is_file():
                 _record(self.source, recipe.read(data if isinstance(recipe, Pictures) else home), folder)
         self.input_names, self.output_names = json.loads((folder / "names.json").read_text())

@@ -1,11 +1,14 @@
 """Compares what a program that feeds a file and reads its outputs relies on."""
 
+import math
+
 from ....records.contract import Contract, Tensor
 from ....records.files import plain
 
 _MEANING = ("task", "preprocessing", "labels", "head", "coordinates", "restore", "decoder", "state")
 _FORM = ("name", "node", "shape", "dtype", "layout", "permutation")
 _SCALES = ("scale", "zero_point")
+_SAME_SCALE = 1e-5  # another processor's float rounding moves a scale by less, and no 8-bit value by 1% of a step
 
 
 def interface_changes(old: Contract, new: Contract) -> tuple[list[str], list[str]]:
@@ -54,4 +57,6 @@ def _differences(key: str, old: object, new: object) -> list[str]:
     if key == "labels" and isinstance(old, list) and isinstance(new, list) and old != new:
         index = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
         return [f"The labels differ from class {index} on."]
+    if key.endswith(" scale") and isinstance(old, float) and isinstance(new, float):
+        return [f"{key}: {old:.6g} -> {new:.6g}."] * (not math.isclose(old, new, rel_tol=_SAME_SCALE))
     return [f"{key}: {old!s:.80} -> {new!s:.80}."] * (old != new)
