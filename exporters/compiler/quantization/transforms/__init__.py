@@ -5,6 +5,7 @@ from . import (
     channel_doubling,
     float_fallback,
     hessian_clipping,
+    key_smoothing,
     layer_reconstruction,
     mixed_precision,
     range_refinement,
@@ -12,7 +13,7 @@ from . import (
 )
 
 _MODULES = (
-    *(activation_equalization, float_fallback, mixed_precision),
+    *(key_smoothing, activation_equalization, float_fallback, mixed_precision),
     *(hessian_clipping, range_selection),
     *(channel_doubling, layer_reconstruction, range_refinement),
 )
