@@ -17,6 +17,7 @@ from ..running import Arrays, map_outputs
 from ..statistics import MASKED
 
 _NUDGE = np.float32(1e-4)  # of an output's largest value: far above float32's rounding, and far below 8 bits'
+_OTHER_CLASS = 1e3  # as a squared distance between rows, in spreads
 _STEP = 1 / 256  # of an 8-bit score
 
 
@@ -148,16 +149,16 @@ class OutputError:
         return found
 
     def _paired(self, sample: int, outputs: Arrays) -> "dict[_Output, np.ndarray]":
-        """The outputs as tables. Where rows are ranked, each expected one gets the nearest, wherever that stands."""
+        """The outputs as tables. Where rows are ranked, each is paired with the nearest of its class, if any."""
         tables = {output: output.table(outputs) for output in self._tables}
         for members in self._ranked:
-            spread = np.concatenate([np.sqrt(output.anatomy.variation) for output in members]) + 1e-9
-            want, have = (
-                np.hstack(side) / spread
-                for side in ([self._tables[o][sample] for o in members], [tables[o] for o in members])
-            )
-            nearest = (np.square(have).sum(1) - 2 * want @ have.T).argmin(1)
-            tables |= {output: tables[output][nearest] for output in members}
+            sides = [(output.anatomy, self._tables[output][sample], tables[output]) for output in members]
+            is_other_class = np.any([_classes_differ(*side) for side in sides], 0)
+            nearest = np.argmin(sum(_distances(*side) for side in sides) + _OTHER_CLASS * is_other_class, 1)
+            is_lost = is_other_class.all(1)
+            for output in members:
+                tables[output] = tables[output][nearest]
+                tables[output][np.ix_(is_lost, output.anatomy.scores)] = output.floor
         return tables
 
     def of_sample(self, sample: int, outputs: Arrays) -> float:
@@ -170,6 +171,26 @@ class OutputError:
             error += float(rows[sample] @ squares[output.position] @ weights)
         # A root, so that no one sample decides. The sum over the samples is then the error's size, not its power.
         return math.sqrt(error / max(len(self._terms), 1) / len(self.samples)) if math.isfinite(error) else math.inf
+
+
+def _measured_channels(anatomy: Anatomy) -> np.ndarray:
+    """All but those that hold class numbers."""
+    return np.array([channel for part in anatomy.parts for channel in part.channels], int)
+
+
+def _distances(anatomy: Anatomy, want: np.ndarray, have: np.ndarray) -> np.ndarray:
+    """The squared distance from each expected row to each row that was got, up to a constant for the expected row."""
+    spread = np.sqrt(anatomy.variation) + 1e-9
+    spread[anatomy.scores] = FIRING  # most scores are alike, so by their own spread they would outweigh a box's place
+    expected, got = ((side / spread)[:, _measured_channels(anatomy)] for side in (want, have))
+    return np.asarray(np.square(got).sum(1) - 2 * expected @ got.T)
+
+
+def _classes_differ(anatomy: Anatomy, want: np.ndarray, have: np.ndarray) -> np.ndarray:
+    """For each expected row and each row that was got, whether their class numbers differ."""
+    numbers = np.delete(np.vstack([want, have]), _measured_channels(anatomy), 1)
+    classes = np.unique(numbers, axis=0, return_inverse=True)[1].ravel() if numbers.size else np.zeros(len(numbers))
+    return np.asarray(classes[: len(want), None] != classes[len(want) :])
 
 
 def _spread(anatomy: Anatomy, powers: np.ndarray, moved: np.ndarray, shape: list[int]) -> np.ndarray:
