@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -76,7 +76,7 @@ def _encode(array: np.ndarray, tensor: Tensor) -> np.ndarray:
     return np.asarray(array.transpose(tensor.permutation) if tensor.permutation else array, tensor.dtype, order="C")
 
 
-@cache
+@lru_cache(maxsize=16)  # infer.py has this code, and runs on Python 3.7
 def _limits(dtype: str) -> tuple[float, float]:
     return float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
 
