@@ -22,6 +22,7 @@ class Consumer:
     frozen_input_names: tuple[str, ...] = ()
     loads: tuple[str, ...] = ()  # the targets that are packaged for it, and checked against its needs
     kernels = Kernels.xnnpack  # what runs its INT8 file
+    has_own_xnnpack = False  # another build than LiteRT's, under which the file must give the same integers
     runs_pieces: bool = False  # whether it can run a float front and tail that ship beside an INT8 file
     check_source: Stage[[]] | None = None  # reads the source's `contract`, before anything is converted
     package: Stage[[str]] | None = None  # reads a folder `artifact` of the format given, and writes one like it

@@ -72,7 +72,10 @@ def quick_int8(pipeline: Pipeline) -> Node:
     found = int8(pipeline)
     if _kernels(pipeline, None) != Kernels.xnnpack:
         return found
-    stage = replace(stages.speed_up(pipeline.recipe.quant.granularity), writes=found.stage.writes)
+    consumer = find_consumer(pipeline.recipe.consumer)
+    stage = replace(
+        stages.speed_up(pipeline.recipe.quant.granularity, consumer.has_own_xnnpack), writes=found.stage.writes
+    )
     return pipeline.add("speed_up", stage, {"artifact": found / "."})
 
 

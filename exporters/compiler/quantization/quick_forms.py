@@ -1,6 +1,6 @@
 """Passes on a finished 8-bit graph that replace ops that XNNPACK lacks, or runs slowly, with ones that it runs well.
 
-A form is taken only where the table of kernel times says that it is quicker, and no later release is needed to run it.
+A quick form is taken only where the table of kernel times says that it is so, and no later release is needed to run it.
 Forms use only ops that the Edge TPU maps. Unless one says otherwise, it rounds once, as the op itself does.
 """
 
@@ -28,9 +28,10 @@ _MOST_OPS = 32  # in one form, each of which adds some 150 bytes to the file
 _Form = Callable[[Builder, Kind], None]
 
 
-def speed_up(graph: Graph, per_channel: bool = True) -> list[Change]:
+def speed_up(graph: Graph, per_channel: bool = True, for_any_xnnpack: bool = False) -> list[Change]:
     """Gives the ops their quick forms, and returns the changes. Without `per_channel`, no weights get such scales."""
-    return run([*_FORMS, fold_gains, *([product_as_depthwise] if per_channel else [])], graph)
+    passes = [*_FORMS, fold_gains, *([product_as_depthwise] if per_channel else [])]
+    return run([*passes, *([rescaling_as_sum.where(_is_8_bit)] if for_any_xnnpack else [])], graph)
 
 
 def _where_quicker(*kinds: type[Kind]) -> Callable[[_Form[Kind]], Pass[Graph]]:
@@ -101,6 +102,18 @@ def clip_as_sum(builder: Builder, op: ops.Clip) -> None:
         if (kind.quantize(np.array(clip.bounds)) == ends).all():
             builder.add(ops.Add([op.x, builder.constant(0, _symmetric(kind))], activation=activation), op.result)
             return
+
+
+@any_rewrite(ops.Quantize, exact=False)
+def rescaling_as_sum(builder: Builder, op: ops.Quantize) -> None:
+    """Changes a tensor's scale with a sum, since builds of XNNPACK round a QUANTIZE differently.
+
+    Before: x ─ QUANTIZE to another scale
+    After:  x ─ ADD 0
+    """
+    kind = op.result.quantized
+    if 1 / _STEEPEST < op.x.quantized.scale / kind.scale < _STEEPEST and op.x.quantized.scale != kind.scale:
+        builder.add(ops.Add([op.x, builder.constant(0, _symmetric(kind))]), op.result)
 
 
 def _symmetric(kind: Quantization) -> Quantization:

@@ -111,13 +111,14 @@ def int8(job: Job, quant: Quant, per_channel_dense: bool, stem: str) -> None:
 
 
 @stage("artifact", TFLITE_FILES, tools=LITERT)
-def speed_up(job: Job, granularity: Granularity) -> None:
+def speed_up(job: Job, granularity: Granularity, for_any_xnnpack: bool) -> None:
     """Rewrites an INT8 file with the ops that XNNPACK runs quickly."""
     from ..tflite import artifact, reader
     from . import quick_forms
 
     shutil.copytree(job.inputs["artifact"], job.out, dirs_exist_ok=True)
-    if quick_forms.speed_up(graph := reader.read(job.out / "model.tflite"), granularity == Granularity.channel):
+    graph = reader.read(job.out / "model.tflite")
+    if quick_forms.speed_up(graph, granularity == Granularity.channel, for_any_xnnpack):
         details = read_record(job.out / "details.json", Details)
         artifact.write_model(graph, Contract.read(job.out / "contract.json"), job.out, details)
 

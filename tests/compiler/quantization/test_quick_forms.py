@@ -5,6 +5,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 from edgebake.compiler.ir import ops
+from edgebake.compiler.ir.builder import Builder
 from edgebake.compiler.ir.op import Activation
 from edgebake.compiler.quantization.costs import latency, latency_as_written, op_cost
 from edgebake.compiler.quantization.preparing import prepare
@@ -177,3 +178,17 @@ def test_an_op_is_priced_in_its_quick_form_and_stays_as_it_is():
     assert latency(before) == latency_as_written(after) == pytest.approx(sum(map(op_cost, before.ops)))
     assert latency(before) < latency(sketch.graph) < latency_as_written(before)
     assert "PRELU" in names(before)
+
+
+def test_for_another_xnnpack_a_sum_changes_the_scale():
+    sketch = Sketch(PICTURE)
+    sketch.conv(sketch.x, 4)
+    before, _, samples = before_and_after(sketch)
+    last = before.ops.pop()
+    builder, kind = Builder(before), last.x.quantized
+    builder.add(ops.Dequantize([builder.add(ops.Quantize([last.x]), kind.with_scale(kind.scale * 2.519))]), last.result)
+
+    speed_up(after := before.copy(), for_any_xnnpack=True)
+
+    assert names(after) == ["QUANTIZE", "CONV_2D", "ADD", "DEQUANTIZE"]
+    assert np.abs(run(after, samples) - run(before, samples, "plain")).max() < 1.01 * kind.scale * 2.519

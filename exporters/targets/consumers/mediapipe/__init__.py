@@ -75,6 +75,7 @@ class MediaPipeTasks(Consumer):
     check_source = check_source
     usage = "In MediaPipe Tasks: name {file} as the model asset, with the task's default options."
     changes_outputs = True
+    has_own_xnnpack = True
 
     def targets(self, recipe: Recipe) -> list[str]:
         return ["tflite_fp32", *["tflite_int8"] * recipe.calibration.has_samples]
