@@ -2,8 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import yaml
 
@@ -16,7 +15,7 @@ from ..workflows.release.build_checks import of_builds
 from ..workflows.release.naming import chosen_recipe, named_for_baseline
 from .findings import add_report_arguments, reported
 from .progress import show_planning, show_progress
-from .summary import print_errors, print_notices, print_summary, print_sweep
+from .summary import conclude, print_notices, print_summary, print_sweep
 from .terminal import add_config_arguments, add_recipe_arguments, configs_of
 
 if TYPE_CHECKING:
@@ -48,9 +47,9 @@ def run(args: argparse.Namespace) -> int:
     if args.multirun:
         points = reported("build", args, lambda: _sweep(args), lambda done: of_builds(_by_point(done)))
         print_notices(points.notices)
-        return _conclude(points, print_sweep, args)
+        return conclude(points, print_sweep, args.json)
     results = reported("build", args, lambda: _build(args), of_builds)
-    return _conclude(next(iter(results.values())), print_summary, args)
+    return conclude(next(iter(results.values())), print_summary, args.json)
 
 
 def _build(args: argparse.Namespace) -> dict[str, BuildResult]:
@@ -73,15 +72,6 @@ def _sweep(args: argparse.Namespace) -> "SweepResult":
 
 def _by_point(sweep: "SweepResult") -> dict[str, BuildResult]:
     return {done.point.folder: done.build for done in sweep.points}
-
-
-def _conclude(result: Any, print_table: Callable[[Any], None], args: argparse.Namespace) -> int:
-    if args.json:
-        print(json.dumps(result.to_dict(), indent=2))
-    else:
-        print_table(result)
-    print_errors(result.errors)
-    return result.exit_status
 
 
 def _print_recipes(args: argparse.Namespace) -> int:

@@ -1,7 +1,6 @@
 """edgebake score."""
 
 import argparse
-import json
 from pathlib import Path
 
 from ..config.remembered import compose_once
@@ -11,7 +10,7 @@ from ..workflows.release.naming import named_for_baseline
 from ..workflows.scoring.running import score_file
 from .findings import add_report_arguments, reported
 from .progress import show_progress
-from .summary import print_errors, print_summary
+from .summary import conclude, print_summary
 from .terminal import add_recipe_arguments, configs_of
 
 
@@ -23,12 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     result = reported("score", args, lambda: _score(args), lambda done: of_builds({Path(args.file).name: done}))
-    if args.json:
-        print(json.dumps(result.to_dict(), indent=2))
-    else:
-        print_summary(result)
-    print_errors(result.errors)
-    return result.exit_status
+    return conclude(result, print_summary, args.json)
 
 
 def _score(args: argparse.Namespace) -> BuildResult:

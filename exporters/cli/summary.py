@@ -1,9 +1,10 @@
 """The table that ends a build."""
 
+import json
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 from rich import box
@@ -94,6 +95,16 @@ def _print_status(result: "BuildResult | SweepResult") -> None:
 def print_notices(notices: list[str]) -> None:
     for message in notices:
         print(f"warning: {message}", file=sys.stderr)
+
+
+def conclude(result: Any, print_table: Callable[[Any], None], as_json: bool) -> int:
+    """Prints a command's result and its errors, and returns its exit status."""
+    if as_json:
+        print(json.dumps(result.to_dict(), indent=2))
+    else:
+        print_table(result)
+    print_errors(result.errors)
+    return int(result.exit_status)
 
 
 def print_errors(errors: list[str]) -> None:
