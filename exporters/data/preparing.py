@@ -15,10 +15,10 @@ from ..records.errors import InputError
 from ..records.files import write_json
 from ..records.samples import Choice, Sample, SampleIndex, SampleKind
 from .arrays import count_rows, read_rows
-from .batch_advice import batch_of_pictures
 from .batches import Labelled
 from .images import read_image
 from .loaders import draw, draw_steps, seeded
+from .picture_batches import with_one_picture
 from .preprocessing import fit, noise
 from .samples import write_sample
 from .saved import read_saved, write_arrays
@@ -31,7 +31,7 @@ _Sample = tuple[Sample, list[np.ndarray]]
 
 
 def prepare(job: Job, choice: Choice) -> None:
-    contract, kind, origin = Contract.read(job.inputs["contract"]), choice.kind, choice.origin
+    contract, kind, origin = with_one_picture(Contract.read(job.inputs["contract"])), choice.kind, choice.origin
     if choice.otherwise and not _takes_pictures(contract):
         kind = origin = choice.otherwise
     if kind == SampleKind.images:
@@ -76,8 +76,6 @@ def _takes_pictures(contract: Contract) -> bool:
 
 def _pictures(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
     if not contract.preprocessing or not _takes_pictures(contract):
-        if len(contract.inputs) == 1 and (batch := batch_of_pictures(contract.inputs[0])):
-            raise InputError(batch)
         shapes = ", ".join(f"{tensor.name} {tensor.shape}" for tensor in contract.inputs)
         raise InputError(
             f"The data are images, but the model takes {shapes}. Give .npy or .npz arrays with a row per sample and "

@@ -1,5 +1,6 @@
 """Prepared samples: decoded and resized once, then streamed to every stage that needs them."""
 
+import itertools
 from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import IO
@@ -9,6 +10,7 @@ import numpy as np
 from ..records.contract import Contract
 from .images import read_image
 from .photos import PORTRAIT, photo
+from .picture_batches import batch_size, filled_batch, in_groups
 from .preprocessing import fit, noise, to_input
 
 # A sample file is a run of .npy records. Each sample starts with the number of its arrays; none stands for a picture.
@@ -21,8 +23,26 @@ def write_sample(stream: IO[bytes], arrays: list[np.ndarray], *, is_picture: boo
         np.save(stream, array)
 
 
-def read_samples(path: Path, contract: Contract, only: Container[int] | None = None) -> Iterator[list[np.ndarray]]:
-    """Each sample's inputs, as the source model takes them. `only` holds positions."""
+def read_samples(
+    path: Path, contract: Contract, only: Container[int] | None = None, per_batch: int | None = None
+) -> Iterator[list[np.ndarray]]:
+    """Inputs as the source model takes them. `only` holds positions among those that would be yielded.
+
+    For a model with a fixed batch, each is a batch of successive pictures: `per_batch` different ones, or else all.
+    """
+    if (size := batch_size(contract)) == 1:
+        return read_each(path, contract, only)
+    samples = read_each(path, contract)
+    if (first := next(samples, None)) is None:
+        return samples
+    samples = itertools.chain([first], samples)
+    if len(first[0]) < size:  # golden inputs are stored as whole batches
+        samples = ([filled_batch([x for (x,) in group], contract)] for group in in_groups(samples, per_batch or size))
+    return (inputs for position, inputs in enumerate(samples) if only is None or position in only)
+
+
+def read_each(path: Path, contract: Contract, only: Container[int] | None = None) -> Iterator[list[np.ndarray]]:
+    """Each sample of the file's index. For a model with a fixed batch, that is one picture. `only` holds positions."""
     with path.open("rb") as stream:
         for position, marker in enumerate(iter(lambda: stream.read(1), b"")):
             arrays = [np.load(stream) for _ in range(marker[0] or 1)]
@@ -38,5 +58,7 @@ def example_inputs(contract: Contract) -> list[np.ndarray]:
     """What a model is traced and probed with. It is not the user's data, so that changing that converts nothing."""
     inputs = noise(contract.inputs, seed=0)
     if how := contract.preprocessing:
-        inputs[0] = to_input(fit(read_image(photo(PORTRAIT), how.channels), how), how)
+        inputs[0] = to_input(fit(pixels := read_image(photo(PORTRAIT), how.channels), how), how)
+        if (size := batch_size(contract)) > 1:  # only the last differs, which shows where the outputs have each
+            inputs[0] = np.concatenate([*[inputs[0]] * (size - 1), to_input(fit(pixels[::-1], how), how)])
     return inputs

@@ -13,7 +13,7 @@ _USUAL_RANGES = ((0, 1), (-1, 1))
 def require_scaling(contract: Contract, why: str) -> None:
     """Refuses a model that takes a picture, of which nobody has said how it is prepared. `why` starts the message."""
     shape = contract.inputs[0].shape
-    if not contract.preprocessing and len(shape) == 4 and shape[0] == 1 and {shape[1], shape[3]} & {1, 3, 4}:
+    if not contract.preprocessing and len(shape) == 4 and {shape[1], shape[3]} & {1, 3, 4}:
         raise InputError(
             f"{why}, and nothing says how this model wants their pixel values scaled. Choose as it was trained: "
             "input=unit (0..1), input=pixels (0..255), input=signed (-1..1), input=imagenet, input=clip, input=caffe, "

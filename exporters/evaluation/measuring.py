@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from ..data.samples import example_inputs, read_samples
+from ..data.picture_batches import run_on_each
+from ..data.samples import example_inputs, read_each
 from ..engine.stage import Job
 from ..inference.formats import STAGE_THREADS, open_in_stage
 from ..inference.runtimes.runner import Runner
@@ -78,8 +79,8 @@ def measure_rounding(
         return (sample for sample in read_outputs(job.inputs["outputs"]) if sample.is_whole)
 
     compared = compared_positions(job, count)
-    samples = read_samples(job.inputs["samples"], contract, compared)
-    found = (SampleOutputs.of(inputs, run(inputs), True) for inputs in samples)
+    samples = read_each(job.inputs["samples"], contract, compared)
+    found = (SampleOutputs.of(inputs, outputs, True) for inputs, outputs in run_on_each(run, samples, contract))
     if contract.state:  # each step needs all those before it
         steps = enumerate(run_in_order(run, contract, job))
         found = (

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data.samples import read_samples
+from ..data.picture_batches import batch_size, run_on_each
+from ..data.samples import read_each
 from ..data.selection import select
 from ..data.sequences import fed_back
 from ..engine.stage import Job
@@ -40,8 +41,11 @@ def run_samples(runner: Runner, contract: Contract, job: Job, compared: Containe
 
 def run_in_order(run: Callable[[Arrays], Arrays], contract: Contract, job: Job) -> Iterator[tuple[Arrays, Arrays]]:
     """Each sample's inputs and outputs. Within a sequence, the model runs on the state that it gave itself."""
+    if not contract.state:
+        yield from run_on_each(run, read_each(job.inputs["samples"], contract), contract)
+        return
     samples, outputs = read_record(job.inputs["index"], SampleIndex).samples, Arrays()
-    for sample, inputs in zip(samples, read_samples(job.inputs["samples"], contract), strict=True):
+    for sample, inputs in zip(samples, read_each(job.inputs["samples"], contract), strict=True):
         inputs = fed_back(inputs, outputs, contract) if sample.step else inputs
         yield inputs, (outputs := run(inputs))
 
@@ -74,7 +78,8 @@ def read_kept(path: Path) -> Iterator[list[np.ndarray]]:
 
 def compared_positions(job: Job, count: int) -> set[int]:
     """The samples whose outputs are kept whole: all of them, unless those are large, and then at least `count`."""
-    values = sum(abs(math.prod(tensor.shape)) for tensor in Contract.read(job.inputs["contract"]).source_outputs)
+    contract = Contract.read(job.inputs["contract"])
+    values = sum(abs(math.prod(tensor.shape)) for tensor in contract.source_outputs) // batch_size(contract)
     total = len(read_record(job.inputs["index"], SampleIndex).samples)
     return set(select(total, None if values <= MOST_VALUES else max(count, _MOST_WHOLE_VALUES // values)))
 

@@ -11,11 +11,12 @@ import numpy as np
 
 from ..data.batches import samples_in
 from ..data.images import pillow_pixels, read_image, with_channels
+from ..data.picture_batches import batch_size, in_groups
 from ..data.sequences import fed_back, free_inputs, with_state
 from ..records.contract import Tensor
 from ..records.errors import InputError
 from ..records.manifest import read_artifact
-from .decoding.predict import Decoder, predict_picture
+from .decoding.predict import Decoder, predict_pictures
 from .decoding.restore import restore
 from .formats import open_runner
 from .options import harmless
@@ -95,10 +96,10 @@ class Model:
                 f"This model was built with your own decoder, which load() never looks for. Pass it: decoder={name}."
             )
         results: dict[str, list[np.ndarray]] = {}
-        for image in _as_batch(images):
-            pixels = _as_pixels(image, how.channels)
-            found = predict_picture(pixels, self.run, self.contract, min_score, iou, max_results, self._decoder)
-            for key, value in found.items():
+        for group in in_groups(_as_batch(images), batch_size(self.contract)):
+            pictures = [_as_pixels(image, how.channels) for image in group]
+            found = predict_pictures(pictures, self.run, self.contract, min_score, iou, max_results, self._decoder)
+            for key, value in (item for own in found for item in own.items()):
                 results.setdefault(key, []).append(value)
         return results
 

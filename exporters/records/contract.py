@@ -155,11 +155,12 @@ class Contract:
 
     @property
     def class_rows(self) -> int:
-        """How many members a classifier's fixed batch has. Each gets a class of its own."""
+        """How many classes a classifier gives for one sample. Arrays may hold a whole batch as one sample."""
         if (self.decoder or {}).get("name") != Task.classify:
             return 1
         scores = self.source_outputs[self.results[0]]
-        return math.prod(side for axis, side in enumerate(scores.source_shape) if axis != scores.channel_axis)
+        rows = math.prod(side for axis, side in enumerate(scores.source_shape) if axis != scores.channel_axis)
+        return max(rows // self.inputs[0].shape[0], 1) if self.preprocessing else rows
 
     def to_dict(self) -> dict[str, Any]:
         return plain(self)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import msgspec
 
 from ..config.sections import Input
-from ..data.batch_advice import batch_of_pictures
 from ..planner.source import ModelSpec
 from ..records.contract import Contract, Layout, Preprocessing, Tensor
 from ..records.errors import InputError
@@ -17,9 +16,8 @@ def describe_inputs(inputs: list[Tensor], defaults: Mapping[str, object], settin
     first = inputs[0]
     is_scaled = bool(defaults) or settings.states_scaling or first.dtype == "uint8"
     layouts = [settings.layout, *[Layout.nhwc] * is_scaled]
-    if not (layout := next((layout for layout in layouts if _is_picture(first, layout)), None)):
-        if settings.states_scaling and (batch := batch_of_pictures(first)):
-            raise InputError(f"{batch} Then input.divisor, input.mean and input.std have to go.")
+    may_be_several = is_scaled and len(inputs) == 1
+    if not (layout := next((layout for layout in layouts if _is_picture(first, layout, may_be_several)), None)):
         if settings.states_scaling:
             raise InputError(
                 f"input.divisor, input.mean and input.std apply to pictures, but {first.name} has the shape "
@@ -47,9 +45,9 @@ def describe_inputs(inputs: list[Tensor], defaults: Mapping[str, object], settin
     return Contract(inputs, [], [], preprocessing=how)
 
 
-def _is_picture(tensor: Tensor, layout: Layout) -> bool:
+def _is_picture(tensor: Tensor, layout: Layout, may_be_several: bool) -> bool:
     axes = dict(zip(layout, tensor.shape, strict=False))
-    return len(tensor.shape) == 4 and axes["n"] == 1 and axes["c"] in (1, 3, 4)
+    return len(tensor.shape) == 4 and (axes["n"] == 1 or may_be_several) and axes["c"] in (1, 3, 4)
 
 
 def drop_unused_preprocessing(contract: Contract, model: ModelSpec) -> None:

@@ -15,7 +15,7 @@ from PIL import Image
 import edgebake
 from edgebake.config.plugins import plugins
 from edgebake.data.images import read_image
-from edgebake.inference.decoding.predict import predict_picture
+from edgebake.inference.decoding.predict import predict_pictures
 from edgebake.inference.decoding.restore import restore
 from edgebake.inference.runtimes.runner import encode_inputs
 from edgebake.patches.heads.yolo_anatomy import Anatomy
@@ -87,7 +87,8 @@ def scripts(tmp_path_factory, pictures):
             fed += encode_inputs(inputs, contract)
             return restore(outputs, contract)
 
-        found = predict_picture(read_image(picture), run, contract, 0.25, None, 6, decoder.get("function") and own)
+        pixels = [read_image(picture)]
+        (found,) = predict_pictures(pixels, run, contract, 0.25, None, 6, decoder.get("function") and own)
         assert all(values.size for values in found.values())
         assert all([describe_input(source, contract), *(describe_output(tensor, contract) for tensor in tensors)])
         np.savez(folder / f"{number}.npz", *outputs)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from ...data.picture_batches import batch_size
 from ...data.samples import read_samples
 from ...engine.stage import Job
 from ...inference.runtimes.runner import encode_inputs
@@ -27,12 +28,20 @@ class Sample(NamedTuple):
     is_held_out: bool
 
 
+def _pictures_per_batch(pictures: int, batch: int) -> int:
+    """How many different ones a fixed batch gets: as many as leave enough samples to fit and to test with."""
+    most = max(pictures // (FIRST + _MOST_HELD_OUT), 1)
+    return max(count for count in range(1, most + 1) if not batch % count)
+
+
 class CalibrationSet:
     """Splits and orders the samples by their content, so that the order of the user's set does not matter."""
 
     def __init__(self, job: Job, contract: Contract) -> None:
         self._path, self._contract = job.inputs["samples"], contract
         digests = [sample.digest for sample in read_record(job.inputs["index"], SampleIndex).samples]
+        self._per_batch = _pictures_per_batch(len(digests), batch_size(contract))
+        digests = digests[:: self._per_batch]
         positions = {digest: position for position, digest in enumerate(digests)}
         distinct, size = sorted(positions), sum(math.prod(tensor.shape) for tensor in contract.inputs)
         count = min(len(distinct) // 4, _MOST_SMALL_HELD_OUT if size < _SMALL else _MOST_HELD_OUT)
@@ -65,5 +74,5 @@ class CalibrationSet:
         return list(map(dict(self._stream(wanted)).__getitem__, wanted))
 
     def _stream(self, wanted: list[int]) -> Iterator[tuple[int, Arrays]]:
-        samples = read_samples(self._path, self._contract, set(wanted))
+        samples = read_samples(self._path, self._contract, set(wanted), self._per_batch)
         return zip(sorted(wanted), (encode_inputs(sample, self._contract) for sample in samples), strict=False)

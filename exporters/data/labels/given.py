@@ -9,6 +9,7 @@ from ...records.contract import Contract, Role, Task
 from ...records.errors import InputError
 from ..arrays import LABEL_KEYS
 from ..batches import Label
+from ..picture_batches import BATCH_AXES, batch_size
 from .label_arrays import to_classes
 from .mask_files import to_class_map
 from .truth import Objects, Truth
@@ -40,7 +41,9 @@ def _truth(label: Label, contract: Contract) -> Any:
     count = len(contract.labels or ()) or (first.class_count if is_counted else None)
     if contract.task == Task.classify or (contract.task == Task.embed and values.size == 1):
         return to_classes(values, "a label", count, contract.class_rows)
-    wanted = first.shape
+    wanted = list(first.shape)
+    if batch_size(contract) > 1:
+        wanted[(contract.decoder or {})[BATCH_AXES][0]] //= batch_size(contract)
     if contract.task == Task.semantic:
         wanted = contract.preprocessing.size if contract.preprocessing else [*np.squeeze(values).shape[-2:]]
     if [side for side in values.shape if side != 1] != [side for side in wanted if side != 1]:

@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 from PIL import Image
 
+from ...data.picture_batches import filled_batch, outputs_by_picture
 from ...data.preprocessing import fit, place, to_input
 from ...records.contract import Contract, Preprocessing, Tensor, result_positions
 from .activations import softmax
@@ -27,24 +28,28 @@ Decoder = Callable[[list[np.ndarray]], Mapping[str, Any]]
 _USUAL_IOU = 0.7
 
 
-def predict_picture(
-    pixels: np.ndarray,
+def predict_pictures(
+    pictures: list[np.ndarray],
     run: Callable[[list[np.ndarray]], list[np.ndarray]],
     contract: Contract,
     min_score: float,
     iou: float | None,
     max_results: int | None,
     own_decoder: Decoder | None,
-) -> dict[str, np.ndarray]:
-    """From a picture's pixels to what is found in it. Coordinates are in those pixels."""
+) -> list[dict[str, np.ndarray]]:
+    """From the pixels of at most one batch of pictures to what is found in each. Coordinates are in those pixels."""
     how = contract.preprocessing
     assert how
-    outputs = run([to_input(fit(pixels, how), how)])
+    outputs = run([filled_batch([to_input(fit(pixels, how), how) for pixels in pictures], contract)])
     most = max_results or (max([2, *contract.source_outputs[0].shape]) if contract.task == "classify" else 300)
-    if own_decoder:
-        returned = own_decoder(outputs)
-        return predict_from_own(returned, task_of(returned), how, pixels.shape[:2], min_score, most)
-    return predict(outputs, contract, pixels.shape[:2], min_score, iou, most)
+    found = []
+    for pixels, own in zip(pictures, outputs_by_picture(outputs, contract), strict=False):
+        if own_decoder:
+            returned = own_decoder(own)
+            found.append(predict_from_own(returned, task_of(returned), how, pixels.shape[:2], min_score, most))
+        else:
+            found.append(predict(own, contract, pixels.shape[:2], min_score, iou, most))
+    return found
 
 
 def predict(

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ...data.picture_batches import BATCH_AXES, outputs_by_picture
 from ...engine.stage import Job
 from ...engine.user_code import UserCode
 from ...inference.decoding.own import as_prediction, task_of
@@ -29,9 +30,16 @@ def describe_decoder(contract: Contract, reference: str | None, example: list[np
     if contract.coordinates:
         raise InputError("This detector comes with a decoder of its own. Drop model.decoder.")
     contract.task_is_guess = False
+    of_batch = {key: value for key, value in (contract.decoder or {}).items() if key == BATCH_AXES}
+    example = outputs_by_picture(example, contract)[0]
     if reference in _TABLES:
         _describe_table(contract, reference, example)
-        return
+    else:
+        _describe_function(contract, reference, example, job)
+    contract.decoder = (contract.decoder or {}) | of_batch
+
+
+def _describe_function(contract: Contract, reference: str, example: list[np.ndarray], job: Job) -> None:
     with UserCode(job) as code:
         function = code.function(reference, "decoder")
         with code.running("model.decoder"):

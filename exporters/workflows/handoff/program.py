@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...data.images import read_image
-from ...inference.decoding.predict import predict_picture
+from ...inference.decoding.predict import predict_pictures
 from ...inference.decoding.restore import restore
 from ...inference.runtimes.edgetpu import open_device
 from ...inference.runtimes.litert import TfliteFile, open_interpreter
@@ -123,7 +123,7 @@ def infer(model: Model, args: Any) -> dict[str, Any]:
         if not own:
             raise InputError(f"This model needs your decoder. Add --decoder FILE.py:{contract.decoder['function']}.")
     pixels = read_image(args.inputs[0], contract.preprocessing.channels)
-    found = predict_picture(pixels, model.run, contract, args.min_score, args.iou, args.max_results, own)
+    (found,) = predict_pictures([pixels], model.run, contract, args.min_score, args.iou, args.max_results, own)
     result = {key: values.tolist() for key, values in found.items()}
     if has_labels and args.names:
         names = dict(enumerate(args.model.with_name("labels.txt").read_text("utf-8-sig").splitlines()))

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageEnhance
 
 from ...data.preprocessing import channel_statistics, place
-from ...data.samples import read_samples
+from ...data.samples import read_each
 from ...engine.stage import Job
 from ...evaluation.predictions import Prediction, read_predictions
 from ...records.contract import Contract, Preprocessing
@@ -34,7 +34,7 @@ def draw_worst(job: Job, count: int) -> None:
     worst = metrics[metric].worst[:count] if metric else []
     positions = {sample.name: position for position, sample in enumerate(samples)}
     wanted = {positions[item.name] for item in worst}
-    inputs = _pick(read_samples(job.inputs["samples"], contract), wanted)
+    inputs = _pick(read_each(job.inputs["samples"], contract), wanted)
     originals, found = (_pick(read_predictions(job.inputs[side]), wanted) for side in ("reference", "predictions"))
     drawn = [Sample(item.name, item.value, "") for item in worst]
     for sample in drawn:

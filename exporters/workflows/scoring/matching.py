@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 
 from ...config.sections import ScoredFile
+from ...data.picture_batches import for_copies
 from ...data.preprocessing import channel_statistics
 from ...data.samples import read_samples
 from ...data.selection import select
@@ -90,11 +91,11 @@ def _probes(job: Job, source: Contract) -> Iterator[tuple[Arrays, Arrays]]:
     whole = [position for position, own in enumerate(read_outputs(job.inputs["outputs"])) if own.is_whole]
     usable = [position for position in whole if not samples[position].step or position - 1 in whole]
     chosen = {usable[number] for number in select(len(usable), _PROBES)}
-    inputs, earlier = read_samples(job.inputs["samples"], source, chosen), Arrays()
+    inputs, earlier = read_samples(job.inputs["samples"], source, chosen, per_batch=1), Arrays()
     for position, outputs in enumerate(read_outputs(job.inputs["outputs"])):
         if position in chosen:
             own = next(inputs)
-            yield fed_back(own, earlier, source) if samples[position].step else own, outputs.arrays
+            yield fed_back(own, earlier, source) if samples[position].step else own, for_copies(outputs.arrays, source)
         earlier = outputs.arrays
 
 

@@ -20,7 +20,7 @@ def decoded(picture, file):
         return {"pred_keypoints": outputs[0][0], "pred_scores": [0.9, 0.1]}
 
     pixels = script["read_image"](Path(picture), contract.preprocessing.channels)
-    found = script["predict_picture"](pixels, run, contract, 0.25, None, 6, own)
+    (found,) = script["predict_pictures"]([pixels], run, contract, 0.25, None, 6, own)
     return {key: values.tolist() for key, values in dict(found, fed=fed[0]).items()}
 
 

@@ -182,10 +182,3 @@ def test_what_earlier_versions_wrote_is_compared(stored, tmp_path, warm_workers)
 )
 def test_bad_input(project, words, told, capsys):
     assert main(words) == 2 and told in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("scaling", [["input=unit"], []])
-def test_pictures_for_a_batch_of_six(project, warm_workers, scaling):
-    onnx.save(onnx_model(NET.replace("[1,", "[6,"), weight=(8, 3, 3, 3), dense=(6, 8)), "net.onnx")
-    with pytest.raises(edgebake.InputError, match=r"a batch of 6 pictures.*input_shapes=\[\[1,3,16,16\]\]"):
-        edgebake.build([*ONNX[:-1], *scaling, "targets=[onnx]"])

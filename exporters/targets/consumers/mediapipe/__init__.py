@@ -37,6 +37,8 @@ def check_source(job: Job) -> None:
     contract = Contract.read(job.inputs["contract"])
     how, decoder = contract.preprocessing, (contract.decoder or {}).get("name")
     require_scaling(contract, "MediaPipe feeds pictures")
+    if how and (count := contract.inputs[0].shape[0]) > 1:
+        raise InputError(f"MediaPipe feeds one picture, and the model takes {count}. Build it with a batch of 1.")
     if not how or how.channels != 3 or len(contract.inputs) > 1 or contract.inputs[0].dtype != "float32":
         raise InputError("consumer=mediapipe needs a model whose one input is a colour picture. Use consumer=generic.")
     if decoder not in ("classify", "semantic", "yolo", *DECODERS) or contract.task == Task.obb:

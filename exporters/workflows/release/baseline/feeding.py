@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ....data.picture_batches import batch_size, with_one_picture
 from ....records.contract import Contract, Preprocessing, Task, Tensor
 
 
@@ -31,6 +32,10 @@ def input_positions(old: Contract, today: Contract) -> dict[str, int] | None:
 
     Inputs are matched by name, or else by position. A state that has no match starts from zeros.
     """
+    if old.preprocessing and today.preprocessing:  # a sample is then one picture, whatever the batch of each
+        old, today = with_one_picture(old), with_one_picture(today)
+    elif batch_size(old) > 1 or batch_size(today) > 1:  # the samples of one are pictures, and of the other batches
+        return None
     names = [tensor.name for tensor in today.inputs]
     free, offered = ([t.name for t in own.inputs if t.name not in own.state] for own in (old, today))
     if set(free) <= set(offered):

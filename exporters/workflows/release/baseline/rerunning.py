@@ -1,13 +1,15 @@
 """Runs and times artifacts that an earlier build made. They are opened as `edgebake.load` opens a stranger's."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from ....data.picture_batches import run_on_each
 from ....data.preprocessing import channel_statistics, noise, to_input
-from ....data.samples import read_samples
+from ....data.samples import read_each
 from ....data.sequences import fed_back, with_state
 from ....engine.stage import Job
 from ....evaluation.predictions import PredictionWriter
@@ -31,12 +33,18 @@ def rerun(job: Job, opening: Opening, reading: Contract) -> None:
     assert positions is not None
     runner, hows = _opened(opening, job.inputs, STAGE_THREADS), other_preprocessing(contract, fed)
     reading, outputs = replace(reading, preprocessing=reading.preprocessing or fed.preprocessing), list[np.ndarray]()
-    with PredictionWriter(job.out / "predictions.bin") as predictions, PredictionWriter(job.out / "kept.bin") as kept:
-        for sample, given in zip(index.samples, read_samples(job.inputs["samples"], fed), strict=True):
+
+    def inputs_in_turn() -> Iterator[list[np.ndarray]]:
+        for sample, given in zip(index.samples, read_each(job.inputs["samples"], fed), strict=True):
             inputs = with_state({name: given[position] for name, position in positions.items()}, contract)
             if hows:
                 inputs[0] = to_input(_as_pixels(inputs[0], hows[1]), hows[0])
-            outputs = restore(runner.run(fed_back(inputs, outputs, contract) if sample.step else inputs), contract)
+            yield fed_back(inputs, outputs, contract) if sample.step else inputs
+
+    results = run_on_each(lambda inputs: restore(runner.run(inputs), contract), inputs_in_turn(), contract)
+    with PredictionWriter(job.out / "predictions.bin") as predictions, PredictionWriter(job.out / "kept.bin") as kept:
+        for sample, (_, found) in zip(index.samples, results, strict=True):
+            outputs = found  # the next step's state comes from these
             predictions.add(prediction_of(outputs, reading, sample.size))
             if index.keeps_outputs:
                 kept.add({f"{number:04}": output for number, output in enumerate(outputs)})
