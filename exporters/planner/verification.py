@@ -6,6 +6,7 @@ from typing import cast
 
 from ..config.plugins import plugins
 from ..config.sections import EvalPart, Executor, Limits
+from ..engine.code import tool_version
 from ..engine.graph import Node, Output, lineage
 from ..engine.stage import Stage, WorkerKind, is_among
 from ..evaluation import stages
@@ -43,7 +44,9 @@ def run_artifact(pipeline: Pipeline, name: str, stage: Stage, built: Built, **in
     """A stage that opens the artifact, in the kind of worker that its runtime needs."""
     kind = format_of(built.format)
     worker: WorkerKind = "tensorflow" if kind.tools == TENSORFLOW else "plain"
-    stage = replace(stage, worker=worker, tools=(*kind.tools, "pillow"), at_caller=stage.at_caller or kind.needs_device)
+    preferred = [tool for tool in kind.preferred_tools if tool_version(tool)]
+    tools = (*kind.tools, *preferred, "pillow")
+    stage = replace(stage, worker=worker, tools=tools, at_caller=stage.at_caller or kind.needs_device)
     if is_among("beside?", built.node.stage.writes):
         stage, inputs = replace(stage, reads=(*stage.reads, "beside")), inputs | {"beside": built.node / "beside?"}
     return pipeline.from_model(name, stage, built.node / built.model_name, **inputs)

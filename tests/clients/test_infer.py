@@ -147,6 +147,18 @@ def test_it_runs_in_each_interpreter(built, name, other_pictures):
     assert "import os" not in (built / "infer.py").read_text()
 
 
+@pytest.mark.parametrize("name", CLIENTS[:2])
+def test_bench_times_a_file(built, name, other_pictures):
+    words = built / "infer.py", built / "model_int8.tflite", "--bench"
+
+    on_zeros, on_picture = ask(client(name), *words), ask(client(name), *words, min(other_pictures.iterdir()), "--runs=9")
+
+    assert (on_zeros["runs"], on_picture["runs"], on_zeros["threads"]) == (30, 9, 1)
+    assert 0 < on_zeros["latency_range_ms"][0] <= on_zeros["latency_ms"] <= on_zeros["latency_range_ms"][1]
+    assert on_zeros["memory_bytes"] > (built / "model_int8.tflite").stat().st_size
+    assert on_zeros["runtime"]["name"] == {"oldest": "tflite-runtime"}.get(name, name)
+
+
 def test_load_runs_on_tflite_runtime(built, other_pictures, tmp_path):
     """It gets edgebake and msgspec, and has NumPy 1 and no LiteRT."""
     python, picture, root = client("tflite-runtime"), min(other_pictures.iterdir()), Path(edgebake.__file__).parent

@@ -10,7 +10,7 @@ LIBRARY = {"darwin": "libedgetpu.1.dylib", "win32": "edgetpu.dll"}.get(sys.platf
 
 
 def open_device(device: str | None = None, library: str = LIBRARY) -> tuple[Any, None] | tuple[None, str]:
-    """The delegate to give LiteRT's interpreter, or else why there is none. `device` is such as "usb" or ":1".
+    """Returns the delegate to give the interpreter, or else why there is none. `device` is such as "usb" or ":1".
 
     A library built for another LiteRT release can crash the process, so call this in a worker.
     """
@@ -22,6 +22,6 @@ def open_device(device: str | None = None, library: str = LIBRARY) -> tuple[Any,
     except AttributeError:
         return None, f"{library} is not a LiteRT delegate. Install libedgetpu to run on a device."
     try:
-        return find_interpreter().load_delegate(library, {"device": device} if device else {}), None
+        return find_interpreter(True).load_delegate(library, {"device": device} if device else {}), None
     except ValueError:
         return None, "No Edge TPU answered. Connect one, and check that this user may open it."

@@ -1,6 +1,5 @@
 """LiteRT, the TFLite interpreter without TensorFlow."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,13 @@ from ...records.contract import Contract
 from ...records.errors import NotRunnable, StageError
 from ...records.machine import usable_cores
 from .custom_ops import custom_ops
-from .interpreters import find_interpreter
+from .interpreters import describe_interpreter, find_interpreter
 from .runner import Runner, file_name
 
 
 def open_interpreter(content: bytes, threads: int | None, delegates: Sequence[Any] = ()) -> tuple[Any, str | None]:
     """The interpreter, and why XNNPACK refused the model if it did."""
-    library = find_interpreter()
+    library = find_interpreter(bool(delegates))
     options = {"model_content": content, "num_threads": threads if threads else usable_cores()}
     try:
         interpreter = library.Interpreter(**options, experimental_delegates=list(delegates))
@@ -62,6 +61,12 @@ def _has_flex(error: Exception) -> bool:
     return "Select TensorFlow op" in str(error) or "Flex" in str(error)
 
 
+def refuse_flex_ops(content: bytes) -> None:
+    """Raises NotRunnable for Flex ops. TensorFlow would run them, and they can be any of its ops, under any name."""
+    if any(name.startswith(b"Flex") for name in custom_ops(content)):
+        raise NotRunnable("The file has Flex ops, which edgebake does not run. They need the Flex delegate.")
+
+
 class TfliteFile:
     """Arrays exactly as the file has them: a list in, and a dict by name out."""
 
@@ -83,6 +88,14 @@ class TfliteFile:
         return {name: self._interpreter.get_tensor(index) for name, index in self._outputs.items()}
 
 
+def invoke_chain(chain: Sequence[tuple[Any, TfliteFile]], given: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Runs a model's files in turn, each given with its tensors. Returns all their inputs and outputs by name."""
+    arrays = dict(given)
+    for piece, file in chain:
+        arrays.update(file.invoke([arrays[file_name(tensor)] for tensor in piece.inputs]))
+    return arrays
+
+
 class LiteRtRunner(Runner):
     def __init__(
         self,
@@ -94,9 +107,7 @@ class LiteRtRunner(Runner):
     ) -> None:
         super().__init__(contract)
         content = model.read_bytes() if isinstance(model, Path) else model
-        # Where TensorFlow is at hand it would run them, and they can be any of its ops, under any name.
-        if any(name.startswith(b"Flex") for name in custom_ops(content)):
-            raise NotRunnable("The file has Flex ops, which edgebake does not run. They need the Flex delegate.")
+        refuse_flex_ops(content)
         interpreter, refusal = (
             open_interpreter(content, threads, delegates) if xnnpack else (_without_xnnpack(content, threads), None)
         )
@@ -109,6 +120,4 @@ class LiteRtRunner(Runner):
         return self._file.invoke(inputs)
 
     def describe(self) -> dict[str, str]:
-        package = find_interpreter().__name__.partition(".")[0]
-        version = sys.modules[package].__version__
-        return {"name": package.replace("_", "-"), "version": version, "provider": self._provider}
+        return describe_interpreter(self._provider == "edgetpu") | {"provider": self._provider}

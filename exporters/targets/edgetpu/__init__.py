@@ -137,7 +137,7 @@ def _why_no_device() -> str | None:
             [sys.executable, "-P", "-c", _PROBE], capture_output=True, text=True, timeout=60, check=True
         )
     except subprocess.SubprocessError:
-        return "The Edge TPU runtime crashed or hung. Install a libedgetpu that matches ai-edge-litert."
+        return "The Edge TPU runtime crashed or hung. Install a libedgetpu that matches your TFLite interpreter."
     return probe.stdout.strip() or None
 
 

@@ -15,8 +15,10 @@ import numpy as np
 from ...data.images import read_image
 from ...inference.decoding.predict import predict_pictures
 from ...inference.decoding.restore import restore
+from ...inference.runtimes.costs import memory_growth, resident_bytes, time_runs
 from ...inference.runtimes.edgetpu import open_device
-from ...inference.runtimes.litert import TfliteFile, open_interpreter
+from ...inference.runtimes.interpreters import describe_interpreter
+from ...inference.runtimes.litert import TfliteFile, invoke_chain, open_interpreter
 from ...inference.runtimes.runner import decode_output, encode_inputs, file_name
 from ...records.errors import EdgebakeError, InputError
 from ..release.drift import drift_problems
@@ -49,9 +51,8 @@ class Model:
     def run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         """Inputs and outputs are as the source model has them."""
         contract = self.contract
-        arrays = dict(zip(map(file_name, contract.inputs), encode_inputs(inputs, contract), strict=True))
-        for piece, file in self.chain:
-            arrays.update(file.invoke([arrays[file_name(tensor)] for tensor in piece.inputs]))
+        self.fed = dict(zip(map(file_name, contract.inputs), encode_inputs(inputs, contract), strict=True))
+        arrays = invoke_chain(self.chain, self.fed)
         return restore([decode_output(arrays[file_name(tensor)], tensor) for tensor in contract.outputs], contract)
 
 
@@ -106,6 +107,8 @@ def check(model: Model, folder: Path) -> int:
 
 def infer(model: Model, args: Any) -> dict[str, Any]:
     contract = model.contract
+    if len(args.inputs) != len(contract.inputs):
+        raise InputError(f"Name one file for each input: {', '.join(tensor.name for tensor in contract.inputs)}.")
     if all(path.suffix == ".npy" for path in args.inputs):
         arrays = [np.load(path) for path in args.inputs]
         for array, tensor in zip(arrays, contract.inputs, strict=True):
@@ -131,11 +134,26 @@ def infer(model: Model, args: Any) -> dict[str, Any]:
     return result
 
 
+def bench(args: Any, delegates: Sequence[Any]) -> dict[str, Any]:
+    """Times the files alone, without preprocessing or decoding: on the inputs that are named, or else on zeros."""
+    runtime, before = describe_interpreter(bool(delegates)), resident_bytes()
+    model = Model(args.model, args.threads, delegates)
+    if args.inputs:
+        infer(model, args)
+    else:
+        model.fed = {file_name(t): np.zeros(np.abs(t.shape).astype(int), t.dtype) for t in model.contract.inputs}
+    times = time_runs(lambda: invoke_chain(model.chain, model.fed), max(args.runs, 1), float("inf"))
+    return {**times, "threads": args.threads, "memory_bytes": memory_growth(before), "runtime": runtime}
+
+
 def main(words: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=Path)
     parser.add_argument("inputs", type=Path, nargs="*", help="a picture, or a .npy file for each of the model's inputs")
-    parser.add_argument("--check", action="store_true", help="replay the golden samples")
+    modes = parser.add_mutually_exclusive_group()
+    modes.add_argument("--check", action="store_true", help="replay the golden samples")
+    modes.add_argument("--bench", action="store_true", help="print the time of a run, and the memory that it takes")
+    parser.add_argument("--runs", type=int, default=30, help="how many runs --bench times")
     parser.add_argument("--edgetpu", nargs="?", const="", metavar="DEVICE", help="use an Edge TPU, such as usb or :1")
     parser.add_argument("--threads", type=int, default=1)
     if takes_picture:
@@ -151,12 +169,11 @@ def main(words: list[str] | None = None) -> int:
         delegate, reason = (None, None) if args.edgetpu is None else open_device(args.edgetpu)
         if reason:
             raise InputError(reason)
-        model = Model(args.model, args.threads, [delegate] if delegate else [], args.check)
+        delegates = [delegate] if delegate else []
         if args.check:
-            return check(model, args.model.parent)
-        if len(args.inputs) != len(model.contract.inputs):
-            raise InputError(f"Name one file for each input: {', '.join(t.name for t in model.contract.inputs)}.")
-        print(json.dumps(infer(model, args)))
+            return check(Model(args.model, args.threads, delegates, True), args.model.parent)
+        result = bench(args, delegates) if args.bench else infer(Model(args.model, args.threads, delegates), args)
+        print(json.dumps(result))
     except (EdgebakeError, OSError, ValueError, EOFError) as error:
         print(f"error: {error}", file=sys.stderr)
         return getattr(error, "exit_status", 2)

@@ -5,16 +5,17 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
+from ...inference.flattening import Flattened
+from ...inference.folding import Facts
 from ..report.tensors import describe_picture
 from . import program
-from .flattening import Flattened
-from .folding import Facts
 from .program import Record
 
 _HEAD = '''"""Runs this build's TFLite files, with NumPy, Pillow, and ai-edge-litert, tflite-runtime or tensorflow.
 
     python infer.py MODEL.tflite {inputs:<12}  prints the result as JSON
     python infer.py MODEL.tflite --check       replays the golden samples
+    python infer.py MODEL.tflite --bench       prints the time of a run as JSON
 
 edgebake wrote it from the code of its own `predict`, less what this model does not use. To port it, start at Model.run.
 {picture}"""
