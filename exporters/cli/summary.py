@@ -14,6 +14,7 @@ from rich.text import Text
 from ..records.contract import HeadForm
 from ..records.manifest import REPORT, Artifact
 from ..workflows.building import BuildResult
+from ..workflows.report.board import board_lines, describe_costs
 from ..workflows.report.decision import decide
 from ..workflows.report.figures import error_figures, format_size, headline, not_checked, runtime_needed
 from ..workflows.report.rows import Comparison
@@ -38,6 +39,9 @@ def print_summary(result: BuildResult) -> None:
         errors = error_figures(verdict)
         status = Text(verdict.status, STYLES[verdict.status])
         table.add_row(name, artifact.path, format_size(artifact.size), *errors, headline(verdict), status)
+        if device := verdict.device:
+            status = Text(device.status, STYLES[device.status])
+            table.add_row("", "on the board", "", *error_figures(device), headline(device), status)
     for name in manifest.not_built:
         table.add_row(name, *[""] * 5, Text("not built", STYLES["error"]))
     out = console()
@@ -48,6 +52,7 @@ def print_summary(result: BuildResult) -> None:
         if a.head and (a.contract.coordinates or a.contract.head != HeadForm.original or a.contract.pieces)
     }
     lines = [f"head={form}, because {reason}." for form, reason in sorted(heads)]
+    lines += [f"The board is {description}." for description in board_lines(manifest.artifacts)]
     doubted = defaultdict(list)  # most doubts are about the samples or the model, so several files share them
     for name, artifact in manifest.artifacts.items():
         verdict = artifact.verification
@@ -119,6 +124,8 @@ def _notes(artifact: Artifact) -> Iterator[str]:
         yield f"{report['ops_mapped']} of {report['ops_total']} ops are {where}."
     if needs := runtime_needed(artifact):
         yield needs
+    if (device := artifact.verification.device) and (costs := describe_costs(device)):
+        yield costs
     for drift in artifact.verification.drift:
         yield (
             f"over {drift.steps} steps on its own state, {drift.output} is off by {drift.start_error:.2g} at the start "

@@ -13,6 +13,7 @@ from .plugins import plugins
 from .sections import (
     Calibration,
     Convert,
+    Device,
     Eval,
     Gate,
     Input,
@@ -59,6 +60,7 @@ class Recipe(Running):
     runtime: Runtime = field(default_factory=Runtime)
     report: Report = field(default_factory=Report)
     latency: Latency = field(default_factory=Latency)
+    device: Device = field(default_factory=Device)
     tune: Tune = field(default_factory=Tune)
     release: Release = field(default_factory=Release)
     baseline: str | None = location()

@@ -43,7 +43,7 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
         suffix, prefix = ("", "") if len(names) == 1 else (f"@{name}", f"On {name}: ")
         if measured.not_run or not index.samples:
             not_run = measured.not_run or _NO_SAMPLES
-            checks.append(skipped(f"comparison{suffix}", not_run))
+            checks.append(decided("loads", not_run) if measured.is_refused else skipped(f"comparison{suffix}", not_run))
             continue
         scores = read_record(files["scores"], Scores) if "scores" in files else None
         rounding = read_record(files["rounding"], Rounding) if "rounding" in files else None

@@ -11,7 +11,7 @@ from ..engine.stage import Job
 from ..inference.formats import STAGE_THREADS, open_in_stage
 from ..inference.runtimes.runner import Runner
 from ..records.contract import Contract
-from ..records.errors import NotRunnable
+from ..records.errors import BoardError, FileRefused, NotRunnable
 from ..records.files import read_record, write_json
 from ..records.manifest import RuntimeOptions
 from ..records.samples import SampleIndex, SampleKind
@@ -40,10 +40,10 @@ def record_measurements(opened: Callable[[], Runner], contract: Contract, job: J
         threads = None if runner.describe()["name"] == "tensorflow" else STAGE_THREADS
         write_json(job.out / "timing.json", Timing(min(runner.recent_ms), len(runner.recent_ms), threads))
     except NotRunnable as error:
-        record_not_run(str(error), contract, job)
+        record_not_run(str(error), contract, job, isinstance(error, FileRefused))
         return
     except Exception as error:  # each runtime has error types of its own
-        if (index := read_record(job.inputs["index"], SampleIndex)).is_scored:
+        if (index := read_record(job.inputs["index"], SampleIndex)).is_scored or isinstance(error, BoardError):
             raise
         problem = f"It does not run at {index.origin}: {' '.join(str(error).split())[:300]} {_BAKED_IN}"
         compared = Measurements({}, [problem], [])
@@ -96,8 +96,8 @@ def require_running(runner: Runner, contract: Contract, job: Job) -> None:
     job.warnings += runner.warnings
 
 
-def record_not_run(reason: str, contract: Contract, job: Job) -> None:
+def record_not_run(reason: str, contract: Contract, job: Job, is_refused: bool = False) -> None:
     with PredictionWriter(job.out / "predictions.bin"), PredictionWriter(job.out / "kept.bin"):
         pass
-    write_json(job.out / "measurements.json", Measurements({}, [], [], not_run=reason))
+    write_json(job.out / "measurements.json", Measurements({}, [], [], not_run=reason, is_refused=is_refused))
     contract.write(job.out)

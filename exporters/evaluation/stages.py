@@ -1,6 +1,6 @@
 """The stages that run an artifact, compare it with the original model, and judge it."""
 
-from ..config.sections import Gate, Latency, Limits
+from ..config.sections import Device, Gate, Latency, Limits
 from ..data.stages import PICTURE_TOOLS
 from ..engine.stage import Job, stage
 from ..records.contract import Contract
@@ -71,6 +71,27 @@ def time_artifact(job: Job, runtime: str, options: RuntimeOptions, settings: Lat
     from . import timing
 
     timing.time_artifact(job, runtime, options, settings)
+
+
+@stage("", "board.json", at_caller=True)
+def find_board(job: Job, device: Device, runtime: str) -> None:
+    from . import board
+
+    board.describe(job, device, runtime)
+
+
+@stage("model contract beside? board samples index outputs calibration?", MEASURED, tools=("pillow",), at_caller=True)
+def measure_on_board(job: Job, device: Device, threads: int, count: int) -> None:
+    from . import board
+
+    board.measure(job, device, threads, count)
+
+
+@stage("model contract beside? board", "latency.json", tools=("pillow",), at_caller=True)
+def time_on_board(job: Job, device: Device, settings: Latency) -> None:
+    from . import board
+
+    board.time_artifact(job, device, settings)
 
 
 @stage("contract", "checked")

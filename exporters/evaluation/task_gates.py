@@ -189,11 +189,12 @@ def latency(times: RunTimes | None, gate: Gate) -> Iterator[VerdictCheck]:
         return
     key = f"gate.max.{LATENCY}"
     if times is None or times.median_ms is None or not times.range_ms:
-        reason = f"{key} is timed on this machine, which does not run the file as its device would. Time it there."
+        reason = f"{key} was not timed, since nothing here runs the file as its device would. Time it there."
         yield undecided(key, reason, None, ceiling, DoubtCause.unknown)
         return
     low, high = times.range_ms
-    stated = f"A run takes {times.median_ms:.3g} ms on this machine ({low:.3g} to {high:.3g})"
+    where = "the board" if times.is_on_board else "this machine"
+    stated = f"A run takes {times.median_ms:.3g} ms on {where} ({low:.3g} to {high:.3g})"
     if low <= ceiling < high:
         reason = f"{stated}, and {key} allows {ceiling:g}. More latency.runs on a quiet machine may settle it."
         check = undecided(key, reason, times.median_ms, ceiling, DoubtCause.unknown)

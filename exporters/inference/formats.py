@@ -26,6 +26,7 @@ class Format:
     tools: tuple[str, ...] = LITERT  # its runtime first
     options: dict[str, str | None] = field(default_factory=dict)  # each with the key of `runtime` that sets it
     needs_device: bool = False
+    runs_on_board: bool = False  # of `device.python`, which has only a TFLite interpreter
     preferred_tools: tuple[str, ...] = ()  # runtimes that take the place of the first, where they are installed
 
 
@@ -33,8 +34,13 @@ FORMATS = {
     "onnx": Format("model.onnx", ("onnxruntime",), {"providers": "providers", "session_options": "session_options"}),
     "saved_model": Format("saved_model", TENSORFLOW, {"gpu": "tensorflow_gpu"}),
     "pb": Format("model.pb", TENSORFLOW, {"gpu": "tensorflow_gpu"}),
-    "tflite": Format(options={"delegates": None, "xnnpack": None}),
-    "edgetpu": Format(options={"device": None, "library": None}, needs_device=True, preferred_tools=("tflite-runtime",)),
+    "tflite": Format(options={"delegates": None, "xnnpack": None}, runs_on_board=True),
+    "edgetpu": Format(
+        options={"device": None, "library": None},
+        needs_device=True,
+        runs_on_board=True,
+        preferred_tools=("tflite-runtime",),
+    ),
 }
 
 

@@ -10,8 +10,8 @@ from ..engine.graph import Graph, Node, lineage
 from ..inference.formats import FORMATS
 from ..records.errors import InputError
 from ..records.manifest import TWIN_SUFFIX, RuntimeOptions
-from ..records.verdict import Verdict
-from . import verification
+from ..records.verdict import ON_BOARD, Verdict
+from . import board, verification
 from .consumer import Consumer, find_consumer, refusal
 from .heads import Head
 from .pipeline import Originals, Pipeline
@@ -28,20 +28,30 @@ class Deliverable:
     built: Built
     verdict: Node
     twin_verdict: Node | None
+    on_board: board.OnBoard | None = None
     checkpoints: list[verification.Checkpoint] = field(default_factory=list)  # once it has failed
 
     @property
     def goals(self) -> list[Node]:
+        """Those on this machine. With them the file is delivered, even if the board is absent."""
         twin = [self.built.twin.node, self.twin_verdict] if self.built.twin and self.twin_verdict else []
         return [self.built.node, self.verdict, *twin]
+
+    @property
+    def verdicts(self) -> list[Node]:
+        return [self.verdict, *([self.on_board.verdict] if self.on_board else [])]
 
     @property
     def runtime_options(self) -> RuntimeOptions:
         return verification.runtime_options(self.pipeline, self.built)
 
-    def reconsider(self, verdict: Verdict) -> None:
-        """`verdict` failed. If the original's own rounding could be why, another takes its place."""
-        self.verdict = verification.second_opinion(self.pipeline, self.target, self.verdict, verdict) or self.verdict
+    def reconsider(self, node: Node, verdict: Verdict) -> None:
+        """One of its `verdicts` failed. If the original's own rounding could be why, another takes its place."""
+        again = verification.second_opinion(self.pipeline, self.target, node, verdict) or node
+        if self.on_board and node is self.on_board.verdict:
+            self.on_board.verdict = again
+        else:
+            self.verdict = again
 
     def trace(self) -> None:
         self.checkpoints = verification.checkpoints(self.pipeline, self.target, self.built)
@@ -57,9 +67,20 @@ class Plan:
     deliverables: list[Deliverable]
     calibration: Node | None
 
+    def __post_init__(self) -> None:
+        if self.recipe.device.python and not self.board_goals:
+            raise InputError(
+                f"device.python runs TFLite files, for the CPU or one Edge TPU, and this build has only "
+                f"{', '.join(item.target for item in self.deliverables)}. Add such a target, or set device.python=null."
+            )
+
     @property
     def goals(self) -> list[Node]:
-        return [node for deliverable in self.deliverables for node in deliverable.goals]
+        return [*(node for deliverable in self.deliverables for node in deliverable.goals), *self.board_goals]
+
+    @property
+    def board_goals(self) -> list[Node]:
+        return [node for item in self.deliverables if item.on_board for node in item.on_board.goals]
 
     def take_more_samples(self) -> bool:
         """Has every artifact judged again on more of the samples that calibration left over, if it may be."""
@@ -136,13 +157,21 @@ def _targets(recipe: Recipe, consumer: Consumer) -> list[str]:
 
 
 def deliverable(pipeline: Pipeline, target: str, built: Built) -> Deliverable:
-    """Plans the verdicts on a file, and on its CPU twin."""
+    """Plans the verdicts on a file, here and on the board, and on its CPU twin."""
+    on_board = _on_board(pipeline, target, built) if board.runs_on_board(pipeline, built) else None
     if built.twin is None:
-        return Deliverable(target, pipeline, built, verification.verdict(pipeline, target, built, gated=built), None)
+        verdict = verification.verdict(pipeline, target, built, gated=built)
+        return Deliverable(target, pipeline, built, verdict, None, on_board)
     on_cpu = verification.verdict(pipeline, target, built.twin, label=target + TWIN_SUFFIX)
     if built.cannot_run:
         reason = f"{built.cannot_run} Its figures are those of its CPU twin."
         verdict = verification.verdict(pipeline, target, built.twin, not_run=reason, gated=built)
     else:
         verdict = verification.verdict(pipeline, target, built, gated=built)
-    return Deliverable(target, pipeline, built, verdict, on_cpu)
+    return Deliverable(target, pipeline, built, verdict, on_cpu, on_board)
+
+
+def _on_board(pipeline: Pipeline, target: str, built: Built) -> board.OnBoard:
+    verdict = verification.verdict(pipeline, target, built, label=target + ON_BOARD, gated=built, on_board=True)
+    latency = board.latency(pipeline, target, built) if pipeline.recipe.latency.runs else None
+    return board.OnBoard(board.find_board(pipeline, built), verdict, latency)

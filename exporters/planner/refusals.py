@@ -62,6 +62,8 @@ def refuse_impossible(recipe: Recipe) -> None:
             raise InputError(f"eval.metrics.{name} has the name of a built-in metric. Give it another.")
     if LATENCY in recipe.gate.max and not recipe.latency.runs:
         raise InputError(f"gate.max.{LATENCY} needs timings. Set latency.runs above 0.")
+    if recipe.device.python is not None:
+        _ = recipe.device.words
     if recipe.gate.metric and recipe.gate.keep is None:
         raise InputError("gate.metric says what gate.keep applies to. Set gate.keep too, such as 0.98.")
 

@@ -26,6 +26,7 @@ class Built:
     further_sets: tuple[str, ...] = ()  # of samples in other sizes, on which only its tensors are compared
     core: "Built | None" = None  # the network without the consumer's post-processing, which is measured in its place
     checks: Output | None = None  # the consumer's own, which join the verdict
+    is_in_segments: bool = False  # each of which needs a device of its own
 
     @property
     def model_name(self) -> str:

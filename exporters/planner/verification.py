@@ -18,6 +18,7 @@ from ..records.machine import describe_host
 from ..records.manifest import RuntimeOptions
 from ..records.samples import GIVEN_LABELS
 from ..records.verdict import LATENCY, MOST_ROUNDING, CheckResult, Verdict, judged_parts
+from . import board
 from .datasets import MAIN_SET
 from .pipeline import Originals, Pipeline
 from .refusals import rounds_internally
@@ -78,10 +79,11 @@ def verdict(
     label: str | None = None,
     not_run: str | None = None,
     gated: Built | None = None,
+    on_board: bool = False,
 ) -> Node:
-    """`built` is run. The compiler's report of `gated` counts too, and `not_run` rules out a pass."""
+    """`built` is run, here or `on_board`. The compiler's report of `gated` counts too. `not_run` rules out a pass."""
     originals, recipe, label = pipeline.originals, pipeline.recipe, label or target
-    built = built.core or built
+    built, measure = built.core or built, board.measure if on_board else _measure
     part = None if recipe.tune.part == EvalPart.all else Part(recipe.tune.part, recipe.tune.held_back, recipe.tune.seed)
     functions = {name: function_reference(place, f"eval.metrics.{name}") for name, place in recipe.eval.metrics.items()}
     kind = find_target(target)
@@ -89,7 +91,7 @@ def verdict(
     inputs = dict(calibration)
     for name, samples in originals.sets.items():
         suffix = label if name == MAIN_SET else f"{label}@{name}"
-        measured = _measure(pipeline, f"measure:{suffix}", built, name, **calibration)
+        measured = measure(pipeline, f"measure:{suffix}", built, name, **calibration)
         shared = {"index": originals.evaluation_inputs(name)["index"], "measurements": measured / "measurements.json"}
         compared: dict[str, Path | Output] = {
             "contract": measured / "contract.json",
@@ -108,7 +110,7 @@ def verdict(
     for name in built.further_sets:
         inputs[f"set/{name}/index"] = originals.evaluation_inputs(name)["index"]
         inputs[f"set/{name}/measurements"] = (
-            _measure(pipeline, f"measure:{label}@{name}", built, name) / "measurements.json"
+            measure(pipeline, f"measure:{label}@{name}", built, name) / "measurements.json"
         )
     inputs["contract"] = built.node / "contract.json"
     described = gated or built
@@ -117,10 +119,12 @@ def verdict(
     if described.checks:
         inputs["checks"] = described.checks
     gate = recipe.gate
-    if gated is None:  # a CPU twin's speed is not what the gate is about
+    # The gate is about neither a CPU twin's speed, nor this machine's where there is a board.
+    if gated is None or (board.runs_on_board(pipeline, gated) and not on_board):
         gate = replace(gate, max={name: ceiling for name, ceiling in gate.max.items() if name != LATENCY})
     elif LATENCY in gate.max and not not_run and (not kind.is_npu or format_of(gated.format).needs_device):
-        inputs["latency"] = latency(pipeline, target, gated) / "latency.json"
+        timing = board.latency if on_board else None if recipe.device.python else latency
+        inputs |= {"latency": timing(pipeline, target, gated) / "latency.json"} if timing else {}
     is_float = not (kind.is_integer or kind.has_integer_weights)
     limits = Limits(recipe.target[target], f"target.{target}", gate, described.min_mapped, is_float)
     return pipeline.add(

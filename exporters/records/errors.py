@@ -18,6 +18,14 @@ class NotRunnable(StageError):
     """The artifact may be sound, but this machine has nothing that runs it."""
 
 
+class FileRefused(NotRunnable):
+    """The runtime that the user has chosen to deploy with cannot load the artifact, so the artifact fails."""
+
+
+class BoardError(StageError):
+    """The board is absent, hangs or was lost. That says nothing about the artifact."""
+
+
 class InputError(EdgebakeError):
     """The recipe, or a file that it names, cannot be used."""
 

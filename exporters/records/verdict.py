@@ -23,6 +23,8 @@ METRICS = {
 }
 F1 = "f1"  # of a classifier whose sigmoids decide on each class by itself
 LATENCY = "latency_ms"  # no task's metric, but `gate.max` takes it
+LATENCY_GATE = f"gate.max.{LATENCY}"
+ON_BOARD = "@board"  # ends the name of a check on the board, among the checks of this machine
 FEWEST_IN_CLASS = 10  # samples. With fewer, even the loss of all of them is within chance among a dozen classes
 ERRORS = ("mae", "rmse")  # of these metrics, lower is better. They are in the outputs' own unit
 
@@ -125,6 +127,7 @@ class Measurements(Struct):
     fires: bool = True  # the original finds enough in the samples, if it gives scores
     with_objectness: list[str] = []  # outputs whose class scores mean nothing where no object is
     biases: dict[str, Bias] = {}  # by output
+    is_refused: bool = False  # it was not run, and that is a fault
 
 
 class Timing(Struct):
@@ -140,6 +143,8 @@ class RunTimes(Struct):
 
     median_ms: float | None
     range_ms: list[float] | None  # in which eight of ten runs lay
+    memory_bytes: int | None = None
+    is_on_board: bool = False
 
 
 # The largest error is often that of one near tie, and varies fourfold from run to run. A file is one more such run.
@@ -265,6 +270,10 @@ class VerdictCheck(Struct):
         return self.name.removesuffix(":rest").partition("@")[0]
 
     @property
+    def is_on_board(self) -> bool:
+        return self.name.removesuffix(":rest").endswith(ON_BOARD)
+
+    @property
     def is_ceiling(self) -> bool:
         """Whether the limit is the most that the value may be. Otherwise it is the least."""
         if self.kind in _CEILINGS or self.kind.startswith("gate.max."):
@@ -293,6 +302,7 @@ class Verdict(Struct, kw_only=True, omit_defaults=True):
     classes: list[ClassResult] = []
     sets: dict[str, SetResult]
     diverged_at: str | None = None
+    device: "DeviceVerdict | None" = None  # with `device.python`. The status and the failures above include its own
 
     @property
     def has_failed(self) -> bool:
@@ -302,3 +312,13 @@ class Verdict(Struct, kw_only=True, omit_defaults=True):
     def skipped(self) -> list[VerdictCheck]:
         """The checks that do not apply. Those that could not be decided are among the doubts."""
         return [check for check in self.checks if check.status == CheckResult.skipped and not check.doubt]
+
+
+class DeviceVerdict(Verdict, kw_only=True):
+    """The same checks on the same samples, with the outputs that the user's board gave."""
+
+    name: str  # of the kind of board
+    threads: int
+    latency_ms: float | None
+    latency_range_ms: list[float] | None
+    memory_bytes: int | None  # by which loading and running the file enlarged the process

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -133,15 +133,15 @@ def execute(plans: Sequence[Plan], observer: Observer | None = None) -> list[Bui
 
 
 def run_plans(plans: Sequence[Plan], run: Scheduler) -> None:
-    run.run(node for plan in plans for node in goals(plan))
-    while growing := [plan for plan in plans if _wants_more_samples(plan, run) and plan.take_more_samples()]:
-        run.run(node for plan in growing for node in goals(plan))
-    for plan in plans:
-        for item, verdict in _failed(plan, run):
-            item.reconsider(verdict)
+    _run_on_enough_samples(plans, run, _local_goals)  # first, so that a slow board is not sent one set after another
+    _run_on_enough_samples([plan for plan in plans if plan.board_goals], run, goals)
+    for item in (item for plan in plans for item in plan.deliverables):
+        for node in item.verdicts:
+            if node in run.entries and (verdict := run.read(node / "verdict.json", Verdict)).has_failed:
+                item.reconsider(node, verdict)
     run.run(node for plan in plans for node in goals(plan))
     run.run(node for plan in plans for node in plan_handoff(plan, run))  # another, if a file could not be built
-    failed = [item for plan in plans for item, _ in _failed(plan, run)]
+    failed = [item for plan in plans for item in _failed(plan, run)]
     for item in failed:
         item.trace()
     run.run(node for plan in plans for node in _traces(plan))
@@ -152,11 +152,22 @@ def run_plans(plans: Sequence[Plan], run: Scheduler) -> None:
     run.run(node for plan in plans for node in _traces(plan))
 
 
+def _local_goals(plan: Plan) -> list[Node]:
+    on_board = set(plan.board_goals)
+    return [node for node in goals(plan) if node not in on_board]
+
+
+def _run_on_enough_samples(plans: Sequence[Plan], run: Scheduler, goals_of: Callable[[Plan], list[Node]]) -> None:
+    while plans:
+        run.run(node for plan in plans for node in goals_of(plan))
+        plans = [plan for plan in plans if _wants_more_samples(plan, run) and plan.take_more_samples()]
+
+
 def _wants_more_samples(plan: Plan, run: Scheduler) -> bool:
     """Whether more samples could settle a verdict, and the last draw left some over."""
     originals = plan.deliverables[0].pipeline.originals
-    for item in (item for item in plan.deliverables if item.verdict in run.entries):
-        verdict = run.read(item.verdict / "verdict.json", Verdict)
+    for node in (node for item in plan.deliverables for node in item.verdicts if node in run.entries):
+        verdict = run.read(node / "verdict.json", Verdict)
         is_open = any(doubt.cause in (DoubtCause.undecided, DoubtCause.samples) for doubt in verdict.doubts)
         # Only a gate of the user's own fails on a value that more samples could still overturn.
         is_lost = any(c.status == CheckResult.failed and not c.name.startswith("gate.") for c in verdict.checks)
@@ -166,10 +177,10 @@ def _wants_more_samples(plan: Plan, run: Scheduler) -> bool:
     return False
 
 
-def _failed(plan: Plan, run: Scheduler) -> list[tuple[Deliverable, Verdict]]:
+def _failed(plan: Plan, run: Scheduler) -> list[Deliverable]:
+    """Returns those that failed on this machine."""
     judged = [item for item in plan.deliverables if item.verdict in run.entries]
-    verdicts = [(item, run.read(item.verdict / "verdict.json", Verdict)) for item in judged]
-    return [(item, verdict) for item, verdict in verdicts if verdict.has_failed]
+    return [item for item in judged if run.read(item.verdict / "verdict.json", Verdict).has_failed]
 
 
 def _traces(plan: Plan) -> list[Node]:

@@ -151,7 +151,10 @@ def test_it_runs_in_each_interpreter(built, name, other_pictures):
 def test_bench_times_a_file(built, name, other_pictures):
     words = built / "infer.py", built / "model_int8.tflite", "--bench"
 
-    on_zeros, on_picture = ask(client(name), *words), ask(client(name), *words, min(other_pictures.iterdir()), "--runs=9")
+    on_zeros, on_picture = (
+        ask(client(name), *words),
+        ask(client(name), *words, min(other_pictures.iterdir()), "--runs=9"),
+    )
 
     assert (on_zeros["runs"], on_picture["runs"], on_zeros["threads"]) == (30, 9, 1)
     assert 0 < on_zeros["latency_range_ms"][0] <= on_zeros["latency_ms"] <= on_zeros["latency_range_ms"][1]

@@ -82,7 +82,8 @@ def plan(pipeline: Pipeline) -> Built:
     file = (
         "model_edgetpu.tflite" if settings.segments == 1 else f"model_segment_0_of_{settings.segments}_edgetpu.tflite"
     )
-    return Built(compiled, "edgetpu", file, twin, {"edgetpu": settings.min_mapped}, cannot_run)
+    min_mapped = {"edgetpu": settings.min_mapped}
+    return Built(compiled, "edgetpu", file, twin, min_mapped, cannot_run, is_in_segments=settings.segments > 1)
 
 
 @stage("model contract details beside", TFLITE_FILES, tools=LITERT)

@@ -35,6 +35,7 @@ from ...records.samples import SAMPLE_PHOTOS, SampleIndex
 from ...records.verdict import Verdict, VerdictStatus
 from ..handoff import SPREADS, format_labels, plan_handoff
 from ..release.provenance import digest_sources
+from .board_verdict import whole_verdict
 from .folder import RECIPE_COPY, Content
 from .portable import portable_recipe
 from .recipes import keep_recipe
@@ -72,9 +73,9 @@ def assemble(plan: Plan, run: Scheduler, logged: Iterable[Node] = ()) -> Assembl
     artifacts = {item.target: _deliverable(item, run, files) for item in finished}
     handoff = plan_handoff(plan, run)
     for artifact in (own for main in artifacts.values() for own in (main, main.twin) if own):
-        redact_verdict(artifact, numbers, redact)
+        redact_verdict(artifact.verification, numbers, redact)
     extras = _for_devices(artifacts, handoff, run) | _plans(artifacts)
-    is_whole = len(finished) == len(plan.deliverables) and not any(
+    is_whole = all(node in run.entries for node in plan.goals) and not any(
         n in run.outcomes and run.outcomes[n].error for n in handoff
     )
     verdicts = {artifact.verification.status for artifact in artifacts.values()}
@@ -153,7 +154,7 @@ def _plans(artifacts: dict[str, Artifact]) -> dict[str, Content]:
 
 
 def _deliverable(item: Deliverable, run: Scheduler, files: dict[str, Content]) -> Artifact:
-    artifact = _artifact(item.built, item.verdict, run, files)
+    artifact = _artifact(item.built, whole_verdict(item, run), run, files)
     head, form = item.pipeline.head, artifact.contract.head
     if not artifact.scored:
         artifact.head = HeadChoice(form, head.reason if form == head.form else "this model needs no patch")
@@ -166,7 +167,7 @@ def _deliverable(item: Deliverable, run: Scheduler, files: dict[str, Content]) -
     if "session_options" in options:  # the others may name local files, and `load` would not take them
         options["session_options"] = harmless(options)[0]["session_options"]
     if item.built.twin and item.twin_verdict:
-        artifact.twin = _artifact(item.built.twin, item.twin_verdict, run, files)
+        artifact.twin = _artifact(item.built.twin, run.read(item.twin_verdict / "verdict.json", Verdict), run, files)
     if artifact.verification.has_failed:
         traced = {point.step: point.verdict for point in item.checkpoints if point.verdict in run.entries}
         failed = (step for step, node in traced.items() if run.read(node / "verdict.json", Verdict).has_failed)
@@ -174,7 +175,7 @@ def _deliverable(item: Deliverable, run: Scheduler, files: dict[str, Content]) -
     return artifact
 
 
-def _artifact(built: Built, verdict: Node, run: Scheduler, files: dict[str, Content]) -> Artifact:
+def _artifact(built: Built, verdict: Verdict, run: Scheduler, files: dict[str, Content]) -> Artifact:
     entry, own = run.entries[built.node], {}
     for name, digest in entry.record.files.items():
         top, separator, rest = name.partition("/")
@@ -189,7 +190,7 @@ def _artifact(built: Built, verdict: Node, run: Scheduler, files: dict[str, Cont
         sha256=entry.digest(built.model_name),
         size=sum(path.stat().st_size for path in model),
         files=own,
-        verification=run.read(verdict / "verdict.json", Verdict),
+        verification=verdict,
         contract=Contract.read(entry.path("contract.json")),
         **msgspec.structs.asdict(details),
     )

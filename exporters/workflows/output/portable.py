@@ -16,7 +16,7 @@ _FOLDERS = re.compile(r"(?<![\w}./-])~?/(?:[^/,{}$'\"]+/)*")  # of an absolute p
 
 def portable_recipe(values: Mapping[str, object], written: Mapping[str, object]) -> dict[str, object]:
     """Returns the resolved values without local folders. `written` has them as they were typed, where that is known."""
-    local = {"baseline", *(field.name for field in fields(Running))}
+    local = {"baseline", "device", *(field.name for field in fields(Running))}
     # Any interpolation may lead to the environment, once one of them calls a resolver.
     reads_environment = bool(_RESOLVER.search(str(written)))
 

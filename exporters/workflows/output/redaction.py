@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ...records.files import plain
-from ...records.manifest import Artifact
 from ...records.samples import Sample
+from ...records.verdict import Verdict
 
 _PATH_START = re.compile(r"(?<![\w.)\]}/-])/(?=[^\s/])|(?<=file://)/")
 _PATH_PART = re.compile(r"[^/\n\0]{1,255}/")
@@ -103,9 +103,10 @@ def replaced(text: str, others: Mapping[str, str]) -> str:
     return re.sub(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, found))})(?![^\W_])", lambda match: others[match[0]], text)
 
 
-def redact_verdict(artifact: Artifact, numbers: Mapping[str, Mapping[str, str]], redact: Callable[[str], str]) -> None:
+def redact_verdict(verdict: Verdict, numbers: Mapping[str, Mapping[str, str]], redact: Callable[[str], str]) -> None:
     """Edits the verdict in place. `numbers` has the `sample_numbers` of each evaluation set, the main one first."""
-    verdict = artifact.verification
+    if verdict.device:
+        redact_verdict(verdict.device, numbers, redact)
     verdict.reason = verdict.reason and redact(verdict.reason)
     verdict.failures, verdict.warnings = [*map(redact, verdict.failures)], [*map(redact, verdict.warnings)]
     for check in verdict.checks:

@@ -3,8 +3,10 @@
 from ...records.contract import Preprocessing
 from ...records.files import plain
 from ...records.manifest import LABELS, SCRIPT, Artifact, Manifest, Released
+from ...records.verdict import CheckResult, Verdict
 from ..markdown import bullets, escaped, table
 from ..report.accuracy import value_interval
+from ..report.board import board_lines
 from ..report.decision import decide
 from ..report.figures import error_figures, format_interval, format_metric, format_size, not_checked, runtime_needed
 from ..report.tensors import described_tensors
@@ -26,6 +28,7 @@ def model_card(manifest: Manifest, release: Released, has_script: bool) -> str:
     sections = {
         "Artifacts": _artifacts(artifacts),
         "Measured accuracy": _accuracy(artifacts),
+        "On the board": _on_board(artifacts),
         "Against the baseline": as_markdown(manifest.baseline) if manifest.baseline else "",
         "Inputs and outputs": _tensors(artifacts),
         "Preprocessing": _preprocessing(contract.preprocessing),
@@ -72,6 +75,19 @@ def _accuracy(artifacts: dict[str, Artifact]) -> str:
     header = ["Target", "Samples", "Metric", "Value", "95% interval", "Source model"]
     note = "An agreement metric scores the artifact against the source model's predictions, not against labels."
     return f"{table(header, rows)}\n\n{note}" if rows else "No task metric was measured."
+
+
+def _on_board(artifacts: dict[str, Artifact]) -> str:
+    header, parts = ["File", "Task metric", "SQNR", "Time of a run", "Memory", "Checks", "Verdict"], []
+    for description, lines in board_lines(artifacts).items():
+        rows = [[n.file, n.metric, n.sqnr, n.latency, n.memory, _checks(n.verdict), n.verdict.status] for n in lines]
+        parts += [f"{escaped(description)}.", table(header, rows)]
+    return "\n\n".join(parts)
+
+
+def _checks(verdict: Verdict) -> str:
+    statuses = {status: [check.name for check in verdict.checks if check.status == status] for status in CheckResult}
+    return "; ".join(f"{status}: {', '.join(names)}" for status, names in statuses.items() if names)
 
 
 def _tensors(artifacts: dict[str, Artifact]) -> str:

@@ -12,8 +12,9 @@ from ...engine.graph import Node
 from ...engine.scheduler import Scheduler
 from ...records.baseline import BaselineComparison
 from ...records.errors import InputError
-from ...records.files import digest_file, digest_value, json_bytes, read_record
+from ...records.files import digest_file, digest_value, json_bytes, plain, read_record
 from ...records.manifest import LABELS, MANIFEST, SCRIPT, Golden, Manifest, Released, Spread, read_manifest
+from ...records.verdict import LATENCY_GATE, Verdict
 from ..output.assembly import assemble
 from ..output.folder import Content
 from ..output.redaction import map_texts, replaced
@@ -59,17 +60,19 @@ def gather(
         return digests
 
     attested = statement(digested(), recipe, manifest, sources)
-    version = candidate.version or digest_value([attested, manifest])[:12]
+    version = candidate.version or digest_value([attested, _without_timings(manifest)])[:12]
     evaluation = [item for item in sources if item["name"].startswith("evaluation/")]
     release = Released(layout.BUNDLE_VERSION, candidate.name, version, digest_value(evaluation), *commit)
     manifest.status, manifest.baseline = built.status, _without_samples(built.baseline, candidate.portable)
-    # To repeat a release changes nothing, even from a later commit or against another baseline.
+    # To repeat a release changes nothing, even from a later commit, against another baseline or with new timings.
     if (earlier := _published(candidate.destination / f"{candidate.name}-{version}")) and earlier.release:
         release.commit, release.has_uncommitted_changes = (
             earlier.release.commit,
             earlier.release.has_uncommitted_changes,
         )
         manifest.status, manifest.baseline = earlier.status, earlier.baseline
+        if plain(_without_timings(earlier).artifacts) == plain(_without_timings(manifest).artifacts):
+            manifest.artifacts = earlier.artifacts
     manifest.release = release
     files |= {MANIFEST: json_bytes(manifest), layout.CARD: model_card(manifest, release, SCRIPT in files).encode()}
     files[layout.PROVENANCE] = json_bytes(statement(digested(), recipe, manifest, [*sources, *history(manifest)]))
@@ -101,11 +104,28 @@ def _for_others(built: Manifest) -> Manifest:
     manifest = copy.deepcopy(built)
     manifest.other_files = []
     for _, artifact in manifest.each_artifact():
-        verdict, artifact.golden_spread = artifact.verification, None
+        artifact.golden_spread = None
+    for verdict in _verdicts(manifest):
         for metrics in (verdict.metrics, *(measured.metrics for measured in verdict.sets.values())):
             for metric in metrics.values():
                 metric.worst = []
     return manifest
+
+
+def _without_timings(built: Manifest) -> Manifest:
+    """Returns the manifest without the figures that come out a little different each time that they are measured."""
+    manifest = copy.deepcopy(built)
+    for verdict in _verdicts(manifest):
+        if device := verdict.device:
+            device.latency_ms = device.latency_range_ms = device.memory_bytes = None
+        for check in (check for check in verdict.checks if check.kind == LATENCY_GATE):
+            check.value = check.interval = None
+    return manifest
+
+
+def _verdicts(manifest: Manifest) -> list[Verdict]:
+    local = [artifact.verification for _, artifact in manifest.each_artifact()]
+    return [*local, *(verdict.device for verdict in local if verdict.device)]
 
 
 def _digest(content: Content) -> str:

@@ -15,10 +15,10 @@ from ...records.baseline import BaselineComparison
 from ...records.contract import Contract
 from ...records.errors import InputError, suggest
 from ...records.files import plain
+from ...records.machine import describe_host
 from ...records.manifest import Manifest
 from ..building import running
 from ..output.recipes import kept_recipe
-from ..sweeps.measuring import describe_host
 from .baseline.builds import Build, open_build
 from .baseline.comparing import Comparer
 from .baseline.gates import Gates

@@ -52,13 +52,13 @@ def _opened(job: Job, runtime: str, options: RuntimeOptions) -> "Model":
 
 
 def plan_golden(plan: Plan, manifest: Manifest) -> dict[str, Node]:
-    """A stage for each artifact that was run and compared. Outputs that a consumer changed have no measured error."""
+    """A stage for each artifact that was compared here. Outputs that a consumer changed have no measured error."""
     artifacts, settings = dict(manifest.each_artifact()), plan.recipe.release
     compared = {
         label: (item, built)
         for item in (plan.deliverables if settings.golden else [])
         for label, built in ((item.target, item.built), (item.target + TWIN_SUFFIX, item.built.twin))
-        if built and not built.core and artifacts[label].verification.status in _COMPARED
+        if built and not (built.core or built.cannot_run) and artifacts[label].verification.status in _COMPARED
     }
     if not compared:
         return {}

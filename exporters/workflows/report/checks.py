@@ -30,6 +30,8 @@ _MEASURES = {
     "integer_share": ("Multiply-adds in integers", _SHARE),
     "mapped_share": ("Ops on the NPU", _SHARE),
     "compile": ("Compiled for the NPU", _NUMBER),
+    "board": ("Run on the board", _NUMBER),
+    "loads": ("Loads in the runtime", _NUMBER),
     "device": ("Run on the device", _NUMBER),
     "arena": ("Arena in TFLite Micro", _BYTES),
     "flash": ("Flash for the model", _BYTES),
@@ -59,7 +61,7 @@ def failed_checks(verdict: Verdict) -> list[VerdictCheck]:
 
 def read_check(check: VerdictCheck) -> Reading:
     title, unit = _measure(check)
-    own = _own_metric(check)
+    title, own = title + ", on the board" * check.is_on_board, _own_metric(check)
 
     def spell(value: float) -> str:
         if unit == _NUMBER:

@@ -6,7 +6,7 @@ from ...records.figures import format_metric
 from ...records.files import plain
 from ...records.manifest import Artifact, Manifest
 from ...records.quantization import Granularity, Quant, WeightRounding
-from ...records.verdict import VerdictCheck
+from ...records.verdict import DeviceVerdict, VerdictCheck
 from .accuracy import metric_name
 from .checks import failed_checks
 
@@ -42,6 +42,8 @@ def _cause_and_steps(manifest: Manifest, target: str, failed: list[VerdictCheck]
     kinds = {check.kind for check in failed}
     if beyond := _beyond_the_original(artifact, failed):
         return beyond, [Step("Check the labels and the preprocessing, or else train a better model")]
+    if verdict.device and failed and all(check.is_on_board for check in failed):
+        return _for_board(verdict.device, kinds)
     if artifact.scored:
         steps = [Step("Check what was assumed about the file: a wrong guess at its inputs looks like a loss")]
         steps.append(Step("Let edgebake make the file, with the same overrides", "edgebake build"))
@@ -115,6 +117,18 @@ def _for_conversion(stage: str) -> list[Step]:
     if stage == "onnx":
         return [Step("Look in logs/ for a TracerWarning, and in the model for randomness, state or a faulty rewrite")]
     return [Step("Rewrite the node that a warning names, or convert in another way", "convert.method=onnx2tf")]
+
+
+def _for_board(device: DeviceVerdict, kinds: set[str]) -> tuple[str, list[Step]]:
+    runtime = device.runtime or {}
+    if "loads" in kinds:
+        release = ".".join(runtime["version"].split(".")[:2]) if runtime["name"] != "ai-edge-litert" else "RELEASE"
+        return "The board cannot load it.", [
+            Step("Build it for the board's runtime", f"tflite.oldest_runtime={release}")
+        ]
+    steps = [Step(f"Try another release of the board's interpreter, which is {runtime['name']} {runtime['version']}")]
+    steps.append(Step("If it misses only narrowly, let the quantizer search for a wider margin", "quant.budget=4"))
+    return "It fails only on the board, whose runtime gives other results than this machine's.", steps
 
 
 def _for_device(kinds: set[str]) -> list[Step]:

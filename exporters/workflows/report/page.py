@@ -10,7 +10,7 @@ from ...config.schema import Recipe
 from ...records import figures as spelling
 from ...records.manifest import SCRIPT, Manifest
 from ..output.redaction import redactor, without_folders
-from . import accuracy, arrangement, baseline, figures, plots, stage_graph, tensors, usage
+from . import accuracy, arrangement, baseline, board, figures, plots, stage_graph, tensors, usage
 from .checks import read_check
 from .decision import decide, refused_targets, standing, without_build
 from .failures import diagnose, quantization_settings
@@ -67,7 +67,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    modules = accuracy, arrangement, baseline, figures, plots, stage_graph, tensors, usage
+    modules = accuracy, arrangement, baseline, board, figures, plots, stage_graph, tensors, usage
     helpers = *modules, standing, refused_targets, diagnose, quantization_settings
     environment.globals |= {helper.__name__.rpartition(".")[2]: helper for helper in helpers} | {"spelling": spelling}
     environment.filters["read_check"] = read_check

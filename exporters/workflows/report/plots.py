@@ -39,7 +39,8 @@ def pareto_plots(comparison: Comparison) -> list[Plot]:
         unit, divisor = ("MB", 1e6) if max(row.size or 0 for row in rows.values()) >= 1e6 else ("kB", 1e3)
         sizes = {number: row.size / divisor for number, row in rows.items() if row.size}
         latencies = {number: row.latency_ms for number, row in rows.items() if row.latency_ms}
-        for label, costs in ((f"size ({unit})", sizes), ("latency on this host (ms)", latencies)):
+        where = "the board" if comparison.is_on_board else "this host"
+        for label, costs in ((f"size ({unit})", sizes), (f"latency on {where} (ms)", latencies)):
             plots += [_plot(metric, label, rows, costs)] if costs else []
     return plots
 

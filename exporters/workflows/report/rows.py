@@ -44,6 +44,7 @@ class Row:
     arena_bytes: int | None = None
     original: Hashable = None  # the same for files that were made from the same model
     estimates: dict[str, Estimate] = field(default_factory=dict)  # by metric
+    board: str | None = None  # that its latency is of, where that is not this host
     ceilings: frozenset[str] = frozenset()  # the metrics of `gate.max`, of which less is better
 
     def __post_init__(self) -> None:
@@ -66,6 +67,8 @@ class Row:
         self.sqnr_db = min((part.sqnr_db for part in judged_parts(verdict.outputs)), default=None)
         values = {name: metric.value for name, metric in verdict.metrics.items() if metric.value is not None}
         self.estimates = {name: Estimate(value, (draws or {}).get(name)) for name, value in values.items()}
+        if device := verdict.device:
+            self.board, self.latency_ms, self.latency_range_ms = device.name, device.latency_ms, device.latency_range_ms
         if found := main_metric(verdict):
             self.show(*found)
             self.interval = value_interval(verdict, *found)
@@ -96,6 +99,10 @@ class Comparison:
             for row in front:
                 row.pareto = True
             left = [row for row in left if not row.pareto and not any(self._beats(other, row) for other in front)]
+
+    @property
+    def is_on_board(self) -> bool:
+        return any(row.board for row in self.rows)
 
     @property
     def keys(self) -> list[str]:
@@ -187,7 +194,9 @@ class Comparison:
                 "Without labels, each file is compared with its own original, which does not say which model is "
                 "better. Give eval.labels for that."
             )
-        if any(row.latency_ms is not None for row in self.rows):
+        if self.is_on_board:
+            notes.append(f"Latency is that of the board, {self.host}.")
+        elif any(row.latency_ms is not None for row in self.rows):
             notes.append(f"Latency is this host's ({self.host}), not your device's; NPU files are timed by CPU twin.")
         if any(row.pareto for row in self.rows):
             notes.append(

@@ -29,4 +29,4 @@ def read_speeds(plan: Plan, run: Scheduler) -> dict[str, Speed]:
 
 def timed_speeds(rows: list[Row]) -> dict[str, Speed]:
     """A sweep has timed its artifacts with more care."""
-    return {row.target: Speed(row.latency_ms, "median") for row in rows if row.latency_ms}
+    return {row.target: Speed(row.latency_ms, "median") for row in rows if row.latency_ms and not row.board}

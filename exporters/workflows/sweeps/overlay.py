@@ -17,17 +17,19 @@ from ...records.files import plain
 
 _CALL = re.compile(r"(?<!\\)\$\{(?=\s*[\w.]+\s*:)")
 _HELD = "\ue000"  # stands for the ${ of a resolver that has to stay in the file
+_WITHOUT_BOARD = "# It was judged on a board, whose command is left out. Add device.python=COMMAND to do so again.\n"
 
 
 def overlay(composed: Composed, given: Recipe, tuned: Recipe, command: str = "tune") -> bytes:
     """`given` is what `composed` resolves to. Keys that have their default are left out, and so is how stages run."""
     held = replace(composed, values=each_text(composed.values, _hold), tree=each_text(composed.tree, _hold))
     values = merged(held.resolved(), _changes(plain(given), plain(tuned)))
-    left_out = {"tune", *(field.name for field in fields(Running))}
+    left_out = {"tune", "device", *(field.name for field in fields(Running))}
     defaults = merged(plain(type(given)()), _packaged_values())
     values = _relative(_changes(defaults, {key: value for key, value in values.items() if key not in left_out}), "")
     text = OmegaConf.to_yaml(each_text(values, lambda text: text.replace(_HELD, "${")))
-    return f"# Written by `edgebake {command}`. Paths are relative to the folder that it ran in.\n{text}".encode()
+    head = f"# Written by `edgebake {command}`. Paths are relative to the folder that it ran in.\n"
+    return (head + _WITHOUT_BOARD * bool(given.device.python) + text).encode()
 
 
 @cache

@@ -77,6 +77,8 @@ def _choices(parsed: Override, typed: str, configs: Configs) -> list[str]:
     key, value = parsed.key_or_group, parsed.value()
     if key.partition(".")[0] in {"hydra", *(field.name for field in fields(Running))}:
         raise InputError(f"{key} cannot be swept, since all points share it. Give one value; quote a path with commas.")
+    if key.partition(".")[0] == "device":  # a swept value is written into folders' names and tables
+        raise InputError(f"{key} cannot be swept. Sweep once for each board, and quote a command that has commas.")
     if not parsed.is_discrete_sweep():
         raise InputError(f"'{typed}' names no separate values. List them as A,B, or use range(START,STOP,STEP).")
     if isinstance(value, RangeSweep) and (

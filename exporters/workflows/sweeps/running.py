@@ -1,6 +1,7 @@
 """Plans every point of a sweep on one graph, runs it, and writes the folders and the tables."""
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,7 +28,7 @@ from ..report.page import Page, model_title, render
 from ..report.rows import Comparison, Row
 from ..report.speeds import read_speeds, timed_speeds
 from ..report.stage_graph import draw_stages
-from .measuring import describe_host, plan_latencies, rows_of
+from .measuring import latency_host, plan_latencies, rows_of
 from .overlay import overlay
 from .points import Point, expand
 from .tables import to_csv, to_markdown
@@ -159,7 +160,8 @@ def run_sweep(sweep: Sweep, observer: Observer | None = None) -> SweepResult:
         for done in points:
             for row in done.rows if (name := _recipe_name(done.point)) in recipes else []:
                 row.recipe = name
-        comparison = Comparison([row for result in points for row in result.rows], describe_host())
+        rows = [row for result in points for row in result.rows]
+        comparison = Comparison(rows, latency_host(rows))
         result = SweepResult(out, points, stages, comparison, winner=_choose(points, comparison))
         hide = redactor([plain(plan.recipe) for plan in sweep.plans])
         files: dict[str, Content] = {
@@ -192,7 +194,8 @@ def _log_name(point: Point) -> str:
 
 
 def _log(result: PointResult, plan: Plan | InputError, run: Scheduler) -> str:
-    lines = [shlex.join(["edgebake", "build", *result.point.overrides]), result.build.status, *result.build.errors]
+    words = [re.sub(r"(?s)^(\+*device(\.python)?=).*", r"\1...", word) for word in result.point.overrides]
+    lines = [shlex.join(["edgebake", "build", *words]), result.build.status, *result.build.errors]
     for node in lineage([*goals(plan), *plan_latencies(plan)]) if isinstance(plan, Plan) else ():
         outcome = run.outcomes[node]
         lines += [f"{'cached' if outcome.cached else outcome.status:8}{node.name}", *outcome.log.splitlines()]

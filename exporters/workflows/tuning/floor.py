@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...config.sections import Gate
-from ...records.verdict import AGREEMENT, LATENCY, Verdict
+from ...records.verdict import AGREEMENT, LATENCY_GATE, Verdict
 
 _INTERVAL_IN_ERRORS = 1.96
 
@@ -35,7 +35,7 @@ def standings(verdict: Verdict, gate: Gate) -> list[Standing]:
             # Where all samples agree, resampling shows no spread, though the next one might have differed.
             error = (value - low) / _INTERVAL_IN_ERRORS or abs(value) / max(metrics[name].support, 1)
             found.append(Standing(name, text, (value - floor) / scale, error / scale))
-    for check in (check for check in verdict.checks if check.kind != f"gate.max.{LATENCY}"):
+    for check in (check for check in verdict.checks if check.kind != LATENCY_GATE):
         is_own = check.kind.startswith(("gate.max.", "gate.keep_each"))
         if is_own and check.value is not None and check.limit is not None:
             scale, sign = abs(check.limit) or 1, -1 if check.is_ceiling else 1

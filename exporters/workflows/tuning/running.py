@@ -27,7 +27,7 @@ from ..report.figures import format_size
 from ..report.page import Page, model_title, render
 from ..report.rows import Comparison
 from ..report.stage_graph import draw_stages
-from ..sweeps.measuring import describe_host
+from ..sweeps.measuring import latency_host
 from ..sweeps.overlay import overlay
 from .floor import standings
 from .search import closest, search, winner
@@ -97,7 +97,8 @@ def run_tuning(overrides: Sequence[str], configs: Configs, observer: Observer | 
         final = on_part(chosen.recipe, EvalPart.held_back)
         notes = [_describe(chosen, tried.index(chosen) + 1, is_winner=bool(best))]
         chosen.row.is_winner = bool(best)
-        comparison = Comparison([trial.row for trial in tried], describe_host(), "Trials, on the search part", notes)
+        rows = [trial.row for trial in tried]
+        comparison = Comparison(rows, latency_host(rows), "Trials, on the search part", notes)
         build = _build(final, target, graph, run, comparison) if best else None
         result = TuneResult(folder.path, tried, chosen, comparison, build)
         files: dict[str, Content] = {

@@ -13,7 +13,7 @@ from ...planner.quantization import sensitivity
 from ...records.errors import EdgebakeError, InputError
 from ...records.manifest import Artifact
 from ...records.quantization import RangeMethod, Sensitivity
-from ...records.verdict import LATENCY, CheckResult, Verdict
+from ...records.verdict import LATENCY_GATE, CheckResult
 from ..output.assembly import assemble
 from ..remedies import Remedy
 from ..report.rows import Row
@@ -122,7 +122,7 @@ class Trials:
                 row.status, error = "error", type(error)(f"The stage {node.name} failed. {error}")
                 return replace(trial, problems=[str(error)], error=error)
         trial.artifact = artifact = assemble(plan, self._run).manifest.artifacts[self._target]
-        verdict = self._run.read(plan.deliverables[0].verdict / "verdict.json", Verdict)
+        verdict = artifact.verification
         trial.standings = found = standings(verdict, recipe.gate)
         if found and found[0].metric in verdict.metrics:  # the table shows what the search goes by
             row.show(found[0].metric, verdict.metrics[found[0].metric])
@@ -134,7 +134,7 @@ class Trials:
                 has = "was not measured" if value is None else f"has {round(value, 4):,}"
                 trial.problems.append(f"tune.{key} allows {limit:,}, and it {has}.")
         for check in verdict.checks:
-            if check.kind == f"gate.max.{LATENCY}" and check.status == CheckResult.failed and check.value:
+            if check.kind == LATENCY_GATE and check.status == CheckResult.failed and check.value:
                 trial.excess["latency"] = max(check.value / (check.limit or 1e-9) - 1, trial.excess.get("latency", 0))
         if not candidate.is_integer and (problem := _too_much_float(trial, artifact)):
             trial.excess["float"] = math.inf

@@ -81,7 +81,10 @@ def _evaluation_set(plan: Plan, name: str) -> EvaluationSet:
     calibration = plan.calibration / "index.json" if plan.calibration else None
     part = msgspec.convert(scored.stage.params["part"], Part | None)
     samples = originals.sets[name]
-    return EvaluationSet(name, samples, originals.samples(name, samples), calibration, part, original, measured)
+    with_twins = [item for item in plan.deliverables if item.built.twin and item.target in measured]
+    on_device = frozenset(item.target for item in with_twins if not item.built.cannot_run)
+    prepared = originals.samples(name, samples)
+    return EvaluationSet(name, samples, prepared, calibration, part, original, measured, on_device)
 
 
 def _output(node: Node, name: str) -> Output:

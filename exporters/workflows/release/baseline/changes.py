@@ -16,7 +16,7 @@ from .interface import interface_changes
 # The limits that are easier to meet when they are lower, and when they are higher. Null switches any of them off.
 _FLOORS = ("gate.keep", "gate.keep_each", "gate.min.*", "target.*.min_*", "*.min_mapped")
 _CEILINGS = ("gate.max.*", "target.*.max_error", "release.max_*")
-_NO_CHANGE = ("release.name", "release.version", "report.*", "latency.*")
+_NO_CHANGE = ("release.name", "release.version", "report.*", "latency.*", "device.*")
 _MAY_BE_PRIVATE = re.compile(r"\$\{")  # it stands for a value of the environment
 
 

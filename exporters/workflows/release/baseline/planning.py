@@ -43,6 +43,7 @@ class EvaluationSet:
     part: Part | None = None
     original: Results | None = None
     measured: dict[str, Results] | None = None  # by target
+    on_device: frozenset[str] = frozenset()  # of those, the ones whose NPU's file was run, and not its CPU twin
 
 
 class Planned(NamedTuple):
@@ -74,7 +75,7 @@ class Planner:
         if not (now := self._results_of_new(target, data)):
             return
         # Both sides run on the device, or both on the CPU.
-        is_on_device = target in (data.measured or {}) and bool(new.twin) and new.verification.status != "not_run"
+        is_on_device = target in data.on_device and new.verification.status != "not_run"
         ways = [old] * (not old.twin or (is_on_device and old.format in FORMATS)) + ([old.twin] if old.twin else [])
         is_identical = is_same_file(old, new)
         floats = None if is_same_model or is_identical else self._floats(data)
