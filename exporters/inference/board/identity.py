@@ -40,9 +40,8 @@ def board_fingerprint() -> str:
     """Returns a digest that changes with the machine, and with any code that this process has loaded."""
     processor = re.sub(r"(?im)^(cpu MHz|bogomips).*", "", system_text("/proc/cpuinfo"))  # these two keep changing
     variables = sorted(item for item in os.environ.items() if item[0].startswith(_RUNTIME_VARIABLES))
-    facts = [list(os.uname()) if hasattr(os, "uname") else platform.node(), processor, board_cores(), sys.version]
-    facts += [variables, [system_text(path) for path in _HARDWARE_FILES], sorted(_loaded_files())]
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+    machine = platform.node(), platform.release(), processor, board_cores(), [*map(system_text, _HARDWARE_FILES)]
+    return hashlib.sha256(ascii([machine, sys.version, variables, sorted(_loaded_files())]).encode()).hexdigest()
 
 
 def _loaded_files() -> Iterator[tuple[str, int, int]]:

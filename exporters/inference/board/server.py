@@ -27,7 +27,8 @@ class Session:
 
     def start(self, request: dict[str, Any], parts: list[bytes]) -> Any:
         """Loads the runtime."""
-        delegate, self.lacks = open_device() if request["edgetpu"] else (None, None)
+        delegate, reason = open_device() if request["edgetpu"] else (None, None)
+        self.lacks: str | None = reason
         self.delegates = [delegate] if delegate else []
         self.runtime = describe_interpreter(request["edgetpu"])
         self.runtime.update(provider="edgetpu" if delegate else "cpu", python=platform.python_version())

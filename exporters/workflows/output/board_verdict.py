@@ -1,7 +1,5 @@
 """Joins a file's verdict on the board to its verdict on this machine. It passes only if it passes on both."""
 
-import copy
-
 import msgspec
 from msgspec.structs import replace
 
@@ -40,9 +38,13 @@ def whole_verdict(item: Deliverable, run: Scheduler) -> Verdict:
     if device.status == VerdictStatus.not_run:
         return replace(_in_doubt(local, f"{_THERE}{device.reason}"), device=device)
     if item.built.cannot_run and device.sets:  # the local figures are only those of its CPU twin
-        own = {name: copy.deepcopy(getattr(device, name)) for name in Verdict.__struct_fields__}
-        return Verdict(**own | {"device": device})
-    return joined(local, device)
+        return replace(_judged_on_board(item, run), device=device)
+    return _joined(local, device)
+
+
+def _judged_on_board(item: Deliverable, run: Scheduler) -> Verdict:
+    assert item.on_board
+    return run.read(item.on_board.verdict / "verdict.json", Verdict)
 
 
 def _device_verdict(item: Deliverable, run: Scheduler) -> DeviceVerdict:
@@ -50,8 +52,7 @@ def _device_verdict(item: Deliverable, run: Scheduler) -> DeviceVerdict:
     board, timed = run.read(item.on_board.board / "board.json", Board), item.on_board.latency
     times = run.read(timed / "latency.json", RunTimes) if timed and timed in run.entries else RunTimes(None, None)
     return DeviceVerdict(
-        **msgspec.structs.asdict(run.read(item.on_board.verdict / "verdict.json", Verdict))
-        | {"runtime": board.runtime},
+        **msgspec.structs.asdict(replace(_judged_on_board(item, run), runtime=board.runtime)),
         name=board.name,
         threads=item.pipeline.recipe.latency.threads,
         latency_ms=times.median_ms,
@@ -60,7 +61,7 @@ def _device_verdict(item: Deliverable, run: Scheduler) -> DeviceVerdict:
     )
 
 
-def joined(local: Verdict, device: DeviceVerdict) -> Verdict:
+def _joined(local: Verdict, device: DeviceVerdict) -> Verdict:
     """Keeps the local figures, and adds the board's latency and whatever the board alone fails or leaves in doubt."""
     known = {(check.name, check.status, check.doubt) for check in local.checks}
     new = [check for check in device.checks if (check.name, check.status, check.doubt) not in known]
