@@ -54,7 +54,7 @@ class Input:
     size: list[int] | None = None
     """[H,W] of the picture that the model takes."""
     channels: Count | None = None
-    """1, 3 or 4."""
+    """Of a picture, 1, 3 or 4. Of a sound, any number."""
     layout: Layout = Layout.nchw
     """Where the source model has its channels, if its shape allows both: nchw or nhwc."""
     resize: Resize | None = None
@@ -75,6 +75,12 @@ class Input:
     """Each channel is divided by it."""
     fold_normalization: bool = False
     """Move mean and std into the graph."""
+    length: Annotated[int, Meta(ge=1, le=2**24)] | None = None
+    """The tokens that a text model takes; by default 128, or its own limit if lower. Or the frames of a waveform."""
+    sample_rate: Annotated[int, Meta(ge=100, le=10**6)] | None = None
+    """The rate in Hz at which the model takes a waveform. Sound files are resampled to it."""
+    hop: Count | None = None
+    """The frames from one window of a sound to the next, in a stream and in predict. By default, the model's length."""
 
     @property
     def states_scaling(self) -> bool:
@@ -128,7 +134,7 @@ class Tflite:
 @dataclass
 class Calibration(Section):
     path: str | None = location()
-    """A folder of images, a list of them, a dataset YAML, or .npy or .npz arrays."""
+    """A folder of images or sounds, a list of them, a dataset YAML, a file of texts, or .npy or .npz arrays."""
     function: str | None = location(or_module=True)
     """A file.py:function that yields prepared samples."""
     dataset: dict[str, Any] | None = None

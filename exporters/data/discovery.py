@@ -1,4 +1,4 @@
-"""Finds a data set's samples and labels. Every build runs this, so it opens no sample and imports no NumPy."""
+"""Finds a data set's samples and labels. Every build runs this, so it decodes no sample and imports no NumPy."""
 
 import re
 from dataclasses import dataclass
@@ -6,13 +6,25 @@ from pathlib import Path
 from typing import Literal
 
 from ..records.errors import InputError
+from ..records.samples import SampleKind
 from . import yolo_layout
 from .label_pairing import find_per_image_labels, refuse_masks, require_labelled_folders
 from .lfs import refuse_lfs_pointer
-from .listing import ARRAY_SUFFIXES, IMAGE_SUFFIXES, list_folder, name_from_common_folder, read_image_list
+from .listing import (
+    ARRAY_SUFFIXES,
+    IMAGE_SUFFIXES,
+    SOUND_SUFFIXES,
+    is_file_list,
+    list_folder,
+    name_from_common_folder,
+    read_file_list,
+)
+from .sentences import TABLE_SUFFIXES, TEXT_SUFFIXES, read_sentences
 from .text import normalize_name, read_text
 
 NUMBERED_FOLDER = "folder/"  # how the key of a label file starts, where nobody named the labels
+LABEL_COLUMN = "column/"  # and where it is a table of texts that has their labels too
+_KINDS = {SampleKind.images: IMAGE_SUFFIXES, SampleKind.arrays: ARRAY_SUFFIXES, SampleKind.audio: SOUND_SUFFIXES}
 _YAML_SUFFIXES = (".yaml", ".yml")
 _LARGEST_CLASS_LIST_BYTES = 2**22
 
@@ -21,25 +33,35 @@ _Labels = tuple[str | None, dict[str, Path]]
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    kind: Literal["images", "arrays"]
+    kind: SampleKind
     files: list[Path]
     names: list[str]
-    label_format: str | None  # class_folders, coco, yolo, masks or array
+    label_format: str | None  # class_folders, coco, yolo, masks, array or text
     label_files: dict[str, Path]
 
 
-def discover(path: Path, *, split: Literal["train", "val"], labels: Path | None = None) -> Dataset:
-    """Lists the samples under `path`, and the files that hold their labels. A file of labels is never a sample."""
-    samples = _list_samples(path, split)
+def discover(
+    path: Path, *, split: Literal["train", "val"], labels: Path | None = None, wants_sound: bool = False
+) -> Dataset:
+    """Lists the samples under `path`, and the files that hold their labels. A file of labels is never a sample.
+
+    With `wants_sound`, a folder's sound files are the samples, whatever else it holds.
+    """
+    samples = _list_samples(path, split, wants_sound)
     if not samples:
-        raise InputError(f"{path} holds no images and no .npy or .npz arrays. Name a folder or file that does.")
-    are_arrays = next(iter(samples.values())).suffix.lower() in ARRAY_SUFFIXES
+        raise InputError(f"{path} holds no images, sounds, texts or NumPy arrays. Name a folder or file that does.")
+    suffix = next(iter(samples.values())).suffix.lower()
+    kind = next((kind for kind, suffixes in _KINDS.items() if suffix in suffixes), SampleKind.text)
+    if labels and not labels.exists():
+        raise InputError(f"The labels {labels} do not exist. Check eval.labels.")
+    if kind in (SampleKind.text, SampleKind.audio):
+        samples = {name: file for name, file in samples.items() if not labels or not file.samefile(labels)} or samples
+        return Dataset(kind, list(samples.values()), list(samples), *_text_or_sound_labels(kind, samples, labels))
+    are_arrays = kind == SampleKind.arrays
     description = {"dataset.yaml": path} if path.suffix.lower() in _YAML_SUFFIXES and path.is_file() else {}
     found: _Labels
     if labels is None:
         found = (None, {}) if are_arrays else _find_implied_labels(description, samples)
-    elif not labels.exists():
-        raise InputError(f"The labels {labels} do not exist. Check eval.labels.")
     elif are_arrays or labels.suffix.lower() in ARRAY_SUFFIXES:
         found = _find_label_arrays(labels)
         apart = {file.resolve() for file in found[1].values() if file.suffix.lower() == ".npy"}
@@ -59,27 +81,58 @@ def discover(path: Path, *, split: Literal["train", "val"], labels: Path | None 
         found = "class_folders", {"classes" + labels.suffix.lower(): labels}
     if not are_arrays and path.is_dir() and not (labels and found[0] == "class_folders"):
         refuse_masks(path, list(samples))
-    return Dataset("arrays" if are_arrays else "images", list(samples.values()), list(samples), *found)
+    return Dataset(kind, list(samples.values()), list(samples), *found)
 
 
-def _list_samples(path: Path, split: str) -> dict[str, Path]:
+def _list_samples(path: Path, split: str, wants_sound: bool) -> dict[str, Path]:
     suffix = path.suffix.lower()
     if path.is_dir():
         # Trainers leave .npy caches beside images, so arrays count only where there are no images.
-        return list_folder(path, IMAGE_SUFFIXES) or list_folder(path, ARRAY_SUFFIXES)
+        order = (*[SOUND_SUFFIXES] * wants_sound, *_KINDS.values(), TEXT_SUFFIXES)
+        return next(filter(None, (list_folder(path, suffixes) for suffixes in order)), {})
     if not path.exists():
-        raise InputError(f"{path} does not exist. Name a folder of images, a dataset YAML, or .npy or .npz arrays.")
+        raise InputError(f"{path} does not exist. Name a folder of images or sounds, a file of texts, or NumPy arrays.")
     refuse_lfs_pointer(path)
-    if suffix in IMAGE_SUFFIXES | ARRAY_SUFFIXES:
+    if suffix in IMAGE_SUFFIXES | ARRAY_SUFFIXES | SOUND_SUFFIXES | TABLE_SUFFIXES:
         return {normalize_name(path.name): path}
     if suffix in _YAML_SUFFIXES:
         return name_from_common_folder(yolo_layout.list_split(path, split))
     if suffix in (".txt", ".lst", ".list", ""):
-        return name_from_common_folder(read_image_list(path))
+        return (
+            name_from_common_folder(read_file_list(path)) if is_file_list(path) else {normalize_name(path.name): path}
+        )
     raise InputError(
-        f"{path} is not a data set. Name a folder of images, an image, a .txt list of images, a dataset YAML, "
-        "or .npy or .npz arrays. Unpack archives first, and give annotations as eval.labels."
+        f"{path} is not a data set. Name a folder of images or sounds, one of them or a .txt list of them, a dataset "
+        "YAML, a .txt, .csv, .tsv or .jsonl file of texts, or .npy or .npz arrays. Unpack archives first, "
+        "and give annotations as eval.labels."
     )
+
+
+def _text_or_sound_labels(kind: SampleKind, samples: dict[str, Path], labels: Path | None) -> _Labels:
+    if labels is None:
+        is_table = kind == SampleKind.text and (len(samples) == 1 or _are_tables(samples))
+        if is_table and all(_has_label_column(file) for file in samples.values()):
+            return "text", {f"{LABEL_COLUMN}{name}": file for name, file in samples.items()}
+        return _find_implied_labels({}, samples)
+    if labels.is_dir() or labels.suffix.lower() in ARRAY_SUFFIXES:
+        return _find_label_arrays(labels)
+    if any("/" in name for name in samples):
+        return "class_folders", {"classes" + labels.suffix.lower(): labels}
+    if kind == SampleKind.text:
+        is_own = any(labels.samefile(file) for file in samples.values())
+        return "text", {f"{LABEL_COLUMN}{labels.name}" if is_own else "lines.txt": labels}
+    raise InputError(
+        f"{labels} is read as a class list, but the sounds are not in class folders. Put each in a folder named after "
+        "its class, or set eval.labels to a .npy array with a row for each file."
+    )
+
+
+def _are_tables(samples: dict[str, Path]) -> bool:
+    return all(file.suffix.lower() in TABLE_SUFFIXES for file in samples.values())
+
+
+def _has_label_column(file: Path) -> bool:
+    return any(sentence.label not in (None, "") for sentence in read_sentences(file))
 
 
 def _find_implied_labels(description: dict[str, Path], images: dict[str, Path]) -> _Labels:

@@ -13,7 +13,12 @@ IMAGE_SUFFIXES = frozenset(
     | {".pbm", ".pgm", ".pnm", ".ppm"}
     | {".heic", ".heif"}  # listed so that reading fails aloud, instead of leaving part of a set out
 )
+SOUND_SUFFIXES = frozenset(
+    {".aif", ".aiff", ".flac", ".mp3", ".ogg", ".opus", ".wav", ".wave"}
+    | {".aac", ".m4a", ".wma"}  # as with HEIC, reading these fails aloud
+)
 ARRAY_SUFFIXES = frozenset({".npy", ".npz"})
+_NAMES_A_FILE = re.compile(rf"\w({'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES | SOUND_SUFFIXES)))})\b", re.IGNORECASE)
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
 _STORE = re.compile(r"store-v\d+")
 _OUTPUTS = re.compile(r"golden|previous|edited(-\d+)?")  # where a build or a release bundle keeps arrays
@@ -56,16 +61,24 @@ def _is_output(folder: Path) -> bool:
         return False
 
 
-def read_image_list(path: Path) -> list[Path]:
-    """The images that a text file names, one per line, absolute or relative to that file."""
-    images = []
-    for number, line in read_lines(path):
+def is_file_list(path: Path) -> bool:
+    """Whether at least half of a text file's first lines name a picture or a sound. Otherwise they are samples."""
+    lines = [line for _, line in read_lines(path)[:100]]
+    return 2 * sum(bool(_NAMES_A_FILE.search(line)) for line in lines) >= len(lines) > 0
+
+
+def read_file_list(path: Path) -> list[Path]:
+    """The images, or the sounds, that a text file names, one per line, absolute or relative to that file."""
+    images, lines = [], read_lines(path)
+    are_sounds = bool(lines) and Path(lines[0][1].strip("\"'")).suffix.lower() in SOUND_SUFFIXES
+    suffixes, kind = (SOUND_SUFFIXES, "a sound") if are_sounds else (IMAGE_SUFFIXES, "an image")
+    for number, line in lines:
         name = line.strip("\"'").replace("\\", "/")
         image = path.parent / name
         if name.startswith("data/") and not os.path.isfile(image):  # noqa: PTH113
             image = path.parent / name.removeprefix("data/")  # CVAT and Darknet call the list's own folder that
-        if image.suffix.lower() not in IMAGE_SUFFIXES:
-            raise InputError(f"{path}, line {number}: '{line[:80]}' is not an image. List one image path per line.")
+        if image.suffix.lower() not in suffixes:
+            raise InputError(f"{path}, line {number}: '{line[:80]}' is not {kind}. List one path per line.")
         if not os.path.isfile(image):  # noqa: PTH113 (Path.is_file raises on an overlong name)
             raise InputError(
                 f"{path}, line {number}: {path.parent / name} does not exist. Paths are relative to the list."

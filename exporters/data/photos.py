@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..engine.extras import how_to_install
 from ..records.errors import InputError
+from ..records.samples import SampleKind
 from .discovery import Dataset
 
 PORTRAIT = "astronaut.png"  # shows a person, so detectors have something to find
@@ -23,4 +24,4 @@ def photo(name: str) -> Path:
 
 
 def sample_photos() -> Dataset:
-    return Dataset("images", [photo(name) for name in _NAMES], list(_NAMES), None, {})
+    return Dataset(SampleKind.images, [photo(name) for name in _NAMES], list(_NAMES), None, {})

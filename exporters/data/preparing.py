@@ -15,16 +15,18 @@ from ..records.errors import InputError
 from ..records.files import write_json
 from ..records.samples import Choice, Sample, SampleIndex, SampleKind
 from .arrays import count_rows, read_rows
+from .audio_samples import sound_samples
 from .batches import Labelled
 from .images import read_image
 from .loaders import draw, draw_steps, seeded
 from .picture_batches import with_one_picture
-from .preprocessing import fit, noise
-from .samples import write_sample
+from .preprocessing import fit
+from .samples import noise_inputs, write_sample
 from .saved import read_saved, write_arrays
 from .scaling import require_scaled_so, require_scaling
 from .selection import select
 from .sequences import array_steps, free_inputs, picture_steps, with_state
+from .text_samples import count_texts, text_samples
 
 _SENSOR_NOISE = 8  # grey levels
 _Sample = tuple[Sample, list[np.ndarray]]
@@ -35,8 +37,11 @@ def prepare(job: Job, choice: Choice) -> None:
     if choice.otherwise and not _takes_pictures(contract):
         kind = origin = choice.otherwise
     if kind == SampleKind.images:
+        if contract.text or contract.audio:
+            takes = "text: name a file with a text on each line" if contract.text else "sound: name WAV or FLAC files"
+            raise InputError(f"The samples of {origin} are pictures, but the model takes {takes}.")
         require_scaling(contract, "The samples are pictures")
-    readers = {"images": _pictures, "arrays": _rows, "noise": _noise}
+    readers = {"images": _pictures, "arrays": _rows, "text": text_samples, "audio": sound_samples, "noise": _noise}
     is_object = kind in (SampleKind.dataset, SampleKind.saved, SampleKind.function)
     read = _from_objects if is_object else readers.get(kind)
     if contract.state and kind in (SampleKind.images, SampleKind.arrays):
@@ -55,7 +60,9 @@ def prepare(job: Job, choice: Choice) -> None:
     if extremes and contract.preprocessing and kind not in (SampleKind.images, SampleKind.noise):
         require_scaled_so(extremes[0], extremes[1], contract.preprocessing, origin)
     are_alike = read is _pictures and _are_alike(extremes[0], extremes[1])
-    rows = count_rows(_files(job)) if kind == SampleKind.arrays else None
+    rows = (
+        count_rows(_files(job)) if kind == SampleKind.arrays else count_texts(job) if kind == SampleKind.text else None
+    )
     write_json(
         job.out / "index.json", SampleIndex(origin, rows, index, choice.keeps_outputs, choice.is_scored, are_alike)
     )
@@ -145,5 +152,5 @@ def _drawn(job: Job, contract: Contract, choice: Choice) -> Iterator[Labelled]:
 def _noise(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
     """Every other sample is positive, since a model may take a root or a logarithm."""
     for seed in range(1, 9):
-        arrays = [array if seed % 2 else np.abs(array) for array in noise(contract.inputs, seed)]
+        arrays = [array if seed % 2 else np.abs(array) for array in noise_inputs(contract, seed)]
         yield Sample(f"noise {seed}", step=seed - 1 if contract.state else None), arrays

@@ -8,10 +8,12 @@ from typing import IO
 import numpy as np
 
 from ..records.contract import Contract
+from .audio import rate_input
 from .images import read_image
 from .photos import PORTRAIT, photo
 from .picture_batches import batch_size, filled_batch, in_groups
 from .preprocessing import fit, noise, to_input
+from .tokens import random_tokens
 
 # A sample file is a run of .npy records. Each sample starts with the number of its arrays; none stands for a picture.
 PICTURE = 0
@@ -54,9 +56,17 @@ def read_each(path: Path, contract: Contract, only: Container[int] | None = None
             yield arrays
 
 
+def noise_inputs(contract: Contract, seed: int) -> list[np.ndarray]:
+    """Returns seeded inputs that the model can take: tokens come with their mask, and a sound with its rate."""
+    if contract.text:
+        return random_tokens(contract, np.random.default_rng(seed))
+    known = rate_input(contract) if contract.audio else {}
+    return [known.get(t.name, array) for t, array in zip(contract.inputs, noise(contract.inputs, seed), strict=True)]
+
+
 def example_inputs(contract: Contract) -> list[np.ndarray]:
     """What a model is traced and probed with. It is not the user's data, so that changing that converts nothing."""
-    inputs = noise(contract.inputs, seed=0)
+    inputs = noise_inputs(contract, seed=0)
     if how := contract.preprocessing:
         inputs[0] = to_input(fit(pixels := read_image(photo(PORTRAIT), how.channels), how), how)
         if (size := batch_size(contract)) > 1:  # only the last differs, which shows where the outputs have each

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..records.contract import Contract, Tensor
+from ..records.contract import Contract, Tensor, shape_in_source
 from ..records.errors import InputError
 from ..records.samples import Choice, Sample
 from .array_files import open_arrays
@@ -26,7 +26,7 @@ def free_inputs(contract: Contract) -> list[Tensor]:
 def with_state(given: dict[str, np.ndarray], contract: Contract) -> list[np.ndarray]:
     """Every input, in order. A state that is not given is zero."""
     return [
-        given[t.name] if t.name in given else np.zeros(t.source_shape, "float32" if t.scale else t.dtype)
+        given[t.name] if t.name in given else np.zeros(shape_in_source(t), "float32" if t.scale else t.dtype)
         for t in contract.inputs
     ]
 
@@ -42,7 +42,7 @@ def fed_back(inputs: list[np.ndarray], earlier: list[np.ndarray], contract: Cont
 
 def array_steps(files: dict[str, Path], contract: Contract, choice: Choice) -> Iterator[Step]:
     names, lengths = list(files), [count_rows([path]) for path in files.values()]
-    for index in _chosen(lengths, choice):
+    for index in choose_sequences(lengths, choice):
         path, first_row = files[names[index]], sum(lengths[:index])
         with open_arrays(path) as arrays:
             has_all = f"arr_{len(contract.inputs) - 1}" in arrays
@@ -62,14 +62,14 @@ def picture_steps(files: dict[str, Path], contract: Contract, choice: Choice) ->
         raise InputError("The data are images, but the model takes more than a picture and its state. Give arrays.")
     rows = {name: row for row, name in enumerate(files)}
     folders = [list(own) for _, own in itertools.groupby(files, lambda name: name.rpartition("/")[0])]
-    for index in _chosen([len(folder) for folder in folders], choice):
+    for index in choose_sequences([len(folder) for folder in folders], choice):
         for step, name in enumerate(sorted(folders[index], key=lambda name: (len(name), name))):  # 9 before 10
             image = read_image(files[name], how.channels)
             sample = Sample(name, list(image.shape[:2]), rows[name], step)
             yield sample, {contract.inputs[0].name: to_input(fit(image, how), how)}
 
 
-def _chosen(lengths: list[int], choice: Choice) -> list[int]:
+def choose_sequences(lengths: list[int], choice: Choice) -> list[int]:
     """Draws as many sequences as make up the count of steps."""
 
     def sequences(steps: int | None) -> int | None:

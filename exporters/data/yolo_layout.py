@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..records.errors import InputError
-from .listing import IMAGE_SUFFIXES, list_folder, read_image_list
+from .listing import IMAGE_SUFFIXES, list_folder, read_file_list
 from .text import read_yaml
 
 _SPLIT_KEYS = {"train": ("train",), "val": ("val", "valid", "validation")}
@@ -100,7 +100,7 @@ def _locate(path: Path, root: Any, entry: str) -> Path | None:
 def _list_images(place: Path) -> list[Path]:
     if place.is_dir():
         return list(list_folder(place, IMAGE_SUFFIXES).values())
-    return [place] if place.suffix.lower() in IMAGE_SUFFIXES else read_image_list(place)
+    return [place] if place.suffix.lower() in IMAGE_SUFFIXES else read_file_list(place)
 
 
 def find_label_file(image: Path) -> Path | None:

@@ -146,6 +146,7 @@ def _class_count(contract: Contract) -> int | None:
 def decides_each_class(contract: Contract, truth: Truth | None) -> bool:
     """Sigmoids do. Logits are taken to, once a sample has several true classes or none."""
     is_sigmoid = contract.source_outputs[contract.results[0]].role == Role.probabilities
+    is_sigmoid |= bool((contract.decoder or {}).get("sigmoid"))
     return is_sigmoid or any(np.asarray(label).dtype == bool for label in truth or [])
 
 

@@ -4,28 +4,32 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..data.audio import fit_channels, read_sound
 from ..data.batches import samples_in
 from ..data.images import pillow_pixels, read_image, with_channels
 from ..data.picture_batches import batch_size, in_groups
 from ..data.sequences import fed_back, free_inputs, with_state
-from ..records.contract import Tensor
+from ..data.tokens import open_tokenizer, text_inputs
+from ..records.contract import TOKENIZER, Audio, Tensor
 from ..records.errors import InputError
 from ..records.manifest import read_artifact
-from .decoding.predict import Decoder, predict_pictures
+from .decoding.predict import Decoder, predict_pictures, predict_sample
 from .decoding.restore import restore
+from .decoding.sounds import predict_sound
 from .formats import open_runner
 from .options import harmless
 from .runtimes.runner import Runner
 
 
 class Model:
-    def __init__(self, runner: Runner, decoder: Decoder | None = None) -> None:
-        self.runner, self._decoder = runner, decoder
+    def __init__(self, runner: Runner, decoder: Decoder | None = None, tokenizer_json: bytes = b"") -> None:
+        self.runner, self._decoder, self._tokenizer_json = runner, decoder, tokenizer_json
         self.contract = runner.contract
 
     @property
@@ -47,6 +51,11 @@ class Model:
     @property
     def provider(self) -> str:
         return self.runner.describe()["provider"]
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """A text model's `tokenizers.Tokenizer`, which pads and cuts to the model's length. Any other has None."""
+        return open_tokenizer(self._tokenizer_json, self.contract) if self.contract.text else None
 
     def run(self, *inputs: Any, decode: bool = True) -> list[np.ndarray]:
         """What the source model would give for these inputs: one array each, a list of them, or a dict by name.
@@ -84,21 +93,31 @@ class Model:
     def predict(
         self, images: Any, *, min_score: float = 0.25, iou: float | None = None, max_results: int | None = None
     ) -> dict[str, list[np.ndarray]]:
-        """For each key, a list with an entry per image. Images are paths, or RGB uint8 arrays of any size."""
-        how = self.contract.preprocessing
-        if how is None or len(self.contract.inputs) > 1:
+        """Returns for each key a list with an entry per sample. It takes one sample, or a list of them.
+
+        A picture is a path, or an RGB uint8 array of any size. A text is a string, or in a list also a pair of
+        strings. A sound is a path, or a float array at the model's rate.
+        """
+        contract, how = self.contract, self.contract.preprocessing
+        if not (contract.text or contract.audio) and (how is None or len(contract.inputs) > 1):
             raise InputError(
                 "This model does not take one picture, or its recipe did not say how pixels are scaled, so it has no "
-                "predict(). Use run(), or build it with a preset such as input=unit."
+                "predict(). Use run(), or build it with a preset such as input=unit, or for sound input.sample_rate."
             )
         if not self._decoder and (name := (self.contract.decoder or {}).get("function")):
             raise InputError(
                 f"This model was built with your own decoder, which load() never looks for. Pass it: decoder={name}."
             )
         results: dict[str, list[np.ndarray]] = {}
-        for group in in_groups(_as_batch(images), batch_size(self.contract)):
-            pictures = [_as_pixels(image, how.channels) for image in group]
-            found = predict_pictures(pictures, self.run, self.contract, min_score, iou, max_results, self._decoder)
+        for group in in_groups(_as_batch(images), batch_size(contract)):
+            if how:
+                pictures = [_as_pixels(image, how.channels) for image in group]
+                found = predict_pictures(pictures, self.run, contract, min_score, iou, max_results, self._decoder)
+            elif audio := contract.audio:
+                found = [predict_sound(_as_wave(group[0], audio), self.run, contract, max_results, self._decoder)]
+            else:
+                outputs = self.run(text_inputs(_as_texts(group[0]), self.tokenizer, contract))
+                found = [predict_sample(outputs, contract, None, min_score, iou, max_results, self._decoder)]
             for key, value in (item for own in found for item in own.items()):
                 results.setdefault(key, []).append(value)
         return results
@@ -155,14 +174,33 @@ def load(
     ]
     for message in (*notes, *runner.warnings):
         warnings.warn(message, stacklevel=2)
-    return Model(runner, decoder)
+    return Model(runner, decoder, (Path(out) / TOKENIZER).read_bytes() if contract.text else b"")
 
 
 def _as_batch(images: Any) -> list[Any]:
     if isinstance(images, Mapping) and len(images) == 1:
         (images,) = images.values()
-    is_batch = isinstance(images, list | tuple) or (isinstance(images, np.ndarray) and images.ndim == 4)
-    return list(images) if is_batch else [images]
+    is_stack = isinstance(images, np.ndarray) and (images.ndim == 4 or (images.ndim > 0 and images.dtype.kind in "UO"))
+    return list(images) if is_stack or isinstance(images, list | tuple) else [images]
+
+
+def _as_texts(sample: Any) -> list[str]:
+    texts = list(sample) if isinstance(sample, list | tuple) else [sample]
+    if len(texts) not in (1, 2) or not all(isinstance(text, str) for text in texts):
+        raise InputError(f"predict() takes a string, or a list of strings or of pairs of them, not {sample!r:.60}.")
+    return texts
+
+
+def _as_wave(sample: Any, audio: Audio) -> np.ndarray:
+    if isinstance(sample, str | os.PathLike):
+        return read_sound(Path(sample), audio)
+    wave = np.asarray(sample)
+    if wave.dtype.kind != "f" or wave.ndim not in (1, 2) or (wave.ndim == 2 and wave.shape[0] < wave.shape[1]):
+        raise InputError(
+            f"predict() takes paths, or float arrays of [frames] or [frames, channels] at {audio.sample_rate} Hz, "
+            f"not {wave.dtype} {wave.shape}."
+        )
+    return fit_channels((wave[:, None] if wave.ndim == 1 else wave).astype(np.float32), audio, "The sound")
 
 
 def _as_pixels(image: Any, channels: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Which samples calibrate a model, and which it is compared on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -42,7 +43,8 @@ def plan_samples(recipe: Recipe, graph: Graph, more: int = 1) -> tuple[Samples |
         raise InputError(f"eval.sets.{MAIN_SET} is the name of the main set. Use eval.path, or another name.")
     named = {MAIN_SET: recipe.eval} if recipe.eval.path or recipe.eval.labels or recipe.eval.dataset else {}
     named_sets = named | recipe.eval.sets
-    sets = {name: _named(graph, name, chosen, in_order) for name, chosen in named_sets.items()}
+    find = partial(_discover, graph, bool(recipe.input.sample_rate))
+    sets = {name: _named(graph, find, name, chosen, in_order) for name, chosen in named_sets.items()}
     # Calibration leaves samples over, unless others are named.
     holds_out = all(
         (settings.path and own.path == settings.path) or (settings.dataset and own.dataset == settings.dataset)
@@ -55,8 +57,8 @@ def plan_samples(recipe: Recipe, graph: Graph, more: int = 1) -> tuple[Samples |
         sets = sets or {MAIN_SET: held_out}
     elif settings.path or settings.sample_data:
         origin = "calibration.path" if settings.path else SAMPLE_PHOTOS
-        dataset = _discover(graph, origin, settings.path, "train") if settings.path else photos()
-        validation = _discover(graph, origin, settings.path, "val", optional=True) if settings.path else None
+        dataset = find(origin, settings.path, "train") if settings.path else photos()
+        validation = find(origin, settings.path, "val", optional=True) if settings.path else None
         assert dataset
         if validation and validation.files != dataset.files:
             sets, holds_out = sets or {MAIN_SET: _take(graph, validation, origin, most, in_order)}, False
@@ -103,26 +105,28 @@ def _from_function(location: str, count: int) -> Samples:
     return Samples({"function": file} if file else {}, choice)
 
 
-def _named(graph: Graph, name: str, chosen: EvalSet, in_order: bool) -> Samples:
+def _named(graph: Graph, find: Callable[..., Dataset | None], name: str, chosen: EvalSet, in_order: bool) -> Samples:
     key = "eval" if name == MAIN_SET else f"eval.sets.{name}"
     if "/" not in name and (samples := _from_object(key, chosen, chosen.count)):
         return samples
     if not chosen.path or "/" in name:
         raise InputError(f"{key} needs a name without a slash, and samples. Set {key}.path.")
-    dataset = _discover(graph, f"{key}.path", chosen.path, "val", chosen.labels)
+    dataset = find(f"{key}.path", chosen.path, "val", chosen.labels)
     assert dataset
     return _take(graph, dataset, f"{key}.path", chosen.count, in_order)
 
 
 def _discover(
-    graph: Graph, key: str, path: str, split: Any, labels: str | None = None, optional: bool = False
+    graph: Graph, wants_sound: bool, key: str, path: str, split: Any, labels: str | None = None, optional: bool = False
 ) -> Dataset | None:
     """With `optional`, only a dataset YAML that has this split gives anything."""
     try:
         if optional and (Path(path).suffix.lower() not in (".yaml", ".yml") or not has_split(Path(path), split)):
             return None
-        find = partial(discover, Path(path), split=split, labels=Path(labels) if labels else None)
-        return graph.once((discover, path, split, labels), find)
+        find = partial(
+            discover, Path(path), split=split, labels=Path(labels) if labels else None, wants_sound=wants_sound
+        )
+        return graph.once((discover, path, split, labels, wants_sound), find)
     except InputError as error:
         raise InputError(f"{key}: {error}") from error
 
@@ -136,11 +140,14 @@ def _take(
     avoiding: int | None = None,
     holds_out: bool = False,
 ) -> Samples:
-    choice = Choice(SampleKind(dataset.kind), origin)
-    rows = total = None
-    if dataset.kind == "arrays" or in_order:  # the stage chooses, since it can count rows and find sequences
-        chosen = list(range(len(dataset.files)))
+    choice, is_sound = Choice(dataset.kind, origin), dataset.kind == SampleKind.audio
+    rows, total = None, len(dataset.files) if is_sound else None
+    if dataset.kind in (SampleKind.arrays, SampleKind.text) or in_order or total == 1:
+        chosen = list(range(len(dataset.files)))  # the stage chooses, since it can count rows and find sequences
         choice.count, choice.avoiding, choice.holds_out = count, avoiding, holds_out
+    elif is_sound:  # whole recordings are held out, and the stage draws windows from them
+        chosen = choice.rows = select(len(dataset.files), count, avoiding, holds_out=holds_out)
+        choice.count = count
     else:
         total = len(dataset.files)
         chosen = rows = select(total, count, avoiding, holds_out=holds_out)

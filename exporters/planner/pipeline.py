@@ -12,12 +12,12 @@ from ..compiler.onnx.stages import check_rewrites, check_slim, optimize, slim
 from ..compiler.tensorflow.stages import ONNX2TF, convert_with_onnx2tf, graph_to_saved_model, saved_model_to_graph
 from ..config.schema import Recipe
 from ..config.sections import ConvertMethod, Input
-from ..data.stages import prepare
+from ..data.stages import prepare_with_tools
 from ..engine.extras import missing, require
 from ..engine.graph import KEY, Graph, Node, Output
 from ..engine.stage import Stage
 from ..evaluation.stages import decode, feed_back
-from ..records.contract import HeadForm
+from ..records.contract import TOKENIZER, HeadForm
 from ..records.quantization import Cutting
 from ..records.samples import Choice, SampleKind
 from .datasets import Samples, plan_samples
@@ -75,10 +75,14 @@ class Originals:
 
     def _samples(self, name: str, chosen: Samples) -> Node:
         inputs = chosen.files | {"contract": self.source / "contract.json"}
-        stage = prepare(chosen.choice)
-        if chosen.choice.dataset:
-            stage = replace(stage, worker="isolated", tools=(*stage.tools, "torch", "hydra-core"))
-        return self.graph.add(f"samples:{name}", stage, inputs)
+        inputs |= self.tokenizer if chosen.choice.kind == SampleKind.text else {}
+        return self.graph.add(f"samples:{name}", prepare_with_tools(chosen.choice), inputs)
+
+    @property
+    def tokenizer(self) -> dict[str, Output]:
+        """The input `tokenizer` for a stage, if the source can have one. The file is there only for a text model."""
+        file = f"{TOKENIZER}?"
+        return {"tokenizer": self.source / file} if file in self.source.stage.writes else {}
 
     @cached_property
     def calibration(self) -> Node:

@@ -17,11 +17,13 @@ HeadForm = StrEnum("HeadForm", "original normalized raw")
 Resize = StrEnum("Resize", "stretch letterbox letterbox_top_left center_crop stretch_crop letterbox_crop")
 Layout = StrEnum("Layout", "nchw nhwc")
 WITH_OBJECTNESS = "objectness and classes"  # the name of a group whose first channel multiplies the others
+TOKENIZER = "tokenizer.json"  # it lies beside a text model's files
 # Older manifests lack these fields.
 ADDED_LATER = (
     *("state", "task_is_guess", "dynamic_axes", "as_transformers", "front", "tail", "body"),
     *("random_weights", "role", "role_is_stated", "channel_axis", "is_softmax", "doubt", "wrong_node"),
     *("metric", "interval"),
+    *("text", "audio"),
 )
 
 
@@ -74,8 +76,13 @@ class Tensor:
 
     @property
     def source_shape(self) -> list[int]:
-        order = self.permutation or list(range(len(self.shape)))
-        return [self.shape[order.index(axis)] for axis in range(len(order))]
+        return shape_in_source(self)
+
+
+def shape_in_source(tensor: Tensor) -> list[int]:
+    """Returns `Tensor.source_shape`. It is a function too, since the tensors in infer.py have only fields."""
+    order = tensor.permutation or list(range(len(tensor.shape)))
+    return [tensor.shape[order.index(axis)] for axis in range(len(order))]
 
 
 @dataclass(slots=True)
@@ -95,6 +102,28 @@ class Preprocessing:
     std: list[float] = field(default_factory=lambda: [1.0])
     folded: bool = False  # the file applies mean and std itself, and takes pixel / divisor
     as_transformers: bool = False  # it resizes and crops with that library's roundings, and not with Pillow's
+
+
+@dataclass(slots=True)
+class Text:
+    """How a text becomes the inputs: put the prefix before it, and encode it with tokenizer.json, which also pads."""
+
+    tokenizer_sha256: str
+    vocabulary: int  # every token's id is below it
+    prefix: str = ""
+
+
+@dataclass(slots=True)
+class Audio:
+    """How a sound becomes the first input: mix its channels, resample it, and cut windows from it. Full scale is 1."""
+
+    sample_rate: int
+    length: int  # of a window, in frames
+    hop: int  # from one window's start to the next one's
+    channel_count: int = 1
+    channels_last: bool = False
+    as_int16: bool = False  # full scale is then 32768
+    rate_input: str | None = None  # an input that is given the sample rate
 
 
 @dataclass(slots=True)
@@ -137,6 +166,8 @@ class Contract:
     front: Piece | None = None
     tail: Piece | None = None
     body: Piece | None = None  # and this is the file itself
+    text: Text | None = None
+    audio: Audio | None = None
 
     @property
     def pieces(self) -> list[Piece]:

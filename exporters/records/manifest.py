@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from .baseline import BaselineComparison
-from .contract import ADDED_LATER, Contract
+from .contract import ADDED_LATER, TOKENIZER, Contract
 from .devices import Analysis, Change, CompilerReport, EdgeTpuReport, MicroReport, OpShare, VelaReport
 from .errors import InputError, suggest
 from .files import digest_path, plain, read_json, stays_inside
@@ -206,6 +206,7 @@ def read_artifact(out: Path, target: str, *, twin: bool = False) -> Artifact:
         raise InputError(f"{out} has no '{target}'. {remedy}")
     artifact = (artifacts[target].twin if twin else None) or artifacts[target]
     pieces = {Path(piece.file).name: artifact.files.get(piece.file) for piece in artifact.contract.pieces}
+    pieces |= {TOKENIZER: artifact.contract.text.tokenizer_sha256} if artifact.contract.text else {}
     for name, digest in ({artifact.path: artifact.sha256} | pieces).items():
         if not stays_inside(out, name):
             raise InputError(

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-SampleKind = StrEnum("SampleKind", "images arrays function dataset saved noise none")
+SampleKind = StrEnum("SampleKind", "images arrays text audio function dataset saved noise none")
 SAMPLE_PHOTOS = "sample photos"
 SAVED_SUFFIX = ".samples"  # of a file that holds those of an object that Python passed
 GIVEN_LABELS = "given"  # the format of those that came with the samples
@@ -42,6 +42,7 @@ class Choice(Struct):
     keeps_outputs: bool = False
     is_scored: bool = True
     dataset: dict[str, Any] | None = None  # a node with a _target_
+    rows: list[int] | None = None  # of sound files that were drawn from a larger set, each one's position there
 
 
 class Labelling(Struct):

@@ -1,4 +1,4 @@
-"""The inputs of a source model, and how a picture is prepared for it, from what its library and the recipe say."""
+"""The inputs of a source model, and how a sample is prepared for it, from what its library and the recipe say."""
 
 from collections.abc import Mapping
 
@@ -6,13 +6,27 @@ import msgspec
 
 from ..config.sections import Input
 from ..planner.source import ModelSpec
-from ..records.contract import Contract, Layout, Preprocessing, Tensor
+from ..records.contract import Contract, Layout, Preprocessing, Tensor, Text
 from ..records.errors import InputError
 from ..records.files import plain
+from .waveforms import describe_audio
 
 
-def describe_inputs(inputs: list[Tensor], defaults: Mapping[str, object], settings: Input) -> Contract:
+def describe_inputs(
+    inputs: list[Tensor], defaults: Mapping[str, object], settings: Input, text: Text | None = None
+) -> Contract:
     """`defaults` are the preprocessing of the model's library or decoder. The outputs are added once it has run."""
+    if settings.sample_rate:
+        return Contract(inputs, [], [], audio=describe_audio(inputs, settings))
+    if settings.hop or (settings.length and not text):
+        key, what = (
+            ("hop", "sounds") if settings.hop else ("length", "the text models of model=transformers, and sounds")
+        )
+        raise InputError(f"input.{key} is for {what}. Drop it, or set input.sample_rate if the model takes a waveform.")
+    if text:
+        if settings.size or settings.states_scaling:
+            raise InputError("input.size, .divisor, .mean and .std apply to pictures. For text, set input.length.")
+        return Contract(inputs, [], [], text=text)
     first = inputs[0]
     is_scaled = bool(defaults) or settings.states_scaling or first.dtype == "uint8"
     layouts = [settings.layout, *[Layout.nhwc] * is_scaled]

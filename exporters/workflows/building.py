@@ -18,11 +18,12 @@ from ..engine.locations import cache_folder
 from ..engine.scheduler import Observer, Scheduler
 from ..engine.store import Store
 from ..planner.plan import Deliverable, Plan
+from ..records.contract import TOKENIZER
 from ..records.errors import InputError
 from ..records.files import plain
 from ..records.machine import usable_cores
 from ..records.manifest import EXIT_STATUSES, MANIFEST, REPORT, Manifest, Status
-from ..records.samples import SampleIndex
+from ..records.samples import SampleIndex, SampleKind
 from ..records.stage import StageStatus
 from ..records.verdict import CheckResult, DoubtCause, Verdict
 from .handoff import plan_handoff
@@ -116,6 +117,8 @@ def goals(plan: Plan) -> list[Node]:
 def check_output(plan: Plan) -> None:
     names = [built.file for item in plan.deliverables for built in (item.built, item.built.twin) if built]
     names += [MANIFEST, REPORT, *map(log_name, nodes := lineage(goals(plan)))]
+    sets = plan.deliverables[0].pipeline.originals.sets.values()
+    names += [TOKENIZER] * any(samples.choice.kind == SampleKind.text for samples in sets)
     OutputFolder(Path(plan.recipe.out)).check(names, set().union(*(node.real_files for node in nodes)))
     if plan.recipe.baseline:
         from .release.baseline.applying import baseline_of  # most builds have none, and start sooner without it

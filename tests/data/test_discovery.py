@@ -6,7 +6,7 @@ import pytest
 
 import edgebake
 from edgebake.data.discovery import discover
-from edgebake.data.listing import read_image_list
+from edgebake.data.listing import read_file_list
 from edgebake.records.errors import InputError
 from tests.data.files import put
 
@@ -126,7 +126,7 @@ def test_a_list_of_cvats_calls_its_own_folder_data(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "train.txt").write_text("data/images/train/a.png\ndata/images/train/b.png\n")
 
-    assert read_image_list(tmp_path / "train.txt") == [
+    assert read_file_list(tmp_path / "train.txt") == [
         tmp_path / "images/train/a.png",
         tmp_path / "data/images/train/b.png",
     ]

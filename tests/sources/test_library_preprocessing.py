@@ -12,10 +12,10 @@ import edgebake
 from edgebake.engine.stage import Job
 from edgebake.records.errors import InputError, StageError
 from edgebake.sources import timm as timm_source
-from edgebake.sources import transformers as transformers_source
 from edgebake.sources.common.library_check import grey_levels_apart, require_same_preprocessing
 from edgebake.sources.pytorch import WithWeights
 from edgebake.sources.pytorch.weights import read_state_dict
+from edgebake.sources.transformers import pictures as transformers_source
 
 TIMM = {"interpolation": "bicubic", "mean": (0.48, 0.45, 0.4), "std": (0.2, 0.3, 0.25)}
 

@@ -16,6 +16,7 @@ _FORMATS = {
     "yolo": ("YOLO label files", ("detect", "pose", "segment", "obb", "semantic")),
     "masks": ("Per-image masks", ("semantic",)),
     "array": ("Label arrays", ("classify", "semantic", "signal", "regress", "embed")),
+    "text": ("Labels of texts", ("classify", "regress", "embed")),
 }
 
 
@@ -60,6 +61,8 @@ def read_truth(
             from .yolo import read_labels
         case "masks":
             from .mask_files import read_labels
+        case "text":
+            from .text_labels import read_labels
         case _:
             from .label_arrays import read_labels
     return read_labels(label_files, samples)

@@ -72,8 +72,10 @@ def note_unlabelled(items: Sequence[Any], names: Sequence[str], source: Path | s
     if not missing:
         return []
     if len(missing) == len(names):
-        raise InputError(f"{source}: no label for any chosen image, such as {missing[0]}. Check eval.labels.")
-    return [f"{len(missing)} of {len(names)} images, such as {missing[0]}, have no label and count for agreement only."]
+        raise InputError(f"{source}: no label for any chosen sample, such as {missing[0]}. Check eval.labels.")
+    return [
+        f"{len(missing)} of {len(names)} samples, such as {missing[0]}, have no label and count for agreement only."
+    ]
 
 
 def leave_out_incomplete(

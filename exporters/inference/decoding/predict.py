@@ -9,7 +9,7 @@ from PIL import Image
 from ...data.picture_batches import filled_batch, outputs_by_picture
 from ...data.preprocessing import fit, place, to_input
 from ...records.contract import Contract, Preprocessing, Tensor, result_positions
-from .activations import softmax
+from .activations import sigmoid, softmax
 from .anchors import AnchorHead, from_anchors
 from .detections import (
     best,
@@ -41,15 +41,27 @@ def predict_pictures(
     how = contract.preprocessing
     assert how
     outputs = run([filled_batch([to_input(fit(pixels, how), how) for pixels in pictures], contract)])
+    return [
+        predict_sample(own, contract, pixels.shape[:2], min_score, iou, max_results, own_decoder)
+        for pixels, own in zip(pictures, outputs_by_picture(outputs, contract), strict=False)
+    ]
+
+
+def predict_sample(
+    outputs: list[np.ndarray],
+    contract: Contract,
+    size: Sequence[int] | None,
+    min_score: float,
+    iou: float | None,
+    max_results: int | None,
+    own_decoder: Decoder | None,
+) -> dict[str, np.ndarray]:
+    """Decodes one sample's outputs, with the user's decoder if there is one."""
     most = max_results or (max([2, *contract.source_outputs[0].shape]) if contract.task == "classify" else 300)
-    found = []
-    for pixels, own in zip(pictures, outputs_by_picture(outputs, contract), strict=False):
-        if own_decoder:
-            returned = own_decoder(own)
-            found.append(predict_from_own(returned, task_of(returned), how, pixels.shape[:2], min_score, most))
-        else:
-            found.append(predict(own, contract, pixels.shape[:2], min_score, iou, most))
-    return found
+    if own_decoder:
+        returned = own_decoder(outputs)
+        return predict_from_own(returned, task_of(returned), contract.preprocessing, size, min_score, most)
+    return predict(outputs, contract, size, min_score, iou, most)
 
 
 def predict(
@@ -133,7 +145,11 @@ def _ranked_classes(output: np.ndarray, contract: Contract, most: int) -> dict[s
         if rows.shape[1] == 1:  # a single score decides between no and yes
             rows = np.hstack([1 - rows if decoder.get("probabilities") else 0 * rows, rows])
         labels = np.argsort(-rows, kind="stable")[:, :most]
-        scores = np.take_along_axis(rows if decoder.get("probabilities") else softmax(rows, axis=1), labels, 1)
+        if decoder.get("sigmoid"):  # several classes may hold at once
+            rows = sigmoid(rows)
+        elif not decoder.get("probabilities"):
+            rows = softmax(rows, axis=1)
+        scores = np.take_along_axis(rows, labels, 1)
     is_one = len(rows) == 1
     return {"pred_labels": labels[0] if is_one else labels, "pred_scores": scores[0] if is_one else scores}
 

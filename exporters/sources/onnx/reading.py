@@ -155,11 +155,15 @@ def static_inputs(model: onnx.ModelProto, shapes: list[list[int]] | None, settin
         if not shapes and position == 0 and len(fixed) == 4:
             given = dict(zip("hw", settings.size or [], strict=False)) | {"n": 1, "c": settings.channels}
             wanted = [given.get(axis) for axis in settings.layout]
+        if not shapes and position == 0 and settings.sample_rate and settings.length and None in fixed:
+            time = max(axis for axis, size in enumerate(fixed) if size is None)
+            wanted = [settings.length if axis == time else 1 for axis in range(len(fixed))]
         shape = [size or want for size, want in zip(fixed, wanted, strict=False)] if fixed else wanted
         if None in shape or (shapes and shape != wanted):
             shown = [dim.dim_value or dim.dim_param or "?" for dim in kind.shape.dim]
             raise InputError(
-                f"The input {value.name} has the shape {shown}. Give a size that fits it with input.size=[H,W] or "
+                f"The input {value.name} has the shape {shown}. Give a size that fits it with "
+                f"{'input.length=FRAMES' if settings.sample_rate and not position else 'input.size=[H,W]'} or "
                 "model.input_shapes=[[...]]."
             )
         inputs.append(Tensor(value.name, shape, onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name))

@@ -10,6 +10,7 @@ from ...engine.stage import Job, stage
 from ...evaluation.stages import MEASURED
 from ...planner.heads import Head
 from ...planner.source import ModelSpec, Source
+from ...records.contract import TOKENIZER
 from .loaded import LoadedModel, Loading
 
 
@@ -25,7 +26,7 @@ class WithWeights(ModelSettings):
     """Load a file that would run pickled code."""
 
 
-@stage("", "contract.json", "torch", ("onnx", "onnxruntime", "onnxscript"))
+@stage("", f"contract.json {TOKENIZER}?", "torch", ("onnx", "onnxruntime", "onnxscript"))
 def describe(job: Job, model: ModelSpec) -> None:
     from . import original
 

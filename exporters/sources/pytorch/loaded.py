@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...config.sections import Input
 from ...engine.stage import Job
-from ...records.contract import Contract, Tensor
+from ...records.contract import Contract, Tensor, Text
 from ...records.errors import InputError
 
 if TYPE_CHECKING:
@@ -50,6 +50,8 @@ class LoadedModel:
     check_decoder: Callable[[np.ndarray, list[np.ndarray], Contract], int] | None = None
     # A size, and the library's own transform from a PIL image to an input of that size. `preprocessing` must match it.
     library_transform: tuple[list[int], Callable[[Any], Any]] | None = None
+    # Of a text model: how it takes a text, and the content of its tokenizer.json.
+    tokenizer: tuple[Text, bytes] | None = None
     # Changes the exported copy so that it works at any size.
     make_dynamic: Callable[[torch.nn.Module], None] = lambda module: None
     # Weights that have their initial values, in a module that was built where nobody watched.

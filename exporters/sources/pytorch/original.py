@@ -11,7 +11,7 @@ from ...evaluation.measuring import measure_rounding
 from ...evaluation.reference import record_reference
 from ...planner.refusals import rounds_internally
 from ...planner.source import ModelSpec
-from ...records.contract import Contract
+from ...records.contract import TOKENIZER, Contract
 from ...records.errors import InputError
 from ...records.files import read_record, write_json
 from ...records.samples import SampleIndex
@@ -31,7 +31,11 @@ from .tracing import last_ops_of
 def describe(job: Job, model: ModelSpec) -> None:
     decoder, initialization = model.settings["decoder"], Initialization()
     with open_model(job, model, initialization.watching) as (loaded, code):
-        contract = describe_inputs(loaded.inputs, loaded.preprocessing or PREPROCESSING.get(decoder, {}), model.input)
+        defaults, text = loaded.preprocessing or PREPROCESSING.get(decoder, {}), None
+        if loaded.tokenizer:
+            text, content = loaded.tokenizer
+            (job.out / TOKENIZER).write_bytes(content)
+        contract = describe_inputs(loaded.inputs, defaults, model.input, text)
         example = example_inputs(contract)
         with code.running(f"Running the model on inputs of the shape {[tensor.shape for tensor in loaded.inputs]}"):
             contract.random_weights = initialization.describe(loaded, lambda: loaded.named_outputs(example))

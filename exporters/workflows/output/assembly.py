@@ -16,7 +16,7 @@ from ...inference.options import harmless
 from ...planner.consumer import find_consumer
 from ...planner.plan import Deliverable, Plan
 from ...planner.target import Built, find_target
-from ...records.contract import Contract
+from ...records.contract import TOKENIZER, Contract
 from ...records.files import plain, read_record
 from ...records.manifest import (
     FORMAT_VERSION,
@@ -168,6 +168,10 @@ def _deliverable(item: Deliverable, run: Scheduler, files: dict[str, Content]) -
         options["session_options"] = harmless(options)[0]["session_options"]
     if item.built.twin and item.twin_verdict:
         artifact.twin = _artifact(item.built.twin, run.read(item.twin_verdict / "verdict.json", Verdict), run, files)
+    if text := artifact.contract.text:
+        files[TOKENIZER] = run.entries[item.pipeline.originals.source].path(TOKENIZER)
+        for own in filter(None, (artifact, artifact.twin)):
+            own.files[TOKENIZER] = text.tokenizer_sha256
     if artifact.verification.has_failed:
         traced = {point.step: point.verdict for point in item.checkpoints if point.verdict in run.entries}
         failed = (step for step, node in traced.items() if run.read(node / "verdict.json", Verdict).has_failed)

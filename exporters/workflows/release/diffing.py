@@ -133,6 +133,7 @@ def _with_data(
         data = Eval(given["eval.path"], None, given.get("eval.labels"), count, metrics=recipe.eval.metrics)
         recipe = replace(recipe, eval=data, calibration=plain_recipe.calibration)
         recipe.model.state = dict(today.state)
+        recipe.input.sample_rate = today.audio.sample_rate if today.audio else None
         planner = Planner(graph, recipe, today, old, new)
         return recipe, planner, _sets(recipe, planner, graph, today, new.manifest)
     for recipe in recipes:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...data.samples import read_samples
 from ...data.sequences import fed_back, free_inputs, with_state
+from ...data.tokens import random_tokens
 from ...inference.formats import open_runner
 from ...inference.model import Model
 from ...records.contract import Contract
@@ -84,7 +85,10 @@ def _candidates(
     columns = zip(contract.inputs, zip(*seen, strict=True), strict=True)
     distributions = {tensor.name: Distribution.of(list(column)) for tensor, column in columns if tensor in free}
     for _ in range(count):
-        inputs = with_state({name: own.draw(random) for name, own in distributions.items()}, contract)
+        if contract.text:  # the distribution of each position's ids would spell out what all the samples begin with
+            inputs = random_tokens(contract, random)
+        else:
+            inputs = with_state({name: own.draw(random) for name, own in distributions.items()}, contract)
         inputs = fed_back(inputs, earlier, contract) if earlier else inputs
         try:
             outputs = run(inputs)

@@ -34,7 +34,9 @@ def package(job: Job, settings: MediaPipe, is_from_ultralytics: bool) -> None:
     if first.dtype != "float32":
         first = builder.add(ops.Dequantize([first]))
     if core.task == Task.classify:
-        results = [_probabilities(builder, first, bool(core.decoder.get("probabilities")))]
+        if core.decoder.get("sigmoid"):
+            first = builder.add(ops.Logistic([first]))
+        results = [_probabilities(builder, first, any(map(core.decoder.get, ("probabilities", "sigmoid"))))]
         _, classes = results[0].shape
         task, tables = "ImageClassifier", [metadata.values("probability", "Of each class.", LabelKind.by_axis)]
         contract.outputs = [_output("probability", [1, classes], "probability")]

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from packaging.version import InvalidVersion, Version
 
+from ....records.contract import TOKENIZER
 from ....records.errors import InputError
 from ....records.files import read_json, stays_inside
 from ....records.manifest import MANIFEST, Artifact, Manifest, Sources, Status, read_manifest
@@ -40,6 +41,7 @@ def open_build(path: Path) -> Iterator[Build]:
         artifacts = [artifact for _, artifact in manifest.each_artifact()]
         files = {name: found.folder.absolute() / name for a in artifacts for name in (a.path, *a.files)}
         pieces = [Path(piece.file).name for artifact in artifacts for piece in artifact.contract.pieces]
+        pieces += [TOKENIZER for artifact in artifacts if artifact.contract.text]
         if unlisted := [name for name in pieces if name not in files]:
             raise InputError(f"{path}: {MANIFEST} has no digest of {unlisted[0]}. Name an intact release.")
         recipe, sources = _described(found.folder, manifest)

@@ -12,7 +12,7 @@ def as_source(contract: Contract) -> Contract:
         Tensor(t.name, t.source_shape, "float32" if t.scale else t.dtype, _source_layout(t)) for t in contract.inputs
     ]
     how = contract.preprocessing and replace(contract.preprocessing, folded=False)
-    return Contract(inputs, [], [], preprocessing=how, state=contract.state)
+    return Contract(inputs, [], [], preprocessing=how, state=contract.state, text=contract.text, audio=contract.audio)
 
 
 def _source_layout(tensor: Tensor) -> str | None:

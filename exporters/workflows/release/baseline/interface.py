@@ -19,6 +19,8 @@ def interface_changes(old: Contract, new: Contract) -> tuple[list[str], list[str
     elif old.preprocessing:  # how a resize rounds changes nothing for the program that feeds the file
         before["preprocessing"]["as_transformers"] = new.preprocessing.as_transformers
     forms, scales = [change for key in _MEANING for change in _differences(key, before[key], now[key])], []
+    for key in ("text", "audio"):  # a build from arrays has neither
+        forms += _differences(key, before[key], now[key]) if before[key] and now[key] else []
     for name in ("front", "tail"):
         if bool(before[name]) != bool(now[name]):
             forms.append(f"It {'now has a' if now[name] else 'no longer has a'} {name} beside it.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from ....config.schema import Recipe
-from ....data.stages import prepare
+from ....data.stages import prepare_with_tools
 from ....engine.graph import Graph, Node, Output
 from ....engine.stage import Stage
 from ....evaluation.parts import Part
@@ -14,7 +14,7 @@ from ....evaluation.stages import decode
 from ....inference.formats import FORMATS, TENSORFLOW, format_of
 from ....planner.datasets import Samples
 from ....planner.source import function_reference
-from ....records.contract import Contract
+from ....records.contract import TOKENIZER, Contract
 from ....records.manifest import Artifact, RuntimeOptions
 from ....records.samples import GIVEN_LABELS, SampleKind
 from .builds import Build
@@ -61,13 +61,12 @@ class Planner:
     def _contract(self, contract: Contract) -> Output:
         return self._graph.add("baseline:contract", write_contract(contract), {}) / "contract.json"
 
-    def prepare(self, name: str, samples: Samples, contract: Contract) -> Node:
-        """Returns the stage that prepares samples for the model that an artifact was made from."""
-        stage = prepare(samples.choice)
-        if samples.choice.dataset:
-            stage = replace(stage, worker="isolated", tools=(*stage.tools, "torch", "hydra-core"))
-        inputs = samples.files | {"contract": self._contract(as_source(contract))}
-        return self._graph.add(f"baseline:samples:{name}", stage, inputs)
+    def prepare(self, name: str, samples: Samples, contract: Contract, build: Build | None = None) -> Node:
+        """Returns the stage that prepares samples for the model of one build's artifact, by default the new one's."""
+        inputs: Inputs = {**samples.files, "contract": self._contract(as_source(contract))}
+        if contract.text:
+            inputs["tokenizer"] = (build or self._new).files[TOKENIZER]
+        return self._graph.add(f"baseline:samples:{name}", prepare_with_tools(samples.choice), inputs)
 
     def comparisons(self, target: str, data: EvaluationSet, is_same_model: bool) -> Iterator[Planned]:
         """Yields the ways to compare a target, the best first. There is none if an artifact cannot take the samples."""
@@ -102,8 +101,12 @@ class Planner:
 
     def _results(self, name: str, build: Build, artifact: Artifact, data: EvaluationSet) -> Results | None:
         contract, fed, prepared = artifact.contract, self._today, data.prepared
-        if data.samples.choice.kind == SampleKind.images and other_preprocessing(contract, fed):
-            fed, prepared = contract, self.prepare(data.name, data.samples, contract)
+        kind = data.samples.choice.kind
+        is_other_text = kind == SampleKind.text and contract.text and contract.text != fed.text
+        if is_other_text or (kind == SampleKind.images and other_preprocessing(contract, fed)):
+            fed, prepared = contract, self.prepare(data.name, data.samples, contract, build)
+        elif contract.audio and fed.audio and contract.audio != fed.audio:  # its windows are not today's samples
+            return None
         reading = reading_of(contract, self._today, self._recipe.model.has_own_decoder)
         if not reading or input_positions(contract, fed) is None:
             return None
