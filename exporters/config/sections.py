@@ -15,7 +15,7 @@ from ..records.errors import InputError
 from ..records.quantization import RangeMethod
 from .fields import MISSING, Amount, Count, Natural, Section, Share, absolute, location, locations
 
-Interpolation = StrEnum("Interpolation", "nearest linear bilinear bicubic lanczos")
+Interpolation = StrEnum("Interpolation", "nearest linear bilinear cubic bicubic lanczos")
 Exporter = StrEnum("Exporter", "torchscript dynamo")
 ConvertMethod = StrEnum("ConvertMethod", "auto direct onnx2tf onnx2tf_strict")
 Objective = StrEnum("Objective", "size latency")
@@ -58,9 +58,9 @@ class Input:
     layout: Layout = Layout.nchw
     """Where the source model has its channels, if its shape allows both: nchw or nhwc."""
     resize: Resize | None = None
-    """stretch, letterbox, letterbox_top_left, center_crop, stretch_crop or letterbox_crop."""
+    """stretch, letterbox, letterbox_top_left, center_crop, stretch_crop, letterbox_crop, crop_stretch or thumbnail."""
     interpolation: Interpolation | None = None
-    """nearest, linear (OpenCV's), bilinear (Pillow's), bicubic or lanczos."""
+    """nearest; OpenCV's linear or cubic; or Pillow's bilinear, bicubic or lanczos, which antialias."""
     crop_fraction: Annotated[float, Meta(ge=0.01, le=1)] | None = None
     """The share of the resized picture's side that a crop keeps."""
     pad_value: Annotated[int, Meta(ge=0, le=255)] | None = None

@@ -39,17 +39,43 @@ def place(height: int, width: int, how: Preprocessing) -> Placement:
         ratio = min(rows / height, columns / width)
         new_width, new_height = max(1, round(width * ratio)), max(1, round(height * ratio))
         return Placement(width, height, new_width, new_height, (columns - new_width) // 2, (rows - new_height) // 2)
+    if how.resize == "thumbnail":
+        new_height, new_width = first = _covering(height, width, min(rows, columns))
+        if new_height > rows or new_width > columns:
+            new_height, new_width = (
+                (rows, max(1, first[1] * rows // first[0]))
+                if height > width
+                else (max(1, first[0] * columns // first[1]), columns)
+            )
+        return Placement(width, height, new_width, new_height, (columns - new_width) // 2, (rows - new_height) // 2)
+    if how.resize == "crop_stretch":  # the crop's edges lie between the input's pixels, so this is rounded
+        top, left, side = _central_square(height, width, how.crop_fraction)
+        new_width, new_height = round(width * columns / side), round(height * rows / side)
+        return Placement(width, height, new_width, new_height, -round(left * columns / side), -round(top * rows / side))
     if how.resize == "stretch":
         return Placement(width, height, columns, rows, 0, 0)
     # Sizes and offsets are rounded as in torchvision and timm, which is what classifiers were validated with.
     new_height, new_width = (int(side / how.crop_fraction + 1e-6) for side in how.size)
-    if how.resize == "center_crop" and new_height == new_width:
-        new_height, new_width = (new_height * side // min(height, width) for side in (height, width))
+    if how.resize == "center_crop" and how.side_multiple:
+        ratio, step = new_height / min(height, width), how.side_multiple
+        new_height, new_width = (-(-round(side * ratio) // step) * step for side in (height, width))
+    elif how.resize == "center_crop" and new_height == new_width:
+        new_height, new_width = _covering(height, width, new_height)
     elif how.resize != "stretch_crop":
         shrink = (min if how.resize == "center_crop" else max)(height / new_height, width / new_width)
         new_height, new_width = max(1, round(height / shrink)), max(1, round(width / shrink))
     left, top = (_centred(spare, how.as_transformers) for spare in (columns - new_width, rows - new_height))
     return Placement(width, height, new_width, new_height, left, top)
+
+
+def _covering(height: int, width: int, shorter_side: int) -> tuple[int, int]:
+    return shorter_side * height // min(height, width), shorter_side * width // min(height, width)
+
+
+def _central_square(height: int, width: int, share: float) -> tuple[int, int, int]:
+    """Returns its top, its left and its side, which is this share of the picture's shorter side."""
+    side = max(1, int(share * min(height, width)))
+    return (height - side) // 2, (width - side) // 2, side
 
 
 def _centred(spare: int, rounds_down: bool) -> int:
@@ -61,6 +87,9 @@ def _centred(spare: int, rounds_down: bool) -> int:
 def fit(image: np.ndarray, how: Preprocessing) -> np.ndarray:
     """Resizes HxWxC pixels to the input's size. Deeper ones than uint8 become float32, ready for `how.divisor`."""
     spot, white = place(image.shape[0], image.shape[1], how), white_of(image)
+    if how.resize == "crop_stretch":
+        top, left, side = _central_square(image.shape[0], image.shape[1], how.crop_fraction)
+        image, spot = image[top : top + side, left : left + side], Placement(side, side, how.size[1], how.size[0], 0, 0)
     is_deep, is_16_bit = image.dtype != np.uint8, image.dtype == np.uint16
     if is_deep:
         image, white = _in_units_of_divisor(image, how)
@@ -74,6 +103,9 @@ def fit(image: np.ndarray, how: Preprocessing) -> np.ndarray:
         picture = Image.fromarray(np.ascontiguousarray(plane))
         fill = padding[first] if is_deep else tuple(map(round, padding[first : first + len(picture.mode)]))
         canvas = Image.new(picture.mode, (how.size[1], how.size[0]), fill)
+        if how.resize == "thumbnail":  # Donut resizes twice, which blurs more than once would
+            height, width = _covering(picture.height, picture.width, min(how.size))
+            picture = scale(picture, width, height, how.interpolation)
         canvas.paste(scale(picture, spot.width, spot.height, how.interpolation), (spot.left, spot.top))
         fitted.append(np.asarray(canvas))
     return np.dstack(fitted).clip(0, white) if is_16_bit else np.dstack(fitted)  # bicubic overshoots at edges
@@ -106,7 +138,24 @@ def resize(picture: Image.Image, width: int, height: int, interpolation: str) ->
         # Bilinear without antialiasing, as OpenCV does it.
         stretch = (picture.width / width, 0, 0, 0, picture.height / height, 0)
         return picture.transform((width, height), Image.Transform.AFFINE, stretch, Image.Resampling.BILINEAR)
+    if interpolation == "cubic":
+        return _resize_cubic(picture, width, height)
     return picture.resize((width, height), Image.Resampling[interpolation.upper()])
+
+
+def _resize_cubic(picture: Image.Image, width: int, height: int) -> Image.Image:
+    """Bicubic as OpenCV and PyTorch do it: Keys' kernel with a = -0.75, and no antialiasing. Pillow's has a = -0.5."""
+    values = np.asarray(picture, np.float32)
+    for new in (width, height):
+        values = values.swapaxes(0, 1)
+        if len(values) != new:
+            centres = (np.arange(new) + 0.5) * len(values) / new - 0.5
+            taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
+            d = np.abs(taps - centres[:, None]).astype(np.float32)
+            weights = np.where(d <= 1, (1.25 * d - 2.25) * d * d + 1, ((3.75 - 0.75 * d) * d - 6) * d + 3)
+            values = np.einsum("nt,nt...->n...", weights, values[taps.clip(0, len(values) - 1)])
+    values = values if picture.mode == "F" else np.rint(values).clip(0, 255).astype(np.uint8)
+    return Image.fromarray(np.ascontiguousarray(values))
 
 
 def _resize_as_torch(picture: Image.Image, width: int, height: int, interpolation: str) -> Image.Image:

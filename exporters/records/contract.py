@@ -14,7 +14,9 @@ from .files import plain, read_record, write_json
 Task = StrEnum("Task", "classify detect pose segment obb semantic signal regress embed")
 Role = StrEnum("Role", "logits probabilities classes boxes points values embedding image")
 HeadForm = StrEnum("HeadForm", "original normalized raw")
-Resize = StrEnum("Resize", "stretch letterbox letterbox_top_left center_crop stretch_crop letterbox_crop")
+Resize = StrEnum(
+    "Resize", "stretch letterbox letterbox_top_left center_crop stretch_crop letterbox_crop crop_stretch thumbnail"
+)
 Layout = StrEnum("Layout", "nchw nhwc")
 WITH_OBJECTNESS = "objectness and classes"  # the name of a group whose first channel multiplies the others
 TOKENIZER = "tokenizer.json"  # it lies beside a text model's files
@@ -23,7 +25,7 @@ ADDED_LATER = (
     *("state", "task_is_guess", "dynamic_axes", "as_transformers", "front", "tail", "body"),
     *("random_weights", "role", "role_is_stated", "channel_axis", "is_softmax", "doubt", "wrong_node"),
     *("metric", "interval"),
-    *("text", "audio"),
+    *("text", "audio", "side_multiple"),
 )
 
 
@@ -102,6 +104,7 @@ class Preprocessing:
     std: list[float] = field(default_factory=lambda: [1.0])
     folded: bool = False  # the file applies mean and std itself, and takes pixel / divisor
     as_transformers: bool = False  # it resizes and crops with that library's roundings, and not with Pillow's
+    side_multiple: int | None = None  # with center_crop: the scaled sides are rounded, then raised to a multiple of it
 
 
 @dataclass(slots=True)

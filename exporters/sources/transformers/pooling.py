@@ -40,7 +40,8 @@ class EmbeddingHead(torch.nn.Module):
         self.modes, self.layers, self.width = modes, torch.nn.Sequential(*layers), width
 
     def forward(self, tokens: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
-        pooled = [_pool(tokens, attention_mask.to(tokens.dtype), mode) for mode in self.modes]
+        mask = torch.where(attention_mask > 0, 1.0, 0.0).to(tokens.dtype)  # a cast to float has no integer kernel
+        pooled = [_pool(tokens, mask, mode) for mode in self.modes]
         embedding = self.layers(torch.cat(pooled, -1) if pooled[1:] else pooled[0])
         return embedding[..., : self.width] if self.width else embedding
 

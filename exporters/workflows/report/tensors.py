@@ -11,6 +11,8 @@ _FITS = {
     Resize.center_crop: "scaled to cover {larger}, and cropped to {size} in the centre",
     Resize.stretch_crop: "stretched to {larger}, and cropped to {size} in the centre",
     Resize.letterbox_crop: "scaled to fit {larger}, and cropped, or padded with the mean colour, to {size}",
+    Resize.crop_stretch: "cropped to a central square with {share:.4g} of its shorter side, and stretched to {size}",
+    Resize.thumbnail: "scaled until its shorter side is that of {size}, shrunk to fit, centred, and padded with {pad}",
 }
 _CANDIDATE = "for each candidate: its box's centre x, centre y, width and height"
 _OBJECTNESS = f"A row {_CANDIDATE}, its objectness, and a score for each class. Multiply those two."
@@ -105,7 +107,9 @@ def describe_picture(how: Preprocessing) -> str:
     size, larger = (
         f"{int(how.size[1] / share + 1e-6)} x {int(how.size[0] / share + 1e-6)}" for share in (1, how.crop_fraction)
     )
-    fitted = _FITS[how.resize].format(size=f"{size} (width x height)", larger=larger, pad=how.pad_value)
+    fitted = _FITS[how.resize].format(
+        size=f"{size} (width x height)", larger=larger, pad=how.pad_value, share=how.crop_fraction
+    )
     colours = "grey" if how.channels == 1 else ("BGR" if how.bgr else "RGB") + "A" * (how.channels == 4)
     value = "pixel" if how.divisor == 1 else f"pixel / {how.divisor:g}"
     if not how.folded and (any(how.mean) or set(how.std) != {1}):
