@@ -74,7 +74,9 @@ def scripts(tmp_path_factory, pictures):
     folder, random, wanted = tmp_path_factory.mktemp("scripts"), np.random.default_rng(0), {}
     (turned := Image.Exif())[0x0112] = 6
     Image.open(min(pictures.iterdir())).save(picture := folder / "picture.png", exif=turned)
-    ways = zip(DECODERS, itertools.cycle(Resize), itertools.cycle(["bilinear", "linear", "bicubic", "nearest"]))
+    ways = zip(
+        DECODERS, itertools.cycle(Resize), itertools.cycle(["bilinear", "linear", "bicubic", "nearest", "cubic"])
+    )
     for number, ((decoder, shapes, patch), resize, interpolation) in enumerate(ways):
         how = Preprocessing([32, 32], resize=resize, interpolation=interpolation, crop_fraction=0.9, mean=[0.4])
         how.bgr, how.folded, how.as_transformers = number % 2 == 1, number % 3 == 1, number % 5 == 3

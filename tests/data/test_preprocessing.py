@@ -38,7 +38,7 @@ def prepared(pixels, size, **settings):
 
 
 @pytest.mark.parametrize("resize", Resize)
-@pytest.mark.parametrize("interpolation", ["nearest", "linear", "bilinear", "bicubic"])
+@pytest.mark.parametrize("interpolation", ["nearest", "linear", "bilinear", "cubic", "bicubic"])
 def test_a_deep_picture_is_prepared_as_its_8_bit_twin(resize, interpolation):
     pixels = np.random.default_rng(0).integers(40, 216, (30, 50, 3), np.uint8)
     settings = {"resize": resize, "interpolation": interpolation, "crop_fraction": 0.9, "mean": [0.4]}

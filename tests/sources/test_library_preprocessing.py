@@ -15,7 +15,7 @@ from edgebake.sources import timm as timm_source
 from edgebake.sources.common.library_check import grey_levels_apart, require_same_preprocessing
 from edgebake.sources.pytorch import WithWeights
 from edgebake.sources.pytorch.weights import read_state_dict
-from edgebake.sources.transformers import pictures as transformers_source
+from edgebake.sources.transformers.processors import processed, read_processor
 
 TIMM = {"interpolation": "bicubic", "mean": (0.48, 0.45, 0.4), "std": (0.2, 0.3, 0.25)}
 
@@ -33,6 +33,11 @@ def test_timms_crop_modes(mode, size, fraction):
     ("family", "settings"),
     [
         *((name, {}) for name in ("ViT", "DeiT", "Levit", "PoolFormer", "EfficientNet", "MobileViT", "MobileNetV2")),
+        *((name, {}) for name in ("PPLCNet", "Perceiver", "Siglip2")),
+        ("PPLCNet", {"resize_short": 100, "size_divisor": 16, "crop_size": 96}),
+        ("Donut", {"size": {"height": 160, "width": 120}}),
+        ("Donut", {"size": {"height": 120, "width": 170}}),
+        ("PPDocLayoutV2", {"size": {"height": 160, "width": 600}}),
         ("ConvNext", {"size": {"shortest_edge": 224}}),
         ("EfficientNet", {"resample": 0, "rescale_offset": True, "rescale_factor": 1 / 127.5, "size": 224}),
         ("TimmWrapper", {"pretrained_cfg": TIMM | {"crop_mode": "squash", "crop_pct": 0.9, "input_size": (3, 64, 64)}}),
@@ -41,9 +46,9 @@ def test_timms_crop_modes(mode, size, fraction):
 )
 def test_an_image_processor(family, settings):
     processor = getattr(transformers, f"{family}ImageProcessor")(**settings)
-    size, ours = transformers_source._preprocessing(processor)
+    size, ours = read_processor(processor)
 
-    assert grey_levels_apart(ours, size, functools.partial(transformers_source._pixels, processor)) < 2.01
+    assert grey_levels_apart(ours, size, functools.partial(processed, processor)) < 2.01
 
 
 def test_a_crop_that_is_off_by_one_pixel_stops_the_build():

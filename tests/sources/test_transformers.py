@@ -5,6 +5,7 @@ from PIL import Image
 
 import edgebake
 from tests.compiler.conversion.helpers import assert_passed
+from tests.sources.texts import SIZES
 
 transformers = pytest.importorskip("transformers")
 
@@ -18,8 +19,7 @@ def built(build, folder, module, processor, *overrides):
 
 
 def test_a_classifier_predicts_as_with_its_own_processor(build, tmp_path, pictures):
-    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
-    config = transformers.ViTConfig(image_size=32, initializer_range=0.2, id2label=dict(enumerate("abc")), **sizes)
+    config = transformers.ViTConfig(image_size=32, initializer_range=0.2, id2label=dict(enumerate("abc")), **SIZES)
     module = transformers.ViTForImageClassification(config).eval()
     processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32}, image_mean=[0.2, 0.4, 0.6])
     model = built(build, tmp_path / "vit", module, processor, "targets=[onnx]")
@@ -28,6 +28,20 @@ def test_a_classifier_predicts_as_with_its_own_processor(build, tmp_path, pictur
     expected = module(**processor(image, return_tensors="pt")).logits[0].softmax(0).detach().sort(descending=True)
     np.testing.assert_allclose(model.predict(np.asarray(image))["pred_scores"][0], expected.values, atol=1e-5)
     assert model.labels == ["a", "b", "c"]
+
+
+def test_a_model_of_patches_takes_a_picture_and_several_classes_get_a_sigmoid_each(build, tmp_path, pictures):
+    torch.manual_seed(0)
+    vision = SIZES | {"patch_size": 8, "num_patches": 4}
+    config = transformers.Siglip2Config(vision_config=vision, num_labels=3, problem_type="multi_label_classification")
+    module = transformers.Siglip2ForImageClassification(config).eval()
+    torch.nn.init.normal_(module.classifier.weight, std=0.3)
+    processor = transformers.Siglip2ImageProcessor(patch_size=8, max_num_patches=13)
+    model = built(build, tmp_path / "siglip", module, processor, "targets=[tflite_fp32]", "input.size=[24,32]")
+
+    image = Image.open(pictures / "000.png").resize((32, 24))
+    expected = module(**processor(image, return_tensors="pt")).logits[0].sigmoid().detach().sort(descending=True)
+    np.testing.assert_allclose(model.predict(np.asarray(image))["pred_scores"][0], expected.values, atol=1e-5)
 
 
 def test_detr_predicts_as_with_its_own_processor(build, tmp_path, pictures):
