@@ -98,6 +98,20 @@ def window_inputs(wave: np.ndarray, start: int, contract: Contract) -> dict[str,
     }
 
 
+def unfed_inputs(contract: Contract) -> list[str]:
+    """Returns the names of the inputs that are neither the waveform, nor its rate, nor state."""
+    assert contract.audio
+    return [t.name for t in contract.inputs[1:] if t.name != contract.audio.rate_input and t.name not in contract.state]
+
+
+def require_fed_by_sound(contract: Contract) -> None:
+    for name in unfed_inputs(contract):
+        raise InputError(
+            f"A sound gives no value for the model's input {name}. If that is state, name the output that feeds it: "
+            f"model.state={{{name}:OUTPUT}}. Otherwise give arrays, one for each input."
+        )
+
+
 def rate_input(contract: Contract) -> dict[str, np.ndarray]:
     """Returns the sample rate by the name of the input that takes it, if the model has one."""
     audio = contract.audio

@@ -9,9 +9,9 @@ from ..engine.stage import Job
 from ..records.contract import Audio, Contract
 from ..records.errors import InputError
 from ..records.samples import Choice, Sample
-from .audio import count_frames, read_sound, window_inputs, window_starts
+from .audio import count_frames, read_sound, require_fed_by_sound, window_inputs, window_starts
 from .selection import select
-from .sequences import choose_sequences, free_inputs, with_state
+from .sequences import choose_sequences, with_state
 
 _Window = tuple[int, int, int | None]  # the file's position, the first frame, and the step of a stream
 
@@ -53,9 +53,5 @@ def _require_audio(contract: Contract, origin: str) -> Audio:
             "waveform, set input.sample_rate as it was trained, such as 16000. If it takes features, such as a "
             "spectrogram, give those as arrays."
         )
-    if unfed := [tensor.name for tensor in free_inputs(contract)[1:] if tensor.name != audio.rate_input]:
-        raise InputError(
-            f"A sound file gives no value for the model's input {unfed[0]}. If that is state, name the output that "
-            f"feeds it: model.state={{{unfed[0]}:OUTPUT}}. Otherwise give arrays with a key for each input."
-        )
+    require_fed_by_sound(contract)
     return audio

@@ -64,7 +64,7 @@ def test_infer_py_takes_a_text_or_a_pair_and_checks_itself_without_the_library(b
         found = ask(sys.executable, *script, *texts, "--names")
         np.testing.assert_allclose(found["pred_scores"], np.sort(wanted := classifier[1](*texts))[::-1], atol=1e-5)
         assert found["names"][0] == CLASSES[wanted.argmax()]
-    assert ask(client("oldest"), *script, "--check")["status"] == "passed"
+    assert ask(client("tflite-runtime"), *script, "--check")["status"] == "passed"
 
 
 def test_another_tokenizer_is_refused(built, tmp_path):

@@ -43,8 +43,9 @@ def test_a_deep_picture_is_prepared_as_its_8_bit_twin(resize, interpolation):
     pixels = np.random.default_rng(0).integers(40, 216, (30, 50, 3), np.uint8)
     settings = {"resize": resize, "interpolation": interpolation, "crop_fraction": 0.9, "mean": [0.4]}
     wanted = prepared(pixels, [24, 24], **settings)
+    rounding = 1.2 / 255 * (2 if resize == Resize.thumbnail else 1)  # the twin is rounded each time that it is resized
     for deep, divisor in ((pixels * np.uint16(257), 255), (pixels * np.uint16(257), 65535), (pixels / 255, 255)):
-        np.testing.assert_allclose(prepared(deep, [24, 24], divisor=divisor, **settings), wanted, atol=1.2 / 255)
+        np.testing.assert_allclose(prepared(deep, [24, 24], divisor=divisor, **settings), wanted, atol=rounding)
 
 
 @pytest.mark.parametrize(

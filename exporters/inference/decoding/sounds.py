@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...data.audio import window_inputs, window_starts
+from ...data.audio import require_fed_by_sound, window_inputs, window_starts
 from ...data.sequences import fed_back, with_state
 from ...records.contract import Contract, result_positions
 from .predict import Decoder, predict_sample
@@ -24,6 +24,7 @@ def predict_sound(
     """
     audio = contract.audio
     assert audio
+    require_fed_by_sound(contract)
     starts, found = np.array(window_starts(len(wave), audio, bool(contract.state))), []
     outputs: list[np.ndarray] = []
     for start in starts:

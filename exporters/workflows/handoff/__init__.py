@@ -23,7 +23,7 @@ class Shipped:
     is_integer: bool
 
 
-@stage("file/* samples", f"{SCRIPT} {SPREADS} golden?", tools=(*LITERT, "pillow"))
+@stage("file/* samples tokenizer?", f"{SCRIPT} {SPREADS} golden?", tools=(*LITERT, "pillow"))
 def hand_off(job: Job, shipped: list[Shipped], golden_data: bool) -> None:
     from . import trying
 
@@ -46,7 +46,9 @@ def plan_handoff(plan: Plan, run: Scheduler | None = None) -> list[Node]:
         return []
     originals = plan.deliverables[0].pipeline.originals
     inputs["samples"] = originals.evaluation_inputs(next(iter(originals.sets)))["samples"]
-    return [originals.graph.add("handoff", hand_off(shipped, plan.recipe.release.golden_data), inputs)]
+    return [
+        originals.graph.add("handoff", hand_off(shipped, plan.recipe.release.golden_data), inputs | originals.tokenizer)
+    ]
 
 
 def format_labels(names: list[str]) -> bytes:

@@ -12,20 +12,24 @@ from typing import Any
 
 import numpy as np
 
+from ...data.audio import read_sound
 from ...data.images import read_image
-from ...inference.decoding.predict import predict_pictures
+from ...data.tokens import open_tokenizer, text_inputs
+from ...inference.decoding.predict import predict_pictures, predict_sample
 from ...inference.decoding.restore import restore
+from ...inference.decoding.sounds import predict_sound
 from ...inference.runtimes.costs import memory_growth, resident_bytes, time_runs
 from ...inference.runtimes.edgetpu import open_device
 from ...inference.runtimes.interpreters import describe_interpreter
 from ...inference.runtimes.litert import TfliteFile, invoke_chain, open_interpreter
 from ...inference.runtimes.runner import decode_output, encode_inputs, file_name
+from ...records.contract import TOKENIZER, shape_in_source
 from ...records.errors import EdgebakeError, InputError
 from ..release.drift import drift_problems
 
 # The script has the build's own files, and only the branches that these flags would take for them.
 FILES: dict[str, Any] = {}
-takes_picture = has_own_decoder = has_labels = True
+takes_picture = has_predict = has_own_decoder = has_labels = True
 
 
 class Record(SimpleNamespace):
@@ -107,26 +111,38 @@ def check(model: Model, folder: Path) -> int:
 
 def infer(model: Model, args: Any) -> dict[str, Any]:
     contract = model.contract
-    if len(args.inputs) != len(contract.inputs):
-        raise InputError(f"Name one file for each input: {', '.join(tensor.name for tensor in contract.inputs)}.")
-    if all(path.suffix == ".npy" for path in args.inputs):
-        arrays = [np.load(path) for path in args.inputs]
+    if len(args.inputs) == len(contract.inputs) and all(name.endswith(".npy") for name in args.inputs):
+        arrays = [np.load(name) for name in args.inputs]
         for array, tensor in zip(arrays, contract.inputs, strict=True):
-            shape = [tensor.shape[axis] for axis in np.argsort(tensor.permutation or range(len(tensor.shape)))]
-            if list(array.shape) != shape:
-                raise InputError(f"{tensor.name} takes an array of the shape {shape}, not {list(array.shape)}.")
+            if list(array.shape) != shape_in_source(tensor):
+                raise InputError(
+                    f"{tensor.name} takes an array of the shape {shape_in_source(tensor)}, not {list(array.shape)}."
+                )
         outputs = model.run(arrays)
         return {f"output_{position}": output.tolist() for position, output in enumerate(outputs)}
-    if not takes_picture:
-        raise InputError("This model takes no picture. Name a .npy file for each of its inputs.")
+    each = f"one file for each input, as .npy: {', '.join(tensor.name for tensor in contract.inputs)}"
+    if not has_predict:
+        raise InputError(f"This model takes no picture, sound or text. Name {each}.")
     own = None
     if has_own_decoder:
         file, _, function = args.decoder.rpartition(":")
         own = runpy.run_path(file).get(function) if Path(file).is_file() else None
         if not own:
             raise InputError(f"This model needs your decoder. Add --decoder FILE.py:{contract.decoder['function']}.")
-    pixels = read_image(args.inputs[0], contract.preprocessing.channels)
-    (found,) = predict_pictures([pixels], model.run, contract, args.min_score, args.iou, args.max_results, own)
+    if contract.text:
+        if len(args.inputs) not in (1, 2):
+            raise InputError(f"Give a text or a pair of texts, each in quotation marks. Or name {each}.")
+        tokenizer = open_tokenizer(args.model.with_name(TOKENIZER).read_bytes(), contract)
+        outputs = model.run(text_inputs(args.inputs, tokenizer, contract))
+        found = predict_sample(outputs, contract, None, 0, None, args.max_results, own)
+    elif len(args.inputs) != 1:
+        raise InputError(("Name one sound" if contract.audio else "Name one picture") + f", or {each}.")
+    elif contract.audio:
+        wave = read_sound(Path(args.inputs[0]), contract.audio)
+        found = predict_sound(wave, model.run, contract, args.max_results, own)
+    else:
+        pixels = read_image(Path(args.inputs[0]), contract.preprocessing.channels)
+        (found,) = predict_pictures([pixels], model.run, contract, args.min_score, args.iou, args.max_results, own)
     result = {key: values.tolist() for key, values in found.items()}
     if has_labels and args.names:
         names = dict(enumerate(args.model.with_name("labels.txt").read_text("utf-8-sig").splitlines()))
@@ -149,7 +165,7 @@ def bench(args: Any, delegates: Sequence[Any]) -> dict[str, Any]:
 def main(words: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=Path)
-    parser.add_argument("inputs", type=Path, nargs="*", help="a picture, or a .npy file for each of the model's inputs")
+    parser.add_argument("inputs", nargs="*", help="a sample, or a .npy file for each of the model's inputs")
     modes = parser.add_mutually_exclusive_group()
     modes.add_argument("--check", action="store_true", help="replay the golden samples")
     modes.add_argument("--bench", action="store_true", help="print the time of a run, and the memory that it takes")
@@ -159,6 +175,7 @@ def main(words: list[str] | None = None) -> int:
     if takes_picture:
         parser.add_argument("--min-score", type=float, default=0.25)
         parser.add_argument("--iou", type=float, help="for suppression; by default, the model's own")
+    if has_predict:
         parser.add_argument("--max-results", type=int)
     if has_labels:
         parser.add_argument("--names", action="store_true", help="add the classes' names, from labels.txt")

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...inference.flattening import Flattened
 from ...inference.folding import Facts
-from ..report.tensors import describe_picture
+from ..report.tensors import describe_picture, describe_sound
 from . import program
 from .program import Record
 
@@ -18,13 +18,13 @@ _HEAD = '''"""Runs this build's TFLite files, with NumPy, Pillow, and ai-edge-li
     python infer.py MODEL.tflite --bench       prints the time of a run as JSON
 
 edgebake wrote it from the code of its own `predict`, less what this model does not use. To port it, start at Model.run.
-{picture}"""
+{sample}"""
 
 '''
 _END = '\n\nif __name__ == "__main__":\n    sys.exit(main())\n'
 # Each section's title, and how the names of its modules start.
 _SECTIONS = {
-    "From a picture to the input": ("edgebake.data.",),
+    "From a sample to the input": ("edgebake.data.",),
     "Running a file": ("edgebake.records.", "edgebake.inference.runtimes."),
     "From the outputs to a prediction": ("edgebake.inference.decoding.",),
     "Comparing with golden samples": ("edgebake.evaluation.", "edgebake.workflows.release."),
@@ -45,11 +45,18 @@ def write_script(files: Mapping[str, dict[str, Any]]) -> str:
     used = set(re.findall(r"\.(\w+)", "".join(code.values()))) - set(_ONLY_IN_THE_MANIFEST)
     sections = {"The files, and their tensors": f"{record}\n\n{_data(files, used)}", **code}
     body = "\n\n".join(f"# ---- {title}\n\n\n{text}" for title, text in sections.items() if text)
-    picture = f"Its input: {describe_picture(cases[0]['how'])}" if cases[0]["takes_picture"] else ""
-    head = _HEAD.format(
-        inputs="IMAGE" if picture else "INPUT.npy", picture=textwrap.fill(picture, 120) + "\n" * bool(picture)
-    )
+    inputs, sample = _sample(cases[0])
+    head = _HEAD.format(inputs=inputs, sample=textwrap.fill(sample, 120) + "\n" * bool(sample))
     return f"{head}{flat.import_lines()}\n{body}{_END}"
+
+
+def _sample(facts: Facts) -> tuple[str, str]:
+    """Returns what stands for a sample on the command line, and a sentence on how it becomes the input."""
+    if facts["contract"].text:
+        return '"A TEXT"', "For a text, it also needs the tokenizers library, and the build's tokenizer.json."
+    if audio := facts["contract"].audio:
+        return "SOUND.wav", f"Its input: {describe_sound(audio)} Sound files need the libraries soundfile and soxr."
+    return ("IMAGE", f"Its input: {describe_picture(facts['how'])}") if facts["takes_picture"] else ("INPUT.npy", "")
 
 
 def _as_records(value: Any) -> Any:
@@ -68,6 +75,7 @@ def _facts(contract: Any) -> Facts:
     """What the variables of these names hold, wherever the script has one."""
     how, decoder = contract.preprocessing, contract.decoder or {"name": "signal"}
     takes_picture = bool(how) and len(contract.inputs) == 1
+    has_predict = takes_picture or bool(contract.text or contract.audio)
     return {
         "contract": contract,
         "tensors": contract.source_outputs,
@@ -79,9 +87,10 @@ def _facts(contract: Any) -> Facts:
         "patch": contract.restore,
         "per_stride": (contract.restore or {}).get("per_stride"),
         "own_decoder": "function" in decoder,
-        "has_own_decoder": takes_picture and "function" in decoder,
+        "has_predict": has_predict,
+        "has_own_decoder": has_predict and "function" in decoder,
         "takes_picture": takes_picture,
-        "has_labels": takes_picture and bool(contract.labels),
+        "has_labels": has_predict and bool(contract.labels),
         "threads": True,
     }
 

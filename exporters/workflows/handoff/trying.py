@@ -5,6 +5,7 @@ import io
 import json
 import runpy
 import tempfile
+import wave
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from ...data.audio import unfed_inputs
 from ...data.photos import PORTRAIT, photo
 from ...data.samples import example_inputs, read_samples
 from ...engine.stage import Job
 from ...inference.formats import STAGE_THREADS, open_runner
 from ...inference.model import Model
-from ...records.contract import Contract
+from ...records.contract import TOKENIZER, Contract
 from ...records.errors import NotRunnable, StageError
 from ...records.files import digest_file, plain, read_record, write_json
 from ...records.manifest import SCRIPT, Details
@@ -27,6 +29,7 @@ from .script import write_script
 
 _CROP = (100, 20, 340, 340)  # not square, so that the picture has to be fitted
 _MOST_RESULTS = 5
+_TEXT = "A good one"
 
 
 def hand_off(job: Job, shipped: list[Shipped], golden_data: bool) -> None:
@@ -44,7 +47,9 @@ def hand_off(job: Job, shipped: list[Shipped], golden_data: bool) -> None:
             for file in folder.glob("beside/*.tflite"):
                 Path(scratch, file.name).symlink_to(file)
             (path := Path(scratch, item.file)).symlink_to(folder / "model.tflite")
-            model = Model(open_runner("tflite", path, contract, STAGE_THREADS))
+            if tokenizer := job.inputs["tokenizer"].read_bytes() if contract.text else b"":
+                path.with_name(TOKENIZER).write_bytes(tokenizer)
+            model = Model(open_runner("tflite", path, contract, STAGE_THREADS), tokenizer_json=tokenizer)
             _compare(main, model, path, sample or example_inputs(contract))
             if sample and item.has_golden:
                 chosen = _golden_input(job, model, golden_data, item.is_integer) if chosen is None else chosen
@@ -78,11 +83,10 @@ def _is_in_segments(folder: Path) -> bool:
 
 def _compare(main: Callable[[list[str]], int], model: Model, path: Path, sample: list[np.ndarray]) -> None:
     contract = model.contract
-    if contract.preprocessing and len(contract.inputs) == 1 and "function" not in (contract.decoder or {}):
-        Image.open(photo(PORTRAIT)).crop(_CROP).save(picture := path.with_name("picture.bmp"))
-        found = model.predict(picture, min_score=0, max_results=_MOST_RESULTS)
+    if "function" not in (contract.decoder or {}) and (given := _sample_for_predict(contract, path.parent)):
+        found = model.predict(given, min_score=0, max_results=_MOST_RESULTS)
         wanted = {key: values[0] for key, values in found.items()}
-        words = [str(picture), "--min-score=0", f"--max-results={_MOST_RESULTS}"]
+        words = [given, *["--min-score=0"] * bool(contract.preprocessing), f"--max-results={_MOST_RESULTS}"]
     else:
         wanted = {f"output_{position}": output for position, output in enumerate(model.run(sample))}
         words = [str(path.with_name(f"{position}.npy")) for position in range(len(sample))]
@@ -96,6 +100,21 @@ def _compare(main: Callable[[list[str]], int], model: Model, path: Path, sample:
             f"For {path.name}, {SCRIPT} does not give edgebake's own {differing[0]}. This is a fault in edgebake: "
             "report it, and run the file with edgebake.load meanwhile."
         )
+
+
+def _sample_for_predict(contract: Contract, folder: Path) -> str | None:
+    """Returns a text, or the name of a picture or a sound that it has written, if the model takes one."""
+    if contract.text:
+        return _TEXT
+    if (audio := contract.audio) and not unfed_inputs(contract):
+        with wave.open(name := str(folder / "sound.wav"), "wb") as file:  # at another rate, so it has to be resampled
+            file.setparams((1, 2, 2 * audio.sample_rate, 0, "NONE", ""))
+            file.writeframes(np.random.default_rng(0).integers(-9000, 9000, 3 * audio.hop, np.int16).tobytes())
+        return name
+    if contract.preprocessing and len(contract.inputs) == 1:
+        Image.open(photo(PORTRAIT)).crop(_CROP).save(name := str(folder / "picture.bmp"))
+        return name
+    return None
 
 
 def _is_same(wanted: np.ndarray, printed: object) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...records.contract import Contract, Group, Preprocessing, Resize, Role, Tensor
+from ...records.contract import TOKENIZER, Audio, Contract, Group, Preprocessing, Resize, Role, Tensor
 
 _FITS = {
     Resize.stretch: "stretched to {size}",
@@ -49,6 +49,7 @@ _RAW_MAPS = {
     "mask_coefficients": "the weights of the prototypes that make its mask",
 }
 _PROTOTYPES = "Mask prototypes. An object's mask is where their sum, weighted by its coefficients, is above 0."
+_TOKENS = {"input_ids": "ids", "attention_mask": "attention mask", "token_type_ids": "type ids"}
 _KINDS = {"coordinates": "coordinates", "probability": "from 0 to 1", "index": "whole numbers"}
 
 
@@ -72,6 +73,15 @@ def describe_input(tensor: Tensor, contract: Contract) -> str:
         return f"State: zeros at the first step, and then the last step's {source}."
     if contract.preprocessing and tensor is contract.inputs[0]:
         return describe_picture(contract.preprocessing)
+    if contract.audio and tensor is contract.inputs[0]:
+        return describe_sound(contract.audio)
+    if contract.audio and tensor.name == contract.audio.rate_input:
+        return f"The sample rate: {contract.audio.sample_rate}."
+    if contract.text:
+        prefix = f" Put {contract.text.prefix!r} before the text." * bool(contract.text.prefix)
+        return (
+            f"The {_TOKENS[tensor.name]} that {TOKENIZER} gives for the text. It cuts and pads to this length.{prefix}"
+        )
     return f"The source model's input of this name{_axes(tensor)}."
 
 
@@ -94,13 +104,25 @@ def describe_output(tensor: Tensor, contract: Contract) -> str:
         if scores.role and scores.channel_axis is None:
             return f"The {value} of yes, which is class 1{where and ',' + where}."
         guess = " That these are classes is a guess." * contract.task_is_guess
-        return f"A {value} for each class{where}{', in the order of labels.txt' * bool(contract.labels)}.{guess}"
+        order = ", in the order of labels.txt" * bool(contract.labels)
+        each = " Several classes may hold, so each has a sigmoid of its own." * bool(decoder.get("sigmoid"))
+        return f"A {value} for each class{where}{order}.{each}{guess}"
     if known := _OUTPUTS.get(decoder.get("name", ""), [])[position : position + 1]:
         strides = ", ".join(map(str, decoder.get("grid_strides", [])))
         in_cells = f" A centre is an offset from its cell and a size is a logarithm, in strides of {strides}."
         return known[0] + in_cells * bool(strides)
     parts = "; ".join(f"{_channels(group)}: {_KINDS.get(group.kind, 'values')}" for group in tensor.groups)
     return f"The source model's output of this name{_axes(tensor)}." + f" Channels {parts}." * bool(parts)
+
+
+def describe_sound(audio: Audio) -> str:
+    order = "last" if audio.channels_last else "first"
+    channels = "in mono" if audio.channel_count == 1 else f"with its {audio.channel_count} channels {order}"
+    scale = "-32768 to 32767" if audio.as_int16 else "-1 to 1"
+    return (
+        f"{audio.length} frames of the sound at {audio.sample_rate} Hz, {channels}, with values from {scale}. Each "
+        f"window starts {audio.hop} frames after the last."
+    )
 
 
 def describe_picture(how: Preprocessing) -> str:

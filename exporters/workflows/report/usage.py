@@ -18,28 +18,34 @@ class Way(NamedTuple):
 def ways_to_run(manifest: Manifest, target: str, folder: str, has_script: bool) -> list[Way]:
     """Lists the most direct way first. One that runs an NPU file's CPU twin says so."""
     artifact, consumer, ways = manifest.artifacts[target], find_consumer(manifest.consumer), []
+    libraries = "NumPy, Pillow" + ", tokenizers" * bool(artifact.contract.text)
+    libraries += ", soundfile, soxr" * bool(artifact.contract.audio)
     if consumer.usage and target in consumer.loads:
         ways.append(Way(consumer.usage.format(file=artifact.path, stem=artifact.path.rpartition(".")[0])))
     elif artifact.format == "vela":
         ways.append(Way(_ON_ETHOS_U.format(file=artifact.path)))
     if has_script and artifact.format == "tflite":
-        ways.append(Way("With NumPy, Pillow and a TFLite interpreter:", _command(artifact)))
+        ways.append(Way(f"With {libraries} and a TFLite interpreter:", _command(artifact)))
     elif artifact.edgetpu and len(artifact.edgetpu["segments"]) > 1:
         ways.append(Way("On the Edge TPUs: load the segments in order, with libcoral's pipelined model runner."))
     elif has_script and artifact.format == "edgetpu":
-        ways.append(Way("With an Edge TPU, NumPy, Pillow and a TFLite interpreter:", _command(artifact)))
+        ways.append(Way(f"With an Edge TPU, {libraries} and a TFLite interpreter:", _command(artifact)))
     if not (twin := artifact.twin):
         return [*ways, Way("With edgebake:", _python(artifact, target, folder))]
     code = _command(twin) if has_script and twin.format == "tflite" else _python(artifact, target, folder)
     return [*ways, Way(f"Without the NPU, run its CPU twin, {twin.path}:", code)]
 
 
-def _takes_picture(artifact: Artifact) -> bool:
-    return bool(artifact.contract.preprocessing) and len(artifact.contract.inputs) == 1
+def _sample(artifact: Artifact) -> str | None:
+    """Returns an example of what `predict` takes, if the model has one."""
+    contract = artifact.contract
+    if contract.text or contract.audio:
+        return "Your text." if contract.text else "sound.wav"
+    return "photo.jpg" if contract.preprocessing and len(contract.inputs) == 1 else None
 
 
 def _python(artifact: Artifact, target: str, folder: str) -> str:
-    call = 'predict("photo.jpg")' if _takes_picture(artifact) else "run(inputs)"
+    call = f'predict("{sample}")' if (sample := _sample(artifact)) else "run(inputs)"
     own = (artifact.contract.decoder or {}).get("function")
     arguments = ", ".join(json.dumps(text, ensure_ascii=False) for text in (folder, target))
     arguments += ", twin=True" * bool(artifact.twin) + (f", decoder={own}" if own else "")
@@ -48,7 +54,7 @@ def _python(artifact: Artifact, target: str, folder: str) -> str:
 
 def _command(artifact: Artifact) -> str:
     arrays = [f"input_{position}.npy" for position in range(len(artifact.contract.inputs))]
-    words = ["python", SCRIPT, artifact.path, *(["photo.jpg"] if _takes_picture(artifact) else arrays)]
+    words = ["python", SCRIPT, artifact.path, *([sample] if (sample := _sample(artifact)) else arrays)]
     words += ["--edgetpu"] * (artifact.format == "edgetpu")
-    own = _takes_picture(artifact) and (artifact.contract.decoder or {}).get("function")
+    own = sample and (artifact.contract.decoder or {}).get("function")
     return shlex.join([*words, *["--decoder", f"FILE.py:{own}"] * bool(own)])
