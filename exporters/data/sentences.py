@@ -57,7 +57,7 @@ def _from_table(content: str, path: Path) -> Iterator[Sentence]:
     # Spreadsheets quote a cell that holds a quotation mark. Most data sets with tabs never quote.
     cells = (cell for line in content.split("\n") for cell in line.split("\t"))
     is_quoted = delimiter != "\t" or all(re.fullmatch(r'"([^"]|"")*"? *', cell) for cell in cells if cell[:1] == '"')
-    quoting = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
     body = io.StringIO(content.split("\n", heading)[heading] if content.count("\n") >= heading else "")
     rows, number = (
         csv.reader(body, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True),

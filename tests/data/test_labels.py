@@ -41,7 +41,7 @@ def test_a_class_is_its_line_in_the_list(read):
     images = ["Golden_Retriever/a.jpg", "loose.jpg", "n02/deep/a.jpg", "val/cat/a.jpg"]
     truth = read("classify", "c.txt", {"c.txt": "n02 tench, Tinca\nunused\ncat\ngolden retriever"}, images=images)
     assert list(truth) == [3, None, 0, 2]
-    assert "1 of 4 images, such as loose.jpg" in truth.notes[0]
+    assert "1 of 4 samples, such as loose.jpg" in truth.notes[0]
     with pytest.raises(InputError, match="Did you mean 'cats'"):
         read("classify", "c.txt", {"c.txt": "cats"}, path="images/val", images=images)
 
