@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..records.contract import Tensor
 from ..records.errors import InputError
 from .array_files import StoredArray, open_arrays
 
@@ -32,6 +33,13 @@ def read_rows(files: Sequence[Path], rows: Sequence[int], inputs: dict[str, list
                     read_finite_row(array, row).reshape(shape)
                     for array, shape in zip(matched, inputs.values(), strict=True)
                 ]
+
+
+def as_input(array: np.ndarray, tensor: Tensor) -> np.ndarray:
+    """The array in the type that samples have. For a quantized input, one of its own type holds the stored integers."""
+    if tensor.scale and array.dtype == tensor.dtype:
+        return (array.astype(np.float32) - (tensor.zero_point or 0)) * np.float32(tensor.scale)
+    return array.astype("float32" if "float" in tensor.dtype or tensor.scale else tensor.dtype)
 
 
 def group_rows(files: Sequence[Path], counts: list[int], rows: Sequence[int]) -> Iterator[tuple[Path, list[int]]]:

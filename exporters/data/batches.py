@@ -10,7 +10,7 @@ import numpy as np
 
 from ..records.contract import Tensor
 from ..records.errors import InputError
-from .arrays import LABEL_KEYS
+from .arrays import LABEL_KEYS, as_input
 
 Label = dict[str, np.ndarray]  # a bare array stands under output_0
 _MASK_KEY = re.compile(r"(.*[_ ])?(masks?|seg|segmentation|gt)([_ ].*)?", re.IGNORECASE)
@@ -43,10 +43,9 @@ def samples_in(item: Any, inputs: list[Tensor], where: str, *, in_sequences: boo
         np.broadcast_to(array.reshape(-1, *tensor.shape), (count, *tensor.shape))
         for array, tensor in zip(arrays, inputs, strict=True)
     ]
-    kinds = ["float32" if "float" in tensor.dtype else tensor.dtype for tensor in inputs]
     return [
         Labelled(
-            [np.array(own[row], kind, order="C") for own, kind in zip(rows, kinds, strict=True)],
+            [as_input(np.array(own[row], order="C"), tensor) for own, tensor in zip(rows, inputs, strict=True)],
             dict(_label_at(label, row, count)),
             step=row % (longest or [1])[-1],
         )

@@ -14,7 +14,7 @@ from ..records.contract import Contract
 from ..records.errors import InputError
 from ..records.files import write_json
 from ..records.samples import Choice, Sample, SampleIndex, SampleKind
-from .arrays import count_rows, read_rows
+from .arrays import as_input, count_rows, read_rows
 from .audio_samples import sound_samples
 from .batches import Labelled
 from .images import read_image
@@ -100,9 +100,7 @@ def _rows(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:
         raise InputError(f"{files[0]} has no rows. Give arrays with one sample per row.")
     shapes = {tensor.name: tensor.shape for tensor in contract.inputs}
     for row, arrays in zip(rows, read_rows(files, rows, shapes), strict=True):
-        typed = zip(arrays, contract.inputs, strict=True)
-        cast = [array.astype("float32" if "float" in tensor.dtype else tensor.dtype) for array, tensor in typed]
-        yield Sample(f"row {row}", row=row), cast
+        yield Sample(f"row {row}", row=row), list(map(as_input, arrays, contract.inputs))
 
 
 def _steps(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]:

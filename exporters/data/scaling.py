@@ -1,5 +1,7 @@
 """How pixel values are scaled has to be known before a picture is used, and arrays must not contradict it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..records.contract import Contract, Preprocessing
@@ -19,6 +21,14 @@ def require_scaling(contract: Contract, why: str) -> None:
             "input=unit (0..1), input=pixels (0..255), input=signed (-1..1), input=imagenet, input=clip, input=caffe, "
             "input=yolo or input=yolox. Or set input.divisor, input.mean and input.std."
         )
+
+
+def folded(contract: Contract) -> Preprocessing:
+    """Returns the preprocessing of a file that applies the mean and std itself."""
+    require_scaling(contract, "input.fold_normalization is for pictures")
+    if contract.preprocessing is None:
+        raise InputError("input.fold_normalization needs a model that takes a picture. Drop that setting.")
+    return replace(contract.preprocessing, folded=True)
 
 
 def require_scaled_so(least: np.ndarray, most: np.ndarray, how: Preprocessing, origin: str) -> None:

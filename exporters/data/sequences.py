@@ -10,7 +10,7 @@ from ..records.contract import Contract, Tensor, shape_in_source
 from ..records.errors import InputError
 from ..records.samples import Choice, Sample
 from .array_files import open_arrays
-from .arrays import count_rows, read_rows
+from .arrays import as_input, count_rows, read_rows
 from .images import read_image
 from .preprocessing import fit, to_input
 from .selection import select
@@ -50,7 +50,7 @@ def array_steps(files: dict[str, Path], contract: Contract, choice: Choice) -> I
         rows = read_rows([path], range(lengths[index]), {tensor.name: tensor.shape for tensor in given})
         for step, row in enumerate(rows):
             named = {
-                t.name: array.astype("float32" if "float" in t.dtype else t.dtype)
+                t.name: as_input(array, t)
                 for t, array in zip(given, row, strict=True)
                 if not step or t.name not in contract.state
             }

@@ -21,6 +21,7 @@ _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # converters iterate over sets, and their output must not vary
     "TF_CPP_MIN_LOG_LEVEL": "2",
     "TF_USE_LEGACY_KERAS": "1",
+    "KERAS_BACKEND": "tensorflow",  # whichever the user trains with
     "TF_ENABLE_ONEDNN_OPTS": "0",
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",

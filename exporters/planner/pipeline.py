@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace as changed
 
-from ..compiler.conversion.stages import convert, to_float_tflite
+from ..compiler.conversion.stages import convert, convert_graph, graph_to_onnx, to_float_tflite
 from ..compiler.onnx.stages import check_rewrites, check_slim, optimize, slim
 from ..compiler.tensorflow.stages import ONNX2TF, convert_with_onnx2tf, graph_to_saved_model, saved_model_to_graph
 from ..config.schema import Recipe
@@ -34,6 +34,7 @@ class Originals:
     def __init__(self, graph: Graph, recipe: Recipe) -> None:
         self.graph, self.recipe, self.family = graph, recipe, find_source(recipe)
         self.files, self.spec = identify(recipe)
+        self.quantized_as = graph.once(("quantized_as", repr(recipe.model)), lambda: self.family.quantized_as(recipe))
         self._calibration, self.sets = plan_samples(recipe, graph)
         self._more = 1
         kinds = {samples.choice.kind for samples in (self._calibration, *self.sets.values()) if samples}
@@ -152,10 +153,12 @@ class Pipeline:
         if export := self.originals.family.export:
             stage = export(self.originals.spec, self.patch, settings.exporter, settings.opset, self._axes)
             exported = self.with_patched_model("export", stage, {})
+        fold = self.recipe.input.fold_normalization
+        if self.originals.family.gives_graph:  # whose normalization is folded already
+            exported, fold = self.from_model("export", graph_to_onnx(), self.graph / "model.tflite"), False
         found = [function_reference(reference, "onnx.rewrites") for reference in settings.rewrites]
         files: dict[str, Path | Output] = {f"rewrite/{index}": file for index, (_, file) in enumerate(found) if file}
-        rewrites, fold = [reference for reference, _ in found], self.recipe.input.fold_normalization
-        model = exported / "model.onnx"
+        rewrites, model = [reference for reference, _ in found], exported / "model.onnx"
         if settings.slim:
             files["slimmed"] = slimmed = self.from_model("slim", slim(fold, self._axes), model) / "model.onnx"
             files["left_out"] = self._left_out("check:slim", check_slim(fold, self._axes), model, slimmed=slimmed)
@@ -169,6 +172,9 @@ class Pipeline:
     @cached_property
     def graph(self) -> Node:
         """The fused float32 graph, as `model.tflite`. It does not depend on the targets."""
+        if self.originals.family.gives_graph:
+            model, fold = self.originals.source / "model.tflite", self.recipe.input.fold_normalization
+            return self.from_model("convert", convert_graph(fold), model)
         if self._onnx2tf_setting:
             return self.add("convert", saved_model_to_graph(), {"converted": self.saved_model / "."})
         stage = convert(self.recipe.convert.method, sorted(self.recipe.convert.skip_rewrites))

@@ -106,7 +106,8 @@ def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
     refuse_impossible(recipe)
     originals = Originals(graph or Graph(), recipe)
     integer = [name for name in targets if find_target(name).is_integer]
-    if integer and not recipe.calibration.has_samples and not has_own_grids(originals.files.values()):
+    needs_samples = integer and not recipe.calibration.has_samples and not originals.quantized_as
+    if needs_samples and not has_own_grids(originals.files.values()):
         raise InputError(
             f"{integer[0]} needs real samples to calibrate on. Name some with calibration.path=DIR. "
             "For a trial, calibration.sample_data=true uses bundled photos."

@@ -95,15 +95,16 @@ def _refuse_wrong_pins(quant: Quant) -> None:
 
 def has_own_grids(model_files: Iterable[Path]) -> bool:
     """Whether a model seems to be quantized already. It is looked at closely once it is converted."""
-    return _mentions(model_files, _SIGNS_OF_GRIDS)
+    return mentions(model_files, _SIGNS_OF_GRIDS)
 
 
 def rounds_internally(model_files: Iterable[Path]) -> bool:
     """Whether a model seems to round its activations, so that the last bit of a sum can move one by a whole step."""
-    return _mentions(model_files, _SIGNS_OF_GRIDS + _SIGNS_OF_ROUNDING)
+    return mentions(model_files, _SIGNS_OF_GRIDS + _SIGNS_OF_ROUNDING)
 
 
-def _mentions(model_files: Iterable[Path], signs: tuple[bytes, ...]) -> bool:
+def mentions(model_files: Iterable[Path], signs: tuple[bytes, ...]) -> bool:
+    """Whether any of the files holds any of these bytes."""
     for path in model_files:
         with (
             contextlib.suppress(OSError, ValueError),  # a folder, or an empty file

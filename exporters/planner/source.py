@@ -33,7 +33,7 @@ class ModelSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    """`describe` writes contract.json, and model.onnx too unless there is a stage to `export` it."""
+    """`describe` writes contract.json, and model.onnx too unless it `gives_graph` or has a stage to `export`."""
 
     settings: type[ModelSettings]
     tools: tuple[str, ...]
@@ -43,6 +43,9 @@ class Source:
     rounding: Stage[[ModelSpec, int]] | None = None
     export: Stage[[ModelSpec, Head, Exporter, int | None, dict[str, dict[str, str]]]] | None = None
     measure_patched: Stage[[ModelSpec, Head, int]] | None = None
+    gives_graph: bool = False  # `describe` writes model.tflite, a float32 graph, and the ONNX file is made from that
+    # Where the model itself computes in integers: the target that holds such files to its limits.
+    quantized_as: Callable[[Recipe], str | None] = lambda recipe: None
     runs_users_code: Callable[[Recipe], bool] = lambda recipe: False  # if so, each stage gets a process of its own
     patches_head: bool = False  # head=auto may choose another form than the original
     check: Callable[[Recipe], None] = lambda recipe: None  # refuses what it cannot use

@@ -125,16 +125,24 @@ def verdict(
     elif LATENCY in gate.max and not not_run and (not kind.is_npu or format_of(gated.format).needs_device):
         timing = board.latency if on_board else None if recipe.device.python else latency
         inputs |= {"latency": timing(pipeline, target, gated) / "latency.json"} if timing else {}
-    is_float = not (kind.is_integer or kind.has_integer_weights)
-    limits = Limits(recipe.target[target], f"target.{target}", gate, described.min_mapped, is_float)
+    limits = replace(_limits(originals, target), gate=gate, min_mapped=described.min_mapped)
     return pipeline.add(
         f"verify:{label}", stages.verify([*originals.sets, *built.further_sets], limits, not_run), inputs
     )
 
 
+def _limits(originals: Originals, target: str) -> Limits:
+    """A float file lies as far from a quantized original as a quantized file from a float one, and has its limits."""
+    kind = find_target(target)
+    is_float = not (kind.is_integer or kind.has_integer_weights)
+    if is_float and originals.quantized_as:
+        target, is_float = originals.quantized_as, False
+    return Limits(originals.recipe.target[target], f"target.{target}", is_float=is_float)
+
+
 def second_opinion(pipeline: Pipeline, target: str, first: Node, verdict: Verdict) -> Node | None:
     """For a narrow miss of `max_error`: the same verdict, knowing how much the original itself rounds."""
-    originals, limit = pipeline.originals, pipeline.recipe.target[target].max_error
+    originals, limit = pipeline.originals, _limits(pipeline.originals, target).tolerance.max_error
     outputs = [output for judged in verdict.sets.values() for output in judged.outputs]
     worst = max((part.relative_error for part in judged_parts(outputs)), default=0)
     failed = {check.name.partition("@")[0] for check in verdict.checks if check.status == CheckResult.failed}
@@ -173,7 +181,7 @@ def checkpoints(pipeline: Pipeline, target: str, built: Built) -> list[Checkpoin
             f"set/{name}/measurements": node / "measurements.json",
             "contract": node / "contract.json",
         }
-        judge = stages.verify([name], Limits(pipeline.recipe.target[held_to], f"target.{held_to}"), None)
+        judge = stages.verify([name], _limits(originals, held_to), None)
         verdicts.append(Checkpoint(step, held_to, pipeline.add(f"trace:{step.replace(' ', '_')}", judge, inputs)))
     return verdicts
 

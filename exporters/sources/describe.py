@@ -1,6 +1,7 @@
 """The inputs of a source model, and how a sample is prepared for it, from what its library and the recipe say."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -10,6 +11,41 @@ from ..records.contract import Contract, Layout, Preprocessing, Tensor, Text
 from ..records.errors import InputError
 from ..records.files import plain
 from .waveforms import describe_audio
+
+
+class DeclaredInput(NamedTuple):
+    """An input as a file states it."""
+
+    name: str
+    shape: Sequence[int | str]  # an open size has a name, or "?". Where not even the axes are known, it is empty
+    dtype: str
+
+
+def fixed_inputs(declared: Sequence[DeclaredInput], shapes: list[list[int]] | None, settings: Input) -> list[Tensor]:
+    """Gives each input its sizes. An open batch becomes 1, and any other open axis needs a size from the recipe."""
+    if shapes and len(shapes) != len(declared):
+        names = ", ".join(each.name for each in declared)
+        raise InputError(f"model.input_shapes has {len(shapes)} shapes. Give one for each of: {names}.")
+    inputs = []
+    for position, (name, stated, dtype) in enumerate(declared):
+        fixed = [size if isinstance(size, int) else None for size in stated]
+        wanted: list[Any] = shapes[position] if shapes else [1, *[None] * len(fixed)][: len(fixed)]
+        if not shapes and position == 0 and len(fixed) == 4:
+            given = dict(zip("hw", settings.size or [], strict=False)) | {"n": 1, "c": settings.channels}
+            wanted = [given.get(axis) for axis in settings.layout]
+        if not shapes and position == 0 and settings.sample_rate and settings.length and None in fixed:
+            time = max(axis for axis, size in enumerate(fixed) if size is None)
+            wanted = [settings.length if axis == time else 1 for axis in range(len(fixed))]
+        shape = [size or want for size, want in zip(fixed, wanted, strict=False)] if fixed else wanted
+        is_other = shapes and (shape != wanted or len(shape) < len(fixed) or min(shape, default=1) < 1)
+        if None in shape or is_other:
+            raise InputError(
+                f"The input {name} has the shape {list(stated)}. Give a size that fits it with "
+                f"{'input.length=FRAMES' if settings.sample_rate and not position else 'input.size=[H,W]'} or "
+                "model.input_shapes=[[...]]."
+            )
+        inputs.append(Tensor(name, shape, dtype))
+    return inputs
 
 
 def describe_inputs(

@@ -35,7 +35,7 @@ def as_converted(model: onnx.ModelProto, contract: Contract) -> Contract:
             axes[entry] = axes[result] = axes[result] if axes[entry] is None else axes[entry]
 
     def converted(name: str, tensor: Tensor) -> Tensor:
-        tensor = replace(tensor, node=_node_name(tensor.name, taken))
+        tensor = replace(tensor, node=node_name(tensor.name, taken))
         if name in axes and (usual if axes[name] is None else axes[name]) == FIRST:
             shape = [tensor.shape[axis] for axis in (0, 2, 3, 1)]
             return replace(tensor, shape=shape, layout=tensor.layout and "NHWC", permutation=[0, 2, 3, 1])
@@ -46,7 +46,7 @@ def as_converted(model: onnx.ModelProto, contract: Contract) -> Contract:
     return replace(contract, inputs=ends[: len(contract.inputs)], outputs=ends[len(contract.inputs) :])
 
 
-def _node_name(name: str, taken: set[str]) -> str:
+def node_name(name: str, taken: set[str]) -> str:
     """A name that TensorFlow accepts. It does not tell upper from lower case."""
     node = re.sub(r"\W", "_", name, flags=re.ASCII)
     node = node if node[0].isalpha() else f"tensor_{node}"

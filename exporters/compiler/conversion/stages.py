@@ -34,3 +34,19 @@ def find_unlowered(job: Job) -> None:
     from . import surveying
 
     surveying.find_unlowered(job)
+
+
+@stage("model contract", "model.tflite contract.json", tools=_TOOLS)
+def convert_graph(job: Job, fold_normalization: bool) -> None:
+    """Writes the fused float32 graph of a source that gives a graph."""
+    from . import from_graph
+
+    from_graph.convert(job, fold_normalization)
+
+
+@stage("model contract", "model.onnx contract.json", tools=_TOOLS)
+def graph_to_onnx(job: Job) -> None:
+    """Writes the fused graph as an ONNX model."""
+    from . import from_graph
+
+    from_graph.write_onnx(job)

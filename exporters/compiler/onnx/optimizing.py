@@ -8,12 +8,12 @@ import onnx
 
 from ...data.other_sizes import Axes, checked_axes
 from ...data.preprocessing import channel_statistics
-from ...data.scaling import require_scaling
+from ...data.scaling import folded
 from ...engine.stage import Job
 from ...engine.user_code import UserCode
 from ...patches.shims.registry import GRAPHSURGEON, shimmed
 from ...records.contract import Contract
-from ...records.errors import InputError, StageError
+from ...records.errors import StageError
 from ...records.files import read_json
 from .checking import reference_on_samples, write_verdict
 from .evaluating import TOLERANCE
@@ -80,10 +80,7 @@ def _contract(job: Job, fold: bool, axes: Axes) -> Contract:
     contract = Contract.read(job.inputs["contract"])
     contract.dynamic_axes = checked_axes(axes, contract)
     if fold:
-        require_scaling(contract, "input.fold_normalization is for pictures")
-        if contract.preprocessing is None:
-            raise InputError("input.fold_normalization needs a model that takes a picture. Drop that setting.")
-        contract.preprocessing = replace(contract.preprocessing, folded=True)
+        contract.preprocessing = folded(contract)
     return contract
 
 

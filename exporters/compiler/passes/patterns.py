@@ -93,6 +93,36 @@ def fuse_l2_normalization(editor: Editor, op: ops.Mul) -> Value | None:
     return editor.add(ops.L2Normalization([x])) if is_of_squares and x.rank <= 4 else None
 
 
+@rule(ops.Reshape)
+def repeats_as_resize(editor: Editor, op: ops.Reshape) -> Value | None:
+    """Recognizes upsampling by repeating rows and columns, as Keras 3 spells it. NPUs take no tensor of five axes.
+
+    Before: x [1, 4, 4, 8] ─ RESHAPE ─ TILE ─ RESHAPE ─ TILE ─ RESHAPE ─ [1, 8, 8, 8]
+    After:  x ─ RESIZE_NEAREST_NEIGHBOR
+    """
+    chain, found = list[Op]([op]), None
+    if op.result.rank != 4 or not op.result.has_fixed_shape or op.x.dtype != "float32":
+        return None
+    while isinstance(before := editor.private_writer(chain[0].x, Op), ops.Reshape | ops.ExpandDims | ops.Tile):
+        if not before.x.has_fixed_shape or not all(value.is_constant for value in before.inputs[1:]):
+            break
+        chain.insert(0, before)
+        found = before.x if _repeats_pixels(chain) else found
+    size = op.result.shape[1:3]
+    return found and editor.add(ops.ResizeNearestNeighbor([found, editor.constant(size)], half_pixel_centers=True))
+
+
+def _repeats_pixels(chain: list[Op]) -> bool:
+    """Whether these ops make a block of each pixel. It follows the position of every element through them."""
+    before, after = chain[0].x.shape, chain[-1].result.shape
+    if len(before) != 4 or before[::3] != after[::3] or before == after:
+        return False
+    moved = places = np.arange(math.prod(before), dtype=np.int32).reshape(before)
+    for op in chain:
+        moved = np.tile(moved, op.multiples.integers) if isinstance(op, ops.Tile) else moved.reshape(op.result.shape)
+    return np.array_equal(moved, places.repeat(after[1] // before[1], 1).repeat(after[2] // before[2], 2))
+
+
 def _number(value: Value) -> float | None:
     return value.constant.item() if value.is_constant and not value.rank and value.dtype == "float32" else None
 

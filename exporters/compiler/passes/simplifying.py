@@ -11,7 +11,7 @@ from ..ir.values import Value
 from ..tflite.running import Session
 from .peephole import Editor, rule
 
-_LARGEST_GROWN_CONSTANT = 2**20  # in elements
+LARGEST_GROWN_CONSTANT = 2**20  # in elements
 _NEUTRAL: dict[type[Op], int] = {ops.Add: 0, ops.Sub: 0, ops.Mul: 1, ops.Div: 1}
 # If one of these has as many elements in its only result as in x, they are the same ones in the same order.
 _ORDER_KEEPING = (
@@ -34,7 +34,7 @@ def fold_constants(editor: Editor, op: Op) -> list[Value] | None:
     ):
         return None
     given, made = (sum(value.size for value in side) for side in (op.inputs, op.outputs))
-    if made > max(given, _LARGEST_GROWN_CONSTANT):
+    if made > max(given, LARGEST_GROWN_CONSTANT):
         return None
     try:
         results = Session(editor.graph.excerpt([op], [], op.outputs)).run([])

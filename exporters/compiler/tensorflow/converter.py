@@ -1,4 +1,4 @@
-"""Reads what TensorFlow's converter makes of onnx2tf's models as a graph."""
+"""Reads what TensorFlow's converter makes of a model as a graph."""
 
 import re
 from pathlib import Path
@@ -46,8 +46,12 @@ def convert_saved_model(folder: Path, out: Path) -> None:
 def convert_function(function: Function, example: Arrays) -> Graph:
     """Returns the graph of a function that takes arrays like these."""
     specs = [tf.TensorSpec(x.shape, x.dtype) for x in example]
-    concrete = tf.function(function, autograph=False).get_concrete_function(*specs)
-    return _convert(tf.lite.TFLiteConverter.from_concrete_functions([concrete]))
+    return convert_concrete(tf.function(function, autograph=False).get_concrete_function(*specs))
+
+
+def convert_concrete(function: tf.types.experimental.ConcreteFunction) -> Graph:
+    """Returns the graph of a traced function, with its inputs and outputs in the function's order."""
+    return _convert(tf.lite.TFLiteConverter.from_concrete_functions([function]))
 
 
 def _convert(converter: tf.lite.TFLiteConverter) -> Graph:

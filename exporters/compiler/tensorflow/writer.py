@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 from flatbuffers import flexbuffers
 
+from ...records.errors import StageError
 from ..ir import ops
 from ..ir.graph import Graph
 from ..ir.op import Activation, Op
@@ -199,8 +200,16 @@ def _rounded(x: tf.Tensor, to: Quantization) -> tf.Tensor:
     return tf.quantization.fake_quant_with_min_max_args(x, *to.bounds, num_bits=np.iinfo(to.dtype).bits)
 
 
+def flex_node(op: ops.Opaque) -> tf.compat.v1.NodeDef:
+    """The TensorFlow node that a Flex op stands for."""
+    return tf.compat.v1.NodeDef.FromString(bytes(flexbuffers.GetRoot(op.custom_options).AsVector[1].AsStringBytes))
+
+
 def _flex(op: ops.Opaque, operands: list[tf.Tensor]) -> list[tf.Tensor]:
     if not op.code.startswith("Flex"):
-        raise NotImplementedError(f"edgebake cannot write {op.code} as TensorFlow ops")
-    node = tf.compat.v1.NodeDef.FromString(bytes(flexbuffers.GetRoot(op.custom_options).AsVector[1].AsStringBytes))
+        raise StageError(
+            f"The {op.code} at {op.result.name} cannot be written as TensorFlow ops. Cut it off with model.outputs, "
+            "or build only TFLite targets."
+        )
+    node = flex_node(op)
     return list(tf.compat.v1.get_default_graph().create_op(node.op, operands, attrs=dict(node.attr)).outputs)

@@ -18,6 +18,7 @@ from .artifact import write_model
 from .reader import read
 from .writer import to_bytes
 
+DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"  # a custom op, but every interpreter has it
 # Metadata entries with the messages of `read_converted`, which need names that the file does not keep.
 _EMPTY_OUTPUT, _FLEX_OPS = "empty_output", "flex_ops"
 _WEIGHT_PASSES = {"float16": store_weights_as_float16, "int8": store_weights_as_int8}
@@ -66,7 +67,8 @@ def read_converted(path: Path, allow_flex: bool = False) -> Graph:
 
 def custom_ops(graph: Graph) -> list[ops.Opaque]:
     """Returns the ops that LiteRT cannot run. In a converted graph, those are Flex ops."""
-    return [op for op in graph.all_ops() if isinstance(op, ops.Opaque) and op.is_custom]
+    custom = (op for op in graph.all_ops() if isinstance(op, ops.Opaque) and op.is_custom)
+    return [op for op in custom if op.code != DETECTION_POSTPROCESS]
 
 
 def write_float_file(job: Job, weights: str, allow_flex: bool) -> None:

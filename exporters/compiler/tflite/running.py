@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 
 from ...inference.formats import STAGE_THREADS
-from ...inference.runtimes.litert import open_interpreter
+from ...inference.runtimes.litert import open_interpreter, without_xnnpack
 from ..ir.graph import Graph
+from ..ir.op import Op
 from ..ir.values import Value
 from .writer import to_bytes
 
@@ -56,3 +57,13 @@ class Session:
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Runs once, and returns the wanted values."""
         return list(self.each(inputs))
+
+
+def run_alone(op: Op) -> list[np.ndarray]:
+    """Runs one op, on zeros where an operand is not constant. XNNPACK is left out, since it fails on some constants."""
+    inputs = list(dict.fromkeys(value for value in op.inputs if not value.is_constant))
+    interpreter = without_xnnpack(to_bytes(Graph(inputs, op.outputs, [op])), 1)
+    for detail in interpreter.get_input_details():
+        interpreter.set_tensor(detail["index"], np.zeros(detail["shape"], detail["dtype"]))
+    interpreter.invoke()
+    return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]

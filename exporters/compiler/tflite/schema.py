@@ -3,14 +3,14 @@
 import re
 from collections.abc import Callable
 from dataclasses import fields
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ..ir import ops
 from ..ir.op import DEFINITIONS, Activation, Op, Origin
-from ..ir.values import DType, Quantization
+from ..ir.values import DType, Quantization, Value
 
 IDENTIFIER = b"TFL3"
 ORIGINS = "edgebake"  # the metadata entry with the origin of each op whose result is not named after it
@@ -112,3 +112,21 @@ def write_options(op: Op, operator: schema.OperatorT, subgraphs: list[int]) -> N
     if table and (values or isinstance(op, ops.Squeeze)):
         operator.builtinOptionsType = getattr(schema.BuiltinOptions, table)
         operator.builtinOptions = getattr(schema, f"{table}T")(**values)
+
+
+def options_of(op: Op) -> dict[str, Any]:
+    """The options of an op that was read from a file and has no definition, under the schema's names."""
+    operator = op.verbatim if isinstance(op, ops.Opaque) and isinstance(op.verbatim, schema.OperatorT) else None
+    options = operator and (operator.builtinOptions or operator.builtinOptions2)
+    return vars(options) if options else {}
+
+
+def subgraphs_called(op: Op) -> list[int]:
+    """The positions in its file of an IF's two branches, or of the subgraph that spells out a composite op."""
+    options, names = options_of(op), ("thenSubgraphIndex", "elseSubgraphIndex", "decompositionSubgraphIndex")
+    return [options[name] for name in names if name in options]
+
+
+def has_block_scales(value: Value) -> bool:
+    """Whether the file quantizes the value in some other way than by a scale for the tensor or for each channel."""
+    return bool(getattr((value.verbatim or {}).get("quantization"), "detailsType", 0))

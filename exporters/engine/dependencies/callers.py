@@ -12,7 +12,7 @@ from .libraries import STANDARD_LIBRARY, is_installed, locate
 # about threads, logging and the hardware.
 FRAMEWORKS = (
     *("torch", "torchvision", "timm", "ultralytics", "transformers", "huggingface_hub"),
-    *("numpy", "onnx", "onnxruntime", "onnx_graphsurgeon"),
+    *("numpy", "onnx", "onnxruntime", "onnx_graphsurgeon", "tensorflow", "keras", "tf_keras"),
 )
 _PACKAGE = __name__.partition(".")[0]
 

@@ -14,14 +14,14 @@ from .interpreters import describe_interpreter, find_interpreter
 from .runner import Runner, file_name
 
 
-def open_interpreter(content: bytes, threads: int | None, delegates: Sequence[Any] = ()) -> tuple[Any, str | None]:
-    """The interpreter, and why XNNPACK refused the model if it did."""
+def open_interpreter(
+    content: bytes, threads: int | None, delegates: Sequence[Any] = (), shapes: Sequence[Sequence[int]] = ()
+) -> tuple[Any, str | None]:
+    """The interpreter, and why XNNPACK refused the model if it did. `shapes` replace those of its inputs."""
     library = find_interpreter(bool(delegates))
     options = {"model_content": content, "num_threads": threads if threads else usable_cores()}
     try:
-        interpreter = library.Interpreter(**options, experimental_delegates=list(delegates))
-        interpreter.allocate_tensors()
-        return interpreter, None
+        return _allocated(library.Interpreter(**options, experimental_delegates=list(delegates)), shapes), None
     except (RuntimeError, ValueError) as error:
         if "Didn't find op" in str(error) or "builtin_code out of range" in str(error):
             raise StageError(
@@ -32,15 +32,22 @@ def open_interpreter(content: bytes, threads: int | None, delegates: Sequence[An
             raise NotRunnable("The file has Flex ops, which LiteRT cannot run without the Flex delegate.") from error
         if delegates or "XNNPACK" not in str(error).upper():
             raise
-        return _without_xnnpack(content, threads), " ".join(str(error).split())[:200]
+        return without_xnnpack(content, threads, shapes), " ".join(str(error).split())[:200]
 
 
-def _without_xnnpack(content: bytes, threads: int | None) -> Any:
+def without_xnnpack(content: bytes, threads: int | None, shapes: Sequence[Sequence[int]] = ()) -> Any:
+    """An interpreter with only the kernels of LiteRT itself."""
     library = find_interpreter()
     kernels = library.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     interpreter = library.Interpreter(
         model_content=content, num_threads=threads if threads else usable_cores(), experimental_op_resolver_type=kernels
     )
+    return _allocated(interpreter, shapes)
+
+
+def _allocated(interpreter: Any, shapes: Sequence[Sequence[int]]) -> Any:
+    for detail, shape in zip(interpreter.get_input_details() if shapes else (), shapes, strict=True):
+        interpreter.resize_tensor_input(detail["index"], shape)
     interpreter.allocate_tensors()
     return interpreter
 
@@ -48,7 +55,7 @@ def _without_xnnpack(content: bytes, threads: int | None) -> Any:
 def prepare_with_plain_kernels(path: Path) -> None:
     """Raises if they refuse the file. Verification runs it under XNNPACK, which not every device has."""
     try:
-        _without_xnnpack(path.read_bytes(), 1)
+        without_xnnpack(path.read_bytes(), 1)
     except RuntimeError as error:
         if not _has_flex(error):
             raise StageError(
@@ -109,7 +116,7 @@ class LiteRtRunner(Runner):
         content = model.read_bytes() if isinstance(model, Path) else model
         refuse_flex_ops(content)
         interpreter, refusal = (
-            open_interpreter(content, threads, delegates) if xnnpack else (_without_xnnpack(content, threads), None)
+            open_interpreter(content, threads, delegates) if xnnpack else (without_xnnpack(content, threads), None)
         )
         self._provider = "edgetpu" if delegates else "xnnpack" if xnnpack and not refusal else "builtin"
         if refusal:

@@ -2,7 +2,6 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -22,6 +21,7 @@ from ...patches.graph.constant_inputs import drop_constant_inputs
 from ...patches.shims.registry import GRAPHSURGEON, shimmed
 from ...records.contract import Tensor
 from ...records.errors import InputError, suggest
+from ..describe import DeclaredInput, fixed_inputs
 from ..size_limit import require_within_limit
 from . import OnnxModel
 
@@ -143,28 +143,9 @@ def _tensors(*graphs: onnx.GraphProto | onnx.FunctionProto) -> list[onnx.TensorP
 
 def static_inputs(model: onnx.ModelProto, shapes: list[list[int]] | None, settings: Input) -> list[Tensor]:
     """A symbolic batch becomes 1. Any other symbolic axis needs a size from the recipe."""
-    declared = model.graph.input
-    if shapes and len(shapes) != len(declared):
-        names = ", ".join(value.name for value in declared)
-        raise InputError(f"model.input_shapes has {len(shapes)} shapes. Give one for each of: {names}.")
-    inputs = []
-    for position, value in enumerate(declared):
+    declared = []
+    for value in model.graph.input:
         kind = value.type.tensor_type
-        fixed = [dim.dim_value if dim.dim_value > 0 else None for dim in kind.shape.dim]
-        wanted: list[Any] = shapes[position] if shapes else [1, *[None] * len(fixed)][: len(fixed)]
-        if not shapes and position == 0 and len(fixed) == 4:
-            given = dict(zip("hw", settings.size or [], strict=False)) | {"n": 1, "c": settings.channels}
-            wanted = [given.get(axis) for axis in settings.layout]
-        if not shapes and position == 0 and settings.sample_rate and settings.length and None in fixed:
-            time = max(axis for axis, size in enumerate(fixed) if size is None)
-            wanted = [settings.length if axis == time else 1 for axis in range(len(fixed))]
-        shape = [size or want for size, want in zip(fixed, wanted, strict=False)] if fixed else wanted
-        if None in shape or (shapes and shape != wanted):
-            shown = [dim.dim_value or dim.dim_param or "?" for dim in kind.shape.dim]
-            raise InputError(
-                f"The input {value.name} has the shape {shown}. Give a size that fits it with "
-                f"{'input.length=FRAMES' if settings.sample_rate and not position else 'input.size=[H,W]'} or "
-                "model.input_shapes=[[...]]."
-            )
-        inputs.append(Tensor(value.name, shape, onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name))
-    return inputs
+        shape = [dim.dim_value if dim.dim_value > 0 else dim.dim_param or "?" for dim in kind.shape.dim]
+        declared.append(DeclaredInput(value.name, shape, onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name))
+    return fixed_inputs(declared, shapes, settings)

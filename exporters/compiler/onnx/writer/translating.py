@@ -59,7 +59,7 @@ def translate_graph(graph: Graph, net: Network, inputs: Sequence[View]) -> list[
         except NotImplementedError as reason:
             raise StageError(
                 f"The {op.name} at {op.result.name} cannot be written as ONNX: {reason}. Change that part of "
-                "the model, cut it off with model.outputs, or use the target tflite_int8."
+                "the model, cut it off with model.outputs, or build only TFLite targets."
             ) from reason
     return [scope[value] for value in graph.outputs]
 

@@ -39,7 +39,8 @@ def check_source(job: Job) -> None:
     require_scaling(contract, "MediaPipe feeds pictures")
     if how and (count := contract.inputs[0].shape[0]) > 1:
         raise InputError(f"MediaPipe feeds one picture, and the model takes {count}. Build it with a batch of 1.")
-    if not how or how.channels != 3 or len(contract.inputs) > 1 or contract.inputs[0].dtype != "float32":
+    takes_reals = contract.inputs[0].dtype == "float32" or contract.inputs[0].scale
+    if not how or how.channels != 3 or len(contract.inputs) > 1 or not takes_reals:
         raise InputError("consumer=mediapipe needs a model whose one input is a colour picture. Use consumer=generic.")
     if decoder not in ("classify", "semantic", "yolo", *DECODERS) or contract.task == Task.obb:
         raise InputError(
