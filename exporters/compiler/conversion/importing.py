@@ -7,6 +7,7 @@ from ...records.errors import InputError
 from ..ir import ops
 from ..ir.graph import Graph
 from ..ir.op import Op, Origin
+from ..ir.values import Value
 from ..passes.dequantizing import dequantize
 from ..passes.fused_lstm import FUSED_LSTM
 from ..passes.patterns import repeats_as_resize
@@ -57,7 +58,7 @@ def _name_origins(graph: Graph, outer_scopes: int) -> None:
 
     An output has lost that name, but the op's constants have it, or else the op before has the same scope.
     """
-    modules = {}
+    modules: dict[Value, str] = {}
     for op in (op for op in graph.ops if op.outputs):
         named = [*op.outputs[: op.result not in graph.outputs], *(value for value in op.inputs if value.is_constant)]
         paths = [path for value in named for path in value.name.split(";") if "/" in path]

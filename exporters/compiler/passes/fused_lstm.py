@@ -11,7 +11,7 @@ from ..tflite.schema import options_of
 FUSED_LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 # Where the op has its operands. Those of the four gates follow each other: input, forget, cell and output.
 _WEIGHTS, _RECURRENCE, _PEEPHOLES, _BIASES, _PROJECTION, _PROJECTION_BIAS, _LAYER_NORMS = 1, 5, 9, 12, 16, 17, 20
-_FUNCTIONS = {Activation.tanh: ops.Tanh, **ops.CLIPS}
+_FUNCTIONS: dict[Activation, type[ops.Elementwise]] = {Activation.tanh: ops.Tanh, **ops.CLIPS}
 
 
 def unroll_lstm(builder: Builder, op: ops.Opaque, inputs: list[Value]) -> Value:

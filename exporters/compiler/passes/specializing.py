@@ -138,6 +138,10 @@ class _Specializer:
         return None  # the turns so far are dead code
 
     def _loop(self, op: ops.While, state: list[Value]) -> list[Value]:
+        if any(value.dtype == "variant" for value in state):
+            raise NotImplementedError(
+                f"a loop of an unknown length, or of over {LONGEST_UNROLLED} turns, has to be saved with a fixed batch"
+            )
         shapes = [value.dims for value in state]
         condition, body = (_Specializer(self._subgraphs, is_loop=True).finished(each, shapes) for each in op.bodies)
         pairs = zip(state, body.outputs, strict=True)

@@ -20,9 +20,12 @@ class TensorLists:
 
     def __init__(self, builder: Builder) -> None:
         self._builder, self._parts = builder, dict[Value, list[Value]]()
+        self._items: dict[Value, list[Value | None]] = {}  # of TensorFlow's own lists. None has not been set yet
 
     def result(self, op: Op) -> Value | None:
         """Returns the result of an op that takes or joins whole rows, or None for any other op."""
+        if op.name.startswith("FlexTensorList"):
+            return self._on_list(op.name.removeprefix("FlexTensorList"), *op.inputs)
         if not all(value.has_fixed_shape for value in op.inputs):
             return self._with_row_replaced(op) if isinstance(op, ops.Concatenation) and not op.axis else None
         if not op.inputs or not op.x.rank:
@@ -44,6 +47,27 @@ class TensorLists:
         if taken.is_constant:
             return self._builder.constant(taken.constant.reshape(shape), taken.dtype)
         return taken if taken.shape == shape else self._builder.reshape(taken, shape)
+
+    def _on_list(self, action: str, first: Value, *others: Value) -> Value:
+        """Does what one of TensorFlow's ops on a list does. Its converter keeps those if the batch is open."""
+        builder, items = self._builder, self._items.get(first)
+        match action, items, others:
+            case "Reserve", _, [count]:
+                items = [None] * count.integers[0]
+            case "FromTensor", _, _:
+                rows = (self._rows(first, row, row + 1) for row in range(first.shape[0]))
+                items = [builder.reshape(row, first.shape[1:]) for row in rows]
+            case "SetItem", list(), [index, item] if index.integers[0] < len(items):
+                items = [*items[: index.integers[0]], item, *items[index.integers[0] + 1 :]]
+            case "GetItem", list(), [index, _] if found := items[index.integers[0]]:
+                return found
+            case "Stack", list(), _ if like := next(filter(None, items), None):
+                zeros = builder.constant(np.zeros([1, *like.shape]), like.dtype)
+                return self._joined([builder.reshape(item, zeros.shape) if item else zeros for item in items])
+            case _:
+                raise NotImplementedError("edgebake cannot follow that use of a list")
+        self._items[handle := builder.value((), "variant")] = items
+        return handle
 
     def _with_row_replaced(self, op: ops.Concatenation) -> Value | None:
         """In a loop that stays one, writes `x[:i], row, x[i + 1:]` as a choice, all of whose sizes are fixed."""

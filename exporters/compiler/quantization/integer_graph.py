@@ -16,7 +16,7 @@ from ..passes.long_sums import SPLIT_INTEGER_SUMS
 from .kernels import reals
 from .model import Scheme
 from .ranges import complete
-from .rounding import LARGEST, weight_scales
+from .rounding import LARGEST, round_keeping_sums, weight_scales
 from .safeguards import division_as_products, guard_domains
 from .scales import Scales
 
@@ -99,6 +99,7 @@ class _Quantizer:
             steps = model.rounded.get((weights, by_channel))
             if steps is None or (scales != natural).any():
                 steps = (weights.constant if steps is None else steps * natural) / scales
+                steps = round_keeping_sums(steps, layer.output_axis) if model.is_quantized_already else steps
                 np.rint(steps, out=steps).clip(-LARGEST, LARGEST, out=steps)
             self._forms[weights, kind] = self._graph.new_constant(steps, kind)
         return self._forms[weights, kind]

@@ -24,6 +24,18 @@ def weight_scales(weights: np.ndarray, per_channel: bool, axis: int = 0, given: 
     return largest / np.where(steps > 0, steps, np.float32(LARGEST))
 
 
+def round_keeping_sums(exact: np.ndarray, output_axis: int) -> np.ndarray:
+    """Rounds weights so that each output's errors add up to half a step at most. Whole numbers stay as they are.
+
+    That needs no samples (SQuant, Guo et al., 2022). Inputs share a mean, which would multiply the sum of the errors.
+    """
+    moved = np.moveaxis(exact, output_axis, 0)
+    steps = np.rint(rows := moved.reshape(len(moved), -1))
+    excess = np.rint((steps - rows).sum(1, keepdims=True))
+    ranks = np.argsort(np.argsort((rows - steps) * np.sign(excess), 1, kind="stable"), 1)
+    return np.moveaxis((steps - np.sign(excess) * (ranks < np.abs(excess))).reshape(moved.shape), 0, output_axis)
+
+
 class Moments:
     """The sum of x xᵀ over a layer's input windows x, for blocks of whole channels."""
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...compiler.ir import ops
 from ...compiler.ir.graph import Graph
+from ...compiler.ir.values import Value
 from ...compiler.onnx.evaluating import evaluate
 from ...compiler.onnx.writer.writing import to_onnx
 from ...compiler.tflite.float_files import DETECTION_POSTPROCESS
@@ -22,7 +23,7 @@ def read_last_ops(
 
     A softmax shows by adding up to 1, which its 8-bit form does not.
     """
-    graph, unrounded = source.copy(), {}
+    graph, unrounded = source.copy(), dict[Value, Value]()
     for op in graph.ops:
         if isinstance(op, ops.Quantize | ops.Dequantize):
             unrounded[op.result] = unrounded.get(op.x, op.x)

@@ -1,6 +1,7 @@
 """Runs a TensorFlow function as the original, and has TensorFlow's converter make a graph of it."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +17,7 @@ from ..size_limit import require_within_limit
 from .original import Original, reason_of
 
 Function = Callable[..., dict[str, tf.Tensor]]  # takes a tensor for each input, and gives the outputs in their order
-Concrete = tf.types.experimental.ConcreteFunction
+Concrete: TypeAlias = tf.types.experimental.ConcreteFunction
 
 
 def traced(

@@ -134,9 +134,10 @@ def _inputs(model: Any, archive: Archive, settings: KerasModel) -> tuple[Any, li
             for n, x in enumerate(tf.nest.flatten(structure))
         ]
     # A subclass of Model has only the shapes that it was first called with.
-    built = (archive.config.get("build_config") or {}).get("input_shape")
-    is_one = isinstance(built, list) and all(size is None or isinstance(size, int) for size in built)
-    if not (shapes := settings.input_shapes or ([["?", *(size or "?" for size in built[1:])]] if is_one else None)):
+    built = (archive.config.get("build_config") or {}).get("input_shape") or []
+    built = built if all(isinstance(shape, list) for shape in built) else [built]
+    shapes: list[Any] = settings.input_shapes or [["?", *(size or "?" for size in shape[1:])] for shape in built]
+    if not shapes or not all(isinstance(size, int) or size == "?" for shape in shapes for size in shape):
         raise InputError(f"{archive.path} does not say what the model takes. Add model.input_shapes=[[...]].")
     names = ["input"] if len(shapes) == 1 else [f"input_{n}" for n in range(len(shapes))]
     declared = [DeclaredInput(name, shape, "float32") for name, shape in zip(names, shapes, strict=True)]
