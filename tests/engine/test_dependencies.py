@@ -5,6 +5,7 @@ import py_compile
 import random
 import shutil
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -97,6 +98,10 @@ WAYS = {
     "missing at first": ("2 if os.path.exists('best') else 1", lambda k: k == 2 and write("best", "")),
     "glob": ("max(glob.glob('runs/*.pt'))[5]", lambda k: write(f"runs/{k}.pt", "")),
     "rglob": ("max(Path().rglob('*.pt')).stem", lambda k: write(f"runs/{k}/{k}.pt", "")),
+    "lazy glob": (
+        "max(int(Path(f).read_text()) for f in glob.iglob('**/k', recursive=True))",
+        lambda k: write("a/k", k),
+    ),
     "listing": ("max(os.listdir('runs'))", lambda k: write(f"runs/{k}", "")),
     "newest": ("max(glob.glob('runs/*'), key=os.path.getmtime)[5]", write_newest),
     "newest entry": ("max(os.scandir('runs'), key=lambda e: e.stat().st_mtime).name", write_newest),
@@ -129,6 +134,22 @@ def test_a_change_is_seen_however_the_code_reads_it(call, expression, save):
     write("notes.txt", "nothing reads this")
     assert call() == ("1", True)
     save(2)
+    assert call() == ("2", False)
+
+
+@pytest.mark.parametrize(
+    ("options", "since", "found"),
+    [("case_sensitive=False", (3, 12), "B.PT"), ("recurse_symlinks=True", (3, 13), "b.pt")],
+)
+def test_a_search_that_goes_beyond_its_pattern_sees_what_it_would_find(call, tmp_path, options, since, found):
+    if sys.version_info < since:
+        pytest.skip("this Python has no such option")
+    write("net.py", f"from pathlib import Path\ndef make(): return len(list(Path('runs').rglob('*.pt', {options})))")
+    write("runs/a.pt", "")
+    write(tmp_path / "disk/notes.txt", "")
+    link("runs/linked", tmp_path / "disk")
+    assert (call(), call()) == (("1", False), ("1", True))
+    write(tmp_path / "disk" / found if found.islower() else f"runs/{found}", "")
     assert call() == ("2", False)
 
 

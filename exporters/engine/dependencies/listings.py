@@ -1,8 +1,41 @@
-"""A stand-in for os.scandir that tells when an entry is asked for its size or times, which no audit event does."""
+"""Stand-ins for os.scandir and for the glob functions, which tell what no audit event does."""
 
+import functools
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any, Self
+
+_thread = threading.local()
+
+
+def is_searching() -> bool:
+    """Whether a glob is at work in this thread. Its pattern is noted, so the folders that it looks at need not be."""
+    return getattr(_thread, "is_searching", False)
+
+
+def marked_as_search(search: Callable[..., Iterator[Any]]) -> Callable[..., Iterator[Any]]:
+    """Wraps a function that yields the matches of a pattern, so that `is_searching` holds while it works."""
+
+    def each(matches: Iterator[Any]) -> Iterator[Any]:
+        while (match := _searching(next, matches, None)) is not None:
+            yield match
+
+    @functools.wraps(search)
+    def marked(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        if kwargs.get("case_sensitive") is not None or kwargs.get("recurse_symlinks"):
+            return search(*args, **kwargs)  # it finds other files than its pattern says, so its folders count
+        return each(_searching(search, *args, **kwargs))
+
+    return marked
+
+
+def _searching(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    before, _thread.is_searching = is_searching(), True
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _thread.is_searching = before
 
 
 class _Entry:
@@ -23,7 +56,7 @@ class _Entry:
 
 
 class Listing:
-    """What os.scandir returns. `on_stat` gets an entry's path."""
+    """What os.scandir returns. `on_stat` gets the path of an entry that is asked for its size or times."""
 
     def __init__(self, entries: Any, on_stat: Callable[[Any], None]) -> None:
         self._entries, self._on_stat, self.close = entries, on_stat, entries.close

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import glob
 import importlib.util
 import os
 import re
@@ -18,7 +19,7 @@ from ...records.dependencies import Kind
 from . import native
 from .callers import FRAMEWORKS, Author, Authors, Caller
 from .libraries import has_native_code, is_installed, locate, search_path
-from .listings import Listing
+from .listings import Listing, is_searching, marked_as_search
 from .observing import EVERY_VARIABLE, STARTING_ENVIRONMENT, observe
 
 # A repository's commits and files in the Hugging Face cache, and torch.hub's downloads.
@@ -30,7 +31,6 @@ _ONLY_IN_PASSING = {"makedirs", "mkdir", "resolve", "realpath", "rmtree", "find_
 _ONLY_IN_PASSING |= {"mtime", "children"}  # importlib.metadata, looking through the import path for a version
 _ASK_FOR_PRESENCE = {"exists", "isfile", "isdir", "is_file", "is_dir", "access", "lexists", "islink", "is_symlink"}
 _ASK_FOR_TIMES = {"getmtime", "getctime"}
-_SEARCHES = {"_iterdir", "_select_from", "select_from", "_iterate_directories", "_iglob", "glob", "rglob", "iglob"}
 _OUT_OF_SIGHT = {
     **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.exec"), "starts a program"),
     "socket.connect": "uses the network",
@@ -94,6 +94,8 @@ class Watch:
             ):
                 undo.enter_context(mock.patch.object(owner, name, _reporting(getattr(owner, name), handler)))
             undo.enter_context(mock.patch.object(os, "scandir", _listing(os.scandir)))
+            for owner, name in ((glob, "iglob"), (Path, "glob"), (Path, "rglob")):
+                undo.enter_context(mock.patch.object(owner, name, marked_as_search(getattr(owner, name))))
             with contextlib.suppress(ImportError):  # Python can be built without it
                 import sqlite3
 
@@ -280,7 +282,7 @@ class Watch:
         return None
 
     def on_lstat(self, path: Any = None, *_: Any) -> None:
-        if (caller := self._caller()) and not caller.functions & (_SEARCHES | _ONLY_IN_PASSING | {"walk"}):
+        if not is_searching() and (caller := self._caller()) and not caller.functions & (_ONLY_IN_PASSING | {"walk"}):
             self.on_stat(path)
             self._note(Kind.LINK, path)
 
@@ -316,7 +318,7 @@ class Watch:
             [path, *map(str, Path(path).parents)]
         ):
             return False
-        if kind in (Kind.PATH, Kind.STATUS, Kind.LISTING) and caller.functions & (_SEARCHES | _ONLY_IN_PASSING):
+        if kind in (Kind.PATH, Kind.STATUS, Kind.LISTING) and (is_searching() or caller.functions & _ONLY_IN_PASSING):
             return False
         if Author.USER not in caller.authors and f"{path}/".startswith(self._inputs):
             return False  # it is in the key already
