@@ -352,6 +352,14 @@ class Release:
     allow_contract_change: bool = False
     """Permit other inputs, outputs, preprocessing or labels than the baseline's."""
 
+    def version_text(self) -> str | None:
+        """Returns the version, if one is set. Raises InputError if YAML has read it as a fraction."""
+        if isinstance(version := self.version, float):
+            raise InputError(
+                f"release.version is the number {version}, which cannot tell 1.1 from 1.10. Put it in quotes."
+            )
+        return None if version is None else str(version)
+
 
 @dataclass
 class Ray:

@@ -49,7 +49,7 @@ def latency(pipeline: Pipeline, target: str, built: Built) -> Node:
 
 def _on_board(pipeline: Pipeline, name: str, stage: Stage, built: Built, **inputs: Output) -> Node:
     """These stages run alone: a timing needs the whole board, and only one process can open its Edge TPU."""
-    if is_among("beside?", built.node.stage.writes):
+    if is_among("beside?", built.node.stage.writes) and not built.runs_alone:
         inputs["beside"] = built.node / "beside?"
     inputs["board"] = find_board(pipeline, built) / "board.json"
     return pipeline.from_model(name, replace(stage, alone=True), built.node / built.model_name, **inputs)

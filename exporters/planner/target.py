@@ -27,6 +27,7 @@ class Built:
     core: "Built | None" = None  # the network without the consumer's post-processing, which is measured in its place
     checks: Output | None = None  # the consumer's own, which join the verdict
     is_in_segments: bool = False  # each of which needs a device of its own
+    runs_alone: bool = False  # running it takes nothing from `beside`, so a change there repeats no run
 
     @property
     def model_name(self) -> str:

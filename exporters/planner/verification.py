@@ -48,7 +48,7 @@ def run_artifact(pipeline: Pipeline, name: str, stage: Stage, built: Built, **in
     preferred = [tool for tool in kind.preferred_tools if tool_version(tool)]
     tools = (*kind.tools, *preferred, "pillow")
     stage = replace(stage, worker=worker, tools=tools, at_caller=stage.at_caller or kind.needs_device)
-    if is_among("beside?", built.node.stage.writes):
+    if is_among("beside?", built.node.stage.writes) and not built.runs_alone:
         stage, inputs = replace(stage, reads=(*stage.reads, "beside")), inputs | {"beside": built.node / "beside?"}
     return pipeline.from_model(name, stage, built.node / built.model_name, **inputs)
 

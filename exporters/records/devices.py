@@ -93,7 +93,9 @@ class VelaReport(CompilerReport):
 
 
 class MicroReport(TypedDict):
-    arena_bytes: int | None  # None without the interpreter
+    arena_bytes: int | None  # enough for any of the kernels below. None without the interpreter
+    arena_by_kernels: NotRequired[dict[str, int]]  # the reference kernels, and CMSIS-NN on each kind of processor
+    fast_memory_bytes: NotRequired[int]  # of an Ethos-U's dedicated SRAM. The arena has room for them too
     flash_bytes: int  # of the model alone
     ops: list[str]
     interpreter: str | None  # its version

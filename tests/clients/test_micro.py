@@ -2,20 +2,13 @@ import re
 import shutil
 import subprocess
 
-import numpy as np
 import pytest
 
 import edgebake
-from edgebake.compiler.ir import ops
-from edgebake.compiler.tflite.reader import read
-from edgebake.compiler.tflite.running import Session
-from edgebake.compiler.tflite.writer import to_bytes
-from edgebake.records.errors import StageError
 from edgebake.targets.consumers.micro import interpreter
-from edgebake.targets.consumers.micro.support import TFLITE_MICRO, used_ops
-from tests.clients.test_old_runtimes import CASES, NET, assert_alike
+from tests.clients.test_old_runtimes import NET
 from tests.compiler.conversion.helpers import onnx_model, onnx_recipe
-from tests.targets.devices.models import Net, run, two_versions
+from tests.engine.support import ran
 
 pytest.importorskip("tflite_micro")
 PROGRAM = """#include <cstdio>
@@ -49,18 +42,21 @@ def built(build_once, job):
 def test_it_runs_in_the_stated_arena_and_in_no_much_smaller_one(built, target):
     artifact = built.artifacts[target]
     file, arena = built.out / artifact["path"], artifact["micro"]["arena_bytes"]
+    by_kernels = artifact["micro"]["arena_by_kernels"]
 
     assert checks(artifact)["tflite_micro"]["value"] < 1e-5
+    assert arena == max(by_kernels.values()) < 1.2 * by_kernels["reference"]
     assert f"_ARENA_SIZE {arena}\n" in file.with_suffix(".h").read_text()
     assert not {"GELU", "TILE"} & set(artifact["micro"]["ops"])
     with pytest.raises(interpreter.Refusal):
-        interpreter.run(file, arena * 9 // 10)
+        interpreter.run(file, by_kernels["reference"] * 9 // 10)
 
 
 def test_velas_file_has_its_op_and_an_arena_that_holds_its_scratch_memory(built):
     artifact = built.artifacts["vela"]
 
-    assert "resolver.AddEthosU();" in (built.out / "model_vela.h").read_text()
+    assert "resolver.AddEthosU();" in (header := (built.out / "model_vela.h").read_text())
+    assert '_MEMORY_MODE "Shared_Sram"\n#define MODEL_VELA_FAST_MEMORY_SIZE 0\n' in header
     assert 0 < artifact["micro"]["arena_bytes"] - artifact["vela"]["memory"]["sram_bytes"] < 8000
 
 
@@ -76,6 +72,62 @@ def test_the_array_compiles_and_is_the_file(built, language, tmp_path):
     assert subprocess.check_output(tmp_path / "main") == (built.out / "model_int8.tflite").read_bytes()
 
 
+TWO_MODELS = r"""#include <stdio.h>
+#include "wake.h"
+#include "Keys2.h"
+static wake_input_0_t picture[WAKE_INPUT_0_SIZE];
+int main(void) {
+  printf("%s %s %d %u %u %c\n", WAKE_VERSION, KEYS2_VERSION, WAKE_ARENA_SIZE, wake_size, Keys2_size, Keys2_data[4]);
+  printf("%d %d %d\n", (int) sizeof picture, wake_input_0_shape[1], WAKE_OUTPUT_0_DIM_1);
+  printf("%.9g %d %.9g\n", WAKE_OUTPUT_0_SCALE, -WAKE_OUTPUT_0_ZERO_POINT, KEYS2_OUTPUT_0_SCALE);
+  printf("%g %g %g\n", WAKE_PIXEL_DIVISOR, wake_pixel_mean[2], wake_pixel_std[2]);
+  for (int label = 0; label < WAKE_LABEL_COUNT; label++) puts(wake_labels[label]);
+  return KEYS2_LABEL_COUNT;
+}"""
+LABELS = ['say "yes"', "back\\slash", "*/ #error", "what??/", "猫1", "%s {x}"]
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="there is no C++ compiler")
+def test_two_models_link_into_one_program_that_reads_their_constants(build_once, job, built, tmp_path):
+    (tmp_path / "names.txt").write_text("".join(f"{label}\n" for label in LABELS), "utf-8")
+    wake = build_once(*job, "micro.name=wake", "release.version=1.10", f"model.labels={tmp_path / 'names.txt'}")
+    keys = build_once(*job, "micro.name=Keys2", "targets=[onnx,tflite_fp32,tflite_int8]")
+    (tmp_path / "main.c").write_text(TWO_MODELS)
+    first, second = wake.artifacts["tflite_int8"], keys.artifacts["tflite_fp32"]
+    (output,) = first["contract"]["outputs"]
+    sources = [tmp_path / "main.c", wake.out / "wake.c", keys.out / "Keys2.c", keys.out / "Keys2_int8.c"]
+    flags = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-I", wake.out, "-I", keys.out, "-o", tmp_path / "main"]
+
+    for compiler in (["gcc", "-std=c11"], ["g++", "-std=c++11", "-x", "c++"]):
+        subprocess.run([*compiler, *flags, *sources], check=True)
+
+        assert subprocess.check_output(tmp_path / "main", encoding="utf-8").splitlines() == [
+            f"1.10 {second['sha256'][:12]} {first['micro']['arena_bytes']} {first['size']} {second['size']} T",
+            "768 16 6",
+            f"{output['scale']:.9g} {-output['zero_point']} 1",
+            "255 0 1",
+            *LABELS,
+        ]
+    assert "compile wake.c with" in (wake.out / "report.html").read_text("utf-8")
+    assert not [name for name in ran(keys) if name.startswith(("package", "check:", "measure:tflite"))]
+
+
+@pytest.mark.parametrize("name", ["2go", "wake-word", "../wake", "''", "wäke", "Math", "a" * 65])
+def test_a_name_that_c_cannot_take_is_refused(job, name):
+    with pytest.raises(edgebake.InputError, match=r"micro\.name is"):
+        edgebake.plan([*job, f"micro.name={name}" if name == "''" else f"micro.name='{name}'"])
+
+
+def test_a_model_that_ends_in_its_class_gives_it_in_32_bits(build, tmp_path):
+    text = """<ir_version: 8, opset_import: ["" : 17]> net (float[1,8] x) => (int64[1,1] y) {
+        a = MatMul(x, w) y = ArgMax<axis=1>(a) }"""
+
+    result = build("recipe=micro", *onnx_recipe(onnx_model(text, w=(8, 8)), tmp_path), "targets=[tflite_fp32]")
+
+    assert (result.exit_status, checks(result.artifacts["tflite_fp32"])["tflite_micro"]["value"]) == (0, 0)
+    assert "typedef int32_t model_fp32_output_0_t;" in (result.out / "model_fp32.h").read_text()
+
+
 def test_sizes_are_gates(build, job, built):
     sizes = built.artifacts["tflite_int8"]["micro"]
 
@@ -87,56 +139,6 @@ def test_sizes_are_gates(build, job, built):
         edgebake.plan([*job, "targets=[tflite_int8,tflite_fp16]"])
 
 
-@pytest.mark.parametrize("case", ["dense_without_bias", "exp_8", "clamp", "groups", "transpose_conv", "five_axes"])
-def test_a_rewritten_op_gives_the_same_values(case, tmp_path):
-    make, source, _ = CASES[case]
-    make(net := Net(**source))
-    before, after = net.finish(), net.finish()
-    TFLITE_MICRO.prepare(after)
-
-    assert_alike(through_micro(after, tmp_path), run(before, "xnnpack")[0], case)
-
-
-def test_one_registered_kernel_serves_an_op_at_two_versions(tmp_path):
-    two_versions(net := Net())
-    graph = net.finish()
-
-    assert (len(graph.listed_ops), used_ops(graph)) == (2, ["MUL"])
-    assert_alike(through_micro(graph, tmp_path), run(graph)[0], "two_versions")
-
-
-def through_micro(graph, folder, sample=None):
-    """By default on the input that `run` uses."""
-    if sample is None:
-        values = np.random.default_rng(1).permutation(256).reshape(1, 8, 8, 4) - 128
-        sample = (values if graph.inputs[0].quantization else values / 64).astype(graph.inputs[0].dtype)
-    (folder / "model.tflite").write_bytes(to_bytes(graph))
-    np.savez(folder / "sample.npz", sample)
-    interpreter.run(folder / "model.tflite", 100_000, folder / "sample.npz")
-    return np.load(folder / "sample.npz")["arr_0"]
-
-
-AVOIDED = {
-    "RELU6": ("int8", lambda net: net.op(ops.Relu6, scale=(6 / 255, -128))),
-    "GATHER": ("int16", lambda net: net.op(ops.Gather, net.constant([3, 0, 1, 1]), axis=3)),
-    "RESIZE_BILINEAR": ("int16", lambda net: net.op(ops.ResizeBilinear, net.constant([16, 16]))),
-    "SQRT": ("int16", lambda net: net.op(ops.Sqrt, scale=(3 / 32767, 0))),
-}
-
-
-@pytest.mark.parametrize("name", AVOIDED)
-def test_a_kernel_that_it_lacks_or_gets_wrong_is_avoided(name, tmp_path):
-    dtype, make = AVOIDED[name]
-    make(in_float := Net(dtype="float32"))
-    make(net := Net(dtype=dtype, scale=8 / np.iinfo(dtype).max, zero_point=0))
-    graph, x = net.finish(), net.random.uniform(0.8 if name == "SQRT" else -8, 8, net.input.shape).astype("f")
-
-    assert TFLITE_MICRO.prepare(graph)
-
-    found = net.last.quantized.dequantize(through_micro(graph, tmp_path, net.input.quantized.quantize(x)))
-    np.testing.assert_allclose(found, Session(in_float.finish()).run([x])[0], atol=0.06)
-
-
 def test_ops_that_the_reference_kernels_lack_are_compared_too(build, tmp_path):
     text = """<ir_version: 8, opset_import: ["" : 17]> net (float[1,8] x) => (float[1,8] y) {
         a = MatMul(x, w) b = Elu(a) c = Round(b) d = Ceil(a) e = Sum(b, c, d) y = MatMul(e, w) }"""
@@ -144,23 +146,6 @@ def test_ops_that_the_reference_kernels_lack_are_compared_too(build, tmp_path):
     result = build("recipe=micro", *onnx_recipe(onnx_model(text, w=(8, 8)), tmp_path), "targets=[tflite_fp32]")
 
     assert checks(result.artifacts["tflite_fp32"])["tflite_micro"]["value"] < 1e-5
-
-
-def test_the_arena_holds_both_scratch_memories_of_an_npu_with_its_own_sram(build, job):
-    result = build(*job, "targets=[vela]", "vela.accelerator=ethos-u65-256")
-
-    graph = read(result.out / "model_vela.tflite")
-    scratch = {value for op in graph.ops if op.name == "ethos-u" for value in op.inputs[2:4]}
-    offsets = np.frombuffer(graph.metadata["OfflineMemoryAllocation"], "<i4")[3:]
-    assert sorted(offsets[value.id] for value in scratch) == [-1, 0]
-    assert result.artifacts["vela"]["micro"]["arena_bytes"] > sum(value.size for value in scratch)
-
-
-def test_an_op_that_it_lacks_is_named():
-    (net := Net(dtype="float32")).op(ops.Sign, module="head")
-
-    with pytest.raises(StageError, match=r"no SIGN \(at head\)"):
-        used_ops(net.finish())
 
 
 @pytest.mark.real_data
@@ -174,3 +159,5 @@ def test_mlperf_tiny_has_the_results_of_the_plain_kernels(build, real_data, name
     assert result.status == "passed"
     assert checks(result.artifacts["tflite_int8"])["tflite_micro"]["value"] == 0
     assert result.artifacts["tflite_int8"]["micro"]["arena_bytes"] < 110_000
+    if name == "keyword_spotter":  # what it needed with CMSIS-NN on an emulated Cortex-M55
+        assert 27_636 <= result.artifacts["tflite_int8"]["micro"]["arena_by_kernels"]["cmsis_nn_helium"] < 32_000

@@ -48,10 +48,8 @@ def release_name(recipe: Recipe, chosen: str = "", written: Mapping[str, object]
 
 
 def release_version(recipe: Recipe) -> str | None:
-    version = recipe.release.version
-    if isinstance(version, float):
-        raise InputError(f"release.version is the number {version}, which cannot tell 1.1 from 1.10. Put it in quotes.")
-    return None if version is None else _checked("release.version", str(version))
+    version = recipe.release.version_text()
+    return None if version is None else _checked("release.version", version)
 
 
 def _checked(key: str, value: str) -> str:

@@ -11,6 +11,12 @@ from .figures import format_size, format_time
 
 _PREDICTED = {"edgetpu": "Edge TPU", "mobile_gpu": "GPU"}
 _COMPILERS = {"edgetpu": "the Edge TPU compiler", "vela": "Vela"}
+_KERNELS = {
+    "reference": "the reference kernels",
+    "cmsis_nn_scalar": "CMSIS-NN in plain C",
+    "cmsis_nn_dsp": "CMSIS-NN and DSP",
+    "cmsis_nn_helium": "CMSIS-NN and Helium",
+}
 _MEMORY_WORDS = {"sram": "SRAM", "dram": "DRAM", "on": "On", "off": "Off"}
 
 
@@ -80,6 +86,10 @@ def _facts(artifact: Artifact) -> dict[str, str]:
         arena = micro["arena_bytes"]
         facts["Flash for the model"] = f"{micro['flash_bytes']:,} bytes"
         facts["Arena"] = f"{arena:,} bytes" if arena else "not measured"
+        for kernels, size in micro.get("arena_by_kernels", {}).items():
+            facts[f"Arena with {_KERNELS.get(kernels, kernels)}"] = f"{size:,} bytes"
+        if fast := micro.get("fast_memory_bytes"):
+            facts["Fast memory for the NPU's driver"] = f"{fast:,} bytes"
         facts["Kernels to link"] = ", ".join(micro["ops"])
     if inexact := dict.fromkeys(change["rewrite"] for change in artifact.rewrites or [] if not change["exact"]):
         facts["Rewrites that change results slightly"] = ", ".join(inexact)

@@ -235,10 +235,12 @@ def _direction(row: Row, metric: str) -> int:
 
 
 def _arena_bytes(artifact: Artifact) -> int | None:
-    """TFLite Micro's, or Vela's where that lies in SRAM."""
+    """TFLite Micro's, or else Vela's where that lies in SRAM."""
+    if artifact.micro and (arena := artifact.micro["arena_bytes"]):
+        return arena
     if artifact.vela and "dedicated" not in artifact.vela["memory_mode"].lower():
         return artifact.vela["memory"].get("sram_bytes")
-    return artifact.micro["arena_bytes"] if artifact.micro else None
+    return None
 
 
 def _arena_saving(one: Row, other: Row) -> int:

@@ -21,7 +21,8 @@ def ways_to_run(manifest: Manifest, target: str, folder: str, has_script: bool) 
     libraries = "NumPy, Pillow" + ", tokenizers" * bool(artifact.contract.text)
     libraries += ", soundfile, soxr" * bool(artifact.contract.audio)
     if consumer.usage and target in consumer.loads:
-        ways.append(Way(consumer.usage.format(file=artifact.path, stem=artifact.path.rpartition(".")[0])))
+        named = next((name for name in artifact.files if name.endswith(".h")), artifact.path)  # C files have their own
+        ways.append(Way(consumer.usage.format(file=artifact.path, stem=named.rpartition(".")[0])))
     elif artifact.format == "vela":
         ways.append(Way(_ON_ETHOS_U.format(file=artifact.path)))
     if has_script and artifact.format == "tflite":

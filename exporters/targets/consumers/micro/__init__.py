@@ -1,5 +1,6 @@
 """TFLite Micro, on microcontrollers."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,14 +16,23 @@ from ....planner.pipeline import Pipeline
 from ....planner.source import find_source
 from ....planner.target import Built
 from ....records.contract import HeadForm
+from ....records.errors import InputError
 from ....records.quantization import Kernels
 
 DISTRIBUTION = "tflite-micro"
 INSTALL = "Run `pip install '.[micro]'` in edgebake's folder; its wheels are for x86-64 Linux."
+_C_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+# The output folder goes on the include path, where a header of such a name would hide the C library's own.
+_C_HEADERS = (
+    "alloca assert complex ctype endian errno features fenv float inttypes limits locale malloc math memory sched "
+    "setjmp signal stdarg stdatomic stdbool stddef stdint stdio stdlib string strings threads time unistd wchar"
+)
 
 
 @dataclass
 class Micro:
+    name: str | None = None
+    """The name of the C files, and the prefix of all that they define. By default, the .tflite file's."""
     max_arena: Count | None = None
     """The most bytes of RAM that the tensor arena may take."""
     max_flash: Count | None = None
@@ -30,17 +40,24 @@ class Micro:
 
 
 @stage("artifact", TFLITE_FILES, tools=LITERT)
-def package(job: Job, name: str, interpreter: str | None) -> None:
+def package(job: Job, interpreter: str | None) -> None:
     from . import packaging
 
-    packaging.package(job, name, interpreter)
+    packaging.package(job, interpreter)
+
+
+@stage("artifact", TFLITE_FILES, tools=LITERT)
+def write_source(job: Job, name: str, version: str | None) -> None:
+    from . import source_code
+
+    source_code.write_source(job, name, version)
 
 
 @stage("model contract details samples", "checks.json", tools=LITERT)
-def check(job: Job, limits: Micro) -> None:
+def check(job: Job, max_arena: int | None, max_flash: int | None) -> None:
     from . import checking
 
-    checking.check(job, limits.max_arena, limits.max_flash)
+    checking.check(job, max_arena, max_flash)
 
 
 def _with_interpreter(stage: Stage) -> Stage:
@@ -62,6 +79,13 @@ class TfliteMicro(Consumer):
             raise refusal(recipe, f"cannot run {min(unusable)}. Use tflite_int8, tflite_int16x8 or tflite_fp32.")
         if recipe.section(Micro).max_arena and not tool_version(DISTRIBUTION):
             raise refusal(recipe, f"needs {DISTRIBUTION} to check micro.max_arena. {INSTALL}")
+        if (name := recipe.section(Micro).name) is not None and not _C_NAME.fullmatch(name):
+            raise InputError(
+                f"micro.name is {name[:80]!r}, which cannot start a name in C. "
+                "Use up to 64 letters, digits and underscores, with a letter first, as in wake_word."
+            )
+        if name and name.lower() in _C_HEADERS.split():
+            raise InputError(f"micro.name is '{name}', and C has a {name.lower()}.h of its own. Use {name}_model.")
 
     def head(self, recipe: Recipe, target: str) -> Head:
         if recipe.head == HeadSetting.auto and not find_source(recipe).patches_head:
@@ -69,11 +93,29 @@ class TfliteMicro(Consumer):
         return super().head(recipe, target)
 
     def packaging(self, pipeline: Pipeline, built: Built) -> Stage:
-        return _with_interpreter(package(Path(built.file).stem, tool_version(DISTRIBUTION)))
+        return _with_interpreter(package(tool_version(DISTRIBUTION)))
+
+    def packaged(self, pipeline: Pipeline, target: str, built: Built, suffix: str = "") -> Built:
+        """The C files are a stage of their own, so that another name or version measures nothing again."""
+        if target not in self.loads:
+            return built
+        fitted, recipe = super().packaged(pipeline, target, built, suffix), pipeline.recipe
+        stage = write_source(self._c_name(recipe, target, built), recipe.release.version_text())
+        stage = replace(stage, writes=fitted.node.stage.writes)
+        node = pipeline.add(f"write_c:{target}", stage, {"artifact": fitted.node / "."})
+        return replace(fitted, node=node, runs_alone=True)
+
+    def _c_name(self, recipe: Recipe, target: str, built: Built) -> str:
+        """`micro.name` is the first target's. Any other has it in the place of `model`, as in wake_fp32."""
+        name, stem = recipe.section(Micro).name, Path(built.file).stem
+        if name and target == next(each for each in recipe.targets or [] if each in self.loads):
+            return name
+        return (name or "model") + stem.removeprefix("model")
 
     def checks(self, pipeline: Pipeline, target: str, built: Built) -> Output:
         samples = pipeline.originals.evaluation_inputs(next(iter(pipeline.originals.sets)))["samples"]
-        stage, model = _with_interpreter(check(pipeline.recipe.section(Micro))), built.node / "model.tflite"
+        limits = pipeline.recipe.section(Micro)
+        stage, model = _with_interpreter(check(limits.max_arena, limits.max_flash)), built.node / "model.tflite"
         node = pipeline.from_model(
             f"check:{target}", stage, model, details=built.node / "details.json", samples=samples
         )

@@ -9,6 +9,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from ....compiler.ir import ops
 from ....compiler.ir.graph import Graph
+from ....compiler.ir.op import Op
 from ....compiler.tflite.reader import read
 from ....compiler.tflite.writer import to_bytes
 from ....data.samples import example_inputs, read_samples
@@ -19,6 +20,7 @@ from ....records.contract import Contract
 from ....records.files import read_record, write_json
 from ....records.manifest import Details
 from ....records.verdict import DoubtCause, VerdictCheck
+from ...vela.compiler import CUSTOM_OP
 from . import interpreter
 
 _SAMPLES = 4  # the reference kernels are slow
@@ -35,10 +37,31 @@ def check(job: Job, max_arena: int | None, max_flash: int | None) -> None:
         if size and limit:
             fault = f"It needs {size:,} bytes of {name}; micro.max_{name} allows {limit:,}."
             checks.append(decided(name, fault if size > limit else None, size, limit))
-    if not details.vela:
+    if details.vela and arena and details.vela["unmapped"]:
+        checks.append(decided("tflite_micro", fault_on_cpu(read(job.inputs["model"]))))
+    elif not details.vela:
         not_run = "It was not run in TFLite Micro, whose kernels are its own. Install the extra `micro`."
         checks.append(_compare(job, arena) if arena else undecided("tflite_micro", not_run, cause=DoubtCause.unknown))
     write_json(job.out / "checks.json", checks)
+
+
+def fault_on_cpu(compiled: Graph) -> str | None:
+    """Runs the ops that Vela left on the CPU, with zeros for the NPU's results. Returns why that failed, if it did."""
+    if any(op.name == CUSTOM_OP for body in compiled.other_subgraphs for op in body.ops):
+        return None  # a loop that calls the NPU cannot run here
+    on_cpu = [op for op in compiled.ops if op.name != CUSTOM_OP]
+    results = [value for op in on_cpu for value in op.outputs]
+    inputs = list(dict.fromkeys(v for op in on_cpu for v in op.inputs if not v.is_constant and v not in results))
+    zeros = (np.full(v.shape, v.quantization.zero_point if v.quantization else 0, v.dtype) for v in inputs)
+    with tempfile.TemporaryDirectory() as scratch:
+        model, sample = Path(scratch, "model.tflite"), Path(scratch, "sample.npz")
+        model.write_bytes(to_bytes(compiled.excerpt(on_cpu, inputs, results[-1:])))
+        np.savez(sample, *zeros)
+        try:
+            interpreter.run_each({model: [sample]})
+        except interpreter.Refusal as refusal:
+            return f"TFLite Micro cannot run the ops that Vela left on the CPU: {refusal}"
+    return None
 
 
 def _compare(job: Job, arena: int) -> VerdictCheck:
@@ -54,7 +77,7 @@ def _compare(job: Job, arena: int) -> VerdictCheck:
         except interpreter.Refusal as refusal:
             return decided("tflite_micro", f"TFLite Micro cannot run the file: {refusal}")
         found = [list(np.load(file).values()) for file in files]
-    wanted = _in_litert(graph := read(model), encoded)
+    wanted = in_litert(graph := read(model), encoded)
     error = max(
         _share_of_range(*(np.stack([run[position].ravel() for run in runs]) for runs in (wanted, found)))
         for position in range(len(contract.outputs))
@@ -64,10 +87,10 @@ def _compare(job: Job, arena: int) -> VerdictCheck:
     return decided("tflite_micro", fault if error > limit else None, error, limit)
 
 
-def _in_litert(graph: Graph, samples: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
-    """Runs the file with the reference kernels, which round as TFLite Micro does, and any op that they lack apart."""
+def in_litert(graph: Graph, samples: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
+    """Runs the file with the reference kernels, which round as TFLite Micro does, and apart any op that they cannot."""
     values = [dict(zip(graph.inputs, inputs, strict=True)) for inputs in samples]
-    for is_lacking, group in itertools.groupby(graph.ops, lambda op: isinstance(op, _NOT_IN_REFERENCE)):
+    for is_lacking, group in itertools.groupby(graph.ops, _lacks_reference):
         run = list(group)
         inputs = [value for value in values[0] if any(value in op.inputs for op in run)]
         later = {*graph.outputs, *(v for op in graph.ops[graph.ops.index(run[-1]) + 1 :] for v in op.inputs)}
@@ -80,6 +103,11 @@ def _in_litert(graph: Graph, samples: list[list[np.ndarray]]) -> list[list[np.nd
             results = (litert.get_tensor(detail["index"]) for detail in litert.get_output_details())
             known.update(zip(outputs, results, strict=True))
     return [[value.constant if value.is_constant else known[value] for value in graph.outputs] for known in values]
+
+
+def _lacks_reference(op: Op) -> bool:
+    """Whether LiteRT has no reference kernel for the op, or a wrong one, as that of a quantized SUM is."""
+    return isinstance(op, _NOT_IN_REFERENCE) or (isinstance(op, ops.Sum) and op.x.quantization is not None)
 
 
 def _opened(part: Graph, is_lacking: bool) -> Interpreter:

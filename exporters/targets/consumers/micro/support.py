@@ -1,11 +1,8 @@
 """The ops that TFLite Micro has, and how to do without some that it lacks."""
 
 from ....compiler.ir import ops
-from ....compiler.ir.builder import Builder
 from ....compiler.ir.graph import Graph
-from ....compiler.ir.op import Activation
-from ....compiler.passes import equivalents
-from ....compiler.passes.base import rewrite
+from ....compiler.passes import equivalents, fewer_axes
 from ....compiler.passes.dense import dense_as_convolution
 from ....compiler.passes.grouped import ungroup
 from ....compiler.tflite.runtimes import BROADCASTING
@@ -13,6 +10,7 @@ from ....records.errors import StageError
 from ...devices.shapes import static_shapes
 from ...devices.support import Runtime, takes
 from ...vela.compiler import CUSTOM_OP
+from .rewrites import add_zero_bias, concatenate_in_groups, relu6_as_product
 
 _WITHOUT_8_BITS = ops.Gelu, ops.Relu0To1, ops.ReluN1To1, ops.Exp, ops.Log, ops.Sqrt, ops.Sin, ops.Cos
 _WITHOUT_16_BITS = (
@@ -26,18 +24,6 @@ _IRREGULAR_METHODS = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "AddUnidirectionalSequenceLSTM",
     CUSTOM_OP: "AddEthosU",
 }
-
-
-@rewrite(ops.Relu6)
-def relu6_as_product(builder: Builder, op: ops.Relu6) -> None:
-    """Avoids TFLite Micro's 8-bit RELU6, which ignores the result's scale.
-
-    Before: x ─ RELU6
-    After:  x ─ MUL by 1 with RELU6
-    """
-    if op.x.dtype == "int8":
-        builder.add(ops.Mul([op.x, builder.scalar(1, op.x)], activation=Activation.relu6), op.result)
-
 
 # It reads no op versions.
 TFLITE_MICRO = Runtime(
@@ -68,10 +54,20 @@ TFLITE_MICRO = Runtime(
         equivalents.clamp_as_bounds,
         relu6_as_product,
         equivalents.computed_in_float.only(*_WITHOUT_16_BITS).where(lambda op: op.x.dtype == "int16"),
-        equivalents.repeat_as_concatenation.only(ops.Tile),
+        equivalents.repeat_as_concatenation.where(lambda op: isinstance(op, ops.Tile) or op.result.rank > 5),
+        concatenate_in_groups,
         equivalents.select_as_broadcasting,
         equivalents.unfuse_activation.only(ops.TransposeConv),
+        add_zero_bias,
         equivalents.broadcast_over_fewer_axes.only(*BROADCASTING),
+        # With five axes, CMSIS-NN's 8-bit TRANSPOSE writes nothing and its PAD skips one, and neither says so.
+        fewer_axes.transpose_in_steps,
+        fewer_axes.pad_in_steps,
+        fewer_axes.slice_in_steps.where(lambda op: isinstance(op, ops.StridedSlice) or op.x.rank > 5),
+        fewer_axes.product_over_one_batch,
+        fewer_axes.rows_as_matrix.where(lambda op: op.result.rank > 4),
+        # With CMSIS-NN, an assertion in the 8-bit dense layer can fail from three axes on.
+        fewer_axes.rows_as_matrix.only(ops.FullyConnected).where(lambda op: op.x.dtype == "int8"),
     ],
 )
 
