@@ -77,6 +77,16 @@ def test_every_op_gives_litert_s_values_in_every_type_and_so_does_the_check(tmp_
     assert wrong == []
 
 
+def test_the_check_expects_the_very_integers_of_a_sum(tmp_path):
+    (net := Net()).op(ops.Sum, net.constant([3]), scale=(0.11, 7))
+    graph, x = net.finish(), net.random.integers(-128, 128, net.input.shape, np.int8)
+
+    (expected,) = in_litert(graph, [[x]])[0]
+
+    assert np.abs(expected - ((x + 3.0).sum(3) * 0.05 / 0.11 + 7).clip(-128, 127)).max() < 1
+    np.testing.assert_array_equal(through_micro(graph, tmp_path, x), expected)
+
+
 def test_no_op_is_left_in_a_form_that_cmsis_nn_gets_wrong():
     """Its kernels are not on this machine. These limits are from their source."""
     for graph, _ in itertools.chain.from_iterable(in_each_type(*case) for case in BEYOND):

@@ -8,8 +8,10 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from ....compiler.ir import ops
+from ....compiler.ir.builder import Builder
 from ....compiler.ir.graph import Graph
-from ....compiler.ir.op import Op
+from ....compiler.ir.values import Quantization
+from ....compiler.passes.base import rewrite
 from ....compiler.tflite.reader import read
 from ....compiler.tflite.writer import to_bytes
 from ....data.samples import example_inputs, read_samples
@@ -88,9 +90,11 @@ def _compare(job: Job, arena: int) -> VerdictCheck:
 
 
 def in_litert(graph: Graph, samples: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
-    """Runs the file with the reference kernels, which round as TFLite Micro does, and apart any op that they cannot."""
+    """Runs the file with the reference kernels, which round as TFLite Micro does, and any op that they lack apart."""
+    for each in (graph := graph.copy()).graphs():
+        _sum_in_32_bits(each)
     values = [dict(zip(graph.inputs, inputs, strict=True)) for inputs in samples]
-    for is_lacking, group in itertools.groupby(graph.ops, _lacks_reference):
+    for is_lacking, group in itertools.groupby(graph.ops, lambda op: isinstance(op, _NOT_IN_REFERENCE)):
         run = list(group)
         inputs = [value for value in values[0] if any(value in op.inputs for op in run)]
         later = {*graph.outputs, *(v for op in graph.ops[graph.ops.index(run[-1]) + 1 :] for v in op.inputs)}
@@ -105,9 +109,17 @@ def in_litert(graph: Graph, samples: list[list[np.ndarray]]) -> list[list[np.nda
     return [[value.constant if value.is_constant else known[value] for value in graph.outputs] for known in values]
 
 
-def _lacks_reference(op: Op) -> bool:
-    """Whether LiteRT has no reference kernel for the op, or a wrong one, as that of a quantized SUM is."""
-    return isinstance(op, _NOT_IN_REFERENCE) or (isinstance(op, ops.Sum) and op.x.quantization is not None)
+@rewrite(ops.Sum)
+def _sum_in_32_bits(builder: Builder, op: ops.Sum) -> None:
+    """Spells a quantized SUM out. LiteRT's reference kernel gets it wrong, and its other kernel rounds in another way.
+
+    Before: x ─ SUM
+    After:  x ─ CAST to int32 ─ SUB the zero point ─ SUM ─ QUANTIZE
+    """
+    if kind := op.x.quantization:
+        steps = builder.binary(ops.Sub, builder.add(ops.Cast([op.x]), "int32"), kind.zero_point)
+        total = builder.add(ops.Sum([steps, op.axes], keep_dims=op.keep_dims), Quantization("int32", kind.scale))
+        builder.add(ops.Quantize([total]), op.result)
 
 
 def _opened(part: Graph, is_lacking: bool) -> Interpreter:
