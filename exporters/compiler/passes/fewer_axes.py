@@ -43,7 +43,7 @@ def transpose_in_steps(builder: Builder, op: ops.Transpose) -> None:
 
 
 @rewrite(ops.Slice, ops.StridedSlice)
-def slice_in_steps(builder: Builder, op: ops.Slice | ops.StridedSlice) -> None:
+def slice_in_steps(builder: Builder, op: ops.Move) -> None:
     """Slices one axis at a time.
 
     Before: x [1, 3, 8, 8, 6] ─ STRIDED_SLICE of the last axis
@@ -55,6 +55,7 @@ def slice_in_steps(builder: Builder, op: ops.Slice | ops.StridedSlice) -> None:
     if isinstance(op, ops.Slice):
         kept = [range(start, start + size) for start, size in zip(op.begin.integers, op.result.shape, strict=True)]
     else:
+        assert isinstance(op, ops.StridedSlice)
         entries = (entry for entry in op.index() if entry is not None)
         slices = (entry if isinstance(entry, slice) else slice(entry, entry + 1 or None) for entry in entries)
         kept = [range(size)[entry] for size, entry in zip(shape, slices, strict=True)]

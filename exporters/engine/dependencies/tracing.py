@@ -94,8 +94,8 @@ class Watch:
             ):
                 undo.enter_context(mock.patch.object(owner, name, _reporting(getattr(owner, name), handler)))
             undo.enter_context(mock.patch.object(os, "scandir", _listing(os.scandir)))
-            for owner, name in ((glob, "iglob"), (Path, "glob"), (Path, "rglob")):
-                undo.enter_context(mock.patch.object(owner, name, marked_as_search(getattr(owner, name))))
+            for home, name in ((glob, "iglob"), (Path, "glob"), (Path, "rglob")):
+                undo.enter_context(mock.patch.object(home, name, marked_as_search(getattr(home, name))))
             with contextlib.suppress(ImportError):  # Python can be built without it
                 import sqlite3
 
