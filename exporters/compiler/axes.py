@@ -10,6 +10,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Self, TypeVar
 
+from .ir.dims import example_of
+
 next_serial = itertools.count().__next__
 
 
@@ -90,7 +92,7 @@ class LazyTensor(ABC):
         before = self.shape
         if list(shape) == before:
             return self
-        if math.prod(shape) != self.size:
+        if example_of(math.prod(shape)) != example_of(self.size):
             raise ValueError(f"{before} cannot be reshaped to {list(shape)}")
         if not self.size:
             return self._reshape(list(shape), list(range(len(shape))))
@@ -113,7 +115,7 @@ def aligned(operands: Sequence[Tensor], preferred: Sequence[int] | None = None) 
     rank = max(operand.rank for operand in operands)
     expanded = [operand.with_rank(rank) for operand in operands]
     priorities = [
-        (not x.is_constant, x.size, x.order == preferred, given.serial)
+        (not x.is_constant, example_of(x.size), x.order == preferred, given.serial)
         for x, given in zip(expanded, operands, strict=True)
     ]
     return expanded, list(expanded[priorities.index(max(priorities))].order)
@@ -128,11 +130,16 @@ def orders_for_reshape(
     """
     position = list(order).index
     old, new = ([axis for axis, size in enumerate(sizes) if size != 1] for sizes in (before, after))
+    if bool(old) != bool(new):  # an open size that can only be 1
+        return list(range(len(before))), list(range(len(after)))
     blocks = []
     while old:
         ours, theirs = [old.pop(0)], [new.pop(0)]
-        while difference := math.prod(before[a] for a in ours) - math.prod(after[a] for a in theirs):
-            shorter, rest = (ours, old) if difference < 0 else (theirs, new)
+        while old or new:  # with open sizes, a block ends only where its sides are known to be equal
+            difference = math.prod(before[a] for a in ours) - math.prod(after[a] for a in theirs)
+            if old and new and not difference:
+                break
+            shorter, rest = (ours, old) if old and (example_of(difference) <= 0 or not new) else (theirs, new)
             shorter.append(rest.pop(0))
         blocks.append((ours, theirs))
     in_place = sorted(blocks, key=lambda block: max(map(position, block[0])))

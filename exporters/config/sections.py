@@ -106,9 +106,11 @@ class Onnx(Section):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.dynamic_axes = {
-            name: {str(a): size for a, size in axes.items()} for name, axes in self.dynamic_axes.items()
-        }
+        self.dynamic_axes = _with_axes_as_text(self.dynamic_axes)
+
+
+def _with_axes_as_text(dynamic_axes: dict[str, dict[Any, str]]) -> dict[str, dict[Any, str]]:
+    return {name: {str(axis): size for axis, size in axes.items()} for name, axes in dynamic_axes.items()}
 
 
 @dataclass
@@ -129,6 +131,13 @@ class Tflite:
     """Allow TensorFlow ops that TFLite has no builtin for."""
     oldest_runtime: Any = None  # not `str`, which would quietly turn the YAML number 2.10 into "2.1"
     """The oldest TFLite release, such as 2.5, that has to run the files."""
+    dynamic_axes: dict[str, dict[Any, str]] = field(default_factory=dict)
+    """{INPUT:{AXIS:NAME}}: axes of the source model that TFLite files leave open."""
+    other_sizes: dict[str, Annotated[list[Count], Meta(min_length=1, max_length=16)]] = field(default_factory=dict)
+    """{NAME:[A,B,...]}: the other sizes at which an open axis is verified. By default, four are chosen."""
+
+    def __post_init__(self) -> None:
+        self.dynamic_axes = _with_axes_as_text(self.dynamic_axes)
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..records.contract import Contract
+from ..records.contract import Contract, shape_in_source
 
 Item = TypeVar("Item")
 BATCH_AXES = "batch_axes"  # in a contract's decoder: for each of the source's outputs, the axis that has the pictures
@@ -15,10 +15,7 @@ BATCH_AXES = "batch_axes"  # in a contract's decoder: for each of the source's o
 
 def batch_size(contract: Contract) -> int:
     """How many pictures the model takes at once. It is 1 for a model whose samples are its whole inputs."""
-    if not contract.preprocessing:
-        return 1
-    picture = contract.inputs[0]
-    return picture.shape[picture.permutation.index(0) if picture.permutation else 0]
+    return shape_in_source(contract.inputs[0])[0] if contract.preprocessing else 1
 
 
 def with_one_picture(contract: Contract) -> Contract:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ..engine.stage import Job, Stage, stage
+from ..records.contract import Contract
 from ..records.samples import Choice, SampleKind
 
 PICTURE_TOOLS = ("pillow", "tifffile", "imagecodecs")
@@ -29,3 +30,20 @@ def resize(job: Job, axes: dict[str, dict[str, str]], sizes: dict[str, list[int]
     from . import other_sizes
 
     other_sizes.resize(job, axes, sizes, turn)
+
+
+@stage("contract samples index sizes", "samples.bin index.json", tools=("pillow",))
+def resize_as_chosen(job: Job, axes: dict[str, dict[str, str]], turn: int) -> None:
+    """Makes the samples for one of the choices in `sizes`."""
+    from . import other_sizes
+
+    other_sizes.resize_as_chosen(job, axes, turn)
+
+
+@stage("contract", "contract.json")
+def check_axes(job: Job, axes: dict[str, dict[str, str]]) -> None:
+    """Refuses a tflite.dynamic_axes that does not fit the model's inputs."""
+    from . import other_sizes
+
+    other_sizes.checked_axes(axes, contract := Contract.read(job.inputs["contract"]), "tflite.dynamic_axes")
+    contract.write(job.out)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from ..data.picture_batches import run_on_each
+from ..data.picture_batches import batch_size
 from ..data.samples import example_inputs, read_each
 from ..engine.stage import Job
 from ..inference.formats import STAGE_THREADS, open_in_stage
@@ -80,8 +80,8 @@ def measure_rounding(
 
     compared = compared_positions(job, count)
     samples = read_each(job.inputs["samples"], contract, compared)
-    found = (SampleOutputs.of(inputs, outputs, True) for inputs, outputs in run_on_each(run, samples, contract))
-    if contract.state:  # each step needs all those before it
+    found = (SampleOutputs.of(inputs, run(inputs), True) for inputs in samples)
+    if contract.state or batch_size(contract) > 1:  # each step needs all those before it, and a picture its batch
         steps = enumerate(run_in_order(run, contract, job))
         found = (
             SampleOutputs.of(inputs, outputs, True) for position, (inputs, outputs) in steps if position in compared

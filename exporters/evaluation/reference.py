@@ -41,11 +41,11 @@ def run_samples(runner: Runner, contract: Contract, job: Job, compared: Containe
 
 def run_in_order(run: Callable[[Arrays], Arrays], contract: Contract, job: Job) -> Iterator[tuple[Arrays, Arrays]]:
     """Each sample's inputs and outputs. Within a sequence, the model runs on the state that it gave itself."""
-    if not contract.state:
+    index, outputs = read_record(job.inputs["index"], SampleIndex), Arrays()
+    if batch_size(contract) > 1 and index.is_scored:  # a sample at other sizes is a whole batch already
         yield from run_on_each(run, read_each(job.inputs["samples"], contract), contract)
         return
-    samples, outputs = read_record(job.inputs["index"], SampleIndex).samples, Arrays()
-    for sample, inputs in zip(samples, read_each(job.inputs["samples"], contract), strict=True):
+    for sample, inputs in zip(index.samples, read_each(job.inputs["samples"], contract), strict=True):
         inputs = fed_back(inputs, outputs, contract) if sample.step else inputs
         yield inputs, (outputs := run(inputs))
 

@@ -16,7 +16,7 @@ from ..data.images import pillow_pixels, read_image, with_channels
 from ..data.picture_batches import batch_size, in_groups
 from ..data.sequences import fed_back, free_inputs, with_state
 from ..data.tokens import open_tokenizer, text_inputs
-from ..records.contract import TOKENIZER, Audio, Tensor
+from ..records.contract import TOKENIZER, Audio
 from ..records.errors import InputError
 from ..records.manifest import read_artifact
 from .decoding.predict import Decoder, predict_pictures, predict_sample
@@ -24,7 +24,7 @@ from .decoding.restore import restore
 from .decoding.sounds import predict_sound
 from .formats import open_runner
 from .options import harmless
-from .runtimes.runner import Runner
+from .runtimes.runner import Runner, named_shape, takes_shapes
 
 
 class Model:
@@ -131,23 +131,16 @@ class Model:
         elif not isinstance(given, list | tuple) or not all(hasattr(item, "shape") for item in given):
             given = [given]
         arrays = [np.asarray(item) for item in given]
-        if self.contract.dynamic_axes and len(arrays) == len(expected) and all(map(self._fits, arrays, expected)):
+        if self.contract.dynamic_axes and len(arrays) == len(expected) and takes_shapes(self.contract, arrays):
             return arrays, 1
         count = len(arrays[0]) if arrays and arrays[0].ndim and expected[0].source_shape[:1] == [1] else 1
         shapes = [[side * count for side in t.source_shape[:1]] + t.source_shape[1:] for t in expected]
         if not count or [list(array.shape) for array in arrays] != shapes:
-            wanted = ", ".join(f"{tensor.name} {tensor.source_shape}" for tensor in expected)
+            wanted = ", ".join(f"{tensor.name} {named_shape(tensor, self.contract)}" for tensor in expected)
             raise InputError(
                 f"The model takes {wanted}, in the source model's layout, not {[a.shape for a in arrays]}."
             )
         return arrays, count
-
-    def _fits(self, array: np.ndarray, tensor: Tensor) -> bool:
-        free = self.contract.dynamic_axes.get(tensor.name, {})
-        sides = enumerate(zip(array.shape, tensor.shape, strict=False))
-        return array.ndim == len(tensor.shape) and all(
-            str(axis) in free or have == want for axis, (have, want) in sides
-        )
 
 
 def load(

@@ -24,6 +24,7 @@ class Consumer:
     kernels = Kernels.xnnpack  # what runs its INT8 file
     has_own_xnnpack = False  # another build than LiteRT's, under which the file must give the same integers
     runs_pieces: bool = False  # whether it can run a float front and tail that ship beside an INT8 file
+    resizes_inputs = False  # so that it can load a file with open sizes
     check_source: Stage[[]] | None = None  # reads the source's `contract`, before anything is converted
     package: Stage[[str]] | None = None  # reads a folder `artifact` of the format given, and writes one like it
     usage = ""  # how it takes a `{file}`, or the files that share its `{stem}`, in a sentence for the report

@@ -26,6 +26,7 @@ from .source import existing_file, find_source, function_reference, identify, ot
 
 _GROWTH, _MOST_GROWTH = 4, 64
 Inputs = Mapping[str, Path | Output]
+Axes = dict[str, dict[str, str]]
 
 
 class Originals:
@@ -126,16 +127,21 @@ class Originals:
 class Pipeline:
     """The conversions of the model with one form of head."""
 
-    def __init__(self, originals: Originals, head: Head, suffix: str = "", *, is_dynamic: bool = False) -> None:
-        self._axes = originals.recipe.onnx.dynamic_axes if is_dynamic else {}
+    def __init__(self, originals: Originals, head: Head, suffix: str = "", *, axes: Axes | None = None) -> None:
+        self._axes = axes or {}  # the dynamic ones
+        self.preconditions: list[Node] = []  # its stages wait for these, and for those of all pipelines
         self.originals, self.head, self.recipe, self._suffix = originals, head, originals.recipe, suffix
         # As stages get it: what does not shape the result stays out of their keys.
         self.patch = (
             Head(head.form) if head.form == HeadForm.original else replace(head, reason="", cutting=Cutting.never)
         )
 
+    @property
+    def _after(self) -> list[Node]:
+        return [*self.originals.preconditions, *self.preconditions]
+
     def add(self, name: str, stage: Stage, inputs: Inputs) -> Node:
-        return self.originals.graph.add(name + self._suffix, stage, inputs, self.originals.preconditions)
+        return self.originals.graph.add(name + self._suffix, stage, inputs, self._after)
 
     def from_model(self, name: str, stage: Stage, model: Output, **inputs: Path | Output) -> Node:
         return self.add(name, stage, {"model": model, "contract": model.node / "contract.json", **inputs})
@@ -143,9 +149,7 @@ class Pipeline:
     def with_patched_model(self, name: str, stage: Stage, inputs: Inputs) -> Node:
         paths = [] if self.head.form == HeadForm.original else self.recipe.plugins
         plugins = {f"plugin/{i:03}": existing_file(path, "plugins") for i, path in enumerate(paths)}
-        return self.originals.with_model(
-            name + self._suffix, stage, {**inputs, **plugins}, self.originals.preconditions
-        )
+        return self.originals.with_model(name + self._suffix, stage, {**inputs, **plugins}, self._after)
 
     @cached_property
     def onnx(self) -> Node:
@@ -175,7 +179,7 @@ class Pipeline:
         if self.originals.family.gives_graph:
             model, fold = self.originals.source / "model.tflite", self.recipe.input.fold_normalization
             return self.from_model("convert", convert_graph(fold), model)
-        if self._onnx2tf_setting:
+        if self.onnx2tf_setting:
             return self.add("convert", saved_model_to_graph(), {"converted": self.saved_model / "."})
         stage = convert(self.recipe.convert.method, sorted(self.recipe.convert.skip_rewrites))
         # It may fall back to onnx2tf, so its key says whether that is installed, and in which version.
@@ -183,9 +187,9 @@ class Pipeline:
 
     @cached_property
     def saved_model(self) -> Node:
-        if not self._onnx2tf_setting:
+        if not self.onnx2tf_setting:
             return self.add("saved_model", graph_to_saved_model(), {"converted": self.graph / "."})
-        require({self._onnx2tf_setting: ONNX2TF})
+        require({self.onnx2tf_setting: ONNX2TF})
         settings = self.recipe.convert
         python, rules = other_interpreter(settings.python) if settings.python else None, settings.replacements
         files = {"replacements": existing_file(rules, "convert.replacements")} if rules else {}
@@ -193,7 +197,7 @@ class Pipeline:
         return self._from_onnx("saved_model", stage, **files)
 
     @property
-    def _onnx2tf_setting(self) -> str | None:
+    def onnx2tf_setting(self) -> str | None:
         """The setting that asks for onnx2tf, if one does."""
         settings = self.recipe.convert
         if settings.method in (ConvertMethod.onnx2tf, ConvertMethod.onnx2tf_strict):

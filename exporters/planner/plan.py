@@ -13,6 +13,7 @@ from ..records.manifest import TWIN_SUFFIX, RuntimeOptions
 from ..records.verdict import ON_BOARD, Verdict
 from . import board, verification
 from .consumer import Consumer, find_consumer, refusal
+from .dynamic_axes import OpenTflite, refuse_open_sizes
 from .heads import Head
 from .pipeline import Originals, Pipeline
 from .refusals import has_own_grids, refuse_impossible
@@ -104,6 +105,7 @@ def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
     consumer.configure(recipe)
     find_source(recipe).check(recipe)
     refuse_impossible(recipe)
+    refuse_open_sizes(recipe, consumer)
     originals = Originals(graph or Graph(), recipe)
     integer = [name for name in targets if find_target(name).is_integer]
     needs_samples = integer and not recipe.calibration.has_samples and not originals.quantized_as
@@ -117,12 +119,16 @@ def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
     originals.preconditions = [*([calibration] if calibration else []), *evaluation, *consumer.preconditions(originals)]
     originals.preconditions += verification.gate_preconditions(originals)
     pipelines: dict[Head, Pipeline] = {}
+    to_open = [name for name in targets if recipe.tflite.dynamic_axes and find_target(name).with_open_sizes == "opens"]
+    with_open_sizes = OpenTflite(originals, consumer.head(recipe, to_open[0])) if to_open else None
     deliverables = []
     for name in targets:
-        head = consumer.head(recipe, name)
-        pipeline = pipelines.setdefault(head, Pipeline(originals, head, f"[{head.form}]" if pipelines else ""))
+        head, opening = consumer.head(recipe, name), with_open_sizes if name in to_open else None
+        usual = Pipeline(originals, head, f"[{head.form}]" if pipelines else "")
+        pipeline = opening.pipeline if opening else pipelines.setdefault(head, usual)
         built = find_target(name).plan(pipeline)
         built = built if find_target(name).is_npu else for_oldest_runtime(pipeline, name, built)
+        built = opening.opened(name, built) if opening else built
         built = consumer.packaged(pipeline, name, built)
         deliverables.append(deliverable(pipeline, name, built))
     plan = Plan(recipe, deliverables, calibration)

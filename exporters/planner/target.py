@@ -44,7 +44,9 @@ class Target:
     has_integer_weights: bool = False  # although its activations are float
     on_the_way: Callable[["Pipeline"], Built] | None = None  # what others are made from, where `plan` may give another
     shows: Callable[["Pipeline"], Node] | None = None  # a checkpoint is also judged for what is made from this node
-    takes_dynamic_axes: bool = False
+    takes_dynamic_axes: bool = False  # those of onnx.dynamic_axes
+    # What it does about tflite.dynamic_axes. An NPU's compiler needs every size, so a target refuses unless it says so.
+    with_open_sizes: Literal["opens", "keeps_fixed", "refuses"] = "refuses"
     npu: Kernels | None = None  # the NPU that its INT8 model is quantized for
 
     @property

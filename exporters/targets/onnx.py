@@ -16,4 +16,6 @@ def plan_static(pipeline: Pipeline) -> Built:
     return Built(pipeline.onnx, "onnx", "model.onnx")
 
 
-TARGET = Target(plan, is_checkpoint=True, on_the_way=plan_static, takes_dynamic_axes=True)
+TARGET = Target(
+    plan, is_checkpoint=True, on_the_way=plan_static, takes_dynamic_axes=True, with_open_sizes="keeps_fixed"
+)

@@ -31,4 +31,4 @@ def write_qdq(job: Job, activations: ByteType) -> None:
     writing.write(job, activations)
 
 
-TARGET = Target(plan, activations="int8", settings=OnnxInt8)
+TARGET = Target(plan, activations="int8", settings=OnnxInt8, with_open_sizes="keeps_fixed")

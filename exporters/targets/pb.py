@@ -11,4 +11,4 @@ def plan(pipeline: Pipeline) -> Built:
     return Built(pipeline.from_model("pb", stage, pipeline.saved_model / "saved_model"), "pb", "model.pb")
 
 
-TARGET = Target(plan)
+TARGET = Target(plan, with_open_sizes="keeps_fixed")

@@ -8,4 +8,4 @@ def plan(pipeline: Pipeline) -> Built:
     return Built(pipeline.saved_model, "saved_model", "model_saved_model")
 
 
-TARGET = Target(plan, is_checkpoint=True)
+TARGET = Target(plan, is_checkpoint=True, with_open_sizes="keeps_fixed")

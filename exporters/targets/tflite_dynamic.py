@@ -8,4 +8,4 @@ def plan(pipeline: Pipeline) -> Built:
     return Built(pipeline.tflite("tflite_dynamic", "int8"), "tflite", "model_dynamic.tflite")
 
 
-TARGET = Target(plan, has_integer_weights=True)
+TARGET = Target(plan, has_integer_weights=True, with_open_sizes="opens")

@@ -8,4 +8,4 @@ def plan(pipeline: Pipeline) -> Built:
     return Built(pipeline.tflite("tflite_fp16", "float16"), "tflite", "model_fp16.tflite")
 
 
-TARGET = Target(plan)
+TARGET = Target(plan, with_open_sizes="opens")

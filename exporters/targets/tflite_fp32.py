@@ -8,4 +8,4 @@ def plan(pipeline: Pipeline) -> Built:
     return Built(pipeline.float_tflite, "tflite", "model_fp32.tflite")
 
 
-TARGET = Target(plan, is_checkpoint=True, shows=lambda pipeline: pipeline.graph)
+TARGET = Target(plan, is_checkpoint=True, shows=lambda pipeline: pipeline.graph, with_open_sizes="opens")

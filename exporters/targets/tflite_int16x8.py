@@ -12,4 +12,4 @@ def plan(pipeline: Pipeline) -> Built:
     return Built(quantized(pipeline, Kernels.xnnpack, "tflite_int16x8", stage), "tflite", "model_int16x8.tflite")
 
 
-TARGET = Target(plan, activations="int16")
+TARGET = Target(plan, activations="int16", with_open_sizes="opens")

@@ -9,4 +9,4 @@ def plan(pipeline: Pipeline) -> Built:
     return Built(quick_int8(pipeline), "tflite", "model_int8.tflite")
 
 
-TARGET = Target(plan, activations="int8")
+TARGET = Target(plan, activations="int8", with_open_sizes="opens")

@@ -10,6 +10,7 @@ import onnx
 from ...engine.stage import Job
 from ...records.contract import Contract
 from ...records.errors import StageError
+from ..ir.dims import Shape
 from ..onnx.evaluating import TOLERANCE, evaluate
 from ..onnx.faults import Fault
 from ..onnx.lengths import gives_varying_outputs
@@ -27,6 +28,7 @@ class Source:
     reference: Reference
     input_orders: Sequence[Order]
     output_orders: Sequence[Order]
+    shapes: Sequence[Shape] | None = None  # of the inputs, in ONNX's axis order, if some sizes are to stay open
 
     def fits(self, results: Arrays | None) -> bool:
         """Whether the results have the right shapes, as far as is known."""

@@ -15,6 +15,7 @@ from ...patches.shims.registry import GRAPHSURGEON, shimmed
 from ...records.contract import Contract, Conversion, Tensor
 from ...records.errors import InputError, StageError
 from ...records.files import read_json
+from ..ir.dims import Shape, Symbolic
 from ..onnx.faults import Fault, reproducer
 from ..onnx.lengths import gives_varying_outputs, with_fixed_rows
 from ..onnx.lowering.lowering import VariableShape
@@ -30,6 +31,7 @@ Methods = Callable[[onnx.ModelProto], Mapping[str, Method]]  # for the prepared 
 def convert(job: Job, chosen: ConvertMethod, skip_rewrites: list[str], methods_for: Methods, advice: str = "") -> None:
     """Writes the best result and its contract. One that is wrong is still written, for verification to describe."""
     source, contract, rewrites = _prepare(job, skip_rewrites)
+    chosen = ConvertMethod.direct if source.shapes else chosen  # onnx2tf is given fixed sizes
     methods = {name: each for name, each in methods_for(source.model).items() if chosen in (name, ConvertMethod.auto)}
     attempts = try_methods(source, methods)
     best, message = closest(attempts), None
@@ -72,8 +74,19 @@ def _prepare(job: Job, skip_rewrites: list[str]) -> tuple[Source, Contract, list
         outputs = [replace(tensor, shape=list(y.shape)) for tensor, y in zip(outputs, reference.expected, strict=True)]
         contract = replace(contract, outputs=outputs, restore={"name": "rows", "axes": padded.axes})
     contract = as_converted(model, contract)
-    orders = ([tensor.permutation for tensor in side] for side in (contract.inputs, contract.outputs))
-    return Source(model, reference, *orders), contract, prepared.kept
+    input_orders, output_orders = (
+        [tensor.permutation for tensor in side] for side in (contract.inputs, contract.outputs)
+    )
+    return Source(model, reference, input_orders, output_orders, _open_shapes(contract)), contract, prepared.kept
+
+
+def _open_shapes(contract: Contract) -> list[Shape] | None:
+    """The shapes of the source's inputs with a symbol for each dynamic axis, or None if there are none."""
+    shapes: list[Shape] = []
+    for tensor in contract.inputs:
+        names, sizes = contract.dynamic_axes.get(tensor.name, {}), enumerate(tensor.source_shape)
+        shapes.append(tuple(Symbolic(names[str(axis)], size) if str(axis) in names else size for axis, size in sizes))
+    return shapes if contract.dynamic_axes else None
 
 
 def _save_reproducer(source: Source, fault: Fault, method: Method, folder: Path) -> None:

@@ -7,10 +7,14 @@ import onnx
 
 from ...engine.stage import Job
 from ...records.contract import Contract
+from ...records.errors import InputError
 from ..ir import ops
 from ..ir.graph import Graph
+from ..ir.open_sizes import set_sizes_aside
 from ..onnx.evaluating import TOLERANCE, evaluate
-from ..onnx.lowering.lowering import Delegate, first_wrong_node, lower
+from ..onnx.faults import Fault
+from ..onnx.lowering.lowering import Delegate, VariableShape, first_wrong_node, lower
+from ..onnx.modules import node_label
 from ..onnx.reference import Arrays
 from ..passes.base import run
 from ..passes.checking import run_checked
@@ -26,7 +30,7 @@ _OTHER_ROUNDING = 4  # a fused graph rounds in other places, so its error may be
 
 def convert(delegate: Delegate | None, source: Source) -> Converted:
     """Lowers and optimizes the model. A pass that makes a right graph wrong is left out, with a warning."""
-    lowered = lower(source.model, source.reference.example, source.input_orders, source.output_orders, delegate)
+    lowered = _lowered(delegate, source)
     graph, warnings = lowered.copy(), []
     try:
         optimize(graph)
@@ -41,10 +45,26 @@ def convert(delegate: Delegate | None, source: Source) -> Converted:
 
     def write(job: Job, contract: Contract) -> None:
         job.warnings += dict.fromkeys(warnings)
+        set_sizes_aside(graph)
         write_converted(graph, contract, job.out)
 
     find_fault = functools.partial(first_wrong_node, source.model, source.reference.example, delegate=delegate)
     return Converted(results, write, find_fault, checks_every_node=True)
+
+
+def _lowered(delegate: Delegate | None, source: Source) -> Graph:
+    arguments = source.model, source.reference.example, source.input_orders, source.output_orders
+    if not source.shapes:
+        return lower(*arguments, delegate)
+    try:
+        return lower(*arguments, shapes=source.shapes)
+    except Fault as fault:
+        lower(*arguments, delegate)  # raises if the node fails at fixed sizes too
+        reason = "its shape is not a simple formula of the sizes" if isinstance(fault, VariableShape) else fault.reason
+        raise InputError(
+            f"tflite.dynamic_axes: {node_label(fault.node.op_type, fault.node.name)} fixes a size: {reason}. "
+            "Leave that axis out of tflite.dynamic_axes, or change that part of the model."
+        ) from fault
 
 
 def stand_in(alone: onnx.ModelProto, example: Arrays, op: ops.Opaque) -> Graph:
@@ -61,6 +81,7 @@ def _run(source: Source, graph: Graph) -> Arrays | None:
     if custom_ops(graph):
         return None
     choose_padding(graph := graph.copy())
+    set_sizes_aside(graph)
     split_float_sums(graph)
     given = zip(source.reference.example, source.input_orders, strict=True)
     inputs = [np.asarray(x.transpose(order) if order else x, order="C") for x, order in given]

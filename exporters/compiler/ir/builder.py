@@ -43,7 +43,7 @@ class Builder:
         """A new value for an op to write, named after the origin."""
         return self.graph.new_value(dims, kind, f"{self.origin}_{self.graph.next_id}")
 
-    def constant(self, data: ArrayLike, kind: Quantization | str = "int32") -> Value:
+    def constant(self, data: ArrayLike | Sequence[Dim], kind: Quantization | str = "int32") -> Value:
         """A new constant. The default type suits axes and sizes."""
         return self.graph.new_constant(data, kind)
 
@@ -55,16 +55,17 @@ class Builder:
         quantization = Quantization(like.dtype, abs(number) or 1, zero_point)
         return self.constant(np.full(shape, zero_point + np.sign(number)), quantization)
 
-    def binary(self, kind: type[ops.Binary], x: Value, y: Value | ArrayLike, into: Value | None = None) -> Value:
+    def binary(
+        self, kind: type[ops.Binary], x: Value, y: Value | ArrayLike | Sequence[Dim], into: Value | None = None
+    ) -> Value:
         """Appends an op on two operands that are not quantized. Numbers in `y` become a constant of the type of x."""
         return self.add(kind([x, y if isinstance(y, Value) else self.constant(y, x.dtype)]), into)
 
     def reshape(self, x: Value, to: Sequence[Dim] | Value) -> Value:
-        """Appends a RESHAPE to these sizes, or into this value. One of the sizes may be symbolic."""
+        """Appends a RESHAPE to these sizes, or into this value."""
         into = to if isinstance(to, Value) else self.value(to, x.quantization or x.dtype)
-        if sum(isinstance(dim, Symbolic) for dim in into.dims) > 1:
-            raise NotImplementedError("a constant shape can leave only one size open")
-        sizes = [-1 if isinstance(dim, Symbolic) else dim for dim in into.dims]
+        is_one_open = sum(isinstance(dim, Symbolic) for dim in into.dims) == 1
+        sizes = [-1 if is_one_open and isinstance(dim, Symbolic) else dim for dim in into.dims]
         return self.add(ops.Reshape([x, self.constant(sizes)]), into)
 
     def transpose(self, x: Value, permutation: Sequence[int], into: Value | None = None) -> Value:

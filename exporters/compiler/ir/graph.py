@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .dims import Dim
+from .dims import Dim, OpenSizeError, Shape
 from .op import Op
 from .ops.control import Opaque, While
 from .values import DType, Quantization, Value
@@ -38,6 +39,7 @@ class Graph:
     unused: list[Value] = field(default_factory=list)
     listed_ops: list[tuple[str, int]] = field(default_factory=list)  # its builtins and their versions, used or not
     next_id: int = 0
+    open_shapes: list[Shape] = field(default_factory=list)  # its inputs', while open sizes are set aside
 
     def new_value(self, dims: Iterable[Dim], kind: Quantization | str, name: str = "") -> Value:
         """A value with a new id. `kind` is its type, or its quantization."""
@@ -45,10 +47,15 @@ class Graph:
         quantization, dtype = (kind, kind.dtype) if isinstance(kind, Quantization) else (None, DType(kind))
         return Value(self.next_id - 1, tuple(dims), dtype, name, quantization)
 
-    def new_constant(self, data: ArrayLike, kind: Quantization | str, name: str = "") -> Value:
-        """A constant with a new id. Data for a quantized one are its integers."""
-        value = self.new_value(np.shape(data), kind, name or f"constant_{self.next_id}")
-        value.data = np.asarray(data, value.dtype)
+    def new_constant(self, data: ArrayLike | Sequence[Dim], kind: Quantization | str, name: str = "") -> Value:
+        """A constant with a new id. Data for a quantized one are its integers. Those of int32 may be symbolic."""
+        value = self.new_value(np.shape(cast(ArrayLike, data)), kind, name or f"constant_{self.next_id}")
+        try:
+            value.data = np.asarray(data, value.dtype)
+        except OpenSizeError:
+            if kind != "int32":
+                raise
+            value.data = np.asarray(data, object)
         return value
 
     def values(self) -> dict[int, Value]:

@@ -8,12 +8,14 @@ from functools import cache
 from typing import TYPE_CHECKING, ClassVar, dataclass_transform
 
 from ...records.devices import Place
-from .dims import Shape
+from .dims import Shape, Symbolic
 from .values import DType, Range, Value
 
 if TYPE_CHECKING:
     from .graph import Graph
 
+# The entries of an op's constants that follow open sizes. Each has its operand's position, its own, and its formula.
+OpenEntries = tuple[tuple[int, int, Symbolic], ...]
 DEFINITIONS: dict[str, type["Op"]] = {}  # by TFLite's name for the op
 _COST_OF_AN_ELEMENT = 24  # in multiply-adds, as CPUs have it
 _USUAL_TYPES = {DType.float32, DType.int32, DType.int64, DType.uint8, DType.int8, DType.bool}
@@ -101,6 +103,7 @@ class Op:
     _: KW_ONLY
     outputs: list[Value] = field(default_factory=list)
     origin: Origin = Origin()
+    open_entries: OpenEntries = ()  # while the graph's open sizes are set aside
     declared_version: int | None = None  # in the file that it was read from
     verbatim: object = field(default=None, repr=False)  # that file's record of it, for the TFLite writer alone
 

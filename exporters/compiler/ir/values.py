@@ -146,6 +146,11 @@ class Value:
         return self.data is not None
 
     @property
+    def holds_open_sizes(self) -> bool:
+        """Whether it is a constant with symbolic sizes among its entries."""
+        return self.data is not None and self.data.dtype.hasobject
+
+    @property
     def constant(self) -> np.ndarray:
         """Its data, as stored. Strings, 4-bit numbers and sparse tensors come as the file's bytes."""
         if self.data is None:

@@ -23,14 +23,21 @@ def evaluate_each(
     model: onnx.ModelProto | Path, samples: Iterable[Sequence[np.ndarray]], also: Iterable[str] = ()
 ) -> list[dict[str, np.ndarray]]:
     """Runs the model on each sample, with no optimization. A file takes less memory, but gives only its outputs."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = STAGE_THREADS, 3
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    source = str(model) if isinstance(model, Path) else _with_outputs(model, also)
-    session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+    session = open_session(model, also)
     names, results = ([value.name for value in side] for side in (session.get_inputs(), session.get_outputs()))
     feeds = ({name: np.asarray(x, order="C") for name, x in zip(names, inputs, strict=True)} for inputs in samples)
     return [dict(zip(results, session.run(None, each), strict=True)) for each in feeds]
+
+
+def open_session(
+    model: onnx.ModelProto | Path, also: Iterable[str] = (), *, is_quiet: bool = False
+) -> onnxruntime.InferenceSession:
+    """A session with no optimization. One that `is_quiet` does not log the errors that it raises."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = STAGE_THREADS, 4 if is_quiet else 3
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    source = str(model) if isinstance(model, Path) else _with_outputs(model, also)
+    return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
 
 
 def _with_outputs(model: onnx.ModelProto, names: Iterable[str]) -> bytes:

@@ -30,6 +30,14 @@ def optimize(job: Job, metadata: dict[str, str], rewrites: list[str], fold_norma
     optimizing.optimize(job, metadata, rewrites, fold_normalization, axes)
 
 
+@stage("model contract", "sizes.json", tools=("onnx", "onnxruntime", "pillow"))
+def choose_sizes(job: Job, stated: dict[str, list[int]], count: int) -> None:
+    """Finds other sizes that the model takes along its dynamic axes."""
+    from . import other_sizes
+
+    other_sizes.choose_sizes(job, stated, count)
+
+
 @stage("model contract samples", "left_out.json", tools=_TOOLS)
 def check_rewrites(job: Job, skipped: list[str]) -> None:
     """Finds the passes before a conversion that change the model's results."""

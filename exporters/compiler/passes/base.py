@@ -8,6 +8,7 @@ from ...records.devices import Change
 from ..ir.builder import Builder
 from ..ir.graph import Graph
 from ..ir.op import Op
+from .other_sizes import OtherSizes
 
 Model = TypeVar("Model")
 Kind = TypeVar("Kind", bound=Op)
@@ -67,10 +68,11 @@ class _Replacing(Generic[Kind]):
 
     def __call__(self, graph: Graph) -> list[Change]:
         ops, changes = list[Op](), list[Change]()
+        function = OtherSizes(graph, self.function).build if graph.open_shapes else self.function
         for op in graph.ops:
             built: list[Op] = []
             if isinstance(op, self.kinds) and all(holds(op) for holds in self.conditions):
-                self.function(Builder(graph, op.origin, built), op)
+                function(Builder(graph, op.origin, built), op)
             if built:
                 changes.append({"rewrite": self.function.__name__, **op.place, "exact": self.exact})
             ops += built or [op]
@@ -101,6 +103,7 @@ def rewrite(
 ) -> Callable[[Callable[[Builder, Kind], None]], Rewrite[Kind]]:
     """Makes a pass of a function that builds the replacement of one op, or builds nothing to leave it alone.
 
-    The replacement ends in the op's own results, so names, scales and readers are kept.
+    The replacement ends in the op's own results, so names, scales and readers are kept. Where sizes are open, the
+    function still sees numbers, and what it builds is dropped unless it holds at other sizes too.
     """
     return lambda function: Rewrite(function.__name__, _Replacing(function, kinds, exact), requires, ensures)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..ir import ops
 from ..ir.builder import Builder
+from ..ir.dims import is_open
 from ..ir.values import Quantization, Value
 from .accumulators import overflows, reach
 from .base import rewrite
@@ -33,6 +34,20 @@ def reduce_in_steps(builder: Builder, op: ops.Reduction) -> None:
     while math.prod(x.shape[axis] for axis in op.reduced_axes()) > most:
         axis = max(op.reduced_axes(), key=x.shape.__getitem__)
         x = (_along if x.shape[axis] <= most else _in_blocks)(builder, type(op), x, axis)
+    if builder.ops:
+        builder.add(replace(op, inputs=[x, op.axes]), op.result)
+
+
+@rewrite(ops.Mean, ops.Sum, exact=False)
+def reduce_open_axes_in_turn(builder: Builder, op: ops.Reduction) -> None:
+    """Reduces one open axis at a time in float, since the caller may make them all long.
+
+    Before: x [1, height, width, 8] ─ MEAN(1, 2)
+    After:  x ─ MEAN(1) ─ [1, 1, width, 8] ─ MEAN(1, 2)
+    """
+    x = op.x
+    for axis in [axis for axis in op.reduced_axes() if is_open(x.dims[axis])][:-1] * (x.dtype == "float32"):
+        x = builder.add(type(op)([x, builder.constant([axis])], keep_dims=True))
     if builder.ops:
         builder.add(replace(op, inputs=[x, op.axes]), op.result)
 

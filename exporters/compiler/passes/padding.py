@@ -7,7 +7,7 @@ import numpy as np
 from ...records.errors import StageError
 from ..ir import ops
 from ..ir.builder import Builder
-from ..ir.dims import Symbolic
+from ..ir.dims import is_open, stand_ins
 from ..ir.graph import Graph
 from ..ir.values import Value
 from .base import graph_pass
@@ -76,10 +76,12 @@ def _choose(builder: Builder, op: ops.Windowed) -> None:
 
 def _can_be(op: ops.Windowed, *, is_same: bool) -> bool:
     """Whether SAME, or else VALID, puts the same windows in the same places as the op's own pads."""
+    if is_open(*op.pads[0], *op.pads[1]):
+        return is_same and op.pads == op.same_pads()
     picture = op.result if isinstance(op, ops.TransposeConv) else op.x
     for dim, stride, reach, (before, after) in zip(picture.dims[1:3], op.strides, op.reach, op.pads, strict=True):
         # The padding of SAME depends only on what the stride leaves over.
-        for size in range(reach, reach + stride) if isinstance(dim, Symbolic) else [dim]:
+        for size in stand_ins(dim, stride, reach):
             windows = -(-size // stride) if is_same else (size - reach) // stride + 1
             missing = max(0, (windows - 1) * stride + reach - size)
             if before != missing // 2 or windows != (size + before + after - reach) // stride + 1:

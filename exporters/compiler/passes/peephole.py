@@ -13,6 +13,7 @@ from ..ir import ops
 from ..ir.builder import Builder
 from ..ir.graph import Graph
 from ..ir.op import Op
+from ..ir.open_sizes import reopen_sizes, set_sizes_aside
 from ..ir.values import Value
 from .base import Kind, Pass, whole_file
 from .checking import compound
@@ -55,7 +56,12 @@ def peephole_pass(name: str, rules: Sequence[Rule]) -> Pass[Graph]:
     @np.errstate(all="ignore")  # a rule checks that what it computes is finite
     def edit(graph: Graph, left_out: Sequence[str]) -> list[Change]:
         chosen = [each for each in rules if each.function.__name__ not in left_out]
-        return [change for each in graph.graphs() for change in Editor(each).apply(chosen)]
+        if is_set_aside := bool(graph.open_shapes):  # rules have to see which sizes are open
+            reopen_sizes(graph)
+        changes = [change for each in graph.graphs() for change in Editor(each).apply(chosen)]
+        if is_set_aside:
+            set_sizes_aside(graph)
+        return changes
 
     return compound(name, [each.function.__name__ for each in rules], edit)
 
@@ -176,7 +182,8 @@ class Editor(Builder):
 
     def _first_equal(self, constant: Value) -> Value:
         if constant not in self._constants:
-            digest = hashlib.sha256(np.ascontiguousarray(constant.constant).data).digest()
+            data = np.array(str(constant.integers)) if constant.holds_open_sizes else constant.constant
+            digest = hashlib.sha256(np.ascontiguousarray(data).data).digest()
             key = constant.dtype, tuple(constant.shape), constant.quantization, digest
             self._constants[constant] = self._constants.setdefault(key, constant)
         return self._constants[constant]

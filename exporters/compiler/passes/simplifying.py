@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..ir import ops
-from ..ir.dims import broadcast, is_fixed_at, is_same_shape
+from ..ir.dims import broadcast, is_fixed_at, is_open, is_same_shape, product
 from ..ir.op import Op
 from ..ir.values import Value
 from ..tflite.running import Session
@@ -27,7 +27,7 @@ def fold_constants(editor: Editor, op: Op) -> list[Value] | None:
     Before: constant ─ SQRT ─ op
     After:  constant ─ op
     """
-    if not all(value.is_constant for value in op.inputs) or isinstance(op, ops.Dequantize):
+    if not all(v.is_constant and not v.holds_open_sizes for v in op.inputs) or isinstance(op, ops.Dequantize):
         return None
     if not all(value.has_fixed_shape for value in op.outputs) or (
         isinstance(op, ops.Windowed) and op.pads != ops.NO_PADS
@@ -55,16 +55,16 @@ def simplify_operands(editor: Editor, op: ops.Binary) -> Value | None:
         x, y = y, x
     if isinstance(op, ops.Arithmetic) and y.is_constant and 0 < y.rank <= x.rank and y.shape[0] == 1:
         y = editor.constant(y.constant[0], y.dtype)
-    if isinstance(op, ops.Arithmetic) and op.result.rank <= 4 and x.has_fixed_shape and y.has_fixed_shape:
+    if isinstance(op, ops.Arithmetic) and op.result.rank <= 4:
         x = _before_repeating(editor, x, y)
         y = _before_repeating(editor, y, x)
     return None if [x, y] == op.inputs else editor.rebuild(replace(op, inputs=[x, y]), op.result)
 
 
 def _before_repeating(editor: Editor, value: Value, other: Value) -> Value:
-    if not (op := editor.writer(value, ops.Tile) or editor.writer(value, ops.BroadcastTo)) or not op.x.has_fixed_shape:
+    if not (op := editor.writer(value, ops.Tile) or editor.writer(value, ops.BroadcastTo)):
         return value
-    is_broadcast = all(size in (1, full) for size, full in zip(op.x.shape[::-1], value.shape[::-1], strict=False))
+    is_broadcast = all(size in (1, full) for size, full in zip(op.x.dims[::-1], value.dims[::-1], strict=False))
     return op.x if is_broadcast and broadcast(op.x.dims, other.dims) == broadcast(value.dims, other.dims) else value
 
 
@@ -100,7 +100,7 @@ def move_as_reshape(editor: Editor, op: Op) -> Value | None:
             keeps_order = min(op.strides.integers, default=1) > 0
         case _:
             keeps_order = isinstance(op, _ORDER_KEEPING) and len(op.outputs) == 1 and not op.activation
-    if keeps_order and op.x.has_fixed_shape and op.result.has_fixed_shape and op.x.size == op.result.size > 0:
+    if keeps_order and product(op.x.dims) == product(op.result.dims) != 0 and sum(map(is_open, op.result.dims)) < 2:
         return editor.reshape(op.x, op.result.dims)
     return None
 

@@ -1,7 +1,7 @@
 """Fixes the sizes that a graph leaves open."""
 
-from ..ir.dims import example_of
 from ..ir.graph import Graph
+from ..ir.open_sizes import fix_value
 from .base import graph_pass
 
 
@@ -17,7 +17,8 @@ def fix_sizes(graph: Graph) -> bool:
     Before: x [batch, 8, 8, 3]
     After:  x [1, 8, 8, 3]
     """
-    values = [value for each in graph.graphs() for value in each.values().values() if not value.has_fixed_shape]
+    values = [value for each in graph.graphs() for value in each.values().values()]
+    values = [value for value in values if value.holds_open_sizes or not value.has_fixed_shape]
     for value in values:
-        value.dims = tuple(map(example_of, value.dims))
+        fix_value(value)
     return bool(values)

@@ -55,7 +55,8 @@ def write_file(graph: Graph, contract: Contract, path: Path, metadata: dict[str,
     positions = ({tensor.name: position for position, tensor in enumerate(side)} for side in (inputs, outputs))
     graph.signatures, graph.metadata = [Signature("serving_default", *positions)], dict(metadata or {})
     graph.unused = []
-    refuse_overflow(graph)
+    if all(value.has_fixed_shape for value in graph.inputs):  # an open graph was checked at its example
+        refuse_overflow(graph)
     path.write_bytes(stamped(graph))
     return replace(contract, inputs=inputs, outputs=outputs)
 

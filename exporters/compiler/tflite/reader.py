@@ -10,11 +10,11 @@ from ai_edge_litert import schema_py_generated as schema
 
 from ...records.errors import InputError
 from ..ir import ops
-from ..ir.dims import Symbolic
+from ..ir.dims import Symbolic, from_formula
 from ..ir.graph import Graph, Signature
 from ..ir.op import DEFINITIONS, Op
 from ..ir.values import Value
-from .schema import IDENTIFIER, OP_NAMES, ORIGINS, TYPES, origin_in, quantization_in, read_attributes
+from .schema import IDENTIFIER, OP_NAMES, OPEN_SIZES, ORIGINS, TYPES, origin_in, quantization_in, read_attributes
 
 _VERBATIM = ("isVariable", "sparsity", "variantTensors")
 
@@ -61,6 +61,11 @@ def from_bytes(content: bytes) -> Graph:
         origins = dict(json.loads(main.metadata.pop(ORIGINS))["origins"])
         for op in (op for op in main.all_ops() if op.outputs):
             op.origin = origin_in(str(origins.get(op.result.name, op.result.name)))
+    if OPEN_SIZES in main.metadata:
+        shapes, entries = json.loads(main.metadata.pop(OPEN_SIZES))
+        main.open_shapes = [tuple(map(from_formula, dims)) for dims in shapes]
+        for op, own in zip(main.ops, entries, strict=True):
+            op.open_entries = tuple((position, index, from_formula(formula)) for position, index, formula in own)
     return main
 
 

@@ -14,6 +14,7 @@ from ..ir.values import DType, Quantization, Value
 
 IDENTIFIER = b"TFL3"
 ORIGINS = "edgebake"  # the metadata entry with the origin of each op whose result is not named after it
+OPEN_SIZES = "edgebake_open_sizes"  # the metadata entry with the formulas of open sizes that are set aside
 OP_NAMES: dict[int, str] = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 TYPES: dict[int, DType] = {
     code: DType(name.lower()) for name, code in vars(schema.TensorType).items() if name.isupper()
@@ -47,6 +48,13 @@ def quantization_in(parameters: schema.QuantizationParametersT | None, dtype: DT
         return None
     zero_points = 0 if parameters.zeroPoint is None or not len(parameters.zeroPoint) else parameters.zeroPoint
     return Quantization(dtype, parameters.scale, zero_points, parameters.quantizedDimension)
+
+
+def shape_op(x: Value) -> Op:
+    """A SHAPE, which gives the sizes of x in int32. It is opaque, since only finished files have one."""
+    options = schema.ShapeOptionsT(schema.TensorType.INT32)
+    operator = schema.OperatorT(builtinOptionsType=schema.BuiltinOptions.ShapeOptions, builtinOptions=options)
+    return ops.Opaque([x], code="SHAPE", verbatim=operator)
 
 
 def _fields_of(kind: type[Op]) -> dict[str, list[str]]:

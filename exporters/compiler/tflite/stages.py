@@ -26,6 +26,22 @@ def downgrade(job: Job, oldest: str, is_required: bool) -> None:
     write_model(graph, Contract.read(job.out / "contract.json"), job.out, details)
 
 
+@stage("artifact", TFLITE_FILES, tools=LITERT)
+def open_sizes(job: Job) -> None:
+    """Rewrites an artifact, which was made at the example's sizes, so that its inputs can be resized."""
+    from ...inference.runtimes.litert import prepare_with_plain_kernels
+    from .artifact import write_model
+    from .reader import read
+    from .run_time_sizes import make_resizable
+
+    shutil.copytree(job.inputs["artifact"], job.out, dirs_exist_ok=True)
+    make_resizable(graph := read(job.out / "model.tflite"))
+    write_model(
+        graph, Contract.read(job.out / "contract.json"), job.out, read_record(job.out / "details.json", Details)
+    )
+    prepare_with_plain_kernels(job.out / "model.tflite")
+
+
 def carry_pieces(job: Job) -> None:
     """Copies the front and the tail, if any, from the stage's input `beside` to its output."""
     if job.inputs["beside"].is_dir():

@@ -9,12 +9,12 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ..ir import ops
-from ..ir.dims import Symbolic, example_of
+from ..ir.dims import Symbolic, example_of, to_formula
 from ..ir.graph import Graph
 from ..ir.op import Op
 from ..ir.values import DType, Value
 from .packing import Packer
-from .schema import IDENTIFIER, ORIGINS, TYPE_CODES, origin_in, quantization_in, write_options
+from .schema import IDENTIFIER, OPEN_SIZES, ORIGINS, TYPE_CODES, origin_in, quantization_in, write_options
 
 _SCHEMA_VERSION = 3
 _LAST_ONE_BYTE_CODE = 127
@@ -37,7 +37,7 @@ def to_bytes(
     model = schema.ModelT(version=_SCHEMA_VERSION, description=graph.description, buffers=writer.buffers)
     model.subgraphs = [writer.subgraph(each, keep_ids) for each in writer.graphs]
     model.signatureDefs = writer.signatures or None
-    entries = graph.metadata | _origins(graph)
+    entries = graph.metadata | _origins(graph) | _open_sizes(graph)
     model.metadata = [schema.MetadataT(name, writer.buffer(np.frombuffer(entries[name], np.uint8))) for name in entries]
     codes = dict.fromkeys([*writer.codes, *((name, False, version) for name, version in required)])
     model.operatorCodes = [_operator_code(*code) for code in codes]
@@ -116,6 +116,15 @@ def _operator_code(name: str, is_custom: bool, version: int) -> schema.OperatorC
     known = getattr(schema.BuiltinOperator, "CUSTOM" if is_custom else name, None)
     number = int(name.removeprefix("BUILTIN_")) if known is None else known
     return schema.OperatorCodeT(min(number, _LAST_ONE_BYTE_CODE), name if is_custom else None, version, number)
+
+
+def _open_sizes(graph: Graph) -> dict[str, bytes]:
+    """The inputs' open shapes, and each op's open entries, if they are set aside."""
+    if not graph.open_shapes:
+        return {}
+    shapes = [list(map(to_formula, dims)) for dims in graph.open_shapes]
+    entries = [[(position, index, to_formula(dim)) for position, index, dim in op.open_entries] for op in graph.ops]
+    return {OPEN_SIZES: json.dumps([shapes, entries]).encode()}
 
 
 def _origins(graph: Graph) -> dict[str, bytes]:

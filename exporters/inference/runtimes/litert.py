@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...records.contract import Contract
-from ...records.errors import NotRunnable, StageError
+from ...records.errors import InputError, NotRunnable, StageError
 from ...records.machine import usable_cores
 from .custom_ops import custom_ops
 from .interpreters import describe_interpreter, find_interpreter
@@ -81,6 +81,7 @@ class TfliteFile:
         self._interpreter = interpreter
         inputs = {detail["name"]: detail["index"] for detail in interpreter.get_input_details()}
         self._inputs = [inputs[file_name(tensor)] for tensor in described.inputs]
+        self._is_open, self._shapes = bool(described.dynamic_axes), [tuple(t.shape) for t in described.inputs]
         outputs = interpreter.get_output_details()
         self._outputs = {detail["name"]: detail["index"] for detail in outputs}
         # Outputs that are equal share one tensor, which has only one of their names.
@@ -89,6 +90,21 @@ class TfliteFile:
         self._outputs.update({file_name(tensor): index for tensor, index in shared if indices.count(index) > 1})
 
     def invoke(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
+        if not self._is_open:
+            return self._run(inputs)
+        shapes, before, self._shapes = [array.shape for array in inputs], self._shapes, []
+        try:
+            if shapes != before:
+                for index, shape in zip(self._inputs, shapes, strict=True):
+                    self._interpreter.resize_tensor_input(index, shape, strict=True)
+                self._interpreter.allocate_tensors()
+            outputs, self._shapes = self._run(inputs), shapes
+        except RuntimeError as error:
+            reason = " ".join(str(error).split())[:200]
+            raise InputError(f"The file does not run at {shapes}: {reason} Give sizes that the model takes.") from error
+        return outputs
+
+    def _run(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
         for index, array in zip(self._inputs, inputs, strict=True):
             self._interpreter.set_tensor(index, array)
         self._interpreter.invoke()

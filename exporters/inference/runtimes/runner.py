@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from ...data.preprocessing import channel_statistics
-from ...records.contract import Contract, Tensor
+from ...records.contract import Contract, Tensor, shape_in_source
 from ...records.errors import StageError
 
 
@@ -56,6 +56,23 @@ class Runner(ABC):
 
 def file_name(tensor: Tensor) -> str:
     return tensor.node or tensor.name
+
+
+def named_shape(tensor: Tensor, contract: Contract) -> list[int | str]:
+    """An input's shape in the source model's layout, with the name of each size that is open."""
+    names = (contract.dynamic_axes or {}).get(tensor.name, {})
+    return [names.get(str(axis), size) for axis, size in enumerate(shape_in_source(tensor))]
+
+
+def takes_shapes(contract: Contract, arrays: Sequence[np.ndarray]) -> bool:
+    """Whether these inputs of the source model have shapes that the file takes. Axes of one name need one size."""
+    sizes: dict[int | str, int] = {}
+    for array, tensor in zip(arrays, contract.inputs, strict=True):
+        pairs = zip(named_shape(tensor, contract), array.shape, strict=False)
+        fit = (have == (sizes.setdefault(want, have or 1) if isinstance(want, str) else want) for want, have in pairs)
+        if array.ndim != len(tensor.shape) or not all(fit):
+            return False
+    return True
 
 
 def encode_inputs(inputs: Sequence[np.ndarray], contract: Contract) -> list[np.ndarray]:

@@ -57,7 +57,9 @@ def reference(job: Job, chosen: OnnxModel, settings: Input, count: int) -> None:
         record_reference(OnnxRunner(content, contract, threads=STAGE_THREADS), job, count)
     except RUN_ERRORS as error:
         origin, reason = read_record(job.inputs["index"], SampleIndex).origin, " ".join(str(error).split())[:400]
-        raise InputError(f"{job.inputs['path']} does not run on the samples of {origin}: {reason}") from error
+        is_fixed = "other_sizes" in origin and "invalid dimensions" in reason
+        remedy = " The file fixes that axis. Export it with the axis dynamic." * is_fixed
+        raise InputError(f"{job.inputs['path']} does not run on the samples of {origin}: {reason}{remedy}") from error
 
 
 def rounding(job: Job, chosen: OnnxModel, settings: Input, count: int) -> None:

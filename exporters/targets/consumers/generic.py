@@ -5,7 +5,7 @@ from ...planner.consumer import Consumer
 
 
 class Generic(Consumer):
-    runs_pieces = True
+    runs_pieces = resizes_inputs = True
 
     def targets(self, recipe: Recipe) -> list[str]:
         return ["onnx", "saved_model", "pb", "tflite_fp32", *["tflite_int8"] * recipe.calibration.has_samples]

@@ -22,8 +22,8 @@ from ...inference.runtimes.costs import memory_growth, resident_bytes, time_runs
 from ...inference.runtimes.edgetpu import open_device
 from ...inference.runtimes.interpreters import describe_interpreter
 from ...inference.runtimes.litert import TfliteFile, invoke_chain, open_interpreter
-from ...inference.runtimes.runner import decode_output, encode_inputs, file_name
-from ...records.contract import TOKENIZER, shape_in_source
+from ...inference.runtimes.runner import decode_output, encode_inputs, file_name, named_shape, takes_shapes
+from ...records.contract import TOKENIZER
 from ...records.errors import EdgebakeError, InputError
 from ..release.drift import drift_problems
 
@@ -113,11 +113,11 @@ def infer(model: Model, args: Any) -> dict[str, Any]:
     contract = model.contract
     if len(args.inputs) == len(contract.inputs) and all(name.endswith(".npy") for name in args.inputs):
         arrays = [np.load(name) for name in args.inputs]
-        for array, tensor in zip(arrays, contract.inputs, strict=True):
-            if list(array.shape) != shape_in_source(tensor):
-                raise InputError(
-                    f"{tensor.name} takes an array of the shape {shape_in_source(tensor)}, not {list(array.shape)}."
-                )
+        if not takes_shapes(contract, arrays):
+            wanted = ", ".join(
+                f"{t.name} takes an array of the shape {named_shape(t, contract)}" for t in contract.inputs
+            )
+            raise InputError(f"{wanted}, not {', '.join(str(list(array.shape)) for array in arrays)}.")
         outputs = model.run(arrays)
         return {f"output_{position}": output.tolist() for position, output in enumerate(outputs)}
     each = f"one file for each input, as .npy: {', '.join(tensor.name for tensor in contract.inputs)}"

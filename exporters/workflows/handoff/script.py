@@ -30,7 +30,7 @@ _SECTIONS = {
     "Comparing with golden samples": ("edgebake.evaluation.", "edgebake.workflows.release."),
     "The command": (program.__name__,),
 }
-_FREE_FORM = ("decoder", "restore", "state")  # these stay dicts
+_FREE_FORM = ("decoder", "restore", "state", "dynamic_axes")  # these stay dicts
 _ONLY_IN_THE_MANIFEST = ("groups", "unordered_axis", "labels")
 
 

@@ -56,7 +56,7 @@ _KINDS = {"coordinates": "coordinates", "probability": "from 0 to 1", "index": "
 def described_tensors(contract: Contract, file: str) -> Iterator[tuple[str, str, Tensor, str]]:
     """Each tensor's file, side and meaning. With a front or a tail, the files come in the order that they run in."""
     chain = [(piece.file or file, piece) for piece in (contract.front, contract.body, contract.tail) if piece]
-    ends = {("input", t.name): describe_input(t, contract) for t in contract.inputs}
+    ends = {("input", t.name): describe_input(t, contract) + _open_axes(t, contract) for t in contract.inputs}
     ends |= {("output", t.name): describe_output(t, contract) for t in contract.outputs}
     for name, own in [(name, contract.of(piece)) for name, piece in chain] or [(file, contract)]:
         for side, tensors in (("input", own.inputs), ("output", own.outputs)):
@@ -83,6 +83,13 @@ def describe_input(tensor: Tensor, contract: Contract) -> str:
             f"The {_TOKENS[tensor.name]} that {TOKENIZER} gives for the text. It cuts and pads to this length.{prefix}"
         )
     return f"The source model's input of this name{_axes(tensor)}."
+
+
+def _open_axes(tensor: Tensor, contract: Contract) -> str:
+    names = contract.dynamic_axes.get(tensor.name, {})
+    order = tensor.permutation or range(len(tensor.shape))
+    shape = ", ".join(str(names.get(str(axis), size)) for axis, size in zip(order, tensor.shape, strict=True))
+    return f" It can be resized: [{shape}]." * bool(names)
 
 
 def describe_output(tensor: Tensor, contract: Contract) -> str:

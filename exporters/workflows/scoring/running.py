@@ -63,7 +63,8 @@ def _for_scoring(recipe: Recipe) -> Recipe:
     """Drops the settings that say what to build, since nothing is."""
     recipe = copy.deepcopy(recipe)
     recipe.targets, recipe.consumer = None, Recipe.consumer
-    recipe.onnx.dynamic_axes, recipe.onnx.other_sizes = {}, {}
+    for section in (recipe.onnx, recipe.tflite):
+        section.dynamic_axes, section.other_sizes = {}, {}
     recipe.calibration.sample_data = False
     return recipe
 

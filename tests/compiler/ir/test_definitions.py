@@ -21,9 +21,7 @@ from tests.compiler.passes.sketch import Sketch, assert_same_results, noise_for,
 BATCH = Symbolic("batch", 2)
 
 
-@pytest.mark.parametrize(
-    "use", [int, bool, range, operator.index, lambda n: n == 2, lambda n: n != 2, lambda n: n < 3, lambda n: n >= 1]
-)
+@pytest.mark.parametrize("use", [int, float, range, operator.index, lambda n: n / 2, lambda n: n < 3, lambda n: n >= 1])
 def test_a_symbol_refuses_to_be_a_number(use):
     with pytest.raises(OpenSizeError, match="batch is open"):
         use(BATCH)

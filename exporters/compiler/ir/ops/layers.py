@@ -1,9 +1,9 @@
 """Ops with weights or with a sliding window. Pictures are [batch, height, width, channels]."""
 
 import math
-from typing import ClassVar
+from typing import ClassVar, cast
 
-from ..dims import Dim, Shape, broadcast, example_of, product
+from ..dims import Dim, Shape, broadcast, example_of, larger, product
 from ..op import Activation, Channels, Op, Operand, OptionalOperand, Tie
 from ..values import DType
 
@@ -31,15 +31,15 @@ class Windowed(Op):
 
     def same_pads(self) -> Pads:
         """What SAME adds to an input of this size."""
-        return self._same_pads(self.x.shape)
+        return self._same_pads(self.x.dims)
 
     def effective_pads(self) -> Pads:
         """The padding that it computes with, whether that is explicit or SAME."""
         return self.same_pads() if self.is_same else self.pads
 
-    def _same_pads(self, shape: list[int]) -> Pads:
+    def _same_pads(self, shape: Shape) -> Pads:
         rows, columns = (
-            max(0, (math.ceil(size / stride) - 1) * stride + reach - size)
+            cast(int, larger(0, (size - 1) // stride * stride + reach - size))
             for size, stride, reach in zip(shape[1:3], self.strides, self.reach, strict=True)
         )
         return (rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2)
@@ -158,7 +158,7 @@ class TransposeConv(Windowed, Layer, name="TRANSPOSE_CONV", int8=2, int16=2):
         return self.weights.shape[1], self.weights.shape[2]
 
     def same_pads(self) -> Pads:
-        return self._same_pads(self.result.shape)
+        return self._same_pads(self.result.dims)
 
     def result_shape(self) -> Shape:
         return tuple(self.output_shape.integers)

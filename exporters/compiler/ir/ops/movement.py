@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 
-from ..dims import Dim, Shape, Symbolic, is_fixed_at, product
+from ..dims import Dim, Shape, is_fixed_at, product, sliced_length
 from ..op import Activation, Channels, Op, Operand, OptionalOperand, Tie
 from ..values import DType
 
@@ -162,14 +162,8 @@ class StridedSlice(Move, name="STRIDED_SLICE", int8=2, int16=2, bool=3, uint32=7
         dims, result = iter(self.x.dims), list[Dim]()
         for entry in self.index():
             dim = 1 if entry is None else next(dims)
-            if entry is None or entry in (slice(None), slice(None, None, 1)):
-                result.append(dim)
-            elif isinstance(entry, slice) and isinstance(dim, Symbolic):
-                result.append(
-                    Symbolic(f"{dim}[{entry.start}:{entry.stop}:{entry.step}]", len(range(dim.example)[entry]))
-                )
-            elif isinstance(entry, slice):
-                result.append(len(range(dim)[entry]))
+            if entry is None or isinstance(entry, slice):
+                result.append(sliced_length(dim, entry or slice(None)))
         return tuple(result)
 
     def feature_version(self) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...ir import ops
 from .arithmetic import equal, select
-from .movement import concat, pad_with, ready_to_unpack, take, unstack
+from .movement import concat, counting, pad_with, ready_to_unpack, take, unstack
 from .reductions import summed
 from .tensors import LaidOut, Step, constant, emit, integers, lying_along
 from .windows import Geometry, windows_over
@@ -27,7 +27,7 @@ def _wrapped(indices: LaidOut, length: int) -> LaidOut:
 
 
 def _counting(length: int, axis: int, rank: int) -> LaidOut:
-    return lying_along(np.arange(length, dtype=np.int32), axis, rank)
+    return lying_along(counting(length), axis, rank)
 
 
 def gather(x: LaidOut, indices: LaidOut, *, axis: int = 0) -> LaidOut:
@@ -46,7 +46,7 @@ def _gather_elements(x: LaidOut, indices: LaidOut, *, axis: int = 0) -> LaidOut:
     cut = {other: slice(0, size) for other, size in enumerate(indices.shape) if other != axis % x.rank}
     x = x.sliced(cut).with_last(axis)
     *outer, length = x.sizes
-    places = _wrapped(indices.transposed(x.order), length) + np.arange(0, x.size, length).reshape(*outer, 1)
+    places = _wrapped(indices.transposed(x.order), length) + (counting(math.prod(outer)) * length).reshaped([*outer, 1])
     return x.like(ops.Gather([x.transposed(x.order).reshaped([x.size]).value, places.read()]))
 
 

@@ -11,6 +11,7 @@ import onnx.inliner
 from ....records.errors import NotRunnable
 from ...ir import ops
 from ...ir.builder import Builder
+from ...ir.dims import Shape, example_of
 from ...ir.graph import Graph
 from ...ir.op import Origin
 from ...ir.values import Value
@@ -24,7 +25,7 @@ from ..modules import node_label, node_table
 from ..preparing import opset_of
 from ..randomness import RANDOM_OPS
 from . import control
-from .operators import attributes_of, is_written_out, write_out
+from .operators import attributes_of, step_for, write_out
 from .subgraphs import inline, ops_behind
 from .tensors import Item, LaidOut, NotConstant, as_tensor, building, constant
 
@@ -57,11 +58,15 @@ def lower(
     output_orders: Orders,
     delegate: Delegate | None = None,
     output_types: Sequence[str] | None = None,
+    shapes: Sequence[Shape] | None = None,
 ) -> Graph:
-    """The model as a graph for inputs like the example, with explicit padding. Raises Fault at a node that fails."""
+    """The model as a graph for inputs like the example, with explicit padding. Raises Fault at a node that fails.
+
+    `shapes` are those of the inputs, in ONNX's axis order, if some of their sizes are to stay open.
+    """
     lowering = _Lowering(model, example, delegate)
     graph, origins = lowering.graph, lowering.origins
-    results = lowering.run(input_orders)
+    results = lowering.run(input_orders, shapes)
     types = output_types or [_declared_type(value) for value in model.graph.output]
     for output, y, order, dtype in zip(model.graph.output, results, output_orders, types, strict=True):
         if not isinstance(y, LaidOut):
@@ -103,10 +108,12 @@ class _Lowering:
         self._model, self._example, self._delegate, self._expected = model, example, delegate, expected
         self._named: dict[Value, tuple[str, LaidOut]] = {}  # the ONNX tensor that a value holds
 
-    def run(self, input_orders: Orders) -> list[Item]:
-        inputs = []
-        for value, array, order in zip(self._model.graph.input, self._example, input_orders, strict=True):
-            sizes = [array.shape[axis] for axis in order or range(array.ndim)]
+    def run(self, input_orders: Orders, shapes: Sequence[Shape] | None = None) -> list[Item]:
+        inputs, shapes = [], shapes or [array.shape for array in self._example]
+        for value, array, order, shape in zip(
+            self._model.graph.input, self._example, input_orders, shapes, strict=True
+        ):
+            sizes = [shape[axis] for axis in order or range(array.ndim)]
             self.graph.inputs.append(self.graph.new_value(sizes, array.dtype.name, value.name))
             inputs.append(LaidOut.of(self.graph.inputs[-1], order))
             self._named[self.graph.inputs[-1]] = value.name, inputs[-1]
@@ -238,8 +245,8 @@ class _Lowering:
         named = {name: x for name, x in zip(node.input, operands, strict=True) if x}
         if "Sequence" not in node.op_type.removeprefix("Reverse") and all(map(_is_constant, named.values())):
             yield lambda: _folded(model, node, named)
-        if is_written_out(node):
-            yield lambda: dict(zip(node.output, write_out(node, opset_of(model), operands), strict=False))
+        if step := step_for(node, operands):
+            yield lambda: dict(zip(node.output, write_out(step, node, opset_of(model), operands), strict=False))
         if node.op_type in LENGTH_DEPENDS_ON_DATA | _SHAPED_BY_ALL_OPERANDS:
             raise NotConstant(operands)
         tensors = {name: as_tensor(x) for name, x in named.items()}
@@ -291,9 +298,8 @@ def _folded(model: onnx.ModelProto, node: onnx.NodeProto, operands: Mapping[str,
 
 def _expansion(model: onnx.ModelProto, node: onnx.NodeProto, operands: Mapping[str, LaidOut]) -> onnx.ModelProto | None:
     """The node in other ops, as ONNX or the model itself defines it."""
-    alone = node_alone(
-        model, node, {n: np.broadcast_to(np.zeros((), x.dtype), x.shape) for n, x in operands.items()}, {}
-    )
+    blanks = {n: np.broadcast_to(np.zeros((), x.dtype), [*map(example_of, x.shape)]) for n, x in operands.items()}
+    alone = node_alone(model, node, blanks, {})
     if onnx.defs.has(node.op_type, opset_of(alone), node.domain):  # a definition may refer to any attribute
         declared = onnx.defs.get_schema(node.op_type, opset_of(alone), node.domain).attributes
         defaults = (declared[name].default_value for name in sorted(declared.keys() - attributes_of(node).keys()))

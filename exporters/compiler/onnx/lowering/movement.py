@@ -3,14 +3,15 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 import onnx
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from ...axes import aligned
 from ...ir import ops
+from ...ir.dims import is_open, larger
 from .arithmetic import select
 from .tensors import NHWC, LaidOut, NotConstant, Series, Step, constant, emit, integers
 
@@ -66,17 +67,40 @@ def _lengthened(x: LaidOut, margins: Margins, fill: float | None) -> LaidOut:
 
 def pad_with(x: LaidOut, margins: Margins, fill: float | None = 0) -> LaidOut:
     """Pads with a number, or with a reflection if `fill` is None. Negative margins are cut off."""
-    x = _lengthened(x, {axis: np.maximum(pair, 0).tolist() for axis, pair in margins.items() if max(pair) > 0}, fill)
-    return x.sliced({a: slice(max(0, -low), x.shape[a] - max(0, -high)) for a, (low, high) in margins.items()})
+    added = {axis: [cast(int, larger(margin, 0)) for margin in pair] for axis, pair in margins.items()}
+    x = _lengthened(x, {axis: pair for axis, pair in added.items() if any(pair)}, fill)
+    return x.sliced({a: slice(larger(-low, 0), x.shape[a] - larger(-high, 0)) for a, (low, high) in margins.items()})
 
 
-def _pad(
+def repeated(x: LaidOut, counts: Mapping[int, int]) -> LaidOut:
+    """Repeats the tensor so many times along these axes."""
+    if x.dtype == np.int16:  # which TFLite does not tile
+        return repeated(x.cast(np.int32), counts).cast(x.dtype)
+    multiples = [counts.get(axis, 1) for axis in x.order]
+    return x.like(ops.Tile([x.value, integers(multiples)])) if set(multiples) - {1} else x
+
+
+def filled(shape: Sequence[int], number: float, dtype: DTypeLike = np.float32) -> LaidOut:
+    """A tensor with this number everywhere. It is a constant unless a size is open."""
+    fixed = constant(np.full([1 if is_open(size) else size for size in shape], number), dtype)
+    return repeated(fixed, {axis: size for axis, size in enumerate(shape) if is_open(size)})
+
+
+def counting(length: int) -> LaidOut:
+    """The numbers from 0 up to the length, in int32."""
+    if not is_open(length):
+        return constant(np.arange(length), np.int32)
+    return emit(ops.Cumsum([filled([length], 1, np.int32).value, integers(0)], exclusive=True))
+
+
+def pad(
     x: LaidOut, pads: LaidOut, fill: LaidOut | None = None, axes: LaidOut | None = None, *, mode: bytes = b"constant"
 ) -> LaidOut:
+    """ONNX's Pad."""
     chosen = (axes.constant % x.rank).tolist() if axes else range(x.rank)
     margins = dict(zip(chosen, pads.constant.reshape(2, -1).T.tolist(), strict=True))
     if x.dtype in (bool, np.int8, np.uint8, np.int16):  # TFLite pads these only as quantized numbers
-        return _pad(x.cast(np.int32), pads, fill and fill.cast(np.int32), axes, mode=mode).cast(x.dtype)
+        return pad(x.cast(np.int32), pads, fill and fill.cast(np.int32), axes, mode=mode).cast(x.dtype)
     if mode == b"constant" and fill and not fill.is_constant:
         return select(pad_with(constant(np.ones(x.shape), bool), margins), pad_with(x, margins), fill)
     if mode == b"constant":
@@ -154,10 +178,7 @@ def _joined(series: Series, *, axis: int, new_axis: int = 0) -> LaidOut:
 
 
 def _tile(x: LaidOut, repeats: LaidOut) -> LaidOut:
-    counts = [int(repeats.constant[axis]) for axis in x.order]
-    if x.dtype == np.int16:  # which TFLite does not tile
-        return _tile(x.cast(np.int32), repeats).cast(x.dtype)
-    return x.like(ops.Tile([x.value, integers(counts)])) if set(counts) - {1} else x
+    return repeated(x, dict(enumerate(repeats.constant.tolist())))
 
 
 def _expand(x: LaidOut, shape: LaidOut) -> LaidOut:
@@ -221,7 +242,7 @@ OPS: dict[str, Step] = {
     "Identity": lambda x: x,
     "OptionalGetElement": lambda x: x,
     "OptionalHasElement": lambda x=None: constant(x is not None, bool),
-    "Pad": _pad,
+    "Pad": pad,
     "Range": _range,
     "Reshape": _reshape,
     "SequenceAt": lambda series, position: series.items[position.constant.item()],

@@ -14,6 +14,7 @@ from . import (
     indexing,
     movement,
     normalization,
+    open_forms,
     pooling,
     products,
     quantized,
@@ -25,6 +26,7 @@ from . import (
     suppression,
 )
 from .quantized import QuantizedTensor
+from .size_arithmetic import folded_sizes
 from .tensors import Item, LaidOut, Step, as_tensor
 
 _COMPUTING: dict[str, Step] = {**activations.OPS, **arithmetic.OPS, **reductions.OPS}
@@ -57,14 +59,17 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, object]:
     return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
-def is_written_out(node: onnx.NodeProto) -> bool:
-    """Whether the table has the node's op."""
-    return node.op_type in _DOMAINS.get(node.domain, {})
+def step_for(node: onnx.NodeProto, operands: Sequence[Item | None]) -> Step | None:
+    """What writes out the node's op for these operands, if a table has it."""
+    table = _DOMAINS.get(node.domain, {})
+    if table is OPS and node.op_type in open_forms.OPS and any(map(open_forms.has_open_sizes, operands)):
+        return open_forms.OPS[node.op_type]
+    return table.get(node.op_type)
 
 
-def write_out(node: onnx.NodeProto, opset: int, given: Sequence[Item | None]) -> list[Item]:
+def write_out(function: Step, node: onnx.NodeProto, opset: int, given: Sequence[Item | None]) -> list[Item]:
     """Appends the ops for a node that is in the table. Raises NotImplementedError for a form of it that is not."""
-    function, attributes = _DOMAINS[node.domain][node.op_type], attributes_of(node)
+    attributes = attributes_of(node)
     former = [attributes.pop(name, None) for name in _FORMER_ATTRIBUTES.get(node.op_type, ())]
     further = [None if value is None else LaidOut.of(np.asarray(value)) for value in former]
     operands = [*map(_in_float32, given), *map(_in_float32, further if any(further) else ())]
@@ -79,6 +84,8 @@ def write_out(node: onnx.NodeProto, opset: int, given: Sequence[Item | None]) ->
         results = function(*arguments, **attributes)
         return list(results) if isinstance(results, Sequence) else [results]
 
+    if sizes := folded_sizes(node.op_type, operands, attributes, call):
+        return sizes
     if operands and isinstance(x := operands[0], QuantizedTensor):
         if node.op_type in _KEEPING_VALUES and len(node.output) == 1:
             return [x.moved(lambda each: as_tensor(call(each, *operands[1:])[0]))]

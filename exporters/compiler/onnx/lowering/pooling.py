@@ -8,9 +8,10 @@ from typing import Protocol, Unpack
 import numpy as np
 
 from ...ir import ops
+from ...ir.dims import is_open
 from .arithmetic import maximum, power, total
 from .indexing import gather
-from .movement import concat, pad_with, take
+from .movement import concat, filled, pad_with, take
 from .reductions import position_of
 from .tensors import NHWC, LaidOut, Step, builder, constant, emit
 from .windows import Geometry, Window, is_same, windows_over
@@ -119,11 +120,24 @@ def _average_pool(
     windows = _windows(x, geometry, ceil_mode)
     if not count_include_pad and is_same(windows) and all(window.dilation == 1 for window in windows):
         return _pooled(x, windows, functools.partial(_pool, ops.AveragePool2D))
+    if is_open(*x.shape[2:]):
+        return _open_average(x, windows, windows_over(x.shape[2:], geometry) if count_include_pad else [])
     shares = []
     for window, own in zip(windows, windows_over(x.shape[2:], geometry), strict=True):
         low, high = (-own.before, own.size + own.after) if count_include_pad else (0, own.size)
         shares.append(((window.taps >= low) & (window.taps < high)).mean(1))
     return _mean_with_zeros(x, windows) * (1 / functools.reduce(np.multiply.outer, shares))
+
+
+def _open_average(x: LaidOut, windows: list[Window], counted: list[Window]) -> LaidOut:
+    """The pads of the `counted` windows are part of the mean. A pool of ones finds each window's share that is."""
+    counted = counted or list(map(_unpadded, windows))
+    if windows == counted:
+        return _mean_with_zeros(x, windows)
+    sizes = [own.size + own.before + own.after for own in counted]
+    pairs = zip(windows, counted, sizes, strict=True)
+    rest = [replace(w, size=size, before=w.before - own.before, after=w.after - own.after) for w, own, size in pairs]
+    return _mean_with_zeros(x, windows) / _mean_with_zeros(filled([1, 1, *sizes], 1), rest)
 
 
 def _lp_pool(x: LaidOut, *, ceil_mode: int = 0, p: int = 2, **geometry: Unpack[Geometry]) -> LaidOut:

@@ -49,7 +49,7 @@ def _einsum(*operands: LaidOut, equation: bytes) -> LaidOut:
     inputs, output = _spelled_out(equation.decode().replace(" ", ""), [x.rank for x in operands])
     sizes: dict[str, int] = {}
     for x, letters in zip(operands, inputs, strict=True):
-        sizes |= {letter: max(size, sizes.get(letter, 1)) for letter, size in zip(letters, x.shape, strict=True)}
+        sizes |= {c: sizes.get(c, 1) if size == 1 else size for c, size in zip(letters, x.shape, strict=True)}
     first, *rest = (_plain(term) for term in zip(operands, inputs, strict=True))
     while rest:
         second = rest.pop(0)

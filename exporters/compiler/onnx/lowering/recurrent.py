@@ -10,7 +10,7 @@ from ...ir import ops
 from .activations import OPS as FUNCTIONS
 from .arithmetic import clamp, select
 from .indexing import reversed_within
-from .movement import concat, stack, unstack
+from .movement import concat, filled, stack, unstack
 from .products import matmul
 from .subgraphs import repeat
 from .tensors import LaidOut, Step, constant, emit
@@ -148,7 +148,7 @@ def _layer(step: Callable[..., list[LaidOut]], usual: list[bytes]) -> Callable[.
             lengths = None
         functions = _activations(activations or usual * directions, activation_alpha, activation_beta)
         starts = [hidden, memory][: 2 if step is _Cell.lstm else 1]
-        zeros = constant(np.zeros((directions, batch, width)))
+        zeros = filled([directions, batch, width], 0)
         states = [unstack(start.transposed(swap) if start else zeros, 0) for start in starts]
         results = []
         for side in range(directions):

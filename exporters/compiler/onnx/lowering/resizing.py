@@ -14,7 +14,7 @@ from .movement import take
 from .tensors import LaidOut, Step, emit, integers, lying_along
 
 _Distances = TypeVar("_Distances", np.ndarray, LaidOut)
-_ROUNDING: dict[bytes, Callable[[np.ndarray], np.ndarray]] = {
+ROUNDING: dict[bytes, Callable[[np.ndarray], np.ndarray]] = {
     b"round_prefer_floor": lambda position: np.ceil(position - 0.5),
     b"round_prefer_ceil": lambda position: np.floor(position + 0.5),
     b"floor": np.floor,
@@ -24,7 +24,7 @@ _NATIVE_MODES = b"asymmetric", b"half_pixel", b"align_corners"  # the coordinate
 
 
 @dataclass(frozen=True)
-class _Scaling:
+class Scaling:
     """How one axis is resized. It computes in float32, as the runtimes do, since ties decide the nearest pixel."""
 
     size: int
@@ -60,7 +60,7 @@ class _Scaling:
 
 def _scalings(
     x: LaidOut, roi: LaidOut | None, scales: LaidOut | None, sizes: LaidOut | None, axes: Sequence[int], policy: bytes
-) -> dict[int, _Scaling]:
+) -> dict[int, Scaling]:
     before = np.array([x.shape[axis] for axis in axes], np.float32)
     if sizes and sizes.size:
         wanted = sizes.constant
@@ -74,7 +74,7 @@ def _scalings(
         wanted = factors * before
     regions = roi.constant.reshape(2, -1).T.tolist() if roi else [[0, 1]] * len(axes)
     return {
-        axis % x.rank: _Scaling(x.shape[axis], int(length), factor, region)
+        axis % x.rank: Scaling(x.shape[axis], int(length), factor, region)
         for axis, length, factor, region in zip(axes, wanted, factors, regions, strict=True)
         if length != x.shape[axis] or factor != 1 or region != [0, 1]
     }
@@ -86,7 +86,7 @@ def cubic_weights(distance: _Distances, a: float) -> tuple[_Distances, _Distance
     return near, ((distance - 5) * distance + 8) * distance * a - 4 * a
 
 
-def _resize(
+def resize(
     x: LaidOut,
     roi: LaidOut | None = None,
     scales: LaidOut | None = None,
@@ -103,6 +103,7 @@ def _resize(
     axes: Sequence[int] = (),
     keep_aspect_ratio_policy: bytes = b"stretch",
 ) -> LaidOut:
+    """ONNX's Resize and Upsample."""
     how = coordinate_transformation_mode
     if opset < 11:  # as ONNX Runtime reads Upsample and the first Resize
         roi, scales, how = None, roi, b"asymmetric"
@@ -113,7 +114,7 @@ def _resize(
     positions = {axis: scaling.positions(how) for axis, scaling in scalings.items()}
     reads = {}
     for axis, scaling in scalings.items():
-        rounding = _ROUNDING[nearest_mode if opset >= 11 else b"ceil" if scaling.scale < 1 else b"floor"]
+        rounding = ROUNDING[nearest_mode if opset >= 11 else b"ceil" if scaling.scale < 1 else b"floor"]
         reads[axis] = (rounding(positions[axis]) if mode == b"nearest" else positions[axis]).clip(0, scaling.size - 1)
     blurs = {axis: min(float(scaling.scale), 1) if antialias else 1 for axis, scaling in scalings.items()}
     y = x.cast(np.float32)
@@ -132,7 +133,7 @@ def _resize(
 
 
 def _natively(
-    x: LaidOut, scalings: dict[int, _Scaling], reads: dict[int, np.ndarray], mode: bytes, how: bytes
+    x: LaidOut, scalings: dict[int, Scaling], reads: dict[int, np.ndarray], mode: bytes, how: bytes
 ) -> LaidOut | None:
     is_nearest = mode == b"nearest"
     for native in _NATIVE_MODES if is_nearest else sorted(_NATIVE_MODES, key=lambda each: not how.endswith(each)):
@@ -142,17 +143,17 @@ def _natively(
     else:
         return None
     kind = ops.ResizeNearestNeighbor if is_nearest else ops.ResizeBilinear
-    resize = functools.partial(
+    native_op = functools.partial(
         kind, align_corners=native == b"align_corners", half_pixel_centers=native == b"half_pixel"
     )
 
     def resized_rows(rows: LaidOut, length: int) -> LaidOut:
-        return emit(resize([rows.with_unit_axis(1).read(), integers([1, length])])).at(1, 0)
+        return emit(native_op([rows.with_unit_axis(1).read(), integers([1, length])])).at(1, 0)
 
     for order in ([0, 2, 3, 1], [0, 1, 2, 3]) if x.rank == 4 else ():
         if scalings.keys() <= set(order[1:3]):
             size = [scalings[axis].wanted if axis in scalings else x.shape[axis] for axis in order[1:3]]
-            return emit(resize([x.read(order), integers(size)]), order)
+            return emit(native_op([x.read(order), integers(size)]), order)
     for axis, scaling in scalings.items():
         x = x.along(axis, functools.partial(resized_rows, length=scaling.wanted))
     return x
@@ -172,4 +173,4 @@ def _filtered(x: LaidOut, axis: int, at: np.ndarray, blur: float, a: float | Non
     return total(*(take(x, tap, axis) * lying_along(w, axis, x.rank) for tap, w in terms if w.any()))
 
 
-OPS: dict[str, Step] = {"Resize": _resize, "Upsample": _resize}
+OPS: dict[str, Step] = {"Resize": resize, "Upsample": resize}

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from ...axes import LazyTensor, aligned, find_runs, next_serial
 from ...ir import ops
 from ...ir.builder import Builder
+from ...ir.dims import Symbolic, broadcast, is_open, sliced_length
 from ...ir.op import Op
 from ...ir.values import Value
 
@@ -94,11 +95,12 @@ class LaidOut(LazyTensor):
     @classmethod
     def of(cls, data: Value | np.ndarray, order: Sequence[int] | None = None) -> "LaidOut":
         """The tensor that is stored in this order. None is ONNX's own."""
-        return cls(data, list(order or range(len(data.shape))))
+        return cls(data, list(order or range(data.rank if isinstance(data, Value) else data.ndim)))
 
     @property
     def sizes(self) -> list[int]:
-        return list(self.data.shape)
+        """Open sizes pass for numbers here. Arithmetic carries them along, and whatever needs a real one raises."""
+        return cast(list[int], list(self.data.dims if isinstance(self.data, Value) else self.data.shape))
 
     @property
     def is_constant(self) -> bool:
@@ -147,19 +149,20 @@ class LaidOut(LazyTensor):
     def sliced(self, slices: Mapping[int, slice]) -> "LaidOut":
         """The tensor with some axes cut as NumPy cuts them."""
         shape = self.shape
-        cuts = {axis: cut for axis, cut in slices.items() if range(shape[axis])[cut] != range(shape[axis])}
+        cuts = {axis: cut for axis, cut in slices.items() if not _takes_all(shape[axis], cut)}
         if not cuts:
             return self
-        if isinstance(self.data, np.ndarray):
+        if isinstance(self.data, np.ndarray) and not any(is_open(cut.start, cut.stop) for cut in cuts.values()):
             return LaidOut(self.data[tuple(cuts.get(axis, slice(None)) for axis in self.order)], self.order)
         if self.rank > 5:  # more than TFLite slices
             axis, cut = cuts.popitem()
             return self.along(axis, lambda rows: rows.sliced({1: cut})).sliced(cuts)
-        rows = [cuts[axis].indices(shape[axis]) if axis in cuts else (0, 0, 1) for axis in self.order]
-        whole = sum(1 << position for position, axis in enumerate(self.order) if axis not in cuts)
-        to_first = sum(1 << position for position, (_, stop, _) in enumerate(rows) if stop < 0)
+        rows = [_bounds(shape[axis], cuts[axis]) if axis in cuts else (None, None, 1) for axis in self.order]
+        begin_mask, end_mask = (sum(1 << n for n, row in enumerate(rows) if row[end] is None) for end in (0, 1))
+        # An end that the mask overrides is written as what it stands for, where that is a number.
+        rows = [(start or 0, -(step < 0) if stop is None else stop, step) for start, stop, step in rows]
         bounds = map(integers, zip(*rows, strict=True))
-        return self.like(ops.StridedSlice([self.data, *bounds], begin_mask=whole, end_mask=whole | to_first))
+        return self.like(ops.StridedSlice([self.value, *bounds], begin_mask=begin_mask, end_mask=end_mask))
 
     def at(self, axis: int, index: int) -> "LaidOut":
         """The entry at one index of an axis, without that axis."""
@@ -198,6 +201,25 @@ class LaidOut(LazyTensor):
         return LaidOut.of(moved)._reshape([sizes[axis] for axis in permutation], order)
 
 
+def _takes_all(size: int, cut: slice) -> bool:
+    if is_open(size, cut.start, cut.stop):
+        return cut.step in (None, 1) and sliced_length(size, cut) == size
+    return range(size)[cut] == range(size)
+
+
+def _bounds(size: int, cut: slice) -> tuple[int | None, int | None, int]:
+    """The start, stop and step for STRIDED_SLICE. Along an open axis, they count from its end where that fixes them."""
+    if not is_open(size, cut.start, cut.stop):
+        start, stop, step = cut.indices(size)
+        return start, stop if stop >= 0 else None, step
+
+    def counted(end: int | None) -> int | None:
+        is_from_end = end is not None and is_open(end) and not is_open(end - size) and end - size <= 0
+        return (end - size or None) if end is not None and is_from_end else end
+
+    return counted(cut.start), counted(cut.stop), cut.step or 1
+
+
 @dataclass(frozen=True)
 class Series:
     """What ONNX calls a sequence. Its length is known while lowering, so it leaves no trace in the graph."""
@@ -217,7 +239,9 @@ def as_tensor(x: Item | Sequence[Item] | None) -> LaidOut:
 
 
 def constant(value: ArrayLike, dtype: DTypeLike = np.float32) -> LaidOut:
-    """A constant tensor."""
+    """A constant tensor, or a scalar that holds an open size."""
+    if isinstance(value, Symbolic):
+        return LaidOut.of(integers(value)).cast(dtype)
     return LaidOut.of(np.asarray(value, dtype))
 
 
@@ -253,7 +277,7 @@ def elementwise(kind: type[ops.Elementwise], *operands: Operand) -> LaidOut:
         return tensors[0].like(kind([tensors[0].value]))
     tensors, order = aligned(tensors, NHWC)
     tensors = [x.in_order(order) for x in tensors]
-    full = list(np.broadcast_shapes(*(x.sizes for x in tensors)))
+    full = cast(list[int], list(broadcast(*(tuple(x.sizes) for x in tensors))))
     most_axes = 5 if issubclass(kind, ops.Arithmetic | ops.Extremum) else 4  # that the kernel broadcasts over
     if len(full) > most_axes:
         return _with_fewer_axes(kind, tensors, full, most_axes)._reshape(full, order)

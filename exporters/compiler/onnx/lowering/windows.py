@@ -1,11 +1,12 @@
 """Where the windows of a convolution or a pool lie."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypedDict
+from typing import TypedDict, cast
 
 import numpy as np
+
+from ...ir.dims import is_open, larger, stand_ins
 
 
 class Geometry(TypedDict, total=False):
@@ -56,11 +57,13 @@ class Window:
 
     def same(self, more_after: bool = True) -> "Window":
         """The windows with TFLite's SAME padding, which is ONNX's SAME_UPPER."""
-        total = (math.ceil(self.size / self.stride) - 1) * self.stride + self.reach - self.size
-        return self.padded_by(max(0, total), more_after)
+        total = (self.size - 1) // self.stride * self.stride + self.reach - self.size
+        return self.padded_by(cast(int, larger(0, total)), more_after)
 
     def rounded_up(self) -> "Window":
         """The windows with room for a last, partial one, unless that would start in the padding."""
+        if is_open(self.size):  # at any size, this much room gives those windows and no more
+            return replace(self, after=max(self.after, min(self.after + self.stride, self.reach) - 1))
         span = self.size + self.before + self.after - self.reach
         short = -span % self.stride
         return replace(self, after=self.after + short) if span + short < self.size + self.before else self
@@ -77,5 +80,7 @@ def windows_over(sizes: Sequence[int], geometry: Geometry, kernel: Sequence[int]
 
 
 def is_same(windows: Sequence[Window]) -> bool:
-    """Whether SAME padding puts as many windows in the same places."""
-    return all((w.before, w.count) == (w.same().before, w.same().count) for w in windows)
+    """Whether SAME padding puts as many windows in the same places, at every size that the input can have."""
+    others = (window for window in windows if window != window.same())
+    cases = (replace(w, size=size) for w in others for size in stand_ins(w.size, w.stride, w.reach))
+    return all((w.before, w.count) == (w.same().before, w.same().count) for w in cases)

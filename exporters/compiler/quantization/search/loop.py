@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ....records.errors import InputError, suggest
 from ....records.quantization import Attempt, Step
+from ...ir.open_sizes import keeps_sizes_open
 from ...passes.accumulators import overflows
 from ..transforms import TRANSFORMS
 from ..transforms.base import Phase, Transform
@@ -64,7 +65,8 @@ class Search:
         """Tests whether the candidate lowers the error by that share and by its price, and records the attempt."""
         budget, test = self._context.budget, self._context.test
         before = test.runs
-        if is_kept := self.error(candidate) < math.inf and not any(map(overflows, candidate.graph.ops)):
+        is_sound = self.error(candidate) < math.inf and not any(map(overflows, candidate.graph.ops))
+        if is_kept := is_sound and keeps_sizes_open(candidate.graph, candidate.model.reference):
             price, runs = candidate.price - incumbent.price, budget.left * _SHARE_FOR_A_TEST
             if self.error(incumbent) < math.inf:
                 outcome = test.compare(candidate.graph, incumbent.graph, price, least_gain, runs)

@@ -24,6 +24,8 @@ def interface_changes(old: Contract, new: Contract) -> tuple[list[str], list[str
     for name in ("front", "tail"):
         if bool(before[name]) != bool(now[name]):
             forms.append(f"It {'now has a' if now[name] else 'no longer has a'} {name} beside it.")
+    for name, axes in old.dynamic_axes.items():  # to open an axis takes nothing from a caller
+        forms += [f"{name} axis {axis}: open -> fixed." for axis in axes if axis not in new.dynamic_axes.get(name, {})]
     sides = [(old.inputs, new.inputs, "inputs"), (old.outputs, new.outputs, "outputs")]
     if old.body and new.body:  # the device runs this file, whatever the pieces around it make of that
         sides += [(old.body.inputs, new.body.inputs, "inputs"), (old.body.outputs, new.body.outputs, "outputs")]
