@@ -1,6 +1,6 @@
 """The memory that TFLite Micro's CMSIS-NN kernels ask for, beyond what its reference kernels do.
 
-The sizes are those of CMSIS-NN's `*_get_buffer_size` functions of June 2026, where TFLite Micro calls them. Dense
+The sizes are those of CMSIS-NN's `*_get_buffer_size` functions of July 2026, where TFLite Micro calls them. Dense
 layers have two axes by now, so the rule for those with more is left out.
 """
 
