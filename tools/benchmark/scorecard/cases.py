@@ -88,6 +88,9 @@ _TUNING = {
     "dnsmos_p808": Case(95, within(0.1, "MOS"), Recorded("dnsmos_p808.npz")),
     "wake_word": Case(98, SAME_DECISION, Recorded("wake_word.npz")),
     "magika": Case(97, TOP_1, Recorded("magika.npz")),
+    "blazepalm": Case(90, box_ap(decoders.blazepalm, 0.5), Pictures(Hands(), 128, 128, mean=127.5, std=127.5)),
+    "sci_low_light": Case(30, DECIBELS, Pictures(Underexposed(_COCO), 180, 320, std=255)),
+    "swift_f0": Case(90, SAME_PITCH, Recorded("swift_f0.npz")),
 }
 
 # These are run only to report. One that is studied moves to the tuning set, and a new one takes its place.
@@ -96,12 +99,14 @@ _HELD_OUT = {
     "blazeface": Case(
         90, box_ap(decoders.blazeface, 0.5), Pictures(Faces(8), 128, 128, mean=127.5, std=127.5, channels_last=True)
     ),
-    "blazepalm": Case(90, box_ap(decoders.blazepalm, 0.5), Pictures(Hands(), 128, 128, mean=127.5, std=127.5)),
+    "light_person": Case(90, box_ap(decoders.light_person), Pictures(_PEOPLE, 192, 192, "pad", "BGR")),
+    "heatmap_faces": Case(90, box_ap(decoders.heatmap_faces, 0.6), Pictures(Faces(8), 224, 224, mean=_MEAN, std=_STD)),
     "retinaface": Case(
         90, box_ap(decoders.retinaface), Pictures(_PEOPLE, 640, 640, "stretch", "BGR", (104, 117, 123), count=200)
     ),
     "openseeface": Case(95, points(decoders.openseeface, 2.24), Pictures(Faces(3.5), 224, 224, mean=_MEAN, std=_STD)),
     "iris_landmarks": Case(95, points(decoders.iris, 1.28), Pictures(Eyes(), 64, 64, std=255)),
+    "hand_landmarks": Case(95, points(decoders.face_mesh, 2.24), Pictures(Hands(), 224, 224, std=255)),
     "deeplabv3": Case(
         90,
         CLASS_IOU.after(lambda outputs: outputs[0].argmax(-1)),
@@ -113,14 +118,12 @@ _HELD_OUT = {
         Pictures(_PEOPLE, 257, 257, mean=127.5, std=127.5, channels_last=True),
     ),
     "ppocr_detector": Case(90, MASK_IOU, Pictures(Pages(320, 28, 40, _COCO), 320, 320, "stretch", "BGR", 127.5, 127.5)),
-    "sci_low_light": Case(30, DECIBELS, Pictures(Underexposed(_COCO), 180, 320, std=255)),
     "tbefn": Case(30, DECIBELS, Pictures(Underexposed(_COCO), 180, 320, std=255)),
     "mobilenetv4_small": Case(95, TOP_1, _CLASSIFIER_INPUT),
     "anti_spoofing": Case(98, TOP_1, Pictures(Faces(4.5), 128, 128, std=255)),
     "page_orientation": Case(98, TOP_1, Pictures(Pages(256, 14, 6), 224, 224, "crop", "BGR", _MEAN, _STD, turns=4)),
     "person_reid": Case(98, COSINE, Pictures(Bodies(), 256, 128, colours="BGR", channels_last=True)),
     "speech_embedding": Case(98, COSINE, Recorded("speech_embedding.npz")),
-    "swift_f0": Case(90, SAME_PITCH, Recorded("swift_f0.npz")),
     "gtcrn": Case(25, DECIBELS, Recorded("gtcrn.npz")),
     "minilm": Case(98, SENTENCE_COSINE, Recorded("minilm.npz")),
 }

@@ -1,6 +1,7 @@
 """The models' outputs as boxes, points and lines. Not edgebake's own decoders, so that a fault in those cannot hide."""
 
 import numpy as np
+from scipy.ndimage import maximum_filter
 from scipy.special import expit, logit, softmax
 
 from tools.benchmark.scorecard.measures import Arrays
@@ -30,9 +31,20 @@ def yolov5(outputs: Arrays) -> Decoded:
     return _around(middle, size), objectness * classes
 
 
-def yolox(outputs: Arrays) -> Decoded:
+def yolox(outputs: Arrays, side: int = 416) -> Decoded:
     offsets, objectness, classes = np.split(outputs[0][0], [4, 5], axis=1)
-    return _from_offsets(offsets, 416), objectness * classes
+    return _from_offsets(offsets, side), objectness * classes
+
+
+def light_person(outputs: Arrays) -> Decoded:
+    return yolox(outputs, 192)
+
+
+def heatmap_faces(outputs: Arrays) -> Decoded:
+    """A map of scores with stride 4, whose peaks are faces, and a map of half their sides in units of 112 pixels."""
+    scores, halves = outputs[0][0]
+    is_peak = scores == maximum_filter(scores, 3)
+    return _around(4.0 * np.argwhere(is_peak)[:, ::-1], 224 * np.abs(halves[is_peak, None])), scores[is_peak, None]
 
 
 def nanodet(outputs: Arrays) -> Decoded:

@@ -17,7 +17,7 @@ class BadData(Exception):
 class Origin:
     source: str
     licence: str
-    sha256: str
+    sha256: str | None = None  # what arrays.py computes has none, since its last bits depend on the processor
     path: str | None = None
     commit: str | None = None
     made: str | None = None  # how, if the file is not the source's own
@@ -39,12 +39,13 @@ def folder_of(case: str, data: Path) -> Path:
 
 
 def verify(file: Path) -> str:
-    """Returns the file's digest, which is the listed one."""
+    """Returns the file's digest, which is the listed one if there is one."""
     origin = ORIGINS[file.name]
     remedy = f"It comes from {origin.source}; see docs/benchmarks.md."
     if not file.is_file():
         raise BadData(f"{file} is missing. {remedy}")
     with file.open("rb") as content:
-        if (digest := hashlib.file_digest(content, "sha256").hexdigest()) != origin.sha256:
-            raise BadData(f"{file} has the SHA-256 {digest}, and should have {origin.sha256}. {remedy}")
+        digest = hashlib.file_digest(content, "sha256").hexdigest()
+    if origin.sha256 not in (None, digest):
+        raise BadData(f"{file} has the SHA-256 {digest}, and should have {origin.sha256}. {remedy}")
     return digest
