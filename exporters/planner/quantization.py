@@ -109,8 +109,8 @@ def _adapted(pipeline: Pipeline, npu: Kernels | None) -> dict[str, Output]:
         "output_zero_point",
     )
     quant = replace(_settings(pipeline), **{key: getattr(Quant, key) for key in later})
-    stage = stages.adapt(quant, pipeline.head.cutting, not npu)
     kernels = _kernels(pipeline, npu)
+    stage = stages.adapt(quant, pipeline.head.cutting, not npu, kernels in (Kernels.micro, Kernels.vela))
     inputs = _samples(pipeline)
     if path := pipeline.recipe.quant.plan:
         check = stages.check_plan(_settings(pipeline), kernels)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...inference.decoding.activations import sigmoid
-from ...records.contract import Contract, Tensor
+from ...records.contract import Contract, Role, Tensor
 from ..ir import ops
 from ..ir.graph import Graph
 from ..ir.op import Activation, Op
@@ -131,6 +131,7 @@ def _is_hard_gate(op: Op) -> bool:
 
 def _on_the_host(output: Tensor, contract: Contract) -> Response:
     kinds = {group.kind for group in output.groups}
-    if kinds == {"logit"}:
+    is_one_logit = output.role_is_stated and output.role == Role.logits and output.shape[-1:] == [1]
+    if kinds == {"logit"} or is_one_logit:  # a sigmoid reads it, since a softmax needs several
         return _SCORE
     return _UNIT if contract.coordinates == "normalized" and kinds == {"coordinates", "probability"} else UNCLIPPED

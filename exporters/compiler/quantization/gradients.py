@@ -99,9 +99,11 @@ class Backpropagation:
                     yield value, found.swapaxes(-1, -2) if adj else found
             case ops.Mean() | ops.Sum() | ops.ReduceMax() | ops.ReduceMin() if op.axes.is_constant:
                 kept = [1 if axis in op.reduced_axes() else size for axis, size in enumerate(op.x.shape)]
-                share = np.float32(y.size / op.x.size if isinstance(op, ops.Mean) else 1)
-                spread = g.reshape(kept) * (array(op.x) == y.reshape(kept) if op.tie == Tie.picks else share)
-                yield op.x, np.broadcast_to(spread, op.x.shape)
+                share = np.full(1, y.size / op.x.size if isinstance(op, ops.Mean) else 1, np.float32)
+                if op.tie == Tie.picks:
+                    share = (array(op.x) == y.reshape(kept)).astype(np.float32)
+                    share /= np.maximum(share.sum(tuple(op.reduced_axes()), keepdims=True), 1)
+                yield op.x, np.broadcast_to(g.reshape(kept) * share, op.x.shape)
             case ops.Softmax():
                 yield op.x, y * (g - (g * y).sum(-1, keepdims=True)) * np.float32(op.beta)
             case ops.LogSoftmax():
@@ -221,11 +223,13 @@ def _through_pool(op: ops.Pool2D, g: np.ndarray, x: np.ndarray, y: np.ndarray) -
     windows = [window for *_, window in _taps(op, list(op.window), op.result.shape[1:3])]
     if isinstance(op, ops.MaxPool2D):
         picture[...], picture[inside] = -np.inf, x
+        counted = [picture[window] == y for window in windows]  # in a flat area all are the largest, and share it
     else:
         picture[inside] = 1
-        g = g / sum(picture[window] for window in windows)
-    for window in windows:
-        padded[window] += g * (picture[window] == y) if isinstance(op, ops.MaxPool2D) else g
+        counted = [picture[window] for window in windows]
+    g = g / np.maximum(sum(each.astype(np.float32) for each in counted), 1)
+    for window, each in zip(windows, counted, strict=True):
+        padded[window] += g * each
     return padded[inside]
 
 

@@ -1,6 +1,6 @@
 """A float model with its statistics, and the quantization schemes that are made from it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -84,6 +84,13 @@ class CalibratedModel:
         graph = read(folder / "model.tflite")
         found = load_statistics(graph, folder / "statistics.bin"), load_weights(graph, folder / "weights.bin")
         return cls(graph, contract, *found, original)
+
+    def with_graph(self, graph: Graph, rounded: RoundedWeights) -> Self:
+        """The model with a graph that has some of its activations, unchanged, and these newly rounded weights."""
+        ids, parts = graph.values(), (self.statistics.fitted, self.statistics.held_out)
+        statistics = SplitStatistics(*({v: found for v, found in part.items() if v.id in ids} for part in parts))
+        rounded = {key: steps for key, steps in self.rounded.items() if key[0].id in ids} | rounded
+        return replace(self, observed_graph=graph, statistics=statistics, rounded=rounded, original=self.reference)
 
     def states(self) -> list[tuple[Value, Value]]:
         """The real inputs that an output is fed back to, each with that output. The two need one scale."""

@@ -1,7 +1,7 @@
 """Passes on a finished 8-bit graph that replace ops that XNNPACK lacks, or runs slowly, with ones that it runs well.
 
 A quick form is taken only where the table of kernel times says that it is so, and no later release is needed to run it.
-Forms use only ops that the Edge TPU maps. Unless one says otherwise, it rounds once, as the op itself does.
+Forms use only ops that the Edge TPU maps, and round once as the op itself does, unless they say otherwise.
 """
 
 import functools
@@ -25,13 +25,21 @@ from .kernel_times import kernel_time
 
 _STEEPEST = 250  # XNNPACK refuses the whole file if a layer's result has a scale 256 times finer than its products'
 _MOST_OPS = 32  # in one form, each of which adds some 150 bytes to the file
+_WORTH_A_TABLE = 1 / 20  # of the file's time
 _Form = Callable[[Builder, Kind], None]
 
 
 def speed_up(graph: Graph, per_channel: bool = True, for_any_xnnpack: bool = False) -> list[Change]:
     """Gives the ops their quick forms, and returns the changes. Without `per_channel`, no weights get such scales."""
-    passes = [*_FORMS, fold_gains, *([product_as_depthwise] if per_channel else [])]
+    passes = [*_FORMS, _slow_functions_as_tables(graph), fold_gains, *([product_as_depthwise] if per_channel else [])]
     return run([*passes, *([rescaling_as_sum.where(_is_8_bit)] if for_any_xnnpack else [])], graph)
+
+
+def _slow_functions_as_tables(graph: Graph) -> Pass[Graph]:
+    """The Edge TPU maps no table, so a function gets one only if it takes a real share of the file's time."""
+    least = _WORTH_A_TABLE * sum(map(kernel_time, graph.ops))
+    as_table = _where_quicker(ops.Rsqrt)(equivalents.function_as_table.edit.function)
+    return as_table.where(lambda op: kernel_time(op) > least)
 
 
 def _where_quicker(*kinds: type[Kind]) -> Callable[[_Form[Kind]], Pass[Graph]]:

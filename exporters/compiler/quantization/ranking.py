@@ -178,7 +178,7 @@ def weight_steps(layer: ops.Layer, twin: ops.Layer) -> np.ndarray:
 
 
 def _weight_noise(layer: ops.Layer, scales: np.ndarray, power: np.ndarray, gain: np.ndarray) -> float:
-    terms = layer.weights.size / layer.weights.shape[layer.output_axis]
+    terms = layer.multiply_adds() / layer.result.size
     is_paired = layer.output_axis and len(power) == len(gain)  # each channel of a depthwise layer reads its own
     squares = np.square(scales, dtype=np.float64) if len(scales) == len(gain) else np.square(scales).mean()
     return float((gain * squares * (power if is_paired else power.mean())).sum() * terms * WEIGHT_NOISE / 12)

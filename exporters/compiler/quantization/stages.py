@@ -95,11 +95,11 @@ def _plan(job: Job) -> Plan | None:
     "adaptation.json model.tflite? statistics.bin? weights.bin? sensitivities.bin?",
     tools=LITERT,
 )
-def adapt(job: Job, quant: Quant, cutting: Cutting, may_widen: bool) -> None:
+def adapt(job: Job, quant: Quant, cutting: Cutting, may_widen: bool, is_bound_by_products: bool) -> None:
     """Runs the search's float phase. With `may_widen`, ops that would fail the file can stay in float unasked."""
     from .search import phases
 
-    phases.adapt(job, quant, cutting, may_widen, _plan(job))
+    phases.adapt(job, quant, cutting, may_widen, is_bound_by_products, _plan(job))
 
 
 @stage(f"{_OBSERVED} samples index plan? adapted", TFLITE_FILES, tools=LITERT)

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict, deque
+from collections.abc import Container
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -56,10 +57,11 @@ class WindowSampler:
 
 
 class WeightRounder:
-    """Collects the moments of the layers' `inputs` over so many samples, and then rounds their weights."""
+    """Collects the moments of the layers' `inputs` over so many samples, and then rounds all weights or `only` some."""
 
-    def __init__(self, graph: Graph, samples: int) -> None:
+    def __init__(self, graph: Graph, samples: int, only: Container[Value] | None = None) -> None:
         layers = [] if is_quantized_already(graph) else plain_layers(graph)
+        layers = [op for op in layers if only is None or op.weights in only]
         self._dense = {op.weights for op in layers if isinstance(op, ops.FullyConnected)}
         self._moments = dict[Value, Moments | DepthwiseMoments]()
         self._samplers = defaultdict[Value, list[WindowSampler]](list)

@@ -41,7 +41,7 @@ def judge(trial: Trial, contender: Sequence[str], work: Path) -> Score:
         model = entrant.open()
         score.value = trial.score([model.run(sample) for sample in trial.samples])
         if entrant.file.suffix == ".tflite":
-            score.eight_bit_share = eight_bit_share(entrant.file)
+            score.eight_bit_share = eight_bit_share(*entrant.file.parent.glob(f"{entrant.file.stem}*.tflite"))
             in_float = entrant.file.parent / "out" if entrant.is_peer else _build_in_float(trial, entrant, overrides)
             score.speedup = _speedup(edgebake.load(in_float, "tflite_fp32", threads=1), model, trial.samples)
     except (*UNUSABLE, EdgebakeError) as error:
@@ -68,14 +68,12 @@ def _speedup(in_float: edgebake.Model, quantized: edgebake.Model, samples: list[
     return round(least[0] / least[1], 2)
 
 
-def eight_bit_share(file: Path) -> float:
-    model, ops, work = (
-        schema.ModelT.InitFromPackedBuf(file.read_bytes(), 0),
-        schema.BuiltinOperator,
-        {True: 0, False: 0},
-    )
+def eight_bit_share(*files: Path) -> float:
+    """Of the multiply-adds in a model's file, and in its float front and tail."""
+    models = [schema.ModelT.InitFromPackedBuf(file.read_bytes(), 0) for file in files]
+    ops, work = schema.BuiltinOperator, {True: 0, False: 0}
     weighted = ops.CONV_2D, ops.DEPTHWISE_CONV_2D, ops.TRANSPOSE_CONV, ops.FULLY_CONNECTED, ops.BATCH_MATMUL
-    for graph, op in ((subgraph, op) for subgraph in model.subgraphs for op in subgraph.operators):
+    for model, graph, op in ((m, graph, op) for m in models for graph in m.subgraphs for op in graph.operators):
         code = model.operatorCodes[op.opcodeIndex]
         if (kind := max(code.builtinCode, code.deprecatedBuiltinCode)) in weighted:
             result, weights = graph.tensors[op.outputs[0]], graph.tensors[op.inputs[1]].shape

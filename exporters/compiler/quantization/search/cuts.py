@@ -22,7 +22,7 @@ from .loop import Search
 from .state import State
 
 _WORTH_A_CUT = 0.15  # of the error without it
-_MOST_CUT_OFF = 1 / 10  # of the multiply-adds
+_MOST_CUT_OFF = 1 / 2  # of the multiply-adds, so that the model is still mostly an integer one
 _HOPELESS = 0.3  # with so much less error after a cut, equalizing would not have saved the uncut file
 
 
@@ -45,7 +45,7 @@ def adapted(search: Search, uncut: State, cutting: Cutting) -> tuple[State, str 
 
 
 def _by_ranking(state: State, uncut: State) -> State | None:
-    """The uncut state with the front or the tail that holds nearly all of the error, if a small one does.
+    """The uncut state with the front or the tail that holds nearly all of the error, if there is one.
 
     That finds a spectrogram that is made of convolutions, or a decoder with layers in it.
     """

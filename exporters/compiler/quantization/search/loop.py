@@ -2,8 +2,9 @@
 
 import math
 import traceback
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
+from functools import partial
 
 from ....records.errors import InputError, suggest
 from ....records.quantization import Attempt, Step
@@ -34,6 +35,8 @@ class Search:
         while waiting:
             before, self._has_proposed = state, False
             state = self.run_one(state, transform := waiting.pop(0))
+            if transform.completes:
+                state = self._guarded(partial(self._both_steps, before, state, transform), state, transform)
             if state is not before:  # the error that is gone may have dwarfed what an earlier transform would gain
                 waiting, silent = [each for each in silent if each.phase == transform.phase] + waiting, []
             elif not self._has_proposed and transform.phase == Phase.float_model:
@@ -45,8 +48,11 @@ class Search:
         wish = transform.wish(self._context.settings)
         if state.model.is_quantized_already or not (wish or (wish is None and self._may_try(transform, state))):
             return state
+        return self._guarded(partial(self._best_step, state, transform, is_asked_for=bool(wish)), state, transform)
+
+    def _guarded(self, attempt: Callable[[], State], state: State, transform: Transform) -> State:
         try:
-            return self._best_step(state, transform, is_asked_for=bool(wish))
+            return attempt()
         except (RuntimeError, ValueError, LookupError) as error:  # LiteRT and NumPy raise these
             traceback.print_exc()
             reason = " ".join(str(error).split())[:200]
@@ -70,8 +76,10 @@ class Search:
             price, runs = candidate.price - incumbent.price, budget.left * _SHARE_FOR_A_TEST
             if self.error(incumbent) < math.inf:
                 outcome = test.compare(candidate.graph, incumbent.graph, price, least_gain, runs)
-                is_tie = outcome == Outcome.undecided and on_a_tie and test.is_level(candidate.graph, incumbent.graph)
-                is_kept = outcome == Outcome.better or is_tie
+                is_tie = outcome == Outcome.undecided and on_a_tie
+                is_kept = outcome == Outcome.better or (
+                    is_tie and test.is_level(candidate.graph, incumbent.graph, price)
+                )
         budget.spend((test.runs - before) / 2)  # most are integer runs, which take less
         self.attempts.append(Attempt(name, decibels(self.error(candidate)), is_kept))
         return is_kept
@@ -95,7 +103,22 @@ class Search:
                 least_gain = transform.least_gain(self._context.settings) if best is start else LEAST_GAIN
                 if self.prefers(str(step), candidate, best, 0 if is_usual else least_gain, on_a_tie=is_usual):
                     best = candidate
+            if best is not start and transform.usually_helps and self._context.settings.budget <= 1:
+                break  # its other settings seldom do better than the first that works
         return best
+
+    def _both_steps(self, start: State, best: State, later: Transform) -> State:
+        """Offers the step that `later` completes once more, together with it, if that step has failed alone."""
+        earlier, settings = TRANSFORMS[str(later.completes)], self._context.settings
+        is_open = earlier.wish(settings) is None and all(step.transform != earlier.name for step in start.steps)
+        if start.model.is_quantized_already or not is_open or later.wish(settings) is False:
+            return best
+        if not self._may_try(later, best) or not (step := next(iter(earlier.propose(start)), None)):
+            return best
+        self._context.budget.spend(earlier.runs + later.runs)
+        candidate = apply(halfway := apply(start, step), next(iter(later.propose(halfway))))
+        is_kept = self.prefers(f"{step}, then {later.name}", candidate, best, 0, on_a_tie=True)
+        return candidate if is_kept else best
 
 
 def transform_of(step: Step) -> Transform:

@@ -68,11 +68,11 @@ class PairedTest:
         pairs = ((self.errors(candidate, count), self.errors(incumbent, count)) for count in looks(most))
         return decide(pairs, most * len(self.samples), price, least_gain)
 
-    def is_level(self, candidate: Graph, incumbent: Graph) -> bool:
-        """Whether the candidate's error is no higher than chance would make it, on the samples that both have run."""
+    def is_level(self, candidate: Graph, incumbent: Graph, price: float) -> bool:
+        """Whether the candidate's error and price are no higher than chance makes them, on the samples run so far."""
         rounds = min(len(self._errors[graph]) for graph in (candidate, incumbent))
         new, old = (float(self.errors(graph, rounds).mean()) for graph in (candidate, incumbent))
-        return new <= old * (1 + LEAST_GAIN / 2)
+        return new + price <= old * (1 + LEAST_GAIN / 2)
 
 
 def looks(most: int) -> list[int]:

@@ -33,10 +33,13 @@ def start(model: CalibratedModel, samples: CalibrationSet, settings: Quant, **op
     return State(context, model, LazySensitivities(model, context), in_float=in_float)
 
 
-def adapt(job: Job, settings: Quant, cutting: Cutting, may_fall_back: bool, plan: Plan | None = None) -> None:
+def adapt(
+    job: Job, settings: Quant, cutting: Cutting, may_fall_back: bool, is_bound_by_products: bool, plan: Plan | None
+) -> None:
     """The first stage: decides the cuts and the float model, and saves them in the job's folder."""
     model, may_fall_back = CalibratedModel.read(job), may_fall_back and cutting != Cutting.never
-    uncut = start(model, CalibrationSet(job, model.contract), settings, may_fall_back=may_fall_back)
+    options = {"may_fall_back": may_fall_back, "is_bound_by_products": is_bound_by_products}
+    uncut = start(model, CalibrationSet(job, model.contract), settings, **options)
     search = Search(uncut.context, job.warnings)
     if plan:
         _refuse_forbidden(plan, uncut, cutting)

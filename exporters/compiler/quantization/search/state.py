@@ -1,16 +1,17 @@
 """A model on its way through the search, and what all its forms share."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ....records.contract import Contract
 from ....records.errors import InputError, suggest
-from ....records.quantization import Precision, Quant, Step, WeightRounding
+from ....records.quantization import Granularity, Precision, Quant, Step, WeightRounding
 from ...ir.graph import Graph
 from ...ir.values import Value
+from ...tflite.running import Session
 from ..calibration import observe, observe_and_round
 from ..costs import latency
 from ..integer_graph import quantize
@@ -21,6 +22,7 @@ from ..ranking import Sensitivities, measure_sensitivities, probe_count, rank_te
 from ..regions import Region
 from ..running import WORKERS
 from ..samples import FIRST, CalibrationSet
+from ..weights import RoundedWeights, WeightRounder
 from .paired_test import PairedTest
 
 # The default budget, in runs of the float model, and at least so much time by the table of costs.
@@ -61,6 +63,7 @@ class Context:
     float_bytes: int
     per_channel_dense: bool = True
     may_fall_back: bool = False  # to float, for ops that would fail the file
+    is_bound_by_products: bool = False  # as a microcontroller is, where a CPU waits for its memory
 
     @cached_property
     def test(self) -> PairedTest:
@@ -71,6 +74,17 @@ class Context:
     def can_test(self) -> bool:
         """Whether candidates may be tried, and there are samples to try them on."""
         return self.settings.search and self.samples.has_held_out
+
+    def round_weights(self, graph: Graph, weights: Container[Value]) -> RoundedWeights:
+        """Rounds these weights of a float graph adaptively, unless the recipe rounds to the nearest step."""
+        if self.settings.rounding != WeightRounding.adaptive:
+            return {}
+        rounder = WeightRounder(graph, len(samples := self.samples.fitted(FIRST)), weights)
+        session = Session(graph, rounder.inputs)
+        for sample in samples:
+            for value, array in zip(rounder.inputs, session.each(sample), strict=True):
+                rounder.add(value, array)
+        return rounder.finish(self.settings.granularity == Granularity.channel)
 
     def price(self, time: float, size: float = 0) -> float:
         """The error that is as bad as so much latency and so many bytes. `quant.mixed` makes those cheaper."""

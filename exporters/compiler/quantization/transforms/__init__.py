@@ -6,6 +6,7 @@ from . import (
     float_fallback,
     hessian_clipping,
     key_smoothing,
+    layer_collapsing,
     layer_reconstruction,
     mixed_precision,
     range_refinement,
@@ -13,7 +14,7 @@ from . import (
 )
 
 _MODULES = (
-    *(key_smoothing, activation_equalization, float_fallback, mixed_precision),
+    *(key_smoothing, activation_equalization, layer_collapsing, float_fallback, mixed_precision),
     *(hessian_clipping, range_selection),
     *(channel_doubling, layer_reconstruction, range_refinement),
 )

@@ -29,6 +29,7 @@ class Transform:
     runs: float = 0  # the work of applying it, in runs of the float model
     usually_helps: bool = False  # so that it stays unless it is shown to harm
     least_gain: Callable[[Quant], float] = lambda _: LEAST_GAIN  # of the error, for any other to be kept
+    completes: str | None = None  # an earlier transform, whose gain may show only after this one
     makes_statistics_stale: bool = False
     setting: object = None  # the type of a step's setting, as msgspec checks it in a plan. With None it has none
     takes_tensors: bool = True

@@ -153,5 +153,5 @@ TRANSFORM = Transform(
     lambda settings: settings.double_channels,
     _propose,
     _apply,
-    least_gain=lambda _: 0,
+    usually_helps=True,  # so it stays if it measures as worth its price, even where the samples cannot prove that
 )

@@ -118,7 +118,7 @@ class FactorProblem:
             return []
         after, before = (self._along(value) for value in (layer.result, layer.x))
         before = before if layer in self._groups.sinks else before * FIXED
-        taps = weights.size / width / (1 if layer.output_axis else weights.shape[-1])
+        taps = layer.multiply_adds() / layer.result.size / (1 if layer.output_axis else weights.shape[-1])
         power = source.power * taps * WEIGHT_NOISE / (12 * LARGEST**2)
         if layer.output_axis:  # with a scale for each channel, a depthwise layer takes any factors for free
             gains, peaks = np.sqrt(result.gain * power), np.abs(weights).max((0, 1, 2))

@@ -181,5 +181,6 @@ TRANSFORM = Transform(
     _apply,
     runs=RUNS_PER_SAMPLE * _SAMPLES,
     usually_helps=True,
+    completes="channel_doubling",  # the two copies of a weight are rounded apart only here
     takes_tensors=False,
 )
