@@ -133,3 +133,15 @@ def test_an_op_without_a_rule_passes_on_noise_of_the_same_power():
     found = gradients_of(sketch.graph, sketch.samples(1)[0], {result: np.full((1, 4000), 3, "f")})[sketch.x]
 
     assert np.square(found).mean() == pytest.approx(9, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "inputs", "attributes"),
+    [(ops.MaxPool2D, ["x"], {"window": (3, 3), "is_same": True}), (ops.ReduceMax, ["x", [1, 2]], {})],
+)
+def test_equal_values_share_the_gradient_of_their_maximum(kind, inputs, attributes):
+    y = (sketch := Sketch([1, 5, 5, 2])).op(kind, inputs, attributes)
+
+    found = gradients_of(sketch.graph, [np.ones(sketch.x.shape, "f")], {y: np.ones(y.shape, "f")})
+
+    assert found[sketch.x].sum() == pytest.approx(y.size)

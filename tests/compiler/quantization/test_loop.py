@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from edgebake.compiler.quantization.search import loop
+from edgebake.compiler.quantization.search import state as state_module
 from edgebake.compiler.quantization.search.loop import Search
 from edgebake.compiler.quantization.search.paired_test import LEAST_GAIN, Outcome, PairedTest, decide, looks
 from edgebake.compiler.quantization.transforms import TRANSFORMS
@@ -114,3 +116,21 @@ def test_a_transform_that_raises_is_left_out_with_a_warning():
 
     assert Search(state.context, warnings).run_one(state, broken) is state
     assert warnings == ["The transform broken was left out, since it fails here: list index out of range"]
+
+
+def test_a_step_that_fails_alone_is_offered_again_with_the_one_that_completes_it(monkeypatch):
+    """The first step alone changes nothing. With the second it gives the float model, which has no error."""
+    state = network((30,))
+
+    def finish(state, _):
+        return replace(state, edited=state.context.reference if state.steps else state.graph)
+
+    first = Transform("first", Phase.integers, lambda _: None, lambda _: [Step("first")], lambda state, _: state)
+    second = Transform("second", Phase.integers, lambda _: None, lambda _: [Step("second")], finish, completes="first")
+    monkeypatch.setattr(loop, "TRANSFORMS", {"first": first, "second": second})
+    monkeypatch.setattr(state_module, "_PRICE", 0)
+
+    after = (search := Search(state.context, [])).run(state, {Phase.integers})
+
+    assert [step.transform for step in after.steps] == ["first", "second"]
+    assert [attempt.kept for attempt in search.attempts[1:]] == [False, False, True]

@@ -5,6 +5,7 @@ import pytest
 
 from edgebake.compiler.ir import ops
 from edgebake.compiler.quantization import running
+from edgebake.compiler.quantization.activations import find_responses
 from edgebake.compiler.quantization.calibration import observe, observe_and_round
 from edgebake.compiler.quantization.preparing import read_prepared
 from edgebake.compiler.quantization.samples import FIRST, CalibrationSet
@@ -13,7 +14,7 @@ from edgebake.compiler.quantization.stages import merge_statistics
 from edgebake.compiler.tflite.writer import to_bytes
 from edgebake.data.samples import write_sample
 from edgebake.engine.stage import Job
-from edgebake.records.contract import Contract, Tensor
+from edgebake.records.contract import Contract, Role, Tensor
 from edgebake.records.files import write_json
 from edgebake.records.samples import Sample, SampleIndex
 from tests.compiler.quantization.sketch import Sketch
@@ -83,3 +84,11 @@ def test_shards_merge_to_the_bytes_of_a_single_pass(tmp_path):
     merge_statistics.run(Job({"model": model, "shard/0": tmp_path / "0", "shard/1": tmp_path / "1"}, tmp_path))
 
     assert (tmp_path / "statistics.bin").read_bytes() == (tmp_path / "whole").read_bytes()
+
+
+@pytest.mark.parametrize(("width", "is_stated", "low"), [(1, True, -8), (1, False, -np.inf), (3, True, -np.inf)])
+def test_an_output_that_is_stated_to_be_one_logit_ends_where_its_sigmoid_does(width, is_stated, low):
+    y = (sketch := Sketch([1, 4, 4, 2])).conv(sketch.x, width)
+    output = Tensor("y", y.shape, role=Role.logits, role_is_stated=is_stated)
+
+    assert find_responses(sketch.graph, Contract([], [output], [output]))[y].low == low

@@ -192,3 +192,14 @@ def test_for_another_xnnpack_a_sum_changes_the_scale():
 
     assert names(after) == ["QUANTIZE", "CONV_2D", "ADD", "DEQUANTIZE"]
     assert np.abs(run(after, samples) - run(before, samples, "plain")).max() < 1.01 * kind.scale * 2.519
+
+
+@pytest.mark.parametrize(("channels", "has_table"), [(8, True), (16384, False)])
+def test_a_reciprocal_root_becomes_a_table_only_where_it_takes_real_time(channels, has_table):
+    sketch = Sketch([1, 8, 8, 1])
+    sketch.conv(sketch.op(ops.Rsqrt, [sketch.op(ops.Add, ["x", 9.0])]), channels, side=3)
+
+    before, after, samples = before_and_after(sketch)
+
+    assert ("GATHER" in names(after), "RSQRT" in names(after)) == (has_table, not has_table)
+    assert steps_apart(before, after, samples, "xnnpack") <= 2

@@ -93,3 +93,13 @@ def test_saved_sensitivities_give_the_same_ranking(tmp_path):
     loaded = load_sensitivities(state.model.graph, tmp_path / "saved")
 
     assert rank_tensors(state.model.graph, state.graph, loaded) == state.ranking
+
+
+def test_a_transposed_convolution_counts_only_the_weights_that_reach_each_result():
+    sketch = Sketch([1, 8, 8, 16])
+    weights = sketch.random.normal(size=(4, 4, 4, 16)) / 50
+    weights[:, 0, 0, 0] = 1  # so that the others have few steps
+    sketch.op(ops.TransposeConv, [[1, 32, 32, 4], weights, "x", np.zeros(4)], {"strides": (4, 4)})
+    state = first_state(sketch.graph, sketch.samples(64), rounding="nearest")
+
+    assert math.sqrt(sum(state.ranking.values())) == pytest.approx(state.context.test.error(state.graph), rel=0.25)

@@ -73,7 +73,7 @@ def eight_bit_share(*files: Path) -> float:
     models = [schema.ModelT.InitFromPackedBuf(file.read_bytes(), 0) for file in files]
     ops, work = schema.BuiltinOperator, {True: 0, False: 0}
     weighted = ops.CONV_2D, ops.DEPTHWISE_CONV_2D, ops.TRANSPOSE_CONV, ops.FULLY_CONNECTED, ops.BATCH_MATMUL
-    for model, graph, op in ((m, graph, op) for m in models for graph in m.subgraphs for op in graph.operators):
+    for model, graph, op in ((m, g, op) for m in models for g in m.subgraphs for op in g.operators):
         code = model.operatorCodes[op.opcodeIndex]
         if (kind := max(code.builtinCode, code.deprecatedBuiltinCode)) in weighted:
             result, weights = graph.tensors[op.outputs[0]], graph.tensors[op.inputs[1]].shape
