@@ -157,6 +157,7 @@ CORRECTED_DEFAULTS = {
     for target in ("tflite_dynamic", "tflite_int8", "tflite_int16x8", "edgetpu", "vela")
     for key, value in (("min_sqnr_db", 10), ("min_agreement", 0.75))
 } | {"quant.method": None, "verify.noise": True}  # no method means mse, unless another proves better
+CORRECTED_DEFAULTS["onnx.exporter"] = "auto"  # it starts with the released default
 
 
 @pytest.mark.parametrize("words", RELEASED["defaults"])

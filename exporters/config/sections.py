@@ -16,7 +16,7 @@ from ..records.quantization import RangeMethod
 from .fields import MISSING, Amount, Count, Natural, Section, Share, absolute, location, locations
 
 Interpolation = StrEnum("Interpolation", "nearest linear bilinear cubic bicubic lanczos")
-Exporter = StrEnum("Exporter", "torchscript dynamo")
+Exporter = StrEnum("Exporter", "auto torchscript dynamo")
 ConvertMethod = StrEnum("ConvertMethod", "auto direct onnx2tf onnx2tf_strict")
 Objective = StrEnum("Objective", "size latency")
 EvalPart = StrEnum("EvalPart", "all search held_back")
@@ -89,10 +89,10 @@ class Input:
 
 @dataclass
 class Onnx(Section):
-    exporter: Exporter = Exporter.torchscript
-    """PyTorch's torchscript exporter, or its slower dynamo one."""
+    exporter: Exporter = Exporter.auto
+    """PyTorch's exporter. auto takes torchscript, and the slower dynamo where that fails or is wrong."""
     opset: Annotated[int, Meta(ge=11, le=23)] | None = None
-    """The opset to export. By default 17, or 18 with dynamo."""
+    """The opset to export. By default 17, or 18 with dynamo, and 20 if the model needs it."""
     slim: bool = True
     """Simplify the graph with onnxslim."""
     rewrites: list[str] = locations(or_module=True)

@@ -183,12 +183,19 @@ def channel_statistics(how: Preprocessing) -> tuple[np.ndarray, np.ndarray]:
     return np.array(how.mean, np.float32).reshape(shape), np.array(how.std, np.float32).reshape(shape)
 
 
+def _may_be_lengths(tensor: Tensor) -> bool:
+    return len(tensor.shape) == 1 and tensor.dtype in ("int32", "int64")
+
+
 def noise(inputs: list[Tensor], seed: int) -> list[np.ndarray]:
-    """Seeded inputs in the source's layout. Integers are 0 or 1, which are valid as ids and as masks."""
+    """Seeded inputs in the source's layout. Integers are 0 or 1, which are valid as ids and as masks.
+
+    A single row of integers may hold the lengths of sequences, so it has no zeros.
+    """
     random = np.random.default_rng(seed)
     return [
         random.standard_normal(tensor.source_shape).astype(np.float32)
         if "float" in tensor.dtype or tensor.scale
-        else random.integers(0, 2, tensor.source_shape).astype(tensor.dtype)
+        else (random.integers(0, 2, tensor.source_shape) | _may_be_lengths(tensor)).astype(tensor.dtype)
         for tensor in inputs
     ]

@@ -23,7 +23,7 @@ TOKENIZER = "tokenizer.json"  # it lies beside a text model's files
 # Older manifests lack these fields.
 ADDED_LATER = (
     *("state", "task_is_guess", "dynamic_axes", "as_transformers", "front", "tail", "body"),
-    *("random_weights", "role", "role_is_stated", "channel_axis", "is_softmax", "doubt", "wrong_node"),
+    *("random_weights", "role", "role_is_stated", "channel_axis", "is_softmax", "doubt", "wrong_node", "exported"),
     *("metric", "interval"),
     *("text", "audio", "side_multiple"),
 )
@@ -138,6 +138,13 @@ class Piece:
     file: str = ""
 
 
+class Exported(TypedDict):
+    """How a PyTorch model became an ONNX graph."""
+
+    exporter: str
+    opset: int
+
+
 class Conversion(TypedDict):
     """How a model was converted from ONNX."""
 
@@ -165,6 +172,7 @@ class Contract:
     dynamic_axes: dict[str, dict[str, str]] = field(default_factory=dict)  # by input and axis, the name of its size
     random_weights: str | None = None  # if weights were never loaded: a message that says which, and how to load them
     wrong_node: str | None = None  # if the conversion is known to be wrong on some input: a message that says where
+    exported: Exported | None = None
     # These run before and after the file. `inputs` and `outputs` are then those of the files together.
     front: Piece | None = None
     tail: Piece | None = None

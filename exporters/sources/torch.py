@@ -82,6 +82,7 @@ def load(model: TorchModel, loading: Loading) -> LoadedModel:
     from .pytorch.programs import read_program
     from .pytorch.snapshots import read_snapshot
     from .pytorch.weights import load_weights, read_state_dict, require_module_within_limit, strip_prefix
+    from .pytorch.wrappers import unwrap_parts, unwrapped
 
     job, code = loading.job, loading.code
     initial: list[torch.Tensor] = []
@@ -99,6 +100,7 @@ def load(model: TorchModel, loading: Loading) -> LoadedModel:
         module, stated = read_program(job.inputs["path"], model.allow_pickle)
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"{maker} returned a {type(module).__name__}. It must return a torch.nn.Module.")
+    unwrap_parts(module := unwrapped(module))
     require_module_within_limit(module)
     if path := job.inputs.get("weights"):
         state = read_state_dict(job, model)

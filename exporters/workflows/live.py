@@ -77,7 +77,7 @@ def _save_model(live: Live, recipes: list[Recipe], store: Store) -> list[str]:
     from ..sources.pytorch import snapshots
     from ..sources.pytorch.random_weights import untouched_since_construction
 
-    recipe, given = recipes[0], snapshots.unwrapped(live.model)
+    recipe, given = recipes[0], snapshots.given_module(live.model)
     module, settings = snapshots.private_copy(given), vars(recipe.model)
     if shapes := settings["input_shapes"] or _picture_shapes(live, recipe):
         names = [*(settings["input_names"] or argument_names(module, len(shapes)))]

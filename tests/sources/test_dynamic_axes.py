@@ -36,7 +36,9 @@ def test_a_size_that_the_export_fixed_fails(build, tmp_path):
     (tmp_path / "baked.py").write_text(BAKED)
     model = ["model=torch", f"model.factory={tmp_path / 'baked.py'}:Net", "model.input_shapes=[[1,8]]"]
 
-    result = build(*model, "verify.noise=true", "targets=[onnx]", "onnx.dynamic_axes={x:{1:length}}")
+    result = build(
+        *model, "verify.noise=true", "targets=[onnx]", "onnx.dynamic_axes={x:{1:length}}", "onnx.exporter=torchscript"
+    )
 
     assert result.status == "failed" and "On other_size_1" in result.errors[0]
 

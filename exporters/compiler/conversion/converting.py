@@ -23,6 +23,7 @@ from ..onnx.passes import run_passes
 from ..onnx.preparing import preparations
 from ..onnx.reference import Arrays, Reference
 from .attempts import ROUNDING, Method, Source, closest, try_method, try_methods
+from .foreign_ops import refuse_foreign_ops
 from .layouts import as_converted
 
 Methods = Callable[[onnx.ModelProto], Mapping[str, Method]]  # for the prepared model, in the order to try them
@@ -32,6 +33,8 @@ def convert(job: Job, chosen: ConvertMethod, skip_rewrites: list[str], methods_f
     """Writes the best result and its contract. One that is wrong is still written, for verification to describe."""
     source, contract, rewrites = _prepare(job, skip_rewrites)
     chosen = ConvertMethod.direct if source.shapes else chosen  # onnx2tf is given fixed sizes
+    if chosen in (ConvertMethod.auto, ConvertMethod.direct):
+        refuse_foreign_ops(source.model)
     methods = {name: each for name, each in methods_for(source.model).items() if chosen in (name, ConvertMethod.auto)}
     attempts = try_methods(source, methods)
     best, message = closest(attempts), None
@@ -51,7 +54,7 @@ def convert(job: Job, chosen: ConvertMethod, skip_rewrites: list[str], methods_f
     fault = attempts[0].problem.to_dict() if isinstance(attempts[0].problem, Fault) else None
     conversion = Conversion(method=best.name, rewrites=rewrites, fault=fault)
     best.converted.write(job, contract)
-    replace(contract, conversion=conversion, wrong_node=message).write(job.out)
+    replace(contract, conversion=conversion, wrong_node=message or contract.wrong_node).write(job.out)
 
 
 def _prepare(job: Job, skip_rewrites: list[str]) -> tuple[Source, Contract, list[str]]:

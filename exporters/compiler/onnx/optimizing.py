@@ -18,8 +18,8 @@ from ...records.files import read_json
 from .checking import reference_on_samples, write_verdict
 from .evaluating import TOLERANCE
 from .passes import run_passes
-from .randomness import refuse_randomness
 from .rewriting import rewritten
+from .training_mode import refuse_training_and_randomness
 from .weights import infer_shapes, save
 
 
@@ -87,7 +87,7 @@ def _contract(job: Job, fold: bool, axes: Axes) -> Contract:
 def _model(job: Job, contract: Contract) -> onnx.ModelProto:
     """The exported model, changed to take what this contract says."""
     model = onnx.load(job.inputs["model"])
-    refuse_randomness(model)
+    refuse_training_and_randomness(model)
     if contract.dynamic_axes:
         _loosen(model, contract.dynamic_axes)
     if (how := contract.preprocessing) and how.folded:

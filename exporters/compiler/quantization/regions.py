@@ -56,13 +56,26 @@ def _trained(graph: Graph) -> set[Value]:
             for op in consumers[value]
         )
 
-    def is_trained(op: Op) -> bool:
+    def is_layer(op: Op) -> bool:
         if isinstance(op, ops.Gather):  # an embedding, and not a table of anchors
             return op.x.is_constant and op.x.dtype == "float32" and op.x.shape[-1] >= _NARROWEST_EMBEDDING
         if not isinstance(op, ops.Layer | ops.BatchMatMul):
             return False
-        takes_expectation = isinstance(before := computed_by(op), ops.Softmax) and op.result.shape[-1] == 1
-        is_spectrum = not before and is_only_squared(op.result)
-        return not (takes_expectation or is_spectrum)
+        return not (isinstance(computed_by(op), ops.Softmax) and op.result.shape[-1] == 1)  # that is an expectation
 
-    return {op.result for op in graph.ops if is_trained(op)}
+    trained, spectral = set[Value](), set[Value]()  # the second holds what is computed from a spectrum alone
+    for op in graph.ops:
+        reads_spectrum = bool(operands(op)) and spectral.issuperset(operands(op))
+        if not is_layer(op):
+            spectral.update(op.outputs if reads_spectrum else ())
+        elif (not computed_by(op) and is_only_squared(op.result)) or (reads_spectrum and _only_pools(op)):
+            spectral.add(op.result)
+        else:
+            trained.add(op.result)
+    return trained
+
+
+def _only_pools(layer: Op) -> bool:
+    """Whether no weight is negative, as in a bank of mel filters."""
+    weights = [value.constant for value in layer.inputs[:2] if value.is_constant]
+    return bool(weights) and weights[0].min() >= 0

@@ -16,7 +16,8 @@ def weight_scales(weights: np.ndarray, per_channel: bool, axis: int = 0, given: 
     largest = np.maximum(weights.max(axes, keepdims=True), -weights.min(axes, keepdims=True))
     largest = np.where(largest > 1e-20, largest, max(largest.max(), 1e-9)).astype(np.float32)
     steps = np.zeros_like(largest)
-    for count in range(LARGEST, 0, -1) if given else ():
+    # PyTorch also uses -128, which TFLite does not. Moving that one value by a step costs less than a new scale.
+    for count in (*range(LARGEST, 0, -1), LARGEST + 1) if given else ():
         exact = weights / largest * count
         steps[(steps == 0) & (np.abs(exact - np.rint(exact)).max(axes, keepdims=True) < 1e-3)] = count
         if steps.all():

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 
+from ...compiler.onnx.modules import node_label
 from ...compiler.onnx.weights import save, to_bytes
 from ...config.sections import Input
 from ...data.samples import example_inputs
@@ -40,7 +41,7 @@ def describe(job: Job, chosen: OnnxModel, spec: ModelSpec) -> None:
         reason = " ".join(str(error).split())[:400]
         raise InputError(f"ONNX Runtime cannot run {job.inputs['path']}: {reason} Export the model again.") from error
     if others := [name for name, result in results.items() if not hasattr(result, "shape")]:
-        raise InputError(f"The output {others[0]} is a sequence or a map. Export the model with tensors as outputs.")
+        raise InputError(_not_a_tensor(model, others[0]))
     contract.metadata = {entry.key: entry.value for entry in model.metadata_props if entry.key != "edgebake"}
     contract.labels = None if chosen.outputs else names_in_metadata(contract.metadata)
     describe_outputs(contract, results, LastOps(model, example), chosen.task, spec, job)
@@ -49,6 +50,18 @@ def describe(job: Job, chosen: OnnxModel, spec: ModelSpec) -> None:
     _freeze_shapes(model, contract)
     save(model, job.out / "model.onnx")
     contract.write(job.out)
+
+
+def _not_a_tensor(model: onnx.ModelProto, output: str) -> str:
+    node = next((node for node in model.graph.node if output in node.output), None)
+    origin = f", from {node_label(node.op_type, node.name)}" if node else ""
+    remedy = "Export the model with tensors as outputs."
+    if node and node.op_type == "ZipMap":
+        remedy += (
+            " For scikit-learn, pass options={'zipmap': False} to skl2onnx, and use targets=[onnx]: TFLite and "
+            "TensorFlow do not have its ops."
+        )
+    return f"The output {output} is a sequence or a map{origin}. {remedy}"
 
 
 def reference(job: Job, chosen: OnnxModel, settings: Input, count: int) -> None:

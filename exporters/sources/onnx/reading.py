@@ -10,8 +10,8 @@ from onnx import external_data_helper
 from ...compiler.onnx.cutting import cut
 from ...compiler.onnx.evaluating import evaluate, relative_error
 from ...compiler.onnx.preparing import opset_of, upgraded
-from ...compiler.onnx.randomness import refuse_randomness
 from ...compiler.onnx.rewriting import rewritten
+from ...compiler.onnx.training_mode import refuse_training_and_randomness
 from ...config.sections import Input
 from ...data.lfs import refuse_lfs_pointer
 from ...data.preprocessing import noise
@@ -44,7 +44,7 @@ def read_model(job: Job, chosen: OnnxModel, settings: Input) -> onnx.ModelProto:
 
         if chosen.inputs or chosen.outputs:
             model = _cut(model, chosen.inputs or [], chosen.outputs or [])
-        refuse_randomness(model)
+        refuse_training_and_randomness(model)
         if (widened := rewritten(model, [float16.rewrite])) is not model:
             _check_widening(model, widened, static_inputs(model, chosen.input_shapes, settings), job)
     return widened

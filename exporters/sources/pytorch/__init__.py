@@ -47,13 +47,13 @@ def rounding(job: Job, model: ModelSpec, count: int) -> None:
     original.rounding(job, model, count)
 
 
-@stage("contract source plugin/*", "model.onnx contract.json", "torch", ("onnx", "onnxscript"))
+@stage("contract source plugin/*", "model.onnx contract.json", "torch", ("onnx", "onnxruntime", "onnxscript"))
 def export(
     job: Job, model: ModelSpec, head: Head, exporter: Exporter, opset: int | None, axes: dict[str, dict[str, str]]
 ) -> None:
     from . import exporting
 
-    exporting.export(job, model, head, exporter == Exporter.dynamo, opset, axes)
+    exporting.export(job, model, head, exporter, opset, axes)
 
 
 @stage("contract source samples index outputs plugin/*", MEASURED, "torch")

@@ -1,58 +1,47 @@
 """PyTorch to ONNX, and the check of a patched model before it gets that far."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import onnx
 
-from ...compiler.onnx.modules import name_after_modules
+from ...compiler.onnx.weights import save
+from ...config.sections import Exporter
 from ...data.other_sizes import Axes, checked_axes
 from ...data.samples import example_inputs
 from ...engine.stage import Job
 from ...evaluation.measuring import record_measurements
 from ...planner.heads import Head
 from ...planner.source import ModelSpec
-from ...records.contract import Contract
-from ...records.errors import InputError, StageError
+from ...records.contract import Contract, Exported
+from ...records.errors import InputError
+from .export_attempts import Export
 from .opening import open_model
 from .patching import exportable
 from .runner import TorchRunner
-from .tracing import write_onnx
+from .tracing import routes
 
 
-def export(job: Job, spec: ModelSpec, head: Head, dynamo: bool, opset: int | None, axes: Axes) -> None:
-    source, path = Contract.read(job.inputs["contract"]), job.out / "model.onnx"
-    if dynamo and any(tensor.varies for tensor in source.outputs):
-        raise InputError("torchvision's R-CNNs can only be traced. Use onnx.exporter=torchscript.")
+def export(job: Job, spec: ModelSpec, head: Head, exporter: Exporter, opset: int | None, axes: Axes) -> None:
+    source = Contract.read(job.inputs["contract"])
+    if any(tensor.varies for tensor in source.outputs):
+        if exporter == Exporter.dynamo:
+            raise InputError("torchvision's R-CNNs can only be traced. Use onnx.exporter=torchscript.")
+        exporter = Exporter.torchscript
     with open_model(job, spec) as (loaded, code):
         module, contract = exportable(loaded, source, head, job, code)
         axes = checked_axes(axes, source)
         if axes:
             loaded.make_dynamic(module.wrapped)
-        example = loaded.tensors(example_inputs(source))
-        names = [tensor.name for tensor in contract.inputs], [tensor.name for tensor in contract.outputs]
-        try:
-            write_onnx(module, example, str(path), *names, dynamo, opset, **_dynamic(axes, contract, dynamo))
-        except Exception as error:
-            other = "torchscript" if dynamo else "dynamo"
-            reason = " ".join(str(error).split())[:400].rstrip(".")
-            raise StageError(
-                f"ONNX export failed: {reason}. Try another onnx.opset, or onnx.exporter={other}."
-            ) from error
-    model = onnx.load(path)
-    name_after_modules(model, {name for name, _ in module.wrapped.named_modules(remove_duplicate=False)}, "wrapped")
-    _restore_unused_inputs(model, contract)
-    onnx.save(model, path)
-    contract.write(job.out)
-
-
-def _dynamic(axes: Axes, contract: Contract, dynamo: bool) -> dict[str, Any]:
-    """Each exporter has its own way to be told."""
-    named = {tensor.name: {int(a): size for a, size in axes.get(tensor.name, {}).items()} for tensor in contract.inputs}
-    if dynamo:
-        return {"dynamic_shapes": (tuple(named.values()),)} if axes else {}
-    varying = {tensor.name: {0: "detections"} for tensor in contract.outputs if tensor.varies}
-    return {"dynamic_axes": {name: own for name, own in named.items() if own} | varying or None}
+        example = [tensor.numpy() for tensor in loaded.tensors(example_inputs(source))]
+        with code.running("Running the copy of the model that is exported"):
+            attempts = Export(module, contract, example, axes)
+        best = attempts.best(routes(exporter, opset))
+    assert best.model
+    _restore_unused_inputs(best.model, contract)
+    save(best.model, job.out / "model.onnx")
+    exported = Exported(exporter=best.route.exporter, opset=best.route.opset)
+    replace(contract, exported=exported, wrong_node=best.doubt).write(job.out)
 
 
 def measure_patched(job: Job, spec: ModelSpec, head: Head, count: int) -> None:

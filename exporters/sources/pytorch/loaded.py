@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -72,7 +71,9 @@ class LoadedModel:
         return tuple(torch.from_numpy(a.astype(spec.dtype)) for a, spec in zip(arrays, self.inputs, strict=True))
 
     def exportable_copy(self) -> torch.nn.Module:
-        module = copy.deepcopy(self.module)
+        from .inference_form import plain_copy
+
+        module = plain_copy(self.module)
         self.make_exportable(module)
         return module
 

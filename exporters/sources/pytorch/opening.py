@@ -10,8 +10,10 @@ from ...config.plugins import find
 from ...engine.stage import Job
 from ...engine.user_code import UserCode
 from ...planner.source import ModelSpec
+from .inference_form import set_inference_mode
 from .loaded import LoadedModel, Loading
 from .weights import require_module_within_limit
+from .wrappers import compilation
 
 
 @contextlib.contextmanager
@@ -27,5 +29,6 @@ def open_model(
             with code.watching():
                 loaded = source.load(settings, Loading(job, model.input, model.hints, code))
             require_module_within_limit(loaded.module)
-            loaded.module.cpu().float().eval()
-        yield loaded, code
+            set_inference_mode(loaded.module)
+        with compilation("force_eager"):
+            yield loaded, code

@@ -1,5 +1,6 @@
 """Models that were saved whole: TorchScript files, and torch.export's .pt2 programs."""
 
+import importlib
 import os
 import zipfile
 from pathlib import Path, PurePosixPath
@@ -10,6 +11,10 @@ import torch
 
 from ...records.contract import Tensor
 from ...records.errors import InputError
+from .inference_form import training_flags
+
+# A file loads only once its ops are registered. These modules register those of each namespace.
+_REGISTERING = {b"quantized_decomposed": "torch.ao.quantization.quantize_fx", b"torchvision": "torchvision"}
 
 
 def read_program(path: Path, allow_pickle: bool) -> tuple[torch.nn.Module, list[Tensor] | None]:
@@ -17,6 +22,7 @@ def read_program(path: Path, allow_pickle: bool) -> tuple[torch.nn.Module, list[
     try:
         with zipfile.ZipFile(path) as archive:
             names = {PurePosixPath(name).name for name in archive.namelist()}
+            code = b"".join(archive.read(name) for name in archive.namelist() if name.endswith((".json", ".py")))
     except zipfile.BadZipFile:
         names = set()
     if not names & {"constants.pkl", "archive_format", "serialized_exported_program.json"}:
@@ -24,6 +30,9 @@ def read_program(path: Path, allow_pickle: bool) -> tuple[torch.nn.Module, list[
             f"{path} is not a whole TorchScript file or .pt2 program. For a checkpoint or a state dict, name the "
             "function that builds the model with model.factory=, and this file with model.weights=."
         )
+    for namespace, module in _REGISTERING.items():
+        if namespace in code:
+            importlib.import_module(module)
     try:
         if "constants.pkl" in names:
             return torch.jit.load(path, map_location="cpu"), None
@@ -69,11 +78,7 @@ def _inputs(program: Any, path: Path) -> list[Tensor]:
 
 def _refuse_training(program: Any, path: Path) -> None:
     """eval() cannot be called afterwards, so its dropout and batch statistics would be built into every artifact."""
-    for node in program.graph.nodes:
-        if node.op == "call_function" and any(kind in str(node.target) for kind in ("dropout", "batch_norm")):
-            normalized = node.normalized_arguments(program.graph_module, normalize_to_only_use_kwargs=True)
-            given = normalized.kwargs if normalized else {}
-            if (given.get("train") and given.get("p")) or (given.get("training") and given.get("running_mean")):
-                raise InputError(
-                    f"{path} was exported in training mode ({node.name}). Call eval(), and export it again."
-                )
+    for node, _, _ in training_flags(program.graph_module):
+        paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values() if path]
+        where = f"{node.name} in the module {paths[-1]}" if paths else node.name
+        raise InputError(f"{path} was exported in training mode ({where}). Call eval(), and export it again.")

@@ -21,33 +21,33 @@ from ...engine.user_code import UserCode
 from ...patches.shims import repeatable_pickles
 from ...records.contract import Tensor
 from ...records.errors import InputError
+from .inference_form import deep_copy, set_inference_mode
 from .probes import Sample, are_close, choose_samples, fingerprints, outputs_of
+from .reparametrizations import fold_weights, plain_key
+from .wrappers import unwrapped
 
 _OTHER_WAY = "Name the code that builds it with model.factory= or model.module, and its weights with model.weights=."
 
 
-def unwrapped(module: Any) -> torch.nn.Module:
-    """The module inside the wrappers of training: DataParallel and torch.compile."""
+def given_module(module: Any) -> torch.nn.Module:
+    """The module that the caller means: the one inside the wrappers of training."""
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"model= is a {type(module).__name__}. Pass a torch.nn.Module.")
-    parallel = torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel
-    is_parallel = any(type(module).forward is kind.forward for kind in parallel if isinstance(module, kind))
-    inner = module.module if is_parallel else dict(module.named_children()).get("_orig_mod")
-    return module if inner is None else unwrapped(inner)
+    return unwrapped(module)
 
 
 def private_copy(module: torch.nn.Module) -> torch.nn.Module:
     """A copy on the CPU, in float32 and in eval mode, which can be run without changing the caller's module."""
-    # deepcopy refuses a tensor that was computed from a parameter, as weight_norm keeps one, and would copy gradients.
-    loose = [value for part in module.modules() for value in vars(part).values() if isinstance(value, torch.Tensor)]
     try:
-        copied = copy.deepcopy(module, {id(value): value.detach().cpu().clone() for value in loose})
+        copied = deep_copy(module)
     except Exception as error:
         raise InputError(f"Cannot copy the module: {error}. {_OTHER_WAY}") from error
     if not isinstance(module, torch.jit.ScriptModule):
         _require_same_settings(module, copied)
         _require_independent(module, copied)
-    return copied.cpu().float().eval()
+    set_inference_mode(copied)
+    fold_weights(copied)  # a parametrized module cannot be pickled
+    return copied
 
 
 def _require_same_settings(module: torch.nn.Module, copied: torch.nn.Module) -> None:
@@ -163,7 +163,7 @@ def write_snapshot(
         "inputs": [[t.name, t.shape, t.dtype] for t in inputs],
         "outputs": outputs,
         "threads": torch.get_num_threads(),
-        "initial": list(initial),
+        "initial": [plain_key(name.replace("_orig_mod.", "")) for name in initial],
     }
     path.write_bytes(json.dumps(header).encode() + b"\n" + pickled)
 
@@ -205,4 +205,4 @@ def read_snapshot(path: Path, code: UserCode, check: bool) -> tuple[torch.nn.Mod
                 "a patch of this process, or a file that has changed since it was imported, is the likely cause. "
                 f"{_OTHER_WAY}"
             )
-    return module, [weight for name, weight in module.named_parameters() if name in header["initial"]]
+    return module, [weight for name, weight in module.named_parameters() if plain_key(name) in header["initial"]]

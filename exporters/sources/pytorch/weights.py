@@ -12,7 +12,10 @@ from ...engine.stage import Job
 from ...records.errors import InputError
 from ..size_limit import require_within_limit
 from . import WithWeights
+from .fake_quantizers import is_observer
+from .reparametrizations import in_common_form, plain_key
 from .unpickling import read_weights_checkpoint
+from .wrappers import key_in
 
 _WRAPPER_KEYS: tuple[str, ...] = ("state_dict", "model_state_dict", "model", "net", "weights", "params")
 _EMA_KEYS = ("state_dict_ema", "model_ema", "ema_state_dict", "ema_model", "ema", "params_ema")
@@ -84,10 +87,11 @@ def strip_prefix(
     state: dict[str, torch.Tensor], module: torch.nn.Module, path: Path, prefix: str | None
 ) -> dict[str, torch.Tensor]:
     """Lightning and DataParallel put the model under an attribute, such as `model.`."""
-    wanted = {key for key in module.state_dict() if not key.endswith("num_batches_tracked")}
+    wanted = {_in_any_form(key) for key in module.state_dict() if not key.endswith("num_batches_tracked")}
     if prefix is None:
         starts = ((key, at) for key in state for at in range(len(key)) if not at or key[at - 1] == ".")
-        matches = Counter(key[:at] for key, at in starts if key[at:] in wanted)
+        found = dict.fromkeys((key[:at], _in_any_form(key[at:])) for key, at in starts)
+        matches = Counter(start for start, name in found if name in wanted)
         complete = [start for start, count in matches.items() if count == len(wanted)]
         if len(complete) > 1 and "" not in complete:
             raise InputError(
@@ -98,10 +102,25 @@ def strip_prefix(
     return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
 
 
+def _in_any_form(key: str) -> str:
+    """What is left of a key without the wrappers inside the model, and without the form that training gave a weight."""
+    return plain_key(key).replace(".module.", ".")
+
+
+def _respelled(module: torch.nn.Module, state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """The state dict with the module's wrappers in its keys, and without the counters of AveragedModel."""
+    own = module.state_dict().keys()
+    state = {key: value for key, value in state.items() if key in own or key.rpartition(".")[2] != "n_averaged"}
+    keys = {key: key if key in own else key_in(module, key) for key in state}
+    return {key if keys[key] in state else keys[key]: value for key, value in state.items()}
+
+
 def load_weights(module: torch.nn.Module, state: dict[str, torch.Tensor], path: Path) -> None:
     """Loads every weight, or refuses. The module has the say on names, since some layers accept their older ones."""
-    own = module.state_dict()
+    state, own = in_common_form(module, _respelled(module, state)), module.state_dict()
+    resizing = tuple(f"{path}." for path, part in module.named_modules(remove_duplicate=False) if is_observer(part))
     sized = {key: value for key, value in own.items() if isinstance(value, torch.Tensor) and not is_lazy(value)}
+    sized = {key: value for key, value in sized.items() if not key.startswith(resizing)}
     misshapen = [key for key in sized if key in state and state[key].shape != sized[key].shape]
     tied = {sized[key].data_ptr() for key in sized.keys() & state.keys()}  # safetensors stores shared weights once
     covered = {key for key, value in sized.items() if value.data_ptr() in tied or "num_batches_tracked" in key}
@@ -113,12 +132,17 @@ def load_weights(module: torch.nn.Module, state: dict[str, torch.Tensor], path: 
     except RuntimeError as error:  # such as the shape of a weight that the module has renamed
         missing, unexpected, shapes = [], [], shapes or [" ".join(str(error).split())[:300].rstrip(".")]
     problems = {
-        "missing": [key for key in missing if key not in covered],
+        "missing": [key for key in missing if key in own and key not in covered],
         "unexpected": unexpected,
         "of another shape": shapes,
     }
     if found := [f"{len(keys)} {kind}, such as {keys[0]}" for kind, keys in problems.items() if keys]:
-        raise InputError(
-            f"The weights in {path} do not fit the model: {'; '.join(found)}. "
-            "Check the architecture and its settings (model.kwargs), or set model.weights_prefix."
-        )
+        raise InputError(f"The weights in {path} do not fit the model: {'; '.join(found)}. {_remedy(unexpected)}")
+
+
+def _remedy(unexpected: list[str]) -> str:
+    if any("fake_quant" in key or "activation_post_process" in key for key in unexpected):
+        return "They are from quantization-aware training. Let model.factory prepare the model as that training did."
+    if any("parametrizations." in key for key in unexpected):
+        return "Let model.factory register the parametrizations that the model was trained with."
+    return "Check the architecture and its settings (model.kwargs), or set model.weights_prefix."

@@ -33,6 +33,8 @@ def diagnose(manifest: Manifest, target: str) -> Failure:
     failed = failed_checks(verdict)
     others = [text for text in verdict.failures if text not in [check.reason for check in failed]]
     cause, steps = _cause_and_steps(manifest, target, failed)
+    if known := manifest.artifacts[target].contract.wrong_node:
+        cause = f"{cause} {known}"
     return Failure(cause, others, steps)
 
 

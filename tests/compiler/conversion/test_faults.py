@@ -32,13 +32,16 @@ def test_a_lost_layout_is_named_and_reproduced(build, tmp_path):
 
 
 def test_an_op_that_nothing_converts_is_named_with_its_module(build, tmp_path):
-    body = "(float[1,4,6] x) => (float[1,4,6] y) { a = Relu(x) b = ai.onnx.ml.Binarizer(a) y = Neg(b) }"
-    model = onnx_model(HEADER.replace("18", '18, "ai.onnx.ml" : 1') + body)
+    grams = "max_gram_length=1, min_gram_length=1, max_skip_count=0, ngram_counts=[0], ngram_indexes=[0,1]"
+    counting = f'TfIdfVectorizer<mode="TF", {grams}, pool_int64s=[0,1]>'
+    model = onnx_model(
+        f"{HEADER} (float[1,6] x) => (float[1,2] y) {{ a = Cast<to=7>(x) b = {counting}(a) y = Neg(b) }}"
+    )
     result = build(*onnx_recipe(model, tmp_path), "targets=[onnx,saved_model]")
 
     assert result.exit_status == 1
-    assert "the Binarizer node '/block.1/Binarizer' in the module block.1" in result.errors[0]
-    assert [node.op_type for node in onnx.load(result.out / "logs/fault.onnx").graph.node] == ["Binarizer"]
+    assert "the TfIdfVectorizer node '/block.1/TfIdfVectorizer' in the module block.1" in result.errors[0]
+    assert [node.op_type for node in onnx.load(result.out / "logs/fault.onnx").graph.node] == ["TfIdfVectorizer"]
 
 
 def test_replacement_rules_reach_onnx2tf_and_wrong_values_are_traced_to_their_node(build, tmp_path):

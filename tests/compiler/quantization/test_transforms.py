@@ -294,3 +294,14 @@ def test_the_regions_around_the_trained_layers():
     size = sketch.op(ops.Exp, [sketch.conv(gate, 4)])
 
     assert (regions.front(sketch.graph), regions.tail(sketch.graph)) == ({logarithm}, {size})
+
+
+@pytest.mark.parametrize("lowest", [0, -1])
+def test_a_bank_of_filters_on_a_spectrum_belongs_to_the_front(lowest):
+    sketch = Sketch([1, 8, 8, 4])
+    spectrum = sketch.conv(sketch.x, 4)
+    power = sketch.op(ops.Mul, [spectrum, spectrum])
+    bands = sketch.op(ops.Conv2D, [power, sketch.random.uniform(lowest, 1, (4, 1, 1, 4)), np.zeros(4)])
+    sketch.conv(logarithm := sketch.op(ops.Log, [bands]), 4)
+
+    assert regions.front(sketch.graph) == {spectrum, power} | ({bands, logarithm} if lowest == 0 else set())

@@ -77,6 +77,12 @@ def divide(x: LaidOut, y: LaidOut) -> LaidOut:
     return select(elementwise(ops.Equal, a < 0, b < 0), a // b, -(-a // b)).cast(x.dtype)
 
 
+def _both(x: LaidOut, y: LaidOut) -> LaidOut:
+    """With a constant False the result is constant, which is how a loop's counter ends the loop."""
+    is_false = x.shape == y.shape and False in (_number(x, y), _number(y, x))
+    return constant(np.zeros(x.shape), bool) if is_false else x & y
+
+
 def _modulo(x: LaidOut, y: LaidOut, *, fmod: int = 0) -> LaidOut:
     if not fmod:
         return x % y
@@ -130,7 +136,7 @@ def _shift(x: LaidOut, count: LaidOut, *, direction: bytes) -> LaidOut:
 
 OPS: dict[str, Step] = {
     "Add": operator.add,
-    "And": operator.and_,
+    "And": _both,
     "BitShift": _bitwise(_shift),
     "BitwiseAnd": _bitwise(_bits_in_both),
     "BitwiseOr": _bitwise(lambda x, y: (x ^ y) + _bits_in_both(x, y)),

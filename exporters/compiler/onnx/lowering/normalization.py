@@ -24,15 +24,22 @@ def _batch_norm(
     x: LaidOut,
     *parameters: LaidOut,
     epsilon: float = 1e-5,
-    momentum: float = 0,
+    momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
-) -> LaidOut:
-    if training_mode or not spatial:
-        raise NotImplementedError("it is in training mode, or not per channel. Export the model after model.eval()")
+) -> list[LaidOut]:
+    if not spatial:
+        raise NotImplementedError("it is not per channel")
     scale, bias, centre, variance = parameters
+    running = []
+    if training_mode:  # as in a layer that keeps no running statistics
+        others = [0, *range(2, x.rank)]
+        deviation = x - (own := mean(x, others))
+        found = [own.reshaped([own.size]), mean(deviation * deviation, others).reshaped([own.size])]
+        running = [old * momentum + new * (1 - momentum) for old, new in zip((centre, variance), found, strict=True)]
+        centre, variance = found
     gain = scale / sqrt(variance + epsilon)
-    return _per_channel(x, gain, bias - centre * gain)
+    return [_per_channel(x, gain, bias - centre * gain), *running]
 
 
 def _instance_norm(x: LaidOut, scale: LaidOut, bias: LaidOut, *, epsilon: float = 1e-5) -> LaidOut:

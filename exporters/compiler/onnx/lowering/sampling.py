@@ -14,6 +14,7 @@ from .activations import floor, rounded
 from .arithmetic import clamp, maximum, minimum, relu, select, total
 from .convolutions import conv
 from .products import matmul
+from .regions import adaptive_roi_align
 from .resizing import cubic_weights
 from .tensors import NHWC, LaidOut, Step, constant, emit
 from .windows import Geometry, windows_over
@@ -96,10 +97,12 @@ def _roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1,
 ) -> LaidOut:
-    if mode != b"avg" or sampling_ratio < 1:
-        raise NotImplementedError("only an average is converted, and only with a sampling_ratio of 1 or more")
+    if mode != b"avg":
+        raise NotImplementedError("only an average is converted")
     is_centred = opset >= 16 and coordinate_transformation_mode == b"half_pixel"
     corners, taps = boxes * spatial_scale - 0.5 * is_centred, []
+    if sampling_ratio < 1:
+        return adaptive_roi_align(x, corners, batch_indices, (output_height, output_width), is_centred)
     for column, size, bins in ((1, x.shape[2], output_height), (0, x.shape[3], output_width)):
         start, end = (corners.sliced({1: slice(index, index + 1)}) for index in (column, column + 2))
         length, count = end - start if is_centred else maximum(end - start, 1), bins * sampling_ratio

@@ -46,19 +46,26 @@ def inline(graph: Graph, inputs: Sequence[LaidOut]) -> list[LaidOut]:
 
 def repeat(count: int, turn: Callable[[LaidOut, list[LaidOut]], list[LaidOut]], state: list[LaidOut]) -> list[LaidOut]:
     """Appends a WHILE of `count` turns. A turn takes its number and the state, and may read any earlier tensor."""
+    start = [constant(0, "int32"), *state]
+    return while_loop(lambda now: now[0] < count, lambda now: [now[0] + 1, *turn(now[0], now[1:])], start)[1:]
+
+
+def while_loop(
+    goes_on: Callable[[list[LaidOut]], LaidOut], turn: Callable[[list[LaidOut]], list[LaidOut]], state: list[LaidOut]
+) -> list[LaidOut]:
+    """Appends a WHILE, and returns its last state. A turn may read any earlier tensor, and `goes_on` only the state."""
     outer = builder()
-    operands = [constant(0, "int32").value, *(x.read() for x in state)]
+    operands = [x.read() for x in state]
     body = Graph(name=f"body_{outer.graph.next_id}", next_id=outer.graph.next_id)  # its ids differ from the outer ones
     with building(inner := Builder(body, outer.origin)):
         body.inputs = [inner.value(value.dims, value.dtype) for value in operands]
-        time, *current = map(LaidOut.of, body.inputs)
-        body.outputs = [x.read() for x in (time + 1, *turn(time, current))]
+        body.outputs = [x.read() for x in turn(list(map(LaidOut.of, body.inputs)))]
     body.ops, starts = ops_behind(body.ops, body.outputs)
     captured = [value for value in starts if value not in body.inputs]  # these pass through the loop unchanged
     body.inputs, body.outputs = body.inputs + captured, body.outputs + captured
     condition = Graph(name=f"condition_{outer.graph.next_id}")
     with building(inner := Builder(condition, outer.origin)):
         condition.inputs = [inner.value(value.dims, value.dtype) for value in body.inputs]
-        condition.outputs = [(LaidOut.of(condition.inputs[0]) < count).value]
+        condition.outputs = [goes_on(list(map(LaidOut.of, condition.inputs))).value]
     results = outer.add_all(ops.While([*operands, *captured], condition=condition, body=body.copy()))
-    return [LaidOut.of(value) for value in results[1 : len(operands)]]
+    return [LaidOut.of(value) for value in results[: len(operands)]]
