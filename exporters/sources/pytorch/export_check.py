@@ -10,7 +10,7 @@ import torch
 
 from ...compiler.onnx.evaluating import evaluate_each, relative_error
 from ...data.other_sizes import Axes
-from ...data.preprocessing import noise
+from ...data.samples import noise_inputs
 from ...evaluation.numerics import Comparison
 from ...records.contract import Contract
 from ...records.errors import InputError
@@ -88,7 +88,7 @@ class ExportCheck:
         return _Run(inputs, [output.numpy().copy() for output in outputs], watch)
 
     def _noise(self, seed: int, gain: float = 1, shift: float = 0) -> Arrays:
-        return [x * gain + shift if x.dtype.kind == "f" else x for x in noise(self._contract.inputs, seed)]
+        return [x * gain + shift if x.dtype.kind == "f" else x for x in noise_inputs(self._contract, seed)]
 
     def _doubled(self, example: Arrays, axes: Axes) -> Arrays:
         """The example with each dynamic axis twice as long."""

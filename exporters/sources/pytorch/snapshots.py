@@ -53,6 +53,8 @@ def private_copy(module: torch.nn.Module) -> torch.nn.Module:
 def _require_same_settings(module: torch.nn.Module, copied: torch.nn.Module) -> None:
     """A class decides for itself what its copies and pickles keep."""
     for part, other in zip(module.modules(), copied.modules(), strict=False):
+        if isinstance(part, torch.fx.GraphModule):  # its settings are written into its graph
+            continue
         for name, value in vars(part).items():
             is_setting = isinstance(value, int | float | str) and not name.startswith("_")
             if is_setting and repr(getattr(other, name, None)) != repr(value):
