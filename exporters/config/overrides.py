@@ -18,6 +18,7 @@ from .texts import holds_only_text, may_be_null
 from .user_configs import RECIPE_GROUP
 
 GROUPS = ("model", "input", "calibration", "eval", "quant", "gate", "recipe")
+_COMMANDS = ("device.python",)  # their brackets, quotes and backslashes are not for Hydra
 _PIECES = re.compile(r"""[\[\]{}(),]|(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\\.|[^\[\]{}(),])+""")
 _parser = cache(OverridesParser.create)
 
@@ -35,11 +36,15 @@ def parse(override: str) -> Override:
 
 
 def quote_literals(override: str, *, sweep: bool = False) -> str:
-    """Paths are taken as they are, whatever characters they hold, and other text is not read as a number."""
+    """Paths and commands are taken as they are, whatever they hold, and other text is not read as a number."""
     key, separator, value = override.partition("=")
     if not separator and not key.startswith("~"):
         raise InputError(f"'{override}' is not an override. Write KEY=VALUE, such as recipe=demo.")
     field, is_text = path_field(name := key.lstrip("+")), holds_only_text(name)
+    if name in _COMMANDS and value != "null":
+        parsed = parse(override) if _parses(override) else None
+        is_hydras = parsed and (sweep if parsed.is_sweep_override() else value.startswith(("'", '"')))
+        return override if is_hydras else f"{key}={quoted(value)}"
     if is_text and not (field and get_origin(field.type) is not list):
         override = as_text(override, keeps_null=may_be_null(name) or name in GROUPS)
     if not separator or value in ("", "null") or value[0] in "'\"":

@@ -9,10 +9,11 @@ import pytest
 
 import edgebake
 from edgebake.cli.main import main
-from edgebake.config.overrides import quoted
+from edgebake.config.compose import compose
 from tests.clients import boards
 from tests.clients.boards import board, like_ssh
 from tests.clients.conftest import ask, client
+from tests.clients.test_mediapipe import UNGATED, yolox
 from tests.engine.support import contents, ran, write_onnx
 from tests.targets.devices.standin import put_on_path
 
@@ -27,7 +28,7 @@ def job(tmp_path_factory, pictures, other_pictures):
 
 
 def on(command):
-    return f"device.python={quoted(command)}"
+    return f"device.python={command}"
 
 
 def verdict_of(result, target="tflite_int8"):
@@ -108,6 +109,22 @@ def test_the_local_results_stay_when_the_board_is_lost(build, job, tmp_path, fau
 def test_what_cannot_work_is_refused_before_any_work(job, words, message):
     with pytest.raises(edgebake.InputError, match=message):
         edgebake.plan([*job, *words])
+
+
+@pytest.mark.parametrize(
+    "command", ["'/my envs/python' -u", "my\\ env/python", "taskset -c 2,3 sh -c '(python \"$@\")'"]
+)
+def test_a_command_is_taken_as_it_was_typed(job, command):
+    assert compose([*job, on(command)], None).device.python == command
+
+
+def test_the_tail_runs_on_the_board_too(build, pictures, tmp_path):
+    job = [*yolox(tmp_path, pictures), f"calibration.path={pictures}", "targets=[tflite_int8]", "quant=fast", *UNGATED]
+
+    result = build(*job, "head=raw", on(sys.executable))
+
+    assert result.artifacts["tflite_int8"]["contract"]["tail"]
+    assert verdict_of(result)["device"]["outputs"] == verdict_of(result)["outputs"] != []
 
 
 def test_a_sweep_and_tune_choose_by_the_boards_latency(job, warm_workers, tmp_path):

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from ...records.board import Board
 from ...records.contract import Contract
-from ...records.errors import BoardError, FileRefused, NotRunnable
+from ...records.errors import FileRefused, NotRunnable, StageError
 from ...records.files import plain
 from ...records.verdict import RunTimes
 from ..runtimes.costs import FEWEST_TIMED_RUNS, WARM_UP_RUNS
@@ -24,19 +24,24 @@ _STARTS_AGAIN = (
     "The command of device.python does not pass its arguments on to Python, so it was started anew for each sample. "
     'To save that time, end it with python3 "$@".'
 )
-_WHICH_LIBRARY = "A libedgetpu that was built for another interpreter crashes it too: see the manual's page on devices."
+_WHICH_LIBRARY = "Check too that the board's libedgetpu was built for its interpreter: docs/devices.md lists the pairs."
 
 
 def find_board(words: Sequence[str], timeout: float, edgetpu: bool) -> Board:
     """Asks the board what it is. It sends all at once, which works with any command that starts Python."""
     requests = [Message({"do": "start", "edgetpu": edgetpu}), Message({"do": "describe"})]
-    with Connection(words, timeout, requests) as connection:
-        try:
-            replies = [connection.receive() for _ in requests]
-        except BoardError as error:
-            raise BoardError(f"{error} {_WHICH_LIBRARY}" if edgetpu else str(error)) from None
+    with Connection(words, timeout, requests) as connection, _blaming_libedgetpu(edgetpu):
+        replies = [connection.receive() for _ in requests]
     board = msgspec.convert(replies[-1].header, Board)
     return msgspec.structs.replace(board, name=printable(board.name))
+
+
+@contextlib.contextmanager
+def _blaming_libedgetpu(is_used: bool) -> Iterator[None]:
+    try:
+        yield
+    except StageError as error:
+        raise type(error)(f"{error} {_WHICH_LIBRARY}" if is_used else str(error)) from None
 
 
 class BoardRunner(Runner):
@@ -68,18 +73,15 @@ class BoardRunner(Runner):
         contents = [path.read_bytes() for _, path in files]
         for content in contents:
             refuse_flex_ops(content)
-        opening = [
-            Message({"do": "start", "edgetpu": self._board.runtime["provider"] == "edgetpu"}),
-            Message(
-                {"do": "load", "contracts": plain([own for own, _ in files]), "main": main, "threads": threads},
-                contents,
-            ),
-        ]
+        edgetpu = self._board.runtime["provider"] == "edgetpu"
+        load = {"do": "load", "contracts": plain([own for own, _ in files]), "main": main, "threads": threads}
+        opening = [Message({"do": "start", "edgetpu": edgetpu}), Message(load, contents)]
         if self._board.is_interactive:
             self._connection = self._held.enter_context(Connection(self._words, self._timeout))
         else:
             self.warnings.append(_STARTS_AGAIN)
-        loaded, self._opening = self._ask(*opening).header, opening
+        with _blaming_libedgetpu(edgetpu):
+            loaded, self._opening = self._ask(*opening).header, opening
         if refusal := loaded.get("refusal"):
             raise FileRefused(f"Its runtime cannot load the file. {printable(refusal)}")
         self.warnings += [f"On the board, XNNPACK cannot prepare this file: {why}" for why in loaded["without_xnnpack"]]
