@@ -25,7 +25,7 @@ _FLAGS = ("-B", "-i")
 _GUARD = ("/bin/sh", "-c", 'read line; kill -s KILL -- "-$0"')
 _SECONDS_TO_END = 2
 _PROMPTS = re.compile(r'>>> |^(Python \d.* on \w+|Python \d.*\) *|\[.*\] on \w+|Type "help".*)$', re.MULTILINE)
-_NEEDS = "It has to start Python 3.7 or later, with NumPy and a TFLite interpreter, and ask for no password."
+_NEEDS = "It has to start Python 3.7 or later, with NumPy and a TFLite interpreter, and use no terminal or password."
 
 
 class Message(NamedTuple):
@@ -38,7 +38,7 @@ class Connection:
 
     def __init__(self, words: Sequence[str], timeout: float, requests: Sequence[Message] = ()) -> None:
         self._words, self._timeout, self._has_started = words, timeout, False
-        self._passed_over = deque[bytes](maxlen=20)
+        self._passed_over, self._banner_bytes = deque[bytes](maxlen=20), 0
         given = io.BytesIO()
         for request in requests:
             self._write(given, request)
@@ -53,6 +53,8 @@ class Connection:
             if requests:
                 self._pipes.end_input()
             self.receive()
+            self._passed_over.clear()  # what the login printed explains no later fault
+            self._banner_bytes = os.fstat(self._errors.fileno()).st_size
             self._has_started, self._held = True, held.pop_all()
 
     def __enter__(self) -> Self:
@@ -124,8 +126,8 @@ class Connection:
 
     def _said(self) -> str:
         """Quotes the last lines of the command's errors, or else of its other output."""
-        size = os.fstat(self._errors.fileno()).st_size
-        for output in (os.pread(self._errors.fileno(), 4096, max(size - 4096, 0)), b"".join(self._passed_over)):
+        start = max(os.fstat(self._errors.fileno()).st_size - 4096, self._banner_bytes)
+        for output in (os.pread(self._errors.fileno(), 4096, start), b"".join(self._passed_over)):
             if lines := [
                 line for line in _PROMPTS.sub("", output.decode(errors="replace")).splitlines() if line.strip()
             ]:

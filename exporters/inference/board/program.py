@@ -13,6 +13,7 @@ try:
     if sys.version_info < (3, 7):
         raise RuntimeError("This is Python " + sys.version.split()[0])
     sys.dont_write_bytecode = True
+    os.environ["KERAS_HOME"] = os.devnull  # or importing TensorFlow writes a file of settings
     program = {{"__name__": "edgebake_board"}}
     exec({source!a}, program)
     program["serve"](requests)
