@@ -8,12 +8,12 @@ from functools import cache
 from typing import Any, TypeVar, get_args, get_origin
 
 from ..records.quantization import Quant
+from .device import Device
 from .fields import location, locations
 from .plugins import plugins
 from .sections import (
     Calibration,
     Convert,
-    Device,
     Eval,
     Gate,
     Input,

@@ -1,10 +1,8 @@
 """The sections of a recipe that belong to no one target or source, with their types and defaults."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -274,30 +272,6 @@ class Latency:
     """Timing stops early after this long."""
     threads: Parallel = 1
     """The threads of a timed run, and of every run on a board."""
-
-
-@dataclass
-class Device:
-    """The user's board. Its command may hold a host name or a secret, so nothing that a build writes repeats it."""
-
-    python: str | None = None
-    """A command that starts Python on your board, such as "ssh pi@cam python3". TFLite files are judged there too."""
-    timeout: Annotated[float, Meta(ge=0.1, le=86400)] = 60.0
-    """Seconds to wait for the board's Python to start, or for one run."""
-
-    @property
-    def words(self) -> list[str]:
-        """Splits the command as a shell would. Raises InputError if it is none."""
-        example = 'Give a command that starts Python on the board, such as "ssh pi@cam python3"'
-        try:
-            program, *arguments = shlex.split(self.python or "") or [""]
-        except ValueError as error:
-            raise InputError(f"device.python cannot be split into words: {str(error).lower()}. {example}.") from None
-        if not program or "\0" in str(self.python):
-            raise InputError(f"device.python names no program. {example}, or device.python=null.")
-        if "=" in program and "/" not in program.partition("=")[0]:
-            raise InputError("device.python runs without a shell, so it cannot start with NAME=VALUE. Put env first.")
-        return [str(Path.home() / program[2:]) if program.startswith("~/") else program, *arguments]
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Runs and times an artifact on the user's board."""
 
-from ..config.sections import Device, Latency
+from ..config.device import Device
+from ..config.sections import Latency
 from ..data.samples import example_inputs
 from ..engine.stage import Job
 from ..inference.board.runner import BoardRunner, find_board

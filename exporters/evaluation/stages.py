@@ -1,6 +1,7 @@
 """The stages that run an artifact, compare it with the original model, and judge it."""
 
-from ..config.sections import Device, Gate, Latency, Limits
+from ..config.device import Device
+from ..config.sections import Gate, Latency, Limits
 from ..data.stages import PICTURE_TOOLS
 from ..engine.stage import Job, stage
 from ..records.contract import Contract
