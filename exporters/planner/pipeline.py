@@ -22,7 +22,7 @@ from ..records.quantization import Cutting
 from ..records.samples import Choice, SampleKind
 from .datasets import Samples, plan_samples
 from .heads import Head
-from .source import existing_file, find_source, function_reference, identify, other_interpreter
+from .source import Quantized, existing_file, find_source, function_reference, identify, other_interpreter
 
 _GROWTH, _MOST_GROWTH = 4, 64
 Inputs = Mapping[str, Path | Output]
@@ -35,7 +35,7 @@ class Originals:
     def __init__(self, graph: Graph, recipe: Recipe) -> None:
         self.graph, self.recipe, self.family = graph, recipe, find_source(recipe)
         self.files, self.spec = identify(recipe)
-        self.quantized_as = graph.once(("quantized_as", repr(recipe.model)), lambda: self.family.quantized_as(recipe))
+        self.quantized = graph.once((Quantized, repr(recipe.model)), lambda: self.family.quantized(recipe))
         self._calibration, self.sets = plan_samples(recipe, graph)
         self._more = 1
         kinds = {samples.choice.kind for samples in (self._calibration, *self.sets.values()) if samples}

@@ -108,7 +108,7 @@ def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
     refuse_open_sizes(recipe, consumer)
     originals = Originals(graph or Graph(), recipe)
     integer = [name for name in targets if find_target(name).is_integer]
-    needs_samples = integer and not recipe.calibration.has_samples and not originals.quantized_as
+    needs_samples = integer and not recipe.calibration.has_samples and not originals.quantized
     if needs_samples and not has_own_grids(originals.files.values()):
         raise InputError(
             f"{integer[0]} needs real samples to calibrate on. Name some with calibration.path=DIR. "

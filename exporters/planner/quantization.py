@@ -7,7 +7,8 @@ from ..compiler.quantization import stages
 from ..config.sections import Executor
 from ..engine.graph import Node, Output
 from ..engine.stage import Stage
-from ..records.quantization import Granularity, Kernels, Quant, RangeMethod, WeightRounding
+from ..records.errors import InputError
+from ..records.quantization import Cutting, Granularity, Kernels, Quant, RangeMethod, WeightRounding
 from .consumer import find_consumer
 from .pipeline import Pipeline
 from .runtimes import takes_per_channel_dense
@@ -63,14 +64,29 @@ def int8(pipeline: Pipeline, npu: Kernels | None = None) -> Node:
     """NPU compilers take neither float ops nor per-channel dense weights."""
     per_channel_dense = not npu and takes_per_channel_dense(pipeline.recipe)
     kernels, name = _kernels(pipeline, npu), _named("int8", npu) if npu else "tflite_int8"
+    if _keeps_integers(pipeline, npu):
+        inputs = {"model": pipeline.originals.source / "integers.tflite?", "contract": pipeline.graph / "contract.json"}
+        return pipeline.add(name, stages.keep_integers(pipeline.recipe.quant.io, per_channel_dense), inputs)
     stage = stages.int8(_settings(pipeline), per_channel_dense, "model_npu" if npu else "model_int8")
     return quantized(pipeline, kernels, name, stage, **_adapted(pipeline, npu))
+
+
+def _keeps_integers(pipeline: Pipeline, npu: Kernels | None) -> bool:
+    """Whether the model's own integer graph is taken as it is. The quantizer's would round in other places."""
+    recipe, quant, own = pipeline.recipe, pipeline.recipe.quant, pipeline.originals.quantized
+    kernels = {_kernels(pipeline, npu), _kernels(pipeline, None)} - ({Kernels.xnnpack} if npu else set())
+    changes = (
+        *(quant.rules, quant.mixed, quant.float_tail, quant.plan, quant.pins_outputs, quant.input_scale),
+        *(quant.granularity == Granularity.tensor, recipe.input.fold_normalization),
+        pipeline.head.cutting == Cutting.always,
+    )
+    return bool(own and kernels <= own.kept_for) and not any(changes)
 
 
 def quick_int8(pipeline: Pipeline) -> Node:
     """The INT8 file as it ships. Other formats are made from `int8`, whose ops are still the model's own."""
     found = int8(pipeline)
-    if _kernels(pipeline, None) != Kernels.xnnpack:
+    if _kernels(pipeline, None) != Kernels.xnnpack or _keeps_integers(pipeline, None):
         return found
     consumer = find_consumer(pipeline.recipe.consumer)
     stage = replace(
@@ -81,6 +97,11 @@ def quick_int8(pipeline: Pipeline) -> Node:
 
 def sensitivity(pipeline: Pipeline, npu: Kernels | None = None) -> Node:
     """Its layers.json ranks the INT8 model's layers by the accuracy that they cost."""
+    if _keeps_integers(pipeline, npu):
+        raise InputError(
+            "The INT8 file has the very integers of the model, so no layer has lost anything. To see what "
+            "quantizing costs, build from the float model."
+        )
     stage = stages.rank_layers(_settings(pipeline), not npu and takes_per_channel_dense(pipeline.recipe))
     details = int8(pipeline, npu) / "details.json"
     return quantized(

@@ -16,6 +16,7 @@ from ..data.lfs import refuse_lfs_pointer
 from ..engine.stage import Stage
 from ..records.errors import InputError, suggest
 from ..records.files import plain
+from ..records.quantization import Kernels
 from .heads import Head
 
 _OWN = "file.py:function"
@@ -31,6 +32,14 @@ class ModelSpec:
     prepared_inputs: bool = False  # every sample is an array, which nothing of ours prepares
 
 
+@dataclass(frozen=True)
+class Quantized:
+    """What planning has to know of a model that computes in integers."""
+
+    target: str  # the one for such files. Float artifacts are held to its limits
+    kept_for: frozenset[Kernels] = frozenset()  # these run the model's own integers: `describe` writes integers.tflite
+
+
 @dataclass(frozen=True, kw_only=True)
 class Source:
     """`describe` writes contract.json, and model.onnx too unless it `gives_graph` or has a stage to `export`."""
@@ -44,8 +53,7 @@ class Source:
     export: Stage[[ModelSpec, Head, Exporter, int | None, dict[str, dict[str, str]]]] | None = None
     measure_patched: Stage[[ModelSpec, Head, int]] | None = None
     gives_graph: bool = False  # `describe` writes model.tflite, a float32 graph, and the ONNX file is made from that
-    # Where the model itself computes in integers: the target that holds such files to its limits.
-    quantized_as: Callable[[Recipe], str | None] = lambda recipe: None
+    quantized: Callable[[Recipe], Quantized | None] = lambda recipe: None  # if the model itself computes in integers
     runs_users_code: Callable[[Recipe], bool] = lambda recipe: False  # if so, each stage gets a process of its own
     patches_head: bool = False  # head=auto may choose another form than the original
     check: Callable[[Recipe], None] = lambda recipe: None  # refuses what it cannot use

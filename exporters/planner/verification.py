@@ -135,8 +135,8 @@ def _limits(originals: Originals, target: str) -> Limits:
     """A float file lies as far from a quantized original as a quantized file from a float one, and has its limits."""
     kind = find_target(target)
     is_float = not (kind.is_integer or kind.has_integer_weights)
-    if is_float and originals.quantized_as:
-        target, is_float = originals.quantized_as, False
+    if is_float and originals.quantized:
+        target, is_float = originals.quantized.target, False
     return Limits(originals.recipe.target[target], f"target.{target}", is_float=is_float)
 
 

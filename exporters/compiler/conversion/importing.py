@@ -1,4 +1,4 @@
-"""Makes a float32 graph of fixed sizes, with origins, out of one that another converter wrote."""
+"""Makes a graph of fixed sizes, with origins, out of one that another converter wrote."""
 
 import re
 from collections.abc import Sequence
@@ -27,17 +27,19 @@ KEEPS_STATE = (
 )
 
 
-def imported(source: Graph, shapes: Sequence[Sequence[int]], outer_scopes: int = 0) -> Graph:
+def imported(source: Graph, shapes: Sequence[Sequence[int]], outer_scopes: int = 0, *, in_float: bool = True) -> Graph:
     """Returns a new graph for inputs of these shapes. Raises InputError if its results depend on more than those.
 
-    An op's module is the scope of its tensor's name, without the first `outer_scopes` parts.
+    An op's module is the scope of its tensor's name, without the first `outer_scopes` parts. Unless the graph is
+    wanted `in_float`, its tensors keep their types.
     """
     graph = source.copy()
     for each in graph.graphs():
         _name_origins(each, outer_scopes)
     for op in graph.ops + [op for caller in graph.ops for body in caller.bodies for op in body.all_ops()]:
         _require_pure(op)
-    dequantize(graph)
+    if in_float:
+        dequantize(graph)
     _fuse_repeats(graph := specialize(graph, shapes))
     return graph
 

@@ -25,12 +25,6 @@ def scale_of(value: Value) -> Quantization | None:
     return given if given and is_stored and given.scales.any() else None
 
 
-def has_offset_weights(graph: Graph) -> bool:
-    """Whether a layer has weights with a zero point, as those of early uint8 files have."""
-    scales = (scale_of(op.weights) for op in graph.ops if isinstance(op, ops.Layer))
-    return any(scale.dtype == "uint8" and scale.zero_point != 128 for scale in scales if scale)
-
-
 @graph_pass(exact=False)
 def dequantize(graph: Graph) -> bool:
     """Gives every op real operands. An 8-bit activation is still rounded, by two ops whose scale the quantizer keeps.

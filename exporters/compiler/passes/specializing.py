@@ -12,7 +12,7 @@ from ..ir.builder import Builder
 from ..ir.dims import OpenSizeError, Shape, Symbolic, is_same_shape
 from ..ir.graph import Graph
 from ..ir.op import Op
-from ..ir.values import Value
+from ..ir.values import Quantization, Value
 from ..tflite.running import run_alone
 from ..tflite.schema import subgraphs_called
 from .fused_lstm import FUSED_LSTM, unroll_lstm
@@ -29,7 +29,7 @@ _remove_dead_code = peephole_pass("remove_dead_code", ())
 
 
 def specialize(graph: Graph, shapes: Sequence[Sequence[int]]) -> Graph:
-    """Returns a float graph that takes inputs of these shapes. Raises InputError if a size depends on the data.
+    """Returns a graph that takes inputs of these shapes. Raises InputError if a size depends on the data.
 
     Before: x [batch, 2, 8] ─┬─ SHAPE ─ PACK ─ FILL ─┬─ WHILE (step)
                              └───────────────────────┘
@@ -51,7 +51,7 @@ class _Specializer:
 
     def finished(self, source: Graph, shapes: Sequence[Sequence[int] | Shape]) -> Graph:
         graph = self._builder.graph
-        graph.inputs = [graph.new_value(shape, x.dtype) for x, shape in zip(source.inputs, shapes, strict=True)]
+        graph.inputs = [graph.new_value(shape, _kind(x)) for x, shape in zip(source.inputs, shapes, strict=True)]
         graph.outputs = self._inlined(source, graph.inputs)
         return graph
 
@@ -60,8 +60,8 @@ class _Specializer:
 
         def copy_of(value: Value) -> Value:
             if value not in scope and (source, value) not in self._constants:
-                data = value.constant if value.is_constant else np.zeros(())  # the fused LSTM's state has no data
-                self._constants[source, value] = self._builder.constant(data, value.dtype)
+                twin = self._constants[source, value] = self._builder.value(value.dims, _kind(value))
+                twin.data, twin.verbatim = value.data, value.verbatim
             return scope.get(value) or self._constants[source, value]
 
         for op in source.ops:
@@ -86,15 +86,15 @@ class _Specializer:
         if isinstance(op, ops.Opaque) and op.code in _SPELLED_OUT:
             return [_SPELLED_OUT[op.code](builder, op, inputs)]
         if op.name in ("SHAPE", "RANK", "ZEROS_LIKE") and (x := inputs[0]).has_fixed_shape:
-            data = x.shape if op.name == "SHAPE" else x.rank if op.name == "RANK" else np.zeros(x.shape)
-            return [builder.constant(data, op.result.dtype)]
+            zeros = np.broadcast_to(op.result.quantization.zero_point if op.result.quantization else 0, x.shape)
+            return [builder.constant({"SHAPE": x.shape, "RANK": x.rank}.get(op.name, zeros), _kind(op.result))]
         copy = replace(op, inputs=inputs, outputs=[], verbatim=op.verbatim if isinstance(op, ops.Opaque) else None)
-        if rows := self._lists.result(copy):
+        if not any(value.quantization for value in inputs) and (rows := self._lists.result(copy)):
             return [rows]
         if (key := _small_computation(op, inputs)) in self._computed:
             return self._computed[key]
         pairs = zip(self._shapes(op, copy), op.outputs, strict=True)
-        copy.outputs = [builder.value(shape, value.quantization or value.dtype) for shape, value in pairs]
+        copy.outputs = [builder.value(shape, _kind(value)) for shape, value in pairs]
         if constants := self._folded(copy):
             return self._computed.setdefault(key, constants) if key else constants
         if isinstance(copy, ops.Reshape) and copy.result.has_fixed_shape:  # early files have the shape as an option
@@ -125,7 +125,7 @@ class _Specializer:
         if made > max(given, LARGEST_GROWN_CONSTANT) or not (results := _run(op)):
             return None
         pairs = zip(results, op.outputs, strict=True)
-        return [self._builder.constant(data, value.quantization or value.dtype) for data, value in pairs]
+        return [self._builder.constant(data, _kind(value)) for data, value in pairs]
 
     def _unrolled(self, op: ops.While, state: list[Value]) -> list[Value] | None:
         """The loop's results, if it ends after a number of turns that is known and small enough."""
@@ -167,6 +167,10 @@ def _run(op: Op) -> list[np.ndarray] | None:
         return run_alone(op)
     except (RuntimeError, TypeError, ValueError):
         return None
+
+
+def _kind(value: Value) -> Quantization | str:
+    return value.quantization or value.dtype
 
 
 def _are_fixed(shapes: Sequence[Shape]) -> bool:

@@ -7,7 +7,7 @@ from ...inference.formats import LITERT, TFLITE_FILES
 from ...records.contract import Contract
 from ...records.files import read_record, write_json
 from ...records.manifest import Details
-from ...records.quantization import Cutting, Granularity, Kernels, Plan, Quant
+from ...records.quantization import Cutting, Granularity, IoType, Kernels, Plan, Quant
 from ...records.survey import grouped
 
 _OBSERVED = "model contract statistics/* weights?"
@@ -108,6 +108,14 @@ def int8(job: Job, quant: Quant, per_channel_dense: bool, stem: str) -> None:
     from . import artifacts
 
     artifacts.write_int8(job, quant, per_channel_dense, stem, _plan(job))
+
+
+@stage("model contract", TFLITE_FILES, tools=LITERT)
+def keep_integers(job: Job, io: IoType, per_channel_dense: bool) -> None:
+    """Writes a model that is quantized already with its own integers, and with inputs and outputs of this type."""
+    from . import kept_integers
+
+    kept_integers.write(job, io, per_channel_dense)
 
 
 @stage("artifact", TFLITE_FILES, tools=LITERT)

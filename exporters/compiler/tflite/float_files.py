@@ -24,7 +24,7 @@ _EMPTY_OUTPUT, _FLEX_OPS = "empty_output", "flex_ops"
 _WEIGHT_PASSES = {"float16": store_weights_as_float16, "int8": store_weights_as_int8}
 
 
-def write_converted(graph: Graph, contract: Contract, folder: Path) -> None:
+def write_converted(graph: Graph, contract: Contract, folder: Path, file: str = "model.tflite") -> None:
     """Writes the graph for later stages to read. Results are named `module/Op`, with a number if that repeats."""
     grouped_conv_as_depthwise(graph)
     for position, value in enumerate(graph.outputs):
@@ -43,7 +43,7 @@ def write_converted(graph: Graph, contract: Contract, folder: Path) -> None:
         value.name = tensor.name
     graph.signatures, graph.unused = [], []
     graph.metadata = {name: message.encode() for name, message in _refusals(graph, contract)}
-    (folder / "model.tflite").write_bytes(to_bytes(graph))
+    (folder / file).write_bytes(to_bytes(graph))
 
 
 def _refusals(graph: Graph, contract: Contract) -> Iterator[tuple[str, str]]:

@@ -41,6 +41,7 @@ class Original:
     graph: Callable[[], Graph]  # in float32 and for these inputs, with the outputs in that order
     pixels: PixelScaling | None = None  # if the model says how it takes a picture
     labels: list[str] | None = None
+    integers: Callable[[], Graph] | None = None  # the same graph in the model's own types, if that is to be kept
 
 
 def sized_inputs(declared: Sequence[DeclaredInput], model: GraphModel, settings: Input) -> list[Tensor]:
@@ -58,7 +59,7 @@ def sized_inputs(declared: Sequence[DeclaredInput], model: GraphModel, settings:
 
 
 def describe(job: Job, original: Original, model: GraphModel, spec: ModelSpec) -> None:
-    """Writes the contract, and the graph as model.tflite."""
+    """Writes the contract, the graph as model.tflite, and any integer graph as integers.tflite."""
     spec = replace(spec, input=_with_layout(spec.input, original.inputs[0].shape))
     own = original.pixels.preprocessing() if original.pixels and not spec.input.states_scaling else {}
     real = [Tensor(t.name, t.shape, "float32" if t.scale or t.dtype == "float16" else t.dtype) for t in original.inputs]
@@ -84,6 +85,8 @@ def describe(job: Job, original: Original, model: GraphModel, spec: ModelSpec) -
         if stored.scale:
             tensor.dtype, tensor.scale, tensor.zero_point = stored.dtype, stored.scale, stored.zero_point
     write_converted(graph, contract, job.out)
+    if original.integers:
+        write_converted(original.integers(), contract, job.out, "integers.tflite")
     contract.write(job.out)
 
 

@@ -11,7 +11,7 @@ from ...data.lfs import refuse_lfs_pointer
 from ...engine.stage import Job, stage
 from ...inference.formats import TENSORFLOW
 from ...planner.refusals import mentions
-from ...planner.source import ModelSpec, Source
+from ...planner.source import ModelSpec, Quantized, Source
 from ...records.errors import InputError
 from ..graphs import TOOLS, GraphModel, refuse_onnx_settings
 
@@ -49,9 +49,9 @@ def locate(model: SavedModel, files: dict[str, Path], hints: dict[str, str]) -> 
         refuse_lfs_pointer(file)
 
 
-def quantized_as(recipe: Recipe) -> str | None:
+def quantized(recipe: Recipe) -> Quantized | None:
     graph = _folder(cast(SavedModel, recipe.model)) / _GRAPH_FILES[0]
-    return "tflite_int8" if mentions([graph], (b"FakeQuantWithMinMax", b"QuantizeAndDequantize")) else None
+    return Quantized("tflite_int8") if mentions([graph], (b"FakeQuantWithMinMax", b"QuantizeAndDequantize")) else None
 
 
 @stage("", "contract.json model.tflite", "tensorflow")
@@ -86,7 +86,7 @@ SOURCE = Source(
     reference=reference,
     rounding=rounding,
     gives_graph=True,
-    quantized_as=quantized_as,
+    quantized=quantized,
     check=refuse_onnx_settings,
     locate=locate,
 )

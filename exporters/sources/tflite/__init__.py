@@ -8,10 +8,10 @@ import msgspec
 
 from ...config.schema import Recipe
 from ...engine.stage import Job, stage
-from ...planner.source import ModelSpec, Source
+from ...planner.source import ModelSpec, Quantized, Source
 from ..graphs import TOOLS, GraphModel, refuse_onnx_settings
 from ..size_limit import require_within_limit
-from .tables import has_scales
+from .storage import read_quantized
 
 
 @dataclass
@@ -26,11 +26,11 @@ def check(recipe: Recipe) -> None:
         require_within_limit(path.stat().st_size, str(path))
 
 
-def quantized_as(recipe: Recipe) -> str | None:
-    return "tflite_int8" if has_scales(Path(cast(TfliteModel, recipe.model).path)) else None
+def quantized(recipe: Recipe) -> Quantized | None:
+    return read_quantized(Path(cast(TfliteModel, recipe.model).path))
 
 
-@stage("", "contract.json model.tflite")
+@stage("", "contract.json model.tflite integers.tflite?")
 def describe(job: Job, model: ModelSpec) -> None:
     from ..graphs import original
     from .loading import load
@@ -62,6 +62,6 @@ SOURCE = Source(
     reference=reference,
     rounding=rounding,
     gives_graph=True,
-    quantized_as=quantized_as,
+    quantized=quantized,
     check=check,
 )

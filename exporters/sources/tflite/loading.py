@@ -10,7 +10,7 @@ from ...compiler.ir import ops
 from ...compiler.ir.dims import Symbolic
 from ...compiler.ir.graph import Graph, Signature
 from ...compiler.ir.values import Value
-from ...compiler.passes.dequantizing import has_offset_weights, scale_of
+from ...compiler.passes.dequantizing import scale_of
 from ...compiler.passes.fused_lstm import FUSED_LSTM
 from ...compiler.passes.stand_ins import MEDIAPIPE_TRANSPOSE_CONV
 from ...compiler.tflite.float_files import custom_ops
@@ -27,6 +27,7 @@ from ..graphs.pixels import PixelScaling
 from ..graphs.signatures import choose_signature
 from . import TfliteModel
 from .metadata import read_labels, read_normalization
+from .storage import read_quantized
 
 _COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "an Ethos-U"}
 
@@ -72,14 +73,21 @@ def load(job: Job, model: TfliteModel, settings: Input) -> Original:
         return {name: _real(interpreter.get_tensor(index), value) for (name, value), index in pairs}
 
     def as_float() -> Graph:
-        job.warnings += _remarks(graph)
+        if any(op.name == FUSED_LSTM for op in graph.ops):
+            job.warnings.append(
+                "The file's fused LSTM would keep its state from one run to the next. The reference and every "
+                "artifact start each run from zeros."
+            )
         return imported(graph, shapes)
 
     is_described = chosen is whole and graph.inputs[0] == whole.inputs[0]
     pixels = PixelScaling.of_quantized(inputs[0])
     if is_described and len(shapes[0]) == 4 and (inputs[0].scale or inputs[0].dtype != "uint8"):
         pixels = pixels or read_normalization(whole)
-    return Original("LiteRT", inputs, run, as_float, pixels, read_labels(whole, path) if graph is whole else None)
+    original = Original("LiteRT", inputs, run, as_float, pixels, read_labels(whole, path) if graph is whole else None)
+    if (own := read_quantized(path)) and own.kept_for:
+        original.integers = lambda: imported(graph, shapes, in_float=False)
+    return original
 
 
 def _outputs(graph: Graph, signature: Signature, wanted: list[str] | None, path: Path) -> list[tuple[str, Value]]:
@@ -141,13 +149,3 @@ def _real(stored: np.ndarray, value: Value) -> np.ndarray:
     if scale := scale_of(value):
         return scale.dequantize(stored)
     return stored.astype(np.float32) if stored.dtype == np.float16 else stored
-
-
-def _remarks(graph: Graph) -> list[str]:
-    remarks = {
-        "The file's fused LSTM would keep its state from one run to the next. The reference and every artifact start "
-        "each run from zeros.": any(op.name == FUSED_LSTM for op in graph.ops),
-        "The file's uint8 weights have zero points, which int8 kernels lack. Integer targets keep the activations' "
-        "scales, and round again those channels of weights that int8 cannot hold exactly.": has_offset_weights(graph),
-    }
-    return [remark for remark, applies in remarks.items() if applies]

@@ -1,13 +1,8 @@
 """Reads a few fields of a flatbuffer by their positions. Planning does so, and the flatbuffers library needs NumPy."""
 
-import contextlib
 import mmap
 import struct
 from dataclasses import dataclass
-from pathlib import Path
-
-_SUBGRAPHS, _TENSORS, _TYPE, _QUANTIZATION, _SCALES = 2, 0, 1, 4, 2  # positions in TFLite's schema
-_FLOAT32 = 0
 
 
 @dataclass(frozen=True)
@@ -33,6 +28,9 @@ class Table:
     def floats(self, field: int) -> list[float]:
         return [struct.unpack_from("<f", self.content, at)[0] for at in self._items(field, 4)]
 
+    def integers(self, field: int) -> list[int]:
+        return [self._number("i", at) for at in self._items(field, 4)]
+
     def text(self, field: int) -> str:
         items = self._items(field, 1)
         return self.content[items.start : items.stop].decode(errors="replace")
@@ -54,16 +52,3 @@ class Table:
 
     def _number(self, kind: str, at: int) -> int:
         return struct.unpack_from(f"<{kind}", self.content, at)[0]
-
-
-def has_scales(path: Path) -> bool:
-    """Whether a .tflite file has quantized weights or activations. A damaged file is left to its reader."""
-    with (
-        contextlib.suppress(OSError, ValueError, struct.error),
-        path.open("rb") as stream,
-        mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content,
-    ):
-        subgraphs = Table.root(content).tables(_SUBGRAPHS) if content[4:8] == b"TFL3" else []
-        tensors = (tensor for each in subgraphs for tensor in each.tables(_TENSORS) if tensor.byte(_TYPE) != _FLOAT32)
-        return any(any(given.floats(_SCALES)) for tensor in tensors if (given := tensor.table(_QUANTIZATION)))
-    return False

@@ -52,7 +52,7 @@ def _cause_and_steps(manifest: Manifest, target: str, failed: list[VerdictCheck]
         return "Another tool made this file, and it misses these limits.", steps
     if verdict.diverged_at not in (None, target):
         cause = f"The float model is wrong already: the first stage to diverge is {verdict.diverged_at}."
-        return cause, _for_conversion(str(verdict.diverged_at))
+        return cause, _for_conversion(str(verdict.diverged_at), artifact)
     steps = _for_device(kinds)
     if kinds and kinds <= set(_NOT_ABOUT_ERROR):
         return "It does not fit the device.", steps
@@ -62,7 +62,7 @@ def _cause_and_steps(manifest: Manifest, target: str, failed: list[VerdictCheck]
         cause = f"It is too far from the original: the first stage to diverge is {target}."
         is_exact = any(check.kind == "max_error" for check in verdict.checks)
         wider = Step("Keep the weights in full precision", "targets=[tflite_fp32]")
-        steps += _for_conversion(target) if is_exact else [wider]
+        steps += _for_conversion(target, artifact) if is_exact else [wider]
     if kinds and all(kind.startswith("gate.") for kind in kinds):
         steps.append(Step(f"If this result is good enough for your product, loosen {' and '.join(sorted(kinds))}"))
     return cause, steps
@@ -113,7 +113,9 @@ def _beyond_the_original(artifact: Artifact, failed: list[VerdictCheck]) -> str 
     return None
 
 
-def _for_conversion(stage: str) -> list[Step]:
+def _for_conversion(stage: str, artifact: Artifact) -> list[Step]:
+    if (conversion := artifact.contract.conversion) and conversion["method"] == "reader":
+        return [Step("End the model earlier, before any step that chooses among near ties", "model.outputs=[NAME]")]
     if stage == "head patch":
         return [Step("Leave the model's head as it is", "head=original")]
     if stage == "onnx":
