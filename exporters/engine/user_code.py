@@ -6,7 +6,7 @@ import importlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -23,9 +23,10 @@ from .stage import Job
 class UserCode:
     """Once it has loaded any, the process serves no other stage: that code may have patched anything."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, frameworks: Collection[str] = ()) -> None:
+        """`frameworks` are further libraries that this code is written for, and only computes with."""
         self._job, self._cwd = job, Path.cwd()
-        self._watch = Watch(job.inputs.values(), job.out.parent)
+        self._watch = Watch(job.inputs.values(), job.out.parent, frameworks)
         self._files: dict[str, Path] = {}  # the inputs that were run
         self._watched = contextlib.ExitStack()
 

@@ -1,6 +1,7 @@
 """Whose code is running, read from the stack."""
 
 import inspect
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from importlib.util import find_spec
@@ -12,7 +13,7 @@ from .libraries import STANDARD_LIBRARY, is_installed, locate
 # about threads, logging and the hardware.
 FRAMEWORKS = (
     *("torch", "torchvision", "timm", "ultralytics", "transformers", "huggingface_hub"),
-    *("numpy", "onnx", "onnxruntime", "onnx_graphsurgeon", "tensorflow", "keras", "tf_keras"),
+    *("numpy", "onnx", "onnxruntime", "onnx_graphsurgeon"),
 )
 _PACKAGE = __name__.partition(".")[0]
 
@@ -38,8 +39,8 @@ class Caller:
 
 
 class Authors:
-    def __init__(self) -> None:
-        places = {name: tuple(f"{place}/" for place in locate(name)) for name in FRAMEWORKS}
+    def __init__(self, frameworks: Iterable[str] = ()) -> None:
+        places = {name: tuple(f"{place}/" for place in locate(name)) for name in (*FRAMEWORKS, *frameworks)}
         self._frameworks = tuple(folder for folders in places.values() for folder in folders)
         specs = map(find_spec, (_PACKAGE, f"{_PACKAGE}.patches"))  # in a checkout, they lie side by side
         self._ours = tuple(f"{folder}/" for spec in specs if spec for folder in spec.submodule_search_locations or ())

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -36,7 +36,7 @@ _OUT_OF_SIGHT = {
     "socket.connect": "uses the network",
     "ctypes.dlsym": "calls native code through ctypes",
 }
-_KNOWN = {*native.KNOWN, *FRAMEWORKS}
+_FILE_OBJECT = re.compile(r"<(_io|zipfile)\.\w+ .*>")  # what h5py calls one. Python has opened it, in sight
 _watching: list["Watch"] = []
 _thread = threading.local()
 
@@ -50,11 +50,11 @@ class Question(NamedTuple):
 class Watch:
     """A library's loader is only watched for files. Once `suspect` is called, everything is watched."""
 
-    def __init__(self, inputs: Iterable[Path], workspace: Path) -> None:
+    def __init__(self, inputs: Iterable[Path], workspace: Path, frameworks: Collection[str] = ()) -> None:
         self.answers: dict[Question, str | None] = {}
         self.unseen: str | None = None
         self.sources: list[Path] = []  # of the user's modules
-        self.authors = Authors()
+        self.authors, self._known = Authors(frameworks), {*native.KNOWN, *FRAMEWORKS, *frameworks}
         self.is_suspicious = False
         self._inputs = tuple(f"{path.absolute()}/" for path in inputs)
         self._scratch, self._start = {str(workspace)}, Path.cwd()
@@ -141,7 +141,7 @@ class Watch:
                     self._require_known(top)
 
     def _require_known(self, library: str) -> None:
-        if library not in _KNOWN and library not in self._unknown:
+        if library not in self._known and library not in self._unknown:
             self._unknown.add(library)
             if any(is_installed(place) and has_native_code(place) for place in locate(library)):
                 self.cannot_see(f"imports {library}, whose native code may read files")
@@ -149,9 +149,14 @@ class Watch:
     def _on_native_code(self, library: str, reason: str) -> None:
         """What a known library loads as it is imported, or a framework at any time, is its own business."""
         caller = self.authors.caller(through_imports=True)
-        if not caller or library in _KNOWN or library in sys.stdlib_module_names or Author.USER not in caller.authors:
+        if (
+            not caller
+            or library in self._known
+            or library in sys.stdlib_module_names
+            or Author.USER not in caller.authors
+        ):
             return
-        if not caller.importing & _KNOWN and not caller.authors & {Author.FRAMEWORK, Author.EDGEBAKE}:
+        if not caller.importing & self._known and not caller.authors & {Author.FRAMEWORK, Author.EDGEBAKE}:
             self.cannot_see(reason)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
@@ -210,7 +215,7 @@ class Watch:
                 if caller and is_theirs and (event != "ctypes.dlsym" or caller.nearest is Author.USER):
                     self.cannot_see(_OUT_OF_SIGHT[event])
                 elif event == "ctypes.dlsym" and (caller := self.authors.caller(through_imports=True)):
-                    for library in sorted(caller.modules & self._unknown) if not caller.modules & _KNOWN else ():
+                    for library in sorted(caller.modules & self._unknown) if not caller.modules & self._known else ():
                         self._on_native_code(library, f"uses {library}, which {_OUT_OF_SIGHT[event]}")
 
     def on_native_read(self, text: str, reader: str) -> None:
@@ -221,7 +226,7 @@ class Watch:
             self._note(Kind.FILE, text)
             if native.names_other_files(Path(text), reader):
                 self.cannot_see(f"reads {Path(text).name}, which names other files")
-        elif text and not takes_one_file:
+        elif text and not takes_one_file and not _FILE_OBJECT.fullmatch(text):
             self.cannot_see(f"hands {reader} a name that is not that of one file")
 
     def on_descriptor(self) -> None:

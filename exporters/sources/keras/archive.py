@@ -70,9 +70,11 @@ def require_safe(archive: Archive, custom: Collection[str]) -> None:
         layer = f"The layer {config.get('name')} of {archive.path}"
         inner = [value.get("class_name") for value in config.values() if isinstance(value, dict)]
         if "__lambda__" in inner or any(key.endswith("_type") and config[key] == "lambda" for key in config):
+            # Keras 2 stores the code of a named function too.
+            change = "Make it a subclass of Layer" if archive.is_keras_2 else "Give the layer a named function"
             raise InputError(
-                f"{layer} holds a Python lambda, and loading it could run any code. Give the layer a named function, "
-                f"and name the file that defines it with model.custom_objects=FILE.py. {_EXPORT}"
+                f"{layer} holds a Python lambda, and loading it could run any code. {change}, and name the file that "
+                f"defines that with model.custom_objects=FILE.py. {_EXPORT}"
             )
         if not archive.is_keras_2:
             continue

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from ..graphs.tensorflow import chosen_outputs, traced
 from . import KerasModel
 from .archive import Archive, read_archive, require_safe, unknown_object
 
+_FRAMEWORKS = ("tensorflow", "keras", "tf_keras")
 _OTHER_FLOATS = {"float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16"}
 _UNKNOWN = re.compile(r"(?:Could not locate (?:class|function)|Unknown [\w ]+:|function identifier:) '?([\w>.]*\w)")
 _KEEPS_VALUES = re.compile(r"InputLayer|Resizing|CenterCrop|Random\w+|(ZeroPadding|Cropping)2D")
@@ -34,7 +36,7 @@ def opened(job: Job, settings: KerasModel, picture: Input) -> Iterator[Original]
     """Yields the original. The user's layers may run for as long as it is open."""
     archive = read_archive(job.inputs["path"])
     keras = _keras_for(archive)
-    with UserCode(job) as code:
+    with UserCode(job, _FRAMEWORKS) as code:
         custom = _custom_objects(code, keras) if "custom_objects" in job.inputs else {}
         require_safe(archive, custom)
         with keras.utils.custom_object_scope(custom):
@@ -73,16 +75,18 @@ def _custom_objects(code: UserCode, keras: ModuleType) -> dict[str, Any]:
 
 def _load(keras: ModuleType, archive: Archive, custom: dict[str, Any]) -> Any:
     with tempfile.TemporaryDirectory() as folder:
-        (link := Path(folder, f"model{archive.suffix}")).symlink_to(archive.path.absolute())
+        file = archive.path
+        if file.suffix != archive.suffix:
+            file = Path(shutil.copyfile(file, Path(folder, f"model{archive.suffix}")))
         try:
-            return keras.models.load_model(str(link), custom, compile=False, safe_mode=True)
+            return keras.models.load_model(str(file), custom, compile=False, safe_mode=True)
         except Exception as error:  # a layer may raise anything
             if unknown := _UNKNOWN.search(str(error)):
                 raise unknown_object(archive.path, unknown[1]) from error
             # Keras quotes the whole description of the model before it gives the cause.
             reason = reason_of(error, after="Exception encountered: ")
             raise InputError(
-                f"Keras {keras.__version__} cannot load {archive.path}: {reason.replace(str(link), archive.path.name)} "
+                f"Keras {keras.__version__} cannot load {archive.path}: {reason} "
                 "Save it again, or export it as a SavedModel where it does load, and use model=saved_model."
             ) from error
 
