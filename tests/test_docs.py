@@ -25,7 +25,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
 # These download something, or need another interpreter, a board or a simulator. Builds among them are only composed.
-NEEDS_MORE = re.compile(r"model=timm|model=transformers|\w\.python=|qnn|^install ")
+NEEDS_MORE = re.compile(r"model=(timm|transformers|keras|saved_model|tflite)|\w\.python=|qnn|^install ")
 # What has to be there before a page's commands.
 BUILT_BEFORE = {
     "score.md": ["recipe=sorter", "--config-dir", "conf"],

@@ -18,6 +18,7 @@ from packaging.utils import canonicalize_name
 
 from edgebake.engine.extras import how_to_install
 from tests.engine.support import write_onnx
+from tests.sources.tflite_files import quantized_classifier
 from tools import bootstrap
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -147,6 +148,17 @@ def test_the_tflite_extra_builds_every_tflite_and_onnx_target(with_tflite, job):
     assert built["errors"] == []
     assert {name: built["artifacts"][name]["status"] for name in targets} == dict.fromkeys(targets, "passed")
     assert built["artifacts"]["edgetpu"]["path"]
+
+
+def test_the_tflite_extra_builds_from_a_tflite_file(with_tflite, pictures, tmp_path):
+    job = [
+        "model=tflite",
+        f"model.path={quantized_classifier(tmp_path / 'net.tflite', 'int8')}",
+        f"eval.path={pictures}",
+    ]
+    built = with_tflite("build", *job, "targets=[onnx]", f"cache={tmp_path / 'cache'}", f"out={tmp_path / 'out'}")
+    assert built["errors"] == [] and built["artifacts"]["onnx"]["status"] in ("passed", "unverified")
+    assert "'.[onnx]'" in with_tflite("build", "model=keras", "model.path=net.keras")["errors"][0]
 
 
 @pytest.mark.parametrize(

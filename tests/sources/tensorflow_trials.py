@@ -215,7 +215,7 @@ def trial_custom_layers_need_their_file(folder):
         exec(OWN_LAYERS.replace("tensorflow.keras", library.__name__), own)
         layers = library.layers
         steps = [layers.Rescaling(1 / 255), layers.Conv2D(4, 3, 2), own["Gain"]()]
-        steps.append(layers.Lambda(own["twice"]) if library is keras else layers.Activation(own["twice"]))
+        steps += [layers.Lambda(own["twice"])] * (library is keras)  # Keras 2 would store its code
         model = library.Sequential([library.Input((8, 8, 3)), *steps, layers.Flatten(), layers.Dense(3)])
         with pytest.raises(InputError, match=r"uses (twice|Gain), which is not part of Keras.*model\.custom_objects"):
             convert("keras", saved(model, folder / file))

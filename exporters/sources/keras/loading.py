@@ -81,7 +81,7 @@ def _load(keras: ModuleType, archive: Archive, custom: dict[str, Any]) -> Any:
         try:
             return keras.models.load_model(str(file), custom, compile=False, safe_mode=True)
         except Exception as error:  # a layer may raise anything
-            if unknown := _UNKNOWN.search(str(error)):
+            if (unknown := _UNKNOWN.search(str(error))) and unknown[1] != "function":  # which names none
                 raise unknown_object(archive.path, unknown[1]) from error
             # Keras quotes the whole description of the model before it gives the cause.
             reason = reason_of(error, after="Exception encountered: ")
