@@ -74,7 +74,7 @@ def _save_model(live: Live, recipes: list[Recipe], store: Store) -> list[str]:
     """Saves the module and its data, and returns the overrides for them."""
     import torch
 
-    from ..sources.pytorch import snapshots
+    from ..sources.pytorch import programs, snapshots
     from ..sources.pytorch.random_weights import untouched_since_construction
 
     recipe, given = recipes[0], snapshots.given_module(live.model)
@@ -97,6 +97,8 @@ def _save_model(live: Live, recipes: list[Recipe], store: Store) -> list[str]:
     files, words = _save_samples(live, recipes, free, store)
     if isinstance(module, torch.jit.ScriptModule):  # its file holds all that it computes with
         key, file = "path", _keep(store, "module.pt", lambda path: torch.jit.save(module, path))
+    elif programs.is_exported(module):
+        key, file = "path", _keep(store, "module.pt2", functools.partial(programs.write_program, module, inputs))
     else:
         saved = (sample.inputs for file in files for sample in read_saved(file))
         samples = ({tensor.name: array for tensor, array in zip(free, arrays, strict=True)} for arrays in saved)

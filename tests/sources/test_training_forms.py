@@ -17,8 +17,9 @@ from torch.optim.swa_utils import AveragedModel
 import edgebake
 from edgebake.compiler.ir import ops
 from edgebake.compiler.tflite.reader import read
+from edgebake.records.contract import Tensor
 from edgebake.sources.pytorch.inference_form import deep_copy
-from edgebake.sources.pytorch.programs import read_program
+from edgebake.sources.pytorch.programs import is_exported, read_program, write_program
 from edgebake.sources.pytorch.snapshots import private_copy
 from edgebake.sources.pytorch.weights import load_weights, strip_prefix
 from edgebake.sources.pytorch.wrappers import unwrap_parts, unwrapped
@@ -217,6 +218,16 @@ def test_a_program_that_is_being_trained_is_put_in_eval_mode():
     converted(program, (PICTURE,))
 
     np.testing.assert_allclose(results(program, [PICTURE]), results(module.eval(), [PICTURE]), atol=1e-6)
+
+
+def test_a_live_program_is_saved_with_its_scales(tmp_path):
+    source = observed("eager")
+    module = private_copy(torch.export.export(deep_copy(source).eval(), (PICTURE,)).module())
+
+    assert is_exported(module) and not is_exported(observed("fx"))
+    write_program(module, [Tensor("image", [1, 3, 6, 6])], tmp_path / "net.pt2")
+
+    assert_keeps(read_program(tmp_path / "net.pt2", False)[0], learned_scales(source))
 
 
 def test_what_quantization_aware_training_lacks_is_named():

@@ -9,9 +9,10 @@ from unittest import mock
 
 import torch
 
+from ...data.preprocessing import noise
 from ...records.contract import Tensor
 from ...records.errors import InputError
-from .inference_form import training_flags
+from .inference_form import plain_copy, training_flags
 
 # A file loads only once its ops are registered. These modules register those of each namespace.
 _REGISTERING = {b"quantized_decomposed": "torch.ao.quantization.quantize_fx", b"torchvision": "torchvision"}
@@ -46,6 +47,28 @@ def read_program(path: Path, allow_pickle: bool) -> tuple[torch.nn.Module, list[
         ) from error
     _refuse_training(program, path)
     return _Exported(program), _inputs(program, path)
+
+
+def is_exported(module: torch.nn.Module) -> bool:
+    """Whether torch.export made the module, as in PT2E training. Such a module cannot be pickled."""
+    nodes = module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ()
+    return any(node.op == "call_function" and str(node.target).startswith("aten.") for node in nodes)
+
+
+def write_program(module: torch.nn.Module, inputs: list[Tensor], path: Path) -> None:
+    """Saves such a module, which is in inference mode, as a .pt2 program."""
+    try:
+        program = torch.export.export(plain_copy(module), tuple(map(torch.tensor, noise(inputs, 0))))
+    except InputError:
+        raise
+    except Exception as error:
+        shapes, reason = [tensor.shape for tensor in inputs], " ".join(str(error).split())[:240].rstrip(".")
+        raise InputError(
+            f"The exported module does not take inputs of the shape {shapes}: {reason}. Set model.input_shapes to "
+            "those that it was exported with."
+        ) from error
+    with path.open("wb") as file:
+        torch.export.save(program, file)
 
 
 class _Exported(torch.nn.Module):
