@@ -3,7 +3,7 @@
 import onnx
 
 from ...records.errors import StageError
-from ..onnx.lowering.operators import is_written_out
+from ..onnx.lowering.operators import step_for
 from ..onnx.modules import node_label
 
 _LEFT_TO_ONNX2TF = {"FusedConv", "GroupNorm", "Inverse"}  # the ops of ONNX Runtime that it has
@@ -28,7 +28,7 @@ def _why_foreign(node: onnx.NodeProto) -> str | None:
     if node.domain == "ai.onnx.ml":
         return _CLASSICAL
     is_own = node.domain.startswith("com.microsoft") or node.op_type in _FUSED_IN_STANDARD_DOMAIN
-    if not is_own or is_written_out(node) or node.op_type in _LEFT_TO_ONNX2TF:
+    if not is_own or step_for(node, []) or node.op_type in _LEFT_TO_ONNX2TF:
         return None
     if node.op_type in _BLOCKWISE:
         return (
