@@ -1,6 +1,7 @@
 """Samples with other sizes along a model's dynamic axes, made by joining and cutting real ones."""
 
 import itertools
+import math
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from .samples import read_samples, write_sample
 
 _COARSEST_STRIDE = 64
 _FEW, _ENOUGH_FOR_INTEGERS = 4, 32  # samples
-_MOST_VALUES = 2**23  # in the samples of one size, once there are a few
+_MOST_VALUES = 2**23  # in the inputs and outputs of one size, once there are a few samples
 Axes = dict[str, dict[str, str]]
 
 
@@ -63,13 +64,15 @@ def resize_as_chosen(job: Job, axes: Axes, turn: int) -> None:
 def _write_resized(job: Job, contract: Contract, axes: Axes, sizes: dict[str, int], key: str, most: int) -> None:
     """Each sample is the model's whole inputs, whatever its batch."""
     real, samples, values = list(itertools.islice(read_samples(job.inputs["samples"], contract), most)), [], 0
+    given, made = (sum(abs(math.prod(t.shape)) for t in side) for side in (contract.inputs, contract.source_outputs))
+    growth = 1 + made // given
     with (job.out / "samples.bin").open("wb") as stream:
         for first in range(len(real)):
             if first >= _FEW and values > _MOST_VALUES:
                 break
             write_sample(stream, arrays := resized(real[first:] + real[:first], contract, axes, sizes))
             samples.append(Sample(f"sample {first}"))
-            values += sum(array.size for array in arrays)
+            values += sum(array.size for array in arrays) * growth
     origin = f"{key} ({', '.join(f'{name}={size}' for name, size in sizes.items())})"
     write_json(job.out / "index.json", SampleIndex(origin, None, samples, is_scored=False))
 

@@ -13,7 +13,7 @@ from tests.compiler.sizes.opening import H, N, W, fixed_graph, in_int8, results_
 PICTURE = [(N, 4, H, W)]
 WEIGHTS = {"k3": (4, 4, 3, 3), "k2": (4, 4, 2, 2), "k4": (4, 4, 4, 4), "k1": (4, 4, 1, 1), "grouped": (4, 1, 3, 3)}
 WEIGHTS |= {"dense": (4, 4), "token": (1, 1, 4), "table": (1, 400, 4), "slopes": (4, 1, 1), "four": (4,)}
-WEIGHTS |= {"gates": (1, 16, 4), "zero": np.float32(0)}
+WEIGHTS |= {"gates": (1, 16, 4), "zero": np.float32(0), "three_values": (3,)}
 SHAPE = "s = Shape(x) n = Slice(s, [0], [1]) h = Slice(s, [2], [3]) w = Slice(s, [3], [4]) "
 HALF = "half = Conv<strides=[2,2], pads=[1,1,1,1]>(x, k3) "
 TOKENS = SHAPE + "flat = Reshape(x, [0,4,-1]) t = Transpose<perm=[0,2,1]>(flat) "
@@ -63,6 +63,8 @@ WITH_COMPUTED_SIZES = {
     "cropped skip": HALF + SHAPE + "up = ConvTranspose<strides=[2,2]>(half, k2) ends = Concat<axis=0>(h, w)"
     " cut = Slice(up, [0,0], ends, [2,3]) y = Add(cut, x)",
     "group norm": "s = Shape(x) g = Reshape(x, [0,4,-1]) z = InstanceNormalization(g, four, four) y = Reshape(z, s)",
+    "scalar sizes": "s = Shape(x) three = Size(three_values) w = Gather(s, three) f = Cast<to=1>(w) c = Ceil(f)"
+    " i = Cast<to=7>(c) u = Unsqueeze(i, [0]) to = Concat<axis=0>(u, [-1]) y = Reshape(x, to)",
     "channel shuffle": SHAPE + "to = Concat<axis=0>(n, [2,2], h, w) g = Reshape(x, to)"
     " t = Transpose<perm=[0,2,1,3,4]>(g) back = Concat<axis=0>(n, [-1], h, w) r = Reshape(t, back) y = Conv(r, k1)",
     "class token": TOKENS + "to = Concat<axis=0>(n, [1,4]) c = Expand(token, to) all = Concat<axis=1>(c, t)"

@@ -168,7 +168,7 @@ def _moved(operands: list[Item | None], data: slice, call: Callable[..., list[It
     """Numbers the elements, and sees where the op puts each number."""
     sources, elements = list(map(as_tensor, operands[data])), list[object]()
     for position, x in zip(range(len(operands))[data], sources, strict=True):
-        operands[position] = LaidOut.of(np.arange(x.size).reshape(x.shape) + np.array(len(elements)))
+        operands[position] = LaidOut.of((len(elements) + np.arange(x.size)).reshape(x.shape))
         elements += x.constant.ravel().tolist()
     if any(isinstance(x, Sizes) for x in operands):
         return None
