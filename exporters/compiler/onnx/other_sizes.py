@@ -78,7 +78,7 @@ def _sizes_that_run(job: Job, trials: _Trials, name: str, example: int) -> list[
         )
     if (step := abs(nearest - example)) > 1:
         job.warnings.append(
-            f"The model takes {name} only in steps of {step} from {example}, since {trials.culprit(name, example + 1)} "
+            f"The model's graph takes {name} only in steps of {step} from {example}, since {trials.culprit(name, example + 1)} "
             "fails in between. Its TFLite files take the same sizes."
         )
     found: list[int] = []
