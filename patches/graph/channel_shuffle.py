@@ -19,7 +19,9 @@ def rewrite(graph: gs.Graph) -> bool:
             continue
         x = split.inputs[0]
         before, grouped, after = (list(tensor.shape or []) for tensor in (x, swap.inputs[0], merge.outputs[0]))
-        if len(before) < 3 or len(grouped) < 4 or not all(isinstance(size, int) for size in before + grouped):
+        if len(before) < 3 or len(grouped) < 4 or not all(before + grouped):  # a dynamic axis has a name
+            continue
+        if not all(isinstance(size, int) for size in (before[1], *grouped[1:3])):
             continue
         swaps_groups = list(swap.attrs.get("perm", [])) == [0, 2, 1, *range(3, len(grouped))]
         if swaps_groups and after == before and [grouped[0], grouped[1] * grouped[2]] == before[:2]:

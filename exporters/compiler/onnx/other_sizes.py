@@ -1,6 +1,7 @@
 """Chooses the sizes at which a file with open axes is verified, among those that the model itself takes."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -19,7 +20,7 @@ from .modules import node_label
 # How far each size lies from the example: as a share of that, and whether by an odd number of steps.
 _CHANGES = ((-1 / 4, True), (1 / 4, False), (1 / 8, True), (-3 / 8, False))
 _STRIDES = [2**power for power in range(8)]
-_MOST_TRIES = 8  # for one size
+_MOST_TRIES, _COARSE = 8, 8  # so many neighbours are tried for one size, before steps that are so many times longer
 
 
 class _Trials:
@@ -71,20 +72,25 @@ def _sizes_that_run(job: Job, trials: _Trials, name: str, example: int) -> list[
     """Smaller and larger ones, odd and even if the model takes both. A U-Net may take only multiples of its stride."""
     steps = sorted({*_STRIDES, *(step for step in range(1, example + 1) if not example % step)})
     neighbours = (size for step in steps for size in (example + step, example - step) if size > 0)
-    if not (nearest := next((size for size in neighbours if not trials.failure(name, size)), None)):
+    nearest = next((size for size in neighbours if not trials.failure(name, size)), example)
+    step = abs(nearest - example) or 1
+    # Strides map neighbouring sizes to the same one, so a dense layer after a flatten takes a few. It takes no far one.
+    far = [2 * example, example // 2, *(example + step * (-(-example // step) + more) for more in range(_MOST_TRIES))]
+    if nearest == example or all(trials.failure(name, size) for size in far if size):
         raise InputError(
-            f"tflite.dynamic_axes: {trials.culprit(name, example + 1)} fixes the size {name} at {example}. Leave that "
+            f"tflite.dynamic_axes: {trials.culprit(name, 2 * example)} fixes the size {name} at {example}. Leave that "
             "axis out of tflite.dynamic_axes, or change that part of the model."
         )
-    if (step := abs(nearest - example)) > 1:
+    if refused := next((size for size in (example + 1, 2 * example) if trials.failure(name, size)), None):
         job.warnings.append(
-            f"The model's graph takes {name} only in steps of {step} from {example}, since {trials.culprit(name, example + 1)} "
-            "fails in between. Its TFLite files take the same sizes."
+            f"The model's graph does not take every {name}: {trials.culprit(name, refused)} fails at {refused}. "
+            "Its TFLite files take only the sizes that it takes."
         )
     found: list[int] = []
     for share, is_odd in _CHANGES:
-        # A length may be bounded by a table of positions, and a small picture by the model's windows.
-        near = (size for sign in (1, -1) for size in _near(example, step, sign * share, is_odd, found))
+        # A model may take only sizes close to multiples of its stride, or none that is longer than its positions.
+        ways = itertools.product((share, -share), (step, _COARSE * step, _COARSE**2 * step))
+        near = (size for change, own in ways for size in _near(example, own, change, is_odd, found))
         found.append(next((size for size in near if not trials.failure(name, size)), nearest))
     return found
 

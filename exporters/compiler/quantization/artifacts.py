@@ -39,7 +39,10 @@ def write_int8(job: Job, settings: Quant, per_channel_dense: bool, stem: str, pl
     if settings.pins_outputs:
         graph, chosen.pinning = _pinned(job, state)
     _convolve_16_bit_dense_layers(graph)
-    if (front or tail) and not graph.open_shapes:  # with open sizes they stay inside, where they can read the shapes
+    if graph.open_shapes:  # the front and the tail stay inside the file, where they can read its shapes
+        job.warnings += [f"Its first or last ops compute in float, because {chosen.cut}."] * bool(chosen.cut)
+        chosen.cut = None
+    if (front or tail) and not graph.open_shapes:
         graph, contract = cut(graph, contract, set(front), set(tail), settings.io, job.out / "beside" / stem)
     else:
         set_input_type(graph, settings.io)

@@ -13,6 +13,7 @@ from edgebake.config.plugins import plugins
 from tests.compiler.conversion.helpers import assert_passed
 from tests.compiler.sizes.test_ops import HALF, NEAREST, WITH_COMPUTED_SIZES, model_of
 
+FLATTENED = "p = MaxPool<kernel_shape=[16,16], strides=[16,16]>(x) f = Flatten(p) y = Gemm(f, dense)"
 ALL_OPEN = "tflite.dynamic_axes={x:{0:batch,2:height,-1:width}}"
 
 
@@ -62,7 +63,7 @@ def test_a_model_that_takes_only_some_sizes_is_verified_at_those(build, recipe):
 
     assert_passed(result)
     assert not (sizes_of(result)[:, 1] % 2).any() and sizes_of(result)[:, 2].tolist() == [30, 6, 30, 6]
-    assert any("height only in steps of 2" in warning and "Concat" in warning for warning in result.warnings)
+    assert any("not take every height" in warning and "Concat" in warning for warning in result.warnings)
     model = edgebake.load(result.out, "tflite_fp32")
     with pytest.raises(edgebake.InputError, match="does not run at"):
         model.run(np.ones((1, 4, 15, 16), "f"))
@@ -78,6 +79,7 @@ def test_a_model_that_takes_only_some_sizes_is_verified_at_those(build, recipe):
             "not take height=9",
         ),
         ("m = GlobalAveragePool(x) f = Reshape(m, [1,-1]) y = Gemm(f, dense)", [], "Gemm .*Reshape .* batch at 1"),
+        (FLATTENED, [], "the Gemm node .* after the Flatten node .* fixes the size height at 16"),
         ('y = Resize<mode="cubic">(x, , [1.,1.,2.,2.])', [], "the Resize node .* in the module block.0 fixes a size"),
         ("y = Relu(x)", ["tflite.dynamic_axes={x:{4:depth}}"], r"tflite.dynamic_axes.x has 4:depth"),
     ],
