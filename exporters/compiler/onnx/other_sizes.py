@@ -4,6 +4,7 @@ import functools
 import itertools
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import onnx
 
@@ -15,10 +16,13 @@ from ...records.contract import Contract
 from ...records.errors import InputError
 from ...records.files import write_json
 from .evaluating import open_session
+from .lowering.operators import attributes_of
+from .lowering.windows import windows_over
 from .modules import node_label
 
 # How far each size lies from the example: as a share of that, and whether by an odd number of steps.
 _CHANGES = ((-1 / 4, True), (1 / 4, False), (1 / 8, True), (-3 / 8, False))
+_RESHAPES, _DENSE = ("Flatten", "Reshape"), ("Gemm", "MatMul")
 _STRIDES = [2**power for power in range(8)]
 _MOST_TRIES, _COARSE = 8, 8  # so many neighbours are tried for one size, before steps that are so many times longer
 
@@ -27,31 +31,41 @@ class _Trials:
     """Runs the model with one size changed."""
 
     def __init__(self, job: Job, contract: Contract) -> None:
-        self._path, self._axes = job.inputs["model"], contract.dynamic_axes
-        self._session, self._contract = open_session(self._path, is_quiet=True), contract
+        model, self._contract = onnx.load(job.inputs["model"]), contract
+        self._nodes = list(model.graph.node)
+        self._pools = [node for node in self._nodes if node.op_type in ("AveragePool", "LpPool", "MaxPool")]
+        self._session = open_session(model, {node.input[0] for node in self._pools}, is_quiet=True)
         self._example = encode_inputs(example_inputs(contract), contract)
         self.failure = functools.cache(self._failure)
 
-    def _failure(self, name: str, size: int) -> str | None:
-        """ONNX Runtime's error, or None if the model runs."""
-        inputs = resized([self._example], self._contract, self._axes, example_sizes(self._contract) | {name: size})
-        names = (value.name for value in self._session.get_inputs())
+    def _failure(self, name: str, size: int) -> onnx.NodeProto | None:
+        """The node at which the model stops, or None if it runs. The node is empty if ONNX Runtime names none."""
+        sizes = example_sizes(self._contract) | {name: size}
+        inputs = resized([self._example], self._contract, self._contract.dynamic_axes, sizes)
+        given = dict(zip((value.name for value in self._session.get_inputs()), inputs, strict=True))
         try:
-            self._session.run(None, dict(zip(names, inputs, strict=True)))
+            found = zip(self._session.get_outputs(), self._session.run(None, given), strict=True)
         except Exception as error:  # ONNX Runtime's errors share no base class
-            return " ".join(str(error).split())
-        return None
+            print(f"{name}={size}: {error}")
+            named = re.search(r"Name:'(.*?)' Status Message", str(error))
+            return next((node for node in self._nodes if named and node.name == named[1]), onnx.NodeProto())
+        tensors = given | {value.name: array for value, array in found}
+        return next((pool for pool in self._pools if not _has_a_window(pool, tensors[pool.input[0]].shape)), None)
 
     def culprit(self, name: str, size: int) -> str:
         """Names the node that stops the model at this size, and a reshape that it reads, which is often the cause."""
-        nodes, error = onnx.load(self._path).graph.node, str(self.failure(name, size))
-        named = re.search(r"Name:'(.*?)' Status Message", error)
-        if not (node := next((node for node in nodes if named and node.name == named[1]), None)):
-            return f"ONNX Runtime ({error[:200]})"
-        before = [own for own in nodes if own.op_type in ("Flatten", "Reshape") and own.output[0] in node.input[:1]]
-        return node_label(node.op_type, node.name) + "".join(
-            f", after {node_label(n.op_type, n.name)}," for n in before
-        )
+        if not (node := self.failure(name, size)) or not node.op_type:
+            return "a node that the stage's log names"
+        before = [own for own in self._nodes if own.op_type in _RESHAPES and own.output[0] in node.input[:1]]
+        labels = [node_label(own.op_type, own.name) for own in (node, *before)]
+        return ", after ".join(labels) + "," * bool(before)
+
+
+def _has_a_window(pool: onnx.NodeProto, shape: tuple[int, ...]) -> bool:
+    """ONNX Runtime pools a picture that is smaller than the window, which PyTorch and TFLite do not."""
+    geometry: Any = attributes_of(pool)
+    windows = windows_over(shape[2:], geometry)
+    return all((window.rounded_up() if geometry.get("ceil_mode") else window).count > 0 for window in windows)
 
 
 def choose_sizes(job: Job, stated: dict[str, list[int]], count: int) -> None:
@@ -75,8 +89,10 @@ def _sizes_that_run(job: Job, trials: _Trials, name: str, example: int) -> list[
     nearest = next((size for size in neighbours if not trials.failure(name, size)), example)
     step = abs(nearest - example) or 1
     # Strides map neighbouring sizes to the same one, so a dense layer after a flatten takes a few. It takes no far one.
-    far = [2 * example, example // 2, *(example + step * (-(-example // step) + more) for more in range(_MOST_TRIES))]
-    if nearest == example or all(trials.failure(name, size) for size in far if size):
+    longer = [2 * example, *(example + step * (-(-example // step) + more) for more in range(_MOST_TRIES))]
+    limit = trials.failure(name, 2 * example) if all(trials.failure(name, size) for size in longer) else None
+    is_only_bounded = limit and limit.op_type not in _DENSE and not trials.failure(name, (example + 1) // 2)
+    if nearest == example or (limit and not is_only_bounded):
         raise InputError(
             f"tflite.dynamic_axes: {trials.culprit(name, 2 * example)} fixes the size {name} at {example}. Leave that "
             "axis out of tflite.dynamic_axes, or change that part of the model."

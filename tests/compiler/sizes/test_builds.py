@@ -11,7 +11,7 @@ from edgebake.cli.main import main
 from edgebake.compiler.onnx.evaluating import evaluate, relative_error
 from edgebake.config.plugins import plugins
 from tests.compiler.conversion.helpers import assert_passed
-from tests.compiler.sizes.test_ops import HALF, NEAREST, WITH_COMPUTED_SIZES, model_of
+from tests.compiler.sizes.test_ops import HALF, NEAREST, SHAPE, WITH_COMPUTED_SIZES, model_of
 
 FLATTENED = "p = MaxPool<kernel_shape=[16,16], strides=[16,16]>(x) f = Flatten(p) y = Gemm(f, dense)"
 ALL_OPEN = "tflite.dynamic_axes={x:{0:batch,2:height,-1:width}}"
@@ -68,6 +68,17 @@ def test_a_model_that_takes_only_some_sizes_is_verified_at_those(build, recipe):
     with pytest.raises(edgebake.InputError, match="does not run at"):
         model.run(np.ones((1, 4, 15, 16), "f"))
     assert model.run(np.ones((1, 4, 14, 16), "f"))[0].shape == (1, 8, 14, 16)
+
+
+def test_sizes_stay_within_a_table_of_positions_and_above_a_pools_window(build, recipe):
+    body = SHAPE + "p = MaxPool<kernel_shape=[16,1], strides=[16,1]>(x) all = Reshape(table, [100,16])"
+    body += " row = Gather(all, [0]) places = Slice(row, [0], w, [1]) y = Add(p, places)"
+
+    result = build(*recipe(body), ALL_OPEN, "targets=[tflite_fp32]")
+
+    assert_passed(result)
+    assert len(set(sizes_of(result)[:, 1])) == len(set(sizes_of(result)[:, 2])) == 4
+    assert sizes_of(result)[:, 1].min() > 16 > sizes_of(result)[:, 2].max()
 
 
 @pytest.mark.parametrize(
