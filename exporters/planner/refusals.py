@@ -17,8 +17,10 @@ from .target import find_target
 _LARGEST_SIDE = 16384
 _REWRITES = ("opset", "gelu", "erf", "channel_shuffle", "group_norm", "masked_fill")
 # In ONNX's op names, and in the code, programs and checkpoints of PyTorch's quantization-aware training.
-_SIGNS_OF_GRIDS = (b"uantizeLinear", b"QLinear", b"fake_quant", b"FakeQuant", b"prepare_qat")
-_SIGNS_OF_GRIDS += (b"quantize_per_", b"convert_pt2e", b"convert_fx", b"_qconfig")
+_SIGNS_OF_GRIDS = (
+    *(b"uantizeLinear", b"QLinear", b"fake_quant", b"FakeQuant", b"prepare_qat"),
+    *(b"quantize_per_", b"convert_pt2e", b"convert_fx", b"_qconfig"),
+)
 _SIGNS_OF_ROUNDING = (b"\x22\x05Round", b"torch.round(", b"aten.round")  # the first is an op type in an ONNX file
 
 

@@ -186,6 +186,13 @@ def test_a_converted_model_keeps_its_scales():
     assert_keeps(quantization.convert(source), learned_scales(source))
 
 
+def test_a_converted_fx_model_keeps_its_scales():
+    mapping = quantization.get_default_qat_qconfig_mapping("x86")
+    (source := quantize_fx.prepare_qat_fx(Quantizable().body, mapping, (PICTURE,)))(torch.randn(8, 3, 6, 6))
+    scales = learned_scales(source)
+    assert_keeps(quantize_fx.convert_fx(source.eval()), scales)
+
+
 def as_pt2e(_):
     """The ops that torchao's convert_pt2e leaves."""
     decomposed = torch.ops.quantized_decomposed

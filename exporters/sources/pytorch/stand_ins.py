@@ -22,9 +22,8 @@ class StandIns(TorchFunctionMode):
 
     def __init__(self, dynamo: bool) -> None:
         super().__init__()
-        self._functions = {"istft": _inverse_stft, "hamming_window": _hamming_window} | PaddedSequences(
-            dynamo
-        ).stand_ins()
+        self._functions = PaddedSequences(dynamo).stand_ins()
+        self._functions.update(istft=_inverse_stft, hamming_window=_hamming_window)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None

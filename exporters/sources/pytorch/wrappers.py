@@ -33,7 +33,7 @@ def unwrap_parts(module: torch.nn.Module) -> None:
     if isinstance(module, torch.jit.ScriptModule):
         return
     if hasattr(forward := vars(module).get("forward"), "get_compiler_config"):  # model.forward = torch.compile(…)
-        module.forward = forward.__wrapped__  # type: ignore[union-attr]
+        module.forward = forward.__wrapped__
     for name, part in named_parts(module):
         if (inner := unwrapped(part)) is not part:
             setattr(module, name, PassThrough(inner) if _only_holds(part) else inner)
