@@ -130,6 +130,13 @@ def test_open_sizes_are_chosen_and_what_computes_with_them_is_folded(path):
         convert("tflite", path)
 
 
+def test_a_file_with_an_open_batch_can_be_scored(warm_workers, path):
+    builder, x = start(("x", (Symbolic("n", 1), 3), "float32"))
+    save(builder, path, y=builder.add(ops.Tanh([x])))
+    result = edgebake.score(path, ["model=tflite", f"model.path={path}", f"out={path.parent / 'out'}"])
+    assert_passed(result)
+
+
 def test_one_of_several_signatures_is_chosen_and_gives_the_names(path):
     first, a = start(("a:0", (1, 3), "float32"))
     second, b, c = start(("b:0", (1, 3), "float32"), ("c:0", (1, 3), "float32"))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from onnx.shape_inference import InferenceError
 
 from ...compiler.ir import ops
 from ...compiler.ir.graph import Graph
@@ -39,7 +40,7 @@ def read_last_ops(
         example = example + [np.zeros(value.shape, value.dtype) for value in unknown]
         model = to_onnx(graph, Contract(inputs, outputs, outputs))
         return LastOps(model, example), evaluate(model, example) if unrounded and not unknown else {}
-    except (StageError, TypeError, *RUN_ERRORS):
+    except (StageError, TypeError, InferenceError, *RUN_ERRORS):
         return None, {}
 
 

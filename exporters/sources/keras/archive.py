@@ -82,7 +82,7 @@ def require_safe(archive: Archive, custom: Collection[str]) -> None:
         is_custom = name in custom or node.get("registered_name") in custom
         if str(node.get("module") or "keras").split(".")[0] not in ("keras", "tf_keras", "builtins") and not is_custom:
             raise unknown_object(archive.path, name)
-        if node.get("module") == "builtins" and not is_custom and not _is_keras_function(name):
+        if (kind == "function" or node.get("module") == "builtins") and not is_custom and not _is_keras_function(name):
             raise unknown_object(archive.path, name)
         if ("function" in config and kind.endswith("OpLambda") and not _only_computes(config["function"])) or (
             kind == "TensorFlowOpLayer" and config.get("node_def", {}).get("op") not in COMPUTING

@@ -42,7 +42,7 @@ def _quantized(model: Table) -> Quantized | None:
         kernels &= {Kernels.vela, Kernels.edgetpu}
     ends = sum(len(each.integers(side)) for each in subgraphs for side in (_INPUTS, _OUTPUTS))
     if _CUSTOM in codes or sum(tensor.byte(_TYPE) == _FLOAT32 for tensor in tensors) > ends:
-        kernels &= {Kernels.xnnpack, Kernels.gpu, Kernels.micro, Kernels.vela}  # the others need float ops cut off
+        kernels -= {Kernels.edgetpu}  # whose target needs float ops cut off
     return Quantized("tflite_int8", frozenset(kernels))
 
 

@@ -42,7 +42,11 @@ def release_name(recipe: Recipe, chosen: str = "", written: Mapping[str, object]
     model = plain(recipe.model) if written is None else written["model"]
     model = model if isinstance(model, dict) else {}
     source = next((str(model[key]) for key in ("name", "path", "weights", "factory") if model.get(key)), "")
-    title = "" if "${" in source else re.sub(r"\.(onnx|pt|pth|ckpt|safetensors|ya?ml|py)\b", "", Path(source).name)
+    title = (
+        ""
+        if "${" in source
+        else re.sub(r"\.(onnx|keras|h5|tflite|pt|pth|ckpt|safetensors|ya?ml|py)\b", "", Path(source).name)
+    )
     name = re.sub(r"[^A-Za-z0-9._]+", "-", chosen or title).strip("-._")[:80] or recipe.model.kind
     return _checked("release.name", name)
 

@@ -21,11 +21,12 @@ _QUANTIZED_OPS = ("QuantizeLinear", "DequantizeLinear", "QLinear", "Integer", "Q
 
 
 def read_tflite(job: Job) -> None:
+    from ...compiler.passes.sizes import fix_sizes
     from ...compiler.tflite.artifact import summarize
     from ...compiler.tflite.reader import read
     from ...inference.runtimes.custom_ops import custom_ops
 
-    graph = read(path := job.inputs["path"])
+    fix_sizes(graph := read(path := job.inputs["path"]))  # an open batch runs as the file has it, which is 1
     for name in set(custom_ops(path.read_bytes())) & _COMPILED_FOR.keys():
         raise InputError(f"{path} is compiled for {_COMPILED_FOR[name]}. Score the file that it was compiled from.")
     values = graph.values().values()
