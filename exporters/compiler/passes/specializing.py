@@ -87,7 +87,8 @@ class _Specializer:
             return [_SPELLED_OUT[op.code](builder, op, inputs)]
         if op.name in ("SHAPE", "RANK", "ZEROS_LIKE") and (x := inputs[0]).has_fixed_shape:
             zeros = np.broadcast_to(op.result.quantization.zero_point if op.result.quantization else 0, x.shape)
-            return [builder.constant({"SHAPE": x.shape, "RANK": x.rank}.get(op.name, zeros), _kind(op.result))]
+            data = x.shape if op.name == "SHAPE" else x.rank if op.name == "RANK" else zeros
+            return [builder.constant(data, _kind(op.result))]
         copy = replace(op, inputs=inputs, outputs=[], verbatim=op.verbatim if isinstance(op, ops.Opaque) else None)
         if not any(value.quantization for value in inputs) and (rows := self._lists.result(copy)):
             return [rows]

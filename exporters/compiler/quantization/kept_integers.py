@@ -47,7 +47,7 @@ def _output(graph: Graph, y: Value, io: IoType) -> Value:
         y = op.x
     if not _is_8_bit(y) or y.dtype == io:
         return y
-    builder = Builder(graph, op and op.origin)
+    builder = Builder(graph, op.origin if op else None)
     return builder.add(ops.Dequantize([y])) if io == IoType.float32 else builder.add(ops.Quantize([y]), _as(y, io))
 
 
