@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
+from scipy.signal import resample_poly
 
 import edgebake
 
@@ -47,3 +49,20 @@ def test_a_voice_detector_keeps_its_decisions_for_30_seconds_on_its_own_int8_sta
     )
     assert len(frames) * 0.032 > 30 and 0.3 < original.mean() < 0.7 and (original == found).mean() >= 0.97
     assert result.artifacts["tflite_int8"]["verification"]["drift"][0]["steps"] == len(frames)
+
+
+def test_a_voice_detector_is_built_and_scored_from_wav_files_at_another_rate_in_stereo(build, real_data, tmp_path):
+    speech = np.load(real_data / "arrays/silero_vad.npz")["input"][:, 0]
+    for number, frames in enumerate(parts := np.split(speech, 4)):
+        wave = resample_poly(frames[:, 64:].ravel(), 441, 160)
+        soundfile.write(tmp_path / f"{number}.wav", wave[:, None] * [1.2, 0.8], 44100, "PCM_24")
+    model = [f"model.path={real_data / 'models/silero_vad.onnx'}", "model.input_shapes=[[1,576],[2,1,128],[]]"]
+    data = [f"calibration.path={tmp_path}", "input.sample_rate=16000", "input.hop=512"]
+
+    result = build("model=onnx", *model, "model.state={state:stateN}", *data, "targets=[onnx,tflite_int8]")
+
+    assert result.status == "passed", result.errors
+    original, files = edgebake.load(result.out, "onnx"), sorted(tmp_path.glob("*.wav"))
+    wanted = np.array([p.item() > 0.5 for frames in parts for p, _ in original.stream((x, 16000) for x in frames)])
+    found = np.concatenate(edgebake.load(result.out, "tflite_int8").predict(files)["output_0"])[:, 0] > 0.5
+    assert 0.3 < wanted.mean() < 0.7 and (wanted == found).mean() >= 0.97
