@@ -1,11 +1,13 @@
 """The oracle is the library's own model on a text without padding."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
 from edgebake.config.sections import Input
 from edgebake.data.tokens import open_tokenizer, tokenize
@@ -18,6 +20,7 @@ from edgebake.sources.common.outputs import describe_outputs
 from edgebake.sources.describe import describe_inputs
 from edgebake.sources.pytorch.loaded import Loading
 from edgebake.sources.transformers import TransformersModel, load
+from edgebake.sources.transformers.pooling import read_recipe
 from tests.sources.texts import add_modules, save_bert
 
 TEXT = "the plot was not very good"
@@ -138,3 +141,13 @@ def test_the_problem_type_says_what_the_logits_mean(settings, activation, tmp_pa
     else:
         assert contract.task == "regress"
         np.testing.assert_allclose(found["output_0"][0], logits, atol=1e-5)
+
+
+def test_a_hub_that_cannot_be_reached_is_not_taken_for_a_model_without_its_own_pooling(monkeypatch):
+    error = LocalEntryNotFoundError("Check your connection.")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", mock.Mock(side_effect=error))
+
+    with pytest.raises(InputError, match=r"Cannot load modules\.json of nobody/nothing"):
+        read_recipe("nobody/nothing", None)
+    error.__cause__ = HfHubHTTPError("As a mirror says it", response=mock.Mock(status_code=404, headers={}))
+    assert read_recipe("nobody/nothing", None).head.modes == ["mean"]

@@ -11,7 +11,7 @@ from typing import Any
 import huggingface_hub
 import safetensors.torch
 import torch
-from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 
 from ...data.lfs import refuse_lfs_pointer
 from ...data.text import read_json
@@ -152,7 +152,9 @@ def _find(name: str, file: str) -> Path | None:
             return Path(huggingface_hub.hf_hub_download(name, file))
         except RemoteEntryNotFoundError:
             return None
-        except LocalEntryNotFoundError:
-            if huggingface_hub.try_to_load_from_cache(name, file) is None:
+        except LocalEntryNotFoundError as error:
+            # A mirror of the Hub may answer with a plain 404, which the client takes for a failed connection.
+            is_absent = isinstance(cause := error.__cause__, HfHubHTTPError) and cause.response.status_code == 404
+            if not is_absent and huggingface_hub.try_to_load_from_cache(name, file) is None:
                 raise
             return None
