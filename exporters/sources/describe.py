@@ -55,10 +55,8 @@ def describe_inputs(
     if settings.sample_rate:
         return Contract(inputs, [], [], audio=describe_audio(inputs, settings))
     if settings.hop or (settings.length and not text):
-        key, what = (
-            ("hop", "sounds") if settings.hop else ("length", "the text models of model=transformers, and sounds")
-        )
-        raise InputError(f"input.{key} is for {what}. Drop it, or set input.sample_rate if the model takes a waveform.")
+        use = "input.hop is for sounds" if settings.hop else "input.length is for sounds, and model=transformers' texts"
+        raise InputError(f"{use}. Drop it, or set input.sample_rate if the model takes a waveform.")
     if text:
         if settings.size or settings.states_scaling:
             raise InputError("input.size, .divisor, .mean and .std apply to pictures. For text, set input.length.")
