@@ -20,7 +20,7 @@ from ..tflite.running import Session
 from .costs import latency
 from .gradients import Backpropagation
 from .kernels import is_copy, reals, tie_of
-from .running import WORKERS, Arrays
+from .running import WORKERS, Arrays, map_outputs
 from .search.objective import OutputError
 
 # A large model averages over many places in one probe, and a small one needs many probes. This is the time for all.
@@ -55,6 +55,7 @@ class Sensitivity:
 
 
 Sensitivities = dict[Value, Sensitivity]
+Importance = dict[Value, np.ndarray]  # in one sample, the square of the gradient at each place of a layer's result
 
 
 def probe_count(graph: Graph) -> int:
@@ -76,15 +77,7 @@ def measure_sensitivities(graph: Graph, contract: Contract, samples: list[Arrays
         extremes = [_extremes(known[value]) for value in values]
         if index >= count:
             return extremes, {}
-        random, outputs = (
-            np.random.default_rng(index),
-            [v.constant if v.is_constant else known[v] for v in graph.outputs],
-        )
-        curvatures = objective.curvature(index, outputs)
-        seeds = {
-            v: np.sqrt(c) * random.choice(np.array([-1, 1], "f"), c.shape)
-            for v, c in zip(graph.outputs, curvatures, strict=True)
-        }
+        seeds = _probe(graph, known, objective, index)
         return extremes, {v: _moments(known[v], g) for v, g in backward.run(known, seeds) if v.size and v not in copies}
 
     def work(worker: int) -> dict[int, tuple[list[np.ndarray], dict[Value, np.ndarray]]]:
@@ -106,6 +99,26 @@ def measure_sensitivities(graph: Graph, contract: Contract, samples: list[Arrays
         gain, stake = gain * coherence, stake * coherence
         found[value] = Sensitivity(lows, highs, moments[:, 0].mean(0), gain, stake)
     return found
+
+
+def measure_importance(graph: Graph, contract: Contract, samples: list[Arrays]) -> list[Importance]:
+    """Runs each sample forward and backward, and returns how much each place of each layer's result matters."""
+    everything, objective = [*graph.inputs, *graph.producers()], OutputError.against(graph, contract, samples)
+    results, backward = {op.result for op in graph.ops if isinstance(op, ops.Layer)}, Backpropagation(graph)
+
+    def observe(index: int, arrays: Arrays) -> Importance:
+        known = dict(zip(everything, arrays, strict=True))
+        gradients = backward.run(known, _probe(graph, known, objective, index))
+        return {value: np.einsum("...c,...c", g, g).ravel() for value, g in gradients if value in results}
+
+    return map_outputs(observe, graph, samples, everything)
+
+
+def _probe(graph: Graph, known: dict[Value, np.ndarray], objective: OutputError, index: int) -> dict[Value, np.ndarray]:
+    """Random signs for the outputs of the objective's sample, each as large as an error there would count."""
+    curvatures = objective.curvature(index, [v.constant if v.is_constant else known[v] for v in graph.outputs])
+    random, signs = np.random.default_rng(index), np.array([-1, 1], "f")
+    return {v: np.sqrt(c) * random.choice(signs, c.shape) for v, c in zip(graph.outputs, curvatures, strict=True)}
 
 
 def _rows(array: np.ndarray) -> np.ndarray:

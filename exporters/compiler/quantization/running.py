@@ -19,12 +19,17 @@ Arrays = list[np.ndarray]
 _Result = TypeVar("_Result")
 
 
-def map_outputs(function: Callable[[int, Arrays], _Result], graph: Graph, samples: Sequence[Arrays]) -> list[_Result]:
-    """Calls the function with each sample's position and outputs, and returns its results in order.
+def map_outputs(
+    function: Callable[[int, Arrays], _Result],
+    graph: Graph,
+    samples: Sequence[Arrays],
+    wanted: list[Value] | None = None,
+) -> list[_Result]:
+    """Calls the function with each sample's position and outputs, or `wanted` values. Its results come in order.
 
     Each worker has its own interpreter, because the threads of one spin, which a busy machine cannot afford.
     """
-    first = Session(graph)
+    first = Session(graph, wanted)
 
     def work(worker: int) -> list[_Result]:
         session = first.duplicate() if worker else first

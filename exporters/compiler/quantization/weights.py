@@ -18,6 +18,7 @@ from .running import WORKERS
 
 _MOST_DENSE = 2 * 10**7  # weights. More would fit no NPU, and take long to round twice
 _WINDOWS, _DEPTHWISE_WINDOWS = 3072, 768
+_ANYWHERE = 0.2  # of the windows, since one probe of the outputs misses some places that matter
 RoundedWeights = dict[tuple[Value, bool], np.ndarray]  # by the float weights, and whether scales are per channel
 
 
@@ -47,10 +48,16 @@ class WindowSampler:
         self.weights, self._positions, self._random = layer.weights, window_positions(layer), np.random.default_rng(0)
         self._count = min(count, len(self._positions))
 
-    def draw(self, array: np.ndarray, zero: int = 0) -> np.ndarray:
-        """An array [windows, taps, channels]. `places` then has their positions in the layer's result."""
-        self.places = self._random.choice(len(self._positions), self._count, replace=False)
-        positions = self._positions[self.places]
+    def choose(self, importance: np.ndarray | None = None) -> np.ndarray:
+        """New places in the layer's result. Given each one's `importance`, it takes the important ones more often."""
+        chances = None
+        if importance is not None and 0 < (total := importance.sum(dtype=np.float64)) < np.inf:
+            chances = (1 - _ANYWHERE) * importance.astype(np.float64) / total + _ANYWHERE / len(importance)
+        return self._random.choice(len(self._positions), self._count, replace=False, p=chances)
+
+    def draw(self, array: np.ndarray, places: np.ndarray, zero: int = 0) -> np.ndarray:
+        """The windows of these places, as an array [windows, taps, channels]."""
+        positions = self._positions[places]
         windows = array.reshape(-1, array.shape[-1]).take(positions, 0)
         windows[positions < 0] = zero
         return windows
@@ -75,7 +82,8 @@ class WeightRounder:
     def add(self, value: Value, array: np.ndarray) -> None:
         """Takes in one sample's array for this value. Another thread adds up the moments."""
         for sampler in self._samplers.get(value, ()):
-            self._sums.append(self._helper.submit(self._moments[sampler.weights].add, sampler.draw(array)))
+            windows = sampler.draw(array, sampler.choose())
+            self._sums.append(self._helper.submit(self._moments[sampler.weights].add, windows))
         while len(self._sums) > len(self._moments):  # that thread stays within a sample of this one
             self._sums.popleft().result()
 

@@ -134,3 +134,13 @@ def test_a_step_that_fails_alone_is_offered_again_with_the_one_that_completes_it
 
     assert [step.transform for step in after.steps] == ["first", "second"]
     assert [attempt.kept for attempt in search.attempts[1:]] == [False, False, True]
+
+
+def test_copies_of_one_unlucky_sample_do_not_show_harm():
+    state = network((30,))
+    test, old = state.context.test, np.ones(len(state.context.samples.held_out))
+    unlucky, worse = state.graph.copy(), state.graph.copy()
+    test.errors(state.graph, 8)
+    test._errors |= {state.graph: [old] * 8, unlucky: [np.append(old[1:] * 0.95, 5)] * 8, worse: [old * 1.1] * 8}
+
+    assert (test.shows_harm(unlucky, state.graph, 0), test.shows_harm(worse, state.graph, 0)) == (False, True)

@@ -139,7 +139,7 @@ def test_a_malformed_plan_is_refused_with_the_recipe(written, text, message):
         ([Step("layer_reconstuction")], {}, "Did you mean 'layer_reconstruction'"),
         ([Step("layer_reconstruction")] * 2, {}, "layer_reconstruction twice"),
         ([Step("layer_reconstruction"), Step("channel_doubling")], {}, "channel_doubling after layer_reconstruction"),
-        ([Step("layer_reconstruction", 2)], {}, "takes no setting"),
+        ([Step("key_smoothing", 2)], {}, "takes no setting"),
         ([Step("layer_reconstruction", tensors=("a",))], {}, "Drop its tensors"),
         ([Step("range_selection", "minmx")], {}, "Did you mean 'minmax'"),
         ([Step("range_selection")], {}, "needs a setting"),

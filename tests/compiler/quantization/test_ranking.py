@@ -13,6 +13,7 @@ from edgebake.compiler.quantization.ranking import load_sensitivities, rank_tens
 from edgebake.compiler.quantization.search.loop import apply
 from edgebake.compiler.quantization.sensitivity import layer_costs, noise_by_module
 from edgebake.compiler.quantization.transforms.channel_doubling import find_subgraphs
+from edgebake.compiler.quantization.weights import WindowSampler
 from edgebake.records.quantization import Step
 from tests.compiler.quantization.sketch import Sketch, first_state
 
@@ -103,3 +104,15 @@ def test_a_transposed_convolution_counts_only_the_weights_that_reach_each_result
     state = first_state(sketch.graph, sketch.samples(64), rounding="nearest")
 
     assert math.sqrt(sum(state.ranking.values())) == pytest.approx(state.context.test.error(state.graph), rel=0.25)
+
+
+def test_windows_are_drawn_mostly_where_the_outputs_look():
+    sketch = Sketch([1, 16, 16, 4])
+    sketch.op(ops.Slice, [features := sketch.conv(sketch.x, 4), [0, 0, 0, 0], [1, 2, 16, 4]])
+    state = first_state(sketch.graph, sketch.samples(16))
+    importance = state.sensitivities.importance[0][features]
+
+    places = WindowSampler(state.model.graph.ops[0], 20).choose(importance)
+
+    assert np.flatnonzero(importance).tolist() == list(range(32))
+    assert (places < 32).mean() > 0.6

@@ -76,10 +76,8 @@ class Search:
             price, runs = candidate.price - incumbent.price, budget.left * _SHARE_FOR_A_TEST
             if self.error(incumbent) < math.inf:
                 outcome = test.compare(candidate.graph, incumbent.graph, price, least_gain, runs)
-                is_tie = outcome == Outcome.undecided and on_a_tie
-                is_kept = outcome == Outcome.better or (
-                    is_tie and test.is_level(candidate.graph, incumbent.graph, price)
-                )
+                is_harmless = on_a_tie and not test.shows_harm(candidate.graph, incumbent.graph, price)
+                is_kept = outcome == Outcome.better or is_harmless
         budget.spend((test.runs - before) / 2)  # most are integer runs, which take less
         self.attempts.append(Attempt(name, decibels(self.error(candidate)), is_kept))
         return is_kept

@@ -68,11 +68,14 @@ class PairedTest:
         pairs = ((self.errors(candidate, count), self.errors(incumbent, count)) for count in looks(most))
         return decide(pairs, most * len(self.samples), price, least_gain)
 
-    def is_level(self, candidate: Graph, incumbent: Graph, price: float) -> bool:
-        """Whether the candidate's error and price are no higher than chance makes them, on the samples run so far."""
+    def shows_harm(self, candidate: Graph, incumbent: Graph, price: float) -> bool:
+        """Whether the candidate, with its price, is worse beyond chance in the rounds that both have run.
+
+        A sample and its copies count as one here, since a few unlucky samples would otherwise outvote the rest.
+        """
         rounds = min(len(self._errors[graph]) for graph in (candidate, incumbent))
-        new, old = (float(self.errors(graph, rounds).mean()) for graph in (candidate, incumbent))
-        return new + price <= old * (1 + LEAST_GAIN / 2)
+        new, old = (self.errors(graph, rounds).reshape(rounds, -1).mean(0) for graph in (candidate, incumbent))
+        return decide(iter([(new, old)]), len(new), price, 0) == Outcome.worse
 
 
 def looks(most: int) -> list[int]:

@@ -18,7 +18,7 @@ from ..integer_graph import quantize
 from ..model import CalibratedModel, Scheme
 from ..precisions import Precisions, choose_precisions
 from ..range_methods import RangeChooser
-from ..ranking import Sensitivities, measure_sensitivities, probe_count, rank_tensors
+from ..ranking import Importance, Sensitivities, measure_importance, measure_sensitivities, probe_count, rank_tensors
 from ..regions import Region
 from ..running import WORKERS
 from ..samples import FIRST, CalibrationSet
@@ -27,7 +27,7 @@ from .paired_test import PairedTest
 
 # The default budget, in runs of the float model, and at least so much time by the table of costs.
 _RUNS, _LEAST_TIME = 900, 6e9
-_RUNS_PER_PROBE = 10
+RUNS_PER_PROBE = 10
 _FEWEST_TO_JUDGE = 8
 # The error, as a share of the signal, that is worth as much as all of the float file's latency or bytes.
 _PRICE = 0.02
@@ -103,8 +103,19 @@ class LazySensitivities:
         if self.known is None:
             graph, samples = self._model.graph, self._context.samples.fitted(FIRST)
             self.known = measure_sensitivities(graph, self._model.contract, samples)
-            self._context.budget.spend(2 * len(samples) + _RUNS_PER_PROBE * probe_count(graph))
+            self._context.budget.spend(2 * len(samples) + RUNS_PER_PROBE * probe_count(graph))
         return self.known
+
+    @property
+    def knows_importance(self) -> bool:
+        """Whether `importance` has been measured, and so costs nothing more."""
+        return "importance" in vars(self)
+
+    @cached_property
+    def importance(self) -> list[Importance]:
+        """Which places matter in each of the samples that weights are fitted on."""
+        self._context.budget.spend(RUNS_PER_PROBE * len(samples := self._context.samples.fitted(FIRST)))
+        return measure_importance(self._model.graph, self._model.contract, samples)
 
 
 @dataclass(frozen=True, eq=False)

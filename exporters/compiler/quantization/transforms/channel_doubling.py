@@ -153,5 +153,5 @@ TRANSFORM = Transform(
     lambda settings: settings.double_channels,
     _propose,
     _apply,
-    usually_helps=True,  # so it stays if it measures as worth its price, even where the samples cannot prove that
+    usually_helps=True,  # the ranking has predicted that it is worth its price, which a few samples cannot prove
 )

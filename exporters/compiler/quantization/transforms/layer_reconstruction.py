@@ -3,11 +3,14 @@
 Each layer's weights are fitted anew, so that from the inputs that the integer model really gives it, it gets as close
 as it can to the float model's results. That undoes the part of the earlier errors that follows from those inputs.
 It includes bias correction (Nagel et al., 2019). A layer that ends a residual branch is fitted to the sum, as in
-block-wise reconstruction, and so mends the shortcut too.
+block-wise reconstruction, and so mends the shortcut too. Where the budget allows a backward pass for each sample, the
+fit looks mostly at the places that move the outputs, as Fisher-weighted reconstruction does (Li et al., 2021).
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -18,35 +21,43 @@ from ...ir.op import Op
 from ...ir.values import Quantization, Value
 from ...tflite.running import Session
 from ..kernels import plain_layers
+from ..ranking import Importance
 from ..rounding import Moments, weight_scales
 from ..running import Arrays, PartialRun
-from ..search.state import State
+from ..samples import FIRST
+from ..search.state import RUNS_PER_PROBE, State
 from ..weights import WindowSampler
 from .base import Phase, Transform
 
-_SAMPLES, RUNS_PER_SAMPLE = 48, 5
+RUNS_PER_SAMPLE = 5
+_WEIGHTED = "weighted"
 _FEWEST_WINDOWS, _MOST_WINDOWS, _WINDOWS_FOR_EACH_INPUT, _VALUES = 384, 4608, 8, 2**19
 _WIDEST = 1200  # inputs. A wider layer has too few windows for each to fit more than its bias
 
 
-def reconstruct_layers(graph: Graph, quantized: Graph, samples: list[Arrays]) -> Graph:
+def reconstruct_layers(
+    graph: Graph, quantized: Graph, samples: list[Arrays], importance: Sequence[Importance] = ()
+) -> Graph:
     """A copy of `quantized` whose 8-bit layers give, on these samples, the results closest to those in `graph`."""
     consumers = graph.consumers()
     layers = {op.result: op for op in plain_layers(graph) if op.bias}
     shortcuts = _shortcuts(graph, layers)
-    targets = _targets(graph, layers, shortcuts, samples)
+    samplers = {result: _sampler(op, len(samples)) for result, op in layers.items()}
+    each_sample = importance or [{}] * len(samples)
+    places = {result: [own.choose(each.get(result)) for each in each_sample] for result, own in samplers.items()}
+    targets = _targets(graph, layers, shortcuts, samples, samplers, places)
     partial, stored = PartialRun(quantized := quantized.copy(), samples), quantized.values()
     for position, op in enumerate(quantized.ops):
         if not (isinstance(op, ops.Layer) and op.result in layers and op.result.dtype == op.x.dtype == "int8"):
             continue
         partial.advance(position)
-        sampler, drawn, others = _sampler(layers[op.result], len(samples)), [], []
+        sampler, drawn, others = samplers.pop(op.result), [], []
         shortcut = stored[shortcuts[op.result].id] if op.result in shortcuts else None
         given = partial.run(_needed_for(shortcut, quantized.ops[position:]), [shortcut])[shortcut] if shortcut else []
-        for index, x in enumerate(partial.known[op.x]):
-            drawn.append(op.x.quantized.dequantize(sampler.draw(x, op.x.quantized.zero_point)))
+        for index, (x, chosen) in enumerate(zip(partial.known[op.x], places[op.result], strict=True)):
+            drawn.append(op.x.quantized.dequantize(sampler.draw(x, chosen, op.x.quantized.zero_point)))
             if shortcut:
-                rows = _at(given[index], sampler.places)
+                rows = _at(given[index], chosen)
                 others.append(shortcut.quantization.dequantize(rows) if shortcut.quantization else rows)
         exact = layers[op.result]
         weights, target = _with_copies(op, exact, targets.pop(op.result))
@@ -109,17 +120,23 @@ def _results(layer: ops.Layer, weights: np.ndarray, windows: np.ndarray) -> np.n
 
 
 def _targets(
-    graph: Graph, layers: dict[Value, ops.Layer], shortcuts: dict[Value, Value], samples: list[Arrays]
+    graph: Graph,
+    layers: dict[Value, ops.Layer],
+    shortcuts: dict[Value, Value],
+    samples: list[Arrays],
+    samplers: dict[Value, WindowSampler],
+    places: dict[Value, Arrays],
 ) -> dict[Value, np.ndarray]:
-    """Each float layer's results before its activation, plus its shortcut, in the windows that its sampler draws."""
+    """Each float layer's results before its activation, plus its shortcut, at each sample's chosen places."""
     session = Session(graph, wanted := list(dict.fromkeys([*(op.x for op in layers.values()), *shortcuts.values()])))
-    samplers = {result: _sampler(op, len(samples)) for result, op in layers.items()}
     found = {result: list[np.ndarray]() for result in layers}
-    for sample in samples:
+    for index, sample in enumerate(samples):
         known = dict(zip(wanted, session.each(sample), strict=True))
         for result, op in layers.items():
-            rows = _results(op, op.weights.constant, samplers[result].draw(known[op.x]))
-            rows += _at(known[shortcuts[result]], samplers[result].places) if result in shortcuts else 0
+            rows = _results(
+                op, op.weights.constant, samplers[result].draw(known[op.x], chosen := places[result][index])
+            )
+            rows += _at(known[shortcuts[result]], chosen) if result in shortcuts else 0
             found[result].append(rows + (op.bias.constant if op.bias else 0))
     return {result: np.concatenate(rows) for result, rows in found.items()}
 
@@ -168,19 +185,26 @@ def _ridge(x: np.ndarray, r: np.ndarray) -> np.ndarray:
     return (fits[0] + fits[1]) / 2 * (2 * trust / (1 + trust))[:, None, None]  # the mean has half of the noise
 
 
-def _apply(state: State, _: Step) -> State:
-    samples = state.context.samples.fitted(_SAMPLES)
-    return replace(state, edited=reconstruct_layers(state.model.graph, state.graph, samples))
+def _propose(state: State) -> list[Step]:
+    runs = (RUNS_PER_SAMPLE + RUNS_PER_PROBE) * FIRST
+    is_affordable = state.context.can_test and runs <= state.context.budget.left
+    return [Step("layer_reconstruction", _WEIGHTED if is_affordable or state.sensitivities.knows_importance else None)]
+
+
+def _apply(state: State, step: Step) -> State:
+    samples, importance = state.context.samples.fitted(FIRST), state.sensitivities.importance if step.setting else ()
+    return replace(state, edited=reconstruct_layers(state.model.graph, state.graph, samples, importance))
 
 
 TRANSFORM = Transform(
     "layer_reconstruction",
     Phase.integers,
     lambda settings: settings.correct_bias,
-    lambda _: [Step("layer_reconstruction")],
+    _propose,
     _apply,
-    runs=RUNS_PER_SAMPLE * _SAMPLES,
+    runs=RUNS_PER_SAMPLE * FIRST,
     usually_helps=True,
     completes="channel_doubling",  # the two copies of a weight are rounded apart only here
+    setting=Literal["weighted"] | None,
     takes_tensors=False,
 )
