@@ -17,7 +17,7 @@ from ..ir.graph import Graph
 from ..ir.op import Activation, Op
 from ..ir.values import Quantization, Value
 from ..passes import equivalents
-from ..passes.base import Kind, Pass, run
+from ..passes.base import Kind, Pass, Rewrite, run
 from ..passes.base import rewrite as any_rewrite
 from ..tflite.runtimes import needed_release
 from .gains import fold_gains
@@ -42,10 +42,10 @@ def _slow_functions_as_tables(graph: Graph) -> Pass[Graph]:
     return as_table.where(lambda op: kernel_time(op) > least)
 
 
-def _where_quicker(*kinds: type[Kind]) -> Callable[[_Form[Kind]], Pass[Graph]]:
+def _where_quicker(*kinds: type[Kind]) -> Callable[[_Form[Kind]], Rewrite[Kind]]:
     """Makes a pass of a function that builds another form of an 8-bit op."""
 
-    def decorate(form: _Form[Kind]) -> Pass[Graph]:
+    def decorate(form: _Form[Kind]) -> Rewrite[Kind]:
         @functools.wraps(form)
         def try_form(builder: Builder, op: Kind) -> None:
             form(trial := Builder(builder.graph, builder.origin, []), op)

@@ -29,7 +29,7 @@ from .paired_test import PairedTest
 _RUNS, _LEAST_TIME = 900, 6e9
 RUNS_PER_PROBE = 10
 _FEWEST_TO_JUDGE = 8
-# The error, as a share of the signal, that is worth as much as all of the float file's latency or bytes.
+# The error, as a share of the signal, that is worth as much as the float file's latency, or an 8-bit file's bytes.
 _PRICE = 0.02
 _SURCHARGE = 8  # on the price of latency beyond the float file's
 
@@ -86,10 +86,14 @@ class Context:
                 rounder.add(value, array)
         return rounder.finish(self.settings.granularity == Granularity.channel)
 
+    def as_time(self, size: float) -> float:
+        """The latency that is as bad as so many bytes."""
+        return 4 * size / max(self.float_bytes, 1) * self.float_latency
+
     def price(self, time: float, size: float = 0) -> float:
         """The error that is as bad as so much latency and so many bytes. `quant.mixed` makes those cheaper."""
         share = time / self.float_latency
-        cost = share + _SURCHARGE * max(share - 1, 0) + size / max(self.float_bytes, 1)
+        cost = share + _SURCHARGE * max(share - 1, 0) + self.as_time(size) / self.float_latency
         return _PRICE * cost / (4 if self.settings.mixed else 1)
 
 

@@ -23,7 +23,7 @@ from .channel_factors import FactorProblem
 from .channel_groups import FIXED, ChannelGroups
 
 _NAME = "activation_equalization"
-_WORTH_TRYING = 0.15  # of the error's power. The test could not tell a smaller gain from chance
+_WORTH_TRYING = 0.05  # of the error's power. The prediction leaves clipping out, so the real gain is often larger
 
 
 def _problem(state: State, graph: Graph, gated: list[Value]) -> tuple[ChannelGroups, FactorProblem]:

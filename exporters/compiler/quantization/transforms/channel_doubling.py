@@ -36,6 +36,7 @@ class Subgraph:
     first: Value
     values: set[Value]
     cost: float  # the latency that doubling them would add
+    size: int  # and the bytes
 
 
 def find_subgraphs(graph: Graph) -> list[Subgraph]:
@@ -52,7 +53,8 @@ def find_subgraphs(graph: Graph) -> list[Subgraph]:
                 waiting += [other for other in tied or [] if other not in values]
         seen |= values
         if is_closed:
-            found.append(Subgraph(start, values, sum(sorted(map(op_cost, touched)))))
+            size = sum(op.weights.size for op in touched if isinstance(op, ops.Layer))
+            found.append(Subgraph(start, values, sum(sorted(map(op_cost, touched))), size))
     return found
 
 
@@ -128,8 +130,9 @@ def _propose(state: State) -> Iterator[Step]:
     offers = []
     for subgraph in find_subgraphs(state.graph):
         power = sum(sorted(state.ranking.get(value, 0) for value in subgraph.values))
+        cost = subgraph.cost + state.context.as_time(subgraph.size)
         for earlier in range(_MOST_DOUBLINGS):
-            offers.append((subgraph.first.name, power * _SAVED * (1 - _SAVED) ** earlier, subgraph.cost * 2**earlier))
+            offers.append((subgraph.first.name, power * _SAVED * (1 - _SAVED) ** earlier, cost * 2**earlier))
     taken = state.worth_buying(offer[1:] for offer in offers)
     if offers and not taken and state.context.settings.double_channels:
         taken = [max(range(len(offers)), key=lambda position: offers[position][1] / offers[position][2])]

@@ -125,7 +125,7 @@ def _propose(state: State) -> Iterator[Step]:
         slower = _time_in_8_bits(layer) - sum(map(_time_in_8_bits, members))
         larger = layer.weights.size - block.first.weights.size - block.second.weights.size
         saved = sum(state.ranking.get(op.result, 0) for op in members[:-1])
-        offers[block.first.result.name] = saved, slower + larger / max(context.float_bytes, 1) * context.float_latency
+        offers[block.first.result.name] = saved, slower + context.as_time(larger)
     names = [list(offers)[position] for position in sorted(state.worth_buying(offers.values()))] if offers else []
     if names and sum(offers[name][0] for name in names) > _WORTH_TRYING * sum(state.ranking.values()):
         yield Step(_NAME, tensors=tuple(names))
