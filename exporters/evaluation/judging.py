@@ -51,8 +51,11 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
         found, warned = judge(
             contract.task, what_counts(measured, contract, limits), scores, limits, rounding, is_guess
         )
-        if index.origin == SampleKind.noise and not limits.is_float:  # its ranges were never meant for noise
+        made_from = index.origin if index.is_scored or not sets else next(iter(sets.values())).origin
+        if made_from == SampleKind.noise and not limits.is_float:  # its ranges were never meant for noise
             found = [check for check in found if check.name == "outputs"]
+        if not index.is_scored:
+            found = _at_another_size(found, checks)
         seen, metrics = evidence.calibrated(index, job), scores.metrics if scores else {}
         classes = scores.classes if scores else []
         count = len(index.samples) - len(evidence.left_out(index, job))
@@ -91,6 +94,13 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
         **{key: value for key, value in first.items() if key in Verdict.__struct_fields__},
     )
     write_json(job.out / "verdict.json", verdict)
+
+
+def _at_another_size(found: list[VerdictCheck], earlier: list[VerdictCheck]) -> list[VerdictCheck]:
+    """Drops the doubts that are for the real samples to settle: by their number, or by the user's own gates."""
+    has_own_gates = any(check.name.startswith("gate.") for check in earlier)
+    settled = (DoubtCause.undecided, *[DoubtCause.unknown] * has_own_gates)
+    return [check for check in found if check.doubt not in settled]
 
 
 def _model_doubts(contract: Contract, job: Job) -> Iterator[Doubt]:

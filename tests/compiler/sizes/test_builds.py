@@ -107,3 +107,12 @@ def test_what_needs_fixed_sizes_is_refused_before_any_work(recipe, capsys):
     for word, told in cases.items():
         assert main(["plan", *recipe("y = Relu(x)"), ALL_OPEN, word]) == 2
         assert told in (error := capsys.readouterr().err) and "tflite.dynamic_axes" in error
+
+
+@pytest.mark.parametrize(("gate", "doubts"), [([], 2), (["gate.min.agreement_sdr_db=5"], 0)])
+def test_a_gate_of_ones_own_settles_the_other_sizes_too(build, recipe, gate, doubts):
+    words = ["tflite.dynamic_axes={x:{0:batch}}", "tflite.other_sizes.batch=[2]", "targets=[tflite_int8]", "quant=fast"]
+
+    result = build(*recipe("m = GlobalAveragePool(x) y = Add(m, offset)"), *words, *gate)
+
+    assert len(result.artifacts["tflite_int8"]["verification"].get("doubts", [])) == doubts
