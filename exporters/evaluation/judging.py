@@ -35,7 +35,8 @@ _CALIBRATED_ON_PHOTOS = "It was calibrated on the sample photos. Name your own p
 
 def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> None:
     contract = Contract.read(job.inputs["contract"])
-    checks, warnings, sets, doubts = list(gates.shared_scale(contract)), [], {}, list(_model_doubts(contract, job))
+    checks, warnings, doubts = list(gates.shared_scale(contract)), [], list(_model_doubts(contract, job))
+    sets: dict[str, SetResult] = {}
     checks += [skipped("device", not_run)] if not_run else []
     for name in names:
         files = job.group(f"set/{name}")

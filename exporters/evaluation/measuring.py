@@ -20,7 +20,7 @@ from .evidence import left_out
 from .examination import examine
 from .excerpts import SampleOutputs, read_outputs
 from .predictions import PredictionWriter
-from .reference import compared_positions, run_in_order, run_samples
+from .reference import as_compared, compared_positions, run_in_order, run_samples
 from .streams import DriftMeter
 
 _BAKED_IN = "The export may have fixed a size. Try the other onnx.exporter, or onnx.slim=false."
@@ -79,13 +79,10 @@ def measure_rounding(
         return (sample for sample in read_outputs(job.inputs["outputs"]) if sample.is_whole)
 
     compared = compared_positions(job, count)
-    samples = read_each(job.inputs["samples"], contract, compared)
-    found = (SampleOutputs.of(inputs, run(inputs), True) for inputs in samples)
+    results = ((inputs, run(inputs)) for inputs in read_each(job.inputs["samples"], contract, compared))
     if contract.state or batch_size(contract) > 1:  # each step needs all those before it, and a picture its batch
-        steps = enumerate(run_in_order(run, contract, job))
-        found = (
-            SampleOutputs.of(inputs, outputs, True) for position, (inputs, outputs) in steps if position in compared
-        )
+        results = (pair for position, pair in enumerate(run_in_order(run, contract, job)) if position in compared)
+    found = (own for inputs, outputs in results for own in as_compared(inputs, outputs, contract, True))
     measured = examine(contract.source_outputs, reference, found)
     return [] if measured.problems else [measured]
 

@@ -36,7 +36,20 @@ def run_samples(runner: Runner, contract: Contract, job: Job, compared: Containe
                 predictions.add(prediction_of(outputs, contract, index.samples[position].size))
             if index.keeps_outputs:
                 kept.add({f"{number:04}": output for number, output in enumerate(outputs)})
-            yield SampleOutputs.of(inputs, outputs, position in compared)
+            yield from as_compared(inputs, outputs, contract, position in compared)
+
+
+def as_compared(inputs: Arrays, outputs: Arrays, contract: Contract, is_whole: bool) -> Iterator[SampleOutputs]:
+    """Yields one sample's outputs. Those of a larger batch come member by member, since the checks are for one."""
+    built = (contract.inputs[0].source_shape or [1])[0]
+    usual = 1 if contract.preprocessing else built
+    count, rest = divmod(len(np.atleast_1d(inputs[0])), usual)
+    pairs = zip(outputs, contract.source_outputs, strict=False)
+    if count < 2 or rest or any(not y.ndim or len(y) * built != count * usual * t.source_shape[0] for y, t in pairs):
+        yield SampleOutputs.of(inputs, outputs, is_whole)
+        return
+    for first, *own in zip(*(np.array_split(array, count) for array in (inputs[0], *outputs)), strict=True):
+        yield SampleOutputs.of([first], own, is_whole)
 
 
 def run_in_order(run: Callable[[Arrays], Arrays], contract: Contract, job: Job) -> Iterator[tuple[Arrays, Arrays]]:

@@ -110,9 +110,12 @@ def test_what_needs_fixed_sizes_is_refused_before_any_work(recipe, capsys):
 
 
 @pytest.mark.parametrize(("gate", "doubts"), [([], 2), (["gate.min.agreement_sdr_db=5"], 0)])
-def test_a_gate_of_ones_own_settles_the_other_sizes_too(build, recipe, gate, doubts):
+def test_a_batch_is_judged_as_its_members_are_and_a_gate_settles_both(build, recipe, gate, doubts):
     words = ["tflite.dynamic_axes={x:{0:batch}}", "tflite.other_sizes.batch=[2]", "targets=[tflite_int8]", "quant=fast"]
 
     result = build(*recipe("m = GlobalAveragePool(x) y = Add(m, offset)"), *words, *gate)
 
-    assert len(result.artifacts["tflite_int8"]["verification"].get("doubts", [])) == doubts
+    verdict = result.artifacts["tflite_int8"]["verification"]
+    assert len(verdict.get("doubts", [])) == doubts
+    alone, batched = (check["value"] for check in verdict["checks"] if check["name"].startswith("variation@"))
+    assert batched == pytest.approx(alone, abs=0.2)  # each sample is there twice, which lowers the variance

@@ -13,7 +13,7 @@ from tests.compiler.sizes.opening import H, N, W, fixed_graph, in_int8, results_
 PICTURE = [(N, 4, H, W)]
 WEIGHTS = {"k3": (4, 4, 3, 3), "k2": (4, 4, 2, 2), "k4": (4, 4, 4, 4), "k1": (4, 4, 1, 1), "grouped": (4, 1, 3, 3)}
 WEIGHTS |= {"dense": (4, 4), "token": (1, 1, 4), "table": (1, 400, 4), "slopes": (4, 1, 1), "four": (4,)}
-WEIGHTS |= {"gates": (1, 16, 4), "zero": np.float32(0), "three_values": (3,), "offset": np.float32(2.5)}
+WEIGHTS |= {"gates": (1, 16, 4), "zero": np.float32(0), "three_values": (3,), "offset": np.float32(6)}
 SHAPE = "s = Shape(x) n = Slice(s, [0], [1]) h = Slice(s, [2], [3]) w = Slice(s, [3], [4]) "
 HALF = "half = Conv<strides=[2,2], pads=[1,1,1,1]>(x, k3) "
 TOKENS = SHAPE + "flat = Reshape(x, [0,4,-1]) t = Transpose<perm=[0,2,1]>(flat) "
