@@ -15,7 +15,7 @@ from ..records.files import plain
 from ..records.survey import Obstacle
 from ..targets.devices.overview import ANALYSERS, inspect_file
 
-_DEVICES = {"edgetpu": "Edge TPU", "mobile_gpu": "GPU"}
+_DEVICES = {"edgetpu": "Edge TPU", "mobile_gpu": "GPU", "qnn": "Hexagon NPU", "rknn": "Rockchip NPU"}
 _SECTIONS: dict[FindingKind, tuple[str, str]] = {
     "blockers": ("Blockers (certain)", "red"),
     "risks": ("Risks (not certain)", "yellow"),

@@ -16,7 +16,7 @@ from ..records.manifest import REPORT, Artifact
 from ..workflows.building import BuildResult
 from ..workflows.report.board import board_lines, describe_costs
 from ..workflows.report.decision import decide
-from ..workflows.report.figures import error_figures, format_size, headline, not_checked, runtime_needed
+from ..workflows.report.figures import error_figures, format_size, format_status, headline, not_checked, runtime_needed
 from ..workflows.report.rows import Comparison
 from .terminal import console
 
@@ -37,7 +37,7 @@ def print_summary(result: BuildResult) -> None:
     for name, artifact in manifest.artifacts.items():
         verdict = artifact.verification
         errors = error_figures(verdict)
-        status = Text(verdict.status, STYLES[verdict.status])
+        status = Text(format_status(verdict), STYLES[verdict.status])
         table.add_row(name, artifact.path, format_size(artifact.size), *errors, headline(verdict), status)
         if device := verdict.device:
             status = Text(device.status, STYLES[device.status])

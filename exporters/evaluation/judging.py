@@ -14,6 +14,7 @@ from ..records.files import read_record, write_json
 from ..records.manifest import Details
 from ..records.samples import SAMPLE_PHOTOS, SampleIndex, SampleKind
 from ..records.verdict import (
+    SIMULATOR,
     CheckResult,
     Doubt,
     DoubtCause,
@@ -71,6 +72,8 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
         doubts += [Doubt(doubt.cause, prefix + doubt.text) for doubt in own]
         checks += [replace(c, name=c.name + suffix, reason=c.reason and prefix + c.reason) for c in found]
         warnings += [prefix + message for message in warned]
+    if simulator := next((own.runtime[SIMULATOR] for own in sets.values() if SIMULATOR in own.runtime), None):
+        checks.append(skipped("device", f"This verdict is that of {simulator}. No device has run the file."))
     if "details" in job.inputs:
         details = read_record(job.inputs["details"], Details)
         checks += [*_mapping(details, limits.min_mapped), *(about_float := list(_integer_share(details)))]

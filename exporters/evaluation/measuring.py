@@ -15,7 +15,7 @@ from ..records.errors import BoardError, FileRefused, NotRunnable
 from ..records.files import read_record, write_json
 from ..records.manifest import RuntimeOptions
 from ..records.samples import SampleIndex, SampleKind
-from ..records.verdict import Measurements, Timing
+from ..records.verdict import SIMULATOR, Measurements, Timing
 from .evidence import left_out
 from .examination import examine
 from .excerpts import SampleOutputs, read_outputs
@@ -38,7 +38,8 @@ def record_measurements(opened: Callable[[], Runner], contract: Contract, job: J
         compared = compare_outputs(found, contract, job, runner.describe())
         require_running(runner, contract, job)
         threads = None if runner.describe()["name"] == "tensorflow" else STAGE_THREADS
-        write_json(job.out / "timing.json", Timing(min(runner.recent_ms), len(runner.recent_ms), threads))
+        if SIMULATOR not in runner.describe():  # whose speed says nothing of the device's
+            write_json(job.out / "timing.json", Timing(min(runner.recent_ms), len(runner.recent_ms), threads))
     except NotRunnable as error:
         record_not_run(str(error), contract, job, isinstance(error, FileRefused))
         return

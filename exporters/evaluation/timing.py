@@ -10,7 +10,7 @@ from ..records.contract import Contract
 from ..records.errors import NotRunnable
 from ..records.files import write_json
 from ..records.manifest import RuntimeOptions
-from ..records.verdict import RunTimes
+from ..records.verdict import SIMULATOR, RunTimes
 
 
 def time_artifact(job: Job, runtime: str, options: RuntimeOptions, settings: Latency) -> None:
@@ -19,6 +19,8 @@ def time_artifact(job: Job, runtime: str, options: RuntimeOptions, settings: Lat
     try:
         runner = open_in_stage(runtime, job.inputs, settings.threads, options)
     except NotRunnable:
+        runner = None
+    if runner is None or SIMULATOR in runner.describe():
         write_json(job.out / "latency.json", RunTimes(None, None))
         return
     inputs = encode_inputs(example_inputs(contract), contract)

@@ -32,6 +32,7 @@ class Format:
 
 FORMATS = {
     "onnx": Format("model.onnx", ("onnxruntime",), {"providers": "providers", "session_options": "session_options"}),
+    "qnn": Format("model.onnx", ("onnxruntime_qnn", "onnxruntime"), needs_device=True),
     "saved_model": Format("saved_model", TENSORFLOW, {"gpu": "tensorflow_gpu"}),
     "pb": Format("model.pb", TENSORFLOW, {"gpu": "tensorflow_gpu"}),
     "tflite": Format(options={"delegates": None, "xnnpack": None}, runs_on_board=True),
@@ -77,6 +78,10 @@ def _open(runtime: str, path: Path, contract: Contract, threads: int | None, opt
             from .runtimes.onnxruntime import OnnxRunner
 
             return OnnxRunner(path, contract, threads=threads, **options)
+        case "qnn":
+            from .runtimes.qnn import QnnRunner
+
+            return QnnRunner(path, contract)
         case "saved_model":
             from .runtimes.tensorflow import SignatureRunner
 

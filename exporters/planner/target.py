@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from ..config.plugins import find
 from ..engine.graph import Node, Output
+from ..engine.stage import Stage
 from ..inference.formats import format_of
 from ..records.quantization import Kernels
 
@@ -26,12 +27,16 @@ class Built:
     further_sets: tuple[str, ...] = ()  # of samples in other sizes, on which only its tensors are compared
     core: "Built | None" = None  # the network without the consumer's post-processing, which is measured in its place
     checks: Output | None = None  # the consumer's own, which join the verdict
+    # Measures it in a simulator, where edgebake has no runtime for its format. It is given what `measure` is, with the
+    # node's whole folder as `artifact` and the twin's as `twin`.
+    simulation: Stage | None = None
+    stored_as: str | None = None  # what the node calls it, where that does not follow from its format
     is_in_segments: bool = False  # each of which needs a device of its own
     runs_alone: bool = False  # running it takes nothing from `beside`, so a change there repeats no run
 
     @property
     def model_name(self) -> str:
-        return format_of(self.format).model_name
+        return self.stored_as or format_of(self.format).model_name
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Target:
     # What it does about tflite.dynamic_axes. An NPU's compiler needs every size, so a target refuses unless it says so.
     with_open_sizes: Literal["opens", "keeps_fixed", "refuses"] = "refuses"
     npu: Kernels | None = None  # the NPU that its INT8 model is quantized for
+    usage: str = ""  # how a device takes its `{file}`, in a sentence for the report
 
     @property
     def is_integer(self) -> bool:

@@ -123,7 +123,7 @@ def verdict(
     if gated is None or (board.runs_on_board(pipeline, gated) and not on_board):
         gate = replace(gate, max={name: ceiling for name, ceiling in gate.max.items() if name != LATENCY})
     elif LATENCY in gate.max and not not_run and (not kind.is_npu or format_of(gated.format).needs_device):
-        timing = board.latency if on_board else None if recipe.device.python else latency
+        timing = board.latency if on_board else None if recipe.device.python or gated.simulation else latency
         inputs |= {"latency": timing(pipeline, target, gated) / "latency.json"} if timing else {}
     limits = replace(_limits(originals, target), gate=gate, min_mapped=described.min_mapped)
     return pipeline.add(
@@ -189,6 +189,9 @@ def checkpoints(pipeline: Pipeline, target: str, built: Built) -> list[Checkpoin
 def _measure(pipeline: Pipeline, name: str, built: Built, sample_set: str, **calibration: Output) -> Node:
     originals, recipe, options = pipeline.originals, pipeline.recipe, runtime_options(pipeline, built)
     expected, count, shards = originals.expected(sample_set), recipe.verify.count, recipe.ray.shards
+    if built.simulation and built.twin:
+        files = {"artifact": built.node / ".", "twin": built.twin.node / ".", "contract": built.node / "contract.json"}
+        return pipeline.add(name, built.simulation, files | expected | calibration)
     is_one_pass = format_of(built.format).needs_device or recipe.model.state or sample_set in originals.resized
     if recipe.executor == Executor.local or shards == 1 or is_one_pass:
         return run_artifact(

@@ -69,6 +69,10 @@ class CompilerReport(OpShare):
     unmapped: list[Unmapped]
 
 
+class NpuReport(CompilerReport):
+    device: NotRequired[str]  # that it compiled for
+
+
 class EdgeTpuFigures(OpShare):
     subgraphs: int | None
     mapped: dict[str, int]

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from .baseline import BaselineComparison
 from .contract import ADDED_LATER, TOKENIZER, Contract
-from .devices import Analysis, Change, CompilerReport, EdgeTpuReport, MicroReport, OpShare, VelaReport
+from .devices import Analysis, Change, CompilerReport, EdgeTpuReport, MicroReport, NpuReport, OpShare, VelaReport
 from .errors import InputError, suggest
 from .files import digest_path, plain, read_json, stays_inside
 from .quantization import LayerNoise, Quantization
@@ -54,7 +54,7 @@ class Details(Struct, kw_only=True, omit_defaults=True):
     graph: GraphSummary | None = None
     edgetpu: EdgeTpuReport | None = None
     vela: VelaReport | None = None
-    npu: CompilerReport | None = None  # of any other compiler
+    npu: NpuReport | None = None  # of any other compiler
     micro: MicroReport | None = None
     scored: Scored | None = None
 

@@ -24,6 +24,7 @@ METRICS = {
 F1 = "f1"  # of a classifier whose sigmoids decide on each class by itself
 LATENCY = "latency_ms"  # no task's metric, but `gate.max` takes it
 LATENCY_GATE = f"gate.max.{LATENCY}"
+SIMULATOR = "simulator"  # a runtime that only imitates a device gives its name under this key of its description
 ON_BOARD = "@board"  # ends the name of a check on the board, among the checks of this machine
 FEWEST_IN_CLASS = 10  # samples. With fewer, even the loss of all of them is within chance among a dozen classes
 ERRORS = ("mae", "rmse")  # of these metrics, lower is better. They are in the outputs' own unit
@@ -307,6 +308,11 @@ class Verdict(Struct, kw_only=True, omit_defaults=True):
     @property
     def has_failed(self) -> bool:
         return self.status == VerdictStatus.failed
+
+    @property
+    def simulator(self) -> str | None:
+        """The name of the simulator that gave its figures, if one did."""
+        return (self.runtime or {}).get(SIMULATOR)
 
     @property
     def skipped(self) -> list[VerdictCheck]:

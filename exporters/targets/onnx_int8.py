@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ..engine.stage import Job, stage
+from ..engine.graph import Node
+from ..engine.stage import Job, Stage, stage
 from ..inference.formats import LITERT
 from ..planner.pipeline import Pipeline
 from ..planner.quantization import int8
@@ -19,16 +20,20 @@ class OnnxInt8:
 
 
 def plan(pipeline: Pipeline) -> Built:
-    inputs = {"quantized": int8(pipeline) / ".", "interface": pipeline.onnx / "contract.json"}
-    node = pipeline.add("onnx_int8", write_qdq(pipeline.recipe.section(OnnxInt8).activations), inputs)
-    return Built(node, "onnx", "model_int8.onnx")
+    stage = write_qdq(pipeline.recipe.section(OnnxInt8).activations)
+    return Built(add_qdq(pipeline, "onnx_int8", stage), "onnx", "model_int8.onnx")
+
+
+def add_qdq(pipeline: Pipeline, name: str, stage: Stage) -> Node:
+    """Adds a stage that writes the INT8 model as ONNX."""
+    return pipeline.add(name, stage, {"quantized": int8(pipeline) / ".", "interface": pipeline.onnx / "contract.json"})
 
 
 @stage("quantized interface", "model.onnx contract.json details.json", tools=(*LITERT, "onnx"))
 def write_qdq(job: Job, activations: ByteType) -> None:
-    from ..compiler.onnx.writer import writing
+    from ..compiler.onnx.writer import network, writing
 
-    writing.write(job, activations)
+    writing.write(job, network.Dialect(activations))
 
 
 TARGET = Target(plan, activations="int8", settings=OnnxInt8, with_open_sizes="keeps_fixed")

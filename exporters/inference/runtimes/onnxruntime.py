@@ -29,26 +29,10 @@ _ENUMS = {
 }
 
 
-class OnnxRunner(Runner):
-    def __init__(
-        self,
-        model: Path | bytes,
-        contract: Contract,
-        providers: Sequence[str] = (CPU,),
-        session_options: Mapping[str, Any] | None = None,
-        threads: int | None = None,
-    ) -> None:
-        super().__init__(contract)
-        onnxruntime.disable_telemetry_events()
-        for provider in providers:
-            if provider not in (known := onnxruntime.get_all_providers()):
-                raise InputError(f"runtime.providers: there is no '{provider}'. {suggest(provider, known)}")
-        usable = [provider for provider in providers if provider in onnxruntime.get_available_providers()]
-        settings = {"intra_op_num_threads": threads or usable_cores(), **(session_options or {})}
-        source = str(model) if isinstance(model, Path) else model
-        self._session = _open_session(source, settings, list(dict.fromkeys([*usable, CPU])))
-        if providers and self.provider != providers[0]:
-            self.warnings.append(f"{providers[0]} is not available here, so ONNX Runtime uses {self.provider}.")
+class SessionRunner(Runner):
+    """Runs a session of ONNX Runtime that a subclass opens."""
+
+    _session: Any
 
     @property
     def provider(self) -> str:
@@ -74,24 +58,46 @@ class OnnxRunner(Runner):
         return {"name": "onnxruntime", "version": onnxruntime.__version__, "provider": self.provider}
 
 
+class OnnxRunner(SessionRunner):
+    def __init__(
+        self,
+        model: Path | bytes,
+        contract: Contract,
+        providers: Sequence[str] = (CPU,),
+        session_options: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(contract)
+        onnxruntime.disable_telemetry_events()
+        for provider in providers:
+            if provider not in (known := onnxruntime.get_all_providers()):
+                raise InputError(f"runtime.providers: there is no '{provider}'. {suggest(provider, known)}")
+        usable = [provider for provider in providers if provider in onnxruntime.get_available_providers()]
+        settings = {"intra_op_num_threads": threads or usable_cores(), **(session_options or {})}
+        source = str(model) if isinstance(model, Path) else model
+        self._session = _open_session(source, settings, list(dict.fromkeys([*usable, CPU])))
+        if providers and self.provider != providers[0]:
+            self.warnings.append(f"{providers[0]} is not available here, so ONNX Runtime uses {self.provider}.")
+
+
 def _open_session(source: str | bytes, settings: Mapping[str, Any], providers: list[str]) -> Any:
     if saturates():
         with contextlib.suppress(Fail):  # the exact kernels fail where two ops share their weights or a zero point
-            exact = _session_options({"session.x64quantprecision": 1, "log_severity_level": 4, **settings})
+            exact = make_session_options({"session.x64quantprecision": 1, "log_severity_level": 4, **settings})
             return onnxruntime.InferenceSession(source, exact, providers)
         settings = {"session.disable_quant_qdq": 1, **settings}
-    return onnxruntime.InferenceSession(source, _session_options(settings), providers)
+    return onnxruntime.InferenceSession(source, make_session_options(settings), providers)
 
 
 @functools.cache
 def saturates() -> bool:
     """Without VNNI, x86 processors add pairs of 8-bit products in 16 bits."""
-    session = onnxruntime.InferenceSession(_PRODUCT, _session_options({"intra_op_num_threads": 1}), [CPU])
+    session = onnxruntime.InferenceSession(_PRODUCT, make_session_options({"intra_op_num_threads": 1}), [CPU])
     feeds = {"a": np.full((16, 16), 255, np.uint8), "b": np.full((16, 16), 127, np.int8)}
     return bool((session.run(None, feeds)[0] != 16 * 255 * 127).any())
 
 
-def _session_options(settings: Mapping[str, Any]) -> Any:
+def make_session_options(settings: Mapping[str, Any]) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     known = [name for name, value in vars(type(options)).items() if isinstance(value, property)]

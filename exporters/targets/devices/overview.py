@@ -15,10 +15,17 @@ from ...records.devices import Analysis
 from ...records.errors import InputError
 from ..edgetpu import analysis as edgetpu
 from ..edgetpu.compiled import is_compiled
+from ..qnn import support as qnn
+from ..rknn import support as rknn
 from . import mobile_gpu
 from .shapes import shape_signature
 
-ANALYSERS: dict[str, Callable[[Graph], Analysis]] = {"edgetpu": edgetpu.analyse, "mobile_gpu": mobile_gpu.analyse}
+ANALYSERS: dict[str, Callable[[Graph], Analysis]] = {
+    "edgetpu": edgetpu.analyse,
+    "mobile_gpu": mobile_gpu.analyse,
+    "qnn": qnn.analyse,
+    "rknn": rknn.analyse,
+}
 
 
 def inspect_file(path: Path, target: str | None = None) -> dict[str, Any]:

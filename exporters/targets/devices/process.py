@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,12 +24,20 @@ class Finished:
         return "\n".join(self.output.strip().splitlines()[-lines:]) or "(it printed nothing)"
 
 
-def run_group(argv: Sequence[str], folder: Path, deadline: float) -> Finished:
+def run_group(
+    argv: Sequence[str], folder: Path, deadline: float, environment: Mapping[str, str] | None = None
+) -> Finished:
     # A file, not a pipe: a forked child would hold a pipe open after its parent exits.
     with tempfile.TemporaryFile() as output, subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0) as guard:
         try:
             process = subprocess.Popen(
-                argv, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=guard.pid
+                argv,
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                process_group=guard.pid,
             )
         except OSError as error:
             raise StageError(f"Cannot start {argv[0]}: {error.strerror}. Install it again.") from error

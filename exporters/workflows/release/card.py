@@ -8,7 +8,15 @@ from ..markdown import bullets, escaped, table
 from ..report.accuracy import value_interval
 from ..report.board import board_lines
 from ..report.decision import decide
-from ..report.figures import error_figures, format_interval, format_metric, format_size, not_checked, runtime_needed
+from ..report.figures import (
+    error_figures,
+    format_interval,
+    format_metric,
+    format_size,
+    format_status,
+    not_checked,
+    runtime_needed,
+)
 from ..report.tensors import described_tensors
 from ..report.usage import ways_to_run
 from .baseline.wording import as_markdown
@@ -49,7 +57,7 @@ def _use(manifest: Manifest, folder: str, has_script: bool) -> str:
 
 def _artifacts(artifacts: dict[str, Artifact]) -> str:
     rows = [
-        [label, a.path, format_size(a.size), *error_figures(a.verification), a.verification.status]
+        [label, a.path, format_size(a.size), *error_figures(a.verification), format_status(a.verification)]
         for label, a in artifacts.items()
     ]
     note = "Errors are against the source model, for the worst output, as a share of its range."

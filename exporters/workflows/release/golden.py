@@ -58,7 +58,8 @@ def plan_golden(plan: Plan, manifest: Manifest) -> dict[str, Node]:
         label: (item, built)
         for item in (plan.deliverables if settings.golden else [])
         for label, built in ((item.target, item.built), (item.target + TWIN_SUFFIX, item.built.twin))
-        if built and not (built.core or built.cannot_run) and artifacts[label].verification.status in _COMPARED
+        if built and not (built.core or built.cannot_run or built.simulation)
+        if artifacts[label].verification.status in _COMPARED
     }
     if not compared:
         return {}

@@ -41,6 +41,7 @@ def verdict_check(name: str, target: str, artifact: Artifact) -> Check:
         return Check(name, target, "unverified", doubts)
     error, ratio = error_figures(verdict)
     figures = [format_size(artifact.size), f"max error {error}", f"SQNR {ratio}", headline(verdict)]
+    figures += [f"in {verdict.simulator}"] * bool(verdict.simulator)
     return Check(name, target, "passed", ", ".join(filter(None, figures)))
 
 

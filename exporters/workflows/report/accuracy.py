@@ -51,6 +51,7 @@ def accuracy(verdict: Verdict) -> Accuracy:
     count = min(verdict.samples or 0, found[1].support) if found and is_by_sample else verdict.samples
     samples = f"on {count} sample{'s' * (count != 1)}"
     samples += ", with its CPU twin" * (verdict.status == VerdictStatus.not_run)
+    samples += f", in {verdict.simulator}" * bool(verdict.simulator)
     if not found:
         error, ratio = error_figures(verdict)
         basis = f"SQNR {samples}. The largest error is {error} of the range."

@@ -56,6 +56,8 @@ def decide(manifest: Manifest, refusals: Sequence[str] = ()) -> Decision:
     """
     target, choice = _best_file(manifest)
     shipping, reason = _objection(manifest, refusals) or _against_floor(manifest, target)
+    if simulated := [artifact.path for artifact in manifest.artifacts.values() if artifact.verification.simulator]:
+        reason += f" Only a simulator has run {listed(simulated)}."
     return Decision(shipping, reason, target, manifest.artifacts[target].path if target else None, choice)
 
 

@@ -42,9 +42,11 @@ class Fit(NamedTuple):
 def device_name(artifact: Artifact) -> str:
     if artifact.vela:
         return artifact.vela["accelerator"].replace("ethos-u", "Ethos-U")
+    if artifact.npu:
+        return artifact.npu.get("device", "NPU")
     if artifact.analysis:
         return _PREDICTED.get(artifact.analysis["target"], artifact.analysis["target"])
-    return "Edge TPU" if artifact.edgetpu else "NPU" if artifact.npu else "TFLite Micro" * bool(artifact.micro)
+    return "Edge TPU" if artifact.edgetpu else "TFLite Micro" * bool(artifact.micro)
 
 
 def device_fit(artifact: Artifact) -> Fit | None:

@@ -41,6 +41,11 @@ def headline(verdict: Verdict) -> str:
     return ", ".join([main, *(f"{k} {format_metric(k, v)}" for k, v in own_metrics(verdict).items() if k != name)])
 
 
+def format_status(verdict: Verdict) -> str:
+    """Returns the status, and says so if it is a simulator's."""
+    return verdict.status + " (simulator)" * bool(verdict.simulator)
+
+
 def error_figures(verdict: Verdict) -> list[str]:
     """The largest relative error and the lowest SQNR of any output or channel group."""
     if not (parts := judged_parts(verdict.outputs)):

@@ -45,6 +45,7 @@ class Row:
     original: Hashable = None  # the same for files that were made from the same model
     estimates: dict[str, Estimate] = field(default_factory=dict)  # by metric
     board: str | None = None  # that its latency is of, where that is not this host
+    simulator: str | None = None  # that its figures are from
     ceilings: frozenset[str] = frozenset()  # the metrics of `gate.max`, of which less is better
 
     def __post_init__(self) -> None:
@@ -67,6 +68,7 @@ class Row:
         self.sqnr_db = min((part.sqnr_db for part in judged_parts(verdict.outputs)), default=None)
         values = {name: metric.value for name, metric in verdict.metrics.items() if metric.value is not None}
         self.estimates = {name: Estimate(value, (draws or {}).get(name)) for name, value in values.items()}
+        self.simulator = verdict.simulator
         if device := verdict.device:
             self.board, self.latency_ms, self.latency_range_ms = device.name, device.latency_ms, device.latency_range_ms
         if found := main_metric(verdict):
@@ -194,6 +196,8 @@ class Comparison:
                 "Without labels, each file is compared with its own original, which does not say which model is "
                 "better. Give eval.labels for that."
             )
+        for target, simulator in {row.target: row.simulator for row in self.rows if row.simulator}.items():
+            notes.append(f"The accuracy and verdict of {target} are those of {simulator}.")
         if self.is_on_board:
             notes.append(f"Latency is that of the board, {self.host}.")
         elif any(row.latency_ms is not None for row in self.rows):

@@ -4,6 +4,7 @@ import json
 import shlex
 from typing import NamedTuple
 
+from ...config.plugins import plugins
 from ...planner.consumer import find_consumer
 from ...records.manifest import SCRIPT, Artifact, Manifest
 
@@ -25,6 +26,8 @@ def ways_to_run(manifest: Manifest, target: str, folder: str, has_script: bool) 
         ways.append(Way(consumer.usage.format(file=artifact.path, stem=named.rpartition(".")[0])))
     elif artifact.format == "vela":
         ways.append(Way(_ON_ETHOS_U.format(file=artifact.path)))
+    elif (kind := plugins("target").get(target)) and kind.usage:
+        ways.append(Way(kind.usage.format(file=artifact.path)))
     if has_script and artifact.format == "tflite":
         ways.append(Way(f"With {libraries} and a TFLite interpreter:", _command(artifact)))
     elif artifact.edgetpu and len(artifact.edgetpu["segments"]) > 1:

@@ -9,6 +9,7 @@ from edgebake.compiler.ir.graph import Graph
 from edgebake.compiler.ir.op import DEFINITIONS, Activation
 from edgebake.compiler.ir.values import Quantization
 from edgebake.compiler.onnx.evaluating import evaluate
+from edgebake.compiler.onnx.writer.network import Dialect
 from edgebake.compiler.onnx.writer.writing import to_onnx
 from edgebake.compiler.passes.padding import choose_padding
 from edgebake.compiler.tflite.running import Session
@@ -169,3 +170,13 @@ def test_an_op_without_an_onnx_form_is_refused_by_name():
 
     with pytest.raises(StageError, match=r"The SVDF at block\.3/Add cannot be written as ONNX"):
         to_onnx(graph)
+
+
+@pytest.mark.parametrize("approximate", [False, True])
+def test_gelu_is_spelled_out_for_a_reader_of_older_opsets(approximate):
+    graph = graph_of(*example(ops.Gelu, X, approximate=approximate))
+
+    model = to_onnx(graph, dialect=Dialect(has_gelu=False))
+
+    assert model.opset_import[0].version == 17
+    np.testing.assert_allclose(*evaluate(model, [X]).values(), Session(graph).run([X])[0], atol=1e-5)

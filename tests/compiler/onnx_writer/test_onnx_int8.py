@@ -8,7 +8,15 @@ import onnxruntime
 import pytest
 
 import edgebake
+from edgebake.compiler.ir import ops
+from edgebake.compiler.ir.builder import Builder
+from edgebake.compiler.ir.graph import Graph
+from edgebake.compiler.ir.op import Activation
+from edgebake.compiler.ir.values import Quantization
 from edgebake.compiler.onnx.evaluating import evaluate
+from edgebake.compiler.onnx.writer.network import Dialect
+from edgebake.compiler.onnx.writer.writing import to_onnx
+from edgebake.compiler.tflite.running import Session
 from edgebake.inference.runtimes.onnxruntime import OnnxRunner
 from edgebake.records.contract import Contract
 from tests.compiler.conversion.helpers import assert_passed, onnx_model
@@ -67,6 +75,15 @@ def op_counts(model):
     return Counter(node.op_type for node in model.graph.node)
 
 
+def fused_ops(model, folder):
+    """Counts the ops that ONNX Runtime really runs."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(folder / "fused.onnx")
+    onnxruntime.InferenceSession(model, options)
+    return op_counts(onnx.load(folder / "fused.onnx"))
+
+
 def differences(result, samples=SAMPLES[:4]):
     """For each output, how far the ONNX file is from the TFLite one at most, in steps of that one's grid."""
     ours, theirs = (edgebake.load(result.out, target) for target in ("onnx_int8", "tflite_int8"))
@@ -91,11 +108,7 @@ def test_the_file_stands_in_for_the_float_one_and_runs_on_integer_kernels(built,
     assert (model.graph.input, model.graph.output) == (in_float.graph.input, in_float.graph.output)
     assert model.opset_import[0].version == 17
     assert not {"Transpose", "Pad", "Relu"} & op_counts(model).keys()
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
-    onnxruntime.InferenceSession(result.out / "model_int8.onnx", options)
-    fused = op_counts(onnx.load(tmp_path / "fused.onnx"))
+    fused = fused_ops(result.out / "model_int8.onnx", tmp_path)
     assert (fused["QLinearConv"], fused["QGemm"], fused["QuantizeLinear"], fused["DequantizeLinear"]) == (3, 1, 1, 2)
 
 
@@ -176,3 +189,55 @@ def test_a_processor_that_saturates_gets_exact_kernels(built, monkeypatch, share
     types = {tensor.name: tensor.data_type for tensor in graph.initializer}
     weights = {types[node.input[3]] for node in graph.node if node.op_type == "QLinearConv"}
     assert weights == (set() if shares_weights else {onnx.TensorProto.UINT8})
+
+
+@pytest.mark.parametrize("activation", [Activation.relu, Activation.relu6])
+def test_a_layer_whose_scale_does_not_clip_still_runs_on_integer_kernels(tmp_path, activation):
+    """A ReLU's result has negative integers where it shares its scale, as with the other parts of a concatenation."""
+    graph = Graph()
+    builder, x = Builder(graph), graph.new_value((1, 5, 5, 4), Quantization("int8", 0.03), "x")
+    weights = builder.constant(RANDOM.integers(-127, 128, (4, 1, 1, 4)), Quantization("int8", 0.02))
+    layer = ops.Conv2D([x, weights, builder.constant([0] * 4, Quantization("int32", 0.0006))], activation=activation)
+    graph.inputs, graph.outputs = [x], [builder.add(layer, Quantization("int8", 0.09))]
+    steps = RANDOM.integers(-128, 128, x.shape, np.int8)
+
+    assert fused_ops(to_onnx(graph).SerializeToString(), tmp_path)["QLinearConv"] == 1
+    (found,) = evaluate(to_onnx(graph), [np.float32(steps * 0.03)]).values()
+    np.testing.assert_allclose(found / 0.09, Session(graph).run([steps])[0], atol=1.01)
+    assert found.min() == 0
+
+
+def test_the_parts_of_a_concatenation_are_rounded_once():
+    graph = Graph()
+    graph.inputs = [graph.new_value((1, 4), Quantization("int8", scale), f"x{scale}") for scale in (0.1, 0.25)]
+    builder, (fine, coarse) = Builder(graph), graph.inputs
+    parts = [builder.add(ops.Quantize([fine]), coarse.quantization), coarse]
+    graph.outputs = [builder.add(ops.Concatenation(parts, axis=1))]
+
+    model = to_onnx(graph)
+
+    assert op_counts(model)["QuantizeLinear"] == 3
+    (found,) = evaluate(model, [np.float32([[0.1, 0.14, 0.9, 20]])] * 2).values()
+    np.testing.assert_allclose(found, [[0, 0, 1, 12.75, 0, 0.25, 1, 20]])
+
+
+def centred_layer():
+    """A convolution and a product with a constant, in which every zero point is 0."""
+    graph, scales = Graph(), np.linspace(0.005, 0.01, 8)
+    builder, x = Builder(graph), graph.new_value((1, 6, 6, 8), Quantization("int8", 0.05), "x")
+    weights = builder.constant(RANDOM.integers(-127, 128, (8, 1, 1, 8)), Quantization("int8", scales, [0] * 8, 0))
+    bias = builder.constant(RANDOM.integers(-999, 999, 8), Quantization("int32", scales * 0.05, [0] * 8, 0))
+    layer = builder.add(ops.Conv2D([x, weights, bias]), Quantization("int8", 0.1137))
+    factors = builder.constant(RANDOM.integers(-127, 128, 8), Quantization("int8", 0.0071))
+    graph.inputs, graph.outputs = [x], [builder.add(ops.Mul([layer, factors]), Quantization("int8", 0.1013))]
+    return graph, np.float32(RANDOM.integers(-50, 50, x.shape) * 0.05)
+
+
+def test_an_asymmetric_file_computes_the_same_with_no_zero_point_in_the_middle():
+    graph, x = centred_layer()
+
+    model = to_onnx(graph, dialect=Dialect(is_asymmetric=True))
+
+    stored = [onnx.numpy_helper.to_array(t) for t in model.graph.initializer if "zero_point" in t.name]
+    assert {(str(own.dtype), own.flat[0]) for own in stored} == {("uint8", 127), ("int8", -1), ("int32", 0)}
+    np.testing.assert_equal(evaluate(model, [x]), evaluate(to_onnx(graph), [x]))

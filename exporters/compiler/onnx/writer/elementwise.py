@@ -10,6 +10,7 @@ from .network import Network
 from .translating import Scope, real_type, translate
 from .views import View
 
+OPSET_OF_GELU = 20
 _NUDGE = 2**-17  # well above float rounding, and a quarter of a step at most, even in 16 bits
 _SAME_NAME = (
     *(ops.Abs, ops.Add, ops.BitwiseXor, ops.Ceil, ops.Cos, ops.Div, ops.Elu, ops.Equal, ops.Exp, ops.Floor),
@@ -59,6 +60,8 @@ def _nodes(op: ops.Elementwise | ops.Select, net: Network, x: str, *others: str)
             return _floor_div(net, dtype, x, *others)
         case ops.FloorMod():
             return _floor_mod(net, dtype, x, *others)
+        case ops.Gelu() if net.opset < OPSET_OF_GELU:
+            return _spelled_out_gelu(net, x, op.approximate)
         case ops.Gelu():
             return node("Gelu", x, approximate="tanh" if op.approximate else "none")
         case ops.LeakyRelu():
@@ -87,6 +90,20 @@ def _nudged(term: View, sign: int) -> View:
         return term
     direction = sign * (1 if term.source.item() > given.zero_point else -1)
     return replace(term, quantization=given.with_scale(given.scale * (1 + direction * _NUDGE)))
+
+
+def _spelled_out_gelu(net: Network, x: str, approximate: bool) -> str:
+    """Writes GELU as PyTorch exports it to older opsets, which is the form that NPU toolchains recognise."""
+
+    def by(kind: str, operand: str, number: float) -> str:
+        return net.node(kind, operand, net.constant(number, "float32"))
+
+    if approximate:
+        cubic = net.node("Add", x, by("Mul", by("Pow", x, 3), 0.044715))
+        gate = net.node("Tanh", by("Mul", cubic, math.sqrt(2 / math.pi)))
+    else:
+        gate = net.node("Erf", by("Div", x, math.sqrt(2)))
+    return by("Mul", net.node("Mul", x, by("Add", gate, 1)), 0.5)
 
 
 def _atan2(net: Network, y: str, x: str) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...axes import aligned
 from ...ir import ops
+from ...ir.values import Value
 from .elementwise import where
 from .translating import Scope, translate
 from .views import Border, View
@@ -66,12 +67,21 @@ def _split(op: ops.Split | ops.SplitV | ops.Unpack, scope: Scope) -> list[View]:
 
 @translate.register
 def _concatenate(op: ops.Concatenation | ops.Pack, scope: Scope) -> View:
-    axis, parts = op.axis % op.result.rank, [scope[value] for value in op.inputs]
+    axis, parts = op.axis % op.result.rank, [scope[_before_requantizing(value, scope)] for value in op.inputs]
     if isinstance(op, ops.Pack):
         parts = [part.reshaped([*part.shape[:axis], 1, *part.shape[axis:]]) for part in parts]
     _, order = aligned(parts)
     joined = scope.net.node("Concat", *(part.read(order) for part in parts), axis=order.index(axis))
     return scope.view(op.result, joined, order)
+
+
+def _before_requantizing(part: Value, scope: Scope) -> Value:
+    """Skips the QUANTIZE that gives a part the scale of the whole, since ONNX's Concat takes parts of any scale.
+
+    ONNX Runtime would merge two roundings in a row into one with a third scale, which NPUs can lack the kernels for.
+    """
+    op = scope.producers.get(part)
+    return op.x if isinstance(op, ops.Quantize) and op.x.dtype == part.dtype else part
 
 
 @translate.register

@@ -11,12 +11,22 @@ from onnx import helper, numpy_helper
 from ...ir.values import Quantization
 
 
+@dataclass(frozen=True)
+class Dialect:
+    """What the program that will read the file asks of it."""
+
+    byte_type: str = "uint8"  # of 8-bit activations
+    has_gelu: bool = True  # as one op, which takes a later opset
+    inputs_channel_first: bool = False  # each 4-D input is NCHW, even where the source model's is not
+    is_asymmetric: bool = False  # no 8-bit tensor has its zero point in the middle of its type
+
+
 @dataclass
 class Network:
     """Collects nodes and constants. Its methods take and return the names of ONNX tensors."""
 
     opset: int
-    byte_type: str  # of 8-bit activations
+    dialect: Dialect
     taken: set[str]  # names, which a graph shares with those inside it
     prefix: str = ""  # of the names that are given from now on
     nodes: list[onnx.NodeProto] = field(default_factory=list)

@@ -18,8 +18,8 @@ from .views import View, saturates_within
 class Scope(dict[Value, View]):
     """The view of each value of one graph."""
 
-    def __init__(self, net: Network) -> None:
-        self.net = net
+    def __init__(self, net: Network, graph: Graph) -> None:
+        self.net, self.producers = net, graph.producers()
 
     def __missing__(self, value: Value) -> View:
         self[value] = replace(self.view(value, value.constant), quantization=value.quantization)
@@ -46,7 +46,7 @@ def translate(op: Op, scope: Scope) -> View | list[View]:
 
 def translate_graph(graph: Graph, net: Network, inputs: Sequence[View]) -> list[View]:
     """Writes all of a graph's ops, and returns its outputs. An input that is not yet quantized is given as floats."""
-    scope = Scope(net)
+    scope = Scope(net, graph)
     for value, given in zip(graph.inputs, inputs, strict=True):
         net.prefix = value.name
         scope[value] = given.cast(real_type(value)).quantized(value.quantization).reshaped(value.shape)
@@ -65,20 +65,26 @@ def translate_graph(graph: Graph, net: Network, inputs: Sequence[View]) -> list[
 
 
 def _activated(op: Op, result: View) -> View:
-    """Applies the fused activation, unless the result's quantization clips as much: runtimes fuse only that form."""
+    """Applies the fused activation, unless the result's quantization clips as much.
+
+    A quantized result is rounded before it is clipped, which gives the same integers. ONNX Runtime computes a layer
+    in float unless a QuantizeLinear follows it directly.
+    """
     if not op.activation:
         return result
     if not (clip := ops.CLIPS.get(op.activation)):
         raise NotImplementedError(f"{op.activation.name.upper()} is fused into it")
     quantization = op.result.quantization
-    return result if quantization and saturates_within(quantization, clip.bounds) else result.clipped(clip.bounds)
+    if quantization and saturates_within(quantization, clip.bounds):
+        return result
+    return result.quantized(quantization).clipped(clip.bounds)
 
 
 @translate.register
 def _while(op: ops.While, scope: Scope) -> list[View]:
     """TFLite asks before each turn whether to go on, and ONNX before the first and after each."""
     net, carried = scope.net, [scope[value] for value in op.inputs]
-    body = Network(net.opset, net.byte_type, net.taken, net.prefix)
+    body = Network(net.opset, net.dialect, net.taken, net.prefix)
     kinds = [("bool", []), *((x.dtype, x.shape) for x in carried)]
     inputs = [value_info(body.new_name("before"), *kind) for kind in (("int64", []), *kinds)]
     before = [View.of(body, info.name, x.shape, x.dtype) for info, x in zip(inputs[2:], carried, strict=True)]

@@ -117,12 +117,26 @@ class View(LazyTensor):
             wanted = Quantization(given.dtype, given.scales, given.zero_points, self.position(given.axis))
         elif given and not as_weights:  # beside an activation, it must have that one's type
             wanted = self._as_activation(given)
-            source = np.asarray(source.astype(np.int64) + wanted.zero_point - given.zero_point, wanted.dtype)
+            steps, limits = source.astype(np.int64) - given.zero_point, np.iinfo(wanted.dtype)
+            source = np.asarray((steps + wanted.zero_point).clip(limits.min, limits.max), wanted.dtype)
+        if wanted and self.net.dialect.is_asymmetric and wanted.dtype == "int8":
+            source, wanted = _off_centre(source, wanted)
         return self.net.dequantize(self.net.shared_constant(source), wanted)
 
     def _as_activation(self, given: Quantization) -> Quantization:
         plain = given.with_scale(given.scale)  # without the axis that a file may state for one scale
-        return plain.retyped(self.net.byte_type) if given.dtype in ("int8", "uint8") else plain
+        if given.dtype not in ("int8", "uint8"):
+            return plain
+        if self.net.dialect.is_asymmetric and plain.retyped("int8").zero_point == 0:
+            plain = Quantization("int8", plain.scale, -1)  # the same steps, but it saturates one step higher
+        return plain.retyped(self.net.dialect.byte_type)
+
+
+def _off_centre(weights: np.ndarray, given: Quantization) -> tuple[np.ndarray, Quantization]:
+    """Stores symmetric int8 weights one step lower, with a zero point of -1, which leaves their real values alone."""
+    if np.any(given.zero_points) or weights.min(initial=0) == -128:
+        return weights, given
+    return weights - np.int8(1), Quantization("int8", given.scales, given.zero_points - 1, given.axis)
 
 
 def saturates_within(quantization: Quantization, bounds: Range) -> bool:

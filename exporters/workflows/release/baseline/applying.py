@@ -73,7 +73,9 @@ def _evaluation_set(plan: Plan, name: str) -> EvaluationSet:
     """It reuses what the build's own `score` stages read."""
     originals, measured = plan.deliverables[0].pipeline.originals, {}
     for item in plan.deliverables:
-        scored = _output(item.verdict, f"set/{name}/scores").node
+        # A baseline's file cannot be simulated again, so both sides are compared by their CPU twins.
+        verdict = item.twin_verdict if item.built.simulation and item.twin_verdict else item.verdict
+        scored = _output(verdict, f"set/{name}/scores").node
         if not item.built.core:  # otherwise the build ran the network without what a consumer added to it
             kept = _output(scored, "measurements").node / "kept.bin"
             measured[item.target] = Results(_output(scored, "predictions"), kept)
@@ -82,7 +84,7 @@ def _evaluation_set(plan: Plan, name: str) -> EvaluationSet:
     part = msgspec.convert(scored.stage.params["part"], Part | None)
     samples = originals.sets[name]
     with_twins = [item for item in plan.deliverables if item.built.twin and item.target in measured]
-    on_device = frozenset(item.target for item in with_twins if not item.built.cannot_run)
+    on_device = frozenset(item.target for item in with_twins if not (item.built.cannot_run or item.built.simulation))
     prepared = originals.samples(name, samples)
     return EvaluationSet(name, samples, prepared, calibration, part, original, measured, on_device)
 
