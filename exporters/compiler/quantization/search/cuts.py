@@ -19,6 +19,7 @@ from ..transforms.base import Phase
 from ..transforms.float_fallback import is_beyond_integers
 from .faults import find_fault
 from .loop import Search
+from .paired_test import LEAST_GAIN
 from .state import State
 
 _WORTH_A_CUT = 0.15  # of the error without it
@@ -88,7 +89,9 @@ def _at_the_layers(search: Search, uncut: State, cutting: Cutting) -> tuple[Stat
         return start, reason
     best = start
     for name, candidate in candidates.items():
-        best = candidate if search.prefers(name, candidate, best, _WORTH_A_CUT) else best
+        # The error can understate a fault: coarse corners cost a small box its overlap, but add little noise.
+        is_remedy = best is start and not find_fault(candidate.graph, context.test.objective)
+        best = candidate if search.prefers(name, candidate, best, LEAST_GAIN if is_remedy else _WORTH_A_CUT) else best
     if best is start:
         return start, reason
     if search.error(best) > _HOPELESS * search.error(start):
