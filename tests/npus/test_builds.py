@@ -18,11 +18,12 @@ from edgebake.compiler.onnx.writer.writing import to_onnx
 from edgebake.records.contract import Contract, Tensor
 from edgebake.targets.qnn import compiler as qnn
 from edgebake.targets.qnn.chips import FLAGSHIPS, Chip
-from edgebake.targets.rknn.compiler import DIALECT, KEEP_SCALES
+from edgebake.targets.rknn.compiler import DIALECT, KEEP_SCALES, run_toolkit
 from edgebake.targets.rknn.locate import find_toolkit
 from edgebake.targets.rknn.simulator import simulator
 from tests.compiler.conversion.helpers import assert_passed
 from tests.compiler.lowering.test_ops import net
+from tests.compiler.onnx_writer.test_forms import example, graph_of
 from tests.compiler.onnx_writer.test_onnx_int8 import SAMPLES, WEIGHTS, centred_layer
 from tests.conftest import CLASSIFIER
 
@@ -137,6 +138,16 @@ def test_silu_keeps_both_its_roundings_unless_it_may_be_fused(build, classifier)
 
     apart, fused = (result.artifacts["rknn"]["npu"]["ops_total"] for result in results)
     assert apart == fused + 1
+
+
+def test_joining_a_detectors_rows_does_not_swell_the_file(rknn_python, tmp_path):
+    tables = [np.zeros((1, rows, 4), np.float32) for rows in (1500, 350)]
+    onnx.save(to_onnx(graph_of(*example(ops.Concatenation, *tables, axis=1)), dialect=DIALECT), tmp_path / "net.onnx")
+    config = {"target_platform": "rk3588", **KEEP_SCALES}
+
+    run_toolkit(find_toolkit(rknn_python), tmp_path / "net.onnx", config, tmp_path / "net.rknn")
+
+    assert (tmp_path / "net.rknn").stat().st_size < 1850**2 / 10
 
 
 def integer_chain(*kinds):

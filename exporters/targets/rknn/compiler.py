@@ -29,8 +29,9 @@ from .support import ROCKCHIP
 
 DEADLINE_SECONDS = 1800
 # The toolkit reads opsets up to 19, and takes every 4-D input for NCHW. Where a zero point is 0, it enlarges the scale
-# by 128/127 and rounds the values again, which undoes the care with which the weights were rounded.
-DIALECT = Dialect(has_gelu=False, inputs_channel_first=True, is_asymmetric=True)
+# by 128/127 and rounds the values again, which undoes the care with which the weights were rounded. It takes a
+# detector's thousands of rows for channels, and would join them with a matrix of rows x rows weights.
+DIALECT = Dialect(has_gelu=False, inputs_channel_first=True, joins_rows_in_4d=True, is_asymmetric=True)
 KEEP_SCALES = {"optimization_level": 2}  # at its default of 3, the toolkit merges layers and rounds them anew
 # It leaves out the rounding of the sigmoid, which the next layer's bias was corrected for.
 _SILU_RULE = "fuse_sigmoid_mul_to_exswish"

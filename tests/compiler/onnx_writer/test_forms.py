@@ -180,3 +180,15 @@ def test_gelu_is_spelled_out_for_a_reader_of_older_opsets(approximate):
 
     assert model.opset_import[0].version == 17
     np.testing.assert_allclose(*evaluate(model, [X]).values(), Session(graph).run([X])[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "axis", "written"), [([(2, 5, 3), (2, 1, 3)], 1, 2), ([(1, 2, 9), (1, 3, 9)], 1, 1)]
+)
+def test_long_tables_can_be_joined_as_pictures(shapes, axis, written):
+    parts = [normal(*shape) for shape in shapes]
+
+    model = to_onnx(graph_of(*example(ops.Concatenation, *parts, axis=axis)), dialect=Dialect(joins_rows_in_4d=True))
+
+    assert [node.attribute[0].i for node in model.graph.node if node.op_type == "Concat"] == [written]
+    np.testing.assert_equal(*evaluate(model, parts).values(), np.concatenate(parts, axis))

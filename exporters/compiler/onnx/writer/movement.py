@@ -71,6 +71,11 @@ def _concatenate(op: ops.Concatenation | ops.Pack, scope: Scope) -> View:
     if isinstance(op, ops.Pack):
         parts = [part.reshaped([*part.shape[:axis], 1, *part.shape[axis:]]) for part in parts]
     _, order = aligned(parts)
+    sizes = [op.result.shape[own] for own in order]
+    if scope.net.dialect.joins_rows_in_4d and len(sizes) == 3 and order[1] == axis and sizes[1] > sizes[2]:
+        pictures = (part.transposed(order).reshaped([sizes[0], 1, part.shape[axis], sizes[2]]) for part in parts)
+        joined = scope.net.node("Concat", *(picture.read_plain() for picture in pictures), axis=2)
+        return replace(scope.view(op.result, joined, order), source_shape=[sizes[0], 1, *sizes[1:]])
     joined = scope.net.node("Concat", *(part.read(order) for part in parts), axis=order.index(axis))
     return scope.view(op.result, joined, order)
 

@@ -18,6 +18,7 @@ class Dialect:
     byte_type: str = "uint8"  # of 8-bit activations
     has_gelu: bool = True  # as one op, which takes a later opset
     inputs_channel_first: bool = False  # each 4-D input is NCHW, even where the source model's is not
+    joins_rows_in_4d: bool = False  # tables [batch, rows, columns] are concatenated as pictures of one channel
     is_asymmetric: bool = False  # no 8-bit tensor has its zero point in the middle of its type
 
 
