@@ -192,3 +192,17 @@ def test_long_tables_can_be_joined_as_pictures(shapes, axis, written):
 
     assert [node.attribute[0].i for node in model.graph.node if node.op_type == "Concat"] == [written]
     np.testing.assert_equal(*evaluate(model, parts).values(), np.concatenate(parts, axis))
+
+
+def test_equal_integers_are_stored_once_for_each_scale():
+    builder = Builder(graph := Graph())
+    graph.inputs = [x := builder.value([1, 8], Quantization("int8", 0.1))]
+    for scale in (0.01, 0.02, 0.02):
+        x = builder.add(ops.Mul([x, builder.constant(100, Quantization("int8", scale))]))
+    graph.outputs = [x]
+
+    model = to_onnx(graph)
+
+    stored = {tensor.name for tensor in model.graph.initializer}
+    read = {tuple(node.input[:2]) for node in model.graph.node if node.input[0] in stored}
+    assert len(read) == len({name for name, _ in read}) == 2

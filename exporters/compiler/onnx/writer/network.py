@@ -52,9 +52,12 @@ class Network:
         """Adds a list of axes, sizes or positions."""
         return self.constant(list(values), "int64")
 
-    def shared_constant(self, values: np.ndarray) -> str:
-        """Adds an initializer unless an equal one is there, as for the weights of an unrolled layer."""
-        if (key := (values.dtype, values.shape, values.tobytes())) not in self._shared:
+    def shared_constant(self, values: np.ndarray, quantization: Quantization | None) -> str:
+        """Adds an initializer unless an equal one is there, as for the weights of an unrolled layer.
+
+        Equal integers with another scale get their own, since the QNN provider keeps one scale for each name.
+        """
+        if (key := (values.dtype, values.shape, values.tobytes(), quantization)) not in self._shared:
             self._shared[key] = self.constant(values)
         return self._shared[key]
 

@@ -121,7 +121,7 @@ class View(LazyTensor):
             source = np.asarray((steps + wanted.zero_point).clip(limits.min, limits.max), wanted.dtype)
         if wanted and self.net.dialect.is_asymmetric and wanted.dtype == "int8":
             source, wanted = _off_centre(source, wanted)
-        return self.net.dequantize(self.net.shared_constant(source), wanted)
+        return self.net.dequantize(self.net.shared_constant(source, wanted), wanted)
 
     def _as_activation(self, given: Quantization) -> Quantization:
         plain = given.with_scale(given.scale)  # without the axis that a file may state for one scale
