@@ -37,7 +37,7 @@ def read_rows(files: Sequence[Path], rows: Sequence[int], inputs: dict[str, list
 
 def as_input(array: np.ndarray, tensor: Tensor) -> np.ndarray:
     """The array in the type that samples have. For a quantized input, one of its own type holds the stored integers."""
-    if tensor.scale and array.dtype == tensor.dtype:
+    if tensor.scale and array.dtype == tensor.dtype and array.dtype.kind != "f":
         return (array.astype(np.float32) - (tensor.zero_point or 0)) * np.float32(tensor.scale)
     return array.astype("float32" if "float" in tensor.dtype or tensor.scale else tensor.dtype)
 

@@ -28,9 +28,9 @@ UNEVEN = """<ir_version: 8, opset_import: ["" : 17]> g (float[1,4,8,8] x) => (fl
     y = Conv<pads=[1,1,1,1]>(d, values)  e = Conv(d, scores)  p = Sigmoid(e) }"""
 
 
-def save_uneven(folder, seed=0, text=UNEVEN):
-    """An ONNX model whose first layer has one channel 60 times as wide as the others, with samples. Its overrides."""
-    random, gains = np.random.default_rng(seed), np.array([60, *[1] * 15])
+def save_uneven(folder, seed=0, text=UNEVEN, width=60):
+    """An ONNX model whose first layer has one channel so many times as wide as the others. Returns its overrides."""
+    random, gains = np.random.default_rng(seed), np.array([width, *[1] * 15])
     shapes = {"first": (16, 4), "second": (16, 16), "scores": (6, 16)}
     weights = {name: random.normal(size=(*shape, 1, 1)) / shape[1] ** 0.5 for name, shape in shapes.items()}
     weights["first"] *= gains[:, None, None, None]

@@ -4,7 +4,7 @@ import pytest
 
 import edgebake
 from edgebake.cli.main import main
-from tests.compiler.quantization.conftest import network, worst_sqnr
+from tests.compiler.quantization.conftest import network, save_uneven, worst_sqnr
 
 
 def test_the_layer_with_outliers_ranks_first_and_the_suggested_fix_passes(int8, capsys):
@@ -23,8 +23,10 @@ def test_the_layer_with_outliers_ranks_first_and_the_suggested_fix_passes(int8, 
     assert worst_sqnr(fixed) > 25
 
 
-def test_each_remedy_has_the_gain_that_its_build_gives_and_integers_come_first(uneven, capsys):
-    broken = uneven("quant.equalize=false", "quant.double_channels=false")
+def test_each_remedy_has_the_gain_that_its_build_gives_and_integers_come_first(build, tmp_path, capsys):
+    # At this width a second layer has a share of the error too.
+    job = [*save_uneven(tmp_path, width=35), "quant.equalize=false", "quant.double_channels=false"]
+    broken = build(*job)
     report = edgebake.explain(broken.out)
     assert main(["explain", str(broken.out), "--top", "1"]) == 0
     table = capsys.readouterr().out.partition("The worst output")[0]
@@ -35,7 +37,7 @@ def test_each_remedy_has_the_gain_that_its_build_gives_and_integers_come_first(u
     assert {layer["module"]: layer["hurts"] for layer in report["layers"]}["block.6"] == "p"
     assert all(rule["module"] in table for rule in report["layers"][0]["rules"])
     for remedy in helpful:
-        fixed = uneven("quant.equalize=false", "quant.double_channels=false", *remedy["overrides"])
+        fixed = build(*job, *remedy["overrides"])
         assert worst_sqnr(fixed) - worst_sqnr(broken) == pytest.approx(remedy["gain_db"], abs=0.11)
 
 

@@ -68,8 +68,8 @@ def test_the_float_model_keeps_its_outputs_with_fewer_ops(name):
 def cancelling(**settings):
     """The tensor in the block has a large offset, which the next layer takes away."""
     sketch = Sketch([1, 16, 16, 8])
-    separable(sketch)
-    first, second = sketch.graph.ops
+    sketch.conv(sketch.conv(separable(sketch), 64, side=3), 8, side=3)  # so that the block is a small part of the bytes
+    first, second, *_ = sketch.graph.ops
     first.bias.data = np.full(8, 100, "f")
     second.bias.data = -100 * second.weights.constant.sum((1, 2, 3))
     return sketch, first_state(sketch.graph, sketch.samples(64), **settings)

@@ -24,7 +24,9 @@ def job(warm_workers, tmp_path):
         weights[f"w{index}"] = np.linalg.qr(random.normal(size=(32, 32)))[0][..., None, None]
         weights[f"b{index}"] = np.zeros(32)
         inputs = [f"x{index}", f"w{index}", f"b{index}"]
-        nodes.append(helper.make_node("Conv", inputs, [f"x{index + 1}"], f"/conv{index}/Conv", kernel_shape=[1, 1]))
+        result = "offset" if index == 2 else f"x{index + 1}"
+        nodes.append(helper.make_node("Conv", inputs, [result], f"/conv{index}/Conv", kernel_shape=[1, 1]))
+    nodes.insert(3, helper.make_node("Relu", ["offset"], ["x3"], "/conv2/Relu"))  # or the two would become one layer
     weights["b2"] += 150
     weights["b3"] -= 150 * weights["w3"].sum((1, 2, 3))
     ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 32, 4, 4])] for name in ("x0", "x5")]
@@ -64,7 +66,7 @@ def test_when_nothing_meets_the_floor_within_the_limits_it_shows_the_closest(job
     printed, summary = capsys.readouterr(), json.loads((tmp_path / "tuned/tune.json").read_text())
     assert status == 3
     assert "Nothing met the floor" in printed.err
-    assert "The closest is trial 1" in printed.out
+    assert "The closest is trial 3" in printed.out  # a fifth too large, where the others lack 7 dB
     assert any("tune.max_size" in " ".join(trial["problems"]) for trial in summary["trials"])
     assert [path.name for path in (tmp_path / "tuned/recipe").iterdir()] == ["closest.yaml"]
     assert not (tmp_path / "tuned/manifest.json").exists()

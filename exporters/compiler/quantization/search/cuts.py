@@ -23,7 +23,8 @@ from .paired_test import LEAST_GAIN
 from .state import State
 
 _WORTH_A_CUT = 0.15  # of the error without it
-_MOST_CUT_OFF = 1 / 2  # of the multiply-adds, so that the model is still mostly an integer one
+# Of the multiply-adds. A spectrogram can be much of a small model's work, and a decoder is little of it.
+_MOST_CUT_OFF = {"front": 1 / 2, "tail": 1 / 10}
 _HOPELESS = 0.3  # with so much less error after a cut, equalizing would not have saved the uncut file
 
 
@@ -51,11 +52,11 @@ def _by_ranking(state: State, uncut: State) -> State | None:
     That finds a spectrogram that is made of convolutions, or a decoder with layers in it.
     """
     graph, total = uncut.model.graph, sum(state.ranking.values())
-    most = _MOST_CUT_OFF * sum(op.multiply_adds() for op in graph.ops)
+    whole = sum(op.multiply_adds() for op in graph.ops)
     for ops, side, other in ((graph.ops, "front", state.tail), (graph.ops[::-1], "tail", state.front)):
         inside, work, options = list[Op](), 0, []
         for op in ops:
-            if (work := work + op.multiply_adds()) > most or op.result in other:
+            if (work := work + op.multiply_adds()) > _MOST_CUT_OFF[side] * whole or op.result in other:
                 break
             inside.append(op)
             crossing = _crossing(graph, inside if side == "front" else graph.ops[: -len(inside)])
