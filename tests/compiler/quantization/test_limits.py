@@ -158,7 +158,7 @@ def test_a_candidate_that_raises_is_passed_over():
     raising.ops[0].result.retype(Quantization("int8", raising.ops[0].result.quantized.scale))
     search, bad = Search(good.context, []), replace(good, edited=raising)
 
-    assert not search.prefers("raising", bad, good, 0, on_a_tie=True)
+    assert not search.prefers("raising", bad, good, 0, usually_helps=True)
     assert search.prefers("good", good, bad, 0)
     assert find_fault(raising, good.context.test.objective) == "runs"
     assert search.error(good) < 0.1

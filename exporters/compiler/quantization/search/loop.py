@@ -67,8 +67,13 @@ class Search:
             traceback.print_exc()
             return math.inf
 
-    def prefers(self, name: str, candidate: State, incumbent: State, least_gain: float, on_a_tie: bool = False) -> bool:
-        """Tests whether the candidate lowers the error by that share and by its price, and records the attempt."""
+    def prefers(
+        self, name: str, candidate: State, incumbent: State, least_gain: float, usually_helps: bool = False
+    ) -> bool:
+        """Tests whether the candidate lowers the error by that share and by its price, and records the attempt.
+
+        One that `usually_helps` is also preferred as long as it is not shown to harm.
+        """
         budget, test = self._context.budget, self._context.test
         before = test.runs
         is_sound = self.error(candidate) < math.inf and not any(map(overflows, candidate.graph.ops))
@@ -76,7 +81,7 @@ class Search:
             price, runs = candidate.price - incumbent.price, budget.left * _SHARE_FOR_A_TEST
             if self.error(incumbent) < math.inf:
                 outcome = test.compare(candidate.graph, incumbent.graph, price, least_gain, runs)
-                is_harmless = on_a_tie and not test.shows_harm(candidate.graph, incumbent.graph, price)
+                is_harmless = usually_helps and not test.shows_harm(candidate.graph, incumbent.graph, price)
                 is_kept = outcome == Outcome.better or is_harmless
         budget.spend((test.runs - before) / 2)  # most are integer runs, which take less
         self.attempts.append(Attempt(name, decibels(self.error(candidate)), is_kept))
@@ -99,7 +104,7 @@ class Search:
                 self._context.budget.spend(transform.runs)
                 is_usual, candidate = transform.usually_helps and best is start, apply(start, step)
                 least_gain = transform.least_gain(self._context.settings) if best is start else LEAST_GAIN
-                if self.prefers(str(step), candidate, best, 0 if is_usual else least_gain, on_a_tie=is_usual):
+                if self.prefers(str(step), candidate, best, 0 if is_usual else least_gain, usually_helps=is_usual):
                     best = candidate
             if best is not start and transform.usually_helps and self._context.settings.budget <= 1:
                 break  # its other settings seldom do better than the first that works
@@ -115,7 +120,7 @@ class Search:
             return best
         self._context.budget.spend(earlier.runs + later.runs)
         candidate = apply(halfway := apply(start, step), next(iter(later.propose(halfway))))
-        is_kept = self.prefers(f"{step}, then {later.name}", candidate, best, 0, on_a_tie=True)
+        is_kept = self.prefers(f"{step}, then {later.name}", candidate, best, 0, usually_helps=True)
         return candidate if is_kept else best
 
 

@@ -63,7 +63,7 @@ class Context:
     float_bytes: int
     per_channel_dense: bool = True
     may_fall_back: bool = False  # to float, for ops that would fail the file
-    is_bound_by_products: bool = False  # as a microcontroller is, where a CPU waits for its memory
+    is_bound_by_products: bool = False  # multiply-adds set the latency, as on a microcontroller
 
     @cached_property
     def test(self) -> PairedTest:

@@ -133,9 +133,8 @@ def _targets(
     for index, sample in enumerate(samples):
         known = dict(zip(wanted, session.each(sample), strict=True))
         for result, op in layers.items():
-            rows = _results(
-                op, op.weights.constant, samplers[result].draw(known[op.x], chosen := places[result][index])
-            )
+            chosen = places[result][index]
+            rows = _results(op, op.weights.constant, samplers[result].draw(known[op.x], chosen))
             rows += _at(known[shortcuts[result]], chosen) if result in shortcuts else 0
             found[result].append(rows + (op.bias.constant if op.bias else 0))
     return {result: np.concatenate(rows) for result, rows in found.items()}
