@@ -205,11 +205,14 @@ class Store:
             self._count(room(self._discovered / key, set()))
 
     def earlier_ingredients(self, name: str, most: int = 30) -> Iterator[Ingredients]:
-        """Of the latest runs of the stage with this name, newest first."""
-        marks = sorted((self._history / digest_value(name)).glob("*"), key=lambda mark: -mark.stat().st_mtime)
-        for mark in marks[:most]:
+        """What went into the stored results of the stage with this name, the most recently used first."""
+        times = {}
+        for mark in (self._history / digest_value(name)).glob("*"):
+            with contextlib.suppress(FileNotFoundError):  # pruned just now
+                times[mark.name] = (self._objects / mark.name).stat().st_mtime
+        for key in sorted(times, key=times.__getitem__, reverse=True)[:most]:
             with contextlib.suppress(OSError, ValueError, msgspec.ValidationError):
-                yield read_record(self._objects / mark.name / RECORD, StoredStage).ingredients
+                yield read_record(self._objects / key / RECORD, StoredStage).ingredients
 
     def usage(self) -> list[Usage]:
         """Least recently used first."""

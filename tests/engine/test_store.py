@@ -36,6 +36,16 @@ def on_disk(folder):
     return sum({(status := path.lstat()).st_ino: status.st_blocks * 512 for path in folder.rglob("*")}.values())
 
 
+def test_a_result_that_was_reused_lately_explains_a_rebuild_however_old_it_is(store):
+    entries = {name: put(store, name, b"data") for name in "abc"}
+    for age, entry in enumerate(entries.values()):
+        os.utime(entry.folder, (age, age))
+
+    store.touch(entries["a"])
+
+    assert list(store.earlier_ingredients("stage", most=2)) == [ingredients("a"), ingredients("c")]
+
+
 def test_equal_files_take_their_room_once_and_outlive_one_another(store):
     content = os.urandom(MB)
     first, _ = put(store, "a", content), put(store, "b", content)
