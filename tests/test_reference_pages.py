@@ -24,7 +24,7 @@ def test_the_page_of_keys_is_current():
 
 def test_it_gives_each_keys_type_and_default():
     page = key_reference.page()
-    assert "| `calibration.count` | integer from 1 | `300` | How many" in page
+    assert "| `calibration.count` | integer from 1 | `300` | The largest number of samples" in page
     assert "| `quant.io` | `int8`, `uint8`, `float32` | `int8` |" in page
     assert "| `model.weights` | path |  |" in page and "| `model.name` | text | required |" in page
 

@@ -17,11 +17,13 @@ from edgebake.records.files import plain
 FILE = Path(__file__).resolve().parent.parent / "docs" / "keys.md"
 INTRODUCTION = """# Keys
 
-Every key of a [recipe](recipes.md). `tools/key_reference.py` writes this page from the schema.
+These are all the keys that a [recipe](recipes.md) can set, in YAML or as `KEY=VALUE` on the command line. To see the
+values that a build would use, add `--cfg` to its command. A config group such as `quant=fast`, or a consumer, can
+change the defaults that are listed here.
 
-A key without a default is unset or empty. `NAME` stands for a name that you choose, or for a target's.
-Brackets name the [sources](models.md#sources) that have a key. [Groups](recipes.md#groups), consumers and
-[each target's limits](verification.md#gates) change the defaults, and `edgebake build --cfg` prints the result.
+Where the default is blank, the key is unset or empty. `NAME` stands for a name that you choose, or under `target` for a
+target such as `tflite_int8`. Under `model`, the names in brackets are the kinds of [model](models.md) that have the
+key. `tools/key_reference.py` generates this page.
 """
 _WORDS = {bool: "true or false", int: "integer", float: "number", str: "text"}
 
@@ -30,11 +32,11 @@ def page() -> str:
     every = [pair for source in plugins("source") for pair in keys(schema(source))]
     every.sort(key=lambda pair: pair[1].default != fields.MISSING)  # required only if every source requires it
     known = {key.replace("*", "NAME"): item for key, item in every}
-    sections: dict[str, list[str]] = {"At the top": []}
+    sections: dict[str, list[str]] = {"General": []}
     for key, text in descriptions().items():
         meaning = re.sub(r"[|*<]|\b_|_\b", r"\\\g<0>", text)
         row = " | ".join((f"`{key}`", _takes(known[key].type, known[key]), _default(known[key]), meaning))
-        sections.setdefault(key.partition(".")[0] if "." in key else "At the top", []).append(f"| {row} |\n")
+        sections.setdefault(key.partition(".")[0] if "." in key else "General", []).append(f"| {row} |\n")
     head = "| Key | Takes | Default | Meaning |\n|---|---|---|---|\n"
     return INTRODUCTION + "".join(f"\n## {name}\n\n{head}{''.join(rows)}" for name, rows in sections.items())
 
@@ -52,7 +54,7 @@ def _takes(kind: Any, item: Field) -> str:
         return ", ".join(f"`{choice.value}`" for choice in kind)
     if item.metadata.get("path") and not item.metadata["or_module"]:
         return "path"
-    return "mapping" if is_dataclass(kind) else _WORDS.get(kind, "")
+    return "mapping" if is_dataclass(kind) else _WORDS.get(kind, "see the meaning")
 
 
 def _default(item: Field) -> str:

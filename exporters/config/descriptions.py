@@ -55,7 +55,7 @@ def _field_strings(owner: type) -> dict[str, str]:
         return {}
     definition: Any = ast.parse(inspect.cleandoc("\n" + inspect.getsource(owner))).body[0]
     return {
-        ast.unparse(field.target): str(below.value.value)
+        ast.unparse(field.target): " ".join(str(below.value.value).split())
         for field, below in itertools.pairwise(definition.body)
         if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr) and isinstance(below.value, ast.Constant)
     }

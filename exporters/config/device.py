@@ -15,9 +15,10 @@ class Device:
     """The user's board. Its command may hold a host name or a secret, so nothing that a build writes repeats it."""
 
     python: str | None = None
-    """A command that starts Python on your board, such as "ssh pi@cam python3". TFLite files are judged there too."""
+    """A command that starts Python on your board, such as "ssh pi@cam python3". TFLite files are then verified and
+    timed there too."""
     timeout: Annotated[float, Meta(ge=0.1, le=86400)] = 60.0
-    """Seconds to wait for the board's Python to start, or for one run."""
+    """The number of seconds to wait for the board's Python to start, or for one inference there."""
 
     @property
     def words(self) -> list[str]:

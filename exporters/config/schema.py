@@ -39,15 +39,22 @@ class Recipe(Running):
     model: ModelSettings = field(default_factory=ModelSettings)
     input: Input = field(default_factory=Input)
     head: HeadSetting = HeadSetting.auto
-    """What the file ends with: auto, original, normalized or raw."""
+    """How a detector's file ends. original keeps the model's own outputs. normalized gives coordinates from 0 to 1 in
+    place of pixels. raw ends before the boxes are decoded, which is the most accurate in INT8, and edgebake.load and
+    infer.py then do the decoding. auto chooses by the model and the targets."""
     per_stride: bool | None = None
-    """Whether a raw YOLO head gives a map for each stride, or one table."""
+    """Whether a YOLO model with head=raw has separate outputs for each stride (true, the default), or joins the strides
+    into one output for boxes, one for scores, and so on (false)."""
     plugins: list[str] = locations()
-    """Python files that register head patches."""
+    """Python files of yours that call edgebake.register_head to replace a model's last layers before export."""
     consumer: str = "generic"
-    """The program that will load the files."""
+    """The program that will load the files: generic, frigate, mediapipe, micro (TFLite Micro), mobile_gpu or
+    ultralytics. It sets the inputs, outputs and metadata that this program expects."""
     targets: list[str] | None = None
-    """The artifacts to build."""
+    """The files to build, such as [onnx,tflite_int8]. The choices are onnx, saved_model, pb, tflite_fp32, tflite_fp16,
+    tflite_dynamic, tflite_int8, tflite_int16x8, onnx_int8, edgetpu, vela, rknn and qnn. The default is onnx,
+    saved_model, pb and tflite_fp32, plus tflite_int8 if there is calibration data. A consumer may have another
+    default."""
     target: dict[str, Tolerance] = field(default_factory=dict)
     onnx: Onnx = field(default_factory=Onnx)
     convert: Convert = field(default_factory=Convert)
@@ -64,7 +71,8 @@ class Recipe(Running):
     tune: Tune = field(default_factory=Tune)
     release: Release = field(default_factory=Release)
     baseline: str | None = location()
-    """An earlier release or build, or a folder of releases, to compare this build with."""
+    """An earlier output folder or release, or a folder of releases, to compare this build with. The build fails if it
+    is worse by more than the release.max_* keys allow."""
 
     def section(self, kind: type[_Section]) -> _Section:
         """The settings that a target or a consumer has declared."""

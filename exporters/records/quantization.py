@@ -33,47 +33,66 @@ class Quant:
     """The recipe's section `quant`."""
 
     search: bool = True
-    """Try the settings below that are null, and keep those that help. false takes none of them."""
+    """Try methods that make an INT8 file more accurate, and keep those that help on the calibration samples. The search
+    decides each quant key that you leave unset. false skips it, which is faster."""
     budget: Annotated[float, Meta(gt=0, le=LARGEST_BUDGET)] = 1.0
-    """The search's work, as a multiple of the default's."""
+    """How much work the search may do, as a multiple of the default amount. More takes longer, and can give a more
+    accurate file."""
     plan: str | None = field(default=None, metadata={"path": True, "or_module": False})
-    """The plan of an earlier build. Its steps are taken, and nothing is searched."""
+    """The model_int8.plan.yaml of an earlier build. Its choices are applied again, and no search runs."""
     method: RangeMethod | None = None
-    """How ranges are chosen: mse, minmax, percentile or kl. Without a search, null is mse."""
+    """How each activation's range is chosen from the calibration samples: by the least squared error (mse), the
+    extremes (minmax), a percentile, or the KL divergence (kl). By default the search decides, and without a search it
+    is mse."""
     percentile: Annotated[float, Meta(ge=50, le=100)] = 99.99
-    """For method=percentile."""
+    """With quant.method=percentile, the percentage of an activation's values that its range covers."""
     io: IoType = IoType.int8
-    """The type of the file's inputs and outputs: int8, uint8 or float32."""
+    """The data type of an INT8 file's inputs and outputs."""
     granularity: Granularity = Granularity.channel
-    """A weight scale for each channel, or for each tensor."""
+    """Whether a layer's weights get one scale for each output channel, which is more accurate, or one for the whole
+    tensor, which some hardware needs."""
     input_scale: Annotated[float, Meta(ge=1e-12)] | None = None
-    """Fixes the first input's scale."""
+    """A fixed quantization scale for the first input, for firmware that has one written into it. By default,
+    calibration chooses it."""
     input_zero_point: Annotated[int, Meta(ge=0, le=255)] = 0
-    """Its zero point then, counted from 0."""
+    """With quant.input_scale, the first input's zero point. Give it as for uint8: an int8 file stores this number minus
+    128."""
     output_scale: Any = None  # OmegaConf has no type for a number or a map
-    """Fixes the outputs' scale: a number, or a map by output name."""
+    """A fixed quantization scale for the outputs: one number for all, or a mapping by name, such as
+    {scores:0.00390625}. By default, calibration chooses them."""
     output_zero_point: Any = None
-    """Fixes their zero point in the same way, as the file has it: from -128 for int8, and from 0 for uint8."""
+    """A fixed zero point for the outputs: one number for all, or a mapping by name. Give it as the file stores it, from
+    -128 to 127 for int8, and from 0 to 255 for uint8."""
     consumer_ranges: bool = True
-    """Leave out of a range what the next op cannot tell apart."""
+    """End an activation's range where the next op saturates, such as at -3 before a hard-swish. That leaves finer steps
+    for the values that matter."""
     rounding: WeightRounding = WeightRounding.adaptive
-    """How weights are rounded: adaptive or nearest."""
+    """How weights are rounded to integers. adaptive lets other weights make up for each one's rounding error, as GPTQ
+    does. nearest is faster and less accurate."""
     equalize: bool | None = None
-    """Even out the channels' ranges."""
+    """Rescale channels so that their ranges are alike, and undo that in the next layer's weights (equalization). By
+    default, the search decides."""
     correct_bias: bool | None = None
-    """Put each layer's mean result back where the float model has it."""
+    """Refit each layer's bias and weights to make up for the quantization error in its inputs (bias correction). By
+    default, the search decides."""
     double_channels: bool | None = None
-    """Write a few early channels twice, which gives them a ninth bit for some more work."""
+    """Compute the channels of a few sensitive layers twice, half a quantization step apart. That gives them one more
+    bit of precision, at some cost in speed and size. By default, the search decides."""
     refine: bool | None = None
-    """Nudge the first tensors' scales."""
+    """Try slightly different scales for the activations that cause the most error, and keep the best. By default, the
+    search decides."""
     mixed: bool = False
-    """Keep in float the few ops that gain most for their cost."""
+    """Keep the few ops that lose most in 8 bits in float32 (mixed precision). The file is more accurate, but is no
+    longer all-integer."""
     float_tail: bool | None = None
-    """Keep what follows the last trained layers in float, inside the file."""
+    """Keep the ops after the last trained layers, such as a detector's box decoding, in float32 inside the INT8
+    file."""
     allow_float: bool = False
-    """Keep ops that have no integer kernel in float, where the build would otherwise stop."""
+    """Keep ops that have no integer kernel in float32. Without it, such an op can stop the build."""
     rules: list[Rule] = field(default_factory=list)
-    """[{module:…,op:…,precision:…}]: the last rule that matches an op decides."""
+    """Rules that set the precision of chosen ops, as in [{op:ADD,precision:float32},{module:head,precision:int16}].
+    module and op are glob patterns for PyTorch module names and TFLite op types. precision is float32 (the default),
+    int16 or int8. The last rule that matches an op decides."""
 
     def __post_init__(self) -> None:
         if self.plan == "":

@@ -22,27 +22,31 @@ _NEEDS_SHAPES = (
 @dataclass
 class TorchModel(WithWeights):
     factory: str | None = location(or_module=True)
-    """A file.py:function or package.module:function that returns the module."""
+    """A function of yours that returns the torch.nn.Module, given as file.py:function or package.module:function."""
     module: dict[str, Any] | None = None
-    """A node with a _target_ that builds the module."""
+    """A Hydra node whose _target_ builds the torch.nn.Module, as in model.module._target_=nets.Net."""
     path: str | None = location()
-    """A TorchScript file or a .pt2 program."""
+    """A TorchScript file, or a .pt2 file from torch.export."""
     snapshot: str | None = location()
-    """A module that Python passed. edgebake.build sets it."""
+    """The saved copy of a module that was passed to edgebake.build in Python. edgebake sets this key itself."""
     kwargs: dict[str, Any] = field(default_factory=dict)
-    """Arguments for the factory."""
+    """Keyword arguments for the function that model.factory names."""
     depends: list[str] = locations()
-    """Files that the factory reads where edgebake cannot see."""
+    """Files or folders that model.factory reads in a way that edgebake cannot trace, such as through another program.
+    With them listed, the model is cached until one of them changes."""
     input_shapes: list[list[int]] | None = None
-    """One shape for each input."""
+    """The shape of each input, with its batch axis, as in [[1,3,224,224]]. It is needed where the model does not fix
+    them itself."""
     input_dtypes: list[str] | None = None
-    """One type for each input. By default, float32."""
+    """The data type of each input, as in [float32,int64]. By default, all are float32."""
     input_names: list[str] | None = None
-    """By default, those of forward's arguments."""
+    """The names of the inputs in the exported files. By default, they are the names of the arguments of forward()."""
     output_names: list[str] | None = None
-    """By default, the keys of what forward returns."""
+    """The names of the outputs in the exported files. By default, they are the keys of the dict that forward() returns,
+    if it returns one."""
     task: StatedTask | None = None
-    """classify, semantic, regress, embed or signal. By default, it follows from the outputs."""
+    """What the model does, which decides its metrics: classify, semantic (segmentation), regress, embed, or signal for
+    any other tensor. By default, it is inferred from the outputs."""
 
 
 def check(recipe: Recipe) -> None:

@@ -16,7 +16,8 @@ ByteType = StrEnum("ByteType", "uint8 int8")
 @dataclass
 class OnnxInt8:
     activations: ByteType = ByteType.uint8
-    """uint8 or int8: how 8-bit activations are stored. Their values are the same, and weights are always int8."""
+    """The data type in which model_int8.onnx stores its activations. The results are the same with both, and weights
+    are always int8."""
 
 
 def plan(pipeline: Pipeline) -> Built:

@@ -158,4 +158,4 @@ def test_help_lists_groups_and_keys(folder, capsys):
     printed = capsys.readouterr().out
 
     assert re.search(r"quant: best, default, .*mine.*per_tensor", printed) and "data: large, small" in printed
-    assert re.search(r"calibration.count +How many samples calibrate", printed)
+    assert re.search(r"calibration.count +The largest number of samples to calibrate on", printed)

@@ -14,13 +14,16 @@ TOOLS = (*LITERT, "onnx", "onnxruntime")
 @dataclass
 class GraphModel(ModelSettings):
     path: str = location(MISSING)
-    """The model's file, or a SavedModel's folder."""
+    """The model's file, or the folder of a SavedModel."""
     input_shapes: list[list[int]] | None = None
-    """One shape for each input."""
+    """The shape of each input, with its batch axis, as in [[1,3,224,224]]. It is needed where the model does not fix
+    them itself."""
     outputs: list[str] | None = None
-    """The outputs to keep, in this order. A Keras layer or a TFLite tensor can become one."""
+    """The names of the outputs to keep, in the order wanted. Naming a Keras layer or a TFLite tensor ends the model
+    there."""
     task: StatedTask | None = None
-    """classify, semantic, regress, embed or signal. By default, it follows from the outputs."""
+    """What the model does, which decides its metrics: classify, semantic (segmentation), regress, embed, or signal for
+    any other tensor. By default, it is inferred from the outputs."""
 
 
 def refuse_onnx_settings(recipe: Recipe) -> None:

@@ -18,7 +18,7 @@ from ..graphs import TOOLS, GraphModel, refuse_onnx_settings
 @dataclass
 class KerasModel(GraphModel):
     custom_objects: str | None = location()
-    """A Python file that defines or imports the model's own layers and functions."""
+    """A Python file that defines or imports the model's custom layers and functions."""
 
 
 def check(recipe: Recipe) -> None:

@@ -19,13 +19,15 @@ class OnnxModel(ModelSettings):
     path: str = location(MISSING)
     """The ONNX file."""
     input_shapes: list[list[int]] | None = None
-    """One shape for each input."""
+    """The shape of each input, with its batch axis, as in [[1,3,224,224]]. It is needed where the model does not fix
+    them itself."""
     inputs: list[str] | None = None
-    """Tensors at which the graph is to start."""
+    """The names of tensors that become the inputs, to convert only the part of the graph after them."""
     outputs: list[str] | None = None
-    """Tensors at which the graph is to end."""
+    """The names of tensors that become the outputs, to convert only the part of the graph before them."""
     task: StatedTask | None = None
-    """classify, semantic, regress, embed or signal. By default, it follows from the outputs."""
+    """What the model does, which decides its metrics: classify, semantic (segmentation), regress, embed, or signal for
+    any other tensor. By default, it is inferred from the outputs."""
 
 
 def check(recipe: Recipe) -> None:

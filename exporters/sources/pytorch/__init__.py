@@ -17,13 +17,15 @@ from .loaded import LoadedModel, Loading
 @dataclass
 class WithWeights(ModelSettings):
     weights: str | None = location()
-    """A checkpoint, a state dict or a safetensors file."""
+    """The file of trained weights to load: a checkpoint, a state dict or a safetensors file."""
     weights_prefix: str | None = None
-    """Under which prefix that file holds the model."""
+    """The prefix of the model's tensor names in model.weights, such as ema. It is needed only if the file holds the
+    model more than once."""
     ema: bool | None = None
-    """Whether to take the checkpoint's EMA weights."""
+    """Whether to load the checkpoint's EMA (exponential moving average) weights, if it has those as well as the
+    ordinary ones."""
     allow_pickle: bool = False
-    """Load a file that would run pickled code."""
+    """Load model.weights even if that runs Python code pickled in the file. Set it only for a file that you trust."""
 
 
 @stage("", f"contract.json {TOKENIZER}?", "torch", ("onnx", "onnxruntime", "onnxscript"))

@@ -15,13 +15,14 @@ _FOR_TRAINING = ("aux_classifier.", "AuxLogits.", "aux1.", "aux2.")  # second he
 @dataclass
 class ZooModel(WithWeights):
     name: str = MISSING
-    """The architecture, with .TAG for a version of its weights."""
+    """The name of the architecture, such as resnet18. Add .TAG to choose a version of its pretrained weights."""
     pretrained: bool = True
-    """false gives random weights."""
+    """Whether to download the library's pretrained weights, if model.weights is not set. With false, the weights are
+    random."""
     num_classes: Natural | None = None
-    """By default, that of the weights."""
+    """The number of classes. By default, it is read from the weights."""
     kwargs: dict[str, Any] = field(default_factory=dict)
-    """Arguments for the constructor."""
+    """Keyword arguments for the model's constructor."""
 
 
 def create_model(

@@ -21,7 +21,7 @@ _GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 @dataclass
 class SavedModel(GraphModel):
     signature: str | None = None
-    """Which of several signatures to build."""
+    """The name of the signature to build, if the model has several."""
 
 
 def _folder(model: SavedModel) -> Path:

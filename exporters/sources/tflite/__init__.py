@@ -17,7 +17,7 @@ from .storage import read_quantized
 @dataclass
 class TfliteModel(GraphModel):
     signature: str | None = None
-    """Which of several signatures to build."""
+    """The name of the signature to build, if the model has several."""
 
 
 def check(recipe: Recipe) -> None:

@@ -17,9 +17,10 @@ Pooling = StrEnum("Pooling", "mean cls max mean_sqrt_len_tokens weightedmean las
 @dataclass
 class TransformersModel(ModelSettings):
     name: str = MISSING
-    """A model on the Hub, or a folder."""
+    """The name of a model on the Hugging Face Hub, or a folder that holds one."""
     pooling: Pooling | None = None
-    """How a text encoder's tokens become one embedding, such as mean or cls. tokens keeps them all."""
+    """How a text encoder's token vectors are combined into one embedding. tokens returns them all, uncombined. By
+    default, the model's own pooling is used, or else the mean."""
 
 
 def locate(model: TransformersModel, files: dict[str, Path], hints: dict[str, str]) -> None:

@@ -14,13 +14,15 @@ from ..pytorch.loaded import LoadedModel, Loading
 @dataclass
 class UltralyticsModel(ModelSettings):
     weights: str = location(MISSING)
-    """A trained .pt, or a model YAML."""
+    """A trained .pt checkpoint, or a model YAML, which gives random weights."""
     ema: bool | None = None
-    """Whether to take the checkpoint's EMA weights."""
+    """Whether to load the checkpoint's EMA (exponential moving average) weights, if it has those as well as the
+    ordinary ones."""
     allow_pickle: bool = False
-    """Load a file that would run pickled code."""
+    """Load model.weights even if that runs Python code pickled in the file. Set it only for a file that you trust."""
     end2end: bool | None = None
-    """Whether to take YOLO26's branch that needs no NMS."""
+    """For YOLO26, whether to export the branch that needs no non-maximum suppression (true), or the one that does
+    (false)."""
 
 
 def locate(model: UltralyticsModel, files: dict[str, Path], hints: dict[str, str]) -> None:

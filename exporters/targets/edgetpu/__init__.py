@@ -34,29 +34,31 @@ _PROBE = "from edgebake.inference.runtimes.edgetpu import open_device; print(ope
 @dataclass
 class EdgeTpu(Section):
     compile: bool = True
-    """false gives the prepared model and its analysis, with no compiler."""
+    """Run the Edge TPU compiler. With false, no compiler is needed, and you get the uncompiled INT8 file with a
+    prediction of which ops would run on the Edge TPU."""
     compiler: str | None = location()
-    """The program to use."""
+    """The path of edgetpu_compiler. By default, it is looked for on PATH, and then where edgebake install puts it."""
     search_delegate: bool = False
-    """After a failure, retry with the partition ending earlier."""
+    """If compiling fails, let the compiler try again with fewer ops on the Edge TPU, until it succeeds."""
     search_step: Count = 1
-    """The ops dropped at each retry."""
+    """With edgetpu.search_delegate, how many more ops are left to the CPU at each try."""
     timeout: Count = 180
-    """Seconds for one attempt."""
+    """The number of seconds that the compiler may take for one try."""
     deadline: Annotated[float, Meta(ge=0.1)] = 1800.0
-    """Seconds for the whole run."""
+    """The number of seconds that the compiler may take for all its tries together."""
     min_runtime: Annotated[int, Meta(ge=10)] | None = None
-    """The oldest Edge TPU runtime to compile for, 10 to 14."""
+    """The oldest version of the Edge TPU runtime that has to run the file, from 10 to 14. Older versions support fewer
+    ops."""
     multiple_subgraphs: bool = False
-    """Map later partitions too."""
+    """Let the ops after an unsupported one run on the Edge TPU too. Otherwise they all run on the CPU."""
     segments: Count = 1
-    """Cut the model into one file for each of so many TPUs."""
+    """The number of files to split the model into, to run it as a pipeline over that many Edge TPUs."""
     co_compile: list[str] = locations()
-    """Other INT8 files that share the TPU's memory with this one."""
+    """Other INT8 .tflite files to compile together with this one, so that they share one Edge TPU's memory."""
     approximate: bool = False
-    """Allow rewrites that change the results slightly."""
+    """Replace ops that the Edge TPU lacks, such as GELU, with approximations that change the results slightly."""
     min_mapped: Share = 0.5
-    """The least share of ops on the TPU."""
+    """The fraction of the ops that has to run on the Edge TPU. The build fails below it."""
 
 
 def plan(pipeline: Pipeline) -> Built:

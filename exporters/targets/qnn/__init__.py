@@ -22,9 +22,10 @@ _USAGE = (
 @dataclass
 class Qnn:
     htp_arch: int = 73
-    """The version of the Hexagon NPU: 68, 69, 73, 75, 79 or 81."""
+    """The version of the Snapdragon's Hexagon NPU to compile for: 68, 69, 73, 75, 79 or 81."""
     soc_model: Count | None = None
-    """Qualcomm's number for one chip, such as 43 for the SM8550. It takes precedence over htp_arch."""
+    """Qualcomm's number for the chip to compile for, such as 43 for the SM8550. It takes precedence over
+    qnn.htp_arch."""
 
 
 def plan(pipeline: Pipeline) -> Built:

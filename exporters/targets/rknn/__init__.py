@@ -25,13 +25,13 @@ _USAGE = (
 @dataclass
 class Rknn(Section):
     platform: Platform = Platform.rk3588
-    """The Rockchip chip."""
+    """The Rockchip chip to compile for."""
     python: str | None = location()
-    """The Python of an environment that has rknn-toolkit2."""
+    """The Python of a separate environment in which rknn-toolkit2 is installed. The rknn target needs it."""
     fuse_silu: bool = False
-    """Let the toolkit make one layer of each SiLU. That should be quicker, and is less accurate."""
+    """Let rknn-toolkit2 fuse each SiLU into one layer. That should be faster, and is less accurate."""
     min_mapped: Share = 0.5
-    """The least share of the compiled layers on the NPU."""
+    """The fraction of the compiled layers that has to run on the NPU. The build fails below it."""
 
 
 def plan(pipeline: Pipeline) -> Built:

@@ -26,19 +26,20 @@ Strategy = StrEnum("Strategy", {"Performance": "Performance", "Size": "Size"})
 @dataclass
 class Vela:
     accelerator: str = "ethos-u55-256"
-    """The Ethos-U, such as ethos-u55-256."""
+    """The Arm Ethos-U NPU to compile for, with its number of MAC units, such as ethos-u55-128 or ethos-u65-512."""
     optimise: Strategy = Strategy.Performance
-    """Performance, or Size for the least memory."""
+    """Whether the Vela compiler aims for the fastest inference (Performance) or the least memory (Size)."""
     config: str | None = None
-    """Your board's .ini file."""
+    """The Vela .ini file that describes your board. By default, Arm's reference file is used."""
     system_config: str | None = None
-    """A section of that file."""
+    """The System_Config section of vela.config to use. By default, it is Arm's reference system for the accelerator."""
     memory_mode: str | None = None
-    """A section of that file."""
+    """The Memory_Mode section of vela.config to use, such as Shared_Sram. By default, it is the usual one for the
+    accelerator."""
     arena_cache_size: Count | None = None
-    """In bytes. By default, the memory mode's."""
+    """The number of bytes of SRAM that Vela may use for tensors. By default, vela.memory_mode decides."""
     min_mapped: Share = 0.5
-    """The least share of ops on the NPU."""
+    """The fraction of the ops that has to run on the NPU. The build fails below it."""
 
 
 def plan(pipeline: Pipeline) -> Built:

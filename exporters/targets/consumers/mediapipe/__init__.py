@@ -23,11 +23,13 @@ class MediaPipe:
     """A detector's suppression, which is fixed in the file."""
 
     min_score: Share = 0.25
-    """An app can raise this threshold, but not lower it."""
+    """With consumer=mediapipe, the lowest score of a detection that the file returns. An app can raise this threshold,
+    but not lower it."""
     iou: Share | None = None
-    """By default, the model's own."""
+    """With consumer=mediapipe, the overlap (IoU) above which non-maximum suppression drops a box. By default, it is the
+    model's usual threshold."""
     max_results: Count = 100
-    """The most objects in a picture."""
+    """With consumer=mediapipe, the largest number of objects that the file returns for one picture."""
 
 
 @stage("contract", "contract.json")

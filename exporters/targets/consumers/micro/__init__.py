@@ -32,11 +32,12 @@ _C_HEADERS = (
 @dataclass
 class Micro:
     name: str | None = None
-    """The name of the C files, and the prefix of all that they define. By default, the .tflite file's."""
+    """With consumer=micro, the name of the generated C files, and the prefix of every identifier in them. By default,
+    it is the .tflite file's name."""
     max_arena: Count | None = None
-    """The most bytes of RAM that the tensor arena may take."""
+    """With consumer=micro, the bytes of RAM that the tensor arena may take. The build fails above it."""
     max_flash: Count | None = None
-    """The most bytes that the model's array may take."""
+    """With consumer=micro, the bytes of flash that the model's C array may take. The build fails above it."""
 
 
 @stage("artifact", TFLITE_FILES, tools=LITERT)
