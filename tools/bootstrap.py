@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = ROOT / ".venv"
-PYTHON = ENVIRONMENT / "bin" / "python"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 PYTHONS = ("3.11", "3.12", "3.13")  # the pinned TensorFlow has no build for a later one
 # Those of the recipe's targets that need no TensorFlow.
 _DEMO_TARGETS = "targets=[onnx,tflite_fp32,tflite_fp16,tflite_dynamic,tflite_int8,tflite_int16x8]"
@@ -51,7 +51,7 @@ def with_cpu_torch(python: Path, pins: str) -> str:
 
 
 def install(extras: str) -> None:
-    pins = (ROOT / "constraints.txt").read_text()
+    pins = (ROOT / "constraints.txt").read_text("utf-8")
     wanted = hashlib.sha256(pins.encode() + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
     done, chosen = ENVIRONMENT / f"installed-{extras}", ENVIRONMENT / "constraints.txt"
     if done.exists() and done.read_text() == wanted:
@@ -63,7 +63,7 @@ def install(extras: str) -> None:
         pins = with_cpu_torch(PYTHON, pins)
         if "+cpu" not in pins:
             print("Your package index has no CPU build of both torch and torchvision, so CUDA comes too.", flush=True)
-    chosen.write_text(pins)
+    chosen.write_text(pins, "utf-8")
     command = [PYTHON, "-m", "pip", "install", "--quiet", "--constraint", chosen, "--editable", f".[{extras}]"]
     if subprocess.run(list(map(str, command)), cwd=ROOT, check=False).returncode:
         sys.exit("pip could not install the toolchain; its message is above.")

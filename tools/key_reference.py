@@ -69,4 +69,4 @@ def _default(item: Field) -> str:
 
 
 if __name__ == "__main__":
-    FILE.write_text(page())
+    FILE.write_bytes(page().encode())

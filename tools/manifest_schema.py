@@ -19,4 +19,4 @@ def schema() -> dict:
 
 
 if __name__ == "__main__":
-    FILE.write_text(json.dumps(schema(), indent=1) + "\n")
+    FILE.write_text(json.dumps(schema(), indent=1) + "\n", newline="\n")

@@ -2,13 +2,13 @@
 
 import argparse
 import json
-import shlex
 from pathlib import Path
 from typing import Any
 
 from rich import box
 from rich.table import Table
 
+from ..records.shells import join_command
 from ..workflows.explaining import explain
 from ..workflows.report.figures import format_size
 from .progress import show_progress
@@ -63,6 +63,6 @@ def _print_remedies(report: dict[str, Any]) -> None:
         console().print(table)
     for each in (each for each in report["remedies"] if each["helps"]):
         mark = " (start here)" * (each["overrides"] == report["overrides"])
-        print(f"{each['reason']}{mark}. Build again with:\n  {shlex.join(each['overrides'])}")
+        print(f"{each['reason']}{mark}. Build again with:\n  {join_command(each['overrides'])}")
     if not report["overrides"]:
         print("No remedy gained more than chance does. Try quant=best, more calibration samples, or retraining.")

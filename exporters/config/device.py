@@ -1,6 +1,6 @@
 """The section of a recipe that names the user's board."""
 
-import shlex
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from ..records.errors import InputError
+from ..records.shells import split_command
 
 
 @dataclass
@@ -25,11 +26,11 @@ class Device:
         """Splits the command as a shell would. Raises InputError if it is none."""
         example = 'Give a command that starts Python on the board, such as "ssh pi@cam python3"'
         try:
-            program, *arguments = shlex.split(self.python or "") or [""]
+            program, *arguments = split_command(self.python or "") or [""]
         except ValueError as error:
             raise InputError(f"device.python cannot be split into words: {str(error).lower()}. {example}.") from None
         if not program or "\0" in str(self.python):
             raise InputError(f"device.python names no program. {example}, or device.python=null.")
-        if "=" in program and "/" not in program.partition("=")[0]:
+        if "=" in program and not {"/", os.sep} & set(program.partition("=")[0]):
             raise InputError("device.python runs without a shell, so it cannot start with NAME=VALUE. Put env first.")
-        return [str(Path.home() / program[2:]) if program.startswith("~/") else program, *arguments]
+        return [str(Path.home() / program[2:]) if program.startswith(("~/", f"~{os.sep}")) else program, *arguments]

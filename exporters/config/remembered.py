@@ -21,7 +21,7 @@ from .user_configs import Configs, user_configs
 
 def compose_once(overrides: Sequence[str], configs: Configs = None) -> Recipe:
     """A user's configs and interpolations can read anything, so those are composed every time."""
-    packaged = [path.read_text() for folder in config_folders() for path in sorted(folder.rglob("*.yaml"))]
+    packaged = [path.read_text("utf-8") for folder in config_folders() for path in sorted(folder.rglob("*.yaml"))]
     if user_configs(configs).folder or any("${" in text or "hydra." in text for text in (*overrides, *packaged)):
         return _compose(overrides, configs)
     # A default may be any plugin's, and its code says nothing of which others there are.

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from ..records.errors import InputError
+from ..records.files import below_common_folder
 from .text import normalize_name, read_json, read_lines
 
 IMAGE_SUFFIXES = frozenset(
@@ -90,8 +91,7 @@ def read_file_list(path: Path) -> list[Path]:
 def name_from_common_folder(files: Iterable[Path]) -> dict[str, Path]:
     """Files from anywhere, sorted and named relative to the deepest folder that holds them all."""
     # Links stay unresolved: labels lie beside the link, not beside its target.
-    absolute = {Path(os.path.normpath(file.absolute())) for file in files}
+    absolute = list({Path(os.path.normpath(file.absolute())) for file in files})
     if not absolute:
         return {}
-    root = os.path.commonpath({file.parent for file in absolute})
-    return dict(sorted((normalize_name(file.relative_to(root).as_posix()), file) for file in absolute))
+    return dict(sorted(zip(map(normalize_name, below_common_folder(absolute)), absolute, strict=True)))

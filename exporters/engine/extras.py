@@ -7,6 +7,7 @@ from itertools import combinations
 from typing import TYPE_CHECKING
 
 from ..records.errors import InputError
+from ..records.machine import describe_system
 from .code import tool_version
 
 if TYPE_CHECKING:
@@ -35,9 +36,19 @@ def how_to_install(tools: Iterable[str]) -> str:
     tools, sentences = list(dict.fromkeys(tools)), []
     if extras := smallest_extras(tools):
         sentences.append(f"In edgebake's folder, run `pip install -c constraints.txt '.[{','.join(extras)}]'`.")
-    if others := [tool for tool in tools if not smallest_extras([tool])]:
+    if absent := [tool for tool in tools if is_for_other_systems(tool)]:
+        sentences.append(f"{_listed(absent)} cannot be installed for {describe_system()}. Build on x86-64 Linux.")
+    if others := [tool for tool in tools if not smallest_extras([tool]) and tool not in absent]:
         sentences.append(f"Install {_listed(others)}.")
     return " ".join(sentences)
+
+
+def is_for_other_systems(tool: str) -> bool:
+    """Whether an extra would bring this tool, but for its having no release for this system."""
+    from packaging.requirements import Requirement
+
+    declared = {Requirement(needed).name for needed in metadata.requires("edgebake") or []}
+    return tool in declared - {needed.name for extra in ("", "dev", *extra_names()) for needed in requirements(extra)}
 
 
 def smallest_extras(tools: Iterable[str]) -> tuple[str, ...]:

@@ -6,10 +6,18 @@ Stages and converters fall back to other methods when something raises. What the
 import errno
 import os
 import signal
+import sys
 
 _FULL = "The disk is full. Make room, such as with `edgebake cache prune`."
 _TOO_LARGE = "A file is larger than this process may write. Raise `ulimit -f`, or name another disk with cache=DIR."
-_PROBLEMS = {errno.ENOSPC: _FULL, errno.EDQUOT: _FULL, errno.EFBIG: _TOO_LARGE}
+# By the words in which the system reports them.
+_PROBLEMS = {os.strerror(errno.ENOSPC): _FULL, os.strerror(errno.EFBIG): _TOO_LARGE}
+if sys.platform == "win32":
+    import ctypes
+
+    _PROBLEMS[ctypes.FormatError(112).rstrip(".")] = _FULL  # ERROR_DISK_FULL
+else:
+    _PROBLEMS[os.strerror(errno.EDQUOT)] = _FULL
 
 
 class FailedWrites:
@@ -17,9 +25,10 @@ class FailedWrites:
 
     def __init__(self) -> None:
         self._signalled: list[str] = []
-        signal.signal(signal.SIGXFSZ, lambda *_: self._signalled.append(os.strerror(errno.EFBIG)))
+        if sys.platform != "win32":
+            signal.signal(signal.SIGXFSZ, lambda *_: self._signalled.append(os.strerror(errno.EFBIG)))
 
     def problem(self, *messages: str) -> str | None:
         """What kept the stage from writing, if anything did. A full disk sends no signal, so its `messages` tell."""
         said = "\n".join([*self._signalled, *messages])
-        return next((problem for code, problem in _PROBLEMS.items() if os.strerror(code) in said), None)
+        return next((problem for words, problem in _PROBLEMS.items() if words in said), None)

@@ -73,7 +73,7 @@ def stamp(folder: Path, digests: dict[str, str]) -> None:
 
 
 def _stamps(files: dict[str, Path], digests: dict[str, str]) -> dict[str, list[object]]:
-    """No program can set a file's ctime back."""
+    """No program can set a file's ctime back. On Windows it is the time of creation, so only the others tell."""
     statuses = {name: path.stat() for name, path in files.items()}
     return {
         name: [digests.get(name), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]

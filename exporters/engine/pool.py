@@ -1,19 +1,21 @@
 """Warm worker processes."""
 
 import contextlib
+import itertools
 import json
 import os
-import selectors
-import signal
+import queue
 import subprocess
 import sys
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import msgspec
 
 from ..records.files import plain
 from ..records.machine import usable_cores
+from ..records.processes import ProcessTree, signal_name
 from ..records.stage import Request, StageResult
 from .stage import WorkerKind
 
@@ -26,14 +28,13 @@ _ENVIRONMENT = {
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
-    "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",  # or macOS aborts a fork that looks up its proxies
 }
 # Models are copied whole many times, and the first touch of each small page is slow, most of all in a virtual machine.
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "ORT_INTRA_OP_NUM_THREADS", "EDGEBAKE_STAGE_THREADS")
 _TENSORFLOW_THREAD_COUNTS = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")  # it knows of affinity, not of quotas
-# Leads a worker's process group, and ends all of it once our end of its input closes, as it does however we die.
-_GUARD = ("/bin/sh", "-c", "read line; kill -KILL 0")
+# Windows has no fork, and the system libraries of macOS may crash in one. There an isolated worker serves one stage.
+CAN_FORK = sys.platform == "linux"
 REQUEST = "request.json"
 
 
@@ -51,23 +52,43 @@ def worker_environment(*, is_alone: bool = False) -> dict[str, str]:
 
 
 class Worker:
-    def __init__(self, kind: WorkerKind, preload: Iterable[str] = (), *, is_alone: bool = False) -> None:
+    def __init__(
+        self,
+        kind: WorkerKind,
+        preload: Iterable[str] = (),
+        *,
+        is_alone: bool = False,
+        on_reply: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_reply` is called, in another thread, whenever a reply arrives or the process ends."""
         self.kind = kind
         self.busy = False
         self.knows: set[str] = set()  # the stages whose imports it has been asked for
-        quiet = subprocess.DEVNULL
-        self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0)
+        self._forks = kind == "isolated" and CAN_FORK
         # -P keeps the user's folder, with whatever modules it holds, off the import path.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "edgebake.engine.worker", kind, *preload],
+        self._tree = ProcessTree(
+            [sys.executable, "-P", "-u", "-m", "edgebake.engine.worker", "fork" if self._forks else kind, *preload],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=quiet,
+            stderr=subprocess.DEVNULL,
             env=worker_environment(is_alone=is_alone),
-            process_group=self._guard.pid,
         )
-        assert self._process.stdin and self._process.stdout
-        self._requests, self.replies = self._process.stdin, self._process.stdout
+        self._process, self._replies = self._tree.process, queue.SimpleQueue[bytes]()
+        assert self._process.stdin
+        self._requests = self._process.stdin
+        threading.Thread(target=self._listen, args=[on_reply], daemon=True).start()
+
+    def _listen(self, on_reply: Callable[[], None]) -> None:
+        """Queues each reply, and an empty one at the end. It takes a thread, since Windows cannot select on pipes."""
+        assert self._process.stdout
+        with self._process.stdout as lines:
+            for line in itertools.chain(lines, [b""]):
+                self._replies.put(line)
+                on_reply()
+
+    @property
+    def has_finished(self) -> bool:
+        return self.busy and not (self._replies.empty() and self.alive)
 
     @property
     def alive(self) -> bool:
@@ -85,54 +106,49 @@ class Worker:
         self._tell([function])
 
     def _tell(self, order: str | list[str]) -> None:
-        with contextlib.suppress(BrokenPipeError):  # its death shows when a reply is read
+        with contextlib.suppress(OSError):  # its death shows when a reply is read
             self._requests.write(json.dumps(order).encode() + b"\n")
             self._requests.flush()
 
     def receive(self) -> StageResult:
         self.busy = False
         if not self.alive:
-            self._kill_group()  # a child of its own could hold the pipe open
-        if (line := self.replies.readline()).endswith(b"\n"):
+            self._tree.kill()  # a child of its own could hold the pipe open
+        if (line := self._replies.get()).endswith(b"\n"):
             result = msgspec.convert(json.loads(line), StageResult)
-            if result.trace.ran_users_code and self.kind != "isolated":  # whatever it patched must reach no other stage
+            # Whatever the user's code patched must reach no other stage.
+            if (result.trace.ran_users_code or self.kind == "isolated") and not self._forks:
                 self.stop()
             return result
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         self.stop()
         status = self._process.returncode
-        names = {-member.value: member.name for member in signal.Signals}
-        how = f"was killed by {names[status]}" if status in names else f"exited with status {status}"
-        hint = " The machine may have run out of memory." if status == -signal.SIGKILL else ""
+        how = f"was killed by {killer}" if (killer := signal_name(status)) else f"exited with status {status}"
+        hint = " The machine may have run out of memory." if killer == "SIGKILL" else ""
         return StageResult(f"Its worker process {how}.{hint}", lost=True)
 
     def stop(self) -> None:
-        if self.replies.closed:
-            return
-        self._kill_group()
-        self._process.kill()  # in case a stage took it out of the group
-        self._process.wait()
-        self._guard.communicate()
-        for pipe in (self._requests, self.replies):
-            with contextlib.suppress(OSError):
-                pipe.close()
+        self._tree.kill()
+        with contextlib.suppress(OSError):
+            self._requests.close()
         self.busy = False
-
-    def _kill_group(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._guard.pid, signal.SIGKILL)
 
 
 class Pool:
     def __init__(self, size: int) -> None:
         self._size = size
         self._workers: list[Worker] = []
+        self._has_news = threading.Event()
+
+    def _add(self, kind: WorkerKind, preload: Iterable[str] = (), *, is_alone: bool = False) -> Worker:
+        self._workers.append(Worker(kind, preload, is_alone=is_alone, on_reply=self._has_news.set))
+        return self._workers[-1]
 
     def warm(self, kind: WorkerKind, preload: Iterable[str]) -> None:
         """Starts a worker ahead of need, so that its imports overlap other work."""
         if not any(worker.kind == kind for worker in self._workers):
-            self._workers.append(Worker(kind, preload))
+            self._add(kind, preload)
 
     def prepare(self, kind: WorkerKind, functions: Iterable[str]) -> None:
         """While a core is free, the worker that is next in line imports for the stages to come."""
@@ -152,22 +168,18 @@ class Pool:
         # Another framework process costs seconds and a gigabyte, which only pays on a larger machine.
         if kind != "plain" and len(same) >= max(1, self._size // 4):
             return None
-        self._workers.append(Worker(kind))
-        return self._workers[-1]
+        return self._add(kind)
 
     def take_alone(self, kind: WorkerKind) -> Worker:
         """A new one that has every core, once the others have given back their memory."""
         self._stop(list(self._workers))
-        self._workers.append(Worker(kind, is_alone=True))
-        return self._workers[-1]
+        return self._add(kind, is_alone=True)
 
     def finished(self, timeout: float) -> list[Worker]:
-        with selectors.DefaultSelector() as selector:
-            for worker in self._workers:
-                if worker.busy:
-                    selector.register(worker.replies, selectors.EVENT_READ, worker)
-            replied = [key.data for key, _ in selector.select(timeout)]
-        return [worker for worker in self._workers if worker in replied or (worker.busy and not worker.alive)]
+        self._has_news.clear()
+        if not any(worker.has_finished for worker in self._workers):
+            self._has_news.wait(timeout)
+        return [worker for worker in self._workers if worker.has_finished]
 
     def keep_only(self, kinds: set[WorkerKind]) -> None:
         """Gives back the memory of frameworks that no remaining stage needs."""

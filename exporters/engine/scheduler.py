@@ -331,7 +331,7 @@ class Scheduler:
         log, evidence = "", {}
         if workspace:
             with contextlib.suppress(OSError):
-                log = (workspace / "log.txt").read_text(errors="replace")
+                log = (workspace / "log.txt").read_text("utf-8", "replace")
                 evidence = {path.name: path.read_bytes() for path in workspace.glob("files/evidence/*")}
         self._finish(node, Outcome(StageStatus.failed, False, seconds, error, f"{log}\n{error}\n", evidence))
 

@@ -33,4 +33,5 @@ def room(path: str | Path, counted: set[int]) -> int:
         inside = [entry.path for entry in os.scandir(path)] if stat.S_ISDIR(status.st_mode) else []
     except OSError:  # removed just now
         return 0
-    return max(status.st_size, status.st_blocks * 512) + sum(room(other, counted) for other in inside)
+    blocks = getattr(status, "st_blocks", 0)  # Windows does not tell
+    return max(status.st_size, blocks * 512) + sum(room(other, counted) for other in inside)

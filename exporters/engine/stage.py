@@ -17,7 +17,7 @@ from ..records.dependencies import Trace
 from ..records.files import plain
 
 # Importing TensorFlow and torchvision into one process crashes it, so each has workers of its own.
-# An isolated one has torch, and runs each stage in a fork of itself.
+# An isolated one has torch, and runs each stage in a fork of itself. Where it cannot fork, it ends after one stage.
 WorkerKind = Literal["plain", "torch", "tensorflow", "isolated"]
 _Params = ParamSpec("_Params")
 _signature = cache(inspect.signature)

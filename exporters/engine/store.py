@@ -15,15 +15,26 @@ import msgspec
 
 from ..records.dependencies import Dependency
 from ..records.errors import InputError, StageError
-from ..records.files import combine_digests, digest_folder, digest_value, plain, read_json, read_record, write_json
+from ..records.files import (
+    combine_digests,
+    digest_folder,
+    digest_value,
+    move,
+    plain,
+    read_json,
+    read_record,
+    write_json,
+)
 from ..records.stage import Ingredients, StageResult, StoredStage
 from .graph import KEY
 from .intactness import RECORD, is_intact, large_files_are_intact, stamp
 from .leases import Leases
+from .locations import require_room_for_paths
 from .locks import lock
 from .space import room, share
 
 _MOST_REMEMBERED = 8
+_SHORT_KEY = 16  # digits of it name a workspace, where converters write long paths and Windows limits their length
 _BOOKKEEPING_BYTES = 2**13  # allowed for a folder, and for what an entry adds outside its own
 
 
@@ -86,6 +97,7 @@ class Store:
     @contextlib.contextmanager
     def in_use(self, *, alone: bool = False, on_wait: Callable[[], None] = lambda: None) -> Iterator["Store"]:
         """Builds share the store. Pruning has it alone, and so waits for them."""
+        require_room_for_paths(self.cache)
         try:
             self._root.mkdir(parents=True, exist_ok=True)
             if not (held := lock(self._root / "lock", shared=not alone, wait=False)):
@@ -142,9 +154,9 @@ class Store:
 
     def workspace(self, key: str) -> Path:
         self._leases.take(key)
-        for abandoned in self._work.glob(f"{key}-*"):
+        for abandoned in self._work.glob(f"{key[:_SHORT_KEY]}-*"):
             shutil.rmtree(abandoned, ignore_errors=True)
-        folder = Path(tempfile.mkdtemp(prefix=f"{key}-", dir=self._work))
+        folder = Path(tempfile.mkdtemp(prefix=f"{key[:_SHORT_KEY]}-", dir=self._work))
         folder.chmod(self._work.stat().st_mode & 0o7777)
         (folder / "files").mkdir()
         return folder
@@ -176,7 +188,7 @@ class Store:
         for file, digest in files.items() if shared else ():
             share(workspace / "files" / file, self._contents / digest, workspace / "spare")
         stamp(workspace, files)
-        workspace.rename(folder)
+        move(workspace, folder)
         self._count(room(folder, set()) + _BOOKKEEPING_BYTES)
         history = self._history / digest_value(name)
         with contextlib.suppress(OSError):  # it only helps `plan` to explain
@@ -231,9 +243,10 @@ class Store:
         """Also clears what killed builds left behind. Unless we are `alone`, running builds' keys are `spared`."""
         self._tally.unlink(missing_ok=True)
         for usage in doomed:  # in one step, since a build may be looking at it without a lease
-            usage.folder.rename(self._work / f"gone-{uuid.uuid4().hex}")
+            move(usage.folder, self._work / f"gone-{uuid.uuid4().hex}")
+        in_use = {key[:_SHORT_KEY] for key in spared}
         for path in (*self._work.iterdir(), *self._locks.iterdir()):
-            if path.name.partition("-")[0] not in spared:
+            if path.name[:_SHORT_KEY] not in in_use:
                 _delete(path)
         for copy in list(self._contents.iterdir()):
             with contextlib.suppress(FileNotFoundError):

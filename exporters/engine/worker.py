@@ -4,6 +4,7 @@ import contextlib
 import gc
 import importlib
 import inspect
+import io
 import json
 import os
 import sys
@@ -27,12 +28,15 @@ def main() -> None:
     # Converters print from C++ too, so the conversation moves off the standard streams.
     requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    _print_to(os.devnull)
+    for stream in (sys.stdout, sys.stderr):  # logs are UTF-8, whatever the system's own encoding can spell
+        assert isinstance(stream, io.TextIOWrapper)
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
     gc.set_threshold(200_000)  # imports and converters make millions of objects, and few of them are garbage
     _, kind, *expected = sys.argv
     for function in expected:
         _warm_up(function)
-    forks = Forks(_warm_up, execute) if kind == "isolated" else None
+    forks = Forks(_warm_up, execute) if kind == "fork" else None
     for line in requests:
         if isinstance(order := json.loads(line), list):
             _warm_up(*order)
@@ -40,8 +44,16 @@ def main() -> None:
         path = Path(order)
         reply = (forks.execute if forks else execute)(read_record(path, Request))
         path.unlink(missing_ok=True)
+        if sys.platform == "win32":  # the workspace cannot be moved while any garbage has a file in it open
+            gc.collect()
         print(json.dumps(plain(reply)), file=replies)
         gc.collect(1)
+
+
+def _print_to(file: str | Path) -> None:
+    with Path(file).open("ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
 
 
 def _stage(function: str) -> Stage:
@@ -63,9 +75,7 @@ def execute(request: Request) -> StageResult:
     writes, log_file = FailedWrites(), workspace / "log.txt"
     try:
         os.chdir(request.cwd)
-        with log_file.open("ab") as log:
-            os.dup2(log.fileno(), 1)
-            os.dup2(log.fileno(), 2)
+        _print_to(log_file)
         run = _stage(request.function).run
         kinds = typing.get_type_hints(run)
         run(job, **{name: msgspec.convert(value, kinds.get(name, Any)) for name, value in request.params.items()})
@@ -79,7 +89,8 @@ def execute(request: Request) -> StageResult:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError):
                 stream.flush()
-    if problem := writes.problem(*job.warnings, log_file.read_text(errors="replace")):
+        _print_to(os.devnull)
+    if problem := writes.problem(*job.warnings, log_file.read_text("utf-8", "replace")):
         return StageResult(problem, trace=job.trace)
     return StageResult(warnings=job.warnings, shims=sorted(set(job.shims)), trace=job.trace)
 

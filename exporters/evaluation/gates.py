@@ -2,13 +2,13 @@
 
 import math
 import re
-import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..config.sections import Limits
 from ..records.contract import Contract
 from ..records.figures import format_limit
+from ..records.shells import join_command
 from ..records.verdict import (
     MOST_ROUNDING,
     Bias,
@@ -215,7 +215,7 @@ def _held_to_rule(finding: Finding, lowered_db: float) -> VerdictCheck:
         return undecided(rule.check, reason, finding.value, limit)
     if rule.depends_on_role and finding.value < limit:
         key = re.sub(r"[\\()\[\]{}:=, \t]", r"\\\g<0>", finding.output)  # as Hydra's grammar wants it
-        override = shlex.quote(f"model.roles={{{key}:ROLE}}")
+        override = join_command([f"model.roles={{{key}:ROLE}}"])
         remedy = f"Say what it is with {override}, model.task or model.state, or set a gate of your own."
         return undecided(rule.check, f"{fault} {remedy}", finding.value, limit, DoubtCause.unknown)
     return decided(rule.check, fault if finding.value < limit else None, finding.value, limit)

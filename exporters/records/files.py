@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+import sys
+import time
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
 import msgspec
@@ -56,9 +58,18 @@ def digest_path(path: Path) -> str:
     return combine_digests(digest_folder(path)) if path.is_dir() else digest_file(path)
 
 
+def below_common_folder(files: list[Path]) -> list[str]:
+    """Names absolute paths from the deepest folder that holds them all. Those on several drives start with theirs."""
+    if len({file.anchor.lower() for file in files}) > 1:
+        return [file.as_posix().replace(":", "").lstrip("/") for file in files]
+    root = os.path.commonpath({file.parent for file in files})
+    return [file.relative_to(root).as_posix() for file in files]
+
+
 def is_inside(name: str) -> bool:
-    path = PurePosixPath(name)
-    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts and "\0" not in name
+    """Whether a relative name stays in its folder. On Windows, a backslash or a colon could lead elsewhere."""
+    path, forbidden = PurePath(name), "\0\\:" if sys.platform == "win32" else "\0"
+    return bool(path.parts) and not path.anchor and ".." not in path.parts and set(forbidden).isdisjoint(name)
 
 
 def stays_inside(folder: Path, name: str) -> bool:
@@ -81,11 +92,25 @@ def json_bytes(value: Any) -> bytes:
     return (json.dumps(value, indent=2, allow_nan=False, default=plain) + "\n").encode()
 
 
+def move(source: Path, target: Path) -> None:
+    """Renames a file or a folder in one step, replacing any file that is there.
+
+    Windows refuses while a program has either of them open, as a virus scanner does for a moment with each new file.
+    """
+    for pause in (0.01, 0.03, 0.1, 0.3, 1, 3) if sys.platform == "win32" else ():
+        try:
+            source.replace(target)
+            return
+        except PermissionError:
+            time.sleep(pause)
+    source.replace(target)
+
+
 def write_json(path: Path, value: Any) -> None:
     """Readers see the old content or the new, never a part."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         partial.write_bytes(json_bytes(value))
-        partial.replace(path)
+        move(partial, path)
     finally:
         partial.unlink(missing_ok=True)

@@ -18,6 +18,11 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup"), membership: Path = Path(
     return min([cores, *_quotas(cgroup, membership)])
 
 
+def describe_system() -> str:
+    """Returns a name such as "macOS on arm64", for a message about a tool that it lacks."""
+    return f"{platform.system().replace('Darwin', 'macOS')} on {platform.machine()}"
+
+
 @cache
 def describe_host() -> str:
     """Returns the processor's name and the number of cores, which a latency holds for."""

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -37,11 +36,11 @@ def misbehave(job, fault, note=None):
             (job.out / "other").write_text("x")
         case "kill":
             (job.out / "text").write_text("half")
-            if os.fork() == 0:  # holds the worker's pipes open
+            if hasattr(os, "fork") and os.fork() == 0:  # holds the worker's pipes open
                 time.sleep(600)
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), getattr(signal, "SIGKILL", 9))
         case "hang":
-            Path(note).write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+            Path(note).write_text(str(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"]).pid))
             time.sleep(600)
 
 
@@ -88,9 +87,18 @@ def count_letters(job):
 def swallow_failed_write(job, how):
     try:
         if how == "limit":
+            import resource
+
             resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
             (job.out / "text").write_bytes(bytes(20_000))
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     except OSError as error:
         job.warnings += [f"The rewrite was left out: {error}"] * (how == "warning")
     (job.out / "text").write_text("the fallback")
+
+
+@stage("", "text")
+def leave_a_trace(job, index):
+    print("模型 ✅")
+    (job.out / "text").write_text(os.environ.get("TRACE", "clean"))
+    os.environ["TRACE"] = "left by an earlier stage"

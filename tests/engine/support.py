@@ -7,7 +7,11 @@ import time
 import numpy as np
 import onnx
 import psutil
+import pytest
 from onnx import TensorProto, helper, numpy_helper
+
+IS_WINDOWS = sys.platform == "win32"
+posix_only = pytest.mark.skipif(IS_WINDOWS, reason="Windows has no such thing")
 
 
 def ran(result):

@@ -10,6 +10,7 @@ from edgebake.engine.locks import lock
 from edgebake.records.errors import StageError
 from edgebake.workflows.output.folder import OutputFolder
 from tests.engine.stages import count_letters, swallow_failed_write, write_large
+from tests.engine.support import posix_only
 
 
 def damage_unnoticed(entry):
@@ -40,7 +41,9 @@ def test_a_damaged_file_is_dropped_and_not_copied_over_an_output(run, store, tmp
     assert ((folder.path / "model").read_bytes(), store.get(entry.record.key)) == (b"good", None)
 
 
-@pytest.mark.parametrize(("how", "message"), [("limit", "ulimit -f"), ("warning", "The disk is full")])
+@pytest.mark.parametrize(
+    ("how", "message"), [pytest.param("limit", "ulimit -f", marks=posix_only), ("warning", "The disk is full")]
+)
 def test_a_stage_that_goes_on_after_a_failed_write_is_not_cached(run, store, how, message):
     done = run(node := Graph().add("write", swallow_failed_write(how), {}))
 
@@ -48,6 +51,7 @@ def test_a_stage_that_goes_on_after_a_failed_write_is_not_cached(run, store, how
     assert store.usage() == []
 
 
+@posix_only
 def test_a_fork_that_outlives_a_build_holds_none_of_its_locks(tmp_path):
     (started, has_started), (finished, finish) = os.pipe(), os.pipe()
     with lock(tmp_path / "lock"):

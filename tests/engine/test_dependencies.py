@@ -6,7 +6,7 @@ import random
 import shutil
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from edgebake.engine.scheduler import Scheduler
 from edgebake.engine.store import Store
 from tests.engine.conftest import ROOT
 from tests.engine.stages import call_users_function
+from tests.engine.support import IS_WINDOWS, posix_only
 
 
 def write(name, text):
@@ -27,7 +28,10 @@ def write(name, text):
 
 def link(name, target):
     Path(name).unlink(missing_ok=True)
-    Path(name).symlink_to(target)
+    with suppress(*[OSError] * IS_WINDOWS):
+        Path(name).symlink_to(target)
+    if not Path(name).is_symlink():
+        pytest.skip("this user may not make links")
 
 
 def calling(reference="net.py:make", **inputs):
@@ -96,6 +100,11 @@ WAYS = {
     "open": ("open('k').read()", lambda k: write("k", k)),
     "beside itself": ("Path(__file__).with_name('k').read_text()", lambda k: write("k", k)),
     "missing at first": ("2 if os.path.exists('best') else 1", lambda k: k == 2 and write("best", "")),
+    "copied": (
+        "Path(__import__('shutil').copy2('k', __import__('tempfile').mkdtemp(dir='..'))).read_text()",
+        lambda k: write("k", k),
+    ),
+    "absolute glob": ("max(glob.glob(os.path.abspath('runs/*.pt')))[-4]", lambda k: write(f"runs/{k}.pt", "")),
     "glob": ("max(glob.glob('runs/*.pt'))[5]", lambda k: write(f"runs/{k}.pt", "")),
     "rglob": ("max(Path().rglob('*.pt')).stem", lambda k: write(f"runs/{k}/{k}.pt", "")),
     "lazy glob": (
@@ -170,7 +179,7 @@ def test_a_checkout_on_the_import_path_counts_by_place_and_content(call, monkeyp
     for checkout, value, cached in (("a", 1, False), ("b", 2, False), ("b", 3, False), ("a", 1, True)):
         write(tmp_path / checkout / package / "__init__.py", "")
         write(tmp_path / checkout / package / "layers.py", f"K = {value}")
-        monkeypatch.setenv("PYTHONPATH", f"{ROOT}:{tmp_path / checkout}")
+        monkeypatch.setenv("PYTHONPATH", f"{ROOT}{os.pathsep}{tmp_path / checkout}")
         assert call() == (str(value), cached)
 
 
@@ -178,7 +187,7 @@ def test_a_moved_project_is_cached_but_a_copy_never_gets_anothers_files(call, tm
     here, start = Path.cwd(), "from pathlib import Path\ndef make(): return "
     write("own.py", f"import helper\n{start}Path(__file__).with_name('k').read_text()")
     write("helper.py", "")
-    write("spelled.py", f"{start}Path('{here}/k').read_text()")
+    write("spelled.py", f"{start}Path('{here.as_posix()}/k').read_text()")
     write("models/above.py", f"{start}(Path(__file__).parents[1] / 'k').read_text()")
     write("k", 1)
     assert [call(f"{name}.py:make")[0] for name in ("own", "spelled", "models/above")] == ["1"] * 3
@@ -196,8 +205,12 @@ def test_a_moved_project_is_cached_but_a_copy_never_gets_anothers_files(call, tm
 @pytest.mark.parametrize(
     ("expression", "reason"),
     [
-        ("__import__('subprocess').check_output(['cat', 'k'], text=True)", "starts a program"),
-        ("chr((c := __import__('ctypes').CDLL(None)).read(c.open(b'k', 0), b := b' ' * k, 1) * b[0])", "ctypes"),
+        (f"__import__('subprocess').getoutput('{'type' if IS_WINDOWS else 'cat'} k')", "starts a program"),
+        pytest.param(
+            "chr((c := __import__('ctypes').CDLL(None)).read(c.open(b'k', 0), b := b' ' * k, 1) * b[0])",
+            "ctypes",
+            marks=posix_only,
+        ),
         ("__import__('multiprocessing').Pool(1).apply(Path('k').read_text)", "other processes"),
         ("__import__('rpds') and open('k').read()", "imports rpds, whose native code"),
     ],
@@ -245,6 +258,8 @@ OUT_OF_SIGHT = {
 
 @pytest.mark.parametrize(("expression", "save"), OUT_OF_SIGHT.values(), ids=OUT_OF_SIGHT)
 def test_a_read_that_cannot_be_followed_is_made_in_every_build(call, expression, save):
+    if IS_WINDOWS and "os.open" in expression:
+        pytest.skip("Windows opens no folder")
     write("net.py", f"import os, sqlite3\ndef make(): return {expression}")
     for value in (1, 2):
         save(value)
@@ -349,12 +364,12 @@ def test_after_random_edits_the_cached_result_is_that_of_an_empty_store(call, tm
         lambda k: write("config.py", f"K = {k}"),
         lambda k: set_or_remove("vendor/extra.py", f"K = {k}", k),
         lambda k: write(tmp_path / f"checkout{chance.randrange(3)}/shared/layers.py", f"K = {k}"),
-        lambda k: monkeypatch.setenv("PYTHONPATH", f"{ROOT}:{tmp_path}/checkout{k}"),
+        lambda k: monkeypatch.setenv("PYTHONPATH", f"{ROOT}{os.pathsep}{tmp_path}/checkout{k}"),
         lambda k: monkeypatch.setenv("WIDTH", str(k)) if k else monkeypatch.delenv("WIDTH", raising=False),
         lambda k: set_or_remove("best", k, k),
         lambda k: set_or_remove(f"data/{chance.randrange(2)}.txt", k, k),
         lambda k: write(tmp_path / f"disk{chance.randrange(3)}/sample.txt", k),
-        lambda k: link("data/linked", tmp_path / f"disk{k}"),
+        lambda k: IS_WINDOWS or link("data/linked", tmp_path / f"disk{k}"),
         keeping_its_time,
         move_project,
         lambda k: write("notes.txt", k),

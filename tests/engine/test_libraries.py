@@ -49,7 +49,7 @@ def test_a_variant_of_a_distribution_stands_in_for_it(install):
 
 
 def test_editing_the_checkout_of_a_tool_rebuilds(run, store, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", f"{ROOT}:{tmp_path}")
+    monkeypatch.setenv("PYTHONPATH", f"{ROOT}{os.pathsep}{tmp_path}")
     (tmp_path / "some_tool.py").write_text("K = 1")
     node = Graph().add("length", replace(stages.length, tools=("some-tool",)), {"text": ROOT / "README.md"})
     assert [run(node).outcomes[node].cached for _ in range(2)] == [False, True]

@@ -9,11 +9,13 @@ import pytest
 
 from edgebake.engine import locks
 from edgebake.engine.locks import lock
+from tests.engine.support import posix_only
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 HOLDER = """
 import pathlib, sys
 from edgebake.engine.locks import lock
+from tests.engine.support import posix_only
 held = lock(pathlib.Path(sys.argv[1]), shared=sys.argv[2] == "True")
 print(flush=True)
 input()
@@ -42,6 +44,7 @@ def test_a_lock_keeps_others_waiting_until_its_holder_is_killed(tmp_path, shared
     assert can_lock(path, shared=False)
 
 
+@posix_only
 def test_a_file_system_without_locks_gives_an_os_error(tmp_path, monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOLCK, "No locks available")

@@ -2,6 +2,7 @@ import json
 import os
 import re
 import shutil
+from importlib.util import find_spec
 
 import pytest
 
@@ -13,6 +14,8 @@ from tests.engine.support import ran, write_onnx
 @pytest.fixture
 def job(build, tmp_path, pictures, other_pictures):
     """The overrides of an INT8 build that has run once."""
+    if not find_spec("torch"):
+        pytest.skip("the extra `torch` is not installed")
     shutil.copytree(pictures, tmp_path / "calibration")
     data = [f"calibration.path={tmp_path / 'calibration'}", f"eval.path={other_pictures}"]
     overrides = [*CLASSIFIER, *data, "targets=[onnx,tflite_int8]", f"out={tmp_path / 'out'}"]

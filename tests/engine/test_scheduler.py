@@ -6,7 +6,7 @@ import pytest
 from edgebake.engine.forecast import forecast
 from edgebake.engine.graph import Graph
 from tests.engine import stages
-from tests.engine.support import is_running, wait_for
+from tests.engine.support import IS_WINDOWS, is_running, wait_for
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def test_a_stage_whose_inputs_come_out_the_same_is_not_run_again(run, text):
         ("exit", "exited with status 0"),
         ("nothing", "did not write text"),
         ("empty folder", "did not write text"),
-        ("kill", "killed by SIGKILL"),
+        ("kill", "exited with status 9" if IS_WINDOWS else "killed by SIGKILL"),
     ],
 )
 def test_a_fault_fails_its_stage_skips_only_dependents_and_is_not_cached(run, store, text, fault, message):

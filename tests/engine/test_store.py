@@ -1,6 +1,8 @@
 """The store's size: equal files take their room once, and the least recently used go past a limit."""
 
 import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -11,7 +13,7 @@ from edgebake.engine.store import Store
 from edgebake.records.errors import InputError
 from edgebake.records.files import digest_file, digest_value
 from edgebake.records.stage import Ingredients, StageResult
-from tests.engine.support import ran, write_onnx
+from tests.engine.support import posix_only, ran, write_onnx
 
 MB = 10**6
 
@@ -32,8 +34,9 @@ def put(store, name, content=None):
 
 
 def on_disk(folder):
-    """As `du` counts it."""
-    return sum({(status := path.lstat()).st_ino: status.st_blocks * 512 for path in folder.rglob("*")}.values())
+    """As `du` counts it. Windows tells only a file's length."""
+    statuses = {status.st_ino: status for status in map(os.lstat, folder.rglob("*"))}.values()
+    return sum(status.st_blocks * 512 if hasattr(status, "st_blocks") else status.st_size for status in statuses)
 
 
 def test_a_result_that_was_reused_lately_explains_a_rebuild_however_old_it_is(store):
@@ -66,6 +69,7 @@ def test_a_damaged_file_is_not_passed_on_to_its_equals(store):
     assert store.get(key("a")) is None
 
 
+@posix_only
 def test_a_large_file_is_read_again_only_once_it_has_been_touched(store, monkeypatch):
     file, read = put(store, "a", bytes(2 * MB)).path("data"), []
     monkeypatch.setattr(intactness, "digest_file", lambda path: read.append(path) or digest_file(path))
@@ -104,13 +108,19 @@ def test_the_least_recently_used_go_but_not_what_a_running_build_has(tmp_path):
     assert (store.usage(), unfinished.exists()) == ([], False)
 
 
+KILLED_BUILD = """
+import os, pathlib
+from edgebake.engine.store import StageResult, Store
+with Store(pathlib.Path.cwd()).in_use() as store:
+    for key in ("a" * 64, "b" * 64):
+        ((workspace := store.workspace(key)) / "files/data").write_bytes(os.urandom(10**6))
+    store.put(workspace, "stage", {}, StageResult())
+    os._exit(0)
+"""
+
+
 def test_a_killed_build_holds_nothing(tmp_path):
-    if not (child := os.fork()):
-        with Store(tmp_path).in_use() as store:
-            put(store, "a")
-            (store.workspace(key("b")) / "files/data").write_bytes(os.urandom(MB))
-            os._exit(0)
-    os.waitpid(child, 0)
+    subprocess.run([sys.executable, "-c", KILLED_BUILD], cwd=tmp_path, check=True)
     assert on_disk(tmp_path) > 2 * MB
 
     with Store(tmp_path, MB / 2).in_use():

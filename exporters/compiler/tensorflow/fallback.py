@@ -51,7 +51,7 @@ def _run(worker: Worker, stage: Stage, inputs: Mapping[str, Path], job: Job) -> 
         paths = {name: str(path) for name, path in inputs.items()}
         worker.send(Request(stage.function, paths, stage.params, workspace, str(Path.cwd())))
         reply = worker.receive()
-        print(Path(workspace, "log.txt").read_text(errors="replace"))
+        print(Path(workspace, "log.txt").read_text("utf-8", "replace"))
         shutil.copytree(Path(workspace, "files"), job.out, copy_function=shutil.move, dirs_exist_ok=True)
     if reply.error is not None:
         raise (InputError if reply.bad_input else StageError)(reply.error)

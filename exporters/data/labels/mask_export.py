@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from ...records.errors import InputError, StageError
+from ...records.files import is_inside
 from ..array_files import open_arrays
 from .coco_file import CocoFile, CocoImage
 
@@ -100,6 +101,8 @@ def _plan_targets(images: list[CocoImage], out: Path) -> dict[Path, CocoImage]:
             raise InputError(f"{image.source}: {image.names[0]!r} is not a file name. Fix that image's `file_name`.")
         if name.is_absolute() or ".." in name.parts or ":" in name.parts[0]:
             name = PurePosixPath(name.name.rpartition(":")[2] or "_")
+        if not is_inside(str(name)):
+            raise InputError(f"{image.source}: {image.names[0]!r} cannot name a file on this system. Rename the image.")
         target = out / name.parent / f"{name.stem}.npz"
         if (other := targets.setdefault(target, image)) is not image:
             raise InputError(

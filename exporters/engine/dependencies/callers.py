@@ -7,7 +7,7 @@ from enum import Enum, auto
 from importlib.util import find_spec
 from pathlib import Path
 
-from .libraries import STANDARD_LIBRARY, is_installed, locate
+from .libraries import STANDARD_LIBRARY, as_prefix, is_installed, locate
 
 # Wherever these lie, they count as libraries. What they ask of the environment, and the programs that they start, are
 # about threads, logging and the hardware.
@@ -16,6 +16,8 @@ FRAMEWORKS = (
     *("numpy", "onnx", "onnxruntime", "onnx_graphsurgeon"),
 )
 _PACKAGE = __name__.partition(".")[0]
+# Windows keeps the native modules apart.
+_PYTHONS_OWN = (as_prefix(STANDARD_LIBRARY), as_prefix(Path(STANDARD_LIBRARY).with_name("DLLs")))
 
 
 class Author(Enum):
@@ -40,16 +42,18 @@ class Caller:
 
 class Authors:
     def __init__(self, frameworks: Iterable[str] = ()) -> None:
-        places = {name: tuple(f"{place}/" for place in locate(name)) for name in (*FRAMEWORKS, *frameworks)}
+        places = {name: tuple(map(as_prefix, locate(name))) for name in (*FRAMEWORKS, *frameworks)}
         self._frameworks = tuple(folder for folders in places.values() for folder in folders)
         specs = map(find_spec, (_PACKAGE, f"{_PACKAGE}.patches"))  # in a checkout, they lie side by side
-        self._ours = tuple(f"{folder}/" for spec in specs if spec for folder in spec.submodule_search_locations or ())
+        self._ours = tuple(
+            as_prefix(place) for spec in specs if spec for place in spec.submodule_search_locations or ()
+        )
         self._adopted: tuple[str, ...] = ()
         self._known: dict[str, Author] = {}
 
     def adopt(self, places: list[Path]) -> None:
         """The package that a recipe names is the user's, even if it is installed."""
-        self._adopted += tuple(f"{place}/" for place in places if not f"{place}/".startswith(self._frameworks))
+        self._adopted += tuple(place for place in map(as_prefix, places) if not place.startswith(self._frameworks))
         self._known.clear()
 
     def of(self, filename: str) -> Author:
@@ -65,11 +69,11 @@ class Authors:
             (self._frameworks, Author.FRAMEWORK),
             (self._ours, Author.EDGEBAKE),
         ):
-            if f"{filename}/".startswith(folders):
+            if as_prefix(filename).startswith(folders):
                 return author
         if is_installed(filename):
             return Author.LIBRARY
-        return Author.PYTHON if f"{filename}/".startswith(f"{STANDARD_LIBRARY}/") else Author.USER
+        return Author.PYTHON if as_prefix(filename).startswith(_PYTHONS_OWN) else Author.USER
 
     def caller(self, *, through_imports: bool = False) -> Caller | None:
         """None while a library is being imported: what it does then is its own business."""

@@ -15,7 +15,7 @@ _MODULES = {"pillow": "PIL", "scikit-image": "skimage", "ethos-u-vela": "ethosu"
 _EDITABLE_SUFFIXES = (".py", ".yaml")
 # Looking at every file of these would slow every build by a fifth. The rest of them counts by its version.
 _PARTS_THAT_COUNT = {"torch": "(?:nn|onnx)", "tensorflow": "lite/python", "tf_keras": "src/layers"}
-_NATIVE_SUFFIXES = (".so", ".dylib")
+_NATIVE_SUFFIXES = (".so", ".dylib", ".pyd", ".dll")
 STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _STANDARD_ARCHIVE = str(Path(STANDARD_LIBRARY).with_name(f"python{sys.version_info.major}{sys.version_info.minor}.zip"))
 # Whatever comes before the standard library is PYTHONPATH, or this process's own affair.
@@ -39,8 +39,13 @@ def locate(module: str) -> list[Path]:
     return []
 
 
+def as_prefix(path: Path | str) -> str:
+    """Spells a path so that those at or below it start with it: with slashes, and on Windows in lower case."""
+    return os.path.normcase(path).replace(os.sep, "/") + "/"
+
+
 def is_installed(path: Path | str) -> bool:
-    return "/site-packages/" in f"{path}/" or "/dist-packages/" in f"{path}/"
+    return "/site-packages/" in (spelled := as_prefix(path)) or "/dist-packages/" in spelled
 
 
 def module_of(distribution: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ...records.dependencies import Dependency, Kind
-from .libraries import is_installed, locate
+from .libraries import as_prefix, is_installed, locate
 from .observing import observe
 from .tracing import DOWNLOADED, Question
 
@@ -45,7 +45,8 @@ class Naming:
             yield from self._pinned({"": self._cwd, **self._folders})
 
     def _stays_put(self, path: Path) -> bool:
-        return is_installed(path) or bool(DOWNLOADED.search(str(path))) or any(map(path.is_relative_to, self._packages))
+        is_download = bool(DOWNLOADED.search(as_prefix(path)))
+        return is_installed(path) or is_download or any(map(path.is_relative_to, self._packages))
 
     def _pinned(self, folders: Mapping[str, Path]) -> Iterator[_Answer]:
         for beside, folder in folders.items():

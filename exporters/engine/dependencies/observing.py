@@ -61,4 +61,5 @@ def _answer(kind: Kind, subject: str, pattern: str, environment: Mapping[str, st
         case Kind.IMPORT | Kind.LIBRARY:
             return [str(place) for place in locate(subject)]
         case Kind.VARIABLE:
-            return sorted(environment) if subject == EVERY_VARIABLE else environment.get(subject)
+            name = subject.upper() if os.name == "nt" else subject  # as os.environ looks it up
+            return sorted(environment) if subject == EVERY_VARIABLE else environment.get(name)

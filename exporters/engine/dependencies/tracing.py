@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import genericpath
 import glob
 import importlib.util
 import os
@@ -18,13 +19,14 @@ from unittest import mock
 from ...records.dependencies import Kind
 from . import native
 from .callers import FRAMEWORKS, Author, Authors, Caller
-from .libraries import has_native_code, is_installed, locate, search_path
+from .libraries import as_prefix, has_native_code, is_installed, locate, search_path
 from .listings import Listing, is_searching, marked_as_search
 from .observing import EVERY_VARIABLE, STARTING_ENVIRONMENT, observe
 
 # A repository's commits and files in the Hugging Face cache, and torch.hub's downloads.
 DOWNLOADED = re.compile(r"/(models|datasets|spaces)--[^/]+/(refs|snapshots)(/|$)|/hub/checkpoints(/|$)")
-_WHERE_DOWNLOADS_GO = ("HOME", "XDG_CACHE_HOME", "TORCH_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE")
+_HOME = "USERPROFILE" if os.name == "nt" else "HOME"
+_WHERE_DOWNLOADS_GO = (_HOME, "XDG_CACHE_HOME", "TORCH_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE")
 _HOUSEKEEPING = {"warnings", "traceback", "inspect", "tempfile", "platform", "sysconfig", "uuid", "ssl"}
 _HOUSEKEEPING_OF_FRAMEWORKS = {"linecache", "gettext", "mimetypes"}  # others may read their data through these
 _ONLY_IN_PASSING = {"makedirs", "mkdir", "resolve", "realpath", "rmtree", "find_library"}
@@ -56,7 +58,7 @@ class Watch:
         self.sources: list[Path] = []  # of the user's modules
         self.authors, self._known = Authors(frameworks), {*native.KNOWN, *FRAMEWORKS, *frameworks}
         self.is_suspicious = False
-        self._inputs = tuple(f"{path.absolute()}/" for path in inputs)
+        self._inputs = tuple(as_prefix(path.absolute()) for path in inputs)
         self._scratch, self._start = {str(workspace)}, Path.cwd()
         self._uses = 0
         self._unknown: set[str] = set()  # libraries that the user's code uses
@@ -94,6 +96,11 @@ class Watch:
             ):
                 undo.enter_context(mock.patch.object(owner, name, _reporting(getattr(owner, name), handler)))
             undo.enter_context(mock.patch.object(os, "scandir", _listing(os.scandir)))
+            # On Windows, os.path goes past os.stat and os.readlink, with native code of its own.
+            for name in _ASK_FOR_PRESENCE & set(genericpath.__all__):
+                undo.enter_context(mock.patch.object(os.path, name, getattr(genericpath, name)))
+            if os.name == "nt":
+                undo.enter_context(mock.patch.object(os.path, "realpath", _reporting(os.path.realpath, Watch.on_real)))
             for home, name in ((glob, "iglob"), (Path, "glob"), (Path, "rglob")):
                 undo.enter_context(mock.patch.object(home, name, marked_as_search(getattr(home, name))))
             with contextlib.suppress(ImportError):  # Python can be built without it
@@ -205,6 +212,8 @@ class Watch:
             case (("sqlite3.connect" | "ctypes.dlopen"), (str() | os.PathLike() as path,)):
                 for suffix in ("", "-wal")[: 1 + event.startswith("sqlite")]:
                     self._note(Kind.FILE, re.sub(r"^file:([^?]*).*", r"\1", os.fsdecode(path)) + suffix)
+            case "_winapi.CopyFile2", (source, *_):
+                self._note(Kind.FILE, source)
             case "tempfile.mkdtemp", (path,):
                 self._scratch.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100
             case "os.fork", _ if self.is_suspicious and self._caller():
@@ -258,10 +267,9 @@ class Watch:
         return caller is not None and "get_data" in caller.functions
 
     def _on_glob(self, kind: Kind, root: str, pattern: str) -> None:
-        if pattern.startswith("/"):
-            fixed = re.match(r"([^*?[]*)/(.*)", pattern, re.DOTALL)
-            assert fixed
-            root, pattern = fixed[1] or "/", fixed[2]
+        if Path(pattern).anchor:
+            fixed = re.match(r"([^*?[]*/)(.*)", pattern.replace(os.sep, "/"), re.DOTALL)
+            root, pattern = (str(Path(fixed[1])), fixed[2]) if fixed else (root, pattern)
         self._note(kind, root, pattern)
 
     def on_stat(self, path: Any = None, *_: Any) -> None:
@@ -294,6 +302,15 @@ class Watch:
     def on_readlink(self, path: Any, *_: Any) -> None:
         self._note(Kind.LINK, path)
 
+    def on_real(self, path: Any, *_: Any) -> None:
+        """Notes the links that are followed to find a path's real name."""
+        for place in (start := Path(os.fsdecode(path)), *start.parents):
+            with contextlib.suppress(OSError, ValueError):  # it is no link
+                target = place.parent / place.readlink()
+                self.on_readlink(place)
+                if target.exists():  # which it does not in a circle of links
+                    self.on_real(target)
+
     def on_variable(self, _: object, name: str | bytes = EVERY_VARIABLE) -> None:
         caller = self._caller() if self.is_suspicious else None
         if caller and Author.FRAMEWORK not in caller.authors and not caller.modules & {"subprocess", "urllib"}:
@@ -315,7 +332,7 @@ class Watch:
         if not caller or not self._matters(kind, absolute := os.path.abspath(name), caller):  # noqa: PTH100
             return
         self.ask(kind, self._from_start(name), pattern)
-        for variable in _WHERE_DOWNLOADS_GO if DOWNLOADED.search(absolute) else ():
+        for variable in _WHERE_DOWNLOADS_GO if DOWNLOADED.search(as_prefix(absolute)) else ():
             self.ask(Kind.VARIABLE, variable)
 
     def _matters(self, kind: Kind, path: str, caller: Caller) -> bool:
@@ -325,10 +342,10 @@ class Watch:
             return False
         if kind in (Kind.PATH, Kind.STATUS, Kind.LISTING) and (is_searching() or caller.functions & _ONLY_IN_PASSING):
             return False
-        if Author.USER not in caller.authors and f"{path}/".startswith(self._inputs):
+        if Author.USER not in caller.authors and as_prefix(path).startswith(self._inputs):
             return False  # it is in the key already
         if "huggingface_hub" in caller.modules:  # not its locks, its partial downloads or the user's token
-            return bool(DOWNLOADED.search(path))
+            return bool(DOWNLOADED.search(as_prefix(path)))
         if self.authors.of(path) is not Author.USER or path in self._base_path:
             return kind is Kind.FILE and caller.nearest is Author.USER and "importlib" not in caller.modules
         return True
@@ -390,7 +407,8 @@ def _top(module: str) -> str:
 @functools.cache
 def _install_audit_hook() -> None:
     events = {"open", "import", "os.listdir", "os.scandir", "os.fork", "glob.glob/2", "tempfile.mkdtemp"}
-    events |= {"pathlib.Path.glob", "pathlib.Path.rglob", "sqlite3.connect", "ctypes.dlopen", *_OUT_OF_SIGHT}
+    events |= {"pathlib.Path.glob", "pathlib.Path.rglob", "sqlite3.connect", "ctypes.dlopen", "_winapi.CopyFile2"}
+    events |= set(_OUT_OF_SIGHT)
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event in events:

@@ -4,25 +4,25 @@ import contextlib
 import io
 import os
 import re
-import select
-import signal
 import subprocess
 import tempfile
+import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
-from pathlib import PurePosixPath
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from pathlib import PurePath
 from typing import IO, Any, NamedTuple, Self
 
 from ...records.errors import BoardError, StageError
+from ...records.processes import ProcessTree, signal_name
 from .messages import read_header, read_parts, write_message
 from .program import first_line
 
 # With -i, Python runs a line without waiting for the end of its input. Unlike the text of a -c, these words stay the
 # same whether or not a shell on the way reads them again, as ssh's does.
 _FLAGS = ("-B", "-i")
-# Ends the command's process group once our end of its input closes, as it does however this process dies.
-_GUARD = ("/bin/sh", "-c", 'read line; kill -s KILL -- "-$0"')
+_PIECE_BYTES = 2**15
 _SECONDS_TO_END = 2
 _PROMPTS = re.compile(r'>>> |^(Python \d.* on \w+|Python \d.*\) *|\[.*\] on \w+|Type "help".*)$', re.MULTILINE)
 _NEEDS = "It has to start Python 3.7 or later, with NumPy and a TFLite interpreter, and use no terminal or password."
@@ -44,9 +44,9 @@ class Connection:
             self._write(given, request)
         line = first_line(given.getvalue())
         with contextlib.ExitStack() as held:
-            self._errors = held.enter_context(tempfile.TemporaryFile())
-            self._process = held.enter_context(_started(words, self._errors))
-            self._pipes = _Pipes(self._process, timeout)
+            self._errors = held.enter_context(tempfile.TemporaryFile(buffering=0))
+            tree = held.enter_context(_started(words, self._errors))
+            self._process, self._pipes = tree.process, _Pipes(tree, timeout)
             self._replies = io.BufferedReader(self._pipes)
             with self._explained():
                 self._pipes.write(line)
@@ -107,8 +107,8 @@ class Connection:
             ) from None
 
     def _ended(self) -> str:
-        status, names = self._exit_status(), {-member.value: member.name for member in signal.Signals}
-        how = f" by {names[status]}" if status in names else "" if status is None else f" with status {status}"
+        killer = signal_name(status := self._exit_status())
+        how = f" by {killer}" if killer else "" if status is None else f" with status {status}"
         if self._has_started:
             return (
                 f"The board was lost midway: the command of device.python ended{how}.{self._said()} Check the board's "
@@ -126,8 +126,8 @@ class Connection:
 
     def _said(self) -> str:
         """Quotes the last lines of the command's errors, or else of its other output."""
-        start = max(os.fstat(self._errors.fileno()).st_size - 4096, self._banner_bytes)
-        for output in (os.pread(self._errors.fileno(), 4096, start), b"".join(self._passed_over)):
+        self._errors.seek(max(os.fstat(self._errors.fileno()).st_size - 4096, self._banner_bytes))
+        for output in (self._errors.read(), b"".join(self._passed_over)):
             if lines := [
                 line for line in _PROMPTS.sub("", output.decode(errors="replace")).splitlines() if line.strip()
             ]:
@@ -144,7 +144,7 @@ def printable(text: str) -> str:
 
 def without_arguments(text: str, words: Sequence[str]) -> str:
     """Writes *** for the command's arguments. They may be host names or secrets, and errors reach the report."""
-    arguments = [word for word in words[1:] if not PurePosixPath(word).name.startswith("python")]
+    arguments = [word for word in words[1:] if not PurePath(word).name.startswith("python")]
     # Such as pi@cam or TOKEN=abc, even inside the script of an `sh -c`.
     joined = [token for word in arguments for token in re.findall(r"[^\s'\";]*[@=][^\s'\";]*", word)]
     private = {*arguments, *(piece for token in joined for piece in re.split(r"[@=:]", token))}
@@ -154,28 +154,27 @@ def without_arguments(text: str, words: Sequence[str]) -> str:
 
 
 @contextlib.contextmanager
-def _started(words: Sequence[str], errors: IO[bytes]) -> Iterator["subprocess.Popen[bytes]"]:
+def _started(words: Sequence[str], errors: IO[bytes]) -> Iterator[ProcessTree]:
     """Runs the command away from the terminal, where a prompt for a password would stop this process too."""
-    pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
+    pipe = subprocess.PIPE
     try:
-        process = subprocess.Popen([*words, *_FLAGS], 0, stdin=pipe, stdout=pipe, stderr=errors, start_new_session=True)
+        tree = ProcessTree([*words, *_FLAGS], is_detached=True, bufsize=0, stdin=pipe, stdout=pipe, stderr=errors)
     except OSError as error:
         raise BoardError(
             f"The board cannot be reached: device.python cannot start {words[0]} ({error.strerror}). Give a command "
             'that starts Python on the board, such as "ssh pi@cam python3".'
         ) from None
-    with process, subprocess.Popen([*_GUARD, str(process.pid)], stdin=pipe, stderr=quiet, start_new_session=True):
-        yield process
+    with tree.process, tree:
+        yield tree
 
 
 class _Pipes(io.RawIOBase):
     """A process's standard input and output. They raise TimeoutError when nothing moves for too long."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]", timeout: float) -> None:
-        assert process.stdin and process.stdout
-        self._input, self._output, self._timeout = process.stdin, process.stdout, timeout
+    def __init__(self, tree: ProcessTree, timeout: float) -> None:
+        assert tree.process.stdin and tree.process.stdout
+        self._tree, self._input, self._output, self._timeout = tree, tree.process.stdin, tree.process.stdout, timeout
         self._deadline: float | None = None
-        os.set_blocking(self._input.fileno(), False)
 
     def expect_reply(self, seconds: float) -> None:
         """Sets a fixed deadline, so that a board which hangs cannot put it off by printing something else."""
@@ -192,18 +191,31 @@ class _Pipes(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        self._wait(self._output, select.POLLIN, self._deadline - time.monotonic() if self._deadline else self._timeout)
-        return os.readv(self._output.fileno(), [buffer])
+        seconds = self._deadline - time.monotonic() if self._deadline else self._timeout
+        data = self._within(seconds, self._output.read, min(len(buffer), 2 * _PIECE_BYTES))
+        buffer[: len(data)] = data
+        return len(data)
 
     def write(self, data: Any) -> int:
         left = memoryview(data)
         while left:
-            self._wait(self._input, select.POLLOUT, self._timeout)
-            left = left[os.write(self._input.fileno(), left) :]
+            left = left[self._within(self._timeout, self._input.write, left[:_PIECE_BYTES]) :]
         return len(data)
 
-    @staticmethod
-    def _wait(pipe: IO[bytes], event: int, seconds: float) -> None:
-        (poll := select.poll()).register(pipe, event)
-        if seconds <= 0 or not poll.poll(seconds * 1000):
-            raise TimeoutError
+    def _within(self, seconds: float, transfer: Callable[[Any], Any], argument: Any) -> Any:
+        """Reads or writes in a thread, since Windows cannot poll a pipe. If time runs out, the process is ended."""
+        done = Future[Any]()
+
+        def attempt() -> None:
+            try:
+                done.set_result(transfer(argument))
+            except (OSError, ValueError):  # Windows calls a broken pipe an invalid argument
+                done.set_exception(BrokenPipeError())
+
+        try:
+            if seconds > 0:
+                threading.Thread(target=attempt, daemon=True).start()
+            return done.result(seconds)
+        except TimeoutError:
+            self._tree.kill()  # which lets the thread go
+            raise

@@ -49,7 +49,9 @@ def package(job: Job, model_file: str | None) -> None:
     assert how and contract.labels
     beside.mkdir(exist_ok=True)
     names = [" ".join(name.splitlines()).strip() or str(index) for index, name in enumerate(contract.labels)]
-    (beside / "labelmap.txt").write_text("".join(f"{index} {name}\n" for index, name in enumerate(names)), "utf-8")
+    (beside / "labelmap.txt").write_text(
+        "".join(f"{index} {name}\n" for index, name in enumerate(names)), "utf-8", newline="\n"
+    )
     if model_file is None:
         return
     config = {
@@ -66,7 +68,7 @@ def package(job: Job, model_file: str | None) -> None:
         "objects": {"track": list(dict.fromkeys(names))},  # otherwise it tracks only "person"
     }
     heading = f"# For Frigate {_OLDEST_FRIGATE} or later. Copy {model_file} and labelmap.txt to {_FOLDER}.\n"
-    (beside / "frigate.yaml").write_text(heading + yaml.safe_dump(config, sort_keys=False))
+    (beside / "frigate.yaml").write_text(heading + yaml.safe_dump(config, sort_keys=False), "utf-8", newline="\n")
 
 
 def _check(contract: Contract) -> None:

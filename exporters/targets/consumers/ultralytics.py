@@ -35,7 +35,7 @@ def package(job: Job, kind: str) -> None:
     elif kind in ("saved_model", "pb"):
         folder = job.out / ("saved_model" if kind == "saved_model" else "beside")
         folder.mkdir(exist_ok=True)
-        (folder / "metadata.yaml").write_text(yaml.safe_dump(metadata, sort_keys=False))
+        (folder / "metadata.yaml").write_text(yaml.safe_dump(metadata, sort_keys=False), "utf-8", newline="\n")
     else:
         # JSON turns the class numbers into strings, which Ultralytics turns back.
         attach(job.out / "model.tflite", {"metadata.json": json.dumps(metadata)})

@@ -3,10 +3,12 @@
 import json
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...records.errors import InputError
+from ...records.machine import describe_system
 
 DISTRIBUTION = "rknn-toolkit2"
 _PROBE_SECONDS = 60
@@ -46,6 +48,11 @@ def environment() -> dict[str, str]:
 
 def find_toolkit(python: str | None) -> Toolkit:
     """Asks a Python what it has installed, and raises InputError if it cannot run the toolkit."""
+    if sys.platform != "linux":
+        raise InputError(
+            f"The rknn target needs {DISTRIBUTION}, which runs only on Linux, and this is {describe_system()}. "
+            "Build that target on Linux, such as in WSL or a container."
+        )
     if not python:
         raise InputError(f"The rknn target needs {DISTRIBUTION}, and rknn.python is not set. {_MAKE_ONE}")
     if Path(python).is_dir():

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import runpy
+import shutil
 import tempfile
 import wave
 from collections.abc import Callable
@@ -37,7 +38,7 @@ def hand_off(job: Job, shipped: list[Shipped], golden_data: bool) -> None:
     shipped = [item for item in shipped if not _is_in_segments(folders[item.file])]
     contracts = {item.file: Contract.read(folders[item.file] / "contract.json") for item in shipped}
     described = {item.file: _described(item, contracts[item.file], folders[item.file]) for item in shipped}
-    (job.out / SCRIPT).write_text(write_script(described), "utf-8")
+    (job.out / SCRIPT).write_bytes(write_script(described).encode())
     main, chosen, spreads = runpy.run_path(str(job.out / SCRIPT))["main"], None, {}
     # The first file that runs chooses the golden input for all, and an integer one needs the most telling.
     for item in sorted((item for item in shipped if item.format == "tflite"), key=lambda item: not item.is_integer):
@@ -45,8 +46,8 @@ def hand_off(job: Job, shipped: list[Shipped], golden_data: bool) -> None:
         sample = next(read_samples(job.inputs["samples"], contract), None)
         with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(NotRunnable):
             for file in folder.glob("beside/*.tflite"):
-                Path(scratch, file.name).symlink_to(file)
-            (path := Path(scratch, item.file)).symlink_to(folder / "model.tflite")
+                shutil.copyfile(file, Path(scratch, file.name))
+            shutil.copyfile(folder / "model.tflite", path := Path(scratch, item.file))
             if tokenizer := job.inputs["tokenizer"].read_bytes() if contract.text else b"":
                 path.with_name(TOKENIZER).write_bytes(tokenizer)
             model = Model(open_runner("tflite", path, contract, STAGE_THREADS), tokenizer_json=tokenizer)

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from ...engine.intactness import copy_checked, stored_digest
 from ...engine.locks import lock
 from ...records.errors import InputError, StageError
-from ...records.files import digest_file, digest_value, is_inside, json_bytes, read_json, write_json
+from ...records.files import digest_file, digest_value, is_inside, json_bytes, move, read_json, write_json
 from ...records.manifest import EXIT_STATUSES, LABELS, MANIFEST, SCRIPT, Manifest, read_manifest
 
 PRIVATE = ".edgebake"
@@ -133,7 +133,7 @@ class OutputFolder:
     def _install(self, staged: dict[str, Path]) -> None:
         for name, file in staged.items():
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-            file.replace(self.path / name)
+            move(file, self.path / name)
 
     def _remove_all_but(self, current: Owned, earlier: Owned) -> None:
         for name in sorted(earlier.keys() - current.keys(), key=lambda name: not name.endswith(MANIFEST)):
@@ -200,7 +200,7 @@ class OutputFolder:
                 os.link(self.path / name, link)
             except OSError:
                 shutil.copyfile(self.path / name, link)
-            link.replace(copy)
+            move(link, copy)
 
     def _recorded(self, record: str) -> Owned:
         try:

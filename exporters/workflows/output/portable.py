@@ -11,7 +11,8 @@ from ...config.schema import path_field
 from ...config.sections import Running
 
 _RESOLVER = re.compile(r"\$\{\s*[\w.]+\s*:")
-_FOLDERS = re.compile(r"(?<![\w}./-])~?/(?:[^/,{}$'\"]+/)*")  # of an absolute path inside an interpolation
+# Those of an absolute path inside an interpolation, as POSIX or Windows spells it.
+_FOLDERS = re.compile(r"(?<![\w}./-])(?:(?:[A-Za-z]:|~|\\)[\\/]+(?:[^\\/,{}$'\"]+[\\/]+)*|/(?:[^/,{}$'\"]+/)*)")
 
 
 def portable_recipe(values: Mapping[str, object], written: Mapping[str, object]) -> dict[str, object]:
@@ -31,15 +32,15 @@ def portable_recipe(values: Mapping[str, object], written: Mapping[str, object])
             return [portable(key, item, as_typed) for item, as_typed in zip(value, items, strict=True)]
         if not isinstance(value, str) or not _is_local_path(key, value):
             return value
-        is_relative = isinstance(typed, str) and "${" not in typed and not typed.startswith(("/", "~", ".."))
-        return typed if is_relative else Path(value).name
+        is_relative = isinstance(typed, str) and "${" not in typed and not typed.startswith(("~", ".."))
+        return typed.replace(os.sep, "/") if is_relative and not Path(typed).anchor else Path(value).name
 
     return {key: portable(key, value, written.get(key)) for key, value in values.items() if key not in local}
 
 
 def _is_local_path(key: str, value: str) -> bool:
     """ONNX tensor names start with a slash too, so a key that is not declared a path has to lead somewhere."""
-    if not value.startswith(("/", "~/")):
+    if not Path(value).anchor and not value.startswith(("~/", f"~{os.sep}")):
         return False
     if path_field(key):
         return True

@@ -12,8 +12,13 @@ from ...records.files import plain
 from ...records.samples import Sample
 from ...records.verdict import Verdict
 
-_PATH_START = re.compile(r"(?<![\w.)\]}/-])/(?=[^\s/])|(?<=file://)/")
-_PATH_PART = re.compile(r"[^/\n\0]{1,255}/")
+if os.name == "nt":  # a path starts with a drive or a share, and a repr() doubles its backslashes
+    _SEPARATORS, _SEPARATOR = "\\/", r"[\\/]+"
+    _PATH_START = re.compile(r"(?:\\+\?\\+)?(?<!\w)[A-Za-z]:[\\/]+|(?<![\w\\])\\{2,}[\w.-]+\\+[^\\/\n:'\"]+\\+")
+else:
+    _SEPARATORS = _SEPARATOR = "/"
+    _PATH_START = re.compile(r"(?<![\w.)\]}/-])/(?=[^\s/])|(?<=file://)/")
+_PATH_PART = re.compile(rf"[^{re.escape(_SEPARATORS)}\n\0]{{1,255}}{_SEPARATOR}")
 _NAME = re.compile(r"[\w.+-]*\w")
 _PLAIN = re.compile(r"[A-Za-z]+|[\d.]+")
 _NUMBERED = re.compile(r"(row|sample|noise) \d+")
@@ -23,27 +28,29 @@ _SHORTEST_SECRET = 6
 def without_folders(text: str) -> str:
     """Cuts the folders of this machine off each absolute path. The names of ONNX tensors look alike, and stay."""
     pieces, done = [], 0
-    for start in (match.start() for match in _PATH_START.finditer(text)):
-        if start >= done and (end := _end_of_folders(text, start)):
-            pieces.append(text[done:start] + "." * (text[end - 1] != "/"))
+    for start, after_root in (match.span() for match in _PATH_START.finditer(text)):
+        if start >= done and (end := _end_of_folders(text, start, after_root)):
+            pieces.append(text[done:start] + "." * (text[end - 1] not in _SEPARATORS))
             done = end
     return "".join([*pieces, text[done:]])
 
 
-def _end_of_folders(text: str, start: int) -> int | None:
+def _end_of_folders(text: str, start: int, after_root: int) -> int | None:
     """Follows the path for as long as its folders exist. What lies below the working folder or a package root stays."""
-    ends, at = list[int](), start + 1
+    ends, at = list[int](), after_root
     while (part := _PATH_PART.match(text, at)) and os.path.isdir(text[start : part.end()]):  # noqa: PTH112
         ends.append(at := part.end())
     for own in (str(Path.cwd()), str(Path.home())):
-        if len(own) > at - start and re.compile(re.escape(own) + r"(?![\w/-])").match(text, start):
-            return start + len(own)
-    if roots := [end for end in ends if text[start : end - 1] in (str(Path.cwd()), *sys.path)]:
+        spelled = _SEPARATOR.join(map(re.escape, own.split(os.sep))) + rf"(?![\w-]|{_SEPARATOR})"  # noqa: PTH206
+        if (whole := re.compile(spelled).match(text, start)) and whole.end() > at:
+            return whole.end()
+    if roots := [end for end in ends if Path(text[start:end]) in (Path.cwd(), *map(Path, sys.path))]:
         return roots[-1]
     # A folder at the top, such as /model, may share its name with the start of a tensor's.
     is_temporary = text.startswith(f"{tempfile.gettempdir()}/", start)
     is_real = (name := _NAME.match(text, at)) and os.path.lexists(text[start : name.end()])
-    return at if len(ends) > 1 or (ends and (is_temporary or is_real)) else None
+    has_drive = text[start] != "/"
+    return at if len(ends) > 1 or (ends and (is_temporary or is_real or has_drive)) else None
 
 
 def redactor(settings: object = None) -> Callable[[str], str]:

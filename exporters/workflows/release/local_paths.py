@@ -10,6 +10,8 @@ from ...engine.locations import cache_folder
 from ...planner.plan import Plan
 from ..output.folder import Content
 
+_SPELLINGS = ("\\", "\\\\", "/") if os.name == "nt" else ("/",)
+
 
 def local_folders(plan: Plan) -> list[str]:
     """A folder at the top, such as /model, cannot be told from the start of a tensor's name."""
@@ -17,7 +19,9 @@ def local_folders(plan: Plan) -> list[str]:
     folders |= {path.parent for path in plan.input_files}
     outermost = [folder for folder in folders if len(folder.parts) > 2]
     outermost = [folder for folder in outermost if not set(folder.parents) & set(outermost)]
-    return sorted(f"{folder}/" for folder in outermost)
+    native = {f"{folder}{os.sep}" for folder in outermost}
+    # On Windows a path may also be written with slashes, or with the doubled backslashes of JSON and repr().
+    return sorted({folder.replace(os.sep, mark) for folder in native for mark in _SPELLINGS})
 
 
 def leaks(files: dict[str, Content], plan: Plan) -> Iterator[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from ...engine.intactness import copy_checked, stored_digest
 from ...engine.locks import lock
 from ...records.errors import InputError, StageError
-from ...records.files import digest_file, digest_folder
+from ...records.files import digest_file, digest_folder, move
 from ..output.folder import PRIVATE
 from .archive import pack
 from .checks import Bundle
@@ -93,9 +93,9 @@ def _fingerprint(path: Path) -> dict[str, str] | str:
 def _move_all(moves: dict[Path, Path]) -> None:
     try:
         for staged, final in moves.items():
-            staged.rename(final)
+            move(staged, final)
     except BaseException:
         for staged, final in moves.items():
             if not staged.exists():
-                final.rename(staged)
+                move(final, staged)
         raise

@@ -1,12 +1,12 @@
 """How to run each file of a build."""
 
 import json
-import shlex
 from typing import NamedTuple
 
 from ...config.plugins import plugins
 from ...planner.consumer import find_consumer
 from ...records.manifest import SCRIPT, Artifact, Manifest
+from ...records.shells import join_command
 
 _ON_ETHOS_U = "On the board: link {file} into firmware with TFLite Micro and its Ethos-U kernel. No computer runs it."
 
@@ -61,4 +61,4 @@ def _command(artifact: Artifact) -> str:
     words = ["python", SCRIPT, artifact.path, *([sample] if (sample := _sample(artifact)) else arrays)]
     words += ["--edgetpu"] * (artifact.format == "edgetpu")
     own = sample and (artifact.contract.decoder or {}).get("function")
-    return shlex.join([*words, *["--decoder", f"FILE.py:{own}"] * bool(own)])
+    return join_command([*words, *["--decoder", f"FILE.py:{own}"] * bool(own)])

@@ -62,4 +62,4 @@ def _relative(value: Any, key: str) -> Any:
         return value
     # Under another key it may be a tensor's name, which starts with a slash too.
     is_near = path.parts[:2] == Path.cwd().parts[:2] if path_field(key) else Path.cwd() in path.parents
-    return os.path.relpath(value) if is_near and Path.cwd().name else value
+    return Path(os.path.relpath(value)).as_posix() if is_near and Path.cwd().name else value

@@ -19,6 +19,7 @@ from ...config.sections import Running
 from ...config.user_configs import Configs
 from ...config.variants import Variants
 from ...records.errors import InputError
+from ...records.files import below_common_folder
 
 MOST_POINTS = 1000
 _LONGEST_FOLDER = 120  # bytes
@@ -128,8 +129,7 @@ def _labels(key: str, values: dict[str, str]) -> dict[str, str]:
     """Cuts off the folders that absolute paths share. The rest tells them apart, and is nothing of this machine."""
     if not path_field(key) or not all(Path(value).is_absolute() for value in values.values()):
         return values
-    shared = os.path.commonpath([Path(value).parent for value in values.values()])
-    return {text: os.path.relpath(value, shared) for text, value in values.items()}
+    return dict(zip(values, below_common_folder([*map(Path, values.values())]), strict=True))
 
 
 def _words(key: str, values: dict[str, str], swept: set[str]) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from ...planner.plan import Plan, make_plan
 from ...records.errors import EdgebakeError, InputError
 from ...records.files import json_bytes, plain
 from ...records.manifest import EXIT_STATUSES, FORMAT_VERSION, REPORT, Status
+from ...records.shells import join_command
 from ..building import BuildResult, StageRun, check_output, goals, land, run_plans, running
 from ..output.folder import Content, OutputFolder
 from ..output.redaction import redacted_summary, redactor
@@ -108,7 +108,7 @@ class SweepResult:
         """The command that builds the winner again."""
         if not (self.winner and self.winner.recipe):
             return None
-        return shlex.join(["edgebake", "build", "--config-dir", str(self.out), f"recipe={self.winner.point.folder}"])
+        return join_command(["edgebake", "build", "--config-dir", str(self.out), f"recipe={self.winner.point.folder}"])
 
     def summary(self) -> dict[str, object]:
         return {
@@ -195,7 +195,7 @@ def _log_name(point: Point) -> str:
 
 def _log(result: PointResult, plan: Plan | InputError, run: Scheduler) -> str:
     words = [re.sub(r"(?s)^(\+*device(\.python)?=).*", r"\1...", word) for word in result.point.overrides]
-    lines = [shlex.join(["edgebake", "build", *words]), result.build.status, *result.build.errors]
+    lines = [join_command(["edgebake", "build", *words]), result.build.status, *result.build.errors]
     for node in lineage([*goals(plan), *plan_latencies(plan)]) if isinstance(plan, Plan) else ():
         outcome = run.outcomes[node]
         lines += [f"{'cached' if outcome.cached else outcome.status:8}{node.name}", *outcome.log.splitlines()]

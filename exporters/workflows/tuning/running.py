@@ -1,7 +1,6 @@
 """A whole search: from the recipe to the winner, checked on the held-back samples and written as a recipe."""
 
 import copy
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from ...planner.target import find_target
 from ...records.errors import InputError
 from ...records.files import json_bytes, plain
 from ...records.manifest import FORMAT_VERSION, REPORT
+from ...records.shells import join_command
 from ...records.verdict import LATENCY, Verdict
 from ..building import BuildResult, check_output, land, run_plans, running
 from ..output.folder import Content, OutputFolder
@@ -63,7 +63,9 @@ class TuneResult:
 
     @property
     def command(self) -> str:
-        return shlex.join(["edgebake", "build", "--config-dir", str(self.out), f"recipe={Path(self.recipe_file).stem}"])
+        return join_command(
+            ["edgebake", "build", "--config-dir", str(self.out), f"recipe={Path(self.recipe_file).stem}"]
+        )
 
     def to_dict(self) -> dict[str, Any]:
         artifact = self.build.artifacts.get(self.chosen.row.target) if self.build else None

@@ -170,7 +170,7 @@ def test_a_release_is_never_replaced(release, bundle, project):
 
 
 def test_a_fault_while_publishing_leaves_nothing(release, project, monkeypatch):
-    rename = Path.rename
+    rename = Path.replace
 
     def full_disk(path, target):
         if path.name.endswith(".sha256"):
@@ -178,7 +178,7 @@ def test_a_fault_while_publishing_leaves_nothing(release, project, monkeypatch):
         return rename(path, target)
 
     with monkeypatch.context() as patch, pytest.raises(edgebake.StageError, match="No space left"):
-        patch.setattr(Path, "rename", full_disk)
+        patch.setattr(Path, "replace", full_disk)
         release()
     assert published(project) == []
     assert release().bundles

@@ -7,6 +7,7 @@ from pathlib import Path
 from ....config.fields import Count
 from ....config.schema import HeadSetting, Recipe
 from ....engine.code import tool_version
+from ....engine.extras import how_to_install
 from ....engine.graph import Output
 from ....engine.stage import Job, Stage, stage
 from ....inference.formats import LITERT, TFLITE_FILES
@@ -20,7 +21,7 @@ from ....records.errors import InputError
 from ....records.quantization import Kernels
 
 DISTRIBUTION = "tflite-micro"
-INSTALL = "Run `pip install '.[micro]'` in edgebake's folder; its wheels are for x86-64 Linux."
+
 _C_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 # The output folder goes on the include path, where a header of such a name would hide the C library's own.
 _C_HEADERS = (
@@ -79,7 +80,7 @@ class TfliteMicro(Consumer):
         if unusable := {"tflite_dynamic", "tflite_fp16"}.intersection(recipe.targets or []):
             raise refusal(recipe, f"cannot run {min(unusable)}. Use tflite_int8, tflite_int16x8 or tflite_fp32.")
         if recipe.section(Micro).max_arena and not tool_version(DISTRIBUTION):
-            raise refusal(recipe, f"needs {DISTRIBUTION} to check micro.max_arena. {INSTALL}")
+            raise refusal(recipe, f"needs {DISTRIBUTION} to check micro.max_arena. {how_to_install([DISTRIBUTION])}")
         if (name := recipe.section(Micro).name) is not None and not _C_NAME.fullmatch(name):
             raise InputError(
                 f"micro.name is {name[:80]!r}, which cannot start a name in C. "

@@ -15,6 +15,7 @@ from ....compiler.passes.base import rewrite
 from ....compiler.tflite.reader import read
 from ....compiler.tflite.writer import to_bytes
 from ....data.samples import example_inputs, read_samples
+from ....engine.extras import how_to_install
 from ....engine.stage import Job
 from ....evaluation.gates import decided, undecided
 from ....inference.runtimes.runner import encode_inputs
@@ -23,7 +24,7 @@ from ....records.files import read_record, write_json
 from ....records.manifest import Details
 from ....records.verdict import DoubtCause, VerdictCheck
 from ...vela.compiler import CUSTOM_OP
-from . import interpreter
+from . import DISTRIBUTION, interpreter
 
 _SAMPLES = 4  # the reference kernels are slow
 # Of an output's range. Kernels that round differently stay below these, and one that ignores a parameter does not.
@@ -42,7 +43,7 @@ def check(job: Job, max_arena: int | None, max_flash: int | None) -> None:
     if details.vela and arena and details.vela["unmapped"]:
         checks.append(decided("tflite_micro", fault_on_cpu(read(job.inputs["model"]))))
     elif not details.vela:
-        not_run = "It was not run in TFLite Micro, whose kernels are its own. Install the extra `micro`."
+        not_run = f"It was not run in TFLite Micro, whose kernels are its own. {how_to_install([DISTRIBUTION])}"
         checks.append(_compare(job, arena) if arena else undecided("tflite_micro", not_run, cause=DoubtCause.unknown))
     write_json(job.out / "checks.json", checks)
 

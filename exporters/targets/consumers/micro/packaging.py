@@ -7,13 +7,14 @@ from ....compiler.ir.graph import Graph
 from ....compiler.tflite.artifact import write_model
 from ....compiler.tflite.reader import read
 from ....compiler.tflite.writer import to_bytes
+from ....engine.extras import how_to_install
 from ....engine.stage import Job
 from ....records.contract import Contract
 from ....records.devices import Change, MicroReport
 from ....records.errors import StageError
 from ....records.files import read_record, write_json
 from ....records.manifest import Details
-from . import INSTALL, ethos_u, interpreter
+from . import DISTRIBUTION, ethos_u, interpreter
 from .arena import measure_arenas
 from .rewrites import narrow_positions
 from .support import TFLITE_MICRO, used_ops
@@ -30,7 +31,8 @@ def package(job: Job, interpreter_version: str | None) -> None:
         details.rewrites = [*(details.rewrites or []), *narrow_positions(graph), *TFLITE_MICRO.prepare(graph)]
         details = write_model(graph, Contract.read(job.out / "contract.json"), job.out, details)
     if not interpreter_version:
-        job.warnings.append(f"The arena was not measured, and TFLite Micro has not run the file. {INSTALL}")
+        remedy = how_to_install([DISTRIBUTION])
+        job.warnings.append(f"The arena was not measured, and TFLite Micro has not run the file. {remedy}")
     details.micro = sizes_of(model, interpreter_version)
     write_json(job.out / "details.json", details)
 

@@ -75,9 +75,9 @@ def write_source(job: Job, name: str, version: str | None) -> None:
     shutil.copytree(job.inputs["artifact"], job.out, dirs_exist_ok=True)
     content, details = (job.out / "model.tflite").read_bytes(), read_record(job.out / "details.json", Details)
     (folder := job.out / "beside").mkdir(exist_ok=True)
-    (folder / f"{name}.c").write_text(array_source(name, content))
+    (folder / f"{name}.c").write_bytes(array_source(name, content).encode())
     contract = Contract.read(job.out / "contract.json")
-    (folder / f"{name}.h").write_text(header(name, version, content, contract, details))
+    (folder / f"{name}.h").write_bytes(header(name, version, content, contract, details).encode())
 
 
 def array_source(name: str, content: bytes) -> str:

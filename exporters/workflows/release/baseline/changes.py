@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
-from pathlib import PurePosixPath
+from pathlib import PurePath
 
 from ....config.plugins import plugins
 from ....config.schema import path_field, schema
@@ -97,8 +97,8 @@ def _shown(value: object) -> str:
         return f"[{','.join(map(_shown, value))}]"
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
-    is_file = isinstance(value, str) and (value.startswith(("/", "~")) or PurePosixPath(value).suffix)
-    return (PurePosixPath(str(value)).name if is_file else str(value))[:80]
+    is_file = isinstance(value, str) and (value.startswith("~") or PurePath(value).anchor or PurePath(value).suffix)
+    return (PurePath(str(value)).name if is_file else str(value))[:80]
 
 
 def _matches(key: str, patterns: tuple[str, ...]) -> bool:
