@@ -21,7 +21,7 @@ from ..records.errors import InputError, suggest
 from ..records.files import plain
 from . import hydra_node
 from .interpolation import Resolver
-from .overrides import as_text, for_hydra, quote_literals
+from .overrides import GROUPS, as_text, for_hydra, quote_literals
 from .plugins import config_folders, plugins
 from .schema import Recipe, schema
 from .texts import with_text_as_typed
@@ -29,6 +29,16 @@ from .user_configs import OUR_ROOT, Configs, UserConfigs, read_literally, user_c
 from .validation import from_values
 
 _MODULE, _TARGET = "module", "_target_"
+# What people mean when they give a group a path or a number.
+_MEANT = {
+    "model": "model= takes only the kind of model. Another key names the model itself, as in "
+    "`model=onnx model.path=FILE`, `model=ultralytics model.weights=FILE` or `model=timm model.name=NAME`.",
+    "input": "To set the size of a picture, write input.size=[H,W].",
+    "calibration": "To calibrate on your own samples, write calibration.path=DIR.",
+    "eval": "To evaluate on your own samples, write eval.path=DIR.",
+    "quant": "To choose the data type of a file, name a target, as in targets=[tflite_int8].",
+    "gate": "To set the accuracy to keep, write it as in gate.keep=0.98.",
+}
 
 
 @dataclass(frozen=True)
@@ -81,7 +91,7 @@ def compose(overrides: Sequence[str], configs: Configs = None, *, sweep: bool = 
 
 def as_written(overrides: Sequence[str], configs: Configs, *, sweep: bool = False) -> Composed:
     if isinstance(overrides, str):
-        raise InputError(f"Give the overrides as a list, such as {overrides.split()}.")
+        raise InputError(f"The overrides are one string. Pass them as a list of strings, such as {overrides.split()}.")
     return from_tree(*load(overrides, own := user_configs(configs)), overrides, own, sweep=sweep)
 
 
@@ -155,7 +165,15 @@ def _with_module(model: Any) -> Any:
 def _missing_config(error: MissingConfigException, loader: ConfigLoader) -> str:
     group, _, name = (error.missing_cfg_file or "").rpartition("/")
     if group.startswith("hydra/"):
-        return f"{group}={name} is chosen, and edgebake would ignore it. Drop it. {hydra_node.LEAVE_OUT}"
+        return (
+            f"Your config sets {group}={name}, which edgebake does not use. Remove that setting. {hydra_node.LEAVE_OUT}"
+        )
+    if (top := group.partition("/")[0]) in GROUPS and not loader.get_group_options(group):  # a path was given
+        group, _, name = (error.missing_cfg_file or "").partition("/")
     if not (options := loader.get_group_options(group) if group else []):
         return " ".join(str(error).split("Config search path")[0].split())
-    return f"There is no {group} '{name}'. {suggest(name, options)} Your own go in DIR/{group}/, with --config-dir DIR."
+    meant = f" {_MEANT[top]}" if top in _MEANT else ""
+    return (
+        f"There is no {group} config '{name}'. {suggest(name, options)}{meant} For a config of your own in "
+        f"DIR/{group}/NAME.yaml, write {group}=NAME --config-dir DIR."
+    )

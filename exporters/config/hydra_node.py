@@ -9,7 +9,9 @@ from .user_configs import RECIPE_GROUP
 _FOLLOWED = ("run.dir", "sweep.dir", "job.name", "searchpath")
 _FILLED_BY_HYDRA = ("runtime", "overrides", "job.override_dirname", "job.config_name")
 _TRUE_ANYWAY = {"job.chdir": False, "output_subdir": None}
-LEAVE_OUT = "If a group `hydra` of your training config sets it, end your defaults list with `- override hydra: null`."
+LEAVE_OUT = (
+    "If it comes from a `hydra` group in your training config, end your defaults list with `- override hydra: null`."
+)
 
 
 def refuse_ignored(node: dict[str, Any], untouched: dict[str, Any]) -> None:
@@ -17,7 +19,8 @@ def refuse_ignored(node: dict[str, Any], untouched: dict[str, Any]) -> None:
         if (key, value) not in _TRUE_ANYWAY.items():
             followed = ", ".join(f"hydra.{name}" for name in _FOLLOWED)
             raise InputError(
-                f"hydra.{key} is set, and edgebake would ignore it: it follows only {followed}. Drop it. {LEAVE_OUT}"
+                f"hydra.{key} is set, and edgebake would ignore it. Of Hydra's own settings, it uses only {followed}. "
+                f"Remove hydra.{key}. {LEAVE_OUT}"
             )
 
 

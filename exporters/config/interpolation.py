@@ -33,7 +33,10 @@ class Resolver:
         except OmegaConfBaseException as error:
             problem = str(error).splitlines()[0].rstrip(".")
             is_resolver = isinstance(error, UnsupportedInterpolationType)
-            remedy = "Write the value out, or register the resolver and build from Python." * is_resolver
+            remedy = (
+                "Replace the interpolation with its value, or register your resolver with OmegaConf and call "
+                "edgebake.build from Python." * is_resolver
+            )
             raise InputError(f"{error.full_key or 'The recipe'} is not valid: {problem}. {remedy}".strip()) from error
 
 

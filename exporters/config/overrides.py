@@ -28,10 +28,12 @@ def parse(override: str) -> Override:
     try:
         return _parser().parse_override(override)
     except HydraException as error:
-        reason = str(error).splitlines()[0]
+        # Hydra's words are of use for a function such as range(), but not for its grammar's tokens.
+        reason = f" {str(error).splitlines()[0].rstrip('.')}." * ("evaluating" in str(error))
         raise InputError(
-            f"Cannot read the override '{override}': {reason}. Write KEY=VALUE, with lists as [a,b], "
-            "and put quotes around a value that has special characters."
+            f"Cannot read the override '{override}'.{reason} Write KEY=VALUE without spaces, with a list as [a,b] and "
+            "a mapping as {a:1,b:2}. Put quotes around text in it that has special characters, and around the whole "
+            "override if your shell would split or expand it."
         ) from error
 
 
@@ -39,7 +41,10 @@ def quote_literals(override: str, *, sweep: bool = False) -> str:
     """Paths and commands are taken as they are, whatever they hold, and other text is not read as a number."""
     key, separator, value = override.partition("=")
     if not separator and not key.startswith("~"):
-        raise InputError(f"'{override}' is not an override. Write KEY=VALUE, such as recipe=demo.")
+        raise InputError(
+            f"'{override}' is not an override. Write each setting as KEY=VALUE with no spaces, such as recipe=demo or "
+            "model.path=net.onnx, and put quotes around a setting that has spaces in it."
+        )
     field, is_text = path_field(name := key.lstrip("+")), holds_only_text(name)
     if name in _COMMANDS and value != "null":
         parsed = parse(override) if _parses(override) else None
@@ -94,7 +99,9 @@ def for_hydra(override: str, groups: Collection[str], has_root: bool) -> str:
     if key == "recipe":
         return f"{RECIPE_GROUP}={value}"
     if key in GROUPS and not isinstance(parsed.value(), dict):
-        return f"{key}={value}"
+        return f"{key}={quoted(value) if isinstance(parsed.value(), int | float) else value}"
+    if key == "target" and not isinstance(parsed.value(), dict):
+        raise InputError(f"To choose the files to build, write targets=[{value.strip('[]')}] in place of '{override}'.")
     ours, top = [item.name for item in fields(schema(None))], key.partition(".")[0]
     chooses = re.split("[@/]", key)[0] in groups and key != "target" and not isinstance(parsed.value(), dict)
     is_theirs = top not in ours and (top in groups or (has_root and not get_close_matches(top, ours, cutoff=0.8)))

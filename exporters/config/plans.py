@@ -25,10 +25,16 @@ def plan_text(plan: Plan) -> str:
 def read_plan(path: Path) -> Plan:
     """Reads a plan, and checks all that needs no model. Raises InputError, which names the entry that is wrong."""
     if path.is_dir():
-        raise InputError(f"quant.plan: {path} is a folder. Name a file, such as its model_int8.plan.yaml.")
+        raise InputError(
+            f"quant.plan: {path} is a folder. Set it to a plan file, such as the model_int8.plan.yaml in an output "
+            "folder."
+        )
     values = read_yaml(path)
     if not isinstance(values, dict) or not values.keys() & {*Plan.__struct_fields__}:
-        raise InputError(f"quant.plan: {path} is not a plan. Start from the model_int8.plan.yaml of a build.")
+        raise InputError(
+            f"quant.plan: {path} is not a plan. Use the model_int8.plan.yaml that an INT8 build writes to its output "
+            "folder."
+        )
     values = {key: value for key, value in values.items() if value is not None}  # a heading with nothing left below it
     settings = values.get("settings")
     _require_known(path, [values], "", Plan.__struct_fields__)
@@ -46,10 +52,14 @@ def read_plan(path: Path) -> Plan:
         for kind, words in _KINDS.items():
             problem = problem.replace(f"`{kind}`", words)
         raise InputError(
-            f"quant.plan: {path}, at {place.rstrip('`')}: {problem}. Write it as in the plan of a build."
+            f"quant.plan: {path}, at {place.rstrip('`')}: {problem}. Compare that entry with the model_int8.plan.yaml "
+            "that a build writes."
         ) from None
     if "steps" not in values and "steps" not in read_yaml(path):
-        raise InputError(f"quant.plan: {path} has no steps, as if cut short. For none, write `steps: []`.")
+        raise InputError(
+            f"quant.plan: {path} has no steps, so it may be cut short. Copy it again, or write `steps: []` if you mean "
+            "it to have none."
+        )
     return plan
 
 

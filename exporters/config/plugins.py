@@ -32,7 +32,9 @@ def plugins(kind: Kind) -> dict[str, Any]:
 
 def find(kind: Kind, name: str) -> Any:
     if name not in plugins(kind):
-        raise InputError(f"There is no {kind} '{name}'. {suggest(name, plugins(kind))}")
+        advice = suggest(name, plugins(kind))
+        others = f" The {kind}s are {', '.join(plugins(kind))}." * advice.startswith("Did")
+        raise InputError(f"There is no {kind} '{name}'. {advice}{others}")
     return plugins(kind)[name]
 
 

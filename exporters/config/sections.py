@@ -401,7 +401,8 @@ class Release:
         """Returns the version, if one is set. Raises InputError if YAML has read it as a fraction."""
         if isinstance(version := self.version, float):
             raise InputError(
-                f"release.version is the number {version}, which cannot tell 1.1 from 1.10. Put it in quotes."
+                f"release.version was read as the number {version}, so 1.1 and 1.10 would be the same version. Put it "
+                "in quotes in your YAML file."
             )
         return None if version is None else str(version)
 

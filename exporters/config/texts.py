@@ -86,5 +86,8 @@ def _at(whole: Callable[[], Any], place: Any) -> Callable[[], Any]:
 
 def _require_text(value: object, key: str) -> str:
     if not isinstance(value, str) and type(value) is not int:
-        raise InputError(f"{key} takes text, and was given {value}, which may have been spelled otherwise. Quote it.")
+        raise InputError(
+            f"{key} takes text, but its value was read as {value}, which may not be what you wrote. Put the value in "
+            "quotes."
+        )
     return str(value)

@@ -69,11 +69,17 @@ def user_configs(folder: Configs, root: str | None = None) -> UserConfigs:
         return folder
     if folder is None:
         if root is not None:
-            raise InputError(f"--config-name {root} is looked for in --config-dir. Name that folder too.")
+            raise InputError(
+                f"--config-name {root} needs --config-dir too. Add --config-dir DIR, where DIR is the folder that "
+                "holds that config."
+            )
         return UserConfigs()
     configs = UserConfigs(place := Path(folder).expanduser().absolute(), root)
     if not place.is_dir():
-        raise InputError(f"--config-dir {folder} is not a folder. Name the folder that holds recipe/NAME.yaml.")
+        raise InputError(
+            f"--config-dir {folder} is not a folder. Give the folder of your configs, which holds your recipes as "
+            "recipe/NAME.yaml."
+        )
     if root is not None and not (place / configs.file_name(root)).is_file():
         present = [file.stem for file in place.iterdir() if file.suffix in _SUFFIXES]
         raise InputError(f"{place} has no config '{root}'. {suggest(root, present) if present else 'Write one there.'}")

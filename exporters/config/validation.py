@@ -16,7 +16,20 @@ from .fields import MISSING
 from .interpolation import each_text, merged
 from .plans import read_plan
 from .plugins import find, plugins
-from .schema import Recipe, keys, schema
+from .schema import Recipe, keys, path_field, schema
+
+_TYPES = {"Integer": "a whole number", "Float": "a number", "bool": "true or false"}
+_EXAMPLES = {  # for the lists and mappings whose form is hard to guess
+    "input.size": "[224,224]",
+    "model.input_shapes": "[[1,3,224,224]]",
+    "model.state": "{INPUT:OUTPUT}",
+    "model.roles": "{OUTPUT:logits}",
+    "onnx.dynamic_axes": "{INPUT:{0:batch}}",
+    "tflite.dynamic_axes": "{INPUT:{0:batch}}",
+    "quant.rules": "[{op:ADD,precision:float32}]",
+    "gate.min": "{top1:0.75}",
+    "gate.max": "{latency_ms:20}",
+}
 
 
 class WrongKeys(InputError):
@@ -66,8 +79,9 @@ def _coerced(given: dict[str, Any], kind: type[Recipe], source: str | None) -> R
         if bound := re.fullmatch(r"Expected `\w+` ([<>]=?) (.*?)(\.0)?", problem):
             value = OmegaConf.select(checked, key, default="that")
             limit = {">=": "at least", "<=": "at most", ">": "above", "<": "below"}[bound[1]]
-            raise InputError(f"{key} cannot be {value}. It must be {limit} {bound[2]}.") from error
-        raise InputError(f"{key}{'.' if ' is empty' in problem else ': '}{problem}.".lstrip(".")) from error
+            hint = " Write a percentage as a fraction, such as 0.98." * ((limit, bound[2]) == ("at most", "1"))
+            raise InputError(f"{key} cannot be {value}. It must be {limit} {bound[2]}.{hint}") from error
+        raise InputError(f"{key}{'.' if ' is empty' in problem else ': '}{problem}.".lstrip(".: ")) from error
 
 
 def _located(error: msgspec.ValidationError) -> tuple[str, str]:
@@ -79,26 +93,55 @@ def _refusal(error: errors.OmegaConfBaseException, kind: type, source: str | Non
     key, problem = error.full_key or "The recipe", str(error).splitlines()[0]
     if isinstance(error, errors.MissingMandatoryValue):
         if key != "model.kind":
-            return f"model={source} needs {key}. Add {key}=VALUE."
+            value = "PATH" if path_field(key) else key.rpartition(".")[2].upper()
+            return f"model={source} needs {key}. Add {key}={value}."
         return (
-            f"No model is chosen. Add model=KIND, one of {', '.join(plugins('source'))}, or try recipe=demo. "
-            "In a recipe, set model.kind."
+            f"No model is chosen. Add model=KIND, where KIND is one of {', '.join(plugins('source'))}, as in "
+            "`model=onnx model.path=net.onnx`. In a YAML recipe, set model.kind. To see an example first, run "
+            "`edgebake build recipe=demo`."
         )
     if isinstance(error, errors.ConfigKeyError):
-        return _unknown_key(key, [item.name for item in fields(error.object_type or kind)], kind, given)
+        siblings = [item.name for item in fields(error.object_type or kind)]
+        return _of_other_sources(key, source, siblings) or _unknown_key(key, siblings, kind, given)
     try:
         msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as other:  # it knows where a list or a section has gone wrong, and OmegaConf may not
         shape, place = _located(other)
-        if shape.startswith("Expected `array"):
-            return f"{place} takes a list. Write it as {place}=[{error.value or 'VALUE'}]."
-        if shape.startswith("Expected `object"):
-            names = [name.removeprefix(f"{place}.") for name, _ in keys(kind) if name.rpartition(".")[0] == place]
-            return f"{place} holds keys, not a value. Set {'one of: ' + ', '.join(names) if names else place + '.KEY'}."
+        if shape.startswith(("Expected `array", "Expected `object")):
+            return _wrong_form(place, shape.startswith("Expected `array"), error.value, kind)
         key = place if place.endswith(key) else key
     if choices := re.fullmatch(r"Invalid value '(.*)', expected one of \[(.*)\]", problem):
         return f"{key} cannot be '{choices[1]}'. Choose from: {choices[2]}."
+    if wrong := re.match(r"Value '(.*?)' .*(?:converted to|not a valid) (Integer|Float|bool)", problem):
+        return f"{key} cannot be '{wrong[1]}'. It takes {_TYPES[wrong[2]]}."
     return f"{key} is not valid: {problem}."
+
+
+def _wrong_form(place: str, is_list: bool, value: object, kind: type) -> str:
+    """Returns the message for a plain value that stands in the place of a list, a mapping or a section."""
+    whole = re.sub(r"(\[\d+\]|\.NAME)+$", "", place)
+    if example := _EXAMPLES.get(whole):
+        quoting = ", in quotes so that your shell leaves the braces alone" * ("{" in example)
+        return f"{whole} has the wrong form. Write it as in {whole}={example}{quoting}."
+    if is_list:
+        return f"{place} takes a list. Write it as {place}=[{value or 'VALUE'}]."
+    if names := [name for name, _ in keys(kind) if name.rpartition(".")[0] == place]:
+        return f"{place} is a section of keys, and takes no value itself. Set one of: {', '.join(names)}."
+    return f"{place} takes a mapping. Set each entry as {place}.NAME=VALUE."
+
+
+def _of_other_sources(key: str, source: str | None, siblings: list[str]) -> str | None:
+    """Returns the message for a key under `model` that only other kinds of model have."""
+    if not (owners := [name for name in plugins("source") if key in dict(keys(schema(name)))]):
+        return None
+    remedy = f"The keys under model are then {', '.join(sorted(siblings))}."
+    if key in ("model.inputs", "model.outputs"):  # messages about an op that does not convert advise these
+        remedy = "To cut this model, build it with targets=[onnx], and then build that model.onnx with model=onnx."
+    elif key == "model.input_shapes":
+        remedy = "To set the size of its pictures, write input.size=[H,W]."
+    elif key in ("model.path", "model.weights") and (own := {"path", "weights"}.intersection(siblings)):
+        remedy = f"Give the file as model.{own.pop()}."
+    return f"model={source} has no key '{key}', which is for model={', '.join(owners)}. {remedy}"
 
 
 def _unknown_key(key: str, siblings: list[str], kind: type, given: Any) -> str:
@@ -112,5 +155,5 @@ def _unknown_key(key: str, siblings: list[str], kind: type, given: Any) -> str:
     elif close := [other for other, _ in keys(kind) if other.endswith(f".{name}") and "*" not in other]:
         remedy = f"Did you mean {' or '.join(map(repr, close))}?"
     else:
-        remedy = suggest(name, siblings)
+        remedy = f"{suggest(name, siblings)} `edgebake build --help` describes every key."
     return f"There is no key '{key}{rest}'. {remedy}"

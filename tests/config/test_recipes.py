@@ -76,15 +76,31 @@ def test_a_broken_recipe_is_refused_with_its_cause(tmp_path, content, message):
         ("model=onx", "Did you mean 'onnx'"),
         ("quant.method=kll", "Choose from: .*kl"),
         ("quant.method=kl,mse", "Add -m"),
-        ("calibration.count=many", "calibration.count is not valid"),
+        ("calibration.count=many", "calibration.count cannot be 'many'. It takes a whole number"),
         ("calibration.count=0", "at least 1"),
         ("targets=onnx", r"targets=\[onnx\]"),
         ("demo", "KEY=VALUE"),
+        ("target=tflite_int8", r"write targets=\[tflite_int8\]"),
+        ("model=runs/best.pt", "no model config 'runs/best.pt'.*model.weights=FILE"),
+        ("calibration=data/images", "calibration.path=DIR"),
+        ("input=224", r"input.size=\[H,W\]"),
+        ("input.size=224", r"input.size=\[224,224\]"),
+        ("input.size=[224,", "without spaces"),
+        ("model.input_shapes=[1,3,8,8]", r"model.input_shapes=\[\[1,3,224,224\]\]"),
+        ("model.state=a:b", "model.state={INPUT:OUTPUT}, in quotes"),
+        ("model.weights=net.onnx", "model=onnx has no key 'model.weights'.* Give the file as model.path"),
+        ("gate.keep=98", "such as 0.98"),
+        ("cache_limit=big", "^Cannot read cache_limit"),
     ],
 )
 def test_a_mistake_gets_a_remedy(override, message):
     with pytest.raises(InputError, match=message):
         compose([*ONNX, override])
+
+
+def test_cutting_a_pytorch_model_is_led_through_onnx():
+    with pytest.raises(InputError, match=r"build it with targets=\[onnx\], and then .* with model=onnx"):
+        compose(["recipe=demo", "model.outputs=[features]"])
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def test_what_points_share_is_worked_out_once(calls, pictures, tmp_path):
     assert [node.name for node in lineage(sweep.goals)].count("source") == 1
 
 
-@pytest.mark.parametrize(("slip", "message"), [("verify.cuont=1", "no key"), ("quant=fsat", "no quant 'fsat'")])
+@pytest.mark.parametrize(("slip", "message"), [("verify.cuont=1", "no key"), ("quant=fsat", "no quant config 'fsat'")])
 def test_a_slip_that_all_points_share_is_found_once(slip, message, calls):
     with pytest.raises(InputError, match=message):
         plan_sweep(["recipe=demo", slip, "calibration.count=range(1,1001)"])
