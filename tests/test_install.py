@@ -101,12 +101,12 @@ def test_the_frameworks_that_an_extra_brings(extras, frameworks):
 @pytest.mark.parametrize(
     ("tools", "advice"),
     [
-        ("onnx scipy", "'.[tflite]'`."),
-        ("onnx torch", "'.[torch]'`."),
-        ("tf_keras", "'.[onnx]'`."),
-        ("timm tensorflow", "'.[convert]'`."),
-        ("onnx torch ultralytics", "'.[torch,ultralytics]'`."),
-        ("ray a-plugins-tool", "'.[ray]'`. Install a-plugins-tool."),
+        ("onnx scipy", '".[tflite]"`.'),
+        ("onnx torch", '".[torch]"`.'),
+        ("tf_keras", '".[onnx]"`.'),
+        ("timm tensorflow", '".[convert]"`.'),
+        ("onnx torch ultralytics", '".[torch,ultralytics]"`.'),
+        ("ray a-plugins-tool", '".[ray]"`. Install a-plugins-tool.'),
     ],
 )
 def test_the_advice_names_the_smallest_extras_that_suffice(tools, advice):
@@ -160,7 +160,7 @@ def test_the_tflite_extra_builds_from_a_tflite_file(with_tflite, pictures, tmp_p
     ]
     built = with_tflite("build", *job, "targets=[onnx]", f"cache={tmp_path / 'cache'}", f"out={tmp_path / 'out'}")
     assert built["errors"] == [] and built["artifacts"]["onnx"]["status"] in ("passed", "unverified")
-    assert "'.[onnx]'" in with_tflite("build", "model=keras", "model.path=net.keras")["errors"][0]
+    assert '".[onnx]"' in with_tflite("build", "model=keras", "model.path=net.keras")["errors"][0]
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_a_build_that_needs_another_extra_is_refused_before_any_work(with_tflite
 
     assert (result["status"], result["stages"]) == ("invalid", [])
     assert cause in result["errors"][0]
-    assert f"'.[{extra}]'" in result["errors"][0]
+    assert f'".[{extra}]"' in result["errors"][0]
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,7 @@ def test_a_build_that_needs_another_extra_is_refused_before_any_work(with_tflite
     ],
 )
 def test_a_pytorch_model_is_refused_with_all_the_extras_that_its_build_needs(with_tflite, words, extras):
-    assert f"'.[{extras}]'" in with_tflite("build", *words.split())["errors"][0]
+    assert f'".[{extras}]"' in with_tflite("build", *words.split())["errors"][0]
 
 
 def test_doctor_names_the_same_extras(with_tflite):
@@ -203,7 +203,7 @@ def test_doctor_names_the_same_extras(with_tflite):
 def test_the_runtime_alone_names_the_extra_for_building(job, tmp_path):
     run = installation(tmp_path)
 
-    assert "'.[tflite]'" in run("build", *job, "targets=[tflite_int8]")["errors"][0]
+    assert '".[tflite]"' in run("build", *job, "targets=[tflite_int8]")["errors"][0]
     assert run("doctor")["extras"] == []
 
 

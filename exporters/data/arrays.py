@@ -27,7 +27,10 @@ def read_rows(files: Sequence[Path], rows: Sequence[int], inputs: dict[str, list
                 _check_shape(array, name, tuple(shape))
                 if array.shape and array.rows != _count_samples(arrays):
                     counts = ", ".join(f"{key} has {other.rows}" for key, other in arrays.items())
-                    raise InputError(f"{path}: the arrays differ in rows ({counts}). Give each a row per sample.")
+                    raise InputError(
+                        f"{path}: the arrays have different numbers of rows ({counts}). Save each with one row per "
+                        "sample."
+                    )
             for row in file_rows:
                 yield [
                     read_finite_row(array, row).reshape(shape)
@@ -47,7 +50,9 @@ def group_rows(files: Sequence[Path], counts: list[int], rows: Sequence[int]) ->
     starts = [0, *accumulate(counts)]
     for row in rows:
         if not 0 <= row < starts[-1]:
-            raise InputError(f"{files[-1]}: row {row} is needed, but there are {starts[-1]}. Give a row per sample.")
+            raise InputError(
+                f"{files[-1]}: row {row} is needed, but there are only {starts[-1]} rows. Save one row per sample."
+            )
     for index, run in groupby(rows, key=lambda row: bisect_right(starts, row) - 1):
         yield files[index], [int(row) - starts[index] for row in run]
 
@@ -55,7 +60,7 @@ def group_rows(files: Sequence[Path], counts: list[int], rows: Sequence[int]) ->
 def read_finite_row(array: StoredArray, row: int) -> np.ndarray:
     values = array.read_row(row) if array.shape else array.read()  # a plain number serves every row
     if not np.isfinite(values).all():
-        raise InputError(f"{array.path}, row {row}: holds NaN or infinity. Remove or repair that sample.")
+        raise InputError(f"{array.path}, row {row} holds NaN or infinity. Remove or repair that sample.")
     return values
 
 
@@ -92,10 +97,13 @@ def _check_shape(array: StoredArray, name: str, shape: tuple[int, ...]) -> None:
     if array.shape == sample:
         remedy = "The file looks like a single sample: add a leading axis with array[None]."
     elif sorted(row) in (sorted(shape), sorted(sample)):
-        remedy = "The axes are in another order (channels last or first?): transpose them to the source model's layout."
+        remedy = (
+            "The axes are in another order, as when channels come last and not first. Transpose them to match the "
+            "model's input."
+        )
     else:
-        remedy = "Save one sample per row, in the source model's size and layout."
+        remedy = "Save one sample per row, already preprocessed, in the shape of the model's input."
     raise InputError(
-        f"{array.path} has shape {list(array.shape)}, so a row is {list(row)}, "
-        f"but input '{name}' takes {list(shape)}. {remedy}"
+        f"{array.path} has shape {list(array.shape)}, so each sample in it is {list(row)}, but input '{name}' takes "
+        f"{list(shape)}. {remedy}"
     )

@@ -69,7 +69,8 @@ def fit_channels(wave: np.ndarray, audio: Audio, origin: str) -> np.ndarray:
     if wave.shape[1] == 1:
         return wave.repeat(audio.channel_count, 1)
     raise InputError(
-        f"{origin} has {wave.shape[1]} channels, and the model takes {audio.channel_count}. Save it with as many."
+        f"{origin} has {wave.shape[1]} channels, but the model takes {audio.channel_count}. Save it in mono, or with "
+        f"{audio.channel_count} channels."
     )
 
 
@@ -107,8 +108,9 @@ def unfed_inputs(contract: Contract) -> list[str]:
 def require_fed_by_sound(contract: Contract) -> None:
     for name in unfed_inputs(contract):
         raise InputError(
-            f"A sound gives no value for the model's input {name}. If that is state, name the output that feeds it: "
-            f"model.state={{{name}:OUTPUT}}. Otherwise give arrays, one for each input."
+            f"The samples are audio files, which give no value for the model's further input {name}. If that input is "
+            f"recurrent state, name the output that feeds it with model.state={{{name}:OUTPUT}}. Otherwise give the "
+            "samples as an .npz file with one array for each input."
         )
 
 

@@ -49,9 +49,9 @@ def _steps(lengths: list[int], audio: Audio, choice: Choice) -> Iterator[_Window
 def _require_audio(contract: Contract, origin: str) -> Audio:
     if not (audio := contract.audio):
         raise InputError(
-            f"The samples of {origin} are sounds, and nothing says at which rate the model takes them. If it takes a "
-            "waveform, set input.sample_rate as it was trained, such as 16000. If it takes features, such as a "
-            "spectrogram, give those as arrays."
+            f"The samples of {origin} are audio files, but the model's sample rate is not set. If it takes a waveform, "
+            "set the rate that it was trained with, as in input.sample_rate=16000. If it takes features, such as a "
+            "spectrogram, give those as .npy or .npz arrays."
         )
     require_fed_by_sound(contract)
     return audio

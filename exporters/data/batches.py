@@ -33,8 +33,8 @@ def samples_in(item: Any, inputs: list[Tensor], where: str, *, in_sequences: boo
     if len(longest) > 1 + in_sequences or any(axes not in ([], longest) for axes in leading):
         wanted = ", ".join(f"{tensor.name} {tensor.shape}" for tensor in inputs)
         raise InputError(
-            f"{where} is {', '.join(str(list(array.shape)) for array in arrays)}, and the model takes {wanted}. "
-            "Give samples, or batches of them, in its size and layout."
+            f"{where} has the shape {', '.join(str(list(array.shape)) for array in arrays)}, but the model takes "
+            f"{wanted}. Give samples, or batches of them, in that size and axis order."
         )
     if not all(np.isfinite(array).all() for array in arrays):
         raise InputError(f"{where} holds NaN or infinity. Remove or repair that sample.")
@@ -61,13 +61,17 @@ def split_item(item: Any, names: list[str], where: str, first: Tensor | None = N
             return [item[name] for name in names], label
         if len(names) == 1 and (sole := _sole_sample(item, first)) is not None:
             return [item[sole]], label
-        raise InputError(f"{where} has the keys {list(item)}, and the model's inputs are {names}. Name them alike.")
+        raise InputError(
+            f"{where} has the keys {list(item)}, but the model's inputs are {names}. Use the inputs' names as the keys."
+        )
     parts = list(item) if isinstance(item, tuple | list) else [item]
     if parts and (isinstance(parts[0], Mapping) or (len(names) > 1 and isinstance(parts[0], tuple | list))):
         given, label = split_item(parts[0], names, where, first)
         return given, parts[1] if len(parts) > 1 else label
     if len(parts) < len(names):
-        raise InputError(f"{where} has {len(parts)} parts, and the model's inputs are {names}. Give one for each.")
+        raise InputError(
+            f"{where} has {len(parts)} parts, but the model's inputs are {names}. Give one array for each input."
+        )
     return parts[: len(names)], parts[len(names)] if len(parts) > len(names) else None
 
 
@@ -87,9 +91,15 @@ def _sole_sample(item: Mapping[Any, Any], tensor: Tensor | None) -> Any:
 
 def as_array(value: Any, where: str) -> np.ndarray:
     if hasattr(value, "getbands"):
-        raise InputError(f"{where} is a PIL image. Give the data set the transform that makes the model's input of it.")
+        raise InputError(
+            f"{where} is a PIL image, but the model needs a preprocessed tensor. Give the data set the transform that "
+            "you use for validation, such as one that ends in ToTensor and Normalize."
+        )
     if (array := _numbers(value)) is None:
-        raise InputError(f"{where} holds {value!r:.60}, which is no array of numbers. Yield x, or (x, label).")
+        raise InputError(
+            f"{where} holds {value!r:.60}, which is not an array of numbers. Each item has to be an input x, or a pair "
+            "(x, label)."
+        )
     return array
 
 

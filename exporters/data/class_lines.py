@@ -58,7 +58,9 @@ def _read_lines(lines: list[str], path: Path, is_sheet: bool) -> list[str] | dic
         if repeats > 1 and 4 * repeats > len(found):
             if lowest or not others:
                 continue
-            raise InputError(f"{path}: its numbers could be indices or parts of the names. {_PLAIN_FORM}")
+            raise InputError(
+                f"{path}: the numbers in this class list could be class indices or parts of the names. {_PLAIN_FORM}"
+            )
         if not all(matches[-len(found) :]):  # only a title may stand above
             raise InputError(f"{path} numbers some of its lines and not others. {_PLAIN_FORM}")
         return _by_index(*zip(*found, strict=True), path=path)
@@ -94,7 +96,9 @@ def _read_table(rows: list[list[str]], start: int, path: Path) -> list[str] | di
         numeric = [(t, cells) for t, cells in numeric if _INDEX_TITLE.fullmatch(_plain(t)) or _counts_up(cells)]
     numberings = [_by_index(cells, names[1], path=path, title=title) for title, cells in numeric]
     if any(numbering != numberings[0] for numbering in numberings):
-        raise InputError(f"{path} has several columns of numbers, and any could be the model's. {_PLAIN_FORM}")
+        raise InputError(
+            f"{path} has several columns of numbers, and any of them could be the class index. {_PLAIN_FORM}"
+        )
     if not numberings and _name_titles(names[1][:2]):
         raise InputError(f"{path}: one of its first rows could be a title or the first class. {_PLAIN_FORM}")
     return numberings[0] if numberings else names[1]

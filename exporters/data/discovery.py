@@ -49,11 +49,17 @@ def discover(
     """
     samples = _list_samples(path, split, wants_sound)
     if not samples:
-        raise InputError(f"{path} holds no images, sounds, texts or NumPy arrays. Name a folder or file that does.")
+        raise InputError(
+            f"{path} holds no images, sounds, texts or NumPy arrays. Give a folder with files such as .jpg, .png, .wav "
+            "or .npy in it or in its subfolders."
+        )
     suffix = next(iter(samples.values())).suffix.lower()
     kind = next((kind for kind, suffixes in _KINDS.items() if suffix in suffixes), SampleKind.text)
     if labels and not labels.exists():
-        raise InputError(f"The labels {labels} do not exist. Check eval.labels.")
+        raise InputError(
+            f"The labels {labels} do not exist. Correct eval.labels, or remove it to score against the original "
+            "model's predictions."
+        )
     if kind in (SampleKind.text, SampleKind.audio):
         samples = {name: file for name, file in samples.items() if not labels or not file.samefile(labels)} or samples
         return Dataset(kind, list(samples.values()), list(samples), *_text_or_sound_labels(kind, samples, labels))
@@ -91,7 +97,9 @@ def _list_samples(path: Path, split: str, wants_sound: bool) -> dict[str, Path]:
         order = (*[SOUND_SUFFIXES] * wants_sound, *_KINDS.values(), TEXT_SUFFIXES)
         return next(filter(None, (list_folder(path, suffixes) for suffixes in order)), {})
     if not path.exists():
-        raise InputError(f"{path} does not exist. Name a folder of images or sounds, a file of texts, or NumPy arrays.")
+        raise InputError(
+            f"{path} does not exist. Give the path of a folder of images or sounds, a file of texts, or NumPy arrays."
+        )
     refuse_lfs_pointer(path)
     if suffix in IMAGE_SUFFIXES | ARRAY_SUFFIXES | SOUND_SUFFIXES | TABLE_SUFFIXES:
         return {normalize_name(path.name): path}
@@ -102,9 +110,9 @@ def _list_samples(path: Path, split: str, wants_sound: bool) -> dict[str, Path]:
             name_from_common_folder(read_file_list(path)) if is_file_list(path) else {normalize_name(path.name): path}
         )
     raise InputError(
-        f"{path} is not a data set. Name a folder of images or sounds, one of them or a .txt list of them, a dataset "
-        "YAML, a .txt, .csv, .tsv or .jsonl file of texts, or .npy or .npz arrays. Unpack archives first, "
-        "and give annotations as eval.labels."
+        f"{path} is not a kind of data that edgebake reads. Give a folder of images or sounds, a single one, a .txt "
+        "list of them, a YOLO dataset YAML, texts in a .txt, .csv, .tsv or .jsonl file, or .npy or .npz arrays. Unpack "
+        "archives first, and give annotations as eval.labels."
     )
 
 
@@ -154,7 +162,10 @@ def _find_implied_labels(description: dict[str, Path], images: dict[str, Path]) 
 def _find_label_arrays(labels: Path) -> _Labels:
     files = list(list_folder(labels, ARRAY_SUFFIXES).values()) if labels.is_dir() else [labels]
     if not files or files[0].suffix.lower() not in ARRAY_SUFFIXES:
-        raise InputError(f"{labels} holds no arrays. Labels for arrays are .npy or .npz files, a row per sample.")
+        raise InputError(
+            f"{labels} holds no arrays. For these samples, save the labels as .npy or .npz files with one row per "
+            "sample."
+        )
     return "array", {f"labels/{index:08}{file.suffix.lower()}": file for index, file in enumerate(files)}
 
 

@@ -30,7 +30,10 @@ def find_per_image_labels(folder: Path, images: dict[str, Path]) -> tuple[dict[s
         unclaimed = {file.stem.lower(): file for file in set(by_stem.values()) - set(matched.values())}
         for name in images.keys() - matched.keys():
             if file := unclaimed.get(images[name].stem.lower()):
-                raise InputError(f"{file} may or may not be the labels of {name}. Give both the same relative name.")
+                raise InputError(
+                    f"{file} has the name of the image {name}, but is in another subfolder, so it may or may not hold "
+                    "that image's labels. Put each label file in the same subfolder as its image."
+                )
         return images, "yolo", {f"labels/{name}": file for name, file in matched.items()} | class_lists
     example = _stem(next(iter(images)))
     raise InputError(
@@ -62,8 +65,8 @@ def refuse_masks(folder: Path, names: list[str]) -> None:
     masks = [name for name in names if is_mask(name.lower())]
     if 3 * len(masks) > len(names):  # a few names may meet by chance
         raise InputError(
-            f"{folder} seems to hold masks as well as pictures, such as {masks[0]}, and masks are not samples. "
-            "Name a folder with only the pictures, or a .txt list of them."
+            f"{folder} seems to hold masks as well as pictures, such as {masks[0]}, and masks must not be used as "
+            "model inputs. Give a folder with only the pictures, or a .txt list of them."
         )
 
 

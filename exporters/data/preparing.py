@@ -38,7 +38,7 @@ def prepare(job: Job, choice: Choice) -> None:
         kind = origin = choice.otherwise
     if kind == SampleKind.images:
         if contract.text or contract.audio:
-            takes = "text: name a file with a text on each line" if contract.text else "sound: name WAV or FLAC files"
+            takes = "text. Give a file with one text on each line" if contract.text else "sound. Give WAV or FLAC files"
             raise InputError(f"The samples of {origin} are pictures, but the model takes {takes}.")
         require_scaling(contract, "The samples are pictures")
     readers = {"images": _pictures, "arrays": _rows, "text": text_samples, "audio": sound_samples, "noise": _noise}
@@ -85,8 +85,9 @@ def _pictures(job: Job, contract: Contract, choice: Choice) -> Iterator[_Sample]
     if not contract.preprocessing or not _takes_pictures(contract):
         shapes = ", ".join(f"{tensor.name} {tensor.shape}" for tensor in contract.inputs)
         raise InputError(
-            f"The data are images, but the model takes {shapes}. Give .npy or .npz arrays with a row per sample and "
-            "a key per input, also for pictures of other than 1, 3 or 4 bands."
+            f"The samples are images, but the model takes {shapes}, which is not a single picture with 1, 3 or 4 "
+            "channels. Save preprocessed samples with one row per sample, as a .npy file, or as an .npz file with one "
+            "array for each input."
         )
     for name, path in job.group("sample").items():
         image = read_image(path, contract.preprocessing.channels)

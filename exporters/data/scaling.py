@@ -17,15 +17,16 @@ def require_scaling(contract: Contract, why: str) -> None:
     shape = contract.inputs[0].shape
     if not contract.preprocessing and len(shape) == 4 and {shape[1], shape[3]} & {1, 3, 4}:
         raise InputError(
-            f"{why}, and nothing says how this model wants their pixel values scaled. Choose as it was trained: "
-            "input=unit (0..1), input=pixels (0..255), input=signed (-1..1), input=imagenet, input=clip, input=caffe, "
-            "input=yolo or input=yolox. Or set input.divisor, input.mean and input.std."
+            f"{why}, but edgebake does not know how this model expects pixel values to be scaled. Add the preset that "
+            "matches its training: input=unit (0..1), input=pixels (0..255), input=signed (-1..1), input=imagenet "
+            "(ImageNet's mean and std), input=clip, input=caffe, input=yolo or input=yolox. Or set input.divisor, "
+            "input.mean and input.std."
         )
 
 
 def folded(contract: Contract) -> Preprocessing:
     """Returns the preprocessing of a file that applies the mean and std itself."""
-    require_scaling(contract, "input.fold_normalization is for pictures")
+    require_scaling(contract, "input.fold_normalization is set")
     if contract.preprocessing is None:
         raise InputError("input.fold_normalization needs a model that takes a picture. Drop that setting.")
     return replace(contract.preprocessing, folded=True)
@@ -50,7 +51,7 @@ def require_scaled_so(least: np.ndarray, most: np.ndarray, how: Preprocessing, o
     is_confined = is_confined or 0 < (high - low).max() < 0.05 * (white - black).min() > 10
     if is_outside or is_confined:
         raise InputError(
-            f"The arrays of {origin} run from {low.min():.3g} to {high.max():.3g}, but with this input.divisor, "
-            f"input.mean and input.std a picture runs from {black.min():.3g} to {white.max():.3g}. Arrays go to the "
-            "model as they are: scale them as it was trained, or correct the input settings."
+            f"The arrays of {origin} run from {low.min():.3g} to {high.max():.3g}, but with the recipe's "
+            f"input.divisor, input.mean and input.std a picture runs from {black.min():.3g} to {white.max():.3g}. "
+            "Arrays go to the model unchanged, so preprocess them as in training, or correct those settings."
         )

@@ -19,7 +19,8 @@ _TEXT_TITLES = (*_PAIRS, ("text",), ("sentence",))
 _LABEL_TITLES = ("label", "labels")
 _DELIMITERS = "\t,;"
 _TITLE_IT = (
-    "Title the column of the texts `text`, that of any second texts `text_pair`, and that of any labels `label`."
+    "In the first row, name the column of texts `text`. Name any column of second texts `text_pair`, and any column of "
+    "labels `label`."
 )
 
 

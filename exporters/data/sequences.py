@@ -59,7 +59,10 @@ def array_steps(files: dict[str, Path], contract: Contract, choice: Choice) -> I
 
 def picture_steps(files: dict[str, Path], contract: Contract, choice: Choice) -> Iterator[Step]:
     if not (how := contract.preprocessing) or free_inputs(contract) != contract.inputs[:1]:
-        raise InputError("The data are images, but the model takes more than a picture and its state. Give arrays.")
+        raise InputError(
+            "The samples are images, but the model takes more than a picture and its state. Give the samples as an "
+            ".npz file with one array for each input."
+        )
     rows = {name: row for row, name in enumerate(files)}
     folders = [list(own) for _, own in itertools.groupby(files, lambda name: name.rpartition("/")[0])]
     for index in choose_sequences([len(folder) for folder in folders], choice):

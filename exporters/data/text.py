@@ -59,7 +59,9 @@ def read_json(path: Path) -> Any:
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). Fix or export it again."
         ) from None
     except (RecursionError, ValueError):
-        raise InputError(f"{path} is nested too deeply or holds an absurd number. Export it again.") from None
+        raise InputError(
+            f"{path} is nested too deeply, or holds a number that is too long to read. Export it again."
+        ) from None
 
 
 class _Loader(yaml.SafeLoader):

@@ -23,7 +23,8 @@ def text_samples(job: Job, contract: Contract, choice: Choice) -> Iterator[tuple
     if not contract.text:
         raise InputError(
             f"{choice.origin}: {next(iter(files))} is read as samples of text, which only a text model of "
-            "model=transformers takes. A list of pictures or sounds has a path on each line, with its extension."
+            "model=transformers takes. If it is meant as a list of pictures or sounds, write one path on each line, "
+            "with its extension."
         )
     sentences = [(name, sentence) for name, path in files.items() for sentence in read_sentences(path)]
     if not sentences:

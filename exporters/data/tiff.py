@@ -43,7 +43,10 @@ def read_tiff(path: Path, palette_indices: bool) -> Decoded:
             count = sum(int(stack.size) // int(stack.keyframe.size) for stack in stacks)
             forms = {(stack.keyframe.shaped, stack.keyframe.dtype) for stack in stacks}
             if count > 1 and (len(forms) > 1 or page.samplesperpixel > 1):
-                raise InputError(f"{path} has {count} pages, which are not the bands of one picture. Save a file each.")
+                raise InputError(
+                    f"{path} has {count} pages, which are not the bands of one picture. Save each page as a file of "
+                    "its own."
+                )
             require_pixel_limit(count * int(page.size) // min(page.samplesperpixel, 4), path)  # RGBA counts once
             # A page has the axes planes, depth, height, width and samples, and its bands lie in the first or the last.
             pages = np.concatenate([stack.asarray().reshape(-1, *page.shaped[-3:]) for stack in stacks])

@@ -25,7 +25,9 @@ def open_tokenizer(content: bytes, contract: Contract) -> Any:
     try:
         return tokenizers.Tokenizer.from_str(content.decode())
     except Exception as error:  # it raises the base class
-        raise InputError(f"This release of tokenizers cannot read {TOKENIZER}: {error}. Upgrade it.") from None
+        raise InputError(
+            f"This release of tokenizers cannot read {TOKENIZER}: {error}. Run `pip install -U tokenizers`."
+        ) from None
 
 
 def tokenize(texts: Sequence[str], tokenizer: Any, contract: Contract) -> tuple[list[np.ndarray], bool]:
@@ -36,7 +38,10 @@ def tokenize(texts: Sequence[str], tokenizer: Any, contract: Contract) -> tuple[
     try:
         "".join(texts).encode()
     except UnicodeEncodeError:
-        raise InputError("A text holds bytes that are no characters. Decode it with its own encoding.") from None
+        raise InputError(
+            "A text holds bytes that are not valid Unicode characters. Decode it with the encoding that it was saved "
+            "in."
+        ) from None
     encoded = tokenizer.encode(contract.text.prefix + texts[0], *texts[1:])
     columns = {"input_ids": encoded.ids, "attention_mask": encoded.attention_mask, "token_type_ids": encoded.type_ids}
     return [np.array([columns[tensor.name]], np.int32) for tensor in contract.inputs], bool(encoded.overflowing)

@@ -35,7 +35,7 @@ def how_to_install(tools: Iterable[str]) -> str:
     """Returns a sentence with the command for the smallest extras that bring these tools."""
     tools, sentences = list(dict.fromkeys(tools)), []
     if extras := smallest_extras(tools):
-        sentences.append(f"In edgebake's folder, run `pip install -c constraints.txt '.[{','.join(extras)}]'`.")
+        sentences.append(f'In your clone of edgebake, run `pip install -c constraints.txt ".[{",".join(extras)}]"`.')
     if absent := [tool for tool in tools if is_for_other_systems(tool)]:
         sentences.append(f"{_listed(absent)} cannot be installed for {describe_system()}. Build on x86-64 Linux.")
     if others := [tool for tool in tools if not smallest_extras([tool]) and tool not in absent]:

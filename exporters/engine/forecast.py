@@ -36,5 +36,5 @@ def _why(node: Node, ingredients: Ingredients, store: Store) -> str:
     if not earlier:
         return "not built yet"
     if not (changes := min(earlier, key=len)):
-        return "its stored result is damaged"
+        return "its cached result is damaged"
     return "; ".join(changes[:3]) + (f"; and {len(changes) - 3} more" if len(changes) > 3 else "")

@@ -39,7 +39,7 @@ class Keys:
             "order": node_order(node.inputs, node.stage.params),
         }
         reasons = [done[parent].record.ingredients.get("single_use") for parent in node.keyed_parents]
-        reason = "it is built afresh" if node.afresh else next(filter(None, reasons), None)
+        reason = "it runs in every build" if node.afresh else next(filter(None, reasons), None)
         return {**ingredients, "single_use": reason} if reason else ingredients
 
     def completed(self, node: Node, ingredients: Ingredients, dependencies: list[Dependency]) -> Ingredients:

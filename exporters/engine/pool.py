@@ -125,7 +125,7 @@ class Worker:
         self.stop()
         status = self._process.returncode
         how = f"was killed by {killer}" if (killer := signal_name(status)) else f"exited with status {status}"
-        hint = " The machine may have run out of memory." if killer == "SIGKILL" else ""
+        hint = " The machine may have run out of memory. Try workers=1." if killer == "SIGKILL" else ""
         return StageResult(f"Its worker process {how}.{hint}", lost=True)
 
     def stop(self) -> None:

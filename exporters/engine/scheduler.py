@@ -281,7 +281,10 @@ class Scheduler:
         for worker, attempt in list(self._running.items()):
             if time.monotonic() - attempt.started > self._timeout:
                 worker.stop()
-                message = f"It was stopped after {self._timeout:g} s. Allow it more with stage_timeout=SECONDS."
+                message = (
+                    f"It was stopped after {self._timeout:g} s, which is the limit that stage_timeout sets. To allow "
+                    "more time, raise stage_timeout=SECONDS."
+                )
                 self._conclude(self._running.pop(worker), StageResult(message))
 
     def _conclude(self, attempt: _Attempt, reply: StageResult) -> None:
@@ -318,8 +321,15 @@ class Scheduler:
             return None
         if reason := f"the {changed[0].kind} {changed[0].label} keeps changing" if changed else reply.trace.unseen:
             ingredients = {**ingredients, "single_use": reason}
-            remedy = "" if changed else " If that is a factory, name the files that it reads that way in model.depends."
-            reply.warnings.append(f"Your code runs again in every build, because {reason}.{remedy}")
+            remedy = (
+                ""
+                if changed
+                else " If that code is a model.factory, list the files that it reads that way in model.depends, and it "
+                "will be cached."
+            )
+            reply.warnings.append(
+                f"Your code cannot be cached and runs again in every build, because {reason}.{remedy}"
+            )
         try:
             if "single_use" not in ingredients:
                 self._store.remember(digest_value(attempt.ingredients), dependencies)

@@ -67,7 +67,10 @@ class UserCode:
         module = self._package_module(module_name) if module_name else self.module(input_name)
         if not callable(function := getattr(module, attribute, None)):
             public = [name for name, value in vars(module).items() if callable(value) and not name.startswith("_")]
-            raise InputError(f"{module.__file__} has no function '{attribute}'. {suggest(attribute, public)}")
+            raise InputError(
+                f"{module.__file__} has no function '{attribute}'. "
+                f"{suggest(attribute, public) if public else 'Define it there.'}"
+            )
         return function
 
     def instantiate(self, node: dict[str, Any], key: str) -> Any:
@@ -110,7 +113,7 @@ class UserCode:
         return self._watch.active()
 
     @contextlib.contextmanager
-    def running(self, what: str) -> Iterator[None]:
+    def running(self, what: str, remedy: str = "") -> Iterator[None]:
         importlib.invalidate_caches()
         try:
             with self.watching():
@@ -121,6 +124,7 @@ class UserCode:
             reason = " ".join(str(error).split())[:400]
             frames = [f for f in traceback.extract_tb(error.__traceback__) if self._is_theirs(f.filename)]
             where = f", at {frames[-1].filename} line {frames[-1].lineno}" if frames else ""
+            reason = f"{reason.rstrip('.')}. {remedy}" if remedy else reason
             raise InputError(f"{what} raised {type(error).__name__}{where}: {reason}") from error
 
     def _is_theirs(self, filename: str) -> bool:

@@ -72,7 +72,7 @@ def open_in_stage(runtime: str, inputs: dict[str, Path], threads: int | None, op
 
 def _open(runtime: str, path: Path, contract: Contract, threads: int | None, options: dict[str, Any]) -> "Runner":
     if runtime in FORMATS and (unknown := sorted(options.keys() - FORMATS[runtime].options)):
-        raise InputError(f"A {runtime} artifact takes no option '{unknown[0]}'. Leave it out.")
+        raise InputError(f"load() takes no option '{unknown[0]}' for a {runtime} file. Leave it out.")
     match runtime:
         case "onnx":
             from .runtimes.onnxruntime import OnnxRunner
@@ -100,6 +100,12 @@ def _open(runtime: str, path: Path, contract: Contract, threads: int | None, opt
 
             delegate, reason = open_device(**options)
             if delegate is None:
-                raise InputError(f"{reason} Or load the CPU twin of {path.name}, with twin=True.")
+                raise InputError(
+                    f"{reason} To run {path.name} on the CPU, pass twin=True, which loads the same model as it was "
+                    "before compiling."
+                )
             return LiteRtRunner(path, contract, threads, [delegate])
-    raise InputError(f"{path.name} runs only on its device ({runtime}). Load its CPU twin, with twin=True.")
+    raise InputError(
+        f"{path.name} runs only on its device ({runtime}). To run it on the CPU, pass twin=True, which loads the same "
+        "model as it was before compiling."
+    )

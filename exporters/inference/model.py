@@ -77,7 +77,10 @@ class Model:
         A step holds the other inputs: an array, a tuple or a dict by name. The first may name a state to start from.
         """
         if not self.contract.state:
-            raise InputError("This model was built without model.state={INPUT:OUTPUT}. Build it so, or use run().")
+            raise InputError(
+                "stream() needs a model that was built with model.state={INPUT:OUTPUT}. Build it again with that key, "
+                "or use run()."
+            )
         free, outputs = free_inputs(self.contract), list[np.ndarray]()
         for number, step in enumerate(steps):
             named = [t for t in self.contract.inputs if t in free or (isinstance(step, Mapping) and t.name in step)]
@@ -101,12 +104,14 @@ class Model:
         contract, how = self.contract, self.contract.preprocessing
         if not (contract.text or contract.audio) and (how is None or len(contract.inputs) > 1):
             raise InputError(
-                "This model does not take one picture, or its recipe did not say how pixels are scaled, so it has no "
-                "predict(). Use run(), or build it with a preset such as input=unit, or for sound input.sample_rate."
+                "This model has no predict(), since its recipe does not say how to preprocess a picture or a sound for "
+                "it. Pass preprocessed arrays to run(), or build it again with a preset such as input=unit for "
+                "pictures, or with input.sample_rate for sound."
             )
         if not self._decoder and (name := (self.contract.decoder or {}).get("function")):
             raise InputError(
-                f"This model was built with your own decoder, which load() never looks for. Pass it: decoder={name}."
+                "This model was built with your own decoder, and an output folder holds no code. Import your function, "
+                f"and pass it to load() as decoder={name}."
             )
         results: dict[str, list[np.ndarray]] = {}
         for group in in_groups(_as_batch(images), batch_size(contract)):
@@ -138,7 +143,8 @@ class Model:
         if not count or [list(array.shape) for array in arrays] != shapes:
             wanted = ", ".join(f"{tensor.name} {named_shape(tensor, self.contract)}" for tensor in expected)
             raise InputError(
-                f"The model takes {wanted}, in the source model's layout, not {[a.shape for a in arrays]}."
+                f"The model takes {wanted}, in the original model's axis order, but was given "
+                f"{[a.shape for a in arrays]}."
             )
         return arrays, count
 
@@ -161,7 +167,8 @@ def load(
     runner = open_runner(artifact.format, path, contract, threads, **{**recorded, **options})
     notes = [f"{target} failed verification."] if artifact.verification.has_failed else []
     notes += [
-        f"load() does not take {', '.join(names)} from a manifest. If you want that, pass it in {option}=."
+        f"For safety, load() does not take {', '.join(names)} from a manifest. To use that, pass it yourself in "
+        f"{option}=."
         for option, names in left_out.items()
         if names and option not in options
     ]

@@ -46,20 +46,21 @@ class Consumer:
             form, cuts = HeadForm(recipe.head), can_cut and recipe.head == HeadSetting.raw
             if form != HeadForm.original and not (cuts or find_source(recipe).export):
                 raise InputError(
-                    f"head={form} patches a PyTorch model, and model={recipe.model.kind} has none. Use head=original. "
-                    "head=raw also cuts the decoding off any INT8 file, for consumer=generic."
+                    f"head={form} changes the last layers of a PyTorch model, and model={recipe.model.kind} is not "
+                    "one. Use head=original. For other models, only head=raw is possible, and only with an INT8 target "
+                    "and consumer=generic."
                 )
             cutting = Cutting.always if cuts else Cutting.never
             return Head(form, "the recipe asks for it", not cuts, form == HeadForm.raw and per_stride, cutting=cutting)
         keeps_outputs = recipe.quant.float_tail or recipe.quant.pins_outputs
         auto = Cutting.auto if can_cut and not keeps_outputs else Cutting.never
         if not find_source(recipe).patches_head:
-            return Head(HeadForm.original, "this kind of model needs no patch", cutting=auto)
+            return Head(HeadForm.original, "this kind of model is exported with its own outputs", cutting=auto)
         if not any(find_target(name).is_integer for name in recipe.targets or []):
             return Head(HeadForm.original, "every target computes in float")
         if recipe.quant.float_tail:
             return Head(HeadForm.normalized, "quant.float_tail decodes inside the file")
-        reason = "decoding on the host keeps integer targets most accurate"
+        reason = "integer files are most accurate when the boxes are decoded outside them"
         return Head(HeadForm.raw, reason, per_stride=per_stride, cutting=auto)
 
     def preconditions(self, originals: Originals) -> list[Node]:

@@ -40,7 +40,10 @@ def plan_samples(recipe: Recipe, graph: Graph, more: int = 1) -> tuple[Samples |
     most *= 1 if recipe.eval.count else more
     photos = partial(graph.once, sample_photos, sample_photos)
     if MAIN_SET in recipe.eval.sets:
-        raise InputError(f"eval.sets.{MAIN_SET} is the name of the main set. Use eval.path, or another name.")
+        raise InputError(
+            f"eval.sets.{MAIN_SET} cannot be used, since '{MAIN_SET}' is the name of the set that eval.path gives. Use "
+            "eval.path for these samples, or give the set another name."
+        )
     named = {MAIN_SET: recipe.eval} if recipe.eval.path or recipe.eval.labels or recipe.eval.dataset else {}
     named_sets = named | recipe.eval.sets
     find = partial(_discover, graph, bool(recipe.input.sample_rate))
@@ -89,7 +92,8 @@ def _from_object(section: str, chosen: Calibration | EvalSet, count: int | None)
         if chosen.path or getattr(chosen, "labels", None):
             other = "path" if chosen.path else "labels"
             raise InputError(
-                f"{section}.dataset brings samples and labels, and {section}.{other} is set too. Drop one."
+                f"{section}.dataset and {section}.{other} are both set, but a dataset supplies its own samples and "
+                "labels. Remove one of the two."
             )
         require_target(chosen.dataset, key := f"{section}.dataset")
         return Samples({}, Choice(SampleKind.dataset, key, count, dataset=chosen.dataset), labelling=labelling)
@@ -109,8 +113,10 @@ def _named(graph: Graph, find: Callable[..., Dataset | None], name: str, chosen:
     key = "eval" if name == MAIN_SET else f"eval.sets.{name}"
     if "/" not in name and (samples := _from_object(key, chosen, chosen.count)):
         return samples
-    if not chosen.path or "/" in name:
-        raise InputError(f"{key} needs a name without a slash, and samples. Set {key}.path.")
+    if "/" in name:
+        raise InputError(f"The name of the evaluation set '{name}' has a slash in it. Choose one without.")
+    if not chosen.path:
+        raise InputError(f"{key} has no samples to evaluate on. Add {key}.path=DIR, also if you have set {key}.labels.")
     dataset = find(f"{key}.path", chosen.path, "val", chosen.labels)
     assert dataset
     return _take(graph, dataset, f"{key}.path", chosen.count, in_order)

@@ -34,24 +34,34 @@ def refuse_open_sizes(recipe: Recipe, consumer: Consumer) -> None:
     sizes = {size for axes in recipe.tflite.dynamic_axes.values() for size in axes.values()}
     for name in recipe.tflite.other_sizes.keys() - sizes:
         raise InputError(
-            f"tflite.other_sizes.{name}: tflite.dynamic_axes gives no axis that name. Use one of its names."
+            f"tflite.other_sizes.{name} is set, but tflite.dynamic_axes has no axis named '{name}'. Use a name from "
+            "tflite.dynamic_axes, such as batch in {x:{0:batch}}."
         )
     if not sizes:
         return
     kinds = {name: find_target(name).with_open_sizes for name in recipe.targets or []}
     for name in (name for name in kinds if kinds[name] == "refuses"):
-        raise InputError(f"{name} needs fixed sizes, and tflite.dynamic_axes leaves some open. Drop one of the two.")
+        raise InputError(
+            f"The target {name} needs fixed sizes, but tflite.dynamic_axes makes some of them dynamic. Remove {name} "
+            "from targets, or remove tflite.dynamic_axes."
+        )
     if "opens" not in kinds.values():
-        raise InputError("tflite.dynamic_axes is for TFLite files. Add a target such as tflite_fp32, or drop it.")
+        raise InputError(
+            "tflite.dynamic_axes applies only to TFLite files, and this build has none. Add a target such as "
+            "tflite_fp32, or remove tflite.dynamic_axes."
+        )
     if find_source(recipe).gives_graph:
         raise InputError(
-            f"model={recipe.model.kind} is read at fixed sizes, so tflite.dynamic_axes cannot open them. "
-            "Drop it, or build from an ONNX export of the model with those axes dynamic."
+            f"model={recipe.model.kind} is read at fixed sizes, so tflite.dynamic_axes cannot apply to it. Remove that "
+            "key, or export the model to ONNX with those axes dynamic and use model=onnx."
         )
     if not consumer.resizes_inputs:
         raise refusal(recipe, "needs fixed sizes. Drop tflite.dynamic_axes, or use consumer=generic.")
     if recipe.head not in (HeadSetting.auto, HeadSetting.original):
-        raise InputError(f"head={recipe.head} is made for one size. Drop it, or drop tflite.dynamic_axes.")
+        raise InputError(
+            f"head={recipe.head} works at one input size only, but tflite.dynamic_axes is set. Use head=original, or "
+            "remove tflite.dynamic_axes."
+        )
 
 
 class OpenTflite:
@@ -62,7 +72,10 @@ class OpenTflite:
         head = Head(HeadForm.original, "the model's own head fits any size", cutting=head.cutting)
         pipeline = self.pipeline = Pipeline(originals, head, "[open]", axes=settings.dynamic_axes)
         if setting := pipeline.onnx2tf_setting:
-            raise InputError(f"onnx2tf is given fixed sizes. Drop {setting}, or drop tflite.dynamic_axes.")
+            raise InputError(
+                f"{setting} makes onnx2tf do the conversion, and onnx2tf needs fixed sizes. Remove {setting}, or "
+                "remove tflite.dynamic_axes."
+            )
         contract = {"contract": originals.source / "contract.json"}
         pipeline.preconditions.append(graph.add("check:axes", check_axes(settings.dynamic_axes), contract))
         names = {size for axes in settings.dynamic_axes.values() for size in axes.values()}

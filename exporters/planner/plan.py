@@ -71,8 +71,9 @@ class Plan:
     def __post_init__(self) -> None:
         if self.recipe.device.python and not self.board_goals:
             raise InputError(
-                f"device.python runs TFLite files, for the CPU or one Edge TPU, and this build has only "
-                f"{', '.join(item.target for item in self.deliverables)}. Add such a target, or set device.python=null."
+                "device.python is set, but none of the targets "
+                f"({', '.join(item.target for item in self.deliverables)}) can be run on a board. A board runs "
+                "TFLite files, on its CPU or one Edge TPU. Add a target such as tflite_fp32, or set device.python=null."
             )
 
     @property
@@ -100,7 +101,11 @@ def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
     recipe, consumer = copy.deepcopy(recipe), find_consumer(recipe.consumer)
     targets = recipe.targets = _targets(recipe, consumer)
     if consumer.loads and not set(consumer.loads) & set(targets):
-        raise refusal(recipe, f"loads none of these targets. Add one of: {', '.join(consumer.loads)}.")
+        raise refusal(
+            recipe,
+            f"loads none of the targets {', '.join(targets)}. Add one of these to targets: "
+            f"{', '.join(consumer.loads)}.",
+        )
     _require_known_tools(recipe, targets)
     consumer.configure(recipe)
     find_source(recipe).check(recipe)
@@ -111,8 +116,9 @@ def make_plan(recipe: Recipe, graph: Graph | None = None) -> Plan:
     needs_samples = integer and not recipe.calibration.has_samples and not originals.quantized
     if needs_samples and not has_own_grids(originals.files.values()):
         raise InputError(
-            f"{integer[0]} needs real samples to calibrate on. Name some with calibration.path=DIR. "
-            "For a trial, calibration.sample_data=true uses bundled photos."
+            f"{integer[0]} needs real samples to calibrate on, and the recipe has none. Add calibration.path=DIR, with "
+            "a folder of typical inputs such as a few hundred training pictures. To try a picture model without data, "
+            "add calibration.sample_data=true."
         )
     calibration = originals.calibration if integer and recipe.calibration.has_samples else None
     evaluation = [originals.samples(name, samples) for name, samples in originals.sets.items()]
@@ -159,7 +165,10 @@ def _targets(recipe: Recipe, consumer: Consumer) -> list[str]:
     targets = list(dict.fromkeys(recipe.targets or consumer.targets(recipe)))
     for name in (*recipe.target, *targets):
         if find_target(name) and name not in recipe.target:
-            raise InputError(f"The target '{name}' has no limits. Its package must ship conf/target/{name}.yaml.")
+            raise InputError(
+                f"The target '{name}' has no default tolerances. The package that provides it must ship "
+                f"conf/target/{name}.yaml."
+            )
     return targets
 
 
@@ -171,7 +180,10 @@ def deliverable(pipeline: Pipeline, target: str, built: Built) -> Deliverable:
         return Deliverable(target, pipeline, built, verdict, None, on_board)
     on_cpu = verification.verdict(pipeline, target, built.twin, label=target + TWIN_SUFFIX)
     if built.cannot_run:
-        reason = f"{built.cannot_run} Its figures are those of its CPU twin."
+        reason = (
+            f"{built.cannot_run} Its figures were measured on its CPU twin, which is the same model before it was "
+            "compiled."
+        )
         verdict = verification.verdict(pipeline, target, built.twin, not_run=reason, gated=built)
     else:
         verdict = verification.verdict(pipeline, target, built, gated=built)

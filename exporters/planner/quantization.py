@@ -99,8 +99,8 @@ def sensitivity(pipeline: Pipeline, npu: Kernels | None = None) -> Node:
     """Its layers.json ranks the INT8 model's layers by the accuracy that they cost."""
     if _keeps_integers(pipeline, npu):
         raise InputError(
-            "The INT8 file has the very integers of the model, so no layer has lost anything. To see what "
-            "quantizing costs, build from the float model."
+            "The model was quantized already, and the INT8 file keeps its integers unchanged, so no layer has lost any "
+            "accuracy. To see what quantizing costs, build from the float model."
         )
     stage = stages.rank_layers(_settings(pipeline), not npu and takes_per_channel_dense(pipeline.recipe))
     details = int8(pipeline, npu) / "details.json"

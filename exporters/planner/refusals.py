@@ -28,7 +28,10 @@ def refuse_impossible(recipe: Recipe) -> None:
     targets = {name: find_target(name) for name in recipe.targets or []}
     calibration = recipe.calibration
     if len(given := [key for key in ("path", "function", "dataset") if getattr(calibration, key)]) > 1:
-        raise InputError(f"calibration.{given[0]} and calibration.{given[1]} both name the samples. Drop one.")
+        raise InputError(
+            f"calibration.{given[0]} and calibration.{given[1]} are both set, but only one of them can supply the "
+            "samples. Remove one, or set it to null."
+        )
     quant = recipe.quant
     in_float = {
         "quant.io=float32": quant.io == IoType.float32,
@@ -42,46 +45,69 @@ def refuse_impossible(recipe: Recipe) -> None:
         if target.is_npu and (setting := next((key for key, is_set in in_float.items() if is_set), None)):
             where = " from the recipe or its plan" * bool(quant.plan)
             raise InputError(
-                f"{name} runs integers only, but {setting} brings float ops. Drop it{where}, or use tflite_int8."
+                f"{name} runs integers only, but {setting} puts float ops into the file. Remove that setting{where}, "
+                f"or build tflite_int8 in place of {name}."
             )
     if quant.pins_outputs:
         _refuse_wrong_pins(quant)
     for name in set(recipe.convert.skip_rewrites).difference(_REWRITES):
         raise InputError(f"convert.skip_rewrites: there is no rewrite '{name}'. {suggest(name, _REWRITES)}")
     if recipe.convert.method == ConvertMethod.direct and (recipe.convert.replacements or recipe.convert.python):
-        raise InputError("convert.replacements and convert.python steer onnx2tf. Drop convert.method=direct.")
+        raise InputError(
+            "convert.replacements and convert.python apply only to onnx2tf, which convert.method=direct does not use. "
+            "Remove them, or remove convert.method=direct."
+        )
     if recipe.onnx.dynamic_axes and not any(target.takes_dynamic_axes for target in targets.values()):
-        raise InputError("onnx.dynamic_axes is for the onnx target alone. Add that to targets, or drop it.")
+        raise InputError(
+            "onnx.dynamic_axes applies only to the onnx target. Add onnx to targets, or use tflite.dynamic_axes for "
+            "TFLite files."
+        )
     sizes = {size for axes in recipe.onnx.dynamic_axes.values() for size in axes.values()}
     for name in recipe.onnx.other_sizes.keys() - sizes:
-        raise InputError(f"onnx.other_sizes.{name}: onnx.dynamic_axes gives no axis that name. Use one of its names.")
+        raise InputError(
+            f"onnx.other_sizes.{name} is set, but onnx.dynamic_axes has no axis named '{name}'. Use a name from "
+            "onnx.dynamic_axes, such as batch in {x:{0:batch}}."
+        )
     size = recipe.input.size
     if size is not None and (len(size) != 2 or not all(0 < side <= _LARGEST_SIDE for side in size)):
-        raise InputError(f"input.size is {size}. Give [H,W], each from 1 to {_LARGEST_SIDE}.")
+        raise InputError(
+            f"input.size is {size}, but it takes a height and a width, each from 1 to {_LARGEST_SIDE}. Write it as in "
+            "input.size=[224,224]."
+        )
     if recipe.input.std is not None and not all(recipe.input.std):
-        raise InputError(f"input.std is {recipe.input.std}. Pixels are divided by it, so none may be 0.")
+        raise InputError(
+            f"input.std is {recipe.input.std}, but pixel values are divided by it, so none of its numbers may be 0. "
+            "Use 1 to leave a channel unscaled."
+        )
     for name in recipe.eval.metrics:
         if not is_own_metric(name) or name == LATENCY:
-            raise InputError(f"eval.metrics.{name} has the name of a built-in metric. Give it another.")
+            raise InputError(f"eval.metrics.{name} has the name of a built-in metric. Give your metric another name.")
     if LATENCY in recipe.gate.max and not recipe.latency.runs:
-        raise InputError(f"gate.max.{LATENCY} needs timings. Set latency.runs above 0.")
+        raise InputError(
+            f"gate.max.{LATENCY} needs the files to be timed, but latency.runs=0 turns timing off. Set latency.runs "
+            "above 0."
+        )
     if recipe.device.python is not None:
         _ = recipe.device.words
     if recipe.gate.metric and recipe.gate.keep is None:
-        raise InputError("gate.metric says what gate.keep applies to. Set gate.keep too, such as 0.98.")
+        raise InputError(
+            "gate.metric only chooses the metric that gate.keep applies to, and gate.keep is not set. Add it, as in "
+            "gate.keep=0.98."
+        )
 
 
 def _refuse_wrong_pins(quant: Quant) -> None:
     if quant.io == IoType.float32 or quant.float_tail:
         raise InputError(
             f"{'quant.float_tail' if quant.float_tail else 'quant.io=float32'} makes the outputs float, so they have "
-            "no scale. Drop it, or drop quant.output_scale and quant.output_zero_point."
+            "no scale or zero point to set. Remove it, or remove quant.output_scale and quant.output_zero_point."
         )
     try:
         _ = quant.pinned_scales
     except msgspec.ValidationError:
         raise InputError(
-            f"quant.output_scale cannot be {quant.output_scale}. Give a positive number, or a map: {{scores:0.1}}."
+            f"quant.output_scale cannot be {quant.output_scale}. Give a positive number, or a mapping by output name "
+            "such as {scores:0.1}."
         ) from None
     lowest = -128 * (quant.io == IoType.int8)
     with contextlib.suppress(msgspec.ValidationError):
@@ -92,7 +118,7 @@ def _refuse_wrong_pins(quant: Quant) -> None:
             return
     raise InputError(
         f"quant.output_zero_point cannot be {quant.output_zero_point}. With quant.io={quant.io}, give a whole number "
-        f"from {lowest} to {lowest + 255}, or a map: {{scores:{lowest}}}."
+        f"from {lowest} to {lowest + 255}, or a mapping by output name such as {{scores:{lowest}}}."
     )
 
 

@@ -16,7 +16,10 @@ def oldest_runtime(recipe: Recipe) -> str | None:
     if (value := recipe.tflite.oldest_runtime) is None:
         return None
     if value in (2.1, 2.2):
-        raise InputError(f"tflite.oldest_runtime is a number, and may mean {value} or {value}0. Put it in quotes.")
+        raise InputError(
+            f"tflite.oldest_runtime was read as a number, so it may mean {value} or {value}0. Put it in quotes in your "
+            "YAML file."
+        )
     is_release = re.fullmatch(r"[0-9]{1,2}\.[0-9]{1,2}(\.\w+)*", str(value))
     if not is_release or not EARLIEST <= parse_release(str(value)) <= LATEST:
         raise InputError(

@@ -69,7 +69,7 @@ def find_source(recipe: Recipe) -> Source:
 def identify(recipe: Recipe) -> tuple[dict[str, Path], ModelSpec]:
     source, model, files, hints = find_source(recipe), copy.copy(recipe.model), dict[str, Path](), dict[str, str]()
     if model.has_own_decoder and ":" not in str(model.decoder):
-        raise InputError(f"model.decoder is '{model.decoder}'. {suggest(str(model.decoder), [*DECODERS, _OWN])}")
+        raise InputError(f"model.decoder cannot be '{model.decoder}'. {suggest(str(model.decoder), [*DECODERS, _OWN])}")
     source.locate(model, files, hints)
     for item in fields(model):
         name, key, path = item.name, f"model.{item.name}", getattr(model, item.name)
@@ -93,7 +93,11 @@ def existing_file(path: str | Path, key: str) -> Path:
     if not file.is_file():
         siblings = [sibling.name for sibling in file.parent.iterdir()] if file.parent.is_dir() else []
         close = suggest(file.name, siblings)
-        remedy = "Name a file." if file.is_dir() else close if close.startswith("Did") else "Check the path."
+        remedy = (
+            "Give the path of a file." if file.is_dir() else close if close.startswith("Did") else "Check the path."
+        )
+        if key == "model.weights" and remedy == "Check the path.":
+            remedy = "Check the path, or download the file first: edgebake does not fetch weights by their file name."
         if key in ("model.weights", "model.path") and "*" in str(path):
             remedy = f"To build every file that it matches, give -m and {key}=PATTERN on the command line."
         raise InputError(f"{key}: {file} {'is a folder' if file.is_dir() else 'does not exist'}. {remedy}")
@@ -110,10 +114,20 @@ def function_reference(reference: str, key: str) -> tuple[str, Path | None]:
         return f":{function}", existing_file(module, key)
     top = module.partition(".")[0]
     if top == "__main__":
-        raise InputError(f"{key}: a worker cannot import the running script or notebook. Put {function} in a file.")
+        raise InputError(
+            f"{key}: {function} is defined in the running script or notebook, which edgebake's worker processes cannot "
+            "import. Put it in a file of its own, and refer to that file."
+        )
     if not top.isidentifier() or not (Path(top).is_dir() or Path(f"{top}.py").is_file() or find_spec(top)):
-        remedy = "run from its folder" if key.endswith("_target_") else "name a file.py:function"
-        raise InputError(f"{key}: there is no module '{top}' here or installed. Install it, or {remedy}.")
+        remedy = (
+            "run edgebake from the folder that holds it"
+            if key.endswith("_target_")
+            else "give the path of its file, as in path/to/file.py:function"
+        )
+        raise InputError(
+            f"{key}: there is no module '{top}' in the working folder or among the installed packages. Install it, or "
+            f"{remedy}."
+        )
     return reference, None
 
 
@@ -121,7 +135,10 @@ def require_target(node: dict[str, Any], key: str) -> None:
     target = node.get("_target_")
     if not isinstance(target, str) or "." not in target or not all(map(str.isidentifier, target.split("."))):
         given = "has no _target_" if target is None else f"has the _target_ '{target}'"
-        raise InputError(f"{key} {given}. Name what builds it, as in {key}._target_=package.module.Class.")
+        raise InputError(
+            f"{key} {given}. It needs the import path of a class or function, as in "
+            f"{key}._target_=package.module.Class."
+        )
     function_reference(":".join(target.rsplit(".", 1)), f"{key}._target_")
 
 

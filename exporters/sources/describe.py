@@ -25,7 +25,10 @@ def fixed_inputs(declared: Sequence[DeclaredInput], shapes: list[list[int]] | No
     """Gives each input its sizes. An open batch becomes 1, and any other open axis needs a size from the recipe."""
     if shapes and len(shapes) != len(declared):
         names = ", ".join(each.name for each in declared)
-        raise InputError(f"model.input_shapes has {len(shapes)} shapes. Give one for each of: {names}.")
+        raise InputError(
+            f"model.input_shapes has {len(shapes)} shapes, but the model has {len(declared)} inputs. Give one for each "
+            f"of: {names}."
+        )
     inputs = []
     for position, (name, stated, dtype) in enumerate(declared):
         fixed = [size if isinstance(size, int) else None for size in stated]
@@ -38,11 +41,16 @@ def fixed_inputs(declared: Sequence[DeclaredInput], shapes: list[list[int]] | No
             wanted = [settings.length if axis == time else 1 for axis in range(len(fixed))]
         shape = [size or want for size, want in zip(fixed, wanted, strict=False)] if fixed else wanted
         is_other = shapes and (shape != wanted or len(shape) < len(fixed) or min(shape, default=1) < 1)
-        if None in shape or is_other:
+        if is_other:
+            raise InputError(
+                f"The input {name} has the shape {list(stated)}, which {wanted} in model.input_shapes does not fit. "
+                "Give every axis, and change only those that are dynamic."
+            )
+        if None in shape:
+            short = "input.length=FRAMES or " if settings.sample_rate else "input.size=[H,W] or " * (len(fixed) == 4)
             raise InputError(
                 f"The input {name} has the shape {list(stated)}. Give a size that fits it with "
-                f"{'input.length=FRAMES' if settings.sample_rate and not position else 'input.size=[H,W]'} or "
-                "model.input_shapes=[[...]]."
+                f"{short * (not position)}model.input_shapes=[[...]]. The build needs a number for each dynamic axis."
             )
         inputs.append(Tensor(name, shape, dtype))
     return inputs
@@ -55,11 +63,18 @@ def describe_inputs(
     if settings.sample_rate:
         return Contract(inputs, [], [], audio=describe_audio(inputs, settings))
     if settings.hop or (settings.length and not text):
-        use = "input.hop is for sounds" if settings.hop else "input.length is for sounds, and model=transformers' texts"
-        raise InputError(f"{use}. Drop it, or set input.sample_rate if the model takes a waveform.")
+        use = (
+            "input.hop applies only to audio models"
+            if settings.hop
+            else "input.length applies only to audio models, and to the text models of model=transformers"
+        )
+        raise InputError(f"{use}. Remove it, or set input.sample_rate if the model takes a waveform.")
     if text:
         if settings.size or settings.states_scaling:
-            raise InputError("input.size, .divisor, .mean and .std apply to pictures. For text, set input.length.")
+            raise InputError(
+                "This is a text model, but input.size, input.divisor, input.mean and input.std apply to pictures. "
+                "Remove them, and any preset such as input=unit. To choose the number of tokens, set input.length."
+            )
         return Contract(inputs, [], [], text=text)
     first = inputs[0]
     is_scaled = bool(defaults) or settings.states_scaling or first.dtype == "uint8"
@@ -68,15 +83,17 @@ def describe_inputs(
     if not (layout := next((layout for layout in layouts if _is_picture(first, layout, may_be_several)), None)):
         if settings.states_scaling:
             raise InputError(
-                f"input.divisor, input.mean and input.std apply to pictures, but {first.name} has the shape "
-                f"{first.shape}, which is not one picture. Remove them."
+                f"input.divisor, input.mean and input.std apply to pictures, but the input {first.name} has the shape "
+                f"{first.shape}, which is not one picture. Remove them, and any preset such as input=unit."
             )
         return Contract(inputs, [], [])
     axes = dict(zip(layout, first.shape, strict=True))
     size, first.layout = [axes["h"], axes["w"]], layout.upper()
     if settings.size not in (None, size):
         raise InputError(
-            f"input.size is {settings.size}, but {first.name} has the shape {first.shape}. Drop input.size."
+            f"input.size is {settings.size}, but the model's input {first.name} has the fixed shape {first.shape}. "
+            "Remove input.size. For another size, export the model again, or change model.input_shapes if you have set "
+            "that."
         )
     if not is_scaled:
         return Contract(inputs, [], [])
@@ -88,7 +105,10 @@ def describe_inputs(
         values = getattr(how, name)
         if len(values) not in (1, how.channels):
             if name in chosen:
-                raise InputError(f"input.{name} has {len(values)} values. Give 1, or {how.channels}: one per channel.")
+                raise InputError(
+                    f"input.{name} has {len(values)} values, but the picture has {how.channels} channels. Give one "
+                    "value for each channel, or one for all."
+                )
             setattr(how, name, [sum(values) / len(values)])
     return Contract(inputs, [], [], preprocessing=how)
 

@@ -54,11 +54,14 @@ def check(recipe: Recipe) -> None:
     given = [key for key in ("factory", "module", "path", "snapshot") if getattr(model, key)]
     if len(given) != 1:
         raise InputError(
-            "model=torch needs model.factory, or else model.module, or model.path of a TorchScript or .pt2 file. "
-            "Set one of them."
+            "model=torch needs exactly one of model.factory, model.module and model.path, and has "
+            f"{' and '.join(given) or 'none'}. For a checkpoint in model.weights, set model.factory=file.py:function "
+            "to a function that returns the module. For a TorchScript or .pt2 file, set model.path."
         )
     if model.kwargs and not model.factory:
-        raise InputError(f"model.kwargs are for model.factory, not for model.{given[0]}. Drop them.")
+        raise InputError(
+            f"model.kwargs are passed to model.factory, and cannot be used with model.{given[0]}. Remove them."
+        )
     if model.module:
         require_target(model.module, "model.module")
     if not model.path and shapes is None:
@@ -77,7 +80,9 @@ def check(recipe: Recipe) -> None:
 def _require_one_each(model: TorchModel, count: int) -> None:
     for name in ("input_shapes", "input_names", "input_dtypes"):
         if (entries := getattr(model, name)) is not None and len(entries) != count:
-            raise InputError(f"model.{name} has {len(entries)} entries. Give {count}: one per input.")
+            raise InputError(
+                f"model.{name} has {len(entries)} entries, but the model has {count} inputs. Give one for each input."
+            )
 
 
 def load(model: TorchModel, loading: Loading) -> LoadedModel:

@@ -15,14 +15,14 @@ def check(recipe: Recipe) -> None:
     name = (model := cast(ZooModel, recipe.model)).name
     if model.weights and name.partition(".")[0] in _RESCALING and "transform_input" not in model.kwargs:
         raise InputError(
-            f"{name} may rescale its input, and its weights do not say whether it did in training. Set "
-            "model.kwargs.transform_input=true if they were fine-tuned from torchvision's, and false otherwise."
+            f"{name} rescales its input if transform_input is true, and your weights do not record how it was trained. "
+            "Set model.kwargs.transform_input=true if they were fine-tuned from torchvision's, and false otherwise."
         )
     if "rcnn_" in name and (beyond := [target for target in recipe.targets or [] if target != "onnx"]):
         raise InputError(
-            f"{name} cannot become {beyond[0]}: an R-CNN crops features for a number of proposals that "
-            "depends on the picture, and TensorFlow and TFLite artifacts have fixed shapes. Use targets=[onnx], or a "
-            "one-stage detector such as ssdlite320_mobilenet_v3_large."
+            f"{name} cannot be built as {beyond[0]}: an R-CNN crops features for a number of proposals that depends on "
+            "the picture, and TensorFlow and TFLite files have fixed shapes. Use targets=[onnx], or a one-stage "
+            "detector such as ssdlite320_mobilenet_v3_large."
         )
 
 

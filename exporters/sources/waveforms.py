@@ -23,12 +23,14 @@ def describe_audio(inputs: list[Tensor], settings: Input) -> Audio:
     if not is_waveform or not (count == settings.channels if settings.channels else is_clear):
         state_it = f" If {count} is its number of channels, set input.channels={count}." * is_waveform
         raise InputError(
-            f"input.sample_rate is for a model that takes one waveform, such as float32 [1,16000] or [1,2,16000], and "
-            f"{first.name} is {first.dtype} {shape}.{state_it} For features or a batch, drop it and give arrays."
+            "input.sample_rate is for a model that takes one waveform, such as float32 [1,16000] or [1,2,16000], but "
+            f"the input {first.name} is {first.dtype} {shape}.{state_it} If the model takes features or a batch, "
+            "remove input.sample_rate and give the samples as arrays."
         )
     if settings.states_scaling or settings.size:
         raise InputError(
-            "input.size, .divisor, .mean and .std apply to pictures, and input.sample_rate to sounds. Drop one."
+            "input.size, input.divisor, input.mean and input.std apply to pictures, and input.sample_rate to sounds. "
+            "Remove the settings that do not fit your model."
         )
     if settings.length not in (None, length):
         raise InputError(

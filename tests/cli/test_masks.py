@@ -78,7 +78,7 @@ def test_a_file_of_the_users_is_never_replaced(name, ran_before, tmp_path):
     else:
         put(out, {name: {"names": ["unlabelled", "my cat", "dog"], "category_ids": [None, 3, 6]}})
     before = {path: path.read_bytes() for path in out.iterdir()}
-    with pytest.raises(InputError, match=f"{name} is not edgebake's"):
+    with pytest.raises(InputError, match=f"{name} was not written by edgebake"):
         export(content, tmp_path)
     assert {path: path.read_bytes() for path in out.iterdir()} == before
 

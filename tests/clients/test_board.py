@@ -103,7 +103,7 @@ def test_the_local_results_stay_when_the_board_is_lost(build, job, tmp_path, fau
         ([on("ssh 'cam python3")], "no closing quotation"),
         ([on(" ")], "names no program"),
         ([on(f"{SECRET} python3")], "Put env first"),
-        ([on("python3"), "targets=[onnx]"], "has only onnx"),
+        ([on("python3"), "targets=[onnx]"], r"none of the targets \(onnx\) can be run on a board"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_work(job, words, message):

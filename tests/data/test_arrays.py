@@ -38,10 +38,13 @@ def test_a_plain_number_serves_every_row(tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"x": SAMPLES.transpose(0, 2, 1)}, r"a row is \[3, 2\], but input 'x' takes \[1, 2, 3\].*another order"),
+        (
+            {"x": SAMPLES.transpose(0, 2, 1)},
+            r"each sample in it is \[3, 2\], but input 'x' takes \[1, 2, 3\].*another order",
+        ),
         ({"x": SAMPLES[0]}, "single sample"),
         ({"x": SAMPLES[:0]}, "no rows"),
-        ({"x": SAMPLES + np.inf}, "row 0: holds NaN or infinity"),
+        ({"x": SAMPLES + np.inf}, "row 0 holds NaN or infinity"),
         ({"x": SAMPLES.astype(object)}, "object values"),
         ({"a": SAMPLES, "b": SAMPLES}, "holds a, b, but the model's inputs are x"),
     ],

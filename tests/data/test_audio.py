@@ -86,7 +86,7 @@ def test_the_layouts_and_types_of_a_waveform():
 @pytest.mark.parametrize(
     ("shape", "settings", "message"),
     [
-        ([1, 49, 10, 1], {}, "give arrays"),
+        ([1, 49, 10, 1], {}, "give the samples as arrays"),
         ([2, 16000], {}, "input.channels=2"),
         ([1, 400], {"length": 512}, "Drop input.length"),
         ([1, 400], {"hop": 401}, "would skip"),
@@ -119,7 +119,7 @@ def test_whole_files_are_held_out_or_else_windows_of_the_only_one(tmp_path):
     assert not {name[0] for name in several[0]} & {name[0] for name in several[1]}
     assert (len(one[0]), len({*one[0], *one[1]})) == (5, 10)
     assert discover(tmp_path / "several", split="val").kind == "images"
-    with pytest.raises(InputError, match=r"set input\.sample_rate"):
+    with pytest.raises(InputError, match=r"sample rate is not set.*input\.sample_rate=16000"):
         drawn(tmp_path / "one", contract([1, 400], sample_rate=None))
     with pytest.raises(InputError, match=r"model\.state=\{memory:OUTPUT\}"):
         drawn(tmp_path / "one", contract([1, 400], Tensor("memory", [1, 8])))

@@ -22,7 +22,11 @@ def job(tmp_path):
 @pytest.mark.parametrize(
     ("labels", "files", "message"),
     [
-        ("masks", {"masks/a.png": np.tile(np.uint8([0, 40, 255, 255]), (10, 5))}, "class 40, but there are 3"),
+        (
+            "masks",
+            {"masks/a.png": np.tile(np.uint8([0, 40, 255, 255]), (10, 5))},
+            "class 40, but there are only 3 classes",
+        ),
         ("a.json", {"a.json": coco({"segmentation": [rectangle(0, 0, 5, 5)]}, images=["a.png"])}, "Set model.labels"),
     ],
 )

@@ -90,7 +90,7 @@ def test_masks_are_not_samples(masks, labels, tmp_path):
     put(tmp_path, dict.fromkeys(["1.jpg", "2.jpg", f"{masks}1.png", f"{masks}2.png"], ""))
     found = discover(tmp_path, split="val", labels=tmp_path / labels)
     assert (found.names, found.label_files["masks/2.jpg.png"]) == (["1.jpg", "2.jpg"], tmp_path / f"{masks}2.png")
-    with pytest.raises(InputError, match="masks are not samples"):
+    with pytest.raises(InputError, match="masks must not be used as model inputs"):
         discover(tmp_path, split="train")
 
 

@@ -234,7 +234,7 @@ def test_yolo_rotated_boxes(read):
         ("detect", "0 10 5 4 4", "Divide pixels"),
         ("detect", "0 nan .5 .1 .1", "not a fraction"),
         ("detect", "0 .5 .5 .1 .1 .9", "without a confidence"),
-        ("detect", "2 .5 .5 .1 .1", "beyond the 2 known"),
+        ("detect", "2 .5 .5 .1 .1", "class 2, but only 2 classes are known"),
         ("detect", "-1 .5 .5 .1 .1", "not a class"),
         ("obb", "0 .5 .5 .1 .1", "four corners"),
         ("pose", "0 .5 .5 .1 .1", "keypoints"),

@@ -73,7 +73,7 @@ def test_of_a_dict_the_entry_that_fits_is_the_input():
     item = {"mask": np.zeros((1, 1, 9, 9)), "audio": np.ones((3, 2)), "id": np.int64(7)}
     assert drawn([item])[0] == [1]
     assert split_item(item, ["x"], "it")[0][0] is item["audio"]
-    with pytest.raises(InputError, match="Name them alike"):
+    with pytest.raises(InputError, match="Use the inputs' names as the keys"):
         split_item({"audio": np.ones(3), "spectrum": np.ones((3, 2))}, ["x"], "it")
 
 
@@ -112,12 +112,12 @@ def test_steps_make_one_sequence_and_an_item_with_a_time_axis_is_one():
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ([torch.zeros(2, 3)], r"is \[2, 3\], and the model takes x \[1, 3, 2\]"),
+        ([torch.zeros(2, 3)], r"has the shape \[2, 3\], but the model takes x \[1, 3, 2\]"),
         ([(Image.new("L", (2, 3)), 0)], "PIL image"),
         ([VALUES[0] / 0], "NaN"),
-        ([{"a": VALUES[0], "b": VALUES[0]}], "Name them alike"),
-        ([{"audio": VALUES[0], "mask": VALUES[:1]}], "Name them alike"),
-        ([{"audio": VALUES[0, 0], "mask": VALUES[0]}], "Name them alike"),
+        ([{"a": VALUES[0], "b": VALUES[0]}], "Use the inputs' names as the keys"),
+        ([{"audio": VALUES[0], "mask": VALUES[:1]}], "Use the inputs' names as the keys"),
+        ([{"audio": VALUES[0, 0], "mask": VALUES[0]}], "Use the inputs' names as the keys"),
         (iter([]), "gave no samples"),
         ("folder", "Give a Dataset"),
     ],

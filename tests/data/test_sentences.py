@@ -74,7 +74,11 @@ def test_labels_from_a_column_or_from_a_file_of_lines(tmp_path):
 
 @pytest.mark.parametrize(
     ("labels", "message"),
-    [("bad\ngood", "2 labels for 3 texts"), ("0\n1\n2", "line 3: class 2 is beyond"), ("0\ngod\n1", "no class 'god'")],
+    [
+        ("bad\ngood", "2 labels for 3 texts"),
+        ("0\n1\n2", "line 3: there is a label 2, but the model has only 2"),
+        ("0\ngod\n1", "no class 'god'"),
+    ],
 )
 def test_labels_that_do_not_fit_are_refused(labels, message, tmp_path):
     put(tmp_path, {"a.txt": LINES, "y.txt": labels})

@@ -105,8 +105,8 @@ def test_a_node_with_another_toolchain_is_refused_and_own_code_runs_here(build, 
 
     refused = cli("build", *job)
     assert refused.returncode == 2
-    assert "is refused" in refused.stderr
-    assert re.search(r"No Ray node can be used.*onnxruntime is 0\.1 there", refused.stderr)
+    assert "is not used" in refused.stderr
+    assert re.search(r"No Ray node can be used.*onnxruntime is 0\.1 on the node", refused.stderr)
 
     nodes.add("sound")
     assert build(*job).ok

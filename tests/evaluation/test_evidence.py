@@ -151,7 +151,7 @@ def test_arrays_must_not_contradict_the_scaling(build, job, preset, low, high, f
     if fits:
         assert build(*words).artifacts["onnx"]["contract"]["preprocessing"]
     else:
-        with pytest.raises(InputError, match="Arrays go to the model as they are"):
+        with pytest.raises(InputError, match="Arrays go to the model unchanged"):
             build(*words)
 
 

@@ -74,7 +74,7 @@ def test_sigmoids_are_scored_on_each_class(build, job):
 
 def test_a_label_beyond_the_models_classes_is_refused(build, job):
     words = job("(float[1,3] x) => (float[1,3] y) { y = Softmax(x) }", rows(9, 3), np.arange(9) % 3 + 1)
-    with pytest.raises(InputError, match="class 3 is beyond the model's 3"):
+    with pytest.raises(InputError, match="a label 3, but the model has only 3 classes"):
         build(*words)
 
 

@@ -105,8 +105,8 @@ def test_what_a_function_returns_tells_the_task_and_is_moved_to_the_original_pic
     [
         (None, "returned a NoneType"),
         ({"boxes": []}, "Return a dict of pred_boxes"),
-        ({"pred_boxes": np.zeros((4, 6))}, "a row of 4"),
-        ({"pred_boxes": np.zeros((2, 4)), "pred_scores": [1]}, "finds 2, but its pred_scores"),
+        ({"pred_boxes": np.zeros((4, 6))}, r"Return it as \[N,4\]"),
+        ({"pred_boxes": np.zeros((2, 4)), "pred_scores": [1]}, "finds 2 objects, but its pred_scores"),
     ],
 )
 def test_a_functions_mistake_is_named(returned, message):

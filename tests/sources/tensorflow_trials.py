@@ -138,7 +138,7 @@ def trial_keras_2_may_call_only_functions_that_compute(folder):
     convert("keras", path).assert_gives([weights(1, 3)], [np.maximum(weights(1, 3) * 2, 0)[:, :2]])
     with h5py.File(path, "r+") as file:
         file.attrs["model_config"] = file.attrs["model_config"].replace('"nn.relu"', '"print"')
-    with pytest.raises(InputError, match="calls print, which is not known to only compute"):
+    with pytest.raises(InputError, match="calls print, which could do more than compute"):
         convert("keras", path)
 
 

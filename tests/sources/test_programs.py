@@ -56,13 +56,13 @@ def test_a_saved_program_builds_and_computes_what_its_module_did(build, tmp_path
 @pytest.mark.parametrize(
     ("save", "overrides", "message"),
     [
-        (lambda path: torch.save(Net().state_dict(), path), [], "model.factory=, and this file with model.weights="),
+        (lambda path: torch.save(Net().state_dict(), path), [], "as model.weights .* set model.factory="),
         (lambda path: path.write_text("half a download"), [], "not a whole TorchScript file"),
         (SAVERS["traced"][0], [], "needs model.input_shapes"),
         (lambda path: export(path, Net().train()), [], "training mode"),
         (lambda path: export(path, Net().eval(), image={2: torch.export.Dim.DYNAMIC}), [], "needs model.input_shapes"),
-        (SAVERS["exported"][0], ["model.input_shapes=[[1,3,12,12]]"], "has 1 entries. Give 2"),
-        (SAVERS["traced"][0], ["model.factory=torch.nn:ReLU"], "Set one of them"),
+        (SAVERS["exported"][0], ["model.input_shapes=[[1,3,12,12]]"], "has 1 entries, but the model has 2"),
+        (SAVERS["traced"][0], ["model.factory=torch.nn:ReLU"], "exactly one of .* has factory and path"),
     ],
 )
 def test_what_cannot_be_built_gets_a_remedy(build, tmp_path, save, overrides, message):

@@ -102,7 +102,11 @@ def test_a_plain_encoder_gives_the_mean_of_its_tokens_at_its_own_length(kind, le
         (lambda folder: add_modules(folder, Pooling=None), {}, "lacks 1_Pooling/config.json"),
         (lambda folder: add_modules(folder, Pooling={"pooling_mode": "other"}), {}, "are damaged"),
         (lambda folder: add_modules(folder, Pooling={}, LSTM={}), {}, "of the kind LSTM"),
-        (lambda folder: add_modules(folder, Pooling={}, Dense={"activation_function": "my.Tanh"}), {}, "own making"),
+        (
+            lambda folder: add_modules(folder, Pooling={}, Dense={"activation_function": "my.Tanh"}),
+            {},
+            "custom Dense module",
+        ),
         (lambda folder: save_bert(folder, vocab_size=9), {}, "the model only 9"),
         (lambda folder: save_bert(folder, "BertForTokenClassification"), {}, "not a text encoder"),
         (lambda folder: save_bert(folder, "BertForSequenceClassification"), {"pooling": "cls"}, "model.pooling is for"),

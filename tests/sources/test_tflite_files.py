@@ -60,7 +60,7 @@ def test_a_quantized_file_needs_no_calibration(build, path, dtype):
     if dtype == "uint8":
         assert scales(path) == scales(result.out / "model_vela_cpu.tflite")
     else:
-        with pytest.raises(InputError, match="very integers of the model"):
+        with pytest.raises(InputError, match="keeps its integers unchanged"):
             edgebake.explain(result.out)
 
 
@@ -188,7 +188,7 @@ def test_the_fused_lstm_is_written_out(path, is_plain):
     converted, example = convert("tflite", path), weights(*x.shape)
 
     converted.assert_gives([example], run(path, example))
-    assert "start each run from zeros" in converted.warnings[0]
+    assert "every run starts from a state of zeros" in converted.warnings[0]
 
 
 def test_the_transposed_convolution_of_mediapipe_becomes_the_builtin(path):
@@ -247,7 +247,7 @@ def test_a_file_that_is_cut_short_is_refused(path, kept):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ("convert.method=onnx2tf", "convert.method steers the conversion from ONNX"),
+        ("convert.method=onnx2tf", "convert.method applies only to the conversion from ONNX"),
         ("onnx.dynamic_axes={x:{0:batch}}", "files of fixed sizes"),
         ("tflite.dynamic_axes={x:{0:batch}}", "fixed sizes"),
         ("targets=[tflite_int8]", "needs real samples"),

@@ -75,7 +75,7 @@ def chain(*kinds):
         ([f"rknn.python={sys.executable}"], "has no rknn-toolkit2"),
         ([f"rknn.python={Path(sys.executable).parents[1]}"], "is a folder. Name its interpreter"),
         (["rknn.python=no/such/python"], "cannot run"),
-        (["rknn.python=/bin/true"], "does not answer as Python"),
+        (["rknn.python=/bin/true"], "does not seem to be Python"),
         (["rknn.platform=rk3399"], "rk3588"),
         (["quant.rules=[{op:ADD,precision:int16}]"], "no 16-bit activations"),
     ],
@@ -89,7 +89,7 @@ def test_a_toolkit_whose_setuptools_is_too_new_is_refused_with_the_remedy(tmp_pa
     (listed := next(tmp_path.glob("lib/*/site-packages")) / "rknn_toolkit2-2.5.0.dist-info").mkdir()
     (listed / "METADATA").write_text("Name: rknn-toolkit2\nVersion: 2.5.0\n")
 
-    assert "'setuptools<81'" in refusal("targets=[rknn]", f"rknn.python={tmp_path / 'bin/python'}")
+    assert '"setuptools<81"' in refusal("targets=[rknn]", f"rknn.python={tmp_path / 'bin/python'}")
 
 
 def test_the_toolkits_python_gets_no_telemetry_and_none_of_our_libraries(monkeypatch):
@@ -118,7 +118,7 @@ def test_loading_without_the_provider_points_to_the_twin(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime_qnn", None)
     qnn._provider.cache_clear()
 
-    with pytest.raises(NotRunnable, match=r"extra `qnn`.*twin=True"):
+    with pytest.raises(NotRunnable, match=r"pip install onnxruntime-qnn.*twin=True"):
         qnn.QnnRunner(Path("model_qnn.onnx"), Contract([], [], []))
 
 

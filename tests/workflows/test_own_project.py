@@ -150,5 +150,5 @@ def test_a_live_module_takes_the_place_of_the_recipes_model(build, pictures):
 
     (found,) = edgebake.load(result.out, "onnx").run((image := torch.rand(1, 3, 32, 32)).numpy())
     torch.testing.assert_close(torch.from_numpy(found), module.eval()(image))
-    with pytest.raises(edgebake.InputError, match="Put mine in a file"):
+    with pytest.raises(edgebake.InputError, match=r"mine is defined in the running script.* Put it in a file"):
         edgebake.plan([*words, "+eval.metrics.mine=__main__:mine"], model=module)

@@ -89,7 +89,9 @@ def try_method(source: Source, name: str, method: Method) -> Attempt:
         names = [name for node in source.model.graph.node for name in node.output if name]
         attempt.problem = converted.find_fault(evaluate(source.model, source.reference.example, names))
         if not attempt.problem and not (converted.checks_every_node and math.isfinite(attempt.error)):
-            attempt.problem = StageError(f"is off by {attempt.error:.3g} of the range")
+            attempt.problem = StageError(
+                f"gives outputs that differ from ONNX Runtime's by {attempt.error:.3g} of their range"
+            )
     return attempt
 
 

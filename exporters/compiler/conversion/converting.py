@@ -42,12 +42,15 @@ def convert(job: Job, chosen: ConvertMethod, skip_rewrites: list[str], methods_f
         if isinstance(best.problem, VariableShape):
             is_hopeless = gives_varying_outputs(source.model, best.problem.node)
             raise StageError(best.problem.advice + ("" if is_hopeless else advice)) from best.problem
-        message = f"{'onnx2tf' if best.name.startswith('onnx2tf') else 'The lowering'} {best.problem}."
+        message = f"{'onnx2tf' if best.name.startswith('onnx2tf') else 'The converter'} {best.problem}."
         if isinstance(best.problem, Fault):
             _save_reproducer(source, best.problem, methods[best.name], job.out / "evidence")
-            message += " logs/fault.onnx reproduces it."
+            message += " The model logs/fault.onnx in the output folder reproduces it."
         other = "" if chosen == ConvertMethod.auto else ", or allow other methods with convert.method=auto"
-        message += f" Change that part of the model, or cut it off or rewrite it (model.outputs, onnx.rewrites){other}."
+        message += (
+            " Change that part of the model, end the model before it with model.outputs, or replace it with "
+            f"onnx.rewrites{other}."
+        )
         job.warnings.append(message := message + advice)
     if not best.converted:
         raise StageError(message) from best.problem
@@ -62,8 +65,8 @@ def _prepare(job: Job, skip_rewrites: list[str]) -> tuple[Source, Contract, list
     contract, path = Contract.read(job.inputs["contract"]), job.inputs["model"]
     if varying := [tensor.name for tensor in contract.outputs if tensor.varies]:
         raise InputError(
-            f"The length of {varying[0]} depends on the input, and TensorFlow and TFLite artifacts have fixed shapes. "
-            "Use targets=[onnx], or cut the graph before that point with model.outputs."
+            f"The length of {varying[0]} depends on the input, and TensorFlow and TFLite files have fixed shapes. Use "
+            "targets=[onnx], or end the model before that point with model.outputs."
         )
     reference = Reference(path, encode_inputs(example_inputs(contract), contract), contract.outputs)
     with shimmed(GRAPHSURGEON) as job.shims:

@@ -62,7 +62,7 @@ def _lowered(delegate: Delegate | None, source: Source) -> Graph:
         lower(*arguments, delegate)  # raises if the node fails at fixed sizes too
         reason = "its shape is not a simple formula of the sizes" if isinstance(fault, VariableShape) else fault.reason
         raise InputError(
-            f"tflite.dynamic_axes: {node_label(fault.node.op_type, fault.node.name)} fixes a size: {reason}. "
+            f"tflite.dynamic_axes: {node_label(fault.node.op_type, fault.node.name)} works at one size only: {reason}. "
             "Leave that axis out of tflite.dynamic_axes, or change that part of the model."
         ) from fault
 

@@ -21,7 +21,10 @@ def refuse_foreign_ops(model: onnx.ModelProto) -> None:
     for node in _all_nodes(model.graph):
         if (node.domain, node.op_type) not in defined and (cause := _why_foreign(node)):
             label = node_label(node.op_type, node.name)
-            raise StageError(f"The model cannot be converted: {label} {cause} targets=[onnx] takes it as it is.")
+            raise StageError(
+                f"The model cannot be converted: {label} {cause} Only targets=[onnx] can be built from the file as it "
+                "is."
+            )
 
 
 def _why_foreign(node: onnx.NodeProto) -> str | None:

@@ -18,12 +18,12 @@ _WEIGHTED = re.compile(r"(conv|matmul|depthwise|einsum)[^/]*$", re.IGNORECASE)
 _RANDOM = re.compile(r"random|multinomial|rng_", re.IGNORECASE)
 _fuse_repeats = peephole_pass("fuse_repeats", [repeats_as_resize])
 DRAWS_NUMBERS = (
-    "draws random numbers, so no artifact could be compared with the original. Make the noise an input of the model, "
-    "or leave it out when the model is not training."
+    "draws random numbers, so no file could be compared with the original. Make the noise an input of the model, or "
+    "leave it out when the model is not training."
 )
 KEEPS_STATE = (
-    "keeps a state from one run to the next, and an artifact has none of its own. Make the state an input and an "
-    "output of the model, and tie them with model.state={INPUT:OUTPUT}."
+    "keeps a state from one run to the next, which an exported file cannot do. Make the state an input and an output "
+    "of the model, and pair them with model.state={INPUT:OUTPUT}."
 )
 
 

@@ -42,7 +42,7 @@ class Symbolic:
     operands: tuple["Dim", ...] = field(default=(), compare=False, repr=False)
 
     def _refuse(self, *_: object) -> NoReturn:
-        raise OpenSizeError(f"the size {self.symbol} is open, and a number is needed")
+        raise OpenSizeError(f"the size {self.symbol} is dynamic, and this op needs a fixed number")
 
     __int__ = __index__ = __float__ = __truediv__ = __rtruediv__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
 

@@ -21,7 +21,8 @@ class FixedSize(StageError):
 
     def __init__(self, op: Op) -> None:
         super().__init__(
-            f"The {op.name} at {op.result.name} fixes a size that tflite.dynamic_axes leaves open. Open fewer axes."
+            f"The {op.name} at {op.result.name} fixes a size that tflite.dynamic_axes makes dynamic. Leave that axis "
+            "out of tflite.dynamic_axes."
         )
 
 

@@ -99,8 +99,8 @@ def _sizes_that_run(job: Job, trials: _Trials, name: str, example: int) -> list[
         )
     if refused := next((size for size in (example + 1, 2 * example) if trials.failure(name, size)), None):
         job.warnings.append(
-            f"The model's graph does not take every {name}: {trials.culprit(name, refused)} fails at {refused}. "
-            "Its TFLite files take only the sizes that it takes."
+            f"The model does not run at every {name}: {trials.culprit(name, refused)} fails at {refused}. The TFLite "
+            "files take only those sizes that the model itself takes."
         )
     found: list[int] = []
     for share, is_odd in _CHANGES:

@@ -21,7 +21,7 @@ def refuse_randomness(model: onnx.ModelProto) -> None:
             remedy = (
                 "Export the model after model.eval(), and pass training=self.training to any dropout function."
                 if drawing.op_type == "Dropout"
-                else f"Make the noise an input; for an ONNX file, model.inputs=[{node.output[0]}] does that."
+                else f"Make the noise an input. For an ONNX file, model.inputs=[{node.output[0]}] does that."
             )
             raise InputError(f"The model draws random numbers in {where}, so no two runs of it agree. {remedy}")
 

@@ -49,6 +49,6 @@ def refuse_overflow(graph: Graph) -> None:
     """Raises if any op could overflow. The quantizer leaves room, so this is for what it cannot split or rescale."""
     if op := next(filter(overflows, graph.ops), None):
         raise StageError(
-            f"The {op.name} at {op.result.name} adds up more than its integer accumulator can hold. Keep that op in "
-            "float with quant.rules, or use a smaller input."
+            f"The sums in the {op.name} at {op.result.name} could overflow its integer accumulator. Keep that op in "
+            f"float with quant.rules=[{{op:{op.name}}}], or use a smaller input."
         )

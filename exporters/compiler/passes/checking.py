@@ -78,7 +78,10 @@ def run_checked(
             warnings.append(f"The graph rewrite '{each.name}' ran without {' and '.join(faulty)}: {problem}.")
         elif problem:
             left_out.append(each.name)
-            warnings.append(f"The graph rewrite '{each.name}' was left out: {problem}.")
+            warnings.append(
+                f"The graph rewrite '{each.name}' was left out: {problem}. The model is converted without that "
+                "optimization."
+            )
         if result is not model:
             model = result
             kept.append(each.name)

@@ -141,13 +141,14 @@ class _Specializer:
     def _loop(self, op: ops.While, state: list[Value]) -> list[Value]:
         if any(value.dtype == "variant" for value in state):
             raise NotImplementedError(
-                f"a loop of an unknown length, or of over {LONGEST_UNROLLED} turns, has to be saved with a fixed batch"
+                f"it is a loop of unknown length, or of over {LONGEST_UNROLLED} iterations, so the model has to be "
+                "saved with a fixed batch size"
             )
         shapes = [value.dims for value in state]
         condition, body = (_Specializer(self._subgraphs, is_loop=True).finished(each, shapes) for each in op.bodies)
         pairs = zip(state, body.outputs, strict=True)
         if any(after.has_fixed_shape and not is_same_shape(before.dims, after.dims) for before, after in pairs):
-            raise NotImplementedError("its results grow from turn to turn")
+            raise NotImplementedError("its results grow with each iteration")
         self._builder.origin = op.origin
         return self._builder.add_all(ops.While(state, condition=condition, body=body))
 

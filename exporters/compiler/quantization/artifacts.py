@@ -40,7 +40,7 @@ def write_int8(job: Job, settings: Quant, per_channel_dense: bool, stem: str, pl
         graph, chosen.pinning = _pinned(job, state)
     _convolve_16_bit_dense_layers(graph)
     if graph.open_shapes:  # the front and the tail stay inside the file, where they can read its shapes
-        job.warnings += [f"Its first or last ops compute in float, because {chosen.cut}."] * bool(chosen.cut)
+        job.warnings += [f"The file's first or last ops compute in float, because {chosen.cut}."] * bool(chosen.cut)
         chosen.cut = None
     if (front or tail) and not graph.open_shapes:
         graph, contract = cut(graph, contract, set(front), set(tail), settings.io, job.out / "beside" / stem)
@@ -49,10 +49,16 @@ def write_int8(job: Job, settings: Quant, per_channel_dense: bool, stem: str, pl
         set_output_type(graph, IoType.float32 if settings.float_tail else settings.io)
     ends = [*graph.inputs, *([] if settings.float_tail else graph.outputs)]
     if settings.io != IoType.float32 and any(value.dtype == "float32" for value in ends):
-        job.warnings.append(f"Inputs and outputs next to an op with more than 8 bits are float32, not {settings.io}.")
+        job.warnings.append(
+            f"Some of the file's inputs or outputs are float32, not {settings.io}, because the ops next to them "
+            "compute with more than 8 bits."
+        )
     found, asked = graph.inputs[0].quantization, settings.input_scale
     if asked and found and (front or not math.isclose(found.scale, asked, rel_tol=1e-5)):
-        raise StageError(f"The model's first ops force the input scale {found.scale:g}. Drop quant.input_scale.")
+        raise StageError(
+            f"quant.input_scale cannot be applied, because the model's first ops need the input scale {found.scale:g}. "
+            "Remove quant.input_scale."
+        )
     del state  # the float weights take four times the room of the file that is written next
     _write(job, graph, contract, details)
 
@@ -66,7 +72,7 @@ def _pinned(job: Job, state: State) -> tuple[Graph, PinningCost | None]:
         loss = cost.unpinned_sqnr_db - cost.sqnr_db
         sentences.append(
             f"That costs {f'{loss:.1f} dB' if loss > 0 else 'nothing'}: on calibration samples the outputs have an "
-            f"SQNR of {cost.sqnr_db} dB, and unpinned {cost.unpinned_sqnr_db} dB."
+            f"SQNR of {cost.sqnr_db} dB, against {cost.unpinned_sqnr_db} dB with the calibrated scales."
         )
     job.warnings.append(" ".join(sentences))
     return graph, cost
@@ -81,7 +87,11 @@ def write_int16x8(job: Job, granularity: Granularity, allow_float: bool) -> None
     precisions |= {op.result: Precision.int16 for op in integer}
     if narrow := [op for op in integer if not has_kernel(op, Precision.int16)]:
         precisions |= {op.result: Precision.float32 if allow_float else Precision.int8 for op in narrow}
-        fate = "stay in float" if allow_float else "get 8 bits; quant.allow_float=true keeps them in float"
+        fate = (
+            "stay in float"
+            if allow_float
+            else "are computed in 8 bits. Set quant.allow_float=true to keep them in float"
+        )
         job.warnings.append(f"{lacking_kernels(narrow, '16-bit')} They {fate}.")
     settings = Quant(method=RangeMethod.minmax, granularity=granularity)
     _convolve_16_bit_dense_layers(graph := quantize(model.scheme(precisions, settings, holds_out=False)))

@@ -148,6 +148,6 @@ def _worst_case(op: Op, ranges: Ranges) -> Range:
 
 def _needs_samples(place: str) -> InputError:
     return InputError(
-        f"The model brings no 8-bit scale for {place}, so it needs real samples to calibrate on. Name some with "
+        f"The quantized model has no 8-bit scale for {place}, so it needs real samples to calibrate on. Add "
         "calibration.path=DIR."
     )

@@ -30,7 +30,10 @@ def pin_outputs(graph: Graph, contract: Contract, settings: Quant, tail: Contain
     scales, zero_points = settings.pinned_scales, settings.pinned_zero_points
     scales, zero_points = _by_name(scales, real), _by_name(zero_points, real)
     if not (scales or zero_points):
-        raise InputError("No output of this model has a scale to pin. Drop quant.output_scale and its zero point.")
+        raise InputError(
+            "No output of this model is quantized, so none has a scale to set. Remove quant.output_scale and "
+            "quant.output_zero_point."
+        )
     sentences = []
     for name in scales | zero_points:
         where = f"quant.output_{'scale' if name in scales else 'zero_point'}"
@@ -44,15 +47,18 @@ def pin_outputs(graph: Graph, contract: Contract, settings: Quant, tail: Contain
         if not isinstance(last, ops.Dequantize) or last.x.dtype != "int8" or graph.consumers()[last.result]:
             cause = "the float tail computes it" if outputs[name] in tail else "an op with more than 8 bits uses it"
             raise InputError(
-                f"{where}: the output '{name}' is float, since {cause}. Name only the other outputs, or drop "
-                "what keeps this one in float: head=raw, quant.mixed, quant.rules or quant.allow_float."
+                f"{where}: the output '{name}' is float, since {cause}. Give a mapping of the other outputs only, or "
+                "remove the setting that keeps this one in float: head=raw, quant.mixed, quant.rules or "
+                "quant.allow_float."
             )
         own = last.x.quantized
         shift = 128 * (settings.io == IoType.uint8)
         pinned = _completed(own, scales.get(name), zero_points[name] - shift if name in zero_points else None)
         _requantize(graph, last, pinned)
         held, needed = (f"{kind.bounds[0]:.3g} to {kind.bounds[1]:.3g}" for kind in (pinned, own))
-        sentences.append(f"Pinned, '{name}' holds {held}, where calibration chose {needed}.")
+        sentences.append(
+            f"With the scale and zero point that you set, '{name}' holds {held}, where calibration chose {needed}."
+        )
     return sentences
 
 

@@ -40,7 +40,11 @@ def mismatches(plan: Plan, settings: Quant, kernels: Kernels) -> list[str]:
         if (before := then.get(key, defaults[key])) != (after := now.get(key, defaults[key]))
     ]
     found += [f"for the kernels of {plan.kernels}, and this file is for {kernels}"] * (plan.kernels != kernels)
-    return [f"The plan was made {each}. Its steps are taken as they are, and may give another file." for each in found]
+    return [
+        f"The plan was made {each}. Its steps are applied unchanged, so the file may differ from that of the earlier "
+        "build."
+        for each in found
+    ]
 
 
 def _spelled(value: object) -> str:

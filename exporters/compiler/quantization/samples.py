@@ -62,7 +62,7 @@ class CalibrationSet:
     def fitted(self, most: int) -> list[Arrays]:
         """The inputs of up to so many samples that are not held out."""
         if not self._fitted:  # a model that is quantized already gets this far without any
-            raise InputError("This needs real samples to measure on. Build with calibration.path=DIR.")
+            raise InputError("This step needs real samples to measure on. Build again with calibration.path=DIR.")
         return self._read(self._fitted[:most])
 
     @cached_property

@@ -141,9 +141,12 @@ def _flags(model: CalibratedModel, quantized: Graph) -> Iterator[dict[str, str]]
         if len(order := np.argsort(sizes)):
             typical, step = sizes[order][np.searchsorted(np.cumsum(counts[order]), 0.75 * counts.sum())], kind.scale
             if typical < step / 2:
-                text = f"One step is {step:.3g}, so three quarters of its values, all below {typical:.3g}, round to 0."
+                text = f"Its scale is {step:.3g}, so three quarters of its values, all below {typical:.3g}, round to 0."
                 yield where | {"kind": "scale", "message": text}
         spans = [span((seen[value].low, seen[value].high)) for value in op.inputs if value in seen]
         if isinstance(op, ops.Concatenation) and spans and max(spans) > _UNLIKE_RANGES * min(spans):
-            text = f"It joins ranges from {min(spans):.3g} to {max(spans):.3g} wide, which must share one scale."
+            text = (
+                f"It concatenates tensors whose ranges are from {min(spans):.3g} to {max(spans):.3g} wide, and they "
+                "must share one scale."
+            )
             yield where | {"kind": "concatenation", "message": text}

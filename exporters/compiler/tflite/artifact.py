@@ -49,7 +49,9 @@ def write_model(
 def write_file(graph: Graph, contract: Contract, path: Path, metadata: dict[str, bytes] | None = None) -> Contract:
     """Gives the inputs and outputs the contract's names, writes the file, and returns the contract that it has."""
     if (len(graph.inputs), len(graph.outputs)) != (len(contract.inputs), len(contract.outputs)):
-        raise StageError("The conversion changed the number of inputs or outputs.")
+        raise StageError(
+            "The conversion changed the number of inputs or outputs. Try another convert.method, such as onnx2tf."
+        )
     inputs = list(map(_described, graph.inputs, contract.inputs))
     outputs = list(map(_described, graph.outputs, contract.outputs))
     positions = ({tensor.name: position for position, tensor in enumerate(side)} for side in (inputs, outputs))

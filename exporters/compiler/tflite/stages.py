@@ -68,4 +68,4 @@ def report_too_new(job: Job, problem: str | None, is_required: bool) -> None:
     if problem and is_required:
         raise StageError(f"{problem} Raise tflite.oldest_runtime, or change that part of the model.")
     if problem:
-        job.warnings.append(f"{problem} NPU users often have that release.")
+        job.warnings.append(f"{problem} That release is common on devices with an NPU, so check which one yours has.")

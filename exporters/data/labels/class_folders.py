@@ -18,7 +18,8 @@ def read_labels(files: dict[str, Path], samples: Samples) -> Truth:
     classes = read_class_list(path)
     if len(classes) > 1 and all(map(_SPLIT.fullmatch, classes)):
         raise InputError(
-            f"{path} lists the splits {list_some(classes)}. List the classes, and name one split's folder."
+            f"{path} lists the splits {list_some(classes)}, and not classes. List the class names in it, and set "
+            "eval.path to the folder of one split."
         )
     spellings = _index_spellings(classes)
     listed = [_find_class(name, spellings, classes, path) for name in samples.names]
@@ -53,8 +54,8 @@ def _as_model_classes(classes: list[str], used: set[int], samples: Samples, path
     if all(has_real_names(names) and not all(map(_WORDNET_ID.match, names)) for names in (classes, model)):
         unknown = list_some([classes[index] for index in sorted(used - found.keys())])
         raise InputError(
-            f"{path}: the model has no single class named {unknown}. Use its names, such as '{model[0]}'. "
-            f"If the list is in the model's order, set model.labels={path}."
+            f"{path}: the model has no single class named {unknown}. Use the model's class names, such as "
+            f"'{model[0]}'. If the list is in the order of the model's outputs, set model.labels={path}."
         )
     if (count := len(model) or samples.class_count) and len(classes) != max(count, 2):
         raise InputError(
@@ -91,13 +92,19 @@ def _find_class(name: str, spellings: list[dict[str, list[int]]], classes: list[
     for folder in folders:
         keys = zip(spellings, (folder, simplify(folder), folder), strict=True)
         if len(found := next((spelling[key] for spelling, key in keys if key in spelling), [])) > 1:
-            raise InputError(f"{path}: the folder '{folder}' fits classes {found[:5]}. Name the classes apart.")
+            raise InputError(
+                f"{path}: the folder '{folder}' matches several classes, with the indices {found[:5]}. Give each class "
+                "a name of its own."
+            )
         fitting |= {folder: found[0]} if found else {}
     # "train" may be a class as well as a split. It is the class only if it holds the image, and no other folder fits.
     candidates = {index for folder, index in fitting.items() if not _SPLIT.fullmatch(folder)}
     candidates = candidates or {fitting[folder] for folder in folders[-1:] if folder in fitting}
     if len(candidates) > 1:
-        raise InputError(f"{path}: {name} lies in the folders of several classes. Keep it in one.")
+        raise InputError(
+            f"{path}: the path of {name} has the folders of several classes in it. Move the file so that only one "
+            "class folder is above it."
+        )
     if candidates or not folders:
         return min(candidates, default=None)
     hint = suggest(next((folder for folder in folders if not _SPLIT.fullmatch(folder)), folders[0]), classes)

@@ -40,7 +40,10 @@ def match_classes(
     index_of = {name: index for index, name in enumerate(model)}
     for index in sorted(used):
         if model.count(own[index]) > 1:
-            raise InputError(f"{source}: the model has several classes named '{names[index]}'. Name them apart.")
+            raise InputError(
+                f"{source}: the model has several classes named '{names[index]}'. Give each a name of its own, in a "
+                "file that you set as model.labels."
+            )
     matched = [index_of.get(name) for name in own]
     unknown = [names[index] for index in sorted(used) if matched[index] is None]
     known = {*own, *_BACKGROUND}
@@ -82,7 +85,10 @@ def match_painted_classes(
     if model is None or (len(names) == 1 and (samples.class_count or 0) <= 2):
         return np.arange(len(names) + 1, dtype=np.int32), []
     lacking = "labels" if has_real_names(model) else "model"
-    remedy = {"labels": "Name them, as in a classes.txt", "model": "Set model.labels to a list with `background` in it"}
+    remedy = {
+        "labels": "List their names in a classes.txt beside the label files",
+        "model": "Set model.labels to a list with `background` in it",
+    }
     raise InputError(
         f"{source}: the classes of the {lacking} have no names, so they cannot be matched. {remedy[lacking]}."
     )
@@ -92,8 +98,8 @@ def require_same_count(names: Sequence[str], class_count: int | None, source: Pa
     """Where one side has no names, a label's number is the model's class number, so both must count alike."""
     if names and class_count and max(len(names), 2) != max(class_count, 2):
         raise InputError(
-            f"{source} has {len(names)} classes and the model {class_count}, and they cannot be matched by name. "
-            "Name them on both sides: model.labels names the model's."
+            f"{source} has {len(names)} classes and the model {class_count}, and they cannot be matched by name. Give "
+            "the classes names in the labels, and list the model's in a file that you set as model.labels."
         )
 
 

@@ -60,8 +60,8 @@ def _find_images(images: list[CocoImage], samples: Samples) -> list[CocoImage | 
         size = samples.size(index)
         if match and claimed.setdefault(id(match), name) != name:
             raise InputError(
-                f"{match.source}: {match.names[0]} fits both {claimed[id(match)]} and {name}. "
-                "Point eval.path at the annotated folder, or put the folders into `file_name`."
+                f"{match.source}: the entry {match.names[0]} fits both {claimed[id(match)]} and {name}. Point "
+                "eval.path at the folder that was annotated, or add the subfolders to `file_name`."
             )
         if match and size and match.size not in (None, size):
             raise InputError(

@@ -23,7 +23,10 @@ def given_truth(labels: Sequence[Label], contract: Contract) -> tuple[Truth | No
         return None, [f"The data set's labels are not used for the task {contract.task}: {error}"]
     values = [array for label in labels for array in label.values()]
     if contract.task == Task.signal and values and all((array == np.rint(array)).all() for array in values):
-        return None, ["The data set's labels are whole numbers, which cannot score a signal. Use eval.metrics."]
+        return None, [
+            "The data set's labels are whole numbers, so they are not used to score a model whose task is signal. If "
+            "they are classes, set model.task=classify. Otherwise score them with eval.metrics."
+        ]
     return Truth(truth) if any(labels) else None, []
 
 
@@ -36,7 +39,7 @@ def _truth(label: Label, contract: Contract) -> Any:
         return Objects(label["labels"].ravel().astype(np.int64), boxes, boxes[:, 2] * boxes[:, 3], crowd)
     values = next((label[key] for key in ("output_0", *LABEL_KEYS) if key in label), None)
     if values is None or contract.task not in (Task.classify, Task.semantic, Task.signal, Task.regress, Task.embed):
-        raise InputError(f"they hold {', '.join(label)}, which edgebake cannot read for it.")
+        raise InputError(f"they hold {', '.join(label)}, which edgebake cannot use for this task.")
     is_counted = first.role != Role.classes and (contract.decoder or {}).get("name") == contract.task
     count = len(contract.labels or ()) or (first.class_count if is_counted else None)
     if contract.task == Task.classify or (contract.task == Task.embed and values.size == 1):
@@ -47,7 +50,7 @@ def _truth(label: Label, contract: Contract) -> Any:
     if contract.task == Task.semantic:
         wanted = contract.preprocessing.size if contract.preprocessing else [*np.squeeze(values).shape[-2:]]
     if [side for side in values.shape if side != 1] != [side for side in wanted if side != 1]:
-        raise InputError(f"one is {list(values.shape)}, and {wanted} would fit.")
+        raise InputError(f"a label has the shape {list(values.shape)}, but the model's output needs {wanted}.")
     if contract.task == Task.semantic:
         return to_class_map(values.reshape(wanted), "a label", contract.labels, count)
     return {"output_0": values}

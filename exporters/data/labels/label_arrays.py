@@ -24,7 +24,8 @@ def read_labels(files: dict[str, Path], samples: Samples) -> Truth:
             counts.append(min(array.rows for array in _choose_arrays(arrays, path)))
     if samples.count_in_set not in (None, sum(counts)):
         raise InputError(
-            f"{paths[0]}: there are {sum(counts)} labels for {samples.count_in_set} samples. Give a row per sample."
+            f"{paths[0]}: there are {sum(counts)} labels for {samples.count_in_set} samples. Save one row of labels "
+            "per sample."
         )
     labels = _LabelRows(paths, counts, samples.rows, samples)
     return Truth(list(labels)) if samples.task in ("classify", "embed") else labels
@@ -86,5 +87,8 @@ def to_classes(values: np.ndarray, where: str, class_count: int | None, batch: i
             f"class{each}. For a regression, set model.task=regress."
         )
     if count and rows.max() >= count:
-        raise InputError(f"{where}: class {int(rows.max())} is beyond the model's {count}. Number classes from 0.")
+        raise InputError(
+            f"{where}: there is a label {int(rows.max())}, but the model has only {count} classes. Number the classes "
+            f"from 0 to {count - 1}."
+        )
     return int(rows.item()) if batch == 1 else rows.ravel().astype(np.int64)

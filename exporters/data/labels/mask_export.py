@@ -51,7 +51,9 @@ def _require_ours(targets: dict[Path, CocoImage], out: Path, mapping: bytes, cou
     """Raises, before anything is written, if a file that would be replaced is not an earlier run's."""
 
     def refusal(path: Path) -> InputError:
-        return InputError(f"{path} is not edgebake's, and would be replaced. Move it, or name another folder.")
+        return InputError(
+            f"{path} was not written by edgebake, and would be overwritten. Move it, or choose another output folder."
+        )
 
     signatures = {path: _read_signature(path) for path in targets if os.path.lexists(path)}
     for path, signature in signatures.items():

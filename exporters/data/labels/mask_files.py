@@ -29,8 +29,8 @@ def read_labels(files: dict[str, Path], samples: Samples) -> Truth:
     is_binary = (count or 0) <= _VOID and _hold_only_0_and_255([files[key] for key in files if key not in CLASS_LISTS])
     if is_binary and (count or 0) > 2:
         raise InputError(
-            f"Masks such as {next(filter(None, paths))} hold only 0 and 255, and there are {count} classes. "
-            "Store each class's number."
+            f"Masks such as {next(filter(None, paths))} hold only 0 and 255, but there are {count} classes. Save each "
+            "pixel as the number of its class."
         )
     if mapping and has_real_names(names) and has_real_names(samples.class_names):
         used = {int(value) for path in paths if path for value in np.unique(_read_classes(path, count, is_binary))}
@@ -58,11 +58,13 @@ def to_class_map(
     if has_void:
         classes[classes == _VOID] = IGNORED
     if count and classes.max() >= max(count, 2):  # a single channel stands for two classes
-        raise InputError(f"{where} holds class {classes.max()}, but there are {max(count, 2)}. {_HARD_EDGES}")
+        raise InputError(
+            f"{where} holds class {classes.max()}, but there are only {max(count, 2)} classes. {_HARD_EDGES}"
+        )
     if not count and has_void and classes.max() > _VOID // 2:
         raise InputError(
-            f"{where} holds {classes.max()} beside 255. If that is a class, set model.labels. If it is a soft edge, "
-            "threshold the mask."
+            f"{where} holds the value {classes.max()} as well as 255, which marks pixels to ignore. If it is a class, "
+            "list the classes in model.labels. If it comes from a soft edge, threshold the mask."
         )
     return classes
 
@@ -83,7 +85,10 @@ def _load(
     path, size = item
     classes = _read_classes(path, count, is_binary)
     if size not in (None, classes.shape):
-        raise InputError(f"{path} is {list(classes.shape)}, but its image is {list(size or ())}. Make them one size.")
+        raise InputError(
+            f"{path} is {list(classes.shape)}, but its image is {list(size or ())}. Save each mask at the size of its "
+            "image."
+        )
     return classes if table is None else np.where(classes == IGNORED, IGNORED, table[classes])
 
 

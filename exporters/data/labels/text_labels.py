@@ -61,5 +61,7 @@ def _numbers(label: Any, where: str) -> np.ndarray:
     except (TypeError, ValueError, OverflowError):
         numbers = []
     if not numbers or not all(map(math.isfinite, numbers)):
-        raise InputError(f"{where}: the label '{label!s:.40}' is not a number. Write it as in 3.5.")
+        raise InputError(
+            f"{where}: the label '{label!s:.40}' is not a number. A regression needs a number such as 3.5."
+        )
     return np.array(numbers)

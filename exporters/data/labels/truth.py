@@ -72,9 +72,13 @@ def note_unlabelled(items: Sequence[Any], names: Sequence[str], source: Path | s
     if not missing:
         return []
     if len(missing) == len(names):
-        raise InputError(f"{source}: no label for any chosen sample, such as {missing[0]}. Check eval.labels.")
+        raise InputError(
+            f"{source}: there is no label for any of the evaluation samples, such as {missing[0]}. Check that "
+            "eval.labels and eval.path belong to the same data."
+        )
     return [
-        f"{len(missing)} of {len(names)} samples, such as {missing[0]}, have no label and count for agreement only."
+        f"{len(missing)} of {len(names)} samples, such as {missing[0]}, have no label. They count only in the "
+        "comparison with the original model."
     ]
 
 
@@ -90,4 +94,7 @@ def leave_out_incomplete(
         return kept, []
     if not any(own and all(own) for own in outlined):
         raise InputError(f"{source} has boxes but no polygons or RLE for them. Give segmentation labels.")
-    return kept, [f"{count} of {len(items)} images have an object without an outline, and count for agreement only."]
+    return kept, [
+        f"{count} of {len(items)} images have an object without an outline. They count only in the comparison with the "
+        "original model."
+    ]

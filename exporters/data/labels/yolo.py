@@ -80,13 +80,16 @@ def _check_consistent(shapes: list[Shape], class_count: int) -> None:
     first = None
     for shape in shapes:
         if shape.label >= class_count:
-            raise InputError(f"{shape.where}: class {shape.label} is beyond the {class_count} known. Count from 0.")
+            raise InputError(
+                f"{shape.where}: there is a class {shape.label}, but only {class_count} classes are known. Number the "
+                f"classes from 0 to {class_count - 1}."
+            )
         if shape.keypoints is not None:
             first = first or (len(shape.keypoints), shape.where)
             if len(shape.keypoints) != first[0]:
                 raise InputError(
-                    f"{shape.where} has {len(shape.keypoints)} keypoints, but {first[1]} has {first[0]}. "
-                    "Give every object the same, and set `kpt_shape` in a dataset YAML."
+                    f"{shape.where} has {len(shape.keypoints)} keypoints, but {first[1]} has {first[0]}. Give every "
+                    "object the same number of keypoints, and set `kpt_shape` in a dataset YAML."
                 )
 
 

@@ -33,8 +33,11 @@ class Cluster:
         """None while every CPU is spoken for: time in Ray's queue would count towards the stage's timeout."""
         self.ray = self.ray or self._connection.enter_context(connected(self._address, self._local_cpus))
         if not (nodes := self._usable_nodes()):
-            reasons = "; ".join(dict.fromkeys(self.refused.values())) or "none is alive and has a CPU"
-            raise InputError(f"No Ray node can be used: {reasons}. Install the same toolchain on every node.")
+            reasons = "; ".join(dict.fromkeys(self.refused.values())) or "no running node has a CPU"
+            raise InputError(
+                f"No Ray node can be used: {reasons}. A node needs a free CPU, and the same versions of Python, "
+                "edgebake and its libraries as this machine. To build without Ray, set executor=local."
+            )
         self._tasks = [task for task in self._tasks if task.reference]
         if self._tasks and len(self._tasks) >= sum(found["CPU"] for found in nodes):
             return None
@@ -107,7 +110,7 @@ class Task:
             try:
                 from edgebake.engine.cluster import task  # absolute: there, this function is in no package
             except ImportError as error:
-                return where | {"refused": f"edgebake does not import there ({error})"}
+                return where | {"refused": f"edgebake cannot be imported on the node ({error})"}
             return where | task.run_stage(order, lambda digest: ray.get(objects[digest]))
 
         options: dict[str, object] = {"num_cpus": self.resources["CPU"], "memory": self.resources["memory"]}
@@ -120,25 +123,36 @@ class Task:
         try:
             if self.is_stranded:
                 self.stop()
-                return StageResult("The Ray nodes that could run it are gone.", lost=True)
+                return StageResult(
+                    "The Ray nodes that could run this stage have left the cluster. Start them again, or set "
+                    "executor=local.",
+                    lost=True,
+                )
             reply = ray.get(self.reference)
         except ray.exceptions.RayTaskError as error:
             return StageResult(f"Its Ray node could not run it: {error.cause}", lost=True)
         except ray.exceptions.RayError as error:
-            return StageResult(f"Its Ray worker was lost ({type(error).__name__}).", lost=True)
+            return StageResult(
+                f"Its Ray worker was lost ({type(error).__name__}). Check that the node is up and has enough memory, "
+                "and build again.",
+                lost=True,
+            )
         finally:
             self.reference = None
         if reason := reply.get("refused"):
             if reply["node"] not in self._cluster.refused:
                 self._cluster.refused[reply["node"]] = reason = f"on {reply['host']}, {reason}"
-                print(f"warning: the Ray node {reply['node'][:8]} is refused: {reason}.", file=sys.stderr)
+                print(f"warning: the Ray node {reply['node'][:8]} is not used: {reason}.", file=sys.stderr)
             return StageResult(refused=reason)
         try:
             for name, content in reply.pop("written").items():
                 (self._workspace / name).parent.mkdir(parents=True, exist_ok=True)
                 (self._workspace / name).write_bytes(content)
         except OSError as error:
-            return StageResult(f"Cannot keep its result: {error.strerror}. Make room in the cache.")
+            return StageResult(
+                f"Its result cannot be written to the cache: {error.strerror}. Make room, such as with `edgebake cache "
+                "prune`."
+            )
         return msgspec.convert(reply, StageResult)
 
     def stop(self) -> None:

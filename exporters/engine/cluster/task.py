@@ -56,7 +56,10 @@ def run_stage(order: Order, fetch: Callable[[str], bytes]) -> dict[str, object]:
     found = toolchain(order["function"], order["modules"], order["tools"])
     for name, wanted in order["toolchain"].items():
         if found.get(name) != wanted:
-            return {"refused": f"{name} is {found.get(name) or 'missing'} there, and {wanted or 'missing'} here"}
+            return {
+                "refused": f"{name} is {found.get(name) or 'missing'} on the node, and {wanted or 'missing'} on this "
+                "machine"
+            }
     with Store(cache_folder(), order["cache_limit"]).in_use() as store:
         workspace = store.workspace(f"task{digest_value([platform.node(), os.getpid()])[:16]}")
         try:

@@ -236,13 +236,13 @@ class Watch:
             if native.names_other_files(Path(text), reader):
                 self.cannot_see(f"reads {Path(text).name}, which names other files")
         elif text and not takes_one_file and not _FILE_OBJECT.fullmatch(text):
-            self.cannot_see(f"hands {reader} a name that is not that of one file")
+            self.cannot_see(f"gives {reader} a pattern or another name that is not the path of one file")
 
     def on_descriptor(self) -> None:
         """Names that are relative to an open folder cannot be asked about again."""
         caller = self._caller() if self.is_suspicious else None
         if caller and caller.nearest in (Author.USER, Author.LIBRARY) and not caller.functions & _ONLY_IN_PASSING:
-            self.cannot_see("looks into a folder through its descriptor")
+            self.cannot_see("reads a folder through a file descriptor")
 
     def _on_open(self, path: Any, flags: int) -> None:
         name = os.fsdecode(path)
@@ -386,7 +386,7 @@ def _connecting(sqlite3: ModuleType) -> Callable[..., Any]:
 
     def on_statement(action: int, *_: object) -> int:
         if action == sqlite3.SQLITE_ATTACH:
-            _report(Watch.cannot_see, "attaches one database to another")
+            _report(Watch.cannot_see, "attaches a further SQLite database")
         return sqlite3.SQLITE_OK
 
     def connecting(*args: Any, **kwargs: Any) -> Any:

@@ -25,7 +25,10 @@ _FLAGS = ("-B", "-i")
 _PIECE_BYTES = 2**15
 _SECONDS_TO_END = 2
 _PROMPTS = re.compile(r'>>> |^(Python \d.* on \w+|Python \d.*\) *|\[.*\] on \w+|Type "help".*)$', re.MULTILINE)
-_NEEDS = "It has to start Python 3.7 or later, with NumPy and a TFLite interpreter, and use no terminal or password."
+_NEEDS = (
+    "The command has to start Python 3.7 or later, with NumPy and a TFLite interpreter installed, and must not ask for "
+    "a password."
+)
 
 
 class Message(NamedTuple):

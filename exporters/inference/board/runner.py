@@ -83,7 +83,7 @@ class BoardRunner(Runner):
         with _blaming_libedgetpu(edgetpu):
             loaded, self._opening = self._ask(*opening).header, opening
         if refusal := loaded.get("refusal"):
-            raise FileRefused(f"Its runtime cannot load the file. {printable(refusal)}")
+            raise FileRefused(f"The board's TFLite interpreter cannot load the file. {printable(refusal)}")
         self.warnings += [f"On the board, XNNPACK cannot prepare this file: {why}" for why in loaded["without_xnnpack"]]
         return self
 

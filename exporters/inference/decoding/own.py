@@ -30,16 +30,23 @@ def as_prediction(returned: Any, task: str, size: list[int] | None) -> dict[str,
     found = {key: np.asarray(returned[key]) for key in _checked_keys(returned)}
     if task_of(found) != task:
         raise InputError(
-            f"The decoder returns {list(found)}, as for the task {task_of(found)}, not {task}. Keep to the same keys."
+            f"The decoder returns {list(found)}, which are the keys of the task {task_of(found)}, but the model's task "
+            f"is {task}. Return the same keys for every sample, with empty arrays if it finds nothing."
         )
     if task in ("signal", "semantic"):
         if task == "semantic" and found["pred_masks"].ndim != 2:
-            raise InputError("The decoder's pred_masks must be [H,W] classes, or come with pred_boxes.")
+            raise InputError(
+                "The decoder returns pred_masks without pred_boxes, so it must be an [H,W] map of class numbers. For "
+                "one mask per object, return pred_boxes too."
+            )
         return found
     for key, width in _ROW_WIDTHS.items():
         if key in found:
             if width and found[key].size and list(found[key].shape[-1:]) != width:
-                raise InputError(f"The decoder's {key} is {list(found[key].shape)}. Give a row of {width[0]} each.")
+                raise InputError(
+                    f"The decoder's {key} has the shape {list(found[key].shape)}. Return it as [N,{width[0]}], with "
+                    "one row for each object."
+                )
             found[key] = found[key].reshape(-1, *width).astype(np.int64 if key == "pred_labels" else np.float32)
     if task != "classify":
         found.update(_geometry(found, size))
@@ -49,7 +56,8 @@ def as_prediction(returned: Any, task: str, size: list[int] | None) -> dict[str,
     odd = [key for key, values in found.items() if values.shape[:1] != (count,)]
     if odd:
         raise InputError(
-            f"The decoder finds {count}, but its {odd[0]} is {list(found[odd[0]].shape)}. Give a row each."
+            f"The decoder finds {count} objects, but its {odd[0]} has the shape {list(found[odd[0]].shape)}. Return "
+            "one row for each object in every array."
         )
     return found
 
@@ -68,11 +76,17 @@ def _geometry(found: dict[str, np.ndarray], size: list[int] | None) -> dict[str,
     made, masks, points = {}, found.get("pred_masks"), found.get("pred_keypoints")
     if masks is not None:
         if masks.size and size and list(masks.shape[1:]) != size:
-            raise InputError(f"The decoder's pred_masks is {list(masks.shape)}. Give each the input's size, {size}.")
+            raise InputError(
+                f"The decoder's pred_masks has the shape {list(masks.shape)}. Return each mask at the size of the "
+                f"model's input, {size}."
+            )
         made["pred_masks"] = masks.astype(np.float32)
     if points is not None:
         if points.size and (points.ndim != 3 or points.shape[2] not in (2, 3)):
-            raise InputError(f"The decoder's pred_keypoints is {list(points.shape)}. Give [N,K,2] or [N,K,3].")
+            raise InputError(
+                f"The decoder's pred_keypoints has the shape {list(points.shape)}. Return it as [N,K,2] or [N,K,3], "
+                "for N objects with K keypoints."
+            )
         points = made["pred_keypoints"] = (
             points.astype(np.float32) if points.ndim == 3 else np.zeros((0, 1, 3), np.float32)
         )

@@ -29,4 +29,7 @@ def restore(outputs: list[np.ndarray], contract: Contract) -> list[np.ndarray]:
         assert contract.decoder and contract.preprocessing
         named = {tensor.name: output for tensor, output in zip(contract.outputs, outputs, strict=True)}
         return decode_raw(named, anatomy_of(contract.decoder), contract.preprocessing.size, patch["per_stride"])
-    raise InputError(f"Cannot undo the head patch {patch}. Upgrade edgebake, or correct the patch.")
+    raise InputError(
+        f"Cannot undo the head patch {patch}. If a newer edgebake built this file, upgrade. If the patch is yours, "
+        "correct the `restore` that it returns."
+    )

@@ -25,8 +25,8 @@ def open_interpreter(
     except (RuntimeError, ValueError) as error:
         if "Didn't find op" in str(error) or "builtin_code out of range" in str(error):
             raise StageError(
-                f"This TFLite is too old for the file: {str(error).splitlines()[0]} Upgrade it, or build the model "
-                "for it with tflite.oldest_runtime=RELEASE."
+                f"The installed TFLite interpreter is too old for the file: {str(error).splitlines()[0]} Upgrade it, "
+                "or build the model again with tflite.oldest_runtime set to its version."
             ) from error
         if _has_flex(error):
             raise NotRunnable("The file has Flex ops, which LiteRT cannot run without the Flex delegate.") from error
@@ -59,8 +59,8 @@ def prepare_with_plain_kernels(path: Path) -> None:
     except RuntimeError as error:
         if not _has_flex(error):
             raise StageError(
-                f"LiteRT's own kernels refuse the file: {' '.join(str(error).split())[:300]} Keep that op in float "
-                "with quant.rules."
+                f"LiteRT cannot load the file without XNNPACK: {' '.join(str(error).split())[:300]} Keep that op in "
+                "float with quant.rules=[{op:NAME}], where NAME is its type."
             ) from error
 
 
@@ -101,7 +101,10 @@ class TfliteFile:
             outputs, self._shapes = self._run(inputs), shapes
         except RuntimeError as error:
             reason = " ".join(str(error).split())[:200]
-            raise InputError(f"The file does not run at {shapes}: {reason} Give sizes that the model takes.") from error
+            raise InputError(
+                f"The file does not run on inputs of the shapes {shapes}: {reason} Give sizes that the original model "
+                "takes."
+            ) from error
         return outputs
 
     def _run(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:

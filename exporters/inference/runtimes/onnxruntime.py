@@ -71,7 +71,9 @@ class OnnxRunner(SessionRunner):
         onnxruntime.disable_telemetry_events()
         for provider in providers:
             if provider not in (known := onnxruntime.get_all_providers()):
-                raise InputError(f"runtime.providers: there is no '{provider}'. {suggest(provider, known)}")
+                raise InputError(
+                    f"runtime.providers: ONNX Runtime has no provider '{provider}'. {suggest(provider, known)}"
+                )
         usable = [provider for provider in providers if provider in onnxruntime.get_available_providers()]
         settings = {"intra_op_num_threads": threads or usable_cores(), **(session_options or {})}
         source = str(model) if isinstance(model, Path) else model
@@ -106,12 +108,14 @@ def make_session_options(settings: Mapping[str, Any]) -> Any:
             options.add_session_config_entry(name, str(int(value) if isinstance(value, bool) else value))
             continue
         if name not in known:
-            raise InputError(f"runtime.session_options: there is no '{name}'. {suggest(name, known)}")
+            raise InputError(f"runtime.session_options: there is no option '{name}'. {suggest(name, known)}")
         if name in _ENUMS and value not in (members := _ENUMS[name].__members__):
             raise InputError(f"runtime.session_options.{name} cannot be '{value}'. {suggest(str(value), members)}")
         try:
             setattr(options, name, _ENUMS[name].__members__[value] if name in _ENUMS else value)
         except TypeError as error:
             expected = type(getattr(options, name)).__name__
-            raise InputError(f"runtime.session_options.{name} cannot be {value!r}. Give a {expected}.") from error
+            raise InputError(
+                f"runtime.session_options.{name} cannot be {value!r}. Give a value of the type {expected}."
+            ) from error
     return options

@@ -12,7 +12,7 @@ from ...records.errors import NotRunnable
 from ...records.verdict import SIMULATOR
 from .onnxruntime import SessionRunner, make_session_options
 
-_TWIN = "Or load the CPU twin, with twin=True."
+_TWIN = "To run the uncompiled model on the CPU, pass twin=True."
 
 
 class QnnRunner(SessionRunner):
@@ -41,7 +41,7 @@ def _provider() -> tuple[Any, list[Any]]:
     try:
         import onnxruntime_qnn as library
     except ImportError as error:
-        raise NotRunnable(f"onnxruntime-qnn is not installed. Install edgebake's extra `qnn`. {_TWIN}") from error
+        raise NotRunnable(f"onnxruntime-qnn is not installed. Run `pip install onnxruntime-qnn`. {_TWIN}") from error
     onnxruntime.disable_telemetry_events()
     if not any(found.ep_name == library.EP_NAME for found in onnxruntime.get_ep_devices()):  # the caller may have
         onnxruntime.register_execution_provider_library(library.EP_NAME, library.get_library_path())

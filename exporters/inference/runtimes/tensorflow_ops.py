@@ -57,7 +57,7 @@ def require_ops(path: Path, graph: Any, allowed: Collection[str] = COMPUTING) ->
     called |= {own.signature.name for own in functions if own.signature.attr}  # and so may a template's defaults
     if refused := sorted(op for op in {node.op for node in nodes} | called if op not in allowed):
         raise InputError(
-            f"{path} has the op {refused[0]}, which is not known to only compute, so edgebake does not run it. "
+            f"{path} has the op {refused[0]}, which may read or write files or run code, so edgebake does not run it. "
             "If you trust the file, open it with TensorFlow itself."
         )
 

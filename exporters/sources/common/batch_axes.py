@@ -18,9 +18,10 @@ def find_batch_axes(contract: Contract, example: dict[str, np.ndarray]) -> list[
         if not found:
             one = str([1, *contract.inputs[0].shape[1:]]).replace(" ", "")
             raise InputError(
-                f"The model takes {count} pictures at once, and its output {name} {list(output.shape)} has no axis "
-                f"with a part for each. Build it for one picture, with model.input_shapes=[{one}]. Or drop the input "
-                f"settings, and give arrays of N x {' x '.join(map(str, contract.inputs[0].shape))} that are prepared."
+                f"The model takes {count} pictures at once, but its output {name} {list(output.shape)} cannot be split "
+                f"into a result for each picture. Build it for one picture, with model.input_shapes=[{one}]. Or remove "
+                "the input settings, and give preprocessed arrays of N x "
+                f"{' x '.join(map(str, contract.inputs[0].shape))} as the samples."
             )
         axes.append(min(found, key=lambda axis: output.shape[axis] != count))
     return axes

@@ -33,8 +33,8 @@ def require_one_name_each(contract: Contract, origin: str) -> None:
     if output.channel_axis is None and len(contract.labels) == 1:
         contract.labels = [f"not {contract.labels[0]}", *contract.labels]
     if len(contract.labels) != output.class_count:
-        has = f"{output.class_count}" if output.channel_axis is not None else "one score, for no and yes"
+        has = f"{output.class_count}" if output.channel_axis is not None else "one score, which stands for two classes"
         raise InputError(
-            f"{origin} lists {len(contract.labels)} classes, but the model has {has}. "
-            "Name the right ones with model.labels=FILE."
+            f"{origin} lists {len(contract.labels)} classes, but the model has {has}. Set model.labels to a file with "
+            "one name for each of the model's classes."
         )

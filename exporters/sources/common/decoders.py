@@ -50,17 +50,22 @@ def _describe_function(contract: Contract, reference: str, example: list[np.ndar
 
 
 def _describe_table(contract: Contract, name: str, example: list[np.ndarray]) -> None:
-    table, how, remedy = example[0], contract.preprocessing, "Write a function, and name it as file.py:function."
+    table, how, remedy = (
+        example[0],
+        contract.preprocessing,
+        "Check model.decoder, or write a decoder of your own and set model.decoder=file.py:function.",
+    )
     axis, first_class = (1, 4) if name == "yolov8" else (2, 5)
     if not how or table.ndim != 3 or table.shape[0] != 1 or table.shape[axis] <= first_class:
         raise InputError(
-            f"model.decoder={name} needs a picture in and {_TABLES[name]} out, not {list(table.shape)}. {remedy}"
+            f"model.decoder={name} needs a model that takes a picture and returns {_TABLES[name]}, but this one "
+            f"returns {list(table.shape)}. {remedy}"
         )
     rows = np.moveaxis(table[0], axis - 1, 1)
     if rows[:, 4:].min() < -1e-3 or rows[:, 4:].max() > 1 + 1e-3:
         raise InputError(
             f"model.decoder={name} reads the output as {_TABLES[name]}, but then its scores are not between 0 and 1. "
-            f"It may be another family's, or hold masks or keypoints. {remedy}"
+            f"The model may be of another YOLO family, or give masks or keypoints. {remedy}"
         )
     contract.task, contract.decoder = Task.detect, {"name": name, "iou": 0.7 if name == "yolov8" else 0.45}
     # Centres in pixels span the picture. Offsets from a cell, or fractions of the picture, are small.
@@ -68,12 +73,17 @@ def _describe_table(contract: Contract, name: str, example: list[np.ndarray]) ->
     if contract.coordinates == "grid":
         fitting = [strides for strides in _YOLOX_STRIDES if len(grid_cells(how.size, strides)) == len(rows)]
         if name != "yolox" or not fitting:
-            lacks = f"its {len(rows)} rows are no grid of {how.size}" if name == "yolox" else "its boxes are not pixels"
+            lacks = (
+                f"its {len(rows)} rows do not match the grid cells of a {how.size} picture"
+                if name == "yolox"
+                else "its boxes are not in pixels"
+            )
             raise InputError(f"model.decoder={name} does not fit this model: {lacks}. {remedy}")
         contract.decoder["grid_strides"] = fitting[0]
     if contract.labels and len(contract.labels) != (classes := rows.shape[1] - first_class):
         raise InputError(
-            f"{len(contract.labels)} classes are named, but the model has {classes}. Name those with model.labels=FILE."
+            f"{len(contract.labels)} classes are named, but the model has {classes}. Set model.labels to a file with "
+            "one name for each of the model's classes."
         )
     output = contract.source_outputs[0]
     output.role, output.channel_axis = None, axis

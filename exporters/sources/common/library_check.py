@@ -37,8 +37,8 @@ def require_same_preprocessing(
     if not (levels := grey_levels_apart(defaults, size, transform)) <= MOST_GREY_LEVELS + 0.01:
         apart = f"by up to {levels:.0f} grey levels" if np.isfinite(levels) else "in size"
         raise StageError(
-            f"edgebake's preprocessing of this model differs from its library's own transform {apart}, and "
-            f"{MOST_GREY_LEVELS} are allowed. State it yourself, with input.resize and the other input keys, or give "
-            "samples as arrays."
+            f"edgebake's preprocessing of this model differs from its library's own transform {apart}, where "
+            f"{MOST_GREY_LEVELS} are allowed. Set input.resize and the other input keys yourself, which turns this "
+            "check off, or give preprocessed samples as arrays."
         )
     print(f"The preprocessing is within {levels:.2f} grey levels of the library's own.")

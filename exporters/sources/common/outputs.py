@@ -75,8 +75,12 @@ def _tie_state(contract: Contract, state: dict[str, str]) -> None:
         forms = [f"{tensor.dtype} {tensor.shape}" for tensor in (inputs[name], outputs[fed_by])]
         if forms[0] != forms[1]:
             raise InputError(
-                f"model.state: {name} is {forms[0]}, so {fed_by}, {forms[1]}, cannot feed it. Tie another."
+                f"model.state: the output {fed_by} is {forms[1]}, so it cannot feed the input {name}, which is "
+                f"{forms[0]}. Pair each state input with the output of the same type and shape."
             )
     if state and len(state) == len(inputs):
-        raise InputError("model.state ties every input, so no data would reach the model. Leave one free.")
+        raise InputError(
+            "model.state feeds every input from an output, so no data would reach the model. Leave the inputs that "
+            "take data out of it."
+        )
     contract.state = state

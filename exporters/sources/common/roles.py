@@ -136,7 +136,10 @@ def _task_of(output: Tensor, has_labels: bool) -> tuple[Task, bool]:
 
 def _require_classes(task: Task, output: Tensor) -> None:
     if output.role not in (None, Role.logits, Role.probabilities, Role.classes):
-        raise InputError(f"model.task={task} reads classes from {output.name}, whose role is {output.role}. Drop one.")
+        raise InputError(
+            f"model.task={task} reads classes from the output {output.name}, but that output's role is {output.role}. "
+            "Correct model.task or model.roles."
+        )
     long = [axis for axis, side in enumerate(output.shape) if side > 1]
     if task == Task.classify:
         # The last axis that has a choice holds the classes. The first axis of several is always the batch.
@@ -150,6 +153,6 @@ def _require_classes(task: Task, output: Tensor) -> None:
         sides.remove(output.channel_axis)
     if len(sides) != 2 or 0 in sides:
         raise InputError(
-            f"model.task=semantic needs a map for one picture, such as [1,classes,H,W], and {output.name} is "
-            f"{output.shape}. Drop model.task, or name a model.decoder."
+            f"model.task=semantic needs an output such as [1,classes,H,W], but {output.name} is {output.shape}. Remove "
+            "model.task, or turn that output into a map with your own model.decoder."
         )

@@ -32,8 +32,11 @@ def refuse_onnx_settings(recipe: Recipe) -> None:
     given = {key: getattr(convert, key) for key in ("skip_rewrites", "replacements", "python")}
     given["method"] = convert.method not in (ConvertMethod.auto, ConvertMethod.direct)
     for key in filter(given.get, given):
-        raise InputError(f"convert.{key} steers the conversion from ONNX, and {source} has none. Drop it.")
+        raise InputError(
+            f"convert.{key} applies only to the conversion from ONNX, which {source} does not go through. Remove it."
+        )
     if recipe.onnx.dynamic_axes:
         raise InputError(
-            f"{source} gives files of fixed sizes. Drop onnx.dynamic_axes, and choose them with model.input_shapes."
+            f"{source} gives files of fixed sizes. Remove onnx.dynamic_axes, and choose the sizes with "
+            "model.input_shapes."
         )

@@ -72,8 +72,8 @@ def describe(job: Job, original: Original, model: GraphModel, spec: ModelSpec) -
     graph = original.graph()
     if (shapes := [value.shape for value in graph.outputs]) != [list(result.shape) for result in results.values()]:
         raise StageError(
-            f"As a TFLite graph, the model has outputs of the shapes {shapes}, which are not the original's. "
-            "End it at tensors of fixed sizes with model.outputs."
+            f"Converted to TFLite, the model has outputs of the shapes {shapes}, which differ from the original's. Use "
+            "model.outputs to end it at tensors of fixed sizes."
         )
     contract.labels = original.labels
     last_ops, unrounded = read_last_ops(graph, real, list(results), plain_example(contract))

@@ -44,8 +44,9 @@ class PixelScaling:
             return []
         low, high = (own / self.std).min(), (own / self.std).max()
         return [
-            f"The recipe scales pictures in another way than the model asks for: by {self.evidence}, it takes values "
-            f"from {low:.3g} to {high:.3g}. Unless it was trained as the recipe says, drop the recipe's scaling."
+            "The recipe's input settings scale pictures differently from what the model expects. Judging by "
+            f"{self.evidence}, it takes values from {low:.3g} to {high:.3g}. Unless it was trained as the recipe says, "
+            "remove those settings."
         ]
 
 
@@ -57,9 +58,9 @@ def require_within_scale(how: Preprocessing, tensor: Tensor) -> None:
     black, white = _black_and_white(how)
     if (np.abs(white.clip(low, high) - black.clip(low, high)) < (1 - _MOST_CLIPPED) * np.abs(white - black)).all():
         raise InputError(
-            f"With these settings of input, a picture runs from {black.min():.3g} to {white.max():.3g}, but the "
-            f"quantized input {tensor.name} holds only {low:.3g} to {high:.3g}. The settings describe the real values "
-            "that its integers stand for: drop them, or choose those that the model was trained with."
+            f"With the recipe's input settings, a picture runs from {black.min():.3g} to {white.max():.3g}, but the "
+            f"quantized input {tensor.name} holds only {low:.3g} to {high:.3g}. The settings describe the values "
+            "before they are quantized. Remove them, or choose those that the model was trained with."
         )
 
 

@@ -82,7 +82,10 @@ def _trace(function: Function, inputs: list[Tensor]) -> tuple[Concrete, list[str
         raise InputError(f"The model does not run on {shapes}: {reason} Check model.input_shapes.") from error
     for name, y in zip(names, concrete.structured_outputs, strict=True):
         if not isinstance(y, tf.Tensor) or y.dtype == tf.string:
-            raise InputError(f"The output {name} is no array of numbers. Name the others with model.outputs.")
+            raise InputError(
+                f"The output {name} is not an array of numbers. List the outputs to keep in model.outputs, and leave "
+                "this one out."
+            )
     return concrete, names
 
 

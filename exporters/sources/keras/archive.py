@@ -60,7 +60,9 @@ def read_archive(path: Path) -> Archive:
         version = version.decode() if isinstance(version, bytes) else str(version)
         return Archive(path, suffix, version.startswith("2"), json.loads(config))
     except (zipfile.BadZipFile, zlib.error, OSError, KeyError, TypeError, ValueError, RecursionError) as error:
-        raise InputError(f"{path} is no whole Keras model: it may be cut short. Save or download it again.") from error
+        raise InputError(
+            f"{path} is not a complete Keras model, and may be cut short. Save or download it again."
+        ) from error
 
 
 def require_safe(archive: Archive, custom: Collection[str]) -> None:
@@ -88,7 +90,10 @@ def require_safe(archive: Archive, custom: Collection[str]) -> None:
             kind == "TensorFlowOpLayer" and config.get("node_def", {}).get("op") not in COMPUTING
         ):
             called = config.get("function") or config.get("node_def", {}).get("op")
-            raise InputError(f"{layer} calls {called}, which is not known to only compute. Replace it. {_EXPORT}")
+            raise InputError(
+                f"{layer} calls {called}, which could do more than compute, so edgebake does not load it. Replace that "
+                f"call. {_EXPORT}"
+            )
 
 
 def unknown_object(path: Path, name: str) -> InputError:

@@ -107,7 +107,10 @@ def _in_float32(model: Any, archive: Archive, job: Job) -> Any:
     if not copy.built:
         copy.build_from_config(model.get_build_config())
     copy.set_weights([np.asarray(w, "float32" if w.dtype.name in _OTHER_FLOATS else None) for w in model.get_weights()])
-    job.warnings.append(f"The model computes in {others[-1]}; every artifact, and the reference, use float32.")
+    job.warnings.append(
+        f"The model computes in {others[-1]}. edgebake converts it to float32, and compares the files with that "
+        "float32 model."
+    )
     return copy
 
 

@@ -37,7 +37,10 @@ def read_model(job: Job, chosen: OnnxModel, settings: Input) -> onnx.ModelProto:
         try:
             model = upgraded(model)
         except RuntimeError as error:
-            raise InputError(f"Cannot upgrade opset {opset_of(model)}: {error}. Export the model again.") from error
+            raise InputError(
+                f"The file has opset {opset_of(model)}, and cannot be upgraded to a newer one: {error}. Export the "
+                "model again with opset 13 or later."
+            ) from error
     drop_constant_inputs(model)
     with shimmed(GRAPHSURGEON) as job.shims:
         from ...patches.graph import float16
@@ -56,11 +59,15 @@ def _cut(model: onnx.ModelProto, inputs: list[str], outputs: list[str]) -> onnx.
     for name in (*inputs, *outputs):
         if name not in known:
             raise InputError(
-                f"The graph has no tensor '{name}' of a known type to cut at. {suggest(name, known)[:300]}"
+                f"model.inputs or model.outputs names '{name}', but the graph has no tensor of that name with a known "
+                f"type. {suggest(name, known)[:300]}"
             )
     part = cut(model, [known[name] for name in inputs], [known[name] for name in outputs] or graph.output)
     for name in sorted(set(inputs) - {value.name for value in part.graph.input}):
-        raise InputError(f"model.inputs: the graph cannot start at '{name}', or no output needs it. Name another.")
+        raise InputError(
+            f"model.inputs: the graph cannot start at '{name}', or no output depends on it. Choose a tensor that the "
+            "outputs are computed from."
+        )
     return part
 
 
@@ -69,10 +76,13 @@ def _check_widening(half: onnx.ModelProto, widened: onnx.ModelProto, inputs: lis
     try:
         found = evaluate(widened, [x.astype("float32") if x.dtype == "float16" else x for x in example])
         error = max(map(relative_error, evaluate(half, example).values(), found.values()))
-        compared = f"On noise, that moves its outputs by {error:.2g} of their range."
+        compared = f"On random inputs, that changes its outputs by {error:.2g} of their range."
     except Exception:  # ONNX Runtime's errors share no base class
         compared = "ONNX Runtime cannot run both forms, so they were not compared."
-    job.warnings.append(f"The file computes in float16; every artifact, and the reference, use float32. {compared}")
+    job.warnings.append(
+        "The file computes in float16. edgebake converts it to float32, and compares the files with that float32 "
+        f"model. {compared}"
+    )
 
 
 def read_whole(job: Job) -> onnx.ModelProto:
@@ -81,7 +91,10 @@ def read_whole(job: Job) -> onnx.ModelProto:
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
-        raise InputError(f"{path} is not an ONNX model, or it is cut short. Export or download it again.") from error
+        raise InputError(
+            f"{path} is not an ONNX model, or it is cut short. Export or download it again. If it is another kind of "
+            "file, choose that kind with model=KIND, such as model=ultralytics or model=torch for a .pt file."
+        ) from error
     if not model.graph.output:
         raise InputError(f"{path} is not an ONNX model: it has no graph. Export or download it again.")
     require_within_limit(sum(map(_bytes_once_loaded, _tensors(model.graph, *model.functions))), f"{path}, once loaded,")

@@ -36,7 +36,10 @@ def own_size(detector: Any) -> list[int]:
 def adapt(detector: Any, picture: Tensor, labels: list[str] | None) -> LoadedModel:
     """The picture is in 0..1, as the detector takes it, but has the input's size already."""
     if len(picture.shape) != 4 or picture.shape[0] != 1:
-        raise InputError(f"A detector takes one picture, not {picture.shape}. Set model.input_shapes=[[1,3,H,W]].")
+        raise InputError(
+            f"A detector takes one picture, but the input has the shape {picture.shape}. Set "
+            "model.input_shapes=[[1,3,H,W]]."
+        )
     family, transform = family_of(detector), detector.transform
     preprocessing = {"resize": "stretch" if transform.fixed_size else "letterbox", "interpolation": "linear"}
     own = copy.deepcopy(transform).eval()

@@ -107,9 +107,9 @@ class Export:
     def _doubt(self) -> str | None:
         if places := self._check.branching:
             return (
-                f"Python code in {places[0]} depends on the values in a tensor, and the export holds only what it did "
-                "for one example. Stay in tensors, with torch.where for a branch, or make that module one that "
-                "torch.jit.script compiles."
+                f"Python code in {places[0]} depends on the values in a tensor, and the export records only the path "
+                "that it took for one example. Use tensor ops there, such as torch.where for a branch, or make that "
+                "module compile with torch.jit.script."
             )
         if self._check.unpacks:
             return (
@@ -128,7 +128,7 @@ class Export:
             places = [place_of_op(self._module.wrapped, traced, op) for op in ops if op] + places
         place = next(filter(None, places), None)
         reasons = " ".join(f"{attempt.route} says: {_reason(attempt.failure)}." for attempt in last.values())
-        remedy = "Write that part with other ops, or wrap the model so that the host computes it"
+        remedy = "Write that part with other ops, or move it out of the model and into your application"
         other = "" if len(last) > 1 else ", or allow the other exporter with onnx.exporter=auto"
         return f"ONNX export failed{f' in {place}' if place else ''}. {reasons} {remedy}{other}."
 

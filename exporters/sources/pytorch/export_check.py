@@ -102,7 +102,9 @@ class ExportCheck:
         again = (self._run(first.inputs).outputs for _ in range(3))
         if any(max(map(relative_error, first.outputs, outputs)) for outputs in again):
             place, function = first.watch.draws[0]
-            remedy = "Pass training=self.training to it." if "dropout" in function else "Make the noise an input."
+            remedy = (
+                "Pass training=self.training to that function." if "dropout" in function else "Make the noise an input."
+            )
             raise InputError(
                 f"The model draws random numbers in {place}, with {function}. Its result depends on chance, so no "
                 f"file could be compared with it. {remedy}"

@@ -26,7 +26,9 @@ def export(job: Job, spec: ModelSpec, head: Head, exporter: Exporter, opset: int
     source = Contract.read(job.inputs["contract"])
     if any(tensor.varies for tensor in source.outputs):
         if exporter == Exporter.dynamo:
-            raise InputError("torchvision's R-CNNs can only be traced. Use onnx.exporter=torchscript.")
+            raise InputError(
+                "torchvision's R-CNNs cannot be exported with onnx.exporter=dynamo. Use onnx.exporter=torchscript."
+            )
         exporter = Exporter.torchscript
     with open_model(job, spec) as (loaded, code):
         module, contract = exportable(loaded, source, head, job, code)

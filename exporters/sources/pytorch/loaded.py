@@ -55,7 +55,7 @@ class LoadedModel:
     make_dynamic: Callable[[torch.nn.Module], None] = lambda module: None
     # Weights that have their initial values, in a module that was built where nobody watched.
     initial: list[torch.Tensor] = field(default_factory=list)
-    how_to_load: str = "Name the file with the trained weights: model.weights=FILE."
+    how_to_load: str = "To load trained weights, add model.weights=FILE."
 
     def named_outputs(self, arrays: list[np.ndarray]) -> dict[str, np.ndarray]:
         import torch

@@ -27,6 +27,8 @@ from .random_weights import Initialization
 from .runner import TorchRunner
 from .tracing import last_ops_of
 
+_CHECK_INPUTS = "Check that input.size or model.input_shapes gives the size that the model was made for."
+
 
 def describe(job: Job, model: ModelSpec) -> None:
     decoder, initialization = model.settings["decoder"], Initialization()
@@ -36,8 +38,8 @@ def describe(job: Job, model: ModelSpec) -> None:
             text, content = loaded.tokenizer
             (job.out / TOKENIZER).write_bytes(content)
         contract = describe_inputs(loaded.inputs, defaults, model.input, text)
-        example = example_inputs(contract)
-        with code.running(f"Running the model on inputs of the shape {[tensor.shape for tensor in loaded.inputs]}"):
+        example, shapes = example_inputs(contract), [tensor.shape for tensor in loaded.inputs]
+        with code.running(f"Running the model on inputs of the shape {shapes}", _CHECK_INPUTS):
             contract.random_weights = initialization.describe(loaded, lambda: loaded.named_outputs(example))
             results = loaded.named_outputs(example)
         results = dict(zip(_output_names(loaded, list(results)), results.values(), strict=True))
@@ -57,7 +59,10 @@ def describe(job: Job, model: ModelSpec) -> None:
 def _output_names(loaded: LoadedModel, own: list[str]) -> list[str]:
     names, taken = loaded.output_names or own, {tensor.name for tensor in loaded.inputs}
     if len(names) != len(own):
-        raise InputError(f"The model has {len(own)} outputs, but the names {names}. Correct model.output_names.")
+        raise InputError(
+            f"The model has {len(own)} outputs, but model.output_names has {len(names)}: {names}. Give one name for "
+            "each output."
+        )
     return [f"{name}_out" if name in taken else name for name in names]
 
 

@@ -43,8 +43,8 @@ def exportable(
     if replacement is None:
         if head.required:
             raise InputError(
-                f"head={head.form} has no patch for this model. "
-                "Use head=original, or register one with plugins=[FILE.py]."
+                f"head={head.form} has no patch for this model's last layers. Use head=original, or write a patch with "
+                "edgebake.register_head and load it with plugins=[FILE.py]."
             )
         return Exportable(module, loaded.select).eval(), source
     patched = Exportable(module, loaded.select).eval()
@@ -63,7 +63,8 @@ def _describe(results: tuple[torch.Tensor, ...], replacement: Replacement, sourc
     names = replacement.output_names or [tensor.name for tensor in source.outputs]
     if len(names) != len(results):
         raise InputError(
-            f"The patched model has {len(results)} outputs, not {len(names)}. Give the patch output_names."
+            f"The patched model has {len(results)} outputs, not {len(names)}. Name them in the output_names of the "
+            "edgebake.Replacement that your patch returns."
         )
     outputs = []
     for position, (name, result) in enumerate(zip(names, results, strict=True)):

@@ -28,8 +28,9 @@ def read_program(path: Path, allow_pickle: bool) -> tuple[torch.nn.Module, list[
         names = set()
     if not names & {"constants.pkl", "archive_format", "serialized_exported_program.json"}:
         raise InputError(
-            f"{path} is not a whole TorchScript file or .pt2 program. For a checkpoint or a state dict, name the "
-            "function that builds the model with model.factory=, and this file with model.weights=."
+            f"{path} is not a whole TorchScript file or .pt2 program. If it is a checkpoint or a state dict, give it "
+            "as model.weights in place of model.path, and set model.factory=file.py:function to a function that builds "
+            "the model. If Ultralytics trained it, use model=ultralytics with model.weights."
         )
     for namespace, module in _REGISTERING.items():
         if namespace in code:
@@ -43,7 +44,8 @@ def read_program(path: Path, allow_pickle: bool) -> tuple[torch.nn.Module, list[
     except Exception as error:
         reason = " ".join(str(error).split())[:240]
         raise InputError(
-            f"PyTorch {torch.__version__} cannot load {path}: {reason} Save it on the CPU, with this release."
+            f"PyTorch {torch.__version__} cannot load {path}: {reason} Save it again from the CPU, with this version "
+            "of PyTorch."
         ) from error
     _refuse_training(program, path)
     return _Exported(program), _inputs(program, path)

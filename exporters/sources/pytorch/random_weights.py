@@ -58,7 +58,10 @@ class Initialization:
         if not names:
             return None
         listed = ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
-        return f"These weights were never loaded, and have their initial values: {listed}. {loaded.how_to_load}"
+        return (
+            f"These weights were never loaded, and still have their random initial values: {listed}. "
+            f"{loaded.how_to_load}"
+        )
 
     def _is_random(self, tensor: torch.Tensor) -> bool:
         if not _is_plain(tensor) or (drawn := self._copy_of(tensor)) is None:

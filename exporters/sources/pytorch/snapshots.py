@@ -26,13 +26,16 @@ from .probes import Sample, are_close, choose_samples, fingerprints, outputs_of
 from .reparametrizations import fold_weights, plain_key
 from .wrappers import unwrapped
 
-_OTHER_WAY = "Name the code that builds it with model.factory= or model.module, and its weights with model.weights=."
+_OTHER_WAY = (
+    "Instead of passing the module, set model.factory or model.module to the code that builds it, and model.weights to "
+    "its checkpoint."
+)
 
 
 def given_module(module: Any) -> torch.nn.Module:
     """The module that the caller means: the one inside the wrappers of training."""
     if not isinstance(module, torch.nn.Module):
-        raise InputError(f"model= is a {type(module).__name__}. Pass a torch.nn.Module.")
+        raise InputError(f"The argument model= is a {type(module).__name__}. Pass a torch.nn.Module.")
     return unwrapped(module)
 
 
@@ -134,7 +137,10 @@ def find_inputs(module: torch.nn.Module, item: Any, is_batch: bool | None, where
             continue
         if not batched or is_batch or not outputs or outputs[0].shape[:1] == (1,):
             return inputs
-    raise InputError(f"Cannot tell the module's inputs from {where}. {problem} Give model.input_shapes=[[1,...]].")
+    raise InputError(
+        f"Cannot tell the module's inputs from {where}. {problem} Set their shapes, as in "
+        "model.input_shapes=[[1,3,224,224]]."
+    )
 
 
 def write_snapshot(
@@ -194,7 +200,7 @@ def _pickled(content: object) -> bytes:
 def read_snapshot(path: Path, code: UserCode, check: bool) -> tuple[torch.nn.Module, list[torch.Tensor]]:
     """The module, and its weights that have their initial values. With `check`, it has to compute what it did."""
     line, _, pickled = path.read_bytes().partition(b"\n")
-    with code.running("Making the module again in a worker"), contextlib.ExitStack() as undo:
+    with code.running("Rebuilding the module in a worker process"), contextlib.ExitStack() as undo:
         header = json.loads(line)
         code.search(header["folders"])
         module, samples = torch.load(io.BytesIO(pickled), map_location="cpu", weights_only=False)
@@ -203,8 +209,8 @@ def read_snapshot(path: Path, code: UserCode, check: bool) -> tuple[torch.nn.Mod
         inputs = [Tensor(*entry) for entry in header["inputs"]]
         if check and not all(map(are_close, header["outputs"], fingerprints(copy.deepcopy(module), inputs, samples))):
             raise InputError(
-                "Made again in a worker, the module computes other outputs than the one that was passed. A setting or "
-                "a patch of this process, or a file that has changed since it was imported, is the likely cause. "
-                f"{_OTHER_WAY}"
+                "Rebuilt in a worker process, the module computes other outputs than the one that was passed. The "
+                "likely cause is a global setting or a monkey patch in your process, or a source file that has changed "
+                f"since you imported it. {_OTHER_WAY}"
             )
     return module, [weight for name, weight in module.named_parameters() if plain_key(name) in header["initial"]]

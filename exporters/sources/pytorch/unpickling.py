@@ -94,10 +94,12 @@ def read_checkpoint(path: Path, allow_pickle: bool, allow: Callable[[str], Any] 
         raise
     except Exception as error:
         reason = " ".join(str(error).rpartition("WeightsUnpickler error:")[2].split()).split(". ")[0][:200]
+        reason = reason.partition(" Check the documentation")[0]
         if isinstance(error, pickle.UnpicklingError) and "operand" not in reason and not allow_pickle:
-            raise InputError(_refusal(path, f"what is not allowed ({reason})")) from error
+            raise InputError(_refusal(path, f"an object that is not plain data ({reason})")) from error
         raise InputError(
-            f"{path} is not a readable PyTorch checkpoint ({reason}). Save or download it again."
+            f"{path} is not a readable PyTorch checkpoint ({reason}). Check that it is the right file, or save or "
+            "download it again."
         ) from error
 
 

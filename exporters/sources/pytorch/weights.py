@@ -47,7 +47,7 @@ def read_state_dict(job: Job, model: WithWeights, prefers_ema: bool = False) -> 
         content = content[key]
     if not isinstance(content, Mapping) or not any(isinstance(value, torch.Tensor) for value in content.values()):
         raise InputError(
-            f"{path} holds no state dict, at its top or under {', '.join(_WRAPPER_KEYS)}. "
+            f"{path} holds no state dict, either at its top level or under one of the keys {', '.join(_WRAPPER_KEYS)}. "
             "Save one with torch.save(model.state_dict(), path)."
         )
     return {key.replace("_orig_mod.", ""): value for key, value in content.items() if isinstance(value, torch.Tensor)}
@@ -61,18 +61,19 @@ def wants_ema(asked: bool | None, key: str | None, has_others: bool, by_default:
     name = job.inputs["weights"].name
     if asked and not key:
         raise InputError(
-            f"model.ema is true, but {name} has no entry of EMA weights. Drop it. If they lie among the others under "
-            "a prefix, name that with model.weights_prefix."
+            f"model.ema is true, but {name} has no entry of EMA weights. Remove model.ema. If the EMA weights are "
+            "stored among the others under a prefix, set model.weights_prefix to it."
         )
     if asked is False and key and not has_others:
-        raise InputError(f"model.ema is false, but {name} holds only EMA weights. Drop it.")
+        raise InputError(f"model.ema is false, but {name} holds only EMA weights. Remove model.ema.")
     if asked is not None or not (key and has_others):
         return bool(key) and asked is not False
-    both = f"{name} holds EMA weights, under '{key}', beside the others."
+    both = f"{name} holds EMA weights, under '{key}', as well as the ordinary ones."
     if not by_default:
         raise InputError(f"{both} Choose with model.ema=true or model.ema=false.")
     job.warnings.append(
-        f"{both} The EMA weights were taken, as the model's library does. model.ema=false takes the others."
+        f"{both} The EMA weights were taken, as the model's library does. Set model.ema=false to take the ordinary "
+        "ones."
     )
     return True
 
@@ -95,7 +96,8 @@ def strip_prefix(
         complete = [start for start, count in matches.items() if count == len(wanted)]
         if len(complete) > 1 and "" not in complete:
             raise InputError(
-                f"{path} holds this model under {' and '.join(complete)} Pick one with model.weights_prefix=."
+                f"{path} holds this model under several prefixes: {' and '.join(map(repr, complete))}. Choose one, as "
+                f"in model.weights_prefix={complete[0].rstrip('.')}."
             )
         prefix = min(matches, key=lambda start: (-matches[start], len(start)), default="")
     prefix = f"{prefix.rstrip('.')}." if prefix else ""
@@ -145,4 +147,7 @@ def _remedy(unexpected: list[str]) -> str:
         return "They are from quantization-aware training. Let model.factory prepare the model as that training did."
     if any("parametrizations." in key for key in unexpected):
         return "Let model.factory register the parametrizations that the model was trained with."
-    return "Check the architecture and its settings (model.kwargs), or set model.weights_prefix."
+    return (
+        "Check that the checkpoint is of this architecture, with the same constructor arguments (model.kwargs). If its "
+        "keys only have an extra prefix, set model.weights_prefix."
+    )

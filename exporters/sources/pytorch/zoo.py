@@ -44,8 +44,8 @@ def create_model(
         if not pretrained:
             raise
         raise InputError(
-            f"Cannot get the pretrained weights of {model.name}: {' '.join(str(error).split())[:200]}. "
-            "Name a file with model.weights=, or set model.pretrained=false for random weights."
+            f"Cannot get the pretrained weights of {model.name}: {' '.join(str(error).split())[:200]}. Check the "
+            "network, or load a local file with model.weights=FILE, or set model.pretrained=false for random weights."
         ) from error
     require_module_within_limit(module)
     if path:

@@ -75,8 +75,8 @@ def load(job: Job, model: TfliteModel, settings: Input) -> Original:
     def as_float() -> Graph:
         if any(op.name == FUSED_LSTM for op in graph.ops):
             job.warnings.append(
-                "The file's fused LSTM would keep its state from one run to the next. The reference and every "
-                "artifact start each run from zeros."
+                "The file's fused LSTM would keep its state from one run to the next. In the built files, and in the "
+                "original that they are compared with, every run starts from a state of zeros."
             )
         return imported(graph, shapes)
 

@@ -29,7 +29,7 @@ _FLAGS = {
     "pooling_mode_weightedmean_tokens": Pooling.weightedmean,
     "pooling_mode_lasttoken": Pooling.lasttoken,
 }
-_WRAP_IT = "Wrap the model in a model=torch factory."
+_WRAP_IT = "Write a function that returns it as a torch.nn.Module, and use model=torch with model.factory."
 
 
 class EmbeddingHead(torch.nn.Module):
@@ -122,7 +122,7 @@ def _layer(name: str, kind: str, folder: str) -> torch.nn.Module:
         package, _, activation = config.get("activation_function", "torch.Tanh").rpartition(".")
         is_plain = not config.get("use_residual") and config.get("module_input_name") in (None, "sentence_embedding")
         if not is_plain or package.partition(".")[0] != "torch" or activation not in torch.nn.modules.__all__:
-            raise InputError(f"{name} has a Dense module of its own making, in {folder}. {_WRAP_IT}")
+            raise InputError(f"{name} has a custom Dense module in {folder}, which edgebake cannot read. {_WRAP_IT}")
         layer.add_module("linear", torch.nn.Linear(config["in_features"], config["out_features"], config["bias"]))
         layer.add_module("activation", getattr(torch.nn, activation)())
     if file := _find(name, f"{folder}/model.safetensors"):

@@ -103,5 +103,7 @@ def _length(tokenizer: Any, encoder: Any, stated: int | None, own: int | None) -
     length = stated or int(min(own or tokenizer.model_max_length, most, _USUAL_LENGTH))
     if not least <= length <= most:
         takes = f"at least {least}" if length < least else f"at most {most}"
-        raise InputError(f"input.length is {length}, and this model takes {takes} tokens. Change it.")
+        raise InputError(
+            f"input.length is {length}, but this model takes {takes} tokens. Set a length within that limit."
+        )
     return length

@@ -47,7 +47,9 @@ def load_model(loading: Loading, allow_pickle: bool, end2end: bool | None, ema: 
         return LoadedModel(module, inputs, "classify", {"resize": "center_crop"}, labels, ["output0"], _select)
     if type(head).__name__ == "RTDETRDecoder":
         if end2end is False:
-            raise InputError(f"{path} has no branch for model.end2end=False. Drop that override.")
+            raise InputError(
+                f"{path} is an RT-DETR, which has no branch for model.end2end=false. Remove model.end2end."
+            )
         stretched = {"resize": "stretch", "interpolation": "linear"}
         return LoadedModel(
             module, inputs, "detect", stretched, labels, ["output0"], _select, _annotate_queries, _make_exportable
@@ -60,12 +62,15 @@ def load_model(loading: Loading, allow_pickle: bool, end2end: bool | None, ema: 
     if end2end is not None:
         head.end2end = end2end
         if head.end2end != end2end:
-            raise InputError(f"{path} has no branch for model.end2end={end2end}. Drop that override.")
+            raise InputError(f"{path} has no branch for model.end2end={str(end2end).lower()}. Remove model.end2end.")
     anatomy = Anatomy.of(head)
     size, stride = inputs[0].shape[2:], max(anatomy.strides)
     if any(side % stride for side in size):
         nearest = [max(stride, round(side / stride) * stride) for side in size]
-        raise InputError(f"input.size={size} is not a multiple of the model's stride, {stride}. Try {nearest}.")
+        raise InputError(
+            f"input.size={size} is not a multiple of the model's stride, {stride}. Try "
+            f"input.size=[{nearest[0]},{nearest[1]}]."
+        )
     return LoadedModel(
         module,
         inputs,
@@ -111,7 +116,10 @@ def _from_checkpoint(job: Job, allow_pickle: bool, ema: bool | None) -> tuple[to
     key, has_others = "ema" if held.get("ema") is not None else None, held.get("model") is not None
     module = held.get("ema" if wants_ema(ema, key, has_others, True, job) else "model")
     if not isinstance(module, torch.nn.Module) or not hasattr(module, "yaml"):
-        raise InputError(f"{path} holds no Ultralytics model. For a plain state dict, use model=torch with a factory.")
+        raise InputError(
+            f"{path} holds no Ultralytics model. If it is a plain state dict, use model=torch with a model.factory "
+            "that builds the model, or model=timm or model=torchvision with its model.name."
+        )
     arguments = checkpoint.get("train_args") if isinstance(checkpoint, dict) else None
     return module, (arguments or {}).get("imgsz")
 

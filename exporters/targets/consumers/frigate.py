@@ -26,15 +26,20 @@ def check_source(job: Job) -> None:
     contract = Contract.read(job.inputs["contract"])
     head, how = contract.decoder or {}, contract.preprocessing
     if contract.task != "detect":
-        raise InputError(f"consumer=frigate needs a detector, and this is a {contract.task} model. Use other weights.")
+        raise InputError(
+            f"consumer=frigate needs a detector, and this is a {contract.task} model. Set model.weights to a YOLO v8 "
+            "or 11 detection model."
+        )
     if head.get("strides") != [8, 16, 32] or head["bins"] * 4 != _BOX_CHANNELS or not how or how.channels != 3:
         raise InputError(
             "consumer=frigate needs a 3-channel detector with strides 8, 16 and 32 and 16 bins per box side, as YOLO "
-            f"v8 and 11 have. This one has strides {head.get('strides')} and {head.get('bins')}. Use other weights."
+            f"v8 and 11 have. This one has strides {head.get('strides')} and {head.get('bins')} bins. Set "
+            "model.weights to a YOLO v8 or 11 detection model."
         )
     if how.size[0] != how.size[1]:
         raise InputError(
-            f"Frigate feeds square crops, which input.size={how.size} would distort. Give two equal sides."
+            f"Frigate feeds square crops, which input.size={how.size} would distort. Use a square size, such as "
+            "input.size=[320,320]."
         )
     contract.write(job.out)
 
@@ -86,7 +91,10 @@ def _check(contract: Contract) -> None:
         and widths[1] not in (1, _BOX_CHANNELS),
     }
     if unmet := [need for need, is_met in needs.items() if not is_met]:
-        raise StageError(f"Frigate needs {' and '.join(unmet)}. Drop quant.rules and the head patches in plugins=.")
+        raise StageError(
+            f"Frigate needs {' and '.join(unmet)}, which this file does not have. Remove quant.rules, and any head "
+            "patch in plugins."
+        )
 
 
 class Frigate(Consumer):
@@ -100,17 +108,25 @@ class Frigate(Consumer):
         if recipe.model.kind != "ultralytics":
             raise refusal(recipe, f"decodes YOLO heads only, not model={recipe.model.kind}. Use model=ultralytics.")
         if recipe.head not in ("auto", "raw") or recipe.per_stride:
-            raise refusal(recipe, "needs raw boxes and class logits, each in one tensor. Drop head= and per_stride=.")
+            raise refusal(
+                recipe,
+                "needs raw boxes and class logits, each in one tensor, and chooses that head itself. Remove head and "
+                "per_stride from the recipe.",
+            )
         if quant.io == "float32" or quant.float_tail:
             raise refusal(recipe, "needs integer inputs and outputs. Drop quant.io=float32 and quant.float_tail.")
         if quant.io == "uint8":
-            raise refusal(recipe, "cannot read uint8 outputs: its arithmetic wraps around. Use quant.io=int8.")
+            raise refusal(
+                recipe, "cannot read uint8 outputs, because Frigate's arithmetic overflows on them. Use quant.io=int8."
+            )
         if "edgetpu" in (recipe.targets or []) and recipe.section(EdgeTpu).segments > 1:
             raise refusal(recipe, "runs one file on one Coral. Drop edgetpu.segments.")
         scale = 1 / (recipe.input.divisor or 255)
         if quant.input_zero_point or not math.isclose(quant.input_scale or scale, scale, rel_tol=1e-4):
             raise refusal(
-                recipe, "feeds raw pixels and ignores the input scale. Drop quant.input_scale and its zero point."
+                recipe,
+                "feeds raw pixels and ignores the input scale, so edgebake sets that itself. Remove quant.input_scale "
+                "and quant.input_zero_point.",
             )
         quant.input_scale, recipe.input.fold_normalization = scale, True
 

@@ -28,8 +28,9 @@ def package(job: Job, kind: str) -> None:
     if analysis and (blockers := analysis["blockers"]):
         first = blockers[0]
         raise StageError(
-            f"The GPU delegate refuses {len(blockers)} ops, first {first['op']} at {first['tensor']}: "
-            f"{first['reason']} {first['remedy']} With consumer=generic, those ops are left to run on the CPU."
+            f"The GPU delegate cannot run {len(blockers)} of the model's ops. The first is {first['op']} at "
+            f"{first['tensor']}: {first['reason']} {first['remedy']} With consumer=generic, those ops are left to run "
+            "on the CPU."
         )
 
 

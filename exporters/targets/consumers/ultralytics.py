@@ -63,8 +63,8 @@ def _check(contract: Contract, kind: str) -> None:
         raise InputError("consumer=ultralytics packages YOLO models, and this is an RT-DETR. Use consumer=generic.")
     if kind == "edgetpu" and ((contract.decoder or {}).get("keypoints") or [3])[-1] == 2:
         raise InputError(
-            "For an Edge TPU file, Ultralytics takes every keypoint to have a visibility, and would misplace these, "
-            "which have none. Use consumer=generic with its infer.py, or targets=[tflite_int8]."
+            "For an Edge TPU file, Ultralytics assumes that every keypoint has a visibility value. This model's have "
+            "none, so they would be misplaced. Use consumer=generic with its infer.py, or targets=[tflite_int8]."
         )
     (picture,), is_tflite = contract.inputs, kind in ("tflite", "edgetpu")
     needs = {
@@ -77,7 +77,9 @@ def _check(contract: Contract, kind: str) -> None:
         in (None, "normalized" if is_tflite else "pixels"),
     }
     if unmet := [need for need, is_met in needs.items() if not is_met]:
-        raise StageError(f"Ultralytics needs {' and '.join(unmet)}. Drop the head patches in plugins=.")
+        raise StageError(
+            f"Ultralytics needs {' and '.join(unmet)}, which this file does not have. Remove any head patch in plugins."
+        )
 
 
 class Ultralytics(Consumer):

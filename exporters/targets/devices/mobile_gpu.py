@@ -15,9 +15,12 @@ from .support import Runtime, takes
 
 _TYPES = ("float32", "float16", "int8", "uint8")
 _INDEX_TYPES = ("int32", "bool")
-_ON_HOST = "End the model before it (head=raw) and do this step on the host."
+_ON_HOST = "End the model before it (head=raw), and do this step in your application."
 _REBUILD = "Build with consumer=mobile_gpu."
-_NOTE = "A prediction from the delegate's own checks: its release and the phone's driver can refuse more, or less."
+_NOTE = (
+    "This is a prediction from the delegate's own checks. Its version and the phone's driver can change which ops it "
+    "takes."
+)
 
 
 def _constant_parameters(op: Op) -> Iterator[Finding]:
@@ -114,7 +117,7 @@ def _judge(op: Op) -> list[Finding]:
 
 def _findings(op: Op) -> Iterator[Finding]:
     if not (support := GPU_DELEGATE[op.name]).runs:
-        remedy = "Replace it with ops that map, or do this step on the host."
+        remedy = "Replace it with ops that the delegate supports, or do this step in your application."
         yield blocker(f"The GPU delegate has no {op.name}.", remedy)
     for value in activations(op):
         if value.dtype not in _TYPES + _INDEX_TYPES:

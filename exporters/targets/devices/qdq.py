@@ -9,7 +9,7 @@ from ...records.errors import StageError
 from .analysis import Finding, activations, fatal, phases, report, with_fixed_sizes
 from .support import Runtime
 
-CUT_OFF = "End the model before it with model.outputs, and do that step on the host, or replace it."
+CUT_OFF = "Replace it, or end the model before it with model.outputs and do that step in your application."
 _MOST_NAMED = 5
 
 

@@ -80,7 +80,9 @@ def plan(pipeline: Pipeline) -> Built:
         compiler=compiler.path,
         **{f"other/{index:03}_{Path(path).name}": Path(path) for index, path in enumerate(settings.co_compile)},
     )
-    cannot_run = "Its segments need one Edge TPU each." if settings.segments > 1 else _why_no_device()
+    cannot_run = (
+        "It is split into segments, which need one Edge TPU each." if settings.segments > 1 else _why_no_device()
+    )
     file = (
         "model_edgetpu.tflite" if settings.segments == 1 else f"model_segment_0_of_{settings.segments}_edgetpu.tflite"
     )
@@ -103,8 +105,8 @@ def prepare_model(job: Job, approximate: bool, multiple_subgraphs: bool, oldest:
     if blockers := predict(from_bytes(to_bytes(graph)))["blockers"]:  # at the op versions that it needs now
         first = blockers[0]
         job.warnings.append(
-            f"{len(blockers)} ops cannot run on the Edge TPU, first {first['op']} at {first['tensor']}: "
-            f"{first['reason']} {first['remedy']}"
+            f"The Edge TPU cannot run {len(blockers)} of the model's ops. The first is {first['op']} at "
+            f"{first['tensor']}: {first['reason']} {first['remedy']}"
         )
     # Only now, so that the warning names the model's own op and not what stands in for it.
     # The compiler is as old as that runtime, whichever one the recipe names.

@@ -17,9 +17,17 @@ from .compiled import CUSTOM_OP, is_compiled, min_runtime
 from .limits import ON_HOST, REBUILD
 from .support import EDGE_TPU, PARSED_BUILTINS
 
-_PREDICTION = "A prediction: the compiler's size limits are unpublished, so only compiling shows that a model compiles."
-_COMPILED = f"Already compiled: each {CUSTOM_OP} counts as one op, since the file does not say how many it replaced."
-_REPLACE = "Replace it with ops that map, or end the model before it and do the rest on the host."
+_PREDICTION = (
+    "This is a prediction. The compiler's size limits are unpublished, so only compiling shows whether a model "
+    "compiles."
+)
+_COMPILED = (
+    f"The file is compiled already. Each {CUSTOM_OP} counts as one op, since the file does not say how many it "
+    "replaced."
+)
+_REPLACE = (
+    "Replace it with ops that the Edge TPU supports, or end the model before it and do the rest in your application."
+)
 
 
 def analyse(graph: Graph, multiple_subgraphs: bool = False) -> Analysis:
@@ -59,7 +67,11 @@ def with_broken_scales(op: Op) -> list[Value]:
 def _judge(graph: Graph, op: Op) -> list[Finding]:
     """What is expected of one op, whatever surrounds it. One blocker is enough, so only the first is given."""
     if converts_io(graph, op):
-        return [Finding("conversions", "cpu", "Converts float I/O on the CPU.", "Set quant.io=int8 or uint8.")]
+        return [
+            Finding(
+                "conversions", "cpu", "It converts a float input or output, on the CPU.", "Set quant.io=int8 or uint8."
+            )
+        ]
     if general := next(_general_blockers(op), None):
         return [general]
     found = EDGE_TPU[op.name].limits(op)

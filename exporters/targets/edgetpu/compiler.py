@@ -75,8 +75,8 @@ def _distinct_stems(sources: list[Path]) -> list[str]:
 def _summaries(run: Finished, options: CompilerOptions, expected: int) -> list[Summary]:
     if run.status is None:
         raise _failure(
-            f"was stopped after {options.deadline:g} s. Raise edgetpu.deadline, or shorten a delegate search with a "
-            "larger edgetpu.search_step.",
+            f"was stopped after {options.deadline:g} s. Raise edgetpu.deadline. With edgetpu.search_delegate, a larger "
+            "edgetpu.search_step also saves time.",
             run,
         )
     printed = parse_output(run.output)
@@ -86,7 +86,7 @@ def _summaries(run: Finished, options: CompilerOptions, expected: int) -> list[S
             cause = "crash"
         raise _failure(f"failed (exit status {run.status}). {CAUSES[cause][1]}", run)
     if len(printed.models) != expected:
-        raise _failure(f"reported {len(printed.models)} compiled models where {expected} were due.", run)
+        raise _failure(f"reported {len(printed.models)} compiled models, but {expected} were expected.", run)
     return printed.models
 
 

@@ -27,7 +27,10 @@ _STALL_SECONDS = 60
 def install_compiler(cache: Path, url: str, sha256: str) -> Compiler:
     """Leaves a compiler that runs, or nothing. One that is already installed is kept, and nothing is fetched."""
     if problem := platform_problem():
-        raise InputError(f"{problem} Compile there, or set edgetpu.compile=false to get the prepared model.")
+        raise InputError(
+            f"{problem} Build the edgetpu target on such a machine, or set edgetpu.compile=false to get the uncompiled "
+            "model."
+        )
     folder = install_folder(cache.absolute())
     if any(character.isspace() for character in str(folder)):
         raise InputError(f"The compiler's launcher cannot run from {folder}. Give --cache a path without spaces.")

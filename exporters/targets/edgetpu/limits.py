@@ -20,12 +20,12 @@ BILINEAR_FACTOR = 15
 RESIZED_SIDE = 1024
 
 REBUILD = "Build with targets=[edgetpu], which rewrites it."
-ON_HOST = "End the model before it (head=raw) and do this step on the host."
+ON_HOST = "End the model before it (head=raw), and do this step in your application."
 _SMALLER = "Use a smaller input.size, or end the model before it (head=raw)."
 
 
 def undocumented(_: Op) -> Iterator[Finding]:
-    yield may_map("Coral does not list it, but it has been seen to map.")
+    yield may_map("Coral's documentation does not list it, but the compiler has been seen to put it on the Edge TPU.")
 
 
 def no_activation(op: Op) -> Iterator[Finding]:
@@ -51,7 +51,10 @@ def dense(op: ops.FullyConnected) -> Iterator[Finding]:
 def joined_constants(op: ops.Concatenation) -> Iterator[Finding]:
     constants = [value for value in op.inputs if value.is_constant]
     if constants and (len(op.inputs) != 2 or not all(map(_is_zero, constants))):
-        yield blocker("It joins a constant, which maps only as all zeros and one of two inputs.", ON_HOST)
+        yield blocker(
+            "It concatenates a constant, which the Edge TPU supports only if that is all zeros and one of two inputs.",
+            ON_HOST,
+        )
 
 
 def not_over_batch(op: ops.Reduction) -> Iterator[Finding]:
@@ -76,7 +79,10 @@ def softmax(op: ops.Softmax) -> Iterator[Finding]:
     if (length := prod(op.x.shape[-1:])) > SOFTMAX_LIMIT:
         yield blocker(f"It spans {length:,} elements, and the limit is {SOFTMAX_LIMIT:,}.", ON_HOST)
     if prod(op.x.shape[:-1]) > 1:
-        yield may_map("Coral documents only one row, but the softmax of attention has been seen to map.")
+        yield may_map(
+            "Coral documents only one row, but the compiler has been seen to put the softmax of attention on the Edge "
+            "TPU."
+        )
         if op.x.size > SOFTMAX_LIMIT:
             yield risk(f"It holds {op.x.size:,} elements; the limit of {SOFTMAX_LIMIT:,} may apply.", _SMALLER)
 
@@ -95,7 +101,11 @@ def plain_slice(op: ops.StridedSlice) -> Iterator[Finding]:
 
 def relayout(op: Op) -> Iterator[Finding]:
     if op.x.size >= RELAYOUT_ELEMENTS:
-        yield risk(f"It moves {op.x.size:,} elements; from {RELAYOUT_ELEMENTS:,}, some are refused.", _SMALLER)
+        yield risk(
+            f"It moves {op.x.size:,} elements, and the compiler refuses some such ops from {RELAYOUT_ELEMENTS:,} "
+            "elements up.",
+            _SMALLER,
+        )
 
 
 def resize(op: ops.Resize) -> Iterator[Finding]:

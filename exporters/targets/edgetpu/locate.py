@@ -15,8 +15,8 @@ OLDEST_RELEASE = 16
 VERSION_BANNER = re.compile(r"Edge TPU Compiler version (\d+(?:\.\d+)*)")
 _PROBE_SECONDS = 20
 _REMEDY = (
-    "Run `edgebake install edgetpu-compiler` on x86-64 Linux, name a compiler with edgetpu.compiler=PATH, "
-    "or set edgetpu.compile=false to get the prepared model and its analysis."
+    "Run `edgebake install edgetpu-compiler` on x86-64 Linux, name a compiler with edgetpu.compiler=PATH, or set "
+    "edgetpu.compile=false to get the uncompiled model and a prediction of what would run on the Edge TPU."
 )
 
 

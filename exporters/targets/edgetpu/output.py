@@ -30,7 +30,10 @@ CAUSES = {
     "crash": ("Segmentation fault|terminating with uncaught", f"The compiler crashed. {_SMALLER}"),
     "internal_error": ("Internal (compiler )?error", f"The compiler met an internal error. {_SMALLER}"),
     "invalid_model": ("Invalid model|could not be parsed", f"The compiler cannot read the model. {_INSPECT}"),
-    "unexplained": ("Compilation failed|ERROR:", f"The compiler gave no reason; size is the usual one. {_SMALLER}"),
+    "unexplained": (
+        "Compilation failed|ERROR:",
+        f"The compiler gave no reason, which usually means that the model is too large. {_SMALLER}",
+    ),
 }
 
 

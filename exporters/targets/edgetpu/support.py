@@ -16,8 +16,10 @@ from .limits import ON_HOST, REBUILD
 PARSED_BUILTINS = {name for code, name in OP_NAMES.items() if code <= 145}
 
 _APPROXIMATE = "Set edgetpu.approximate=true, or train with ReLU6."
-_AS_SLICE = "Index with a constant range, which targets=[edgetpu] turns into a slice, or do this step on the host."
-_AS_PRODUCT = "Multiply by the reciprocal if the divisor is constant, or do this step on the host."
+_AS_SLICE = (
+    "Index with a constant range, which targets=[edgetpu] turns into a slice, or do this step in your application."
+)
+_AS_PRODUCT = "Multiply by the reciprocal if the divisor is constant, or do this step in your application."
 _EXACT = (
     rewrites.leaky_relu_as_prelu,
     unfuse_activation,

@@ -48,8 +48,8 @@ def compile_qdq(job: Job, chip: Chip) -> None:
         flagship, number = FLAGSHIPS[chip.htp_arch]
         attempt = try_compiling(source, chip := replace(chip, soc_model=number))
         job.warnings.append(
-            f"model_qnn.onnx needs more than every Hexagon v{chip.htp_arch} has, such as float16, so it is compiled "
-            f"for the {flagship}. If your chip is another, give its number with qnn.soc_model."
+            f"model_qnn.onnx needs a feature that not every Hexagon v{chip.htp_arch} has, such as float16, so it is "
+            f"compiled for the {flagship}. If you have another chip, give its number with qnn.soc_model."
         )
     if not (compiled := attempt.compiled):
         raise diagnose(attempt, graphs, chip)
@@ -98,8 +98,8 @@ def diagnose(failed: Attempt, graphs: list[Graph], chip: Chip) -> StageError:
     said = " ".join(failed.error.split()).rstrip(".")
     if not try_compiling(to_onnx(_trivial()), chip).compiled:
         return StageError(
-            f"The QNN provider compiles nothing for the {chip.name} on this machine: {said}. Check qnn.soc_model, "
-            "and that onnxruntime-qnn suits the installed onnxruntime."
+            f"The QNN provider cannot compile even a trivial model for the {chip.name} on this machine: {said}. Check "
+            "qnn.soc_model, and that onnxruntime-qnn suits the installed onnxruntime."
         )
     for graph in graphs:
         if op := _first_at_fault(graph, chip):

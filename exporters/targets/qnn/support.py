@@ -10,17 +10,22 @@ from ..devices.analysis import Finding, fatal, risk
 from ..devices.qdq import CUT_OFF, predict
 from ..devices.support import Runtime, lacks, takes
 
-_NOTE = "A prediction for targets=[qnn]. The provider can refuse more, for an op's sizes or on a chip without float16."
+_NOTE = (
+    "This is a prediction for targets=[qnn]. The provider can refuse more ops, because of their sizes or on a chip "
+    "without float16."
+)
 
 
 def _of_integers(op: ops.FloorMod) -> Iterator[Finding]:
     if op.x.dtype == "float32":
-        yield fatal("It has a remainder only for integers.", CUT_OFF)
+        yield fatal("The NPU computes remainders only for integers.", CUT_OFF)
 
 
 def _inclusive(op: ops.Cumsum) -> Iterator[Finding]:
     if op.exclusive:
-        yield fatal("It has no running sum that leaves out the current element.", "Subtract that element afterwards.")
+        yield fatal(
+            "The NPU has no exclusive cumulative sum.", "Take the inclusive sum, and subtract the input from it."
+        )
 
 
 def _six_axes(_: Op) -> Iterator[Finding]:

@@ -112,8 +112,8 @@ def run_toolkit(toolkit: Toolkit, source: Path, config: dict[str, Any], out: Pat
         if not rule or rule in disabled:
             ending = f"was stopped after {DEADLINE_SECONDS} s" if run.status is None else f"exited with {run.status}"
             raise StageError(
-                f"{DISTRIBUTION} {toolkit.version} {ending}. If it names a library, repair the environment of "
-                f"rknn.python. If it names an op: {CUT_OFF}\nIt said:\n{log.errors(printed)}"
+                f"{DISTRIBUTION} {toolkit.version} {ending}. If its output below names a library, repair the "
+                f"environment of rknn.python. If it names an op: {CUT_OFF}\nIt said:\n{log.errors(printed)}"
             )
         config = config | {"disable_rules": [*disabled, rule]}
 

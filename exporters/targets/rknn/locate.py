@@ -12,7 +12,7 @@ from ...records.machine import describe_system
 
 DISTRIBUTION = "rknn-toolkit2"
 _PROBE_SECONDS = 60
-_INSTALL = f"-m pip install {DISTRIBUTION} 'setuptools<81'"
+_INSTALL = f'-m pip install {DISTRIBUTION} "setuptools<81"'
 _MAKE_ONE = (
     f"It needs older libraries than edgebake, so make an environment for it: `python3 -m venv rknn && "
     f"rknn/bin/python {_INSTALL}`. Then set rknn.python=rknn/bin/python."
@@ -70,7 +70,10 @@ def find_toolkit(python: str | None) -> Toolkit:
     except OSError as error:
         raise InputError(f"rknn.python: cannot run {python}: {error.strerror}. Give the path of a Python.") from error
     except (subprocess.TimeoutExpired, IndexError, TypeError, ValueError) as error:
-        raise InputError(f"rknn.python: {python} does not answer as Python 3.8 or later does. Name one.") from error
+        raise InputError(
+            f"rknn.python: {python} does not seem to be Python 3.8 or later. Give the path of the Python that has "
+            f"{DISTRIBUTION}."
+        ) from error
     if DISTRIBUTION not in versions:
         raise InputError(f"rknn.python: {python} has no {DISTRIBUTION}. {_MAKE_ONE}")
     if not has_pkg_resources:

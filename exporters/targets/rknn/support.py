@@ -14,7 +14,10 @@ from ..devices.qdq import CUT_OFF, predict
 from ..devices.support import Runtime, lacks, takes
 
 NO_KERNEL = "The toolkit has no kernel for it, so the board may need a custom op."
-_NOTE = "A prediction for targets=[rknn]. The toolkit decides by the chip and by each op's sizes and options too."
+_NOTE = (
+    "This is a prediction for targets=[rknn]. The toolkit's decision also depends on the chip, and on each op's sizes "
+    "and options."
+)
 
 
 def _on_cpu(_: Op) -> Iterator[Finding]:

@@ -50,7 +50,7 @@ def plan(pipeline: Pipeline) -> Built:
     inputs = {"details": prepared / "details.json", "beside": twin.node / "beside?"}
     compiled = pipeline.from_model("vela", stage, prepared / "model.tflite", config=options.config_file(), **inputs)
     return Built(
-        compiled, "vela", "model_vela.tflite", twin, {"vela": settings.min_mapped}, "It runs only on an Ethos-U."
+        compiled, "vela", "model_vela.tflite", twin, {"vela": settings.min_mapped}, "It runs only on an Ethos-U NPU."
     )
 
 

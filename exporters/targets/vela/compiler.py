@@ -44,8 +44,8 @@ def compile_model(model: Path, out: Path, options: VelaOptions) -> VelaCompilati
         if run.status != 0 or not written.is_file() or not tables:
             ending = f"was stopped after {DEADLINE_SECONDS} s" if run.status is None else f"exited with {run.status}"
             raise StageError(
-                f"Vela {ending} and left no compiled model. Check that the vela.* options describe one real system."
-                f"\nIts output ends:\n{run.tail()}"
+                f"Vela {ending} and left no compiled model. Check that vela.accelerator, vela.system_config and "
+                f"vela.memory_mode fit together.\nIts output ends:\n{run.tail()}"
             )
         figures = next(csv.DictReader(tables[0].read_text().splitlines()))
         out.mkdir(parents=True, exist_ok=True)

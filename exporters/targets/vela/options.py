@@ -5,6 +5,7 @@ import importlib.metadata
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...engine.extras import how_to_install
 from ...records.errors import InputError, suggest
 
 DISTRIBUTION = "ethos-u-vela"
@@ -75,7 +76,7 @@ def check_vela(options: VelaOptions) -> str:
     """Vela's version, once it is known to be installed and to have the configuration that the options name."""
     version = _distribution().version
     if int(version.split(".")[0]) < OLDEST_RELEASE:
-        raise InputError(f"{DISTRIBUTION} {version} is too old. Run `pip install -U '.[vela]'` in edgebake's folder.")
+        raise InputError(f"{DISTRIBUTION} {version} is too old. {how_to_install([DISTRIBUTION])}")
     options.system()
     return version
 
@@ -84,6 +85,4 @@ def _distribution() -> importlib.metadata.Distribution:
     try:
         return importlib.metadata.distribution(DISTRIBUTION)
     except importlib.metadata.PackageNotFoundError as error:
-        raise InputError(
-            f"The vela target needs {DISTRIBUTION}. Run `pip install '.[vela]'` in edgebake's folder."
-        ) from error
+        raise InputError(f"The vela target needs {DISTRIBUTION}. {how_to_install([DISTRIBUTION])}") from error

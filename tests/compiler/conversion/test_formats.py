@@ -106,7 +106,7 @@ def test_a_tflite_file_runs_without_either_framework(build, pictures):
     assert run.stdout.strip() == b"set()"
 
     model = edgebake.load(result.out, "tflite_fp32")
-    with pytest.raises(edgebake.InputError, match=r"takes input \[1, 3, 32, 32\], in the source model's layout"):
+    with pytest.raises(edgebake.InputError, match=r"takes input \[1, 3, 32, 32\], in the original model's axis order"):
         model.run(np.zeros((1, 32, 32, 3)))
     with pytest.raises(edgebake.InputError, match="uint8"):
         model.predict(np.zeros((32, 32, 3)))

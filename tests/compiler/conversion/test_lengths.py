@@ -53,4 +53,4 @@ def test_any_other_length_that_depends_on_the_data_is_refused_with_where_to_cut(
     (error,) = build(*onnx_recipe(onnx_model(HEADER + body, **NUMBERS), tmp_path), "targets=[tflite_fp32]").errors
 
     assert "the Compress node '/block.1/Compress' in the module block.1 gives depends on the data" in error
-    assert "model.outputs: at high," in error
+    assert "model.outputs. List high there," in error

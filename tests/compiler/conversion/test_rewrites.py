@@ -94,7 +94,7 @@ def test_a_graph_is_cut_at_named_tensors(build, tmp_path):
     model = edgebake.load(result.out, "onnx")
     assert (model.input_names, model.output_names) == (["a"], ["c", "b"])
     np.testing.assert_allclose(model.run(X), [X.clip(0) + 1, X.clip(0)])
-    with pytest.raises(edgebake.InputError, match="no tensor 'cc'"):
+    with pytest.raises(edgebake.InputError, match="'cc', but the graph has no tensor of that name"):
         build(*recipe, "model.outputs=[cc]")
     with pytest.raises(edgebake.InputError, match="cannot start at 'c'"):
         build(*recipe, "model.inputs=[c]", "model.outputs=[b]")

@@ -23,7 +23,7 @@ BATCH = Symbolic("batch", 2)
 
 @pytest.mark.parametrize("use", [int, float, range, operator.index, lambda n: n / 2, lambda n: n < 3, lambda n: n >= 1])
 def test_a_symbol_refuses_to_be_a_number(use):
-    with pytest.raises(OpenSizeError, match="batch is open"):
+    with pytest.raises(OpenSizeError, match="batch is dynamic"):
         use(BATCH)
 
 

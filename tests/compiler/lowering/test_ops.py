@@ -203,7 +203,7 @@ def test_packed_attention_is_transposed_once(checked_ops):
         ("a = Relu(x) y = NonZero(a)", "the NonZero node '/block.1/NonZero' in the module block.1: the shape of its"),
         ("n = ArgMax<keepdims=0>(v) y = Slice(x, zero, n)", "the shape of its result depends on the values in n"),
         ("y = RandomNormalLike(x)", "its result is random"),
-        ('y = RoiAlign<mode="max">(x, v, zero)', "only an average is converted"),
+        ('y = RoiAlign<mode="max">(x, v, zero)', "only its mode avg is supported"),
     ],
 )
 def test_a_refusal_names_the_node_and_the_cause(lower, body, message):

@@ -115,7 +115,9 @@ def test_a_transform_that_raises_is_left_out_with_a_warning():
     broken = Transform("broken", Phase.integers, lambda _: None, lambda _: [][0], lambda state, _: replace(state))
 
     assert Search(state.context, warnings).run_one(state, broken) is state
-    assert warnings == ["The transform broken was left out, since it fails here: list index out of range"]
+    assert warnings == [
+        "The quantization step broken was left out, since it fails on this model: list index out of range"
+    ]
 
 
 def test_a_step_that_fails_alone_is_offered_again_with_the_one_that_completes_it(monkeypatch):

@@ -33,7 +33,7 @@ def test_a_map_pins_only_what_it_names_and_the_build_says_what_that_cost(uneven)
     assert outputs(pinned)[0][0] == 0.25
     assert outputs(pinned)[1][0] == 1 / 256
     assert 3 < loss < worst_sqnr(free) - worst_sqnr(pinned) + 3
-    assert any("Pinned, 'y' holds" in warning and f"costs {loss:.1f} dB" in warning for warning in pinned.warnings)
+    assert any("you set, 'y' holds" in warning and f"costs {loss:.1f} dB" in warning for warning in pinned.warnings)
 
 
 def ends_in_a_layer(sketch):

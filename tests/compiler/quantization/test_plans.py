@@ -161,14 +161,14 @@ def step(transform, tensor):
     ("plan", "overrides", "message"),
     [
         (step("channel_doubling", "block.3/Cnv"), [], "does not have.*Did you mean 'block.3/Conv'"),
-        (step("channel_doubling", "block.1/Sigmoid"), [], "cannot be taken there"),
+        (step("channel_doubling", "block.1/Sigmoid"), [], "cannot be applied to it"),
         (step("mixed_precision", "block.0/Conv"), NPU, "has to stay in integers"),
         (step("float_fallback", "block.1/Sigmoid"), ["head=original"], "has to stay in integers"),
-        ({"settings": {"mixed": True}}, NPU, "Drop it from the recipe or its plan"),
-        ({"tail": ["block.7/Sigmoid"]}, ["head=original"], "has to stay whole"),
-        ({"tail": ["block.7/Sigmoid"]}, ["consumer=mobile_gpu"], "has to stay whole"),
+        ({"settings": {"mixed": True}}, NPU, "Remove that setting from the recipe or its plan"),
+        ({"tail": ["block.7/Sigmoid"]}, ["head=original"], "has to give a single file"),
+        ({"tail": ["block.7/Sigmoid"]}, ["consumer=mobile_gpu"], "has to give a single file"),
         ({"front": ["block.3/Conv"], "tail": ["block.2/Mul"]}, [], "overlap"),
-        ({}, ["head=raw"], "has no tail"),
+        ({}, ["head=raw"], "has no `tail`"),
     ],
 )
 def test_a_plan_that_does_not_fit_the_model_or_the_target_is_refused(uneven, written, plan, overrides, message):

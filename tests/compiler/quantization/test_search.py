@@ -109,7 +109,7 @@ def test_mixed_takes_what_loses_most_to_float_and_stays_mostly_integer(int8):
     assert "conv0" in chosen(mixed)["mixed"]
     assert worst_sqnr(mixed) > worst_sqnr(plain) + 10
     assert mixed.artifacts["tflite_int8"]["integer_share"] > 0.5
-    with pytest.raises(edgebake.InputError, match=r"quant\.mixed brings float ops"):
+    with pytest.raises(edgebake.InputError, match=r"quant\.mixed puts float ops"):
         int8("plain", "quant=mixed", "targets=[edgetpu]")
 
 

@@ -63,9 +63,9 @@ def test_a_model_that_takes_only_some_sizes_is_verified_at_those(build, recipe):
 
     assert_passed(result)
     assert not (sizes_of(result)[:, 1] % 2).any() and sizes_of(result)[:, 2].tolist() == [30, 6, 30, 6]
-    assert any("not take every height" in warning and "Concat" in warning for warning in result.warnings)
+    assert any("not run at every height" in warning and "Concat" in warning for warning in result.warnings)
     model = edgebake.load(result.out, "tflite_fp32")
-    with pytest.raises(edgebake.InputError, match="does not run at"):
+    with pytest.raises(edgebake.InputError, match="does not run on inputs of the shapes"):
         model.run(np.ones((1, 4, 15, 16), "f"))
     assert model.run(np.ones((1, 4, 14, 16), "f"))[0].shape == (1, 8, 14, 16)
 
@@ -91,7 +91,11 @@ def test_sizes_stay_within_a_table_of_positions_and_above_a_pools_window(build, 
         ),
         ("m = GlobalAveragePool(x) f = Reshape(m, [1,-1]) y = Gemm(f, dense)", [], "Gemm .*Reshape .* batch at 1"),
         (FLATTENED, [], "the Gemm node .* after the Flatten node .* fixes the size height at 16"),
-        ('y = Resize<mode="cubic">(x, , [1.,1.,2.,2.])', [], "the Resize node .* in the module block.0 fixes a size"),
+        (
+            'y = Resize<mode="cubic">(x, , [1.,1.,2.,2.])',
+            [],
+            "the Resize node .* in the module block.0 works at one size only",
+        ),
         ("y = Relu(x)", ["tflite.dynamic_axes={x:{4:depth}}"], r"tflite.dynamic_axes.x has 4:depth"),
     ],
 )
@@ -102,8 +106,8 @@ def test_what_fixes_a_size_is_named(build, recipe, body, words, told):
 
 def test_what_needs_fixed_sizes_is_refused_before_any_work(recipe, capsys):
     cases = {f"targets=[tflite_int8,{name}]": name for name, kind in plugins("target").items() if kind.is_npu}
-    cases |= {"targets=[onnx]": "for TFLite files", "consumer=micro": "needs fixed sizes", "head=raw": "head=raw"}
-    cases |= {"convert.method=onnx2tf": "onnx2tf is given", "tflite.other_sizes.depth=[3]": "no axis that name"}
+    cases |= {"targets=[onnx]": "only to TFLite files", "consumer=micro": "needs fixed sizes", "head=raw": "head=raw"}
+    cases |= {"convert.method=onnx2tf": "onnx2tf needs fixed", "tflite.other_sizes.depth=[3]": "no axis named 'depth'"}
     for word, told in cases.items():
         assert main(["plan", *recipe("y = Relu(x)"), ALL_OPEN, word]) == 2
         assert told in (error := capsys.readouterr().err) and "tflite.dynamic_axes" in error

@@ -137,7 +137,7 @@ def test_the_mobile_gpu_gets_no_grouped_convolution_and_no_top_k(build, pictures
     assert [(a["verification"]["status"], a["analysis"]["blockers"]) for a in (grouped, detector)] == [
         ("unverified", [])  # on the sample photos
     ] * 2
-    assert "The GPU delegate refuses" in build(*job, "head=normalized").errors[0]
+    assert "The GPU delegate cannot run" in build(*job, "head=normalized").errors[0]
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_the_mobile_gpu_gets_no_grouped_convolution_and_no_top_k(build, pictures
     [
         (["consumer=ultralytics", "quant.io=uint8"], "cannot feed a uint8"),
         (["consumer=ultralytics", "head=raw"], "head=auto"),
-        (["consumer=ultralytics", "targets=[vela]"], "loads none of these"),
+        (["consumer=ultralytics", "targets=[vela]"], "loads none of the targets vela"),
         (["consumer=frigate", "head=normalized"], "raw boxes"),
         (["consumer=frigate", "quant.io=uint8"], "cannot read uint8 outputs"),
         (["consumer=frigate", "edgetpu.segments=2"], "one Coral"),

@@ -73,5 +73,5 @@ def test_the_pictures_may_lie_along_any_axis_of_an_output(project, warm_workers)
 
 def test_an_output_that_joins_the_pictures_is_refused(project, warm_workers):
     save_for_five(MAPS % ("1,8,14,14", "y = ReduceMean<axes=[0]>(maps)"))
-    with pytest.raises(edgebake.InputError, match=r"takes 5 pictures at once, and its output y .* no axis"):
+    with pytest.raises(edgebake.InputError, match=r"takes 5 pictures at once, but its output y .* cannot be split"):
         edgebake.build(["model=onnx", "model.path=five.onnx", "input=unit", "eval.path=pictures", "targets=[onnx]"])

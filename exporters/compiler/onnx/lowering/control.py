@@ -41,7 +41,7 @@ def _chosen(condition: LaidOut, one: LaidOut, other: LaidOut) -> LaidOut:
 
 def _check_length(turns: int) -> None:
     if not 0 < turns <= MOST_TURNS:
-        raise NotImplementedError(f"a loop is written out turn by turn, and must have from 1 to {MOST_TURNS}")
+        raise NotImplementedError(f"loops are unrolled, so they must have from 1 to {MOST_TURNS} iterations")
 
 
 def _is_false(x: LaidOut) -> bool:

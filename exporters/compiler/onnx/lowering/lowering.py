@@ -46,8 +46,9 @@ class VariableShape(Fault):
         self.inputs = inputs
         self.advice = (
             f"The shape that {node_label(node.op_type, node.name)} gives depends on the data, and TensorFlow and "
-            "TFLite artifacts have fixed shapes. Cut the ONNX file before it, with model=onnx and model.outputs: at "
-            f"{' and '.join(deciding)}, and at whatever else the rest reads. Or use targets=[onnx]."
+            "TFLite files have fixed shapes. End the ONNX model before that node, with model=onnx and model.outputs. "
+            f"List {' and '.join(deciding)} there, and any other tensor that the rest of the model reads. Or use "
+            "targets=[onnx]."
         )
 
 

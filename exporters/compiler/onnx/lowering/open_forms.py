@@ -46,7 +46,7 @@ def _remaining(total: int, known: int) -> int:
 
 def _squeeze(x: LaidOut, axes: LaidOut | None = None) -> LaidOut:
     if not axes and any(is_open(size) and example_of(size) == 1 for size in x.shape):
-        raise NotImplementedError("it drops every axis of length 1, and so an open one only where that is 1")
+        raise NotImplementedError("it drops every axis of length 1, and a dynamic axis may or may not have that length")
     dropped = (axes.constant % x.rank).ravel().tolist() if axes else [a for a, size in enumerate(x.shape) if size == 1]
     return x.reshaped([size for axis, size in enumerate(x.shape) if axis not in dropped])
 
@@ -97,7 +97,7 @@ def _pad(
     if mode == b"reflect":
         return pad_with(x, margins, None)
     if mode != b"edge":
-        raise NotImplementedError("it wraps around an open axis")
+        raise NotImplementedError("it wraps around a dynamic axis")
     for axis, (before, after) in margins.items():
         first, last = (x.sliced({axis: cut}) for cut in (slice(0, 1), slice(-1, None)))
         ends = [[repeated(end, {axis: count})] if count else [] for end, count in ((first, before), (last, after))]
@@ -120,7 +120,7 @@ def _range(start: LaidOut, limit: LaidOut, step: LaidOut) -> LaidOut:
     bounds: list[Any] = [x.constant.item() for x in (start, limit, step)]
     first, last, stride = sizes_tensor(bounds).constant.tolist()
     if any(isinstance(bound, float) and not bound.is_integer() for bound in bounds):
-        raise NotImplementedError("it counts in fractions")
+        raise NotImplementedError("its range has values that are not whole numbers")
     steps = counting(-((first - last) // stride))
     return (steps * stride + first).cast(start.dtype)
 

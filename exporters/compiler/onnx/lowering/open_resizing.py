@@ -102,7 +102,7 @@ def _in_whole_blocks(x: LaidOut, axis: int, scale: Fraction) -> tuple[LaidOut, i
     ONNX keeps its scale where it has to round the result's length down. TFLite takes the ratio of the two lengths.
     """
     if (block := scale.denominator) > _LARGEST_BLOCK:
-        raise NotImplementedError(f"its scale {float(scale):g} gives a whole length at hardly any size")
+        raise NotImplementedError(f"its scale {float(scale):g} gives a fractional length at most sizes")
     if scale.numerator > 1:  # the last pixels of the result then read from a partial block
         x = concat(x, *[x.sliced({axis: slice(-1, None)})] * (block - 1), axis=axis)
     blocks = x.shape[axis] // block

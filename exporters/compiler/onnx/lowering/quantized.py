@@ -150,7 +150,7 @@ def _in_float(function: Step, count: int = 1) -> Step:
 
     def apply(*operands: LaidOut, channels_last: int = 0, **attributes: object) -> LaidOut:
         if channels_last:
-            raise NotImplementedError("its channels are last")
+            raise NotImplementedError("its channels-last form is not supported")
         real = (_dequantize(*operands[start : start + 3]) for start in range(0, 3 * count, 3))
         scale, *rest = operands[3 * count :]
         y = as_tensor(function(*real, **attributes))

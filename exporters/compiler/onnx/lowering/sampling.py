@@ -98,7 +98,7 @@ def _roi_align(
     spatial_scale: float = 1,
 ) -> LaidOut:
     if mode != b"avg":
-        raise NotImplementedError("only an average is converted")
+        raise NotImplementedError("only its mode avg is supported")
     is_centred = opset >= 16 and coordinate_transformation_mode == b"half_pixel"
     corners, taps = boxes * spatial_scale - 0.5 * is_centred, []
     if sampling_ratio < 1:

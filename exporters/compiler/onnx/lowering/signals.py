@@ -12,7 +12,7 @@ _LONGEST = 4096  # the basis of a real signal then takes 67 MB
 def _basis(length: int, bins: int, parts: int, sign: int) -> np.ndarray:
     """From [length, parts] to [bins, 2], where the last axes hold real and imaginary parts."""
     if length > _LONGEST:
-        raise NotImplementedError(f"a transform of {length} points is longer than the {_LONGEST} that are converted")
+        raise NotImplementedError(f"its Fourier transform has {length} points, and at most {_LONGEST} are supported")
     waves = np.exp(sign * 2j * np.pi * (np.outer(np.arange(length), np.arange(bins)) % length) / length)
     products = np.stack([waves, 1j * waves][:parts], 1)
     return np.stack([products.real, products.imag], -1)

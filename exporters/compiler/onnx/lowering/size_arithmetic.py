@@ -113,7 +113,7 @@ def _decided(compare: Callable[[Any, int], Any], a: Ratio, b: Ratio) -> bool:
         return False
     results = np.unique(compare(trial_values((a - b).above), 0))
     if len(results) > 1:
-        raise NotImplementedError("the size decides it")
+        raise NotImplementedError("it depends on a comparison with a dynamic size")
     return bool(results[0])
 
 

@@ -22,7 +22,10 @@ def _padded_suppression(
 ) -> list[LaidOut]:
     batch, classes, candidates = scores.shape
     if batch * classes > _MOST_LISTS:
-        raise NotImplementedError(f"it suppresses {batch * classes} lists of boxes, and {_MOST_LISTS} are the most")
+        raise NotImplementedError(
+            f"it suppresses {batch * classes} lists of boxes, one for each sample and class, and at most {_MOST_LISTS} "
+            "are supported"
+        )
     each = min(candidates, most.constant.item())
     limits = [x.reshaped([]).value for x in (overlap or constant(0), least or constant(-3e38))]
     if center_point_box:

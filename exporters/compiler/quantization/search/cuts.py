@@ -42,7 +42,7 @@ def adapted(search: Search, uncut: State, cutting: Cutting) -> tuple[State, str 
     if (fault := find_fault(state.graph, context.test.objective, doubts=())) and (deeper := _by_ranking(state, uncut)):
         candidate = search.run(deeper, {Phase.float_model})
         if is_beyond_integers(candidate, state) and search.prefers("cut further in", candidate, state, 1 / 2):
-            return candidate, reason or f"uncut, the INT8 file would fail the check '{fault}'"
+            return candidate, reason or f"with every op in 8 bits, the INT8 file would fail the check '{fault}'"
     return state, reason
 
 
@@ -99,7 +99,7 @@ def _at_the_layers(search: Search, uncut: State, cutting: Cutting) -> tuple[Stat
         equalized = search.run_one(start, activation_equalization.TRANSFORM)
         if equalized is not start and not find_fault(equalized.graph, context.test.objective):
             return equalized, reason
-    why = f"uncut, the INT8 file would fail the check '{fault}'"
+    why = f"with every op in 8 bits, the INT8 file would fail the check '{fault}'"
     return best, f"{reason}, and {why}" if reason else why
 
 

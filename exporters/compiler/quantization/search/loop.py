@@ -56,7 +56,9 @@ class Search:
         except (RuntimeError, ValueError, LookupError) as error:  # LiteRT and NumPy raise these
             traceback.print_exc()
             reason = " ".join(str(error).split())[:200]
-            self._warnings.append(f"The transform {transform.name} was left out, since it fails here: {reason}")
+            self._warnings.append(
+                f"The quantization step {transform.name} was left out, since it fails on this model: {reason}"
+            )
             return state
 
     def error(self, state: State) -> float:

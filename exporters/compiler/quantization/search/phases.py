@@ -43,7 +43,7 @@ def adapt(
     search = Search(uncut.context, job.warnings)
     if plan:
         _refuse_forbidden(plan, uncut, cutting)
-    state, reason = (cut_as_planned(uncut, plan), "the plan has it") if plan else adapted(search, uncut, cutting)
+    state, reason = (cut_as_planned(uncut, plan), "quant.plan asks for it") if plan else adapted(search, uncut, cutting)
     state = _replayed(state, plan, {Phase.float_model}) if plan else state
     float_rules = [rule for rule in settings.rules if rule.precision == Precision.float32]
     excused = state.front | state.tail | state.in_float | ruled(state.model.graph, float_rules)
@@ -53,8 +53,8 @@ def adapt(
         job.warnings.append(
             f"The plan keeps ops in float, at {where}."
             if plan
-            else f"In 8 bits the file would not pass, so ops without weights stay in float, at {where}. "
-            "quant.search=false keeps every op in integers."
+            else "In 8 bits the file would not pass verification, so some ops without weights stay in float, at "
+            f"{where}. To keep every op in integers anyway, set quant.search=false."
         )
     if state.model is not model:
         state.model.save(job.out)
@@ -124,11 +124,15 @@ def _refuse_forbidden(plan: Plan, uncut: State, cutting: Cutting) -> None:
     can_cut = cutting != Cutting.never and context.contract.head == HeadForm.original and has_own_outputs
     if (plan.front or plan.tail) and not can_cut:
         raise InputError(
-            "quant.plan cuts off a front or a tail, and this file has to stay whole. Only consumer=generic takes a "
-            "cut, with head=auto or head=raw, no patched head and no pinned output. Drop the cut from the plan."
+            "quant.plan has a `front` or a `tail`, which moves ops into a separate float file, but this build has to "
+            "give a single file. Remove those entries from the plan. They need consumer=generic, head=auto or "
+            "head=raw, no patched head, and no quant.output_scale or quant.output_zero_point."
         )
     if can_cut and cutting == Cutting.always and not plan.tail and computes(graph, tail(graph)):
-        raise InputError("head=raw asks for a cut, and quant.plan has no tail. Drop head=raw or the plan.")
+        raise InputError(
+            "head=raw moves the model's last ops into a separate file, but quant.plan has no `tail` that says which. "
+            "Remove head=raw or quant.plan."
+        )
     if planned.front & planned.tail or (graph.producers().keys() <= planned.front | planned.tail and graph.ops):
         raise InputError("The front and the tail of quant.plan overlap, or leave no op for the INT8 file. Shorten one.")
     if (names := _in_float(tuple(plan.steps))) and not (context.may_fall_back or context.settings.mixed):

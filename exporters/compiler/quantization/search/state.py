@@ -182,11 +182,11 @@ class State:
         if missing := [name for name in names if name not in values]:
             raise InputError(
                 f"quant.plan names the tensor '{missing[0]}', which this model does not have. A plan fits only the "
-                f"architecture and the kernels that it was made for. {suggest(missing[0], values)[:200]}"
+                f"architecture and the target that it was made for. {suggest(missing[0], values)[:200]}"
             )
         if among is not None and (unfit := [name for name in names if values[name] not in among]):
             hint = suggest(unfit[0], [value.name for value in among])[:200] if among else "Drop that step."
-            raise InputError(f"quant.plan names the tensor '{unfit[0]}' in a step that cannot be taken there. {hint}")
+            raise InputError(f"quant.plan names the tensor '{unfit[0]}' in a step that cannot be applied to it. {hint}")
         return [values[name] for name in names]
 
     def recalibrated(self) -> "State":

@@ -52,8 +52,8 @@ def check_source(job: Job) -> None:
     gives_classes = decoder in ("classify", "semantic") and contract.source_outputs[0].role == Role.classes
     if gives_classes or contract.class_rows > 1:
         raise InputError(
-            "consumer=mediapipe needs a score for each class, and this model gives classes, or several rows. "
-            "End it before its ArgMax with model.outputs, or use consumer=generic."
+            "consumer=mediapipe needs one row with a score for each class, but this model gives class numbers, or "
+            "several rows. End it before its ArgMax with model.outputs, or use consumer=generic."
         )
     if contract.task in (Task.pose, Task.segment):
         job.warnings.append(f"MediaPipe's ObjectDetector gives only the boxes of this {contract.task} model.")
@@ -92,10 +92,18 @@ class MediaPipeTasks(Consumer):
         if recipe.tflite.allow_flex:
             raise refusal(recipe, "cannot run Flex ops. Drop tflite.allow_flex.")
         if recipe.model.has_own_decoder:
-            raise refusal(recipe, f"cannot run your own decoder. Use one of {', '.join(DECODERS)}, or none.")
+            raise refusal(
+                recipe,
+                f"cannot run your own decoder. Set model.decoder to one of {', '.join(DECODERS)}, or use "
+                "consumer=generic.",
+            )
         scale = 1 / (picture.divisor or 255) if quant.io == IoType.uint8 else None  # it feeds raw pixels
         if quant.input_scale not in (None, scale) or quant.input_zero_point:
-            raise refusal(recipe, "ignores the input's scale. Drop quant.input_scale and its zero point.")
+            raise refusal(
+                recipe,
+                "ignores the input's scale, so edgebake sets that itself. Remove quant.input_scale and "
+                "quant.input_zero_point.",
+            )
         if scale:
             quant.input_scale = scale
         else:

@@ -32,10 +32,17 @@ def check(job: Job, settings: MediaPipe) -> None:
         wanted = predict(restore(network.run([picture]), core), core, *limits)
         agreeing.append(_agreeing(wanted, predict(whole.run([rgb]), shipped, *limits)))
     if not (each := np.concatenate(agreeing)).size:
-        result = undecided("postprocessing", "The model finds nothing in the samples. Name others with eval.path=.")
+        result = undecided(
+            "postprocessing",
+            "The model finds nothing in the samples, so MediaPipe's post-processing could not be checked. Set "
+            "eval.path to pictures in which it finds something.",
+        )
     else:
         share = float(each.mean())
-        fault = f"With MediaPipe's outputs, the file gives only {share:.1%} of the network's predictions."
+        fault = (
+            f"With MediaPipe's post-processing added, the file gives only {share:.1%} of the predictions that it gives "
+            "without. Use consumer=generic, and post-process in your application."
+        )
         result = decided("postprocessing", fault if share < _LEAST_AGREEMENT else None, share, _LEAST_AGREEMENT)
     write_json(job.out / "checks.json", [result])
 

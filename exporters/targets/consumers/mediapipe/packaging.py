@@ -46,7 +46,10 @@ def package(job: Job, settings: MediaPipe, is_from_ultralytics: bool) -> None:
         *places, classes = first.shape
         maps = core.source_outputs[0]
         if len(places) != 3 or classes != (1 if maps.channel_axis is None else maps.class_count):
-            raise StageError(f"MediaPipe needs maps of the shape [1,H,W,classes], not {first.shape}.")
+            raise StageError(
+                f"MediaPipe needs a segmentation output of the shape [1,H,W,classes], but the file's is {first.shape}. "
+                "Use consumer=generic."
+            )
         activation = Activation.sigmoid if classes == 1 else Activation.softmax
         activation = Activation.none if core.decoder.get("probabilities") else activation
         task, tables = "ImageSegmenter", [metadata.masks("A map for each class.")]
@@ -74,7 +77,10 @@ def _taking_rgb(graph: Graph, contract: Contract) -> Contract:
     if source.shape != [1, *how.size, 3]:
         raise StageError(f"MediaPipe needs a channel-last input, not {source.shape}. Check input.layout.")
     if source.quantization and not math.isclose(source.quantization.scale * how.divisor, 1, rel_tol=1e-4):
-        raise StageError(f"MediaPipe feeds a uint8 input raw pixels. Add input.divisor={how.divisor:g}.")
+        raise StageError(
+            "MediaPipe feeds raw pixels to a uint8 input, and the file's input scale does not match that. Add "
+            f"input.divisor={how.divisor:g} to the recipe."
+        )
     if not how.bgr:
         return replace(contract)
     builder = Builder(graph, Origin(op="bgr"), [])

@@ -83,11 +83,14 @@ class TfliteMicro(Consumer):
             raise refusal(recipe, f"needs {DISTRIBUTION} to check micro.max_arena. {how_to_install([DISTRIBUTION])}")
         if (name := recipe.section(Micro).name) is not None and not _C_NAME.fullmatch(name):
             raise InputError(
-                f"micro.name is {name[:80]!r}, which cannot start a name in C. "
-                "Use up to 64 letters, digits and underscores, with a letter first, as in wake_word."
+                f"micro.name is {name[:80]!r}, which is not a valid identifier in C. Use up to 64 letters, digits and "
+                "underscores, with a letter first, as in wake_word."
             )
         if name and name.lower() in _C_HEADERS.split():
-            raise InputError(f"micro.name is '{name}', and C has a {name.lower()}.h of its own. Use {name}_model.")
+            raise InputError(
+                f"micro.name is '{name}', so the header would hide the C library's {name.lower()}.h. Use another name, "
+                f"such as {name}_model."
+            )
 
     def head(self, recipe: Recipe, target: str) -> Head:
         if recipe.head == HeadSetting.auto and not find_source(recipe).patches_head:

@@ -38,12 +38,15 @@ def check(job: Job, max_arena: int | None, max_flash: int | None) -> None:
     arena, checks = details.micro["arena_bytes"], []
     for name, size, limit in (("arena", arena, max_arena), ("flash", details.micro["flash_bytes"], max_flash)):
         if size and limit:
-            fault = f"It needs {size:,} bytes of {name}; micro.max_{name} allows {limit:,}."
+            fault = (
+                f"The file needs {size:,} bytes of {name}, but micro.max_{name} allows {limit:,}. Use a smaller model, "
+                "or raise the limit."
+            )
             checks.append(decided(name, fault if size > limit else None, size, limit))
     if details.vela and arena and details.vela["unmapped"]:
         checks.append(decided("tflite_micro", fault_on_cpu(read(job.inputs["model"]))))
     elif not details.vela:
-        not_run = f"It was not run in TFLite Micro, whose kernels are its own. {how_to_install([DISTRIBUTION])}"
+        not_run = f"The file was not run in TFLite Micro, which is not installed. {how_to_install([DISTRIBUTION])}"
         checks.append(_compare(job, arena) if arena else undecided("tflite_micro", not_run, cause=DoubtCause.unknown))
     write_json(job.out / "checks.json", checks)
 

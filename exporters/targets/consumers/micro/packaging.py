@@ -32,7 +32,7 @@ def package(job: Job, interpreter_version: str | None) -> None:
         details = write_model(graph, Contract.read(job.out / "contract.json"), job.out, details)
     if not interpreter_version:
         remedy = how_to_install([DISTRIBUTION])
-        job.warnings.append(f"The arena was not measured, and TFLite Micro has not run the file. {remedy}")
+        job.warnings.append(f"TFLite Micro is not installed, so the tensor arena was not measured. {remedy}")
     details.micro = sizes_of(model, interpreter_version)
     write_json(job.out / "details.json", details)
 
@@ -43,7 +43,10 @@ def sizes_of(model: Path, interpreter_version: str | None) -> MicroReport:
     try:
         arenas = measure_arenas(model.read_bytes()) if interpreter_version else {}
     except interpreter.Refusal as refusal:
-        raise StageError(f"TFLite Micro refuses the file: {refusal} Change that op, or its precision.") from refusal
+        raise StageError(
+            f"TFLite Micro refuses the file: {refusal} Replace that op in the model, or give it another precision with "
+            "quant.rules."
+        ) from refusal
     return MicroReport(
         arena_bytes=max(arenas.values(), default=None),
         arena_by_kernels=arenas,

@@ -82,5 +82,8 @@ def used_ops(graph: Graph) -> list[str]:
     first = {op.name: op.place for op in reversed(list(graph.all_ops()))}
     if missing := [first[name] for name in sorted(first) if not TFLITE_MICRO[name].runs]:
         listed = ", ".join(f"{place['op']} (at {place['module'] or place['tensor']})" for place in missing)
-        raise StageError(f"TFLite Micro has no {listed}. Change that part of the model, or end the model before it.")
+        raise StageError(
+            f"TFLite Micro has no {listed}. Change that part of the model, or end the model before it with "
+            "model.outputs."
+        )
     return sorted(first)
