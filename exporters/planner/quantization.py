@@ -30,16 +30,20 @@ def _kernels(pipeline: Pipeline, npu: Kernels | None) -> Kernels:
     return npu or find_consumer(pipeline.recipe.consumer).kernels
 
 
-def _observed(pipeline: Pipeline, kernels: Kernels) -> dict[str, Output]:
+def _observed(pipeline: Pipeline, kernels: Kernels, is_searched: bool) -> dict[str, Output]:
     """The samples are observed in two parts, side by side."""
     model, quant = float_model(pipeline, kernels), pipeline.recipe.quant
     if not pipeline.recipe.calibration.has_samples:
         bounds = pipeline.from_model(_named("bound", kernels), stages.bound, model)
         return {"statistics/bounds": bounds / "statistics.bin"}
+    rest = {"statistics/rest": _calibrated(pipeline, kernels)}
+    if is_searched and (quant.search or quant.plan):
+        first = pipeline.from_model(_named("survey", kernels), stages.survey, model, **_samples(pipeline))
+        return {"statistics/first": first / "statistics.bin", "sensitivities": first / "sensitivities.bin?"} | rest
     rounds = quant.rounding == WeightRounding.adaptive
     name, granularity = ("round_weights", quant.granularity) if rounds else ("calibrate:first", None)
     first = pipeline.from_model(_named(name, kernels), stages.calibrate_first(granularity), model, **_samples(pipeline))
-    parts = {"statistics/first": first / "statistics.bin", "statistics/rest": _calibrated(pipeline, kernels)}
+    parts = {"statistics/first": first / "statistics.bin"} | rest
     return parts | ({"weights": first / "weights.bin"} if rounds else {})
 
 
@@ -57,7 +61,9 @@ def _calibrated(pipeline: Pipeline, kernels: Kernels) -> Output:
 
 
 def quantized(pipeline: Pipeline, kernels: Kernels, name: str, stage: Stage, **inputs: Output) -> Node:
-    return pipeline.from_model(name, stage, float_model(pipeline, kernels), **_observed(pipeline, kernels), **inputs)
+    """A stage that takes the float model with what calibration has observed. Those of the search take samples too."""
+    observed = _observed(pipeline, kernels, is_searched="samples" in inputs)
+    return pipeline.from_model(name, stage, float_model(pipeline, kernels), **observed, **inputs)
 
 
 def int8(pipeline: Pipeline, npu: Kernels | None = None) -> Node:

@@ -58,6 +58,7 @@ class CalibratedModel:
     statistics: SplitStatistics
     rounded: RoundedWeights = field(default_factory=dict)
     original: Graph | None = None  # before equalizing, which can take a rare value past a ReLU6
+    awaits_rounding: bool = False  # it is put off, since most searches begin by changing the weights
 
     def __post_init__(self) -> None:
         self.graph = self.observed_graph.copy()  # what is quantized: it lacks the ops that only spell out a scale

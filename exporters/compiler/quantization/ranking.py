@@ -5,7 +5,8 @@ that gradient, times the power of a rounding error, is the error's power at the 
 error for any scales, with no further run.
 """
 
-from concurrent.futures import ThreadPoolExecutor
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,11 +17,10 @@ from ..ir import ops
 from ..ir.graph import Graph
 from ..ir.op import Op, Tie
 from ..ir.values import Value
-from ..tflite.running import Session
 from .costs import latency
-from .gradients import Backpropagation
+from .gradients import Backpropagation, Tensors
 from .kernels import is_copy, reals, tie_of
-from .running import WORKERS, Arrays, map_outputs
+from .running import Arrays, map_values
 from .search.objective import OutputError
 
 # A large model averages over many places in one probe, and a small one needs many probes. This is the time for all.
@@ -28,6 +28,7 @@ _PROBING_TIME, _FEWEST_PROBES, _MOST_PROBES = 1e8, 6, 48
 _SAMPLES_FOR_SIGNAL = 16
 _STEPS = np.float32(127.3)  # from zero to a channel's peak. No whole number, which the peak would meet exactly
 _WIDEST = 8192  # a longer last axis holds places, not channels
+_LONG_ROW = 2048
 # Of the power of errors from rounding weights to the nearest step, adaptive rounding leaves about this much.
 WEIGHT_NOISE = 1 / 3
 
@@ -63,30 +64,30 @@ def probe_count(graph: Graph) -> int:
     return int(np.clip(_PROBING_TIME / latency(graph), _FEWEST_PROBES, _MOST_PROBES))
 
 
-def measure_sensitivities(graph: Graph, contract: Contract, samples: list[Arrays]) -> Sensitivities:
-    """Runs all samples forward for the extremes, and some of them backward too."""
+def measure_sensitivities(
+    graph: Graph, contract: Contract, samples: list[Arrays], watch: Callable[[int, Tensors], None] | None = None
+) -> Sensitivities:
+    """Runs all samples forward for the extremes, and some of them backward too.
+
+    `watch` is shown each sample's index and activations, from any thread, so that it needs no runs of its own.
+    """
     everything = [*graph.inputs, *graph.producers()]
     copies = {op.result for op in graph.ops if is_copy(op)}
     values = [value for value in reals(everything) if value.size and value not in copies]
-    first, count = Session(graph, everything), min(probe_count(graph), len(samples))
+    count = min(probe_count(graph), len(samples))
     objective = OutputError.against(graph, contract, samples[: max(count, _SAMPLES_FOR_SIGNAL)])
     backward = Backpropagation(graph)
 
-    def observe(session: Session, index: int) -> tuple[list[np.ndarray], dict[Value, np.ndarray]]:
-        known = dict(zip(everything, session.each(samples[index]), strict=True))
+    def observe(index: int, known: Tensors) -> tuple[list[np.ndarray], dict[Value, np.ndarray]]:
+        if watch:
+            watch(index, known)
         extremes = [_extremes(known[value]) for value in values]
         if index >= count:
             return extremes, {}
         seeds = _probe(graph, known, objective, index)
         return extremes, {v: _moments(known[v], g) for v, g in backward.run(known, seeds) if v.size and v not in copies}
 
-    def work(worker: int) -> dict[int, tuple[list[np.ndarray], dict[Value, np.ndarray]]]:
-        session = first.duplicate() if worker else first
-        return {index: observe(session, index) for index in range(worker, len(samples), WORKERS)}
-
-    with ThreadPoolExecutor(WORKERS) as threads:
-        parts = {index: found for part in threads.map(work, range(WORKERS)) for index, found in part.items()}
-    extremes, probes = zip(*(parts[index] for index in range(len(samples))), strict=True)
+    extremes, probes = zip(*map_values(observe, graph, samples, everything), strict=True)
     # The objective adds up the samples' errors, not their powers, so that no one sample decides.
     sizes = np.sqrt([sum(float(moments[2].sum()) for moments in probe.values()) for probe in probes[:count]])
     weights = np.divide(sizes.mean(), sizes, out=np.zeros(count), where=sizes > 0) * len(objective.samples) / count
@@ -106,15 +107,14 @@ def measure_importance(graph: Graph, contract: Contract, samples: list[Arrays]) 
     everything, objective = [*graph.inputs, *graph.producers()], OutputError.against(graph, contract, samples)
     results, backward = {op.result for op in graph.ops if isinstance(op, ops.Layer)}, Backpropagation(graph)
 
-    def observe(index: int, arrays: Arrays) -> Importance:
-        known = dict(zip(everything, arrays, strict=True))
+    def observe(index: int, known: Tensors) -> Importance:
         gradients = backward.run(known, _probe(graph, known, objective, index))
         return {value: np.einsum("...c,...c", g, g).ravel() for value, g in gradients if value in results}
 
-    return map_outputs(observe, graph, samples, everything)
+    return map_values(observe, graph, samples, everything)
 
 
-def _probe(graph: Graph, known: dict[Value, np.ndarray], objective: OutputError, index: int) -> dict[Value, np.ndarray]:
+def _probe(graph: Graph, known: Tensors, objective: OutputError, index: int) -> dict[Value, np.ndarray]:
     """Random signs for the outputs of the objective's sample, each as large as an error there would count."""
     curvatures = objective.curvature(index, [v.constant if v.is_constant else known[v] for v in graph.outputs])
     random, signs = np.random.default_rng(index), np.array([-1, 1], "f")
@@ -125,21 +125,30 @@ def _rows(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1, array.shape[-1] if array.ndim and array.shape[-1] <= _WIDEST else 1)
 
 
+def _folded(array: np.ndarray) -> np.ndarray:
+    """The rows, joined into fewer and longer ones, which NumPy goes through much faster."""
+    count, width = _rows(array).shape
+    most = min(max(_LONG_ROW // width, 1), math.isqrt(count))
+    return array.reshape(-1, width * next(joined for joined in range(most, 0, -1) if not count % joined))
+
+
 def _extremes(array: np.ndarray) -> np.ndarray:
-    width = _rows(array).shape[1]
-    rows = array.reshape(-1, width * (array.shape[-2] if array.ndim > 3 else 1))  # NumPy reduces long rows faster
+    width, rows = _rows(array).shape[1], _folded(array)
     return np.array([rows.min(0).reshape(-1, width).min(0), rows.max(0).reshape(-1, width).max(0)])
 
 
 def _moments(array: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    (count, width), x, g = _rows(array).shape, _folded(array), _folded(gradient)
+
+    def sums(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return np.asarray(np.einsum("rc,rc->c", one, other).reshape(-1, width).sum(0))
+
     with np.errstate(all="ignore"):
-        x, g = np.square(_rows(array)), np.square(_rows(gradient))
-        ones = np.ones(len(x), np.float32)
         # A real rounding error, in steps. In a flat area it is the same everywhere, and adds up instead of cancelling.
-        steps = _rows(array) * (_STEPS / np.maximum(np.sqrt(x.max(0)), 1e-30))
+        steps = x * np.tile(_STEPS / np.maximum(np.abs(_extremes(array)).max(0), 1e-30), x.shape[1] // width)
         steps -= np.rint(steps)
-        steps *= _rows(gradient)
-        found = [ones @ x / len(x), ones @ g, ones @ (x * g), 12 * np.square(ones @ steps)]
+        product = x * g
+        found = [sums(x, x) / count, sums(g, g), sums(product, product), 12 * np.square(sums(steps, g))]
         return np.nan_to_num(np.array(found, np.float64), posinf=0)
 
 

@@ -5,7 +5,10 @@ This is the error feedback of GPTQ (Frantar et al., 2022), on the second moments
 
 import numpy as np
 
+from .cholesky import cholesky
+
 LARGEST = 127
+_LOWEST, _HIGHEST = np.array(-LARGEST, np.float32), np.array(LARGEST, np.float32)
 _WIDEST_BLOCK = 576  # inputs in different blocks count as unrelated, which keeps the cost linear in a layer's width
 _BATCH = 512  # windows per matrix product
 
@@ -52,6 +55,12 @@ class Moments:
         self._count += len(windows)
         if sum(map(len, self._waiting)) >= _BATCH:
             self._sum_up()
+
+    def add_products(self, products: np.ndarray, count: int) -> None:
+        """Takes in the sum of x xᵀ over so many whole windows, as an array [taps, channels, taps, channels]."""
+        self._count += count
+        for block, total in zip(self._blocks, self._sums, strict=True):
+            total += products[:, block, :, block].reshape(total.shape)
 
     def round(self, weights: np.ndarray, per_channel: bool) -> np.ndarray:
         """The int8 weights that change the layer's results least on the windows so far."""
@@ -107,15 +116,18 @@ def _with_error_feedback(exact: np.ndarray, moment: np.ndarray, windows: int) ->
         return np.rint(exact)
     damping = _damping(width, windows)
     order = np.argsort(power, kind="stable")  # rounding goes from the last to the first, so the strongest first
-    damped = moment[np.ix_(order, order)] / power.mean() + np.float32(damping) * np.eye(width, dtype=np.float32)
-    factor = np.linalg.cholesky(damped)
+    damped = moment.take(order, 0).take(order, 1) / power.mean()
+    damped.flat[:: width + 1] += np.float32(damping)
+    factor = cholesky(damped)
     feedback = np.ascontiguousarray((factor / np.diag(factor)).T)
-    wanted = np.ascontiguousarray(exact.T[order])
-    errors = np.zeros_like(wanted)
+    wanted = exact.T.take(order, 0)
+    errors, steps = np.zeros_like(wanted), np.empty_like(wanted)
     for stop in range(width, 0, -32):
         start = max(0, stop - 32)
-        targets = wanted[start:stop] + feedback[start:stop, stop:] @ errors[stop:]
+        # Until its turn, a row of `errors` holds its target. The diagonal of `feedback` is 1, so one product adds both.
+        errors[start:stop] = wanted[start:stop] + feedback[start:stop, stop:] @ errors[stop:]
         for row in range(stop - 1, start - 1, -1):
-            target = targets[row - start] + feedback[row, row + 1 : stop] @ errors[row + 1 : stop]
-            errors[row] = wanted[row] - np.minimum(np.maximum(np.rint(target), -LARGEST), LARGEST)
-    return np.rint(wanted - errors)[np.argsort(order)].T
+            rounded = np.rint(feedback[row, row:stop].dot(errors[row:stop]), out=steps[row])
+            np.minimum(np.maximum(rounded, _LOWEST, out=rounded), _HIGHEST, out=rounded)
+            np.subtract(wanted[row], rounded, out=errors[row])
+    return steps.take(np.argsort(order), 0).T

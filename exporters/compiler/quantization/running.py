@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -19,25 +20,32 @@ Arrays = list[np.ndarray]
 _Result = TypeVar("_Result")
 
 
-def map_outputs(
-    function: Callable[[int, Arrays], _Result],
+def map_outputs(function: Callable[[int, Arrays], _Result], graph: Graph, samples: Sequence[Arrays]) -> list[_Result]:
+    """Calls the function with each sample's position and outputs, and returns its results in order."""
+    return _map(lambda session, index: function(index, session.run(samples[index])), Session(graph), len(samples))
+
+
+def map_values(
+    function: Callable[[int, dict[Value, np.ndarray]], _Result],
     graph: Graph,
     samples: Sequence[Arrays],
-    wanted: list[Value] | None = None,
+    wanted: list[Value],
 ) -> list[_Result]:
-    """Calls the function with each sample's position and outputs, or `wanted` values. Its results come in order.
-
-    Each worker has its own interpreter, because the threads of one spin, which a busy machine cannot afford.
-    """
+    """Calls the function with each sample's position and `wanted` values, which it must not keep."""
     first = Session(graph, wanted)
+    return _map(lambda session, index: session.lend(samples[index], partial(function, index)), first, len(samples))
+
+
+def _map(run: Callable[[Session, int], _Result], first: Session, count: int) -> list[_Result]:
+    """Each worker has its own interpreter, because the threads of one spin, which a busy machine cannot afford."""
 
     def work(worker: int) -> list[_Result]:
         session = first.duplicate() if worker else first
-        positions = range(len(samples) * worker // WORKERS, len(samples) * (worker + 1) // WORKERS)
-        return [function(position, session.run(samples[position])) for position in positions]
+        return [run(session, index) for index in range(worker, count, WORKERS)]
 
     with ThreadPoolExecutor(WORKERS) as threads:
-        return [result for part in threads.map(work, range(WORKERS)) for result in part]
+        parts = list(threads.map(work, range(WORKERS)))
+    return [parts[index % WORKERS][index // WORKERS] for index in range(count)]
 
 
 class PartialRun:

@@ -10,7 +10,7 @@ from ...records.manifest import Details
 from ...records.quantization import Cutting, Granularity, IoType, Kernels, Plan, Quant
 from ...records.survey import grouped
 
-_OBSERVED = "model contract statistics/* weights?"
+_OBSERVED = "model contract statistics/* weights? sensitivities?"
 
 
 @stage("model contract", "model.tflite contract.json", tools=LITERT)
@@ -49,9 +49,17 @@ def calibrate_first(job: Job, rounding_for: Granularity | None) -> None:
     weights.save_weights(rounded, job.out / "weights.bin")
 
 
+@stage("model contract samples index", "statistics.bin sensitivities.bin?", tools=LITERT)
+def survey(job: Job) -> None:
+    """Observes the first samples for a search. It measures sensitivities, and leaves rounding weights to `adapt`."""
+    from .search import phases
+
+    phases.survey_model(job)
+
+
 @stage("model contract samples index", "statistics.bin", tools=LITERT)
 def calibrate(job: Job, shard: int, shards: int) -> None:
-    """Observes one shard of the samples that `calibrate_first` leaves out."""
+    """Observes one shard of the samples that `calibrate_first` and `survey` leave out."""
     from . import calibration, preparing, samples
 
     rest = samples.CalibrationSet(job, Contract.read(job.inputs["contract"])).rest(shard, shards)

@@ -43,7 +43,7 @@ class TensorStatistics:
         step = max(1, flat.size // _COUNTED_PER_SAMPLE)
         while math.gcd(step, flat.size) > 1:  # so that every channel, row and column has its turn
             step += 1
-        self.counts += np.bincount(flat[::step].view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
+        np.add.at(self.counts, np.right_shift(flat[::step].view(np.uint32), _DROPPED_BITS, dtype=np.intp), 1)
 
     def merge(self, other: "TensorStatistics") -> "TensorStatistics":
         """The statistics of both sets of samples. If one is empty, they are the other itself, which saves memory."""

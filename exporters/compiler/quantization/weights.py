@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -79,11 +79,12 @@ class WeightRounder:
         self.inputs = list(self._samplers)
         self._helper, self._sums = ThreadPoolExecutor(1), deque[Future[None]]()  # one, so that they keep their order
 
-    def add(self, value: Value, array: np.ndarray) -> None:
-        """Takes in one sample's array for this value. Another thread adds up the moments."""
-        for sampler in self._samplers.get(value, ()):
-            windows = sampler.draw(array, sampler.choose())
-            self._sums.append(self._helper.submit(self._moments[sampler.weights].add, windows))
+    def add(self, known: Mapping[Value, np.ndarray]) -> None:
+        """Takes in the `inputs` of one sample. Another thread adds up the moments."""
+        for value, samplers in self._samplers.items():
+            for sampler in samplers:
+                windows = sampler.draw(known[value], sampler.choose())
+                self._sums.append(self._helper.submit(self._moments[sampler.weights].add, windows))
         while len(self._sums) > len(self._moments):  # that thread stays within a sample of this one
             self._sums.popleft().result()
 

@@ -1,8 +1,8 @@
 """Runs a graph, or a part of one, in LiteRT."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from typing import Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from ..ir.graph import Graph
 from ..ir.op import Op
 from ..ir.values import Value
 from .writer import to_bytes
+
+_Result = TypeVar("_Result")
 
 
 class Session:
@@ -38,8 +40,14 @@ class Session:
         twin._interpreter = self._interpreter and open_interpreter(self._content, self._threads)[0]
         return twin
 
-    def each(self, inputs: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
-        """Runs once, and fetches one result at a time, so that each is still in the processor's cache when used."""
+    def lend(self, inputs: Sequence[np.ndarray], use: Callable[[dict[Value, np.ndarray]], _Result]) -> _Result:
+        """Runs once, and calls `use` with the wanted values, without copying them.
+
+        The arrays are the interpreter's own memory. It refuses to run again while anything still refers to one.
+        """
+        return use(dict(zip(self._wanted, self._results(inputs, is_copied=False), strict=True)))
+
+    def _results(self, inputs: Sequence[np.ndarray], *, is_copied: bool) -> Iterator[np.ndarray]:
         given = dict(zip(self._inputs, inputs, strict=True))
         if interpreter := self._interpreter:
             for value, array in given.items():
@@ -52,11 +60,12 @@ class Session:
             elif value.is_constant:
                 yield value.constant
             elif interpreter:
-                yield interpreter.get_tensor(self._positions[value])
+                position, is_lent = self._positions[value], value.size and not is_copied
+                yield interpreter.tensor(position)() if is_lent else interpreter.get_tensor(position)
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Runs once, and returns the wanted values."""
-        return list(self.each(inputs))
+        return list(self._results(inputs, is_copied=True))
 
 
 def run_alone(op: Op) -> list[np.ndarray]:

@@ -36,7 +36,7 @@ def test_every_method_makes_its_own_file_from_the_same_statistics(int8):
 
         assert result.ok
         if method != "minmax":
-            assert not ran(result) & {"export", "convert", "tflite_fp32", "calibrate", "round_weights"}
+            assert not ran(result) & {"export", "convert", "tflite_fp32", "calibrate", "survey"}
             assert steps[method] < steps["minmax"]  # it gives up the tail for finer steps
 
     assert len(digests) == len(set(steps.values())) == 4
@@ -62,7 +62,7 @@ def test_ops_that_xnnpack_lacks_stay_only_for_kernels_that_have_them(int8):
     assert for_micro.ok
     assert own.isdisjoint(op.name for op in for_xnnpack.ops)
     assert own <= {op.name for op in for_vela.ops} & {op.name for op in graph_of(for_micro).ops}
-    assert not any(name.startswith(("calibrate", "round_weights")) for name in ran(for_micro))
+    assert not any(name.startswith(("calibrate", "survey")) for name in ran(for_micro))
 
 
 @pytest.mark.parametrize("io", ["int8", "uint8", "float32"])

@@ -86,16 +86,24 @@ def _at_the_layers(search: Search, uncut: State, cutting: Cutting) -> tuple[Stat
     context = uncut.context
     start, reason = _required(uncut, cutting)
     candidates = {} if start.model.is_quantized_already else _candidates(start)
-    if not candidates or not (fault := find_fault(start.graph, context.test.objective)):
+    if not candidates or not (fault := find_fault(start.draft.graph, context.test.objective)):
+        return start, reason
+
+    def is_far_better(state: State) -> bool:
+        return search.error(state.draft) <= _HOPELESS * search.error(start.draft)
+
+    # Unless the cuts take most of the error away, the draft's plain rounding may be what fails the check.
+    is_clear = all(map(is_far_better, candidates.values()))
+    if not is_clear and not (fault := find_fault(start.graph, context.test.objective)):
         return start, reason
     best = start
     for name, candidate in candidates.items():
         # The error can understate a fault: coarse corners cost a small box its overlap, but add little noise.
-        is_remedy = best is start and not find_fault(candidate.graph, context.test.objective)
+        is_remedy = best is start and not find_fault(candidate.draft.graph, context.test.objective)
         best = candidate if search.prefers(name, candidate, best, LEAST_GAIN if is_remedy else _WORTH_A_CUT) else best
     if best is start:
         return start, reason
-    if search.error(best) > _HOPELESS * search.error(start):
+    if not is_far_better(best):
         equalized = search.run_one(start, activation_equalization.TRANSFORM)
         if equalized is not start and not find_fault(equalized.graph, context.test.objective):
             return equalized, reason

@@ -76,25 +76,35 @@ class Search:
 
         One that `usually_helps` is also preferred as long as it is not shown to harm.
         """
-        budget, test = self._context.budget, self._context.test
-        before = test.runs
-        is_sound = self.error(candidate) < math.inf and not any(map(overflows, candidate.graph.ops))
-        if is_kept := is_sound and keeps_sizes_open(candidate.graph, candidate.model.reference):
-            price, runs = candidate.price - incumbent.price, budget.left * _SHARE_FOR_A_TEST
-            if self.error(incumbent) < math.inf:
-                outcome = test.compare(candidate.graph, incumbent.graph, price, least_gain, runs)
-                is_harmless = usually_helps and not test.shows_harm(candidate.graph, incumbent.graph, price)
-                is_kept = outcome == Outcome.better or is_harmless
-        budget.spend((test.runs - before) / 2)  # most are integer runs, which take less
-        self.attempts.append(Attempt(name, decibels(self.error(candidate)), is_kept))
+        test, pairs = self._context.test, [(candidate, incumbent)]
+        if incumbent.model.awaits_rounding:  # what passes in spite of plain rounding's noise passes without it too
+            pairs.insert(0, (candidate.plainly_rounded, incumbent.plainly_rounded))
+        before, graph = test.runs, candidate.draft.graph
+        is_kept = (
+            self.error(candidate.draft) < math.inf
+            and not any(map(overflows, graph.ops))
+            and keeps_sizes_open(graph, candidate.model.reference)
+            and any(self._passes(*pair, least_gain, usually_helps) for pair in pairs)
+        )
+        self._context.budget.spend((test.runs - before) / 2)  # most are integer runs, which take less
+        self.attempts.append(Attempt(name, decibels(self.error(candidate.draft)), is_kept))
         return is_kept
+
+    def _passes(self, candidate: State, incumbent: State, least_gain: float, usually_helps: bool) -> bool:
+        if self.error(incumbent) == math.inf:
+            return True
+        test, price = self._context.test, candidate.price - incumbent.price
+        runs = self._context.budget.left * _SHARE_FOR_A_TEST
+        if test.compare(candidate.graph, incumbent.graph, price, least_gain, runs) == Outcome.better:
+            return True
+        return usually_helps and not test.shows_harm(candidate.graph, incumbent.graph, price)
 
     def _may_try(self, transform: Transform, state: State) -> bool:
         if not self._context.can_test or transform.runs > self._context.budget.left:
             return False
         if not self.attempts:
-            self.attempts.append(Attempt("as it is", decibels(self.error(state)), True))
-        return self.error(state) > _FINE
+            self.attempts.append(Attempt("as it is", decibels(self.error(state.draft)), True))
+        return self.error(state.draft) > _FINE
 
     def _best_step(self, start: State, transform: Transform, is_asked_for: bool) -> State:
         best = start

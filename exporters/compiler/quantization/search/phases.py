@@ -1,5 +1,6 @@
 """Runs the search, or applies a plan, as two stages. Recipes that differ only in later choices share the first."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,12 +8,24 @@ from ....engine.stage import Job
 from ....records.contract import Contract, HeadForm
 from ....records.errors import InputError
 from ....records.files import read_record, write_json
-from ....records.quantization import Adaptation, Cutting, Plan, Precision, Quant, Quantization, RangeMethod, Step
+from ....records.quantization import (
+    Adaptation,
+    Cutting,
+    Plan,
+    Precision,
+    Quant,
+    Quantization,
+    RangeMethod,
+    Step,
+    WeightRounding,
+)
 from ...ir.summary import constant_bytes
+from ..calibration import observe, survey
 from ..costs import latency_as_written
+from ..given_scales import adopt_scales
 from ..model import CalibratedModel
 from ..precisions import require_kernels, ruled
-from ..preparing import read_prepared
+from ..preparing import is_quantized_already, read_prepared
 from ..ranking import load_sensitivities, save_sensitivities
 from ..regions import Region, computes, tail
 from ..samples import CalibrationSet
@@ -33,6 +46,19 @@ def start(model: CalibratedModel, samples: CalibrationSet, settings: Quant, **op
     return State(context, model, LazySensitivities(model, context), in_float=in_float)
 
 
+def survey_model(job: Job) -> None:
+    """Saves the statistics of the first samples and, where a search can use them, the model's sensitivities."""
+    graph, contract = read_prepared(job.inputs["model"]), Contract.read(job.inputs["contract"])
+    samples, statistics = CalibrationSet(job, contract), None
+    adopt_scales(ranked := graph.copy())
+    # Scales that the model gives take ops out of the graph that a search ranks, so that one has to be run apart.
+    if samples.has_held_out and not is_quantized_already(graph) and len(ranked.ops) == len(graph.ops):
+        with suppress(RuntimeError, ValueError, LookupError):  # the transform that needs them will say what fails
+            statistics, sensitivities = survey(graph, contract, samples.first())
+            save_sensitivities(sensitivities, job.out / _SENSITIVITIES)
+    (statistics or observe(graph, samples.first())).save(job.out / "statistics.bin")
+
+
 def adapt(
     job: Job, settings: Quant, cutting: Cutting, may_fall_back: bool, is_bound_by_products: bool, plan: Plan | None
 ) -> None:
@@ -40,6 +66,10 @@ def adapt(
     model, may_fall_back = CalibratedModel.read(job), may_fall_back and cutting != Cutting.never
     options = {"may_fall_back": may_fall_back, "is_bound_by_products": is_bound_by_products}
     uncut = start(model, CalibrationSet(job, model.contract), settings, **options)
+    is_surveyed = "weights" not in job.inputs and uncut.context.samples.has_any and not model.is_quantized_already
+    model.awaits_rounding = has_own_weights = is_surveyed and settings.rounding == WeightRounding.adaptive
+    if (measured := job.inputs.get("sensitivities")) and measured.exists():
+        uncut.sensitivities.adopt(load_sensitivities(model.graph, measured))
     search = Search(uncut.context, job.warnings)
     if plan:
         _refuse_forbidden(plan, uncut, cutting)
@@ -56,8 +86,8 @@ def adapt(
             else "In 8 bits the file would not pass verification, so some ops without weights stay in float, at "
             f"{where}. To keep every op in integers anyway, set quant.search=false."
         )
-    if state.model is not model:
-        state.model.save(job.out)
+    if state.model is not model or has_own_weights:
+        state.rounded_model().save(job.out)
     if state.sensitivities.known is not None:
         save_sensitivities(state.sensitivities.known, job.out / _SENSITIVITIES)
     first, last, in_float = (sorted(value.id for value in own) for own in (state.front, state.tail, state.in_float))

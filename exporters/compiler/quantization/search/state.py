@@ -75,15 +75,14 @@ class Context:
         """Whether candidates may be tried, and there are samples to try them on."""
         return self.settings.search and self.samples.has_held_out
 
-    def round_weights(self, graph: Graph, weights: Container[Value]) -> RoundedWeights:
-        """Rounds these weights of a float graph adaptively, unless the recipe rounds to the nearest step."""
+    def round_weights(self, graph: Graph, weights: Container[Value] | None = None) -> RoundedWeights:
+        """Rounds these weights of a float graph, or all, adaptively, unless the recipe rounds to the nearest step."""
         if self.settings.rounding != WeightRounding.adaptive:
             return {}
         rounder = WeightRounder(graph, len(samples := self.samples.fitted(FIRST)), weights)
         session = Session(graph, rounder.inputs)
         for sample in samples:
-            for value, array in zip(rounder.inputs, session.each(sample), strict=True):
-                rounder.add(value, array)
+            session.lend(sample, rounder.add)
         return rounder.finish(self.settings.granularity == Granularity.channel)
 
     def as_time(self, size: float) -> float:
@@ -104,11 +103,17 @@ class LazySensitivities:
         self._model, self._context, self.known = model, context, known
 
     def __call__(self) -> Sensitivities:
-        if self.known is None:
-            graph, samples = self._model.graph, self._context.samples.fitted(FIRST)
-            self.known = measure_sensitivities(graph, self._model.contract, samples)
-            self._context.budget.spend(2 * len(samples) + RUNS_PER_PROBE * probe_count(graph))
-        return self.known
+        if self.known is not None:
+            return self.known
+        model, samples = self._model, self._context.samples.fitted(FIRST)
+        return self.adopt(measure_sensitivities(model.graph, model.contract, samples))
+
+    def adopt(self, measured: Sensitivities) -> Sensitivities:
+        """Takes sensitivities that have been measured for this search, and charges their work to its budget."""
+        samples = max((len(found.lows) for found in measured.values()), default=0)
+        self._context.budget.spend(2 * samples + RUNS_PER_PROBE * probe_count(self._model.graph))
+        self.known = measured
+        return measured
 
     @property
     def knows_importance(self) -> bool:
@@ -142,11 +147,28 @@ class State:
         chosen = choose_precisions(self.model.graph, self.context.settings.rules, self.in_float)
         return chosen | dict.fromkeys(self.front | self.tail, Precision.float32)
 
+    def rounded_model(self) -> CalibratedModel:
+        """Its model, whose weights are rounded adaptively now if that has been put off."""
+        if self.model.awaits_rounding:
+            self.model.rounded = self.context.round_weights(self.model.observed_graph)
+            self.model.awaits_rounding = False
+        return self.model
+
+    @cached_property
+    def plainly_rounded(self) -> "State":
+        """The same state with each weight rounded to the nearest step, which takes no runs. Its scales are the same."""
+        return replace(self, model=replace(self.model, rounded={}, awaits_rounding=False))
+
+    @property
+    def draft(self) -> "State":
+        """The state itself if its weights have been rounded, and until then `plainly_rounded`."""
+        return self.plainly_rounded if self.model.awaits_rounding else self
+
     @property
     def scheme(self) -> Scheme:
         """Its precisions and ranges."""
         context = self.context
-        return self.model.scheme(
+        return self.rounded_model().scheme(
             self.precisions, context.settings, context.per_channel_dense, self.choose_range, holds_out=context.can_test
         )
 
@@ -158,17 +180,23 @@ class State:
     @cached_property
     def ranking(self) -> dict[Value, float]:
         """The error's power that each tensor is predicted to cause, the largest first."""
-        return rank_tensors(self.model.graph, self.graph, self.sensitivities(), bool(self.model.rounded))
+        is_adaptive = self.model.awaits_rounding or bool(self.model.rounded)
+        return rank_tensors(self.model.graph, self.draft.graph, self.sensitivities(), is_adaptive)
+
+    @cached_property
+    def latency(self) -> float:
+        """The integer graph's time, by the table of costs."""
+        return latency(self.draft.graph)
 
     @cached_property
     def price(self) -> float:
         """The error that its latency and its size are as bad as."""
-        size = sum(value.constant.nbytes for value in self.graph.values().values() if value.is_constant)
-        return self.context.price(latency(self.graph), size)
+        size = sum(value.constant.nbytes for value in self.draft.graph.values().values() if value.is_constant)
+        return self.context.price(self.latency, size)
 
     def worth_buying(self, offers: Iterable[tuple[float, float]], power: float | None = None) -> list[int]:
         """The positions of the offers that pay, the best first. Each saves a power of the error, and adds a latency."""
-        left, time = sum(self.ranking.values()) if power is None else power, latency(self.graph)
+        left, time = sum(self.ranking.values()) if power is None else power, self.latency
         taken, price = list[int](), self.context.price
         for position, (saved, added) in sorted(enumerate(offers), key=lambda item: -item[1][0] / max(item[1][1], 1)):
             after = max(left - saved, 0)
@@ -197,4 +225,5 @@ class State:
             first = threads.submit(observe_and_round, graph, samples.first(), granularity)
             rest = threads.submit(observe, graph, samples.rest())
         statistics, rounded = first.result()
-        return replace(self, model=replace(self.model, statistics=statistics.merge(rest.result()), rounded=rounded))
+        statistics = statistics.merge(rest.result())
+        return replace(self, model=replace(self.model, statistics=statistics, rounded=rounded, awaits_rounding=False))

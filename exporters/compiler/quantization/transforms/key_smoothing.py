@@ -77,7 +77,7 @@ def _apply(state: State, _: Step) -> State:
     layers = [layer for _, layer in _attentions(graph)]
     session = Session(graph, [layer.result for layer in layers])
     means = [
-        [keys.reshape(-1, keys.shape[-1]).mean(0) for keys in session.each(sample)]
+        [keys.reshape(-1, keys.shape[-1]).mean(0) for keys in session.run(sample)]
         for sample in state.context.samples.fitted(_SAMPLES)
     ]
     for layer, own in zip(layers, zip(*means, strict=True), strict=True):

@@ -141,7 +141,7 @@ def _apply(state: State, step: Step) -> State:
         graph.ops = [op for op in graph.ops if op not in earlier]
         added.add(layer.weights)
     # The tensors that are left have the values that they had, so only the new weights need the samples.
-    model = state.model.with_graph(graph, state.context.round_weights(graph, added))
+    model = state.rounded_model().with_graph(graph, state.context.round_weights(graph, added))
     known = state.sensitivities.known and {v: s for v, s in state.sensitivities.known.items() if v.id in graph.values()}
     return replace(state, model=model, sensitivities=LazySensitivities(model, state.context, known))
 

@@ -17,13 +17,14 @@ import numpy as np
 from ....records.quantization import Step
 from ...ir import ops
 from ...ir.graph import Graph
-from ...ir.op import Op
+from ...ir.op import Activation, Op
 from ...ir.values import Quantization, Value
-from ...tflite.running import Session
+from ..cholesky import solve
+from ..gradients import Tensors
 from ..kernels import plain_layers
 from ..ranking import Importance
 from ..rounding import Moments, weight_scales
-from ..running import Arrays, PartialRun
+from ..running import Arrays, PartialRun, map_values
 from ..samples import FIRST
 from ..search.state import RUNS_PER_PROBE, State
 from ..weights import WindowSampler
@@ -45,7 +46,7 @@ def reconstruct_layers(
     samplers = {result: _sampler(op, len(samples)) for result, op in layers.items()}
     each_sample = importance or [{}] * len(samples)
     places = {result: [own.choose(each.get(result)) for each in each_sample] for result, own in samplers.items()}
-    targets = _targets(graph, layers, shortcuts, samples, samplers, places)
+    targets = _targets(graph, shortcuts, samples, places)
     partial, stored = PartialRun(quantized := quantized.copy(), samples), quantized.values()
     for position, op in enumerate(quantized.ops):
         if not (isinstance(op, ops.Layer) and op.result in layers and op.result.dtype == op.x.dtype == "int8"):
@@ -55,7 +56,7 @@ def reconstruct_layers(
         shortcut = stored[shortcuts[op.result].id] if op.result in shortcuts else None
         given = partial.run(_needed_for(shortcut, quantized.ops[position:]), [shortcut])[shortcut] if shortcut else []
         for index, (x, chosen) in enumerate(zip(partial.known[op.x], places[op.result], strict=True)):
-            drawn.append(op.x.quantized.dequantize(sampler.draw(x, chosen, op.x.quantized.zero_point)))
+            drawn.append(sampler.draw(x, chosen, op.x.quantized.zero_point))
             if shortcut:
                 rows = _at(given[index], chosen)
                 others.append(shortcut.quantization.dequantize(rows) if shortcut.quantization else rows)
@@ -120,68 +121,76 @@ def _results(layer: ops.Layer, weights: np.ndarray, windows: np.ndarray) -> np.n
 
 
 def _targets(
-    graph: Graph,
-    layers: dict[Value, ops.Layer],
-    shortcuts: dict[Value, Value],
-    samples: list[Arrays],
-    samplers: dict[Value, WindowSampler],
-    places: dict[Value, Arrays],
+    graph: Graph, shortcuts: dict[Value, Value], samples: list[Arrays], places: dict[Value, Arrays]
 ) -> dict[Value, np.ndarray]:
     """Each float layer's results before its activation, plus its shortcut, at each sample's chosen places."""
-    session = Session(graph, wanted := list(dict.fromkeys([*(op.x for op in layers.values()), *shortcuts.values()])))
-    found = {result: list[np.ndarray]() for result in layers}
-    for index, sample in enumerate(samples):
-        known = dict(zip(wanted, session.each(sample), strict=True))
-        for result, op in layers.items():
-            chosen = places[result][index]
-            rows = _results(op, op.weights.constant, samplers[result].draw(known[op.x], chosen))
-            rows += _at(known[shortcuts[result]], chosen) if result in shortcuts else 0
-            found[result].append(rows + (op.bias.constant if op.bias else 0))
-    return {result: np.concatenate(rows) for result, rows in found.items()}
+    graph, linear, unfused = graph.copy(), {result: result for result in places}, list[Op]()
+    for op in graph.ops:
+        if op.result in places and (clip := ops.CLIPS.get(op.activation)):
+            before = linear[op.result] = graph.new_value(op.result.dims, op.result.dtype)
+            unfused += replace(op, outputs=[before], activation=Activation.none), clip([before], outputs=op.outputs)
+        else:
+            unfused.append(op)
+    graph.ops = unfused
+
+    def draw(index: int, known: Tensors) -> Arrays:
+        found = {result: _at(known[linear[result]], chosen[index]) for result, chosen in places.items()}
+        for result, shortcut in shortcuts.items():
+            found[result] += _at(known[shortcut], places[result][index])
+        return list(found.values())
+
+    rows = map_values(draw, graph, samples, list(dict.fromkeys([*linear.values(), *shortcuts.values()])))
+    # Each sample's rows are let go as they are joined, since all of them together can take hundreds of megabytes.
+    return {result: np.concatenate([own.pop() for own in rows]) for result in reversed(places)}
 
 
 def _refit(
-    graph: Graph, op: ops.Layer, weights: np.ndarray, windows: np.ndarray, target: np.ndarray, is_shared: bool
+    graph: Graph, op: ops.Layer, weights: np.ndarray, stored: np.ndarray, target: np.ndarray, is_shared: bool
 ) -> None:
-    """Gives the integer layer a new bias and, if they are its own and have a scale for each channel, new weights."""
-    kind, width = op.weights.quantized, math.prod(windows.shape[1:])
+    """Gives the integer layer a new bias and, if they are its own and have a scale for each channel, new weights.
+
+    `stored` are the integers of its input windows.
+    """
+    kind, step, width = op.weights.quantized, np.float32(op.x.quantized.scale), math.prod(stored.shape[1:])
+    middle, wanted = (stored.sum(0, np.int32) / len(stored)).astype(np.float32), target.mean(0)
     if kind.is_per_channel and not is_shared and op.output_axis:  # each channel reads only itself, and gets a gain
-        found = _results(op, kind.dequantize(op.weights.constant), windows)
-        x, r = found - found.mean(0), (residual := target - found) - residual.mean(0)
-        gains = (1 + _ridge(x.T[..., None], r.T[..., None]).ravel()).clip(1 / 2, 2)
+        x = _results(op, kind.dequantize(op.weights.constant) * step, stored - middle)
+        gains = (1 + _ridge(x.T[..., None], (target - wanted - x).T[..., None])[0].ravel()).clip(1 / 2, 2)
         op.weights = graph.new_constant(op.weights.constant, kind := Quantization("int8", kind.scales * gains, 0, 3))
-    elif kind.is_per_channel and not is_shared and width <= min(_WIDEST, len(windows) / 4):
-        x, residual = windows - windows.mean(0), target - _results(op, weights, windows)
-        weights = weights + _ridge(x.reshape(1, len(x), -1), (residual - residual.mean(0))[None])[0].T.reshape(
-            weights.shape
-        )
-        (moments := Moments(*windows.shape[1:])).add(x)
+    elif kind.is_per_channel and not is_shared and width <= min(_WIDEST, len(stored) / 4):
+        x = (stored - middle).reshape(len(stored), -1)
+        x *= step
+        change, products = _ridge(x[None], (target - wanted - _results(op, weights, x))[None])
+        weights = weights + change[0].T.reshape(weights.shape)
+        (moments := Moments(*stored.shape[1:])).add_products(products.reshape(stored.shape[1:] * 2), len(x))
         scales = weight_scales(weights, True).ravel()
         if (scales >= kind.scales / 2).all():  # finer ones were ruled out for the kernel's sake
             op.weights = graph.new_constant(moments.round(weights, True), kind := Quantization("int8", scales))
-    bias = (target - _results(op, kind.dequantize(op.weights.constant), windows)).mean(0)
+    mean = (middle[None] - op.x.quantized.zero_point) * step
+    bias = wanted - _results(op, op.weights.constant.astype(np.float32), mean)[0] * kind.scales
     steps = Quantization("int32", op.x.quantized.scales * kind.scales)
     op.bias = graph.new_constant(np.rint(bias / steps.scales).clip(-(2**30), 2**30), steps)
 
 
-def _ridge(x: np.ndarray, r: np.ndarray) -> np.ndarray:
-    """For each of a stack of problems, the weights that predict r from x, shrunk as far as they fail on unseen rows.
+def _ridge(x: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of a stack of problems, the weights that predict r from x, and the sum of x xᵀ.
 
-    Each half of the rows is fitted alone and judged on the other.
+    Each half of the rows is fitted alone and judged on the other. The weights shrink as far as they fail there.
     """
     half, width = x.shape[1] // 2, x.shape[2]
     parts = [
         (x[:, rows].swapaxes(1, 2) @ x[:, rows], x[:, rows].swapaxes(1, 2) @ r[:, rows])
         for rows in (np.s_[:half], np.s_[half:])
     ]
-    power = np.trace(parts[0][0] + parts[1][0], axis1=1, axis2=2)[:, None, None] / width
+    products = parts[0][0] + parts[1][0]
+    power = np.trace(products, axis1=1, axis2=2)[:, None, None] / width
     damping = (power * (1e-3 + 0.05 * width / max(half, 1)) + 1e-20) * np.eye(width, dtype=np.float32)
-    fits = [np.linalg.solve(moment + damping, cross) for moment, cross in parts]
+    fits = [solve(moment + damping, cross) for moment, cross in parts]
     pairs = list(zip(fits, parts[::-1], strict=True))
     explained = sum((fit * cross).sum((1, 2)) for fit, (_, cross) in pairs)
     added = sum((fit * (moment @ fit)).sum((1, 2)) for fit, (moment, _) in pairs)
     trust = np.clip(explained / (added + 1e-30), 0, 1)
-    return (fits[0] + fits[1]) / 2 * (2 * trust / (1 + trust))[:, None, None]  # the mean has half of the noise
+    return (fits[0] + fits[1]) / 2 * (2 * trust / (1 + trust))[:, None, None], products  # the mean has half the noise
 
 
 def _propose(state: State) -> list[Step]:
