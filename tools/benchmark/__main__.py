@@ -8,7 +8,7 @@ from pathlib import Path
 
 import edgebake
 import edgebake.patches
-from tools.benchmark import growth, peers
+from tools.benchmark import growth, peers, tenfold
 from tools.benchmark.processes import Bench
 from tools.benchmark.results import Results
 from tools.benchmark.summary import Row, job_table, overview
@@ -24,7 +24,9 @@ JOBS: dict[str, Callable[[Bench], list[Row]]] = {
     },
     "sweep": growth.sweep,
     "images": growth.images,
-    "points": growth.points,
+    "nodes": tenfold.nodes,
+    "samples": tenfold.samples,
+    "points": tenfold.points,
 }
 
 

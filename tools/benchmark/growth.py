@@ -1,4 +1,4 @@
-"""How a build's time grows with calibration images and sweep points. Every run starts from an empty store."""
+"""How a build's time grows with a sweep and with calibration images. Every run starts from an empty store."""
 
 import json
 from collections import Counter
@@ -16,7 +16,7 @@ def sweep(bench: Bench) -> list[Row]:
     coco = bench.data / "coco"
     job = [*bench.pose_job(320), f"eval.path={coco / 'val'}", f"eval.labels={coco / 'person_keypoints.json'}"]
     points = ["--json", "-m", *job, "quant.method=minmax,percentile,mse,kl", _COUNTS]
-    rows = _compare(bench, {"One build": job, "12 points": points})
+    rows = compare(bench, {"One build": job, "12 points": points})
     said = (bench.round / "1" / "output.log").read_text()
     stages = json.JSONDecoder().raw_decode(said, said.index("\n{\n") + 1)[0]["stages"]
     runs = Counter(stage["name"] for stage in stages if not stage["cached"])
@@ -32,20 +32,11 @@ def images(bench: Bench) -> list[Row]:
             for cut in range(10):
                 image.crop((cut, cut, *image.size)).save(folder / f"{file.stem}_{cut}.jpg")
     job = [*bench.pose_job(320), f"calibration.path={folder}"]
-    return _compare(bench, {f"{count} images": [*job, f"calibration.count={count}"] for count in (100, 1000)})
+    return compare(bench, {f"{count} images": [*job, f"calibration.count={count}"] for count in (100, 1000)})
 
 
-def points(bench: Bench) -> list[Row]:
-    """The points are cheap, so that any cost of the sweep's own shows."""
-    job = ["-m", *bench.pose_job(320), "verify.count=4", "quant.method=percentile", _COUNTS]
-    percentiles = [f"{99.999 - step / 1000:.3f}" for step in range(40)]
-    return _compare(
-        bench, {f"{3 * n} points": [*job, f"quant.percentile={','.join(percentiles[:n])}"] for n in (4, 40)}
-    )
-
-
-def _compare(bench: Bench, jobs: dict[str, list[str]]) -> list[Row]:
-    # A point that misses its gate has still done all its work.
+def compare(bench: Bench, jobs: dict[str, list[str]]) -> list[Row]:
+    """Builds each job in turn. One that misses its gate has still done all its work, and counts."""
     rounds = [
         [build(job, bench.round / str(index), allowed=(0, GATE_FAILED)) for index, job in enumerate(jobs.values())]
         for _ in bench.rounds()
