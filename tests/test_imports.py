@@ -57,3 +57,11 @@ def test_no_slice_imports_a_framework_before_its_stages_run():
         "print(sorted({'numpy', 'torch', 'onnx', 'tensorflow', 'hydra', 'PIL'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def test_the_command_plans_and_lands_a_build_without_numpy_hydra_or_other_sources():
+    code = (
+        "import sys, edgebake.cli.build; from edgebake.config.schema import schema; schema('onnx')\n"
+        "print(sorted({'numpy', 'hydra', 'edgebake.sources.timm'} & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"

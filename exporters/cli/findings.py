@@ -10,7 +10,6 @@ from typing import TypeVar
 
 from ..records.errors import EdgebakeError, InputError
 from ..workflows.release.checks import Check, Findings
-from ..workflows.release.ci import job_summary, junit_xml
 
 _Result = TypeVar("_Result")
 
@@ -68,6 +67,8 @@ def _require_reports_only(junit: Path | None, summary: Path | None) -> None:
 
 
 def _write(command: str, args: argparse.Namespace, findings: Findings) -> None:
+    from ..workflows.release.ci import job_summary, junit_xml  # most builds write neither, and start sooner
+
     for path, mode, render in ((args.junit, "wb", junit_xml), (args.summary, "ab", job_summary)):
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)

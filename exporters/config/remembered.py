@@ -14,7 +14,7 @@ from ..engine.store import Store
 from ..records.errors import EdgebakeError
 from ..records.files import digest_value, read_json, write_json
 from ..records.stage import Ingredients, StageResult
-from .plugins import Kind, config_folders, plugins
+from .plugins import Kind, config_folders, settings_modules
 from .schema import Recipe, schema
 from .user_configs import Configs, user_configs
 
@@ -25,11 +25,12 @@ def compose_once(overrides: Sequence[str], configs: Configs = None) -> Recipe:
     if user_configs(configs).folder or any("${" in text or "hydra." in text for text in (*overrides, *packaged)):
         return _compose(overrides, configs)
     # A default may be any plugin's, and its code says nothing of which others there are.
-    owners = [p.settings for kind in get_args(Kind) for p in plugins(kind).values() if p.settings]
+    plugins = {kind: settings_modules(kind) for kind in get_args(Kind)}
+    owners = [module for named in plugins.values() for modules in named.values() for module in modules]
     ingredients = Ingredients(
-        code={module: code_digest(module) for module in (__name__, *(owner.__module__ for owner in owners))},
+        code={module: code_digest(module) for module in (__name__, *owners)},
         tools={tool: tool_version(tool) for tool in ("hydra-core", "omegaconf", "msgspec")},
-        params={kind: list(plugins(kind)) for kind in get_args(Kind)},
+        params=plugins,
         inputs={"recipe": digest_value([packaged, list(overrides), str(Path.cwd()), str(Path.home())])},
         order="",
     )

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from ..records.quantization import Quant
 from .device import Device
 from .fields import location, locations
-from .plugins import plugins
+from .plugins import find, plugins
 from .sections import (
     Calibration,
     Convert,
@@ -82,7 +82,7 @@ class Recipe(Running):
 @cache
 def schema(source: str | None) -> type[Recipe]:
     """A recipe with this source's settings under `model`, and each target's and consumer's under its name."""
-    sections = {"model": plugins("source")[source].settings if source else ModelSettings}
+    sections = {"model": find("source", source).settings if source else ModelSettings}
     sections |= {
         name: p.settings for name, p in (*plugins("target").items(), *plugins("consumer").items()) if p.settings
     }

@@ -5,15 +5,19 @@ import contextlib
 import hashlib
 import importlib
 import os
+import time
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
 
-from ..records.files import combine_digests
+from ..records.files import combine_digests, digest_value, read_json, write_json
 from .dependencies.libraries import find_distribution
+from .dependencies.observing import stamp
+from .locations import cache_folder
 
 _SEPARATORS = str.maketrans(dict.fromkeys(".;:(*\\", " "))  # what may stand right beside the keyword `import`
+_COARSEST_FILE_TIME = 2  # seconds. Two edits within so long may leave a file with the same stamp
 
 
 @cache
@@ -26,7 +30,49 @@ def tool_version(distribution: str) -> str | None:
 
 @cache
 def code_digest(module: str) -> str:
-    """Covers the module, and every module of ours or of its own package that it imports, inside functions too."""
+    """Covers the module, and every module of ours or of its own package that it imports, inside functions too.
+
+    Following the imports would be a fifth of a build that has nothing to do. So the user's cache folder keeps each
+    digest for as long as no file of those packages is touched, added or removed, much as Python keeps bytecode.
+    """
+    stamps = [_package_stamp(top) for top in ("edgebake", module.partition(".")[0])]
+    file, known = _known_digests()
+    match known.get(module):
+        case [*kept_for, str(digest)] if kept_for == stamps:
+            return digest
+    digest = _read_code(module)
+    if all(stamps):
+        known[module] = [*stamps, digest]
+        with contextlib.suppress(OSError):  # the next build reads the code again
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_json(file, known)
+    return digest
+
+
+@cache
+def _known_digests() -> tuple[Path, dict[str, object]]:
+    """Returns this installation's file of digests, and what it holds."""
+    file = cache_folder() / "code" / f"{digest_value(__file__)[:16]}.json"
+    try:
+        return file, dict(read_json(file))
+    except (OSError, ValueError, TypeError):
+        return file, {}
+
+
+@cache
+def _package_stamp(top: str) -> str | None:
+    """Returns a digest of the stamps of a package's modules, or None if those could miss an edit."""
+    packages = [top, "edgebake.patches"] if top == "edgebake" else [top]
+    try:
+        statuses = {file: os.stat(file) for name in packages for file in _modules_in(name).values()}  # noqa: PTH116
+    except OSError:
+        return None
+    if any(time.time() - status.st_mtime < _COARSEST_FILE_TIME for status in statuses.values()):
+        return None
+    return digest_value({file: stamp(status) for file, status in statuses.items()})
+
+
+def _read_code(module: str) -> str:
     found: dict[str, str] = {}
     waiting, seen = {module}, set[str]()
     while waiting:
@@ -51,7 +97,7 @@ def imports_in(source: str, package: str) -> Iterator[str]:
 
 
 def _pieces_with_imports(source: str) -> Iterator[str]:
-    """Yields the lines that hold the word `import`. Parsing whole files would double the time of a cached build."""
+    """Yields the lines that hold the word `import`. Parsing whole files would take several times as long."""
     lines = source.splitlines()
     for number, line in enumerate(lines):
         if "import" not in line or "import" not in line.translate(_SEPARATORS).split():
@@ -87,8 +133,9 @@ def _statements(node: ast.AST) -> Iterator[ast.AST]:
 @cache
 def _scan(module: str) -> tuple[str, set[str]] | None:
     """The digest of a module's source, and the modules that it imports, of ours or of its own package."""
-    if not (path := _file_of(module)):
+    if not (file := _file_of(module)):
         return None
+    path = Path(file)
     source, package = path.read_bytes(), module if path.stem == "__init__" else module.rpartition(".")[0]
     imported = imports_in(source.decode(errors="replace"), package)
     return hashlib.sha256(source).hexdigest(), {name for name in imported if _is_followed(name, module)}
@@ -100,24 +147,24 @@ def _is_followed(name: str, importer: str) -> bool:
     return is_near and _file_of(name) is not None
 
 
-def _file_of(module: str) -> Path | None:
+def _file_of(module: str) -> str | None:
     top = "edgebake.patches" if module.startswith("edgebake.patches") else module.partition(".")[0]
     return _modules_in(top).get(module)
 
 
 @cache
-def _modules_in(top: str) -> dict[str, Path]:
+def _modules_in(top: str) -> dict[str, str]:
     """Listed once, since most of what is imported is a name inside a module, and looking for each would be slow."""
     root = importlib.import_module(top)
     if not hasattr(root, "__path__"):
-        return {top: Path(str(root.__file__))}
+        return {top: str(root.__file__)}
     found = {}
     for start in root.__path__:
         for folder, folders, files in os.walk(start):
             folders[:] = [name for name in folders if name.isidentifier() and name != "__pycache__"]
             package = top + folder.removeprefix(start).replace(os.sep, ".")
             for name in (name for name in files if name.endswith(".py")):
-                found[f"{package}.{name[:-3]}".removesuffix(".__init__")] = Path(folder, name)
+                found[f"{package}.{name[:-3]}".removesuffix(".__init__")] = f"{folder}{os.sep}{name}"
     return found
 
 

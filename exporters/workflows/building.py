@@ -214,7 +214,7 @@ def land(
             Status.invalid, out, stages, list(dict.fromkeys(bad_input))
         )  # the output folder stays as it was
     assembly, folder = assemble(plan, run, nodes), OutputFolder(out)
-    for name in filter(folder.is_foreign, assembly.extras):
+    for name in folder.foreign(assembly.extras):
         assembly.leave_out(name)
         folder.notices.append(f"{out / name} is not edgebake's, so this build's {name} was not written.")
     if plan.recipe.baseline and assembly.manifest.status != Status.error:

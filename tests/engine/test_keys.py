@@ -64,7 +64,7 @@ def test_a_key_covers_the_code_that_the_stage_imports_and_no_other(monkeypatch):
         scan = code._scan
         with monkeypatch.context() as patch:
             patch.setattr(code, "_scan", lambda name: ("edited", scan(name)[1]) if name == edited else scan(name))
-            return code.code_digest.__wrapped__("edgebake.compiler.conversion.stages")
+            return code._read_code("edgebake.compiler.conversion.stages")
 
     assert digest_with_edit_to("edgebake.patches.shims.onnx2tf_max_pool") != digest_with_edit_to(None)
     assert digest_with_edit_to("edgebake.cli.summary") == digest_with_edit_to(None)

@@ -34,7 +34,7 @@ def test_a_second_run_executes_no_stage_and_imports_no_framework(job, cli, tmp_p
     assert all(stage["cached"] for stage in stages)
     imported = set(re.findall(r"\| +(\w+)", done.stderr))
     assert "hydra" in imported
-    assert not imported & {"torch", "tensorflow", "onnx", "onnxruntime"}
+    assert not imported & {"torch", "tensorflow", "onnx", "onnxruntime", "numpy"}
     assert (tmp_path / "out/manifest.json").read_bytes() == before
 
 

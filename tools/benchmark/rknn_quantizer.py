@@ -14,11 +14,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgebake.cli.main import main
-from edgebake.config.plugins import plugins
 from edgebake.engine.stage import Job, stage
 from edgebake.evaluation.stages import MEASURED
 from edgebake.planner.pipeline import Pipeline
 from edgebake.planner.target import Built
+from edgebake.targets import rknn
 from edgebake.targets.rknn import Rknn, locate, simulate
 
 _CRASHES_ON_ATTENTION = "fuse_exmatmul_add_mul_exsoftmax13_exmatmul_to_sdpa"
@@ -74,5 +74,5 @@ if __name__ == "__main__":
     from tools.benchmark import rknn_quantizer  # workers import a stage by its module's name
 
     os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[2])
-    plugins("target")["rknn"] = replace(plugins("target")["rknn"], plan=rknn_quantizer.plan)
+    rknn.TARGET = replace(rknn.TARGET, plan=rknn_quantizer.plan)
     sys.exit(main(["build", *sys.argv[1:], "targets=[rknn]"]))

@@ -27,7 +27,12 @@ def samples(bench: Bench) -> list[Row]:
 
 
 def points(bench: Bench) -> list[Row]:
-    common = ["-m", *job(bench.work, _FEW_NODES, _FEW_SAMPLES), "calibration.count=25,50,100", "quant.method=percentile"]
+    common = [
+        "-m",
+        *job(bench.work, _FEW_NODES, _FEW_SAMPLES),
+        "calibration.count=25,50,100",
+        "quant.method=percentile",
+    ]
     percentiles = [f"{99.9 - step / 20:.2f}" for step in range(40)]  # far enough apart to give different files
     return compare(
         bench, {f"{3 * n} points": [*common, f"quant.percentile={','.join(percentiles[:n])}"] for n in (4, 40)}

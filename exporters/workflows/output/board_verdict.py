@@ -4,7 +4,6 @@ import msgspec
 from msgspec.structs import replace
 
 from ...engine.scheduler import Scheduler
-from ...evaluation.gates import skipped, undecided
 from ...planner.plan import Deliverable
 from ...records.board import Board
 from ...records.verdict import (
@@ -30,6 +29,8 @@ def whole_verdict(item: Deliverable, run: Scheduler) -> Verdict:
     local = run.read(item.verdict / "verdict.json", Verdict)
     if not item.pipeline.recipe.device.python:
         return local
+    from ...evaluation.gates import skipped  # it imports NumPy, which a build with nothing to do does without
+
     if not item.on_board:
         return replace(local, checks=[*local.checks, skipped("board", _NOT_TFLITE)])
     if item.on_board.verdict not in run.entries:
@@ -85,6 +86,8 @@ def _of_board(check: VerdictCheck) -> VerdictCheck:
 
 def _in_doubt(local: Verdict, reason: str) -> Verdict:
     """A file that was not run here either has nothing more to lose."""
+    from ...evaluation.gates import skipped, undecided
+
     if local.status == VerdictStatus.not_run:
         return replace(local, checks=[*local.checks, skipped("board", reason)])
     return _with(local, [undecided("board", reason, cause=DoubtCause.unknown)], [], [Doubt(DoubtCause.unknown, reason)])

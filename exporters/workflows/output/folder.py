@@ -59,12 +59,10 @@ class OutputFolder:
             for file in [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]:
                 self._require_ours(file.relative_to(self.path).as_posix(), owned)
 
-    def is_foreign(self, name: str) -> bool:
-        try:
-            self._require_ours(name, self._all_owned())
-        except InputError:
-            return True
-        return False
+    def foreign(self, names: Iterable[str]) -> list[str]:
+        """Returns those of the names that a file of someone else's is in the way of."""
+        owned = self._all_owned()
+        return [name for name in names if self._obstacle(name, owned)]
 
     def publish(self, files: dict[str, Content], manifest: Manifest) -> None:
         """Until a good build has landed, the last good one stays whole under `previous`."""
@@ -79,7 +77,7 @@ class OutputFolder:
             for name in files:
                 self._require_ours(name, ours)
             current, staged = {name: {_digest(content)} for name, content in files.items()}, self._stage(files)
-            self._set_aside_edited(staged)
+            self._set_aside_edited(staged, ours)
             self._own(_merged(earlier, current), record)
             self._install(staged)
             self._remove_all_but(current, earlier)
@@ -87,8 +85,9 @@ class OutputFolder:
 
     def _publish(self, files: dict[str, Content], good: bool) -> None:
         """The manifest goes away first and comes back last, so it never describes files that are not there."""
-        owned, (listed, was_good) = self._owned(), self._listed()
-        ours = self._all_owned()
+        present = self._manifest()
+        owned, (listed, was_good) = self._owned(present), self._listed(present)
+        ours = _merged(owned, self._beside())
         for name in files:
             self._require_ours(name, ours)
         digests = {name: _digest(content) for name, content in files.items()}
@@ -104,7 +103,7 @@ class OutputFolder:
                 self._require_ours(name, owned)
         current = {name: {digest} for name, digest in digests.items()}
         everything = _merged(owned, kept, current)
-        self._set_aside_edited([*staged, *(kept if previous else ())])
+        self._set_aside_edited([*staged, *(kept if previous else ())], ours)
         self._own(everything)
         self._keep_as_previous(previous)
         if is_replaced:
@@ -115,11 +114,9 @@ class OutputFolder:
         self._remove_all_but(current, everything)
         self._own(current)
 
-    def _set_aside_edited(self, names: Iterable[str]) -> None:
+    def _set_aside_edited(self, names: Iterable[str], ours: Owned) -> None:
         """Of the files that are about to be replaced, those not known to be as we wrote them are copied."""
-        written = self._all_owned() | _merged(
-            *(self._recorded(path.stem) for path in self._private.glob("owned*.json"))
-        )
+        written = ours | _merged(self._recorded("owned"), self._beside())
         present = [name for name in names if (self.path / name).is_file() and not name.startswith(f"{PRIVATE}/")]
         edited = [name for name in present if not self._holds(name, written.get(name, set()))]
         folders = (self.path / (f"{_EDITED}-{number}" if number > 1 else _EDITED) for number in itertools.count(1))
@@ -170,9 +167,9 @@ class OutputFolder:
                 copy_checked(content, staged[name], stored_digest(content))
         return staged
 
-    def _listed(self) -> tuple[list[str], bool]:
+    def _listed(self, manifest: Manifest | None) -> tuple[list[str], bool]:
         """The artifact files of the build that is there now, then its manifest, and whether it was good."""
-        if not (manifest := self._manifest()):
+        if not manifest:
             return [], False
         owned = self._recorded("owned")
         extras = [
@@ -210,12 +207,15 @@ class OutputFolder:
             return {}
 
     def _all_owned(self) -> Owned:
-        return _merged(self._owned(), *(self._recorded(path.stem) for path in self._private.glob("owned-*.json")))
+        return _merged(self._owned(self._manifest()), self._beside())
 
-    def _owned(self) -> Owned:
+    def _beside(self) -> Owned:
+        return _merged(*(self._recorded(path.stem) for path in self._private.glob("owned-*.json")))
+
+    def _owned(self, manifest: Manifest | None) -> Owned:
         """A build's files. A copy of the folder may lack our own record, so what its manifest lists counts too."""
         recorded = self._recorded("owned")
-        if not (manifest := self._manifest()):
+        if not manifest:
             return recorded
         listed = _artifact_files(manifest) | {MANIFEST: digest_file(self.path / MANIFEST)}
         others: Owned = {name: set() for name in manifest.other_files if is_inside(name)}
@@ -225,16 +225,16 @@ class OutputFolder:
         write_json(self._private / f"{record}.json", {name: sorted(owned[name]) for name in sorted(owned)})
 
     def _require_ours(self, name: str, owned: Owned) -> None:
+        if path := self._obstacle(name, owned):
+            raise InputError(f"{path} is not edgebake's, and would be replaced. Move it, or choose another out=DIR.")
+
+    def _obstacle(self, name: str, owned: Owned) -> Path | None:
         path = self.path / name
         is_foreign = name not in owned and not name.startswith(f"{PRIVATE}/") and os.path.lexists(path)
         blocked = [
             self.path / parent for parent in PurePosixPath(name).parents[:-1] if _is_no_folder(self.path / parent)
         ]
-        if is_foreign or blocked or path.is_dir():
-            raise InputError(
-                f"{blocked[0] if blocked else path} is not edgebake's, and would be replaced. "
-                "Move it, or choose another out=DIR."
-            )
+        return blocked[0] if blocked else path if is_foreign or path.is_dir() else None
 
     def _remove(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)

@@ -23,9 +23,11 @@ def keep_recipe(recipe: Recipe, manifest: Manifest) -> None:
     for path in _places(manifest, recipe.cache):
         with contextlib.suppress(OSError, ValueError):  # a build can do without it
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            is_new = not path.exists()
             write_json(path, recipe)
-            for old in sorted(path.parent.glob("*.json"), key=lambda file: -file.stat().st_mtime)[_MOST_KEPT:]:
-                old.unlink()
+            if is_new and len(kept := list(path.parent.glob("*.json"))) > _MOST_KEPT:
+                for old in sorted(kept, key=lambda file: -file.stat().st_mtime)[_MOST_KEPT:]:
+                    old.unlink()
 
 
 def kept_recipe(manifest: Manifest, cache: str | None = None) -> Recipe | None:

@@ -62,6 +62,7 @@ def _template() -> jinja2.Template:
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         bytecode_cache=jinja2.FileSystemBytecodeCache(),  # compiling is a sixth of a build that has nothing to do
         autoescape=True,
+        # A text that is escaped already, as the pictures' base64 is, need not be searched for paths.
         finalize=lambda value: without_folders(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
