@@ -69,10 +69,10 @@ def call(*words: str | Path, **options: Any) -> None:
 def uv_pip(work: Path, action: str, platform: str, version: str) -> list[str | Path]:
     """Returns the start of a command. Unlike pip, uv reads requirements' markers for the system that it is told."""
     if not (uv := work / "uv/bin/uv").exists():
-        call(sys.executable, "-m", "pip", "install", "--quiet", "--target", work / "uv", "uv")
+        call(sys.executable, "-m", "pip", "install", "--quiet", "--target", work / "uv", "uv==0.14.0")
     system = ["--python", sys.executable, "--python-platform", platform, "--python-version", version]
     wheels = ["--only-binary=:all:", "--no-binary=antlr4-python3-runtime,edgebake"]  # those two are plain Python
-    return [uv, "--native-tls", "pip", action, "--quiet", *system, *wheels, "--constraint", ROOT / "constraints.txt"]
+    return [uv, "pip", action, "--quiet", *system, *wheels, "--constraint", ROOT / "constraints.txt"]
 
 
 def check_wheels(work: Path) -> None:
@@ -104,10 +104,16 @@ def conda_python(folder: Path, platform: str, version: str) -> None:
 def windows(folder: Path) -> System:
     conda_python(home := folder / "python", "win-64", version := "3.12")
     variables = {"WINEPREFIX": str(folder / "wine"), "WINEDEBUG": "-all", "WINEPATH": f"Z:{home}/Library/bin"}
-    variables["WINEDLLOVERRIDES"] = "ucrtbase=n,b;mscoree,mshtml="  # wine's own C runtime lacks what NumPy calls
+    # wine's own C and C++ runtimes are too old for NumPy and LiteRT, and so is its propsys for the module platform.
+    variables["WINEDLLOVERRIDES"] = "ucrtbase,msvcp140=n,b;propsys,mscoree,mshtml="
     if not (folder / "wine").exists():
         call("wine", "winecfg", "-v", "win10", env=os.environ | variables)
-    return System(["wine", home / "python.exe"], home / "Lib/site-packages", WINDOWS, version, variables)
+    # Libraries in Rust take random bytes from a DLL that wine 8 lacks. This one forwards to an older function.
+    (exports := folder / "random.def").write_text("EXPORTS\nProcessPrng = advapi32.SystemFunction036\n")
+    call("ld", "-m", "i386pep", "--shared", "--entry=0", exports, "-o", home / "bcryptprimitives.dll")
+    (packages := home / "Lib/site-packages").mkdir(exist_ok=True)
+    (packages / "wine.pth").write_text("import _winapi; del _winapi.CopyFile2\n")  # it lacks that too
+    return System(["wine", home / "python.exe"], packages, WINDOWS, version, variables)
 
 
 def arm(folder: Path) -> System:

@@ -86,6 +86,6 @@ class ProcessTree:
 
 def signal_name(status: int | None) -> str | None:
     """Returns what killed a process with this exit status: a signal, or on Windows an exception. None if it exited."""
-    if status is not None and status >= 0xC0000000:
+    if status is not None and status >= 0x80000000:
         return f"the Windows exception 0x{status:X}"
     return {-member.value: member.name for member in signal.Signals}.get(status or 0)
