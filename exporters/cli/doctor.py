@@ -13,6 +13,7 @@ from ..engine.locations import cache_folder
 from ..patches.shims import (
     hydra_loader,
     onnx2tf_layers,
+    onnxslim_weight_tying,
     ray_dashboard,
     repeatable_pickles,
     tensor_ops,
@@ -50,6 +51,7 @@ def run(args: argparse.Namespace) -> int:
     for private in (
         hydra_loader,
         onnx2tf_layers,
+        onnxslim_weight_tying,
         ray_dashboard,
         repeatable_pickles,
         tensor_ops,

@@ -13,6 +13,7 @@ from edgebake.cli import doctor
 from edgebake.patches.shims import (
     hydra_loader,
     onnx2tf_layers,
+    onnxslim_weight_tying,
     ray_dashboard,
     repeatable_pickles,
     tensor_ops,
@@ -76,7 +77,16 @@ def test_only_shims_touch_private_apis():
 
 
 @pytest.mark.parametrize(
-    "shim", [hydra_loader, onnx2tf_layers, ray_dashboard, repeatable_pickles, tensor_ops, tensorflow_freezing]
+    "shim",
+    [
+        hydra_loader,
+        onnx2tf_layers,
+        onnxslim_weight_tying,
+        ray_dashboard,
+        repeatable_pickles,
+        tensor_ops,
+        tensorflow_freezing,
+    ],
 )
 def test_doctor_warns_once_a_library_drops_what_a_shim_uses(shim, monkeypatch, capsys, tmp_path):
     def is_named():

@@ -68,3 +68,22 @@ def test_bfloat16_rounds_to_nearest_even(bits, rounded):
 
 def test_float8_rounds_to_nearest_even_and_saturates():
     assert [casts.float32_to_float8e4m3(value) for value in (1.0625, 1.1875, 1e6)] == [0x38, 0x3A, 0x7E]
+
+
+def test_onnxslim_ties_the_same_constants_without_comparing_every_pair(monkeypatch):
+    from onnxslim.third_party.onnx_graphsurgeon import Constant
+
+    from edgebake.compiler.onnx.slimming import slimmed
+
+    count, helper, compared, equals = 60, onnx.helper, [], Constant.__eq__
+    ends = [[helper.make_tensor_value_info(f"x{n}", onnx.TensorProto.FLOAT, [2])] for n in (0, count)]
+    nodes = [helper.make_node("PRelu", [f"x{n}", f"slope{n}"], [f"x{n + 1}"]) for n in range(count)]
+    slopes = [onnx.numpy_helper.from_array(np.float32([n % 50, 1]), f"slope{n}") for n in range(count)]
+    model = helper.make_model(helper.make_graph(nodes, "chain", *ends, slopes))
+    monkeypatch.setattr(Constant, "__eq__", lambda one, other: compared.append(1) or equals(one, other))
+
+    result, with_shim = slimmed(model), len(compared)
+
+    assert len(result.graph.initializer) == 50
+    assert result == slimmed.__wrapped__(model)
+    assert with_shim < 2 * count < len(compared) / 10

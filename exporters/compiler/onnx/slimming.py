@@ -7,6 +7,7 @@ import onnx
 import onnxslim
 from onnxslim.core.pattern.registry import get_fusion_patterns
 
+from ...patches.shims.onnxslim_weight_tying import tying_by_value
 from ...records.devices import Change
 from ..passes.checking import compound
 from .passes import ProtoHolder
@@ -16,6 +17,7 @@ _SHAPES = "shape_inference"
 _OPTIMIZATIONS = ("constant_folding", "dead_node_elimination", "subexpression_elimination", "weight_tying")
 
 
+@tying_by_value()
 def slimmed(model: onnx.ModelProto, left_out: Sequence[str] = ()) -> onnx.ModelProto:
     """Folds constants, and fuses and removes nodes, without these parts of onnxslim. The model itself is not changed.
 

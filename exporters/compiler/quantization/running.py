@@ -1,6 +1,6 @@
 """Runs a graph on many samples: on several threads at once, or one part of it after another."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
@@ -51,15 +51,19 @@ def _map(run: Callable[[Session, int], _Result], first: Session, count: int) -> 
 class PartialRun:
     """Runs a graph part by part, so that trying a change to one layer repeats none before it."""
 
-    def __init__(self, graph: Graph, samples: Sequence[Arrays]) -> None:
+    def __init__(self, graph: Graph, samples: Sequence[Arrays], kept_until: Mapping[Value, int]) -> None:
+        """`kept_until` has the position up to which a value stays known, even if no op reads it any more."""
         self._graph, self._done, self._count = graph, 0, len(samples)
+        self._last_use = {value: position for position, op in enumerate(graph.ops) for value in op.inputs}
+        self._last_use |= dict.fromkeys(graph.outputs, len(graph.ops))
+        self._last_use |= {value: max(end, self._last_use.get(value, 0)) for value, end in kept_until.items()}
         self.known = {value: [sample[index] for sample in samples] for index, value in enumerate(graph.inputs)}
 
     def advance(self, stop: int) -> None:
         """Runs the ops before position `stop`, and keeps in `known` what the rest need, with an array per sample."""
-        graph = self._graph
-        needed = {*graph.outputs, *(value for op in graph.ops[stop:] for value in op.inputs)}
-        self.known, self._done = self.run(graph.ops[self._done : stop], needed), stop
+        ops = self._graph.ops[self._done : stop]
+        values = (*self.known, *(value for op in ops for value in op.outputs))
+        self.known, self._done = self.run(ops, {v for v in values if self._last_use.get(v, -1) >= stop}), stop
 
     def run(self, ops: list[Op], wanted: Container[Value]) -> dict[Value, Arrays]:
         """Runs these ops on what is known, without advancing, and returns the wanted values."""

@@ -194,9 +194,12 @@ def test_a_mask_leaves_the_scores_their_steps(masked, kernels):
     assert not run(quantized, samples, kernels).reshape(-1, 6, 6)[:, mask < 0].any()
 
 
-def test_layer_reconstruction_undoes_a_shift():
+@pytest.mark.parametrize("adds_its_input", [False, True])
+def test_layer_reconstruction_undoes_a_shift(adds_its_input):
     sketch = Sketch([1, 8, 8, 4])
-    sketch.conv(sketch.conv(sketch.x, 16, activation=RELU), 4)
+    branch = sketch.conv(sketch.conv(sketch.x, 16, activation=RELU), 4)
+    if adds_its_input:
+        sketch.op(ops.Add, [sketch.x, branch])
     graph, samples = sketch.graph, sketch.samples(low=0.5)
     quantized = quantize(graph, samples)
     first = next(op for op in quantized.ops if isinstance(op, ops.Conv2D)).weights

@@ -212,7 +212,8 @@ class State:
                 f"quant.plan names the tensor '{missing[0]}', which this model does not have. A plan fits only the "
                 f"architecture and the target that it was made for. {suggest(missing[0], values)[:200]}"
             )
-        if among is not None and (unfit := [name for name in names if values[name] not in among]):
+        allowed = set(among or ())
+        if among is not None and (unfit := [name for name in names if values[name] not in allowed]):
             hint = suggest(unfit[0], [value.name for value in among])[:200] if among else "Drop that step."
             raise InputError(f"quant.plan names the tensor '{unfit[0]}' in a step that cannot be applied to it. {hint}")
         return [values[name] for name in names]

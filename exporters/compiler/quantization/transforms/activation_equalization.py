@@ -4,7 +4,8 @@ A layer's weights scale its channels, and the next layer's undo that. A SiLU or 
 was, so equalizing one takes a MUL in front of its gate, which is added only where it pays for its latency.
 """
 
-from collections.abc import Container, Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -42,22 +43,34 @@ def _propose(state: State) -> Iterator[Step]:
     """One step, with the gates that pay. None if the channels are even enough as they are."""
     graph, consumers = state.model.graph, state.model.graph.consumers()
     groups, problem = _problem(state, graph, [x for x in graph.producers() if self_gate(x, consumers)])
-    members = [np.isin(np.arange(groups.count), groups.of(op.x)) for op in groups.gates]
+    members = [groups.of(op.x).ravel() for op in groups.gates]
 
-    def solved(opened: Container[int]) -> np.ndarray:
-        closed = [own for position, own in enumerate(members) if position not in opened]
-        return problem.powers(problem.solve(np.any([np.zeros(groups.count, bool), *closed], 0)))
+    def solved(opened: Iterable[int]) -> np.ndarray:
+        pinned = np.zeros(groups.count, bool)
+        for position in set(range(len(members))).difference(opened):
+            pinned[members[position]] = True
+        return problem.powers(problem.solve(pinned))
 
     plain, best = problem.powers(np.ones(groups.count)), solved(())
     total, taken = max(sum(state.ranking.values()), plain.sum()), list[int]()
     if members:
-        touches = np.array([[own[groups.of(value)].any() for value in problem.owners] for own in members])
-        saved = touches @ ((best - solved(range(len(members)))) / np.maximum(touches.sum(0), 1))
-        offers = zip(saved, (_cost_of_gain(op.x) for op in groups.gates), strict=True)
+        touched = _sharing_a_group(members, [groups.of(value).ravel() for value in problem.owners])
+        gates = np.bincount(np.concatenate(touched), minlength=len(problem.owners))
+        saved = (best - solved(range(len(members)))) / np.maximum(gates, 1)  # by each gate that touches a rounding
+        offers = zip((saved[own].sum() for own in touched), (_cost_of_gain(op.x) for op in groups.gates), strict=True)
         taken = sorted(state.worth_buying(offers, total - plain.sum() + best.sum()))
         best = solved(taken) if taken else best
     if state.context.settings.equalize or plain.sum() - best.sum() > _WORTH_TRYING * total:
         yield Step(_NAME, tensors=tuple(groups.gates[position].x.name for position in taken))
+
+
+def _sharing_a_group(numbers: list[np.ndarray], others: list[np.ndarray]) -> list[np.ndarray]:
+    """For each array of groups' numbers, the positions of the `others` that have one of its groups."""
+    having = defaultdict[int, set[int]](set)
+    for position, other in enumerate(others):
+        for group in other.tolist():
+            having[group].add(position)
+    return [np.array(sorted(set().union(*(having[group] for group in set(own.tolist())))), int) for own in numbers]
 
 
 def _cost_of_gain(x: Value) -> float:

@@ -134,15 +134,17 @@ def _propose(state: State) -> Iterator[Step]:
 def _apply(state: State, step: Step) -> State:
     """A block is named by the tensor between its two layers."""
     blocks = _blocks(state, graph := state.model.observed_graph.copy())
-    named, added = state.named(step.tensors, [block.first.result for block in blocks]), set[Value]()
+    named, added = set(state.named(step.tensors, [block.first.result for block in blocks])), set[Value]()
+    replacements = dict[Op, list[Op]]()
     for block in (block for block in blocks if block.first.result in named):
         *earlier, last = block.members
-        graph.ops[graph.ops.index(last)] = layer = block.collapsed(graph)
-        graph.ops = [op for op in graph.ops if op not in earlier]
+        replacements |= {op: [] for op in earlier} | {last: [layer := block.collapsed(graph)]}
         added.add(layer.weights)
+    graph.ops = [new for op in graph.ops for new in replacements.get(op, [op])]
+    ids = graph.values()
     # The tensors that are left have the values that they had, so only the new weights need the samples.
     model = state.rounded_model().with_graph(graph, state.context.round_weights(graph, added))
-    known = state.sensitivities.known and {v: s for v, s in state.sensitivities.known.items() if v.id in graph.values()}
+    known = state.sensitivities.known and {v: s for v, s in state.sensitivities.known.items() if v.id in ids}
     return replace(state, model=model, sensitivities=LazySensitivities(model, state.context, known))
 
 

@@ -47,14 +47,19 @@ def reconstruct_layers(
     each_sample = importance or [{}] * len(samples)
     places = {result: [own.choose(each.get(result)) for each in each_sample] for result, own in samplers.items()}
     targets = _targets(graph, shortcuts, samples, places)
-    partial, stored = PartialRun(quantized := quantized.copy(), samples), quantized.values()
+    stored = (quantized := quantized.copy()).values()
+    written = {value: position for position, op in enumerate(quantized.ops) for value in op.outputs}
+    # A sum reads a float shortcut, such as the model's input, only after an earlier op has quantized it.
+    read_at = {shortcuts[result]: position for result, position in written.items() if result in shortcuts}
+    partial = PartialRun(quantized, samples, read_at)
     for position, op in enumerate(quantized.ops):
         if not (isinstance(op, ops.Layer) and op.result in layers and op.result.dtype == op.x.dtype == "int8"):
             continue
         partial.advance(position)
         sampler, drawn, others = samplers.pop(op.result), [], []
         shortcut = stored[shortcuts[op.result].id] if op.result in shortcuts else None
-        given = partial.run(_needed_for(shortcut, quantized.ops[position:]), [shortcut])[shortcut] if shortcut else []
+        on_the_way = quantized.ops[position : written.get(shortcut, -1) + 1] if shortcut else []
+        given = partial.run(_needed_for(shortcut, on_the_way), [shortcut])[shortcut] if shortcut else []
         for index, (x, chosen) in enumerate(zip(partial.known[op.x], places[op.result], strict=True)):
             drawn.append(sampler.draw(x, chosen, op.x.quantized.zero_point))
             if shortcut:
