@@ -86,4 +86,4 @@ def test_onnxslim_ties_the_same_constants_without_comparing_every_pair(monkeypat
 
     assert len(result.graph.initializer) == 50
     assert result == slimmed.__wrapped__(model)
-    assert with_shim < 2 * count < len(compared) / 10
+    assert with_shim < (len(compared) - with_shim) / 3

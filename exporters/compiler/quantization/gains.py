@@ -1,14 +1,17 @@
 """Removes 8-bit products with one number, by changing what the integers after them stand for."""
 
 import math
+from collections.abc import Mapping
 
 from ..ir import ops
 from ..ir.graph import Graph
 from ..ir.op import Activation, Op, Tie
 from ..ir.values import Quantization, Value
 from ..passes.base import graph_pass
+from .bypassing import Bypasses
 
 _LINEAR = ops.Mean, ops.Sum, ops.Quantize
+_Constants = list[tuple[Op, int, int]]
 
 
 @graph_pass(exact=False)
@@ -18,30 +21,34 @@ def fold_gains(graph: Graph) -> bool:
     Before: x ─ MUL by 1 / 6 ─ MAX_POOL_2D ─ CONV_2D
     After:  x ─ MAX_POOL_2D ─ CONV_2D, whose weights have a scale 6 times finer
     """
-    count, producers, consumers = len(graph.ops), graph.producers(), graph.consumers()
-    for op in [op for op in graph.ops if isinstance(op, ops.Mul) and _is_gain(op)]:
-        x, result = op.x, op.result
-        gain = float(op.y.quantized.dequantize(op.y.constant).item())
-        wanted = result.quantized.with_scale(result.quantized.scale / gain)
-        is_same = all(math.isclose(*ends, rel_tol=1e-5) for ends in zip(wanted.bounds, x.quantized.bounds, strict=True))
-        is_free = isinstance(producers.get(x), ops.Add | ops.Sub | ops.Mul) and consumers[x] == [op]
-        if not (is_same or (is_free and x not in graph.outputs)) or not (found := _reach(graph, op)):
-            continue
-        scaled, constants = found
-        x.quantization = x.quantization if is_same else wanted
-        for value in scaled - {result}:  # an op that ties scales needs them equal to the last bit
-            is_tied = value.quantization == result.quantization
-            value.quantization = x.quantization if is_tied else _times(value.quantized, 1 / gain)
-        for reader, position, power in constants:
-            constant = reader.inputs[position]
-            reader.inputs[position] = graph.new_constant(constant.constant, _times(constant.quantized, gain**power))
-        graph.ops.remove(op)
-        graph.replace_uses({result: x})
-        for layer in (reader for reader, _, _ in constants if isinstance(reader, ops.Layer)):
-            kind = Quantization("int32", layer.x.quantized.scales * layer.weights.quantized.scales)
-            layer.bias = layer.bias and graph.new_constant(layer.bias.constant, kind)  # kernels compare the two scales
-        consumers = graph.consumers()
+    if not (products := [op for op in graph.ops if isinstance(op, ops.Mul) and _is_gain(op)]):
+        return False
+    count, producers, order = len(graph.ops), graph.producers(), {op: place for place, op in enumerate(graph.ops)}
+    with Bypasses(graph) as edits:
+        for op in products:
+            gain = float(op.y.quantized.dequantize(op.y.constant).item())
+            x, wanted = op.x, op.result.quantized.with_scale(op.result.quantized.scale / gain)
+            ends = zip(wanted.bounds, x.quantized.bounds, strict=True)
+            is_same = all(math.isclose(*pair, rel_tol=1e-5) for pair in ends)
+            is_free = isinstance(producers.get(x), ops.Add | ops.Sub | ops.Mul) and edits.consumers[x] == [op]
+            may_fold = is_same or (is_free and x not in graph.outputs)
+            if may_fold and (found := _reach(graph, op, edits.consumers, order)):
+                x.quantization = x.quantization if is_same else wanted
+                edits.bypass(op)
+                _move_gain(graph, op, gain, *found)
     return len(graph.ops) < count
+
+
+def _move_gain(graph: Graph, product: Op, gain: float, scaled: set[Value], constants: _Constants) -> None:
+    for value in scaled - {product.result}:  # an op that ties scales needs them equal to the last bit
+        is_tied = value.quantization == product.result.quantization
+        value.quantization = product.x.quantization if is_tied else _times(value.quantized, 1 / gain)
+    for reader, position, power in constants:
+        constant = reader.inputs[position]
+        reader.inputs[position] = graph.new_constant(constant.constant, _times(constant.quantized, gain**power))
+    for layer in (reader for reader, _, _ in constants if isinstance(reader, ops.Layer)):
+        kind = Quantization("int32", layer.x.quantized.scales * layer.weights.quantized.scales)
+        layer.bias = layer.bias and graph.new_constant(layer.bias.constant, kind)  # kernels compare the two scales
 
 
 def _is_gain(op: ops.Mul) -> bool:
@@ -55,13 +62,16 @@ def _times(kind: Quantization, factor: float) -> Quantization:
     return Quantization(kind.dtype, kind.scales * factor, kind.zero_points, kind.axis)
 
 
-def _reach(graph: Graph, product: Op) -> tuple[set[Value], list[tuple[Op, int, int]]] | None:
+def _reach(
+    graph: Graph, product: Op, consumers: Mapping[Value, list[Op]], order: Mapping[Op, int]
+) -> tuple[set[Value], _Constants] | None:
     """What changes without the product, or None if some reader needs the gain.
 
     Those are the tensors that lack the gain, and the constants, by op and position, with the power of it that they get.
     """
-    scaled, constants = {product.result}, list[tuple[Op, int, int]]()
-    for op in (op for op in graph.ops[graph.ops.index(product) :] if not scaled.isdisjoint(op.inputs)):
+    scaled, constants, waiting = {product.result}, _Constants(), set(consumers[product.result])
+    while waiting:
+        waiting.remove(op := min(waiting, key=order.__getitem__))
         positions = [position for position, value in enumerate(op.inputs) if value.quantization]
         others = [position for position in positions if op.inputs[position] not in scaled]
         are_constant = all(op.inputs[position].is_constant for position in others)
@@ -81,4 +91,5 @@ def _reach(graph: Graph, product: Op) -> tuple[set[Value], list[tuple[Op, int, i
         if op.activation not in (Activation.none, Activation.relu):
             return None
         scaled.update(op.outputs)
+        waiting.update(reader for value in op.outputs for reader in consumers[value])
     return (scaled, constants) if scaled.isdisjoint(graph.outputs) else None

@@ -14,6 +14,7 @@ from ..ir import ops
 from ..ir.graph import Graph
 from ..ir.op import Op, Tie
 from ..ir.values import Quantization, Range
+from .bypassing import Bypasses
 from .kernels import is_copy, reals, tie_of
 from .ranges import Ranges, extremes, hull, observed_values
 from .statistics import SplitStatistics, TensorStatistics
@@ -53,13 +54,14 @@ def _gain_and_shift(op: Op) -> tuple[float, float] | None:
 
 def _from_pairs(graph: Graph) -> Ranges:
     given: Ranges = {}
-    for op in [op for op in graph.ops if isinstance(op, ops.Quantize)]:
-        consumers, bounds = graph.consumers(), op.result.quantized.bounds
-        given |= {reader.result: bounds for reader in consumers[op.result]}
-        if len(consumers[op.x]) == 1:  # otherwise the others would read it clipped
-            given[op.x] = bounds
-            for each in (op, *consumers[op.result]):
-                _bypass(graph, each)
+    with Bypasses(graph) as edits:
+        for op in (op for op in graph.ops if isinstance(op, ops.Quantize)):
+            readers, bounds = edits.consumers[op.result], op.result.quantized.bounds
+            given |= {reader.result: bounds for reader in readers}
+            if len(edits.consumers[op.x]) == 1:  # otherwise the others would read it clipped
+                given[op.x] = bounds
+                for each in (op, *readers):
+                    edits.bypass(each)
     return given
 
 

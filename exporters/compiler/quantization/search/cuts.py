@@ -4,12 +4,12 @@ That changes the file's inputs and outputs. So it is settled before the search, 
 otherwise fail.
 """
 
+import math
 from dataclasses import replace
 
 from ....records.contract import HeadForm
 from ....records.quantization import Cutting, Plan
 from ...ir.graph import Graph
-from ...ir.op import Op
 from ...ir.values import Value
 from ..kernel_times import kernel_time
 from ..precisions import lacking_kernels, ruled, without_kernel
@@ -52,18 +52,19 @@ def _by_ranking(state: State, uncut: State) -> State | None:
     That finds a spectrogram that is made of convolutions, or a decoder with layers in it.
     """
     graph, total = uncut.model.graph, sum(state.ranking.values())
-    whole = sum(op.multiply_adds() for op in graph.ops)
+    whole, crossings = sum(op.multiply_adds() for op in graph.ops), _crossings(graph)
     for ops, side, other in ((graph.ops, "front", state.tail), (graph.ops[::-1], "tail", state.front)):
-        inside, work, options = list[Op](), 0, []
-        for op in ops:
+        work, time, removed, options = 0, 0.0, 0.0, []
+        inside, touched = set[Value](), set[Value]()  # a value is inside once it no longer crosses the cut
+        for count, op in enumerate(ops, 1):
             if (work := work + op.multiply_adds()) > _MOST_CUT_OFF[side] * whole or op.result in other:
                 break
-            inside.append(op)
-            crossing = _crossing(graph, inside if side == "front" else graph.ops[: -len(inside)])
-            own = {value for each in inside for value in (*each.inputs, *each.outputs)} - crossing
-            left = max(total - sum(state.ranking.get(value, 0) for value in own), 0)
+            crossing, touched = crossings[count if side == "front" else -count - 1], {*touched, *op.inputs, *op.outputs}
+            removed += math.fsum(state.ranking.get(value, 0) for value in touched - crossing - inside)
+            inside |= touched - crossing
+            touched, time, left = touched & crossing, time + kernel_time(op), max(total - removed, 0)
             if len(crossing) <= len(graph.inputs if side == "front" else graph.outputs) + 1 and left < total / 4:
-                options.append((left**0.5 + state.context.price(sum(map(kernel_time, inside))), len(inside)))
+                options.append((left**0.5 + state.context.price(time), count))
         if options:
             region = Region(op.result for op in ops[: min(options)[1]])
             first, last = (own & graph.producers().keys() for own in (state.front, state.tail))
@@ -75,10 +76,13 @@ def _by_ranking(state: State, uncut: State) -> State | None:
     return None
 
 
-def _crossing(graph: Graph, earlier: list[Op]) -> set[Value]:
-    """The activations that the rest of the graph takes from these first ops."""
-    made = {*graph.inputs, *(value for op in earlier for value in op.outputs)}
-    return made.intersection(value for op in graph.ops[len(earlier) :] for value in op.inputs)
+def _crossings(graph: Graph) -> list[set[Value]]:
+    """For each number of first ops, from none to all, the activations that the rest of the graph takes from them."""
+    last_read = {value: position for position, op in enumerate(graph.ops) for value in op.inputs}
+    found = [last_read.keys() & graph.inputs]
+    for position, op in enumerate(graph.ops):
+        found.append({value for value in (*found[-1], *op.outputs) if last_read.get(value, -1) > position})
+    return found
 
 
 def _at_the_layers(search: Search, uncut: State, cutting: Cutting) -> tuple[State, str | None]:
@@ -153,8 +157,10 @@ def cut_as_planned(state: State, plan: Plan) -> State:
     first, last = list[Value](), list[Value]()
     for op in reversed(graph.ops):
         if before.intersection(op.outputs):
-            first, before = [*first, op.result], before | {*op.inputs}
+            first.append(op.result)
+            before.update(op.inputs)
     for op in graph.ops:
         if after.intersection((*op.inputs, *op.outputs)):
-            last, after = [*last, op.result], after | {*op.outputs}
+            last.append(op.result)
+            after.update(op.outputs)
     return replace(state, front=Region(first), tail=Region(last))

@@ -128,13 +128,15 @@ def scale_channels(graph: Graph, groups: ChannelGroups, factors: np.ndarray, in_
         return graph.new_constant(constant.constant * by, "float32")
 
     def multiply(x: Value, gain: np.ndarray, readers: list[Op], neighbour: Op, offset: int) -> Value:
-        builder, position = Builder(graph, neighbour.origin, []), graph.ops.index(neighbour) + offset
+        builder, row = Builder(graph, neighbour.origin, []), in_place_of[neighbour]
         product = builder.add(ops.Mul([x, builder.constant(gain, "float32")]))
-        graph.ops[position:position] = builder.ops
+        row.insert(row.index(neighbour) + offset, builder.ops[0])
+        consumers[x] = [*(op for op in consumers[x] if op not in readers), *builder.ops]
         for op in readers:
             op.inputs = [product if value == x else value for value in op.inputs]
         return product
 
+    producers, consumers, in_place_of = graph.producers(), graph.consumers(), {op: [op] for op in graph.ops}
     shared, added = dict[tuple[Value, bytes, bytes], Value](), set[Value]()
     for layer in dict.fromkeys([*groups.sources, *groups.sinks]):
         after, before = of(layer.result), of(layer.x) if layer in groups.sinks else np.ones(1, np.float32)
@@ -150,6 +152,7 @@ def scale_channels(graph: Graph, groups: ChannelGroups, factors: np.ndarray, in_
         multiply(op.x, 1 / of(op.x), [op], op, 0)
     for value in (value for value in (*groups.entries, *groups.exits) if (of(value) != 1).any()):
         is_exit = value in groups.exits
-        across = [op for op in graph.consumers()[value] if (op.result in in_float) == is_exit]
-        added.add(multiply(value, 1 / of(value) if is_exit else of(value), across, graph.producers()[value], 1))
+        across = [op for op in consumers[value] if (op.result in in_float) == is_exit]
+        added.add(multiply(value, 1 / of(value) if is_exit else of(value), across, producers[value], 1))
+    graph.ops[:] = [op for row in in_place_of.values() for op in row]
     return added

@@ -5,6 +5,7 @@ differently. The next dense layer reads their mean. The ranking says which tenso
 that it adds.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -143,9 +144,9 @@ def _propose(state: State) -> Iterator[Step]:
 def _apply(state: State, step: Step) -> State:
     """A subgraph is named by its first tensor, once for each doubling."""
     subgraphs = find_subgraphs(graph := state.graph)
-    firsts = state.named(step.tensors, [each.first for each in subgraphs])
-    for earlier in range(min(max(map(firsts.count, firsts), default=0), _MOST_DOUBLINGS)):
-        values = {value for each in subgraphs if firsts.count(each.first) > earlier for value in each.values}
+    firsts = Counter(state.named(step.tensors, [each.first for each in subgraphs]))
+    for earlier in range(min(max(firsts.values(), default=0), _MOST_DOUBLINGS)):
+        values = {value for each in subgraphs if firsts[each.first] > earlier for value in each.values}
         graph = double_channels(graph, values, 2**-earlier)
     return replace(state, edited=graph)
 

@@ -32,11 +32,11 @@ class ChannelGroups:
         self._consumers, self._plain = graph.consumers(), set(plain_layers(graph))
         self._numbers: dict[Value, np.ndarray] = {}
         self.sources: list[ops.Layer] = []  # their constants can scale their result
-        self.sinks: list[ops.Layer] = []  # their weights can undo that
+        self.sinks: dict[ops.Layer, None] = {}  # their weights can undo that
         self.offsets: list[Op] = []  # sums with a constant, which has to be scaled too
         self.gates: list[Op] = []  # they must read their input as it was
-        self.entries: list[Value] = []  # float results that integer ops read
-        self.exits: list[Value] = []  # and the reverse
+        self.entries: dict[Value, None] = {}  # float results that integer ops read
+        self.exits: dict[Value, None] = {}  # and the reverse
         gates = {found.gate for x in gated if (found := self_gate(x, self._consumers)) and found.gain is None}
         for op in graph.ops:
             if op.result in in_float:
@@ -65,13 +65,13 @@ class ChannelGroups:
 
     def _cross(self, op: Op, in_float: Container[Value]) -> None:
         for value in operands(op):
-            if value in self._numbers and value not in (*self.entries, *self.exits):
+            if value in self._numbers and value not in self.entries and value not in self.exits:
                 self._along_channels(value)
-                self.exits.append(value)
+                self.exits[value] = None
         for value in reals(op.outputs):
             if value.rank and any(reader.result not in in_float for reader in self._consumers[value]):
                 self._numbers[value] = self._fresh(value.shape[-1])
-                self.entries.append(value)
+                self.entries[value] = None
 
     def _follow(self, op: Op) -> bool:
         """Numbers the op's results, and says whether its operands may have factors."""
@@ -108,7 +108,7 @@ class ChannelGroups:
     def _layer(self, op: ops.Layer) -> bool:
         if is_plain := op in self._plain:
             self._along_channels(op.x)
-            self.sinks.append(op)
+            self.sinks[op] = None
         if op.activation in _COMMUTING and has_constant_parameters(op):
             self._numbers[op.result] = self._fresh(op.result.shape[-1])
             self.sources.append(op)

@@ -39,8 +39,9 @@ def _subgraphs(state: State) -> list[list[Op]]:
     for op in between:
         for before in (producers.get(value) for value in operands(op)):
             if before in labels and (other := labels[before]) is not (own := labels[op]):
-                other += own
-                labels |= dict.fromkeys(own, other)
+                smaller, larger = sorted((own, other), key=len)
+                larger += smaller
+                labels |= dict.fromkeys(smaller, larger)
     found: dict[int, list[Op]] = {}
     for op in between:
         found.setdefault(id(labels[op]), []).append(op)
@@ -55,7 +56,8 @@ def _propose(state: State) -> Iterator[Step]:
         return
     subgraphs, consumers, offers = _subgraphs(state), state.model.graph.consumers(), []
     for members in subgraphs:
-        inner = [value for op in members for value in op.outputs if {*consumers[value]} <= {*members}]
+        inside = set(members)
+        inner = [value for op in members for value in op.outputs if inside.issuperset(consumers[value])]
         offers.append((sum(state.ranking.get(value, 0) for value in inner), sum(map(op_cost, members)) / 2))
     # In a graph that has broken down, the ranking sees only the first fault. So the second step takes them all.
     everything = [position for position, (saved, _) in enumerate(offers) if saved]
@@ -84,7 +86,7 @@ def is_beyond_integers(candidate: State, state: State) -> bool:
 def _apply(state: State, step: Step) -> State:
     """A step names each subgraph by any one of its results."""
     subgraphs = [{op.result for op in members} for members in _subgraphs(state)]
-    named = state.named(step.tensors, [result for results in subgraphs for result in results])
+    named = set(state.named(step.tensors, [result for results in subgraphs for result in results]))
     floated = {result for results in subgraphs if results.intersection(named) for result in results}
     return replace(state, in_float=state.in_float | floated)
 

@@ -54,7 +54,7 @@ def _propose(state: State) -> Iterator[Step]:
 def _apply(state: State, step: Step) -> State:
     """A layer is named by its first result."""
     layers = integer_layers(state.precisions, graph := state.model.graph)
-    firsts = state.named(step.tensors, [layer.ops[0].result for layer in layers])
+    firsts = set(state.named(step.tensors, [layer.ops[0].result for layer in layers]))
     layers = [layer for layer in layers if layer.ops[0].result in firsts]
     consumers = graph.consumers()
     floated: set[Value] = {op.result for layer in layers for op in layer.with_readers(consumers)}
