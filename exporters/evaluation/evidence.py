@@ -9,7 +9,6 @@ from ..records.samples import SAMPLE_PHOTOS, SampleIndex, SampleKind
 from ..records.verdict import Doubt, DoubtCause, Measurements
 
 _FEWEST_IN_FLOAT = 8  # a file that has to match the original on every sample needs fewer than one that may round
-_NAME_SOME = "Name real ones with eval.path=."
 
 
 def calibrated(index: SampleIndex, job: Job) -> set[int]:
@@ -31,9 +30,11 @@ def sample_doubts(index: SampleIndex, seen: set[int], measured: Measurements, is
     distinct = {sample.digest for position, sample in enumerate(index.samples) if position not in seen}
     fewest = _FEWEST_IN_FLOAT if is_float else FEWEST_HELD_OUT
     if index.origin == SAMPLE_PHOTOS:
-        yield Doubt(DoubtCause.sample_photos, f"It was compared only on the sample photos. {_NAME_SOME}")
+        reason = "Outputs were compared only on the sample photos. Evaluate on your own, with eval.path=FOLDER."
+        yield Doubt(DoubtCause.sample_photos, reason)
     elif index.origin == SampleKind.noise:
-        yield Doubt(DoubtCause.samples, f"There are no samples, so it was compared only on noise. {_NAME_SOME}")
+        reason = "There are no samples, so outputs were compared only on noise. Name real ones with eval.path=PATH."
+        yield Doubt(DoubtCause.samples, reason)
     elif len(distinct) < fewest:
         repeats = len(index.samples) - len(seen) - len(distinct)
         why = f" {len(seen)} more were used for calibration." * bool(seen) + f" {repeats} are repeats." * bool(repeats)

@@ -30,8 +30,8 @@ from ..records.verdict import (
 from . import evidence, gates, task_gates
 from .gates import decided, skipped
 
-_NO_SAMPLES = "There are no samples to compare it on. Name some with eval.path=."
-_CALIBRATED_ON_PHOTOS = "It was calibrated on the sample photos. Name your own pictures with calibration.path=."
+_NO_SAMPLES = "There are no samples to compare it on. Name some with eval.path=PATH."
+_CALIBRATED_ON_PHOTOS = "Calibration used the sample photos. Calibrate on your own, with calibration.path=FOLDER."
 
 
 def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> None:

@@ -15,7 +15,7 @@ from .decision import Decision, Shipping, listed, refused_targets, standing
 from .devices import Fit, device_fit
 from .figures import format_interval
 
-_NOT_COMPILED = " As it is, this file runs on the CPU alone. Build again with the compiler."
+_NOT_COMPILED = " As it is, this file runs on the CPU alone. Install the compiler, and build again without that key."
 _Content = TypeVar("_Content")
 
 
@@ -23,7 +23,7 @@ class Note(NamedTuple):
     tone: str
     lead: str
     text: str
-    files: str
+    files: list[str]  # that it is about. A warning is about none
 
 
 class MetricLine(NamedTuple):
@@ -135,8 +135,8 @@ def notes(manifest: Manifest) -> list[Note]:
             own.append((tone, f"Not checked ({check.name})", f"{check.reason}{remedy}"))
         for note in own:
             found.setdefault(note, []).append(artifact.path)
-    warnings = [Note("plain", "Warning", text, "") for text in manifest.warnings]
-    return sorted([*(Note(*note, listed(files)) for note, files in found.items()), *warnings], key=_is_plain)
+    warnings = [Note("plain", "Warning", text, []) for text in manifest.warnings]
+    return sorted([*(Note(*note, files) for note, files in found.items()), *warnings], key=_is_plain)
 
 
 def _is_plain(note: Note) -> bool:

@@ -16,7 +16,7 @@ from .checks import failed_checks, read_check
 Shipping = StrEnum("Shipping", "yes no_floor unproven no")
 _HEADLINES = {
     Shipping.yes: "Ready to ship",
-    Shipping.no_floor: "Passed, but no floor is set",
+    Shipping.no_floor: "Passed, but no accuracy floor is set",
     Shipping.unproven: "Not proven yet",
     Shipping.no: "Do not ship",
 }
@@ -32,7 +32,20 @@ class Decision:
     reason: str
     target: str | None = None  # the best of those that were run and passed
     file: str | None = None  # that target's
-    choice: str = "No file was run and passed."  # why it is the best
+    choice: str = "No file has passed its checks."  # why the offered file is the best
+    to_try: str | None = None  # if none passed, the best of those that were run and failed no check
+
+    @property
+    def offered(self) -> str | None:
+        """The target whose file the report and the terminal point to."""
+        return self.target or self.to_try
+
+    @property
+    def file_label(self) -> str:
+        if self.to_try:
+            return "File to try"
+        is_refused = self.shipping in (Shipping.unproven, Shipping.no)
+        return "Best passing file" if is_refused and self.target else "File to take"
 
     @property
     def may_ship(self) -> bool:
@@ -58,12 +71,14 @@ def decide(manifest: Manifest, refusals: Sequence[str] = ()) -> Decision:
     shipping, reason = _objection(manifest, refusals) or _against_floor(manifest, target)
     if simulated := [artifact.path for artifact in manifest.artifacts.values() if artifact.verification.simulator]:
         reason += f" Only a simulator has run {listed(simulated)}."
+    if not target and shipping == Shipping.unproven and (to_try := _best_unverified(manifest)):
+        return Decision(shipping, reason, choice=to_try[1], to_try=to_try[0])
     return Decision(shipping, reason, target, manifest.artifacts[target].path if target else None, choice)
 
 
 def without_build(status: str) -> Decision:
     """The decision on a sweep or a search that has no build to show."""
-    reason = "Nothing that was tried met its limits." if status == Status.failed else "Nothing could be built."
+    reason = "None of the builds met its limits." if status == Status.failed else "Nothing could be built."
     return Decision(Shipping.no, reason)
 
 
@@ -109,7 +124,9 @@ def _objection(manifest: Manifest, refusals: Sequence[str]) -> tuple[Shipping, s
     lacks = {VerdictStatus.not_run: "not run", "not_compiled": "not compiled for the NPU"}
     reasons = [f"{were(names)} {lack}." for status, lack in lacks.items() if (names := files(status))]
     if unverified := files(VerdictStatus.unverified):
-        reasons.append(f"The checks leave a doubt about {listed(unverified)}.")
+        is_all = len(unverified) == len(manifest.artifacts) > 1
+        subject = f"all {len(unverified)} files" if is_all and len(unverified) > 2 else listed(unverified)
+        reasons.append(f"No check failed, but {subject} {'is' if len(unverified) == 1 else 'are'} unverified.")
     if baseline and baseline.doubts:
         reasons.append(f"The comparison with {baseline.title} is undecided.")
     if manifest.status == Status.failed:
@@ -124,7 +141,8 @@ def _first_failure(artifact: Artifact) -> str:
     if not check or not check.miss:
         return f"{artifact.path} failed a check."
     title = check.title[0].lower() + check.title[1:] if check.title[1:2].islower() else check.title
-    return f"{artifact.path} failed on {title}: {check.value}, where {check.limit} is needed."
+    needed = "is allowed" if check.limit.startswith("at most") else f"is needed ({check.miss} short)"
+    return f"{artifact.path} failed on {title}: {check.value}, where {check.limit} {needed}."
 
 
 def _baseline_refusal(manifest: Manifest, baseline: BaselineComparison) -> str:
@@ -152,7 +170,7 @@ def _against_floor(manifest: Manifest, target: str | None) -> tuple[Shipping, st
     verdicts = [artifact.verification for artifact in manifest.artifacts.values()]
     ratio = next((name for v in verdicts for name in list(v.metrics)[:1] if name.endswith("_db")), None)
     example = f"gate.min.{ratio}=30" if ratio else "gate.keep=0.98"
-    return Shipping.no_floor, f"No check found a fault. Say how much accuracy you need, such as with {example}."
+    return Shipping.no_floor, f"Say how much accuracy you need, such as with {example}."
 
 
 def _best_file(manifest: Manifest) -> tuple[str | None, str]:
@@ -163,17 +181,29 @@ def _best_file(manifest: Manifest) -> tuple[str | None, str]:
         subject = "It is the only file that" if sound else "No file both"
         return next(iter(sound), None), f"{subject} passed and held up against the baseline."
     if len(sound) < 2:
-        others = "the only file that was run and passed" if len(manifest.artifacts) > 1 else "the build's only file"
+        others = "the only file that passed its checks" if len(manifest.artifacts) > 1 else "the build's only file"
         return next(iter(sound), None), f"It is {others}." if sound else Decision.choice
-    loaded = {name: sound[name] for name in _loaded_by(manifest.consumer) if name in sound}
-    sound, among = (loaded, f" for {manifest.consumer}") if 0 < len(loaded) < len(sound) else (sound, "")
+    return _best_of(sound, manifest.consumer)
+
+
+def _best_unverified(manifest: Manifest) -> tuple[str, str] | None:
+    """Makes the same choice among the files that were run, and failed no check."""
+    open_ones = {name: a for name, a in manifest.artifacts.items() if standing(a) == VerdictStatus.unverified}
+    if len(open_ones) < 2:
+        return next(((name, "It is the only file that could be checked.") for name in open_ones), None)
+    return _best_of(open_ones, manifest.consumer, " on these samples")
+
+
+def _best_of(sound: dict[str, Artifact], consumer: str, caveat: str = "") -> tuple[str, str]:
+    loaded = {name: sound[name] for name in _loaded_by(consumer) if name in sound}
+    sound, among = (loaded, f" for {consumer}") if 0 < len(loaded) < len(sound) else (sound, "")
     if enough := [name for name, artifact in sound.items() if own_floors(artifact.verification)]:
-        why = "that meets your floor"
+        why = f"that meets your accuracy floor{caveat}"
     elif enough := [name for name, artifact in sound.items() if _loses_little(artifact.verification)]:
-        why = "that surely loses next to nothing"
+        why = f"that loses almost no accuracy{caveat}"
     else:
         best = max(sound, key=lambda name: (*_fidelity(sound[name].verification), -sound[name].size))
-        return best, f"It is the most accurate file{among} that passed."
+        return best, f"It is the most accurate file{among}{caveat or ' that passed'}."
     # Someone who builds for an NPU or for TFLite wants that file, and the others as steps towards it.
     best = min(enough, key=lambda name: (not sound[name].twin, not sound[name].graph, sound[name].size))
     if sound[best].twin:

@@ -10,6 +10,7 @@ from ...records.verdict import DeviceVerdict, VerdictCheck
 from .accuracy import metric_name
 from .checks import failed_checks
 
+EXPLAIN = "edgebake explain ."  # as it is typed in the folder that the report lies in
 _ENOUGH_FOR_RANGES = 100
 _NOT_ABOUT_ERROR = ("mapped_share", "compile", "gate.max.latency_ms", "arena", "flash", "tflite_micro")
 
@@ -162,14 +163,16 @@ def _for_quantization(manifest: Manifest, artifact: Artifact, kinds: set[str]) -
             Step("Let edgebake search, and round the weights adaptively", "quant.search=true quant.rounding=adaptive")
         )
     if has_float and not used.mixed:
-        steps.append(Step("On a CPU, keep the few ops that lose most in float", "quant.mixed=true"))
+        steps.append(
+            Step("If the file is for a CPU, let its most sensitive layers compute in float", "quant.mixed=true")
+        )
     if not has_float and not used.doubled_tensors:
         steps.append(Step("Give the first layers a ninth bit", "quant.double_channels=true"))
     if calibration and not calibration.sample_data and calibration.samples < _ENOUGH_FOR_RANGES:
         steps.append(Step(f"Calibrate on {_ENOUGH_FOR_RANGES} real samples or more. It had {calibration.samples}"))
     if used.attempts:
         steps.append(Step("Search for longer", "quant.budget=4"))
-    steps.append(Step("Find the layers that cost most, from the output folder", "edgebake explain ."))
+    steps.append(Step("Find the layers that lose most accuracy, by running explain on the output folder", EXPLAIN))
     if "gate.keep_each" in kinds:
         steps.insert(0, Step("See that the calibration samples show the classes that fail"))
     if any(kind == "gate.keep" or kind.startswith("gate.min.") for kind in kinds):

@@ -57,8 +57,12 @@ def runtime_needed(artifact: Artifact) -> str:
     if micro := artifact.micro:
         arena = f"an arena of {micro['arena_bytes']:,} bytes" if micro["arena_bytes"] else "an arena"
         return f"In TFLite Micro it needs {micro['flash_bytes']:,} bytes of flash, and {arena}."
-    release = artifact.graph and artifact.graph.min_runtime
-    return f"It needs TFLite {release} or later." if release and artifact.format != "vela" else ""
+    return f"It needs TFLite {release} or later." if (release := oldest_tflite(artifact)) else ""
+
+
+def oldest_tflite(artifact: Artifact) -> str | None:
+    """Returns the oldest TFLite release that runs the file, unless the file is for a microcontroller."""
+    return artifact.graph.min_runtime if artifact.graph and artifact.format != "vela" and not artifact.micro else None
 
 
 def not_checked(name: str, verdict: Verdict) -> list[str]:
