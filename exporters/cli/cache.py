@@ -17,10 +17,14 @@ from .terminal import console, format_size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", choices=["info", "prune"])
+    parser.add_argument(
+        "action", choices=["info", "prune"], help="prune removes entries: by default, those unused for 30 days"
+    )
     parser.add_argument("location", nargs="?", metavar="cache=DIR", help="the same as --cache")
     parser.add_argument("--cache", metavar="DIR", help="default: EDGEBAKE_CACHE, then your cache folder")
-    parser.add_argument("--max-size", metavar="SIZE", help="prune the least recently used down to this, such as 5GB")
+    parser.add_argument(
+        "--max-size", metavar="SIZE", help="prune the oldest entries until this size is left, such as 5GB"
+    )
     parser.add_argument("--older-than", metavar="AGE", help="prune what was not used for this long, such as 30d")
     parser.add_argument("--all", action="store_true", help="prune everything")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -59,7 +63,7 @@ def _prune(store: Store, args: argparse.Namespace) -> list[Usage]:
         cutoff = time.time() - parse_seconds(age, "--older-than") if age else None
     except ValueError as error:
         raise InputError(f"{error}.") from error
-    with store.in_use(alone=True, on_wait=lambda: print("Waiting for running builds.", file=sys.stderr)):
+    with store.in_use(alone=True, on_wait=lambda: print("Waiting for running builds to finish.", file=sys.stderr)):
         usage, doomed = store.usage(), []
         size = sum(entry.size for entry in usage)
         for entry in usage:

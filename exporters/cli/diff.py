@@ -17,12 +17,19 @@ from .summary import STYLES, print_errors
 from .terminal import console
 
 _MOST_CLASSES, _MOST_SAMPLES = 20, 8
+_REFUSED = "with {old} as its baseline and the default limits, a release of {new} would be refused."
+_OUTCOMES = {
+    "passed": "compared with {old}, {new} is within the default limits of a release.",
+    "unverified": "no check shows that {new} is worse than {old}, but some could not be decided.",
+}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")  # a stranger's class names must not steer the terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("old", metavar="OLD", type=Path, help="an output folder, a bundle or its archive")
-    parser.add_argument("new", metavar="NEW", type=Path, help="another one")
+    parser.add_argument(
+        "old", metavar="OLD", type=Path, help="the earlier build: an output folder, a bundle or its archive"
+    )
+    parser.add_argument("new", metavar="NEW", type=Path, help="the build to compare with it")
     parser.add_argument(
         "overrides", nargs="*", metavar="KEY=VALUE", help="eval.path, eval.labels, eval.count and cache"
     )
@@ -41,15 +48,18 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(result.to_dict(), indent=2))
     else:
         _print(result.comparison, result.warnings)
-        refused = ": a release would refuse it" * (not result.ok)
-        console().print(result.status + refused, style=STYLES[result.status])
     print_errors([_CONTROL.sub("?", message) for message in result.errors])
+    if not args.json:
+        outcome = _OUTCOMES.get(result.status, _REFUSED).format(old=args.old, new=args.new)
+        console().print(f"{result.status}: {outcome}", style=STYLES[result.status], soft_wrap=True)
     return result.exit_status
 
 
 def _print(comparison: BaselineComparison, warnings: list[str]) -> None:
     loosened, others = change_lines(comparison)
-    changes = [*(f"Loosened: {text}" for text in loosened), *others] or ["Nothing that they record has changed."]
+    changes = [*(f"Loosened: {text}" for text in loosened), *others] or [
+        "The two builds record the same model, data, recipe and tools."
+    ]
     _print_lines([f"Against {comparison.title}:", *(f"  {line}" for line in (*changes, *comparison.notes))])
     rows = [HEADER, *table_rows(comparison, _MOST_CLASSES)]
     used = [column for column in range(len(HEADER)) if any(row[column] for row in rows[1:])]
@@ -85,7 +95,8 @@ def _samples(title: str, difference: Difference) -> list[str]:
     ):
         if shown := names[:_MOST_SAMPLES]:
             lines.append(
-                f"{title} {verb}: {', '.join(shown)}" + f" and {count - len(shown)} more" * (count > len(shown))
+                f"{title}, samples {verb}: {', '.join(shown)}"
+                + f" and {count - len(shown)} more" * (count > len(shown))
             )
     return lines
 

@@ -58,13 +58,19 @@ def run(args: argparse.Namespace) -> int:
         tensorflow_freezing,
     ):
         if tool_version(private.LIBRARY) and not private.fits():
-            warnings.append(f"This {private.LIBRARY} lacks what {name_of(private)} uses. Install with constraints.txt.")
+            warnings.append(
+                f"The installed {private.LIBRARY} lacks internals that edgebake's {name_of(private)} relies on. "
+                "Install the tested version, by adding `-c constraints.txt` to pip's command."
+            )
     if args.json:
         report = {"python": platform.python_version(), "cache": str(cache), "edgetpu_compiler": edgetpu}
         found = {"extras": extras, "tools": tools, "shims": shims, "tested_set": tested_set, "warnings": warnings}
         print(json.dumps(report | found, indent=2))
     else:
-        versions, active = Table("tool", "version", "", box=box.SIMPLE_HEAD), Table("shim", "", "", box=box.SIMPLE_HEAD)
+        versions, active = (
+            Table("tool", "version", "", box=box.SIMPLE_HEAD),
+            Table("workaround", "", "", box=box.SIMPLE_HEAD),
+        )
         for tool in tools:
             versions.add_row(tool["name"], tool["version"] or "-", tool["problem"] or "")
         for shim in shims:

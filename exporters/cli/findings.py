@@ -16,7 +16,9 @@ _Result = TypeVar("_Result")
 
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--junit", metavar="FILE", type=Path, help="write the checks as JUnit XML")
-    parser.add_argument("--summary", metavar="FILE", type=Path, help="append them as Markdown, for a job summary")
+    parser.add_argument(
+        "--summary", metavar="FILE", type=Path, help="append the checks as Markdown, for a CI job's summary"
+    )
 
 
 def reported(
@@ -44,9 +46,12 @@ def report(command: str, args: argparse.Namespace, work: Callable[[], Findings])
     if args.json:
         print(json.dumps(findings.to_dict(), indent=2))
     else:
-        _print(command, findings)
+        _print(findings)
+    sys.stdout.flush()
     for message in findings.errors:
         print(f"error: {message}", file=sys.stderr)
+    if not args.json:
+        print(_last_line(command, findings))
     return findings.exit_status
 
 
@@ -57,13 +62,15 @@ def _require_reports_only(junit: Path | None, summary: Path | None) -> None:
             start = file.read(100)
         if start and b'<testsuites name="edgebake ' not in start:
             raise InputError(
-                f"{junit} is not a report of edgebake's, and would be replaced. Give --junit another file."
+                f"{junit} would be replaced, and is not a report that edgebake wrote. Give --junit another file."
             )
     if summary and summary.is_file() and summary.suffix.lower() not in ("", ".md", ".markdown", ".txt", ".log"):
         with summary.open("rb") as file:
             start = file.read(100)
         if start and not start.startswith(b"## edgebake "):
-            raise InputError(f"{summary} is not Markdown, and would be added to. Give --summary a .md file.")
+            raise InputError(
+                f"{summary} is not a Markdown file, and the summary would be appended to it. Give --summary a .md file."
+            )
 
 
 def _write(command: str, args: argparse.Namespace, findings: Findings) -> None:
@@ -76,16 +83,30 @@ def _write(command: str, args: argparse.Namespace, findings: Findings) -> None:
                 file.write(render(command, findings))
 
 
-def _print(command: str, findings: Findings) -> None:
+def _print(findings: Findings) -> None:
     titles = [f"{check.subject}: {check.name}" for check in findings.checks]
     for title, check in zip(titles, findings.checks, strict=True):
         print(f"{check.status:11}{title:{max(map(len, titles))}}  {'' if check.blocks else check.message}".rstrip())
     for name, comparison in findings.baselines.items():
         print(f"{name}: The baseline is {comparison.title}.")
         for change in (change for change in comparison.changes if change.loosens):
-            print(f"{name}: Loosened: {change.text}")
+            print(f"{name}: Loosened since the baseline: {change.text}")
     for message in findings.warnings:
         print(f"warning: {message}")
     for bundle in findings.bundles:
         print(f"{bundle.sha256}  {bundle.archive}")
-    print(findings.status + ": nothing was published" * (command == "release" and not findings.bundles), flush=True)
+
+
+def _last_line(command: str, findings: Findings) -> str:
+    """Returns the status, with what it means."""
+    total, blocking = len(findings.checks), sum(check.blocks for check in findings.checks)
+    if blocking:
+        outcome = f"{blocking} of {total} checks did not pass"
+    elif open_ones := sum(check.status != "passed" for check in findings.checks):
+        outcome = f"no check failed, but {open_ones} of {total} could not be run or decided"
+    else:
+        outcome = "every check passed"
+    if command == "release":
+        folders = ", ".join(str(bundle.folder) for bundle in findings.bundles)
+        outcome += f". Published {folders}" if folders else ", so nothing was published"
+    return f"{findings.status}: {outcome}."

@@ -17,9 +17,9 @@ from ..targets.devices.overview import ANALYSERS, inspect_file
 
 _DEVICES = {"edgetpu": "Edge TPU", "mobile_gpu": "GPU", "qnn": "Hexagon NPU", "rknn": "Rockchip NPU"}
 _SECTIONS: dict[FindingKind, tuple[str, str]] = {
-    "blockers": ("Blockers (certain)", "red"),
-    "risks": ("Risks (not certain)", "yellow"),
-    "may_map": ("May map (counted as if they do)", "cyan"),
+    "blockers": ("Ops that cannot run there", "red"),
+    "risks": ("Risks: the compiler may refuse these ops", "yellow"),
+    "may_map": ("Ops that are counted as mapped, but are not documented to run there", "cyan"),
     "conversions": ("Float conversions", "cyan"),
 }
 _EFFECTS = {"rejects_file": " The whole file is refused.", "cpu": "", "maps": ""}
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     if args.file.suffix.lower() == ".onnx":
         return _run_on_onnx(args)
     if args.overrides:
-        raise InputError(f"Only an ONNX file takes overrides, and one file is inspected. Drop {args.overrides[0]}.")
+        raise InputError(f"inspect takes one file, and overrides only for an ONNX file. Drop {args.overrides[0]}.")
     result = inspect_file(args.file, args.target)
     if args.json:
         print(json.dumps(result, indent=2))
@@ -49,7 +49,10 @@ def run(args: argparse.Namespace) -> int:
     if result["target"]:
         _print_fit(console, cast(Analysis, result))
     else:
-        console.print(f"{result['ops_total']} ops. Add --target {' or --target '.join(ANALYSERS)} for the device fit.")
+        console.print(
+            f"It has {result['ops_total']} ops. To see which of them run on a device, "
+            f"add --target {{{','.join(ANALYSERS)}}}."
+        )
     return 0
 
 
@@ -69,7 +72,10 @@ def _run_on_onnx(args: argparse.Namespace) -> int:
     for name, count in found.ops.items():
         ops.add_row(_printable(name), str(count))
     lines = [f"Warning: {warning}" for warning in found.warnings]
-    lines += [f"Not lowered, and so left to onnx2tf: {_listed(obstacle)}" for obstacle in found.not_lowered]
+    lines += [
+        f"Needs the onnx2tf converter, since edgebake's own lacks this op: {_listed(obstacle)}"
+        for obstacle in found.not_lowered
+    ]
     lines += [f"It will not convert. {found.conversion_error}" if found.conversion_error else "It converts to TFLite."]
     lines += [f"Will not quantize: {_listed(obstacle)}" for obstacle in found.not_quantized or []]
     lines += ["Every op has an INT8 kernel. Only a build shows the accuracy."] * (found.not_quantized == [])
@@ -117,7 +123,7 @@ def _print_fit(console: Console, result: Analysis) -> None:
     else:
         console.print(f"{mapped} of {total} ops are expected to map to the {device}.", style="bold")
     if cut := result["cut"]:
-        verb = "The file is refused because of" if result["rejected"] else "The cut falls at"
+        verb = "The file is refused because of" if result["rejected"] else "The CPU takes over at"
         stranded = f" Supported ops left on the CPU: {result['ops_stranded']}." if result["ops_stranded"] else ""
         console.print(_printable(f"{verb} op {cut['index']}, {cut['op']} in {_place(cut)}.{stranded}"))
 

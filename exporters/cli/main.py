@@ -14,20 +14,25 @@ from collections.abc import Sequence
 from ..records.errors import EdgebakeError, InputError, suggest
 
 COMMANDS = {
-    "build": "build and verify a recipe's artifacts",
+    "build": "convert and quantize a model, and compare each file with the original",
     "plan": "show what would run, what is cached, and why",
-    "tune": "search for the cheapest INT8 build that meets an accuracy floor",
+    "tune": "search for the smallest or fastest INT8 build that is accurate enough",
     "explain": "show where a quantized model loses accuracy",
-    "inspect": "show the I/O, ops and device fit of a .tflite file, or what will not convert in an ONNX file",
-    "score": "judge a .tflite or ONNX file that another tool made, against the recipe's model and data",
-    "release": "build, and publish a bundle if every gate passes",
+    "inspect": "show a .tflite file's inputs, outputs and ops, or whether an ONNX file will convert",
+    "score": "compare a .tflite or ONNX file that another tool made with the original model",
+    "release": "build, and pack the files into a versioned bundle if every check passes",
     "diff": "compare two builds or releases: what changed, and what it did to size, speed and accuracy",
-    "verify": "check a bundle or an output folder, and run its artifacts",
+    "verify": "check that the files of a bundle or an output folder are intact, and run them",
     "masks": "turn COCO or LVIS instances into semantic masks",
-    "doctor": "show the toolchain, and the shims that it needs",
-    "cache": "show or prune the store",
+    "doctor": "show which tools are installed, and whether their versions work together",
+    "cache": "show the cache's size, or remove old entries from it",
     "install": "fetch the Edge TPU compiler",
 }
+_USAGE = """usage: edgebake COMMAND [--help] ...
+
+Converts a trained model for edge devices, and checks every file against the original.
+Try: edgebake build recipe=demo
+"""
 _INTERRUPTED = 130
 
 
@@ -41,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _dispatch(words)
     except KeyboardInterrupt:
-        print("Interrupted. Finished stages are cached.", file=sys.stderr)
+        print("Interrupted. Finished stages are cached, so the same command continues from there.", file=sys.stderr)
         return _INTERRUPTED
     except BrokenPipeError:  # such as into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -61,7 +66,7 @@ def _dispatch(words: list[str]) -> int:
         print(f"edgebake {metadata.version('edgebake')}")
         return 0
     if not words or words[0] in ("-h", "--help"):
-        print("usage: edgebake COMMAND [--help] ...\n\nmake for edge models. Try: edgebake build recipe=demo\n")
+        print(_USAGE)
         print("\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items()))
         return 0 if words else InputError.exit_status
     if words[0] not in COMMANDS:

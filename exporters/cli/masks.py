@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     console = Console(stderr=True)
     written = export_masks(coco, args.out, args.workers)
     count = sum(
-        1 for _ in track(written, "Painting", len(coco.images), console=console, disable=not console.is_terminal)
+        1 for _ in track(written, "Writing masks", len(coco.images), console=console, disable=not console.is_terminal)
     )
     print(f"Wrote {count} masks of {len(coco.category_ids)} categories, and {MAPPING_NAME}, to {args.out}")
     return 0

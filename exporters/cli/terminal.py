@@ -31,8 +31,8 @@ def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-cd", "--config-dir", metavar="DIR", help="your own groups and recipes; they win over ours")
-    parser.add_argument("-cn", "--config-name", metavar="NAME", help="your own root config, DIR/NAME.yaml")
+    parser.add_argument("-cd", "--config-dir", metavar="DIR", help="a folder of your own recipes and config groups")
+    parser.add_argument("-cn", "--config-name", metavar="NAME", help="use DIR/NAME.yaml as the root config")
 
 
 def configs_of(args: argparse.Namespace) -> UserConfigs:

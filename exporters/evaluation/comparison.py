@@ -1,4 +1,4 @@
-"""Compares an artifact's predictions with the reference model's, and both with the labels."""
+"""Compares an artifact's predictions with the original's, and both with the labels."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ _Row = tuple[str, Record, Record]  # a sample's name, the reference's record and
 _UNBOUNDED = ("signal", "regress", "embed")  # their metrics are no shares
 _NOTHING_TO_COMPARE = {
     "f1": "no sample has a class",
-    "agreement_f1": "the reference model scores no class above a half",
+    "agreement_f1": "the original gives no class a score above 0.5",
     "top5": "the model has fewer than five classes",
     "box_ap": "the labels hold no objects of the model's classes",
     "mask_ap": "the labels hold no masks of the model's classes",
@@ -36,11 +36,11 @@ _NOTHING_TO_COMPARE = {
     "miou": "no pixel is labelled",
     "sdr_db": "every label is silent",
     "agreement_top5": "the model has fewer than five classes",
-    "agreement_box_ap": "the reference model detects nothing above 0.25",
-    "agreement_mask_ap": "the reference model detects no mask above 0.25",
-    "agreement_keypoint_ap": "the reference model detects nothing with visible keypoints above 0.25",
+    "agreement_box_ap": "the original detects nothing above a score of 0.25",
+    "agreement_mask_ap": "the original detects no mask above a score of 0.25",
+    "agreement_keypoint_ap": "the original detects nothing with visible keypoints above a score of 0.25",
     "agreement_miou": "both models predict nothing but class 0",
-    "agreement_sdr_db": "the reference model's outputs are all zero",
+    "agreement_sdr_db": "the original's outputs are all zero",
 }
 
 
@@ -102,7 +102,7 @@ def tally(
     for index, (name, before, after, label) in enumerate(zip(names, reference, candidate, labels, strict=True)):
         size = None if sizes is None else sizes[index]
         if defect := find_defect(task, before, before, size):
-            result.defects.append((name, f"the reference model's prediction {defect}"))
+            result.defects.append((name, f"the original's prediction {defect}"))
         elif defect := find_defect(task, after, before, size):
             result.defects.append((name, f"the prediction {defect}"))
         else:
@@ -131,8 +131,11 @@ def summarize(counted: Tally, *, seed: int = 0, drawn: dict[str, Draws] | None =
         else:
             metrics[metric] = _measure(metric, rows, support, seed, counted.task not in _UNBOUNDED, drawn)
     measured = {metric: result for metric, result in metrics.items() if result.value is not None}
-    if thin := [f"{name} ({item.support})" for name, item in measured.items() if item.support < SMALL_SUPPORT]:
-        warnings.append(f"Too few samples or objects for a reliable interval: {', '.join(thin)}. Evaluate on more.")
+    if thin := [name for name, item in measured.items() if item.support < SMALL_SUPPORT]:
+        warnings.append(  # it gives no count, so that all of a build's files share one warning
+            f"The 95% intervals of {', '.join(thin)} are unreliable, since they rest on fewer than {SMALL_SUPPORT} "
+            "samples or objects. Evaluate on more samples."
+        )
     listed = [Defect(*defect) for defect in defects[:WORST_COUNT]]
     return plain(Scores(counted.task, counted.samples, metrics, listed, warnings))
 
@@ -159,7 +162,7 @@ def _measure(
     if metric == "agreement_sdr_db":  # against itself, the reference's SDR is infinite
         before[:] = np.nan
     if np.isnan(after[0]):
-        return unmeasured("its truth is the same for every sample")
+        return unmeasured("the expected value is the same for every sample")
     if drawn is not None:
         values = [None if np.isnan(value) else value for value in after[1 : AP_DRAWS + 1].tolist()]
         scores = [float(record.score) for _, _, record in rows]

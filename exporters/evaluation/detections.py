@@ -79,7 +79,10 @@ class Detections:
             for mask, box in zip(truth.masks, truth.boxes, strict=True)
         ]
         if list(masks[0]["size"]) != size:
-            raise InputError(f"the predicted masks are {size}, but the true ones {masks[0]['size']}. Use one size.")
+            raise InputError(
+                f"the predicted masks are {size}, but the labelled ones {masks[0]['size']}. "
+                "Give masks of the pictures' size."
+            )
         similarity = np.zeros((len(rows), len(masks)))
         for label in np.unique(self.labels[rows]):
             own, theirs = np.flatnonzero(self.labels[rows] == label), np.flatnonzero(truth.labels == label)
@@ -111,7 +114,10 @@ def _keypoint_similarity(predicted: np.ndarray, truth: Objects, sigmas: Sequence
     count = predicted.shape[1]
     points = np.zeros((len(truth.labels), count, 3)) if truth.keypoints is None else truth.keypoints
     if points.shape[1] != count:
-        raise InputError(f"the model gives {count} keypoints, but the labels have {points.shape[1]}. Use its labels.")
+        raise InputError(
+            f"the model gives {count} keypoints, but the labels have {points.shape[1]}. "
+            "Use labels with the keypoints that it was trained on."
+        )
     if sigmas is not None and (len(sigmas) != count or not all(sigma > 0 for sigma in sigmas)):
         raise InputError(f"the keypoint sigmas are {list(sigmas)}. Give {count} positive numbers, one per keypoint.")
     spread = (COCO_SIGMAS if count == len(COCO_SIGMAS) else DEFAULT_SIGMA) if sigmas is None else np.array(sigmas)

@@ -38,12 +38,17 @@ def sample_doubts(index: SampleIndex, seen: set[int], measured: Measurements, is
     elif len(distinct) < fewest:
         repeats = len(index.samples) - len(seen) - len(distinct)
         why = f" {len(seen)} more were used for calibration." * bool(seen) + f" {repeats} are repeats." * bool(repeats)
-        remedy = f"Name at least {fewest} different ones with eval.path="
-        remedy += f", or {2 * fewest} with calibration.path=." if index.origin.startswith("calibration") else "."
-        yield Doubt(DoubtCause.samples, f"Too few samples count for its comparison: {len(distinct)}.{why} {remedy}")
+        remedy = f"Name at least {fewest} different ones with eval.path=PATH"
+        remedy += f", or {2 * fewest} with calibration.path=PATH." if index.origin.startswith("calibration") else "."
+        yield Doubt(
+            DoubtCause.samples, f"Too few samples could be used for the comparison: {len(distinct)}.{why} {remedy}"
+        )
     elif index.are_alike or not measured.responds:
-        what = "The samples are all alike" if index.are_alike else "The original gives the same for every sample"
-        yield Doubt(DoubtCause.samples, f"{what}, so matching it there proves little. Name others with eval.path=.")
+        what = "The samples are all alike" if index.are_alike else "The original gives the same output for every sample"
+        yield Doubt(DoubtCause.samples, f"{what}, so the comparison proves little. Name others with eval.path=PATH.")
     elif not measured.fires and not is_float:
-        reason = "The original finds too little in the samples. Name some in which it finds more, with eval.path=."
+        reason = (
+            "The original finds too little in these samples for a comparison: nearly all of its scores are low. "
+            "Name samples that show what it was trained to find, with eval.path=PATH."
+        )
         yield Doubt(DoubtCause.samples, reason)

@@ -23,7 +23,7 @@ def require_known(gate: Gate, own: Collection[str], has_labels: bool) -> None:
     known = [*labelled, *(AGREEMENT + name for name in labelled), *own]
     for key, name in named_metrics(gate):
         if name == LATENCY:
-            raise InputError(f"{key}: a latency has only a ceiling. Write gate.max.{LATENCY}=MS.")
+            raise InputError(f"{key}: latency can only have an upper limit. Write gate.max.{LATENCY}=MS.")
         if name not in known:
             raise InputError(f"{key}: there is no metric '{name}'. {suggest(name, [*known, LATENCY])}")
         if name in labelled and not has_labels and key != "gate.metric":

@@ -10,6 +10,7 @@ from ..records.contract import Contract
 from ..records.figures import format_limit
 from ..records.shells import join_command
 from ..records.verdict import (
+    MORE_SAMPLES,
     MOST_ROUNDING,
     Bias,
     CheckResult,
@@ -29,10 +30,13 @@ _COARSEST_SCORE_STEP = 0.1
 _FINER = 10  # the worst of many channels or samples may have this many times the error of a whole output
 _USUAL_ERROR = 1e-4
 USUAL_SQNR_DB = 10  # a lower min_sqnr_db lowers the limits below by as much
-_BELOW_VARIATION = "the differences between samples are {value:.1f} dB above the error, and {limit} dB is needed"
+_BELOW_VARIATION = (
+    "the error hides too much of the differences between samples: their ratio to the error is {value:.1f} dB, and "
+    "{limit} dB is needed"
+)
 _QUANTITY_DB, _PICTURE_DB = 17, 24
 _SQNR = "the SQNR is {value:.1f} dB, and {limit} dB is needed"
-_OVERLAP = "where it or the original fires, they have {value:.1%} in common, and {limit} is needed"
+_OVERLAP = "the file's high scores overlap the original's by {value:.1%}, and {limit} is needed"
 
 
 class _Rule(NamedTuple):
@@ -48,19 +52,32 @@ _RULES = {
     Measure.one_of_many: _Rule("variation", 0, _BELOW_VARIATION),
     Measure.background: _Rule("variation", 2, _BELOW_VARIATION),
     Measure.objects: _Rule("variation", 12, f"in the rows that hold objects, {_BELOW_VARIATION}"),
-    Measure.quantity: _Rule("variation", _QUANTITY_DB, f"{_BELOW_VARIATION} in values that are used as they are"),
-    Measure.picture: _Rule("variation", _PICTURE_DB, f"{_BELOW_VARIATION} in a picture"),
+    Measure.quantity: _Rule("variation", _QUANTITY_DB, f"{_BELOW_VARIATION} for coordinates and other measured values"),
+    Measure.picture: _Rule("variation", _PICTURE_DB, f"{_BELOW_VARIATION} for an image"),
     Measure.perhaps_quantity: _Rule(
-        "role", _QUANTITY_DB, f"{_BELOW_VARIATION} if these are points or values, and not logits", depends_on_role=True
+        "role",
+        _QUANTITY_DB,
+        f"{_BELOW_VARIATION} if it holds coordinates or other measured values",
+        depends_on_role=True,
     ),
     Measure.perhaps_picture: _Rule("role", _PICTURE_DB, f"{_BELOW_VARIATION} if it is an image", depends_on_role=True),
     Measure.scores: _Rule("scores", 0.75, _OVERLAP, True),
     Measure.one_score: _Rule("scores", 0.5, _OVERLAP, True),
     Measure.one_of_many_scores: _Rule("scores", 0.25, _OVERLAP, True),
-    Measure.sequence: _Rule("sequence", 0.93, "it reads {value:.1%} of the symbols, and {limit} is needed", True),
+    Measure.sequence: _Rule(
+        "sequence", 0.93, "{value:.1%} of the decoded symbols match the original's, and {limit} is needed", True
+    ),
     Measure.boxes: _Rule("boxes", 0.75, "the boxes keep {value:.1%} of their AP, and {limit} is needed", True),
-    Measure.classes: _Rule("classes", 0.75, "{value:.1%} of the classes are right, and {limit} is needed", True),
-    Measure.perhaps_classes: _Rule("role", 0.75, "{value:.1%} are the same, and classes need {limit}", True, True),
+    Measure.classes: _Rule(
+        "classes", 0.75, "{value:.1%} of the class numbers match the original's, and {limit} is needed", True
+    ),
+    Measure.perhaps_classes: _Rule(
+        "role",
+        0.75,
+        "{value:.1%} of the values match the original's, and {limit} is needed if they are class numbers",
+        True,
+        True,
+    ),
     Measure.excerpts: _Rule("sqnr", USUAL_SQNR_DB, _SQNR),
     Measure.sample_sqnr: _Rule("every_sample_sqnr", 10, _SQNR),
 }
@@ -102,8 +119,8 @@ def shared_scale(contract: Contract) -> Iterator[VerdictCheck]:
             else "head=raw or " * bool(contract.coordinates)
         )
         fault = (
-            f"In {tensor.name}, scores share a scale with {' and '.join(others)}: one step is {tensor.scale:.3g}, "
-            f"too coarse for values between 0 and 1. Use {remedy}quant.float_tail=true."
+            f"In {tensor.name}, scores share a scale with {' and '.join(others)}. Its step of {tensor.scale:.3g} "
+            f"is too coarse for values between 0 and 1. Use {remedy}quant.float_tail=true."
         )
         yield decided(
             "shared_scale", fault if tensor.scale > _COARSEST_SCORE_STEP else None, tensor.scale, _COARSEST_SCORE_STEP
@@ -124,8 +141,9 @@ def float_errors(measured: Measurements, rounding: Rounding | None, limits: Limi
             yield _held_to_noise_floor(where, part, measured.biases[output], floor, limits)
         elif limit < error <= rounding.reach * noise:
             excuse = (
-                f"An error of {error:.3g} of the range is over {limits.key}.max_error, but is rounding: that alone "
-                f"moves the original by {noise:.2g}."
+                f"The largest error, {error:.3g} of the output's range, is above {limits.key}.max_error. "
+                "It is accepted, "
+                f"because float rounding alone moves the original's output by {noise:.2g}."
             )
             yield VerdictCheck("max_error", CheckResult.passed, error, rounding.reach * noise, excuse)
         else:
@@ -150,15 +168,22 @@ def _held_to_noise_floor(where: str, part: Deviation, bias: Bias, floor: NoiseFl
     """Judges an error that is large, but no larger than the original's own rounding could make it."""
     error, limit = part.relative_error, limits.tolerance.max_error
     if abs(gain := floor.excess_gain(bias)) > MOST_ROUNDING:
-        return decided("max_error", f"{where} is scaled by {1 + gain:.3f}, which rounding does not do.", error, limit)
-    sizes = f"{where} is off by {part.mean_error:.3g} on average, the original by {floor.mean_error:.3g} from itself"
+        return decided(
+            "max_error", f"{where} is {1 + gain:.3f} times the original's, which rounding cannot explain.", error, limit
+        )
+    sizes = (
+        f"{where} is off by {part.mean_error:.3g} on average. Float rounding alone moves the original's output by "
+        f"{floor.mean_error:.3g}"
+    )
     # In louder noise than that, a file that computes something else would be about as near.
     if floor.sqnr_db >= USUAL_SQNR_DB and floor.explains(part, bias):
-        excuse = f"{sizes} when its sums change in their last bits. It rounds internally, which amplifies those."
+        excuse = (
+            f"{sizes}, because the model rounds internally and so amplifies tiny differences. The error is accepted."
+        )
         return VerdictCheck("max_error", CheckResult.passed, error, floor.most_error, excuse)
     reason = (
-        f"{sizes} by rounding alone, which neither explains the error nor shows a fault. The largest is {error:.3g} of "
-        f"the range: set {limits.key}.max_error to what you accept."
+        f"{sizes}, so edgebake cannot tell whether the file is right. The largest error is {error:.3g} of the "
+        f"output's range. If you accept that, set {limits.key}.max_error above it."
     )
     return undecided("max_error", reason, error, limit, DoubtCause.unknown)
 
@@ -174,7 +199,7 @@ def noise_levels(measured: Measurements, limits: Limits) -> Iterator[VerdictChec
                 part.kind == "probability" and (is_quiet or output.name in measured.with_objectness)
             ):
                 continue
-            fault = f"{where} has an SQNR of {part.sqnr_db:.1f} dB; {limits.key}.min_sqnr_db asks for {floor:g}."
+            fault = f"{where} has an SQNR of {part.sqnr_db:.1f} dB; {limits.key}.min_sqnr_db asks for {floor:g} dB."
             yield decided("sqnr", fault if part.sqnr_db < floor else None, part.sqnr_db, floor)
     for finding in measured.findings:
         if finding.measure == Measure.dead:
@@ -191,15 +216,16 @@ def drift(measured: Measurements, limits: Limits) -> Iterator[VerdictCheck]:
         for part, value in (("start", found.start_sqnr_db), ("end", found.end_sqnr_db)):
             if floor is not None:
                 fault = (
-                    f"At the {part} of the stream, {found.output} has an SQNR of {value:.1f} dB; {floor:g} is needed."
+                    f"At the {part} of the stream, {found.output} has an SQNR of {value:.1f} dB; "
+                    f"{floor:g} dB is needed."
                 )
                 yield decided(f"stream_{part}", fault if value < floor else None, value, floor)
 
 
 def _dead_channels(finding: Finding) -> VerdictCheck:
     fault = (
-        f"{finding.where} is dead: it varies in the original, and is constant in the file. If it shares a scale with "
-        "far wider values, use quant.float_tail=true."
+        f"{finding.where} is constant in the file, but varies in the original. If it shares a scale with "
+        "far larger values, use quant.float_tail=true."
     )
     return decided("dead_channels", fault if finding.value else None, finding.value, 0)
 
@@ -211,12 +237,17 @@ def _held_to_rule(finding: Finding, lowered_db: float) -> VerdictCheck:
         limit = max(1 - (1 - rule.limit) * 10 ** (min(lowered_db, 100) / 20), 0)
     fault = f"In {finding.where}, {rule.text.format(value=finding.value, limit=format_limit(limit, rule.is_share))}."
     if abs(finding.value - limit) < finding.margin and not rule.depends_on_role:
-        reason = f"{fault} Chance moves that by {finding.margin:.0%}. More evaluation samples would settle it."
+        reason = (
+            f"{fault} With so few samples, that figure may be off by {100 * finding.margin:.0f} points. {MORE_SAMPLES}"
+        )
         return undecided(rule.check, reason, finding.value, limit)
     if rule.depends_on_role and finding.value < limit:
         key = re.sub(r"[\\()\[\]{}:=, \t]", r"\\\g<0>", finding.output)  # as Hydra's grammar wants it
         override = join_command([f"model.roles={{{key}:ROLE}}"])
-        remedy = f"Say what it is with {override}, model.task or model.state, or set a gate of your own."
+        remedy = (
+            f"Say what this output is with {override}, where ROLE is, for example, logits, points, values or image. "
+            "Or set model.task, or model.state if the output feeds the next step."
+        )
         return undecided(rule.check, f"{fault} {remedy}", finding.value, limit, DoubtCause.unknown)
     return decided(rule.check, fault if finding.value < limit else None, finding.value, limit)
 

@@ -73,7 +73,7 @@ def verify(job: Job, names: list[str], limits: Limits, not_run: str | None) -> N
         checks += [replace(c, name=c.name + suffix, reason=c.reason and prefix + c.reason) for c in found]
         warnings += [prefix + message for message in warned]
     if simulator := next((own.runtime[SIMULATOR] for own in sets.values() if SIMULATOR in own.runtime), None):
-        checks.append(skipped("device", f"This verdict is that of {simulator}. No device has run the file."))
+        checks.append(skipped("device", f"The file ran only in {simulator}. No device has run it."))
     if "details" in job.inputs:
         details = read_record(job.inputs["details"], Details)
         checks += [*_mapping(details, limits.min_mapped), *(about_float := list(_integer_share(details)))]
@@ -111,7 +111,9 @@ def _model_doubts(contract: Contract, job: Job) -> Iterator[Doubt]:
     if contract.random_weights:
         yield Doubt(DoubtCause.random_weights, contract.random_weights)
     if contract.wrong_node:
-        yield Doubt(DoubtCause.unknown, f"It may be wrong on other inputs than the samples. {contract.wrong_node}")
+        yield Doubt(
+            DoubtCause.unknown, f"The file may be wrong on inputs other than these samples. {contract.wrong_node}"
+        )
     if "calibration" in job.inputs and read_record(job.inputs["calibration"], SampleIndex).origin == SAMPLE_PHOTOS:
         yield Doubt(DoubtCause.sample_photos, _CALIBRATED_ON_PHOTOS)
 
@@ -140,7 +142,7 @@ def judge(
     if faults:
         checks = [skipped("values", "The outputs cannot be compared.")]
     elif tolerance.max_error is None and tolerance.min_sqnr_db is None:
-        checks = [skipped("values", f"{limits.key} has neither max_error nor min_sqnr_db.")]
+        checks = [skipped("values", f"Both {limits.key}.max_error and {limits.key}.min_sqnr_db are null.")]
     else:
         checks = [*gates.float_errors(measured, rounding, limits), *gates.noise_levels(measured, limits)]
         checks += gates.drift(measured, limits)
@@ -171,7 +173,7 @@ def _one_of_each(checks: list[VerdictCheck]) -> list[VerdictCheck]:
         if judged := [check for check in same if check.status != CheckResult.skipped]:
             kept.append(min(judged, key=lambda check: (check.status != CheckResult.failed, _margin(check))))
         if open_ones:
-            first, more = open_ones[0], f" Likewise in {len(open_ones) - 1} more." * (len(open_ones) > 1)
+            first, more = open_ones[0], f" There are {len(open_ones) - 1} more like this." * (len(open_ones) > 1)
             kept.append(replace(first, name=f"{name}:rest" if judged else name, reason=f"{first.reason}{more}"))
     return kept
 
@@ -198,7 +200,7 @@ def _mapping(details: Details, limits: dict[str, float]) -> Iterator[VerdictChec
         if details.compilers:
             yield decided("compile", None)
         else:
-            yield skipped("compile", f"{device}.compile is false, so the share that maps is only predicted.")
+            yield skipped("compile", f"{device}.compile is false, so it is only a prediction which ops run on the NPU.")
 
 
 def _integer_share(details: Details) -> Iterator[VerdictCheck]:

@@ -23,7 +23,7 @@ from .predictions import PredictionWriter
 from .reference import as_compared, compared_positions, run_in_order, run_samples
 from .streams import DriftMeter
 
-_BAKED_IN = "The export may have fixed a size. Try the other onnx.exporter, or onnx.slim=false."
+_BAKED_IN = "The export may have fixed a size. Try onnx.slim=false, or for a PyTorch model onnx.exporter=dynamo."
 
 
 def measure(job: Job, runtime: str, options: RuntimeOptions, count: int) -> None:
@@ -67,7 +67,9 @@ def compare_outputs(
 
     measured = examine(contract.source_outputs, lambda: counting(read_outputs(job.inputs["outputs"])), counting(found))
     if index.samples and len(ignored) == len(index.samples):
-        return Measurements({}, [], [], not_run="The original is not defined on noise. Name samples with eval.path=.")
+        return Measurements(
+            {}, [], [], not_run="The original gives NaN or infinity on noise. Name samples with eval.path=PATH."
+        )
     return replace(measured, runtime=runtime, drift=meter.drift() if meter else [])
 
 

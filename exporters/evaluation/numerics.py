@@ -72,13 +72,13 @@ class Comparison:
 
     @property
     def problems(self) -> list[str]:
-        strays = f"{self._strays} of {self._detections} detections have no partner with their class, score and box."
+        strays = f"{self._strays} of {self._detections} detections differ from the original's in class, score or box."
         return [*self._problems, *[strays] * (self._strays > TOLERATED_STRAYS * self._detections)]
 
     def add(self, expected: list[np.ndarray], found: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Adds one sample's outputs, and returns them as they were compared: ranked rows are paired first."""
         if len(found) != len(expected):
-            self._problems[f"It gives {len(found)} outputs, and the original {len(expected)}."] = None
+            self._problems[f"It gives {len(found)} outputs, and the original gives {len(expected)}."] = None
             return expected, found
         if self._outputs[0].varies:
             ours, theirs, strays = match_detections(expected, found)

@@ -45,9 +45,14 @@ def counted_samples(job: Job, labelling: Labelling | None, part: Part | None, ha
     positions, notes = list(range(len(samples))), []
     if part and samples:
         if len(samples) < 2:
-            raise InputError("One evaluation sample cannot be split into two parts. Name more with eval.path=.")
+            raise InputError(
+                "There is only one evaluation sample, and tuning has to split them in two. "
+                "Name more with eval.path=PATH."
+            )
         positions = positions_of(part.name, [sample.name for sample in samples], part.held_back, part.seed)
-        notes = [f"Task metrics are of tune.part={part.name}: {len(positions)} of {len(samples)} samples."]
+        notes = [
+            f"Because of tune.part={part.name}, task metrics use only {len(positions)} of the {len(samples)} samples."
+        ]
     positions = sorted(set(positions) - left_out(index, job) - _undefined(index, job)) or positions
     samples, truth, given = [samples[position] for position in positions], None, None
     if labelling and labelling.format == GIVEN_LABELS:

@@ -57,7 +57,9 @@ def merge(job: Job) -> None:
         record_not_run(reason, contract, job)
         return
     if any(report != reports[0] for report in reports):
-        job.warnings.append(f"Not every shard ran on {reports[0].runtime}, since the nodes' devices differ.")
+        job.warnings.append(
+            f"Only some of the samples ran on {reports[0].runtime}, since the cluster's nodes have different devices."
+        )
     for name in ("predictions.bin", "kept.bin"):
         with PredictionWriter(job.out / name) as writer:
             for prediction in chain.from_iterable(read_predictions(shard / name) for shard in shards):

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from ..config.sections import Gate, Limits
 from ..records.contract import Task
 from ..records.errors import InputError, suggest
-from ..records.figures import format_limit, format_metric, format_range, format_share, is_share
+from ..records.figures import describe_metric, format_limit, format_metric, format_range, format_share, is_share
 from ..records.verdict import (
     AGREEMENT,
     F1,
     FEWEST_IN_CLASS,
     LATENCY,
     METRICS,
+    MORE_SAMPLES,
     DoubtCause,
     Measure,
     Measurements,
@@ -30,8 +31,7 @@ _FEWEST_TO_RESAMPLE = 20
 _USUAL_AGREEMENT, _CHANCE_AGREEMENT, _NEAR_TIES_DB = 0.75, 0.5, 15
 _AT_CHANCE = 0.01
 _MOST_NAMED = 5
-_MORE = "More evaluation samples would settle it."
-_STATE_THE_TASK = "Say what the outputs are with model.task=classify, regress or embed."
+_STATE_THE_TASK = "Say what the outputs are with model.task=classify, model.task=regress or model.task=embed."
 
 
 def main_metrics(task: str, metrics: dict[str, Metric], prefix: str = "") -> list[str]:
@@ -52,7 +52,9 @@ def agreement(
     for name in main_metrics(task, metrics, AGREEMENT):
         # The share that is kept, since a limit on detections can put even the original's agreement below 1.
         if (kept := (metric := metrics[name]).kept) is None:
-            reason = f"{name} has no value: {metric.reason or 'the original scores 0'}. Evaluate on other samples."
+            reason = (
+                f"{name} cannot be measured: {metric.reason or 'the original scores 0'}. Evaluate on other samples."
+            )
             yield from [undecided("agreement", reason, None, floor)] * (not is_guess)
             continue
         low, high = metric.kept_interval or (kept, kept)
@@ -60,11 +62,12 @@ def agreement(
         if (task == Task.classify or metric.support < _FEWEST_TO_RESAMPLE) and not _is_exact(metric, limits):
             bounds = wilson_interval(min(max(kept, 0), 1), metric.support)
             low, high = min(low, bounds[0]), max(high, bounds[1])
-        stated, asked = f"{name} is {format_share(kept)}", format_limit(floor)
+        stated, asked = f"The {describe_metric(name)} is {format_share(kept)}", format_limit(floor)
         if low >= floor:
             check = decided("agreement", None, kept, floor)
         elif high >= floor:
-            reason = f"{stated} on {metric.support}, too few to tell it from {asked}. {_MORE}"
+            spread = format_range(*(format_share(min(max(end, 0), 1)) for end in (low, high)))
+            reason = f"{stated}, but its 95% interval of {spread} includes the limit of {asked}. {MORE_SAMPLES}"
             check = undecided("agreement", reason, kept, floor)
         elif is_guess and floor <= _USUAL_AGREEMENT and (is_by_ties or high >= _CHANCE_AGREEMENT):
             reason = f"{stated}, which is too low if the outputs are class scores. {_STATE_THE_TASK}"
@@ -96,8 +99,8 @@ def labels_fit(task: str, metrics: dict[str, Metric]) -> Iterator[VerdictCheck]:
         and score < _AT_CHANCE
     ):
         reason = (
-            f"The original's own {name} is {format_metric(name, score)}, so figures against these labels say nothing. "
-            "Check the order of the classes, and how the inputs are prepared."
+            f"Even the original model's {describe_metric(name)} is only {format_metric(name, score)}, so the labels or "
+            "the inputs do not fit it. Check the order of the classes (model.labels), and the preprocessing (input)."
         )
         yield undecided("labels", reason, score, _AT_CHANCE, DoubtCause.unknown)
 
@@ -117,8 +120,8 @@ def own_gates(task: str, metrics: dict[str, Metric], limits: Limits, is_guess: b
         likeness = metrics.get(AGREEMENT + METRICS[Task.regress][0])
         if likeness and (explained := likeness.value or 0) < gate.keep:
             reason = (
-                f"gate.keep is missed if the outputs are no class scores: their R² is {format_share(explained)}. "
-                + _STATE_THE_TASK
+                "edgebake guessed that the outputs are class scores. If they are not, the file misses gate.keep, since "
+                f"their R² against the original's is {format_share(explained)}. " + _STATE_THE_TASK
             )
             yield undecided("gate.keep", reason, explained, gate.keep, DoubtCause.unknown)
 
@@ -128,7 +131,7 @@ def _held_to_limit(key: str, name: str, metric: Metric, limit: float, limits: Li
     is_kept, is_ceiling = key == "gate.keep", key.startswith("gate.max.")
     value, interval = (metric.kept, metric.kept_interval) if is_kept else (metric.value, metric.interval)
     if value is None:
-        fault = f"{key} cannot be checked on {name}: {metric.reason or 'the float model scores 0'}."
+        fault = f"{key} cannot be checked on {name}: {metric.reason or 'the original scores 0'}."
         yield decided(key, fault, None, limit)
         return
     low, high = interval or (value, value)
@@ -137,12 +140,17 @@ def _held_to_limit(key: str, name: str, metric: Metric, limit: float, limits: Li
     elif name.removeprefix(AGREEMENT) in METRICS[Task.classify] and limit < 1:
         low = min(low, value * 0.05 ** (1 / metric.support))  # resampling cannot show an error that never occurred
     spell: Callable[[float], str] = format_share if is_kept else partial(format_metric, name)
-    stated = f"{name} keeps {spell(value)} of float" if is_kept else f"{name} is {spell(value)}"
+    stated = f"The {describe_metric(name)} is {spell(value)}"
+    if is_kept and not name.startswith(AGREEMENT):
+        stated = f"The file keeps {spell(value)} of the original's {describe_metric(name)}"
     asked = f"{key} {'allows' if is_ceiling else 'asks for'} {format_limit(limit, is_kept or is_share(name))}"
     is_missed, is_open = (value > limit, low <= limit < high) if is_ceiling else (value < limit, low < limit <= high)
     checks = [decided(key, f"{stated}; {asked}.", value, limit)] if is_missed else []
     if is_open:
-        reason = f"{stated}, with a 95% interval of {format_range(spell(low), spell(high))}, and {asked}. {_MORE}"
+        reason = (
+            f"{stated}, and {asked}, which lies inside the 95% interval of {format_range(spell(low), spell(high))}. "
+            f"{MORE_SAMPLES}"
+        )
         checks.append(undecided(key, reason, value, limit))
     elif not is_missed:
         checks.append(decided(key, None, value, limit))
@@ -166,21 +174,30 @@ def each_class(scores: Scores, limits: Limits) -> Iterator[VerdictCheck]:
             continue
         low, high = own.kept_interval
         stated = (
-            f"{own.name} keeps {format_share(own.kept)} of its {own.metric} ({format_share(own.reference)} to "
-            f"{format_share(own.value)} on {own.support}; interval {format_range(*map(format_share, (low, high)))})"
+            f"The class {own.name} keeps {format_share(own.kept)} of its {own.metric} (from "
+            f"{format_share(own.reference)} to "
+            f"{format_share(own.value)} on {own.support} samples or objects; "
+            f"interval {format_range(*map(format_share, (low, high)))})"
         )
         if low < floor <= high:
-            check = undecided(key, f"{stated}, and {asked}. {_MORE}", own.kept, floor)
+            check = undecided(
+                key, f"{stated}, and {asked}, which lies inside that interval. {MORE_SAMPLES}", own.kept, floor
+            )
         else:
             check = decided(key, f"{stated}; {asked}." if high < floor else None, own.kept, floor)
         yield replace(check, metric=own.metric, interval=own.kept_interval)
     small = [own.name for own in scored if not own.kept_interval]
     if len(small) == len(scored):
-        reason = f"{asked}, but no class that the original finds has {FEWEST_IN_CLASS} samples. {_MORE}"
+        reason = f"{asked}, but no class that the original finds has {FEWEST_IN_CLASS} samples. {MORE_SAMPLES}"
         yield undecided(key, reason, None, floor)
     elif small and not any(own.kept_interval[0] < floor <= own.kept_interval[1] for own in scored if own.kept_interval):
         names = ", ".join(small[:_MOST_NAMED]) + f" and {len(small) - _MOST_NAMED} more" * (len(small) > _MOST_NAMED)
-        yield skipped(key, f"These classes have fewer than {FEWEST_IN_CLASS} samples: {names}.", None, floor)
+        yield skipped(
+            key,
+            f"These classes were not judged, since they have fewer than {FEWEST_IN_CLASS} samples: {names}.",
+            None,
+            floor,
+        )
 
 
 def latency(times: RunTimes | None, gate: Gate) -> Iterator[VerdictCheck]:
@@ -189,17 +206,23 @@ def latency(times: RunTimes | None, gate: Gate) -> Iterator[VerdictCheck]:
         return
     key = f"gate.max.{LATENCY}"
     if times is None or times.median_ms is None or not times.range_ms:
-        reason = f"{key} was not timed, since nothing here runs the file as its device would. Time it there."
+        reason = (
+            f"{key} was not checked, since this machine cannot time the file as its device runs it. "
+            "Time it on the device, and build without that limit."
+        )
         yield undecided(key, reason, None, ceiling, DoubtCause.unknown)
         return
     low, high = times.range_ms
     where = "the board" if times.is_on_board else "this machine"
     stated = f"A run takes {times.median_ms:.3g} ms on {where} ({low:.3g} to {high:.3g})"
     if low <= ceiling < high:
-        reason = f"{stated}, and {key} allows {ceiling:g}. More latency.runs on a quiet machine may settle it."
+        reason = (
+            f"{stated}, and {key} allows {ceiling:g} ms. To settle it, raise latency.runs and latency.seconds, "
+            "and build on an idle machine."
+        )
         check = undecided(key, reason, times.median_ms, ceiling, DoubtCause.unknown)
     else:
-        fault = f"{stated}; {key} allows {ceiling:g}."
+        fault = f"{stated}; {key} allows {ceiling:g} ms."
         check = decided(key, fault if low > ceiling else None, times.median_ms, ceiling)
     yield replace(check, metric=LATENCY, interval=times.range_ms)
 
@@ -212,7 +235,8 @@ def _kept_metrics(task: str, metrics: dict[str, Metric], gate: Gate) -> list[str
     prefix = AGREEMENT * (name not in metrics and AGREEMENT + name in metrics)
     if prefix + name == "agreement_sdr_db":
         raise InputError(
-            "gate.keep needs labels for a signal. Give eval.labels, or use gate.min.agreement_sdr_db=DB, or say what "
-            "the outputs are with model.task."
+            "gate.keep needs labels here, since the outputs are treated as a signal, which has no accuracy to keep. "
+            "Give eval.labels, or limit the error instead, as with gate.min.agreement_sdr_db=30. If the outputs are "
+            "something else, set model.task."
         )
     return [prefix + name] if gate.metric else main_metrics(task, metrics, prefix)

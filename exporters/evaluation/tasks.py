@@ -99,7 +99,10 @@ def _score_pixels(reference: Prediction, candidate: Prediction, truth: np.ndarra
     yield AGREEMENT + "miou", PixelCounts.count(before, before), PixelCounts.count(before, after)
     if truth is not None:
         if truth.shape != before.shape:
-            raise InputError(f"the true mask is {list(truth.shape)}, the predicted {list(before.shape)}. Use one size.")
+            raise InputError(
+                f"the labelled mask is {list(truth.shape)}, but the predicted one {list(before.shape)}. "
+                "Resize the label."
+            )
         yield "miou", PixelCounts.count(truth, before), PixelCounts.count(truth, after)
 
 
@@ -120,7 +123,9 @@ def _require_like_outputs(truth: Prediction, reference: Prediction) -> None:
     for key, target in truth.items():
         if key not in reference or np.squeeze(target).shape != np.squeeze(reference[key]).shape:
             given = list(reference[key].shape) if key in reference else "none"
-            raise InputError(f"the label for {key} is {list(target.shape)}, but the model gives {given}. Match them.")
+            raise InputError(
+                f"the label for {key} is {list(target.shape)}, but the model gives {given}. Give labels of that shape."
+            )
 
 
 def _score_quantities(reference: Prediction, candidate: Prediction, truth: Prediction | None) -> Scored:

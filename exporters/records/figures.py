@@ -1,6 +1,39 @@
 """How figures are spelled, so that a check's message, the terminal and the report show the same text."""
 
-from .verdict import is_error, is_own_metric
+from .verdict import AGREEMENT, is_error, is_own_metric
+
+_METRIC_NAMES = {
+    "top1": "top-1 accuracy",
+    "top5": "top-5 accuracy",
+    "box_ap": "box AP",
+    "keypoint_ap": "keypoint AP",
+    "mask_ap": "mask AP",
+    "miou": "mean IoU",
+    "sdr_db": "signal-to-error ratio",
+    "r2": "R²",
+    "mae": "mean absolute error",
+    "rmse": "RMS error",
+    "cosine": "cosine similarity",
+    "recall_at_1": "recall at 1",
+    "f1": "F1",
+    "iou": "IoU",
+    "latency_ms": "time of a run, in ms",
+    "agreement_top1": "top-1 agreement",
+    "agreement_top5": "top-5 agreement",
+}
+
+
+def metric_name(name: str) -> str:
+    """Returns what people call a metric. One of the user's own keeps its name."""
+    return _METRIC_NAMES.get(name) or _METRIC_NAMES.get(name.removeprefix(AGREEMENT), name)
+
+
+def describe_metric(name: str) -> str:
+    """Returns the metric's name, and says so if the original's outputs stand in for labels."""
+    words = metric_name(name)
+    if not name.startswith(AGREEMENT):
+        return words
+    return f"{words} with the original" if "agreement" in words else f"{words} against the original's outputs"
 
 
 def format_share(share: float) -> str:

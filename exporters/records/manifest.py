@@ -175,7 +175,7 @@ def read_manifest(out: Path) -> Manifest:
         stored = read_json(out / MANIFEST)
         if (version := int(stored["format_version"])) > FORMAT_VERSION:
             raise InputError(
-                f"{out} has format version {version}, and this edgebake reads {FORMAT_VERSION}. Upgrade it."
+                f"{out} has format version {version}, and this edgebake reads {FORMAT_VERSION}. Upgrade edgebake."
             )
         manifest = msgspec.convert(stored, Manifest)
         for target, artifact in manifest.artifacts.items():
@@ -202,7 +202,7 @@ def read_artifact(out: Path, target: str, *, twin: bool = False) -> Artifact:
     """Its entry, once its file is known to be the one that was verified."""
     artifacts = read_manifest(out).artifacts
     if target not in artifacts:
-        remedy = suggest(target, artifacts) if artifacts else "Its build failed; see its logs."
+        remedy = suggest(target, artifacts) if artifacts else f"Its build failed. See {out / REPORT}."
         raise InputError(f"{out} has no '{target}'. {remedy}")
     artifact = (artifacts[target].twin if twin else None) or artifacts[target]
     pieces = {Path(piece.file).name: artifact.files.get(piece.file) for piece in artifact.contract.pieces}
@@ -210,8 +210,8 @@ def read_artifact(out: Path, target: str, *, twin: bool = False) -> Artifact:
     for name, digest in ({artifact.path: artifact.sha256} | pieces).items():
         if not stays_inside(out, name):
             raise InputError(
-                f"{out / MANIFEST} names {name}, which is outside its folder, or links there. Copy the file in, or "
-                "build again."
+                f"{out / MANIFEST} names {name}, which lies outside the folder, or is a link to such a file. "
+                "Copy the file into the folder, or build again."
             )
         if not (path := out / name).exists() or digest_path(path) != digest:
             raise InputError(f"{path} is {'not the file that was built' if path.exists() else 'missing'}. Build again.")

@@ -27,6 +27,7 @@ LATENCY_GATE = f"gate.max.{LATENCY}"
 SIMULATOR = "simulator"  # a runtime that only imitates a device gives its name under this key of its description
 ON_BOARD = "@board"  # ends the name of a check on the board, among the checks of this machine
 FEWEST_IN_CLASS = 10  # samples. With fewer, even the loss of all of them is within chance among a dozen classes
+MORE_SAMPLES = "More evaluation samples (eval.path) would settle it."  # ends the reason of an undecided check
 ERRORS = ("mae", "rmse")  # of these metrics, lower is better. They are in the outputs' own unit
 
 

@@ -216,7 +216,10 @@ def land(
     assembly, folder = assemble(plan, run, nodes), OutputFolder(out)
     for name in folder.foreign(assembly.extras):
         assembly.leave_out(name)
-        folder.notices.append(f"{out / name} is not edgebake's, so this build's {name} was not written.")
+        folder.notices.append(
+            f"{out / name} was left as it is, since edgebake did not write it. To get this build's {name}, "
+            "move it away and build again."
+        )
     if plan.recipe.baseline and assembly.manifest.status != Status.error:
         from .release.baseline.applying import apply_baseline
 

@@ -35,7 +35,7 @@ def explain(
     integer = [name for name in artifacts if find_target(name).activations == "int8"]
     if (target := target or next(iter(integer), None)) not in integer or target is None:
         remedy = f"Choose from: {', '.join(integer)}." if integer else "Build with targets=[tflite_int8]."
-        raise InputError(f"{out} has no such INT8 artifact. {remedy}")
+        raise InputError(f"{out} has no INT8 target{f' named {target}' if target else ''}. {remedy}")
     recipe, graph, artifact = recipe_of(out, cache), Graph(), artifacts[target]
     recipe.cache = cache or recipe.cache
     built = _deliverable(recipe, target, graph)
@@ -80,7 +80,7 @@ def _remedies(recipe: Recipe, artifact: Artifact, ranking: Sensitivity, is_npu: 
         return
     # The plan's settings would go with it.
     settings = {f"quant.{key}": value for key, value in stated(recipe.quant).items()}
-    yield (afresh := Remedy("Search afresh, without the plan", {"quant.plan": None, **settings}))
+    yield (afresh := Remedy("Search again, without the plan", {"quant.plan": None, **settings}))
     yield from map(afresh.then, found)
 
 

@@ -88,7 +88,10 @@ def _save_model(live: Live, recipes: list[Recipe], store: Store) -> list[str]:
     elif recipe.model.state or not (
         key := next((k for k in ("calibration", "eval") if getattr(live, k) is not None), None)
     ):
-        raise InputError("The module's inputs cannot be told from the data. Add model.input_shapes=[[1,...]].")
+        raise InputError(
+            "The module's input shapes cannot be read from the data. Add them, "
+            "as in model.input_shapes=[[1,3,224,224]]."
+        )
     else:
         item, is_batch, source = first_item(getattr(live, key), key)
         setattr(live, key, source)

@@ -65,7 +65,7 @@ def lifted_limits(recipe: Recipe) -> Iterator[Remedy]:
     changes |= {"quant.method": None} if quant.method else {}
     changes |= {"quant.rounding": "adaptive"} if quant.rounding == WeightRounding.nearest else {}
     if changes:
-        yield Remedy("Let the search try every transform", changes)
+        yield Remedy("Let the search try every method", changes)
     if quant.granularity == Granularity.tensor:
         yield Remedy("Give each channel of the weights its own scale", {"quant.granularity": "channel"})
 
@@ -77,7 +77,7 @@ def in_integers(recipe: Recipe, artifact: Artifact) -> Iterator[Remedy]:
     if can_cut and HeadForm.raw not in (recipe.head, artifact.contract.head):
         yield Remedy("End the file before its decoding", {"head": "raw"})
     if quant.double_channels is None and used and not used.doubled_tensors:
-        yield Remedy("Give the worst tensors a ninth bit", {"quant.double_channels": True})
+        yield Remedy("Duplicate the most sensitive channels", {"quant.double_channels": True})
     if quant.search and quant.budget * _MORE_WORK <= LARGEST_BUDGET:
         yield Remedy("Let the search work longer", {"quant.budget": quant.budget * _MORE_WORK})
 
@@ -114,8 +114,8 @@ def cheaper(recipe: Recipe, artifact: Artifact, objective: str) -> Iterator[Reme
     if objective == "size" and quant.granularity == Granularity.channel:
         yield Remedy("Store one scale for each layer's weights", {"quant.granularity": "tensor"})
     if used and used.doubled_tensors:
-        yield Remedy("Double no channels", {"quant.double_channels": False})
+        yield Remedy("Duplicate no channels", {"quant.double_channels": False})
     steps = used.plan.steps if used and used.plan else []
     # Those ops hold next to no bytes, so this is no remedy for size.
     if objective == "latency" and any(step.transform == "activation_equalization" and step.tensors for step in steps):
-        yield Remedy("Add no ops to equalize channels", {"quant.equalize": False})
+        yield Remedy("Leave out the ops that equalize channels", {"quant.equalize": False})

@@ -239,7 +239,7 @@ def test_the_users_own_labels_stay_and_a_failed_build_keeps_the_last_script(buil
     bad = build(*job, "quant.io=uint8", "target.tflite_int8.min_sqnr_db=999")
 
     assert (good.ok, bad.status, (out / "labels.txt").read_text()) == (True, "failed", "mine")
-    assert "labels.txt was not written" in good.warnings[-1]
+    assert "labels.txt was left as it is" in good.warnings[-1]
     assert (out / "previous/infer.py").read_text() == (built / "infer.py").read_text() != (out / "infer.py").read_text()
 
 

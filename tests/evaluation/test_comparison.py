@@ -61,7 +61,7 @@ def test_unlabelled_samples_count_for_agreement_only_and_doubts_are_reported():
     result = run("classify", ranked([0, 1, 2]), ranked([0, 1, 2]), truth=Truth([5, None, 5], ["An assumption."]))
     assert (result["metrics"]["top1"]["support"], result["metrics"]["agreement_top1"]["support"]) == (2, 3)
     assert result["metrics"]["top1"]["kept"] is None
-    assert [warning[:7] for warning in result["warnings"]] == ["An assu", "Too few"]
+    assert [warning[:17] for warning in result["warnings"]] == ["An assumption.", "The 95% intervals"]
 
 
 def test_mean_iou_pools_pixels_over_images_and_skips_ignored_ones():

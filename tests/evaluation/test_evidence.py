@@ -66,7 +66,7 @@ def test_samples_that_calibrated_do_not_count_under_another_name(build, job):
     [
         (rows(5), "Name at least 8 different ones"),
         (rows(1).repeat(30, 0), "29 are repeats"),
-        (rows(1) + rows(30, seed=2) * 1e-6, "the same for every sample"),
+        (rows(1) + rows(30, seed=2) * 1e-6, "the same output for every sample"),
     ],
 )
 def test_few_or_like_samples_prove_nothing(build, job, samples, text):
@@ -108,7 +108,7 @@ def test_an_undecided_check_takes_more_of_the_samples_that_are_left_over(build, 
     words = ["model.task=classify", "calibration.count=100", "gate.keep=0.93", *INT8]
     few, many = (build(*job(DENSE, calibration=rows(count)), *words) for count in (132, 1000))
 
-    assert "More evaluation samples would settle it" in doubts(few)
+    assert "More evaluation samples (eval.path) would settle it" in doubts(few)
     assert many.status == "passed" and 32 < verdict(many)["samples"] < 900
 
 

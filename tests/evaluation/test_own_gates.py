@@ -107,7 +107,7 @@ def test_a_latency_near_its_ceiling_or_of_another_device_is_undecided(times):
         (["gate.max.latency=3"], "Did you mean 'latency_ms'"),
         (["gate.min.top_1=0.5"], "Did you mean 'top1'"),
         (["gate.keep=0.9", "gate.metric=accuracy"], "no metric 'accuracy'"),
-        (["gate.min.latency_ms=3"], "only a ceiling"),
+        (["gate.min.latency_ms=3"], "only have an upper limit"),
         (["gate.max.latency_ms=3", "latency.runs=0"], "needs the files to be timed"),
         (["gate.min.top1=0.5", "eval.labels=null"], "needs eval.labels"),
     ],

@@ -60,7 +60,7 @@ def test_an_onnx_models_own_rounding_is_excused_and_not_blamed(build, cancelling
     check = checks(result, "tflite_fp32")["max_error"]
 
     assert (check["status"], 1e-4 < check["value"] <= check["limit"]) == ("passed", True)
-    assert any("is rounding" in warning for warning in result.warnings)
+    assert any("accepted, because float rounding" in warning for warning in result.warnings)
     assert result.artifacts["tflite_fp16"]["verification"]["diverged_at"] == "tflite_fp16"
 
 

@@ -30,4 +30,4 @@ def test_they_verify_on_their_golden_samples(name):
     found = edgebake.verify(STORED / name, strict=True)
 
     assert found.status == "passed"
-    assert found.checks[-1].message.startswith("1 golden samples")
+    assert found.checks[-1].message.startswith("1 golden sample:")

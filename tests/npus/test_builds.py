@@ -84,7 +84,7 @@ def test_a_simulator_is_never_timed(build, classifier):
     result = build(*classifier, "gate.max.latency_ms=100000")
 
     for artifact in result.artifacts.values():
-        assert any("was not timed" in doubt["text"] for doubt in artifact["verification"]["doubts"])
+        assert any("cannot time the file" in doubt["text"] for doubt in artifact["verification"]["doubts"])
 
 
 def test_a_release_is_verified_and_serves_as_a_baseline(build, classifier, cli, tmp_path):

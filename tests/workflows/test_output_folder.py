@@ -26,7 +26,7 @@ def out(tmp_path):
 def test_someone_elses_file_is_never_replaced(build, job, out, name):
     (out / name).write_text("{}")
 
-    with pytest.raises(edgebake.InputError, match=f"{name} is not edgebake's"):
+    with pytest.raises(edgebake.InputError, match=f"{name} would be replaced, and edgebake did not write it"):
         build(*job)
     assert contents(out) == {name: b"{}"}
 

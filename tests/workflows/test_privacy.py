@@ -68,7 +68,7 @@ def test_nothing_private_is_published(project, shared_cache):
     assert not any(holding(out, text) for text in (SECRET, project.parent, shared_cache, sys.prefix))
     assert ("your own samples" in (out / "report.html").read_text()) == bool(holding(out, "patient_"))
     for folder, count in ((out, 1), (bundle.folder, 3)):
-        assert edgebake.verify(folder).checks[-1].message.startswith(f"{count} golden samples")
+        assert edgebake.verify(folder).checks[-1].message.startswith(f"{count} golden sample")
     np.save(golden := out / "golden/0/tflite_int8/output_0.npy", np.load(golden)[:, ::-1])
     assert statuses(edgebake.verify(out))["tflite_int8"] == "failed"
 

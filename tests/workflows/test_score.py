@@ -79,7 +79,7 @@ def test_names_order_layout_and_bytes_are_worked_out(score):
     result = score(TWO_MAPS, theirs)
 
     assert result.status == "passed"
-    for text in ("pixels from 0 to 255", "'o1' is the original's a, going by the samples", "ignored: extra"):
+    for text in ("pixels from 0 to 255", "'o1' is the original's a, judging by its values", "ignored: extra"):
         assert text in said(result)
 
 

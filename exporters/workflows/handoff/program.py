@@ -167,20 +167,24 @@ def main(words: list[str] | None = None) -> int:
     parser.add_argument("model", type=Path)
     parser.add_argument("inputs", nargs="*", help="a sample, or a .npy file for each of the model's inputs")
     modes = parser.add_mutually_exclusive_group()
-    modes.add_argument("--check", action="store_true", help="replay the golden samples")
+    modes.add_argument(
+        "--check", action="store_true", help="run the stored test inputs, and compare with their stored outputs"
+    )
     modes.add_argument("--bench", action="store_true", help="print the time of a run, and the memory that it takes")
     parser.add_argument("--runs", type=int, default=30, help="how many runs --bench times")
     parser.add_argument("--edgetpu", nargs="?", const="", metavar="DEVICE", help="use an Edge TPU, such as usb or :1")
     parser.add_argument("--threads", type=int, default=1)
     if takes_picture:
         parser.add_argument("--min-score", type=float, default=0.25)
-        parser.add_argument("--iou", type=float, help="for suppression; by default, the model's own")
+        parser.add_argument("--iou", type=float, help="threshold of non-maximum suppression; default: the model's own")
     if has_predict:
         parser.add_argument("--max-results", type=int)
     if has_labels:
         parser.add_argument("--names", action="store_true", help="add the classes' names, from labels.txt")
     if has_own_decoder:
-        parser.add_argument("--decoder", default="", metavar="FILE.py:FUNCTION", help="the one that it was built with")
+        parser.add_argument(
+            "--decoder", default="", metavar="FILE.py:FUNCTION", help="the decoder that the model was built with"
+        )
     args = parser.parse_intermixed_args(words)
     try:
         delegate, reason = (None, None) if args.edgetpu is None else open_device(args.edgetpu)

@@ -20,7 +20,7 @@ from ...records.verdict import (
 )
 
 _THERE = "On the board: "
-_NOT_REACHED = "It has not been judged on the board. Mend what the error names and build again, or drop device.python."
+_NOT_REACHED = "The file was not checked on the board. Fix the board's error and build again, or drop device.python."
 _NOT_TFLITE = "A board runs only TFLite files, for its CPU or one Edge TPU, so this file was not sent there."
 
 

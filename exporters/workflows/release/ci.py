@@ -34,7 +34,7 @@ def job_summary(command: str, findings: Findings) -> bytes:
     parts += [bullets(f"{name}: {text}" for name, text in findings.decisions.items())] * bool(findings.decisions)
     for name, comparison in findings.baselines.items():
         parts += [f"### {escaped(name)} against its baseline", as_markdown(comparison)]
-    parts += ["### Checks"] * bool(findings.baselines) + [table(["Of", "Check", "Status", "Detail"], rows)]
+    parts += ["### Checks"] * bool(findings.baselines) + [table(["Build", "Check", "Status", "Detail"], rows)]
     if findings.bundles:
         parts.append(table(["Archive", "SHA-256"], ([b.archive.name, b.sha256] for b in findings.bundles)))
     elif command == "release":

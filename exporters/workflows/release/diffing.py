@@ -102,11 +102,13 @@ def _parsed(overrides: Sequence[str]) -> dict[str, str]:
     given = {key: value for key, _, value in (word.partition("=") for word in overrides)}
     for key, value in given.items():
         if key not in _KEYS or not value:
-            raise InputError(f"diff takes OLD, NEW and values for some keys, and not '{key}'. {suggest(key, _KEYS)}")
+            raise InputError(
+                f"After OLD and NEW, diff takes only KEY=VALUE for a few keys, and not '{key}'. {suggest(key, _KEYS)}"
+            )
         if key == "eval.count" and not (value.isdecimal() and int(value)):
             raise InputError(f"eval.count is '{value}'. Give a whole number above 0.")
         if key.startswith("eval.") and "eval.path" not in given:
-            raise InputError(f"{key} needs the samples too. Name them with eval.path=.")
+            raise InputError(f"{key} needs the samples too. Name them with eval.path=PATH.")
     return given
 
 

@@ -33,7 +33,7 @@ def check_freshness(name: str, plan: Plan, run: Scheduler) -> Check:
     fresh = {node: replace(node, name=f"afresh:{node.name}", after=[], afresh=True) for node in stored}
     run.run(fresh.values())
     errors = [
-        f"Built afresh, {node.name} fails: {run.outcomes[again].error}"
+        f"Without the cache, the stage {node.name} fails: {run.outcomes[again].error}"
         for node, again in fresh.items()
         if again not in run.entries
     ]
@@ -51,8 +51,9 @@ def check_freshness(name: str, plan: Plan, run: Scheduler) -> Check:
     if errors:
         return Check(name, "fresh", "error", errors[0])
     problem = (
-        f"The cache's model differs from one built afresh, in its {' and its '.join(dict.fromkeys(found))}. It has "
-        "been dropped from the cache, so release again. If a factory reads a file unseen, name that in model.depends."
+        f"The cached model was out of date: a fresh build differs in its {' and its '.join(dict.fromkeys(found))}. "
+        "It has been removed from the cache, so run the release again. If your code reads a file in a way that "
+        "edgebake cannot see, such as from C code or another process, list that file in model.depends."
     )
     return judged(name, "fresh", [problem] if found else [], "Its weights and outputs are those of a fresh build.")
 

@@ -58,7 +58,8 @@ def most_telling(
     tried = list(_candidates(run, contract, seen, wanted, seed))
     if not tried:
         raise StageError(
-            "The model fails on every made-up golden input. Set release.golden_data=true to use your own samples, "
+            "The model fails on every synthetic input that edgebake tried as a golden sample (a stored test input). "
+            "Set release.golden_data=true to use your own samples, "
             "or release.golden=0."
         )
     reach = np.hstack([_reach([outputs[position] for _, outputs in tried]) for position in contract.results])

@@ -90,7 +90,8 @@ def _check_manifest(
 ) -> tuple[dict[str, str], list[str]]:
     if manifest.release and (version := manifest.release.format_version) > layout.BUNDLE_VERSION:
         raise InputError(
-            f"{shown} is a bundle of version {version}, and this edgebake reads {layout.BUNDLE_VERSION}. Upgrade it."
+            f"{shown} is a bundle of version {version}, and this edgebake reads {layout.BUNDLE_VERSION}. "
+            "Upgrade edgebake."
         )
     artifacts = [artifact for _, artifact in manifest.each_artifact()]
     listed = {name: digest for artifact in artifacts for name, digest in artifact.files.items()}

@@ -25,7 +25,7 @@ def check_permissions(plan: Plan) -> None:
     if is_sample_data and not (settings.allow_sample_data or settings.allow_unverified):
         raise InputError(
             "This recipe calibrates on sample data, which may not resemble yours. Name your own with "
-            "calibration.path=, or release it anyway with release.allow_sample_data=true."
+            "calibration.path=PATH, or release it anyway with release.allow_sample_data=true."
         )
 
 
@@ -53,7 +53,7 @@ def verdict_gate(name: str, target: str, artifact: Artifact, settings: Release) 
     excused = {DoubtCause.sample_photos} if settings.allow_sample_data else set()
     if {doubt.cause for doubt in verdict.doubts} <= excused or _permits(settings.allow_unverified, target):
         return check
-    remedy = f"To release it in spite of these doubts, add {target} to release.allow_unverified=[...]."
+    remedy = f"To release it anyway, list it in release.allow_unverified=[{target}]."
     return replace(check, status="failed", message=f"It is unverified. {check.message} {remedy}")
 
 
@@ -62,7 +62,7 @@ def require_run(check: Check, settings: Release) -> Check:
     target = check.name.split()[0]
     if check.status != "not_run" or _permits(settings.allow_not_run, target):
         return check
-    remedy = f"To release it anyway, add {target} to release.allow_not_run=[...]."
+    remedy = f"To release it anyway, list it in release.allow_not_run=[{target}]."
     return replace(check, status="failed", message=f"It was not run. {check.message} {remedy}")
 
 

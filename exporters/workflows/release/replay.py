@@ -30,7 +30,7 @@ def replay_all(folder: Path, manifest: Manifest) -> dict[str, Result]:
         if artifact.format not in FORMATS:
             results[label] = "not_run", f"It runs only on {'an Ethos-U' if artifact.vela else 'its device'}."
         elif artifact.edgetpu and len(artifact.edgetpu["segments"]) > 1:
-            results[label] = "not_run", "Its segments need one Edge TPU each."
+            results[label] = "not_run", "It is split into segments, and needs one Edge TPU for each."
         elif not any(map(find_spec, PACKAGES if runtime == LITERT[0] else [runtime])):
             results[label] = "not_run", f"Its runtime is missing. Install {runtime} to run it."
         elif runtime == "tensorflow" or format_of(artifact.format).needs_device:
@@ -53,7 +53,9 @@ def _in_another_process(folder: Path, labels: list[str]) -> dict[str, Result]:
     except subprocess.TimeoutExpired:
         return dict.fromkeys(labels, ("failed", f"Its runtime was stopped after {_DEADLINE_SECONDS} s."))
     except subprocess.CalledProcessError as error:
-        return dict.fromkeys(labels, ("failed", f"Its runtime ended with {error.returncode}: {error.stderr[-300:]}"))
+        return dict.fromkeys(
+            labels, ("failed", f"Its runtime ended with the exit status {error.returncode}: {error.stderr[-300:]}")
+        )
     return {label: (status, text) for label, (status, text) in json.loads(run.stdout.splitlines()[-1]).items()}
 
 
@@ -90,7 +92,11 @@ def _on_golden(folder: Path, model: Model, artifact: Artifact, samples: list[Gol
     if problems := list(drift_problems(golden, replayed, model.contract.source_outputs, *tolerances)):
         return "failed", f"{artifact.path}: {' '.join(problems)}"
     is_same = all(all(map(np.array_equal, want, have)) for want, have in zip(golden, replayed, strict=True))
-    return "passed", f"{len(samples)} golden samples: {'identical' if is_same else 'within tolerance'}."
+    count = f"{len(samples)} golden sample{'s' * (len(samples) > 1)}"
+    return (
+        "passed",
+        f"{count}: its outputs are {'identical to' if is_same else 'within tolerance of'} the stored ones.",
+    )
 
 
 def _on_noise(model: Model) -> Result:
@@ -98,7 +104,10 @@ def _on_noise(model: Model) -> Result:
     for tensor, output in zip(model.contract.source_outputs, outputs, strict=True):
         if not tensor.varies and list(output.shape) != tensor.shape:
             return "failed", f"{tensor.name} has the shape {list(output.shape)}, not {tensor.shape}."
-    return "passed", "It runs, with the contract's shapes. There are no golden samples to compare values with."
+    return (
+        "passed",
+        "It runs, and its outputs have the expected shapes. There are no golden samples to compare values with.",
+    )
 
 
 if __name__ == "__main__":

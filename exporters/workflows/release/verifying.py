@@ -27,7 +27,7 @@ def verify(path: str | os.PathLike[str], *, strict: bool = False) -> Findings:
         faults = [f"{target} was not built." for target in manifest.not_built]
         for target, artifact in manifest.artifacts.items():
             if artifact.verification.has_failed:
-                faults.append(f"{target} failed its gate: {artifact.verification.reason}")
+                faults.append(f"{target} failed its checks when it was built: {artifact.verification.reason}")
         faults += [f"{c.name}: {c.message}" for c in (manifest.baseline.refusals if manifest.baseline else ())]
         if faults or not manifest.artifacts:
             checks.append(judged(subject, "build", faults or ["It holds no artifact."]))
@@ -45,7 +45,11 @@ def _with_verdict(replayed: Check, verdict: Verdict) -> Check:
     """Adds what the build left open. A replay shows that a file runs as it did, and not that it was right then."""
     check = replayed
     if check.status == "passed" and verdict.status == VerdictStatus.not_run:
-        check = replace(check, status="not_run", message=f"It runs, but its build never compared it. {verdict.reason}")
+        check = replace(
+            check,
+            status="not_run",
+            message=f"It runs, but its build never compared it with the original. {verdict.reason}",
+        )
     if not verdict.doubts:
         return check
     message = f"{check.message} Its build left it unverified. {' '.join(doubt.text for doubt in verdict.doubts)}"

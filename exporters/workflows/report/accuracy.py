@@ -2,29 +2,9 @@
 
 from dataclasses import dataclass
 
-from ...records.figures import format_db, format_metric, format_range, format_share
+from ...records.figures import describe_metric, format_db, format_metric, format_range, format_share, metric_name
 from ...records.verdict import AGREEMENT, METRICS, CheckResult, Metric, Verdict, VerdictCheck, VerdictStatus
 from .figures import error_figures, main_metric
-
-_METRIC_NAMES = {
-    "top1": "top-1 accuracy",
-    "top5": "top-5 accuracy",
-    "box_ap": "box AP",
-    "keypoint_ap": "keypoint AP",
-    "mask_ap": "mask AP",
-    "miou": "mean IoU",
-    "sdr_db": "signal-to-error ratio",
-    "r2": "R²",
-    "mae": "mean absolute error",
-    "rmse": "RMS error",
-    "cosine": "cosine similarity",
-    "recall_at_1": "recall at 1",
-    "f1": "F1",
-    "iou": "IoU",
-    "latency_ms": "time of a run, in ms",
-    "agreement_top1": "top-1 agreement",
-    "agreement_top5": "top-5 agreement",
-}
 
 
 @dataclass(frozen=True)
@@ -37,11 +17,6 @@ class Accuracy:
     floor: float | None = None  # of `kept`, if the user set one
 
 
-def metric_name(name: str) -> str:
-    """Returns what people call a metric. One of the user's own keeps its name."""
-    return _METRIC_NAMES.get(name) or _METRIC_NAMES.get(name.removeprefix(AGREEMENT), name)
-
-
 def accuracy(verdict: Verdict) -> Accuracy:
     """Sums a verdict up in one figure: the metric that `gate.keep` holds, or else the task's main one."""
     gate = next((check for check in _of_main_set(verdict) if check.kind == "gate.keep" and check.metric), None)
@@ -50,7 +25,9 @@ def accuracy(verdict: Verdict) -> Accuracy:
     is_by_sample = found and found[0].removeprefix(AGREEMENT) in METRICS["classify"]
     count = min(verdict.samples or 0, found[1].support) if found and is_by_sample else verdict.samples
     samples = f"on {count} sample{'s' * (count != 1)}"
-    samples += ", with its CPU twin" * (verdict.status == VerdictStatus.not_run)
+    samples += ", with its CPU twin (the same model, before the NPU's compiler)" * (
+        verdict.status == VerdictStatus.not_run
+    )
     samples += f", in {verdict.simulator}" * bool(verdict.simulator)
     if not found:
         error, ratio = error_figures(verdict)
@@ -58,8 +35,7 @@ def accuracy(verdict: Verdict) -> Accuracy:
         return Accuracy(ratio, basis=basis) if ratio else Accuracy("not measured")
     name, metric = found
     if name.startswith(AGREEMENT):
-        against = "with the original" if "agreement" in metric_name(name) else "against the original's outputs"
-        basis = f"{metric_name(name)} {against}, {samples}"
+        basis = f"{describe_metric(name)}, {samples}"
     else:
         original = "" if metric.reference is None else f" (original {format_metric(name, metric.reference)})"
         basis = f"{metric_name(name)} {format_metric(name, metric.value)}{original}, {samples}"

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 
 from ...records.baseline import Difference, Method, Outcome, SetComparison
-from ...records.figures import format_amount, format_metric
+from ...records.figures import format_amount, format_metric, metric_name
 from ...records.verdict import AGREEMENT
-from .accuracy import metric_name
 
 _METHODS = {
     Method.paired: "Both files ran on the same {samples} samples.",

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from ...records.figures import format_db, format_limit, format_metric, format_range, format_share, is_share
+from ...records.figures import format_db, format_limit, format_metric, format_range, format_share, is_share, metric_name
 from ...records.verdict import CheckResult, Verdict, VerdictCheck
-from .accuracy import metric_name
 
 _SHARE, _DECIBELS, _BYTES, _NUMBER = "%", "dB", "bytes", ""
 _CAUSES = ("outputs", "shared_scale", "dead_channels")
@@ -16,8 +15,8 @@ _MEASURES = {
     "every_sample_sqnr": ("Signal to noise, on the worst sample", _DECIBELS),
     "sqnr": ("Signal to noise (SQNR)", _DECIBELS),
     "dead_channels": ("Channels that became constant", _NUMBER),
-    "variation": ("Error below the differences between samples", _DECIBELS),
-    "role": ("Limit for an output of unknown role", _DECIBELS),
+    "variation": ("Ratio of the differences between samples to the error", _DECIBELS),
+    "role": ("Error in an output whose role is unknown", _DECIBELS),
     "scores": ("Overlap of the scores", _SHARE),
     "boxes": ("AP of the boxes alone", _SHARE),
     "classes": ("Classes that stay the same", _SHARE),
@@ -26,7 +25,7 @@ _MEASURES = {
     "labels": ("The original's own score", _SHARE),
     "stream_start": ("Signal to noise, at the stream's start", _DECIBELS),
     "stream_end": ("Signal to noise, at the stream's end", _DECIBELS),
-    "shared_scale": ("Step of the scores' shared scale", _NUMBER),
+    "shared_scale": ("Quantization step of the scores", _NUMBER),
     "integer_share": ("Multiply-adds in integers", _SHARE),
     "mapped_share": ("Ops on the NPU", _SHARE),
     "compile": ("Compiled for the NPU", _NUMBER),

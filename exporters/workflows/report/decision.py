@@ -7,10 +7,10 @@ from enum import StrEnum
 from ...planner.consumer import find_consumer
 from ...records.baseline import BaselineComparison, Outcome
 from ...records.errors import InputError
-from ...records.figures import format_amount, format_limit
+from ...records.figures import format_amount, format_limit, metric_name
 from ...records.manifest import Artifact, Manifest, Status
 from ...records.verdict import CheckResult, Verdict, VerdictCheck, VerdictStatus, judged_parts
-from .accuracy import accuracy, metric_name
+from .accuracy import accuracy
 from .checks import failed_checks, read_check
 
 Shipping = StrEnum("Shipping", "yes no_floor unproven no")
@@ -207,7 +207,7 @@ def _best_of(sound: dict[str, Artifact], consumer: str, caveat: str = "") -> tup
     # Someone who builds for an NPU or for TFLite wants that file, and the others as steps towards it.
     best = min(enough, key=lambda name: (not sound[name].twin, not sound[name].graph, sound[name].size))
     if sound[best].twin:
-        return best, f"It is the NPU's file, and one {why}."
+        return best, f"It is the file for the NPU, and one {why}."
     is_smallest = sound[best].size == min(sound[name].size for name in enough)
     return best, f"It is the smallest {'' if is_smallest else 'TFLite '}file{among} {why}."
 

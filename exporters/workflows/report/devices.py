@@ -65,7 +65,7 @@ def device_fit(artifact: Artifact) -> Fit | None:
     if analysis and not (compiled and mapping["ops_mapped"] == mapping["ops_total"]):
         concerns["Cannot run there"] = _grouped(analysis["blockers"])
         concerns["Risks: the compiler may refuse these"] = _grouped(analysis["risks"])
-        concerns["Counted as mapped, though not documented"] = _grouped(analysis["may_map"])
+        concerns["Counted as running on the NPU, though its manual does not list them"] = _grouped(analysis["may_map"])
         concerns["Float conversions on the CPU"] = _grouped(analysis["conversions"])
         note = "The whole file would be refused. " * analysis["rejected"] + analysis["note"] * (not compiled)
     listed = {heading: found for heading, found in concerns.items() if found}

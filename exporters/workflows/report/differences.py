@@ -84,7 +84,11 @@ def of_objects(original: Prediction, own: Prediction, names: list[str]) -> tuple
     counts = [f"{changes.count(kind)} {kind}" for kind in ("lost", "new", "moved") if kind in changes]
     found = len(confident(original))
     summary = f"The original finds {found} object{'s' * (found != 1)} above a score of {format_limit(_MIN_SCORE)}. "
-    summary += f"In this file: {', '.join(counts)}." if counts else "This file differs only in details or weaker ones."
+    summary += (
+        f"In this file: {', '.join(counts)}."
+        if counts
+        else "This file differs only in details, or in objects with lower scores."
+    )
     return summary, contrasts[:_MOST_LISTED]
 
 

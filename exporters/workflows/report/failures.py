@@ -2,16 +2,17 @@
 
 from typing import NamedTuple
 
-from ...records.figures import format_metric
+from ...records.contract import HeadForm
+from ...records.figures import format_metric, metric_name
 from ...records.files import plain
 from ...records.manifest import Artifact, Manifest
-from ...records.quantization import Granularity, Quant, WeightRounding
+from ...records.quantization import LARGEST_BUDGET, Granularity, Quant, WeightRounding
 from ...records.verdict import DeviceVerdict, VerdictCheck
-from .accuracy import metric_name
 from .checks import failed_checks
 
 EXPLAIN = "edgebake explain ."  # as it is typed in the folder that the report lies in
 _ENOUGH_FOR_RANGES = 100
+_MORE_WORK = 4  # times the budget that the search had
 _NOT_ABOUT_ERROR = ("mapped_share", "compile", "gate.max.latency_ms", "arena", "flash", "tflite_micro")
 
 
@@ -44,23 +45,29 @@ def _cause_and_steps(manifest: Manifest, target: str, failed: list[VerdictCheck]
     verdict = artifact.verification
     kinds = {check.kind for check in failed}
     if beyond := _beyond_the_original(artifact, failed):
-        return beyond, [Step("Check the labels and the preprocessing, or else train a better model")]
+        return beyond, [
+            Step("Check the labels and the preprocessing. If both are right, lower the limit or train a better model")
+        ]
     if verdict.device and failed and all(check.is_on_board for check in failed):
-        return _for_board(verdict.device, kinds)
+        return _for_board(artifact, verdict.device, kinds)
     if artifact.scored:
-        steps = [Step("Check what was assumed about the file: a wrong guess at its inputs looks like a loss")]
+        steps = [
+            Step("Check the notes on how the file was read. If its inputs were misread, it only seems to lose accuracy")
+        ]
         steps.append(Step("Let edgebake make the file, with the same overrides", "edgebake build"))
         return "Another tool made this file, and it misses these limits.", steps
     if verdict.diverged_at not in (None, target):
-        cause = f"The float model is wrong already: the first stage to diverge is {verdict.diverged_at}."
+        cause = (
+            f"The float model is already wrong: it first differs from the original at the step '{verdict.diverged_at}'."
+        )
         return cause, _for_conversion(str(verdict.diverged_at), artifact)
     steps = _for_device(kinds)
     if kinds and kinds <= set(_NOT_ABOUT_ERROR):
         return "It does not fit the device.", steps
     if artifact.quantization:
-        cause, steps = "Quantization lost too much.", _for_quantization(manifest, artifact, kinds) + steps
+        cause, steps = "Quantization lost too much accuracy.", _for_quantization(manifest, artifact, kinds) + steps
     else:
-        cause = f"It is too far from the original: the first stage to diverge is {target}."
+        cause = f"The conversion to {target} changed the outputs too much."
         is_exact = any(check.kind == "max_error" for check in verdict.checks)
         wider = Step("Keep the weights in full precision", "targets=[tflite_fp32]")
         steps += _for_conversion(target, artifact) if is_exact else [wider]
@@ -74,7 +81,7 @@ def failure_message(manifest: Manifest, target: str) -> str:
     cause, others, steps = diagnose(manifest, target)
     reasons = [str(check.reason) for check in failed_checks(manifest.artifacts[target].verification)]
     found = list(dict.fromkeys(reasons + others))[:3]
-    return " ".join([f"{target} failed its gate.", cause, *found, *map(str, steps[:1])])
+    return " ".join([f"{target} failed its checks.", cause, *found, *map(str, steps[:1])])
 
 
 def quantization_settings(artifact: Artifact) -> dict[str, str]:
@@ -116,15 +123,30 @@ def _beyond_the_original(artifact: Artifact, failed: list[VerdictCheck]) -> str 
 
 def _for_conversion(stage: str, artifact: Artifact) -> list[Step]:
     if (conversion := artifact.contract.conversion) and conversion["method"] == "reader":
-        return [Step("End the model earlier, before any step that chooses among near ties", "model.outputs=[NAME]")]
+        return [
+            Step(
+                "End the model before any top-k, argmax or NMS, where rounding can change the order of the results",
+                "model.outputs=[NAME]",
+            )
+        ]
     if stage == "head patch":
         return [Step("Leave the model's head as it is", "head=original")]
     if stage == "onnx":
-        return [Step("Look in logs/ for a TracerWarning, and in the model for randomness, state or a faulty rewrite")]
-    return [Step("Rewrite the node that a warning names, or convert in another way", "convert.method=onnx2tf")]
+        return [
+            Step(
+                "Look for a TracerWarning in logs/onnx.log. Also check the model for randomness or state, "
+                "and your onnx.rewrites"
+            )
+        ]
+    return [
+        Step(
+            "If a warning names a node, replace it in the model. Otherwise try the other converter",
+            "convert.method=onnx2tf",
+        )
+    ]
 
 
-def _for_board(device: DeviceVerdict, kinds: set[str]) -> tuple[str, list[Step]]:
+def _for_board(artifact: Artifact, device: DeviceVerdict, kinds: set[str]) -> tuple[str, list[Step]]:
     runtime = device.runtime or {}
     if "loads" in kinds:
         release = ".".join(runtime["version"].split(".")[:2]) if runtime["name"] != "ai-edge-litert" else "RELEASE"
@@ -132,8 +154,14 @@ def _for_board(device: DeviceVerdict, kinds: set[str]) -> tuple[str, list[Step]]
             Step("Build it for the board's runtime", f"tflite.oldest_runtime={release}")
         ]
     steps = [Step(f"Try another release of the board's interpreter, which is {runtime['name']} {runtime['version']}")]
-    steps.append(Step("If it misses only narrowly, let the quantizer search for a wider margin", "quant.budget=4"))
+    steps.append(Step("If it misses only narrowly, let the quantizer search for longer", _larger_budget(artifact)))
     return "It fails only on the board, whose runtime gives other results than this machine's.", steps
+
+
+def _larger_budget(artifact: Artifact) -> str:
+    plan = artifact.quantization.plan if artifact.quantization else None
+    budget = plan.settings.get("budget", Quant.budget) if plan else Quant.budget
+    return f"quant.budget={min(_MORE_WORK * budget, LARGEST_BUDGET):g}"
 
 
 def _for_device(kinds: set[str]) -> list[Step]:
@@ -141,7 +169,9 @@ def _for_device(kinds: set[str]) -> list[Step]:
         "mapped_share": Step("Replace the ops that stay on the CPU. The report lists them under Device fit"),
         "gate.max.latency_ms": Step("To save time, use a smaller input or a smaller model"),
         "arena": Step("To shrink the arena, use a smaller input, or fewer channels in the first layers"),
-        "flash": Step("To save flash, use a smaller model, or fewer scales", "quant.granularity=tensor"),
+        "flash": Step(
+            "To save flash, use a smaller model, or one weight scale for each layer", "quant.granularity=tensor"
+        ),
         "tflite_micro": Step("Replace the ops that TFLite Micro refuses, or computes in another way"),
     }
     return [step for kind, step in steps.items() if kind in kinds]
@@ -152,7 +182,8 @@ def _for_quantization(manifest: Manifest, artifact: Artifact, kinds: set[str]) -
     assert used
     has_float = not artifact.mapping and not artifact.micro  # an NPU has none, and a microcontroller's is slow
     if kinds & {"shared_scale", "dead_channels"}:
-        steps += [Step("Give unlike outputs a scale each", "head=raw")] * (manifest.consumer == "generic")
+        can_cut = manifest.consumer == "generic" and artifact.contract.head != HeadForm.raw
+        steps += [Step("End the file before its decoding, so that each output has its own scale", "head=raw")] * can_cut
         steps += [Step("Decode in float, inside the file", "quant.float_tail=true")] * (not used.float_tail)
     if calibration and calibration.sample_data:
         steps.append(Step("Calibrate on your own samples", "calibration.path=FOLDER"))
@@ -160,21 +191,30 @@ def _for_quantization(manifest: Manifest, artifact: Artifact, kinds: set[str]) -
         steps.append(Step("Give each channel of the weights its own scale", "quant.granularity=channel"))
     if used.rounding == WeightRounding.nearest:
         steps.append(
-            Step("Let edgebake search, and round the weights adaptively", "quant.search=true quant.rounding=adaptive")
+            Step(
+                "Switch on the search for better settings, and adaptive rounding",
+                "quant.search=true quant.rounding=adaptive",
+            )
         )
     if has_float and not used.mixed:
         steps.append(
             Step("If the file is for a CPU, let its most sensitive layers compute in float", "quant.mixed=true")
         )
     if not has_float and not used.doubled_tensors:
-        steps.append(Step("Give the first layers a ninth bit", "quant.double_channels=true"))
+        steps.append(
+            Step("Duplicate a few early channels, which halves their rounding step", "quant.double_channels=true")
+        )
     if calibration and not calibration.sample_data and calibration.samples < _ENOUGH_FOR_RANGES:
-        steps.append(Step(f"Calibrate on {_ENOUGH_FOR_RANGES} real samples or more. It had {calibration.samples}"))
+        steps.append(
+            Step(f"Calibrate on {_ENOUGH_FOR_RANGES} real samples or more. This build used {calibration.samples}")
+        )
     if used.attempts:
-        steps.append(Step("Search for longer", "quant.budget=4"))
+        steps.append(Step("Let the quantizer search for longer", _larger_budget(artifact)))
     steps.append(Step("Find the layers that lose most accuracy, by running explain on the output folder", EXPLAIN))
     if "gate.keep_each" in kinds:
-        steps.insert(0, Step("See that the calibration samples show the classes that fail"))
+        steps.insert(0, Step("Add samples of the classes that fail to calibration.path"))
     if any(kind == "gate.keep" or kind.startswith("gate.min.") for kind in kinds):
-        steps.append(Step("Search for settings that meet your floor, with the same overrides", "edgebake tune"))
+        steps.append(
+            Step("Search for settings that meet your floor, by giving the same overrides to tune", "edgebake tune")
+        )
     return steps

@@ -132,11 +132,11 @@ class Comparison:
         tied = [row for row in level if not any(self._agreement(one, row) > 0 for one in level)]
         steps: dict[str, Callable[[Row, Row], int]] = {
             "it passed every check": lambda one, other: (one.status == "passed") - (other.status == "passed"),
-            "none of those is smaller": lambda one, other: _saving(one.size, other.size, _SAME_SIZE),
-            "none of its size needs a smaller arena": _arena_saving,
-            "none of its size is faster": _time_saving,
+            "it is the smallest of them": lambda one, other: _saving(one.size, other.size, _SAME_SIZE),
+            "it needs the smallest arena for its size": _arena_saving,
+            "it is the fastest for its size": _time_saving,
         }
-        left, why = tied, "nothing tells them apart beyond chance"
+        left, why = tied, "no difference in size or speed is significant"
         for reason, gain in steps.items():
             ahead = [row for row in left if not any(gain(other, row) > 0 for other in left)] or left
             left, why = ahead, reason if len(ahead) < len(left) else why
@@ -145,11 +145,15 @@ class Comparison:
             row.is_winner, row.is_tied = row is winner, row is not winner
         winner.pareto = True
         if len(tied) > 1:
-            why = f"It ties with {len(tied) - 1} more in accuracy, and {why}."
+            why = f"It ties in accuracy with {_others(tied)}, and {why}."
         elif len(level) > 1:
-            why = f"It ties with {len(level) - 1} more on {metric}, and agrees best with the original."
+            why = f"It ties on {metric} with {_others(level)}, and agrees best with the original."
         else:
-            why = f"It has the best {metric}, beyond chance." if len(rivals) > 1 else "It has no rival."
+            why = (
+                f"It has the best {metric}, by a significant margin."
+                if len(rivals) > 1
+                else "No other point competes with it."
+            )
         return winner, why + " Points with other samples or metrics do not compete." * (len(rivals) < len(scored))
 
     def cells(self) -> list[list[str]]:
@@ -201,11 +205,15 @@ class Comparison:
         if self.is_on_board:
             notes.append(f"Latency is that of the board, {self.host}.")
         elif any(row.latency_ms is not None for row in self.rows):
-            notes.append(f"Latency is this host's ({self.host}), not your device's; NPU files are timed by CPU twin.")
+            notes.append(
+                f"Latency is this host's ({self.host}), not your device's."
+                + " For an NPU's file, it is that of the same model on the CPU."
+                * any(r.npu_share is not None for r in self.rows)
+            )
         if any(row.pareto for row in self.rows):
             notes.append(
-                "Pareto: no other build on the front is at least as accurate, small and fast, and better in one. "
-                "Differences in accuracy or latency that are within chance count as ties."
+                "Pareto marks the best trade-offs: builds that no other marked one beats in accuracy, size or speed "
+                "without being worse in another. A difference that may be chance counts as a tie."
             )
         return notes
 
@@ -232,6 +240,10 @@ class Comparison:
             return 0
         first, second = one.estimates.get(metric) or Estimate(ours), other.estimates.get(metric) or Estimate(theirs)
         return _direction(one, metric) * first.compared_with(second, self._rivals)
+
+
+def _others(rows: list[Row]) -> str:
+    return f"{len(rows) - 1} other point{'s' * (len(rows) > 2)}"
 
 
 def _direction(row: Row, metric: str) -> int:

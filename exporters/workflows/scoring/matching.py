@@ -49,7 +49,7 @@ def match_file(job: Job, stated: ScoredFile) -> None:
     source, file = Contract.read(job.inputs["contract"]), read_record(job.inputs["file"], ForeignFile)
     shutil.copyfile(job.inputs["model"], path := job.out / format_of(file.format).model_name)
     limits = "tflite_fp16" if file.precision == "float16" else file.target
-    remarks = Remarks([f"It has {file.precision}, so it is held to the limits of {limits}."])
+    remarks = Remarks([f"The file uses {file.precision}, so the limits of the target {limits} apply."])
     if "manifest" in job.inputs:
         contract = _from_manifest(job, source)
         remarks.assumptions.append("Its inputs and outputs are as the manifest beside it says.")
@@ -57,7 +57,7 @@ def match_file(job: Job, stated: ScoredFile) -> None:
         with np.errstate(all="ignore"):
             contract = _Matcher(job, path, source, file, stated, remarks).contract()
     if "int" in file.target:
-        remarks.assumptions.append("The evaluation samples are taken to be others than those that calibrated it.")
+        remarks.assumptions.append("edgebake assumes that the file was not calibrated on the evaluation samples.")
     contract.write(job.out)
     job.warnings += remarks.warnings
     write_json(job.out / "details.json", msgspec.structs.replace(file.details, scored=Scored(remarks.assumptions)))
@@ -105,7 +105,7 @@ class _Matcher:
     ) -> None:
         self._source, self._file, self._stated, self._remarks = source, file, stated, remarks
         if not (probes := list(_probes(job, source))):
-            raise InputError("There are no samples to compare the file on. Name some with eval.path=.")
+            raise InputError("There are no samples to compare the file on. Name some with eval.path=PATH.")
         self._inputs = [inputs for inputs, _ in probes]
         self._want = [list(own) for own in zip(*(outputs for _, outputs in probes), strict=True)]
         as_it_is = Contract([port.tensor for port in file.inputs], [port.tensor for port in file.outputs], [])
@@ -171,10 +171,14 @@ class _Matcher:
         setting = f"verify.file.scaling={own[0].scaling}"
         fits = f"The file comes nearer to the original if it is given {SCALINGS[own[0].scaling]}, unlike the original"
         if pairing.error - found.error >= 2 * CLEAR_LEAD:
-            self._remarks.doubts.append(f"{fits}, and was scored so. If your program feeds it so, set {setting}.")
+            self._remarks.doubts.append(
+                f"{fits}, and was scored that way. If your program gives it such pixels, set {setting}."
+            )
             return self._best(own)
         if pairing.error - found.error >= CLEAR_LEAD / 2:
-            self._remarks.warnings.append(f"{fits}. It was not scored so. If your program feeds it so, set {setting}.")
+            self._remarks.warnings.append(
+                f"{fits}. It was not scored that way. If your program gives it such pixels, set {setting}."
+            )
         return feeding, pairing
 
     def _try_other_colours(self, feeding: Feeding, pairing: OutputPairing) -> None:
@@ -229,7 +233,7 @@ class _Matcher:
 
     def _say(self, side: str, port: Port, tensor: Tensor, phrases: list[str], by_values: bool) -> None:
         sentence = (
-            f"Its {side} '{port.names[0]}' is the original's {tensor.name}{', going by the samples' * by_values}."
+            f"Its {side} '{port.names[0]}' is the original's {tensor.name}{', judging by its values' * by_values}."
         )
         self._remarks.assumptions.append(sentence + f" It {', and '.join(phrases)}." * bool(phrases))
 
@@ -241,7 +245,7 @@ class _Matcher:
         if is_hidden and not is_usual and self._stated.transposed is None:
             self._remarks.doubts.append(
                 f"The file's {tensor.name} has the original's shape, but matches only if it is transposed, and was "
-                "scored so. If your program does that too, set verify.file.transposed=true."
+                "scored that way. If your program does that too, set verify.file.transposed=true."
             )
 
 

@@ -29,7 +29,7 @@ def standings(verdict: Verdict, gate: Gate) -> list[Standing]:
             if (value := getattr(metrics[name], field)) is None:
                 return []
             low, scale = (getattr(metrics[name], spread) or [value])[0], abs(floor) or 1
-            text = f"{name} keeps {value:.1%} of float" if field == "kept" else f"{name} is {value:.4g}"
+            text = f"{name} keeps {value:.1%} of the original's" if field == "kept" else f"{name} is {value:.4g}"
             text += f" on {set_name}" * (len(verdict.sets) > 1)
             text += f" (floor {floor:.1%})" if field == "kept" else f" (floor {floor:g})"
             # Where all samples agree, resampling shows no spread, though the next one might have differed.
@@ -40,6 +40,6 @@ def standings(verdict: Verdict, gate: Gate) -> list[Standing]:
         if is_own and check.value is not None and check.limit is not None:
             scale, sign = abs(check.limit) or 1, -1 if check.is_ceiling else 1
             error = max(sign * (check.value - end) for end in check.interval or [check.value]) / _INTERVAL_IN_ERRORS
-            text = f"{check.name} has {check.value:.4g} (limit {check.limit:g})"
+            text = f"the figure for {check.name} is {check.value:.4g} (limit {check.limit:g})"
             found.append(Standing(check.metric or "", text, sign * (check.value - check.limit) / scale, error / scale))
     return found

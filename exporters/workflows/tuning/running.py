@@ -55,7 +55,11 @@ class TuneResult:
 
     @property
     def errors(self) -> list[str]:
-        return self.build.errors if self.build else [f"Nothing met the floor and the limits. {self.chosen.problems[0]}"]
+        return (
+            self.build.errors
+            if self.build
+            else [f"No trial met all of your limits. The closest one misses this: {self.chosen.problems[0]}"]
+        )
 
     @property
     def recipe_file(self) -> str:
@@ -100,7 +104,7 @@ def run_tuning(overrides: Sequence[str], configs: Configs, observer: Observer | 
         notes = [_describe(chosen, tried.index(chosen) + 1, is_winner=bool(best))]
         chosen.row.is_winner = bool(best)
         rows = [trial.row for trial in tried]
-        comparison = Comparison(rows, latency_host(rows), "Trials, on the search part", notes)
+        comparison = Comparison(rows, latency_host(rows), "Trials, on the samples for the search", notes)
         build = _build(final, target, graph, run, comparison) if best else None
         result = TuneResult(folder.path, tried, chosen, comparison, build)
         files: dict[str, Content] = {
@@ -123,14 +127,16 @@ def _prepare(recipe: Recipe) -> tuple[Recipe, str]:
     if not recipe.latency.runs and (settings.objective == "latency" or settings.max_latency_ms is not None):
         raise InputError("Tuning for latency needs timings. Set latency.runs above 0.")
     if recipe.quant.plan:
-        raise InputError("tune searches, and quant.plan leaves nothing to search. Drop quant.plan.")
+        raise InputError("quant.plan fixes the choices that tune would search for. Drop quant.plan.")
     if recipe.targets is None and recipe.consumer == "generic":
         recipe = replace(recipe, targets=["tflite_int8"])
     plan = make_plan(recipe)
     check_output(plan)
     targets = [item.target for item in plan.deliverables]
     if len(integer := [name for name in targets if find_target(name).activations == "int8"]) != 1:
-        raise InputError(f"tune takes one INT8 target, and {targets} has {len(integer)}. Try targets=[tflite_int8].")
+        raise InputError(
+            f"tune needs exactly one INT8 target, and this recipe has {len(integer)}. Try targets=[tflite_int8]."
+        )
     return replace(recipe, targets=targets), integer[0]
 
 
@@ -139,7 +145,10 @@ def _build(recipe: Recipe, target: str, graph: Graph, run: Scheduler, comparison
     run_plans([plan], run)
     if (verdict := next(item.verdict for item in plan.deliverables if item.target == target)) in run.entries:
         found = standings(run.read(verdict / "verdict.json", Verdict), recipe.gate)
-        comparison.notes.append(f"On the held-back part, {'; '.join(s.text for s in found) or 'it has no score'}.")
+        comparison.notes.append(
+            "On the samples that were held back from the search, "
+            f"{'; '.join(s.text for s in found) or 'it has no score'}."
+        )
     return land(plan, run, comparison)
 
 
@@ -148,5 +157,5 @@ def _describe(trial: Trial, number: int, is_winner: bool) -> str:
     scores = "; ".join(standing.text for standing in trial.standings) or "it has no score"
     return (
         f"The {'winner' if is_winner else 'closest'} is trial {number} ({settings}), at "
-        f"{format_size(trial.row.size or 0)}. On the search part, {scores}."
+        f"{format_size(trial.row.size or 0)}. On the samples for the search, {scores}."
     )

@@ -67,7 +67,7 @@ def _for_accuracy(trials: Trials, base: Trial, fixed: Collection[str]) -> Iterat
 
     def in_float() -> Iterator[Remedy]:
         if not recipe.quant.mixed and "quant.mixed" not in fixed:
-            yield Remedy("Keep what loses most in float", {"quant.mixed": True}, False)
+            yield Remedy("Let the most sensitive layers compute in float", {"quant.mixed": True}, False)
         if (room := settings.float_layers - len(base.in_float)) > 0:
             yield from filter(None, [remedies.worst_in_float(recipe, artifact, trials.ranking(base), room)])
 

@@ -131,8 +131,9 @@ class Trials:
         for cost, (key, value) in limits.items():
             if (limit := getattr(settings, key)) is not None and (value is None or value > limit):
                 trial.excess[cost] = math.inf if value is None else value / max(limit, 1e-9) - 1
-                has = "was not measured" if value is None else f"has {round(value, 4):,}"
-                trial.problems.append(f"tune.{key} allows {limit:,}, and it {has}.")
+                unit = "bytes" if cost == "size" else "ms"
+                has = "was not measured" if value is None else f"is {round(value, 4):,} {unit}"
+                trial.problems.append(f"tune.{key} allows {limit:,} {unit}, and the file's {cost} {has}.")
         for check in verdict.checks:
             if check.kind == LATENCY_GATE and check.status == CheckResult.failed and check.value:
                 trial.excess["latency"] = max(check.value / (check.limit or 1e-9) - 1, trial.excess.get("latency", 0))
@@ -149,7 +150,7 @@ def _too_much_float(trial: Trial, artifact: Artifact) -> str | None:
     if artifact.is_mostly_float:
         return f"Only {artifact.integer_share:.0%} of its multiply-adds are in integers: it is mostly float."
     if len(trial.in_float) > (most := trial.recipe.tune.float_layers):
-        return f"tune.float_layers allows {most}, and it has {len(trial.in_float)}."
+        return f"tune.float_layers allows {most} layers in float, and the file has {len(trial.in_float)}."
     return None
 
 

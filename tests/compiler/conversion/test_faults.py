@@ -109,4 +109,4 @@ def test_only_the_originals_own_rounding_excuses_an_error(build, change, status)
 
     assert 1e-4 < result.artifacts["onnx"]["verification"]["outputs"][0]["relative_error"] < 2e-3
     assert result.exit_status == status
-    assert any("is rounding" in warning for warning in result.warnings) == (status == 0)
+    assert any("accepted, because float rounding" in warning for warning in result.warnings) == (status == 0)

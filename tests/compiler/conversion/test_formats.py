@@ -70,7 +70,7 @@ def test_a_users_rewrite_is_applied_and_verified(build, tmp_path):
 
     spoiled = build(*CLASSIFIER, "targets=[onnx]", f"onnx.rewrites=[{tmp_path}/edits.py:spoil]")
     assert spoiled.exit_status == 3
-    assert "first stage to diverge is onnx" in spoiled.errors[0]
+    assert "The conversion to onnx changed the outputs" in spoiled.errors[0]
 
 
 def test_onnx_runtime_takes_providers_and_options(build):

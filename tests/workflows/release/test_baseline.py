@@ -53,7 +53,7 @@ def test_a_loss_of_accuracy(release, labelled, project):
     findings = release(*labelled)
     assert (findings.exit_status, failed(findings)[0], findings.bundles) == (3, "onnx accuracy", [])
     assert "top1 on eval: 100.0% -> 0.0%" in findings.errors[0] and "top5" not in findings.errors[0]
-    assert "this build has not" in release(labelled[1]).errors[0]
+    assert "this build did not measure it" in release(labelled[1]).errors[0]
     (published,) = release(*labelled, "release.max_accuracy_loss=1").bundles
     stored = b"".join(path.read_bytes() for path in published.folder.glob("*.*"))
     assert b"max_accuracy_loss: 0.005" in stored and not re.search(rb"\d{3}\.png|_samples\"", stored)

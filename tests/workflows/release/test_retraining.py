@@ -37,7 +37,7 @@ def test_a_retrain_that_gains_top1_and_loses_a_class(release, tmp_path, monkeypa
 
     assert main(["diff", str(first.archive), "v2"]) == 3
     printed = capsys.readouterr()
-    assert "recall of letter K" in printed.err and "letter K on eval lost: row 35" in printed.out
+    assert "recall of letter K" in printed.err and "letter K on eval, samples lost: row 35" in printed.out
     assert "weights or code changed" in printed.out and "latency" in printed.out
     assert edgebake.diff("v2", first.folder).errors[0].count("top1 on eval") == 1
 

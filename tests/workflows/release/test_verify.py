@@ -113,7 +113,7 @@ def test_an_output_folder(release, project):
     release()
     assert statuses(edgebake.verify(project / "dist")) == {"digests": "passed", "onnx": "passed"}
     release("gate.min.agreement_top1=1.5")
-    assert "onnx failed its gate" in edgebake.verify(project / "dist").errors[0]
+    assert "onnx failed its checks" in edgebake.verify(project / "dist").errors[0]
     flip(project / "dist/model.onnx", 100)
     assert "model.onnx does not match" in edgebake.verify(project / "dist").errors[0]
 

@@ -72,7 +72,7 @@ def test_a_first_release_a_hotfix_a_new_recipe_and_a_pull_request(github, tmp_pa
     (releases / "v1.0.0/firmware.tar.gz").touch()
 
     status, summary = github(poor, "v1.9.0")
-    assert status == 0 and "There is no baseline" in summary
+    assert status == 0 and "was not compared with a baseline" in summary
 
     status, summary = github(good, "v1.10.0", "letters,digits")
     assert (

@@ -52,7 +52,7 @@ def test_tune_meets_a_floor_that_the_defaults_miss_and_build_reproduces_it(job, 
     held_back = summary["held_back"]["agreement_sdr_db"]
     assert held_back["support"] == 20
     assert 22 <= held_back["value"] != summary["winner"]["value"]
-    assert "On the held-back part" in (result.out / "report.html").read_text()
+    assert "On the samples that were held back" in (result.out / "report.html").read_text()
     again = build("recipe=tuned", config_dir=result.out).artifacts["tflite_int8"]
     assert again["sha256"] == result.build.artifacts["tflite_int8"]["sha256"]
     assert again["verification"]["metrics"]["agreement_sdr_db"]["support"] == 40
@@ -65,7 +65,7 @@ def test_when_nothing_meets_the_floor_within_the_limits_it_shows_the_closest(job
 
     printed, summary = capsys.readouterr(), json.loads((tmp_path / "tuned/tune.json").read_text())
     assert status == 3
-    assert "Nothing met the floor" in printed.err
+    assert "No trial met all of your limits" in printed.err
     assert "The closest is trial 3" in printed.out  # a fifth too large, where the others lack 7 dB
     assert any("tune.max_size" in " ".join(trial["problems"]) for trial in summary["trials"])
     assert [path.name for path in (tmp_path / "tuned/recipe").iterdir()] == ["closest.yaml"]

@@ -43,7 +43,9 @@ def apply_baseline(plan: Plan, run: Scheduler, assembly: Assembly, notices: list
     """Adds the comparison to the assembly's manifest, and lowers its status by it. Returns the stages that it took."""
     if not (path := baseline_of(plan)):
         own = release_name(plan.recipe) + (f" below {version}" if (version := release_version(plan.recipe)) else "")
-        notices.append(f"There is no baseline, since its folder has no release of {own}.")
+        notices.append(
+            f"This build was not compared with a baseline, since the baseline folder has no release of {own}."
+        )
         return []
     manifest, recipe, originals = assembly.manifest, plan.recipe, plan.deliverables[0].pipeline.originals
     written, without_secrets = assembly.files[RECIPE_COPY], redactor(plain(recipe))

@@ -86,7 +86,10 @@ def find_baseline(path: Path, name: str, version: str | None) -> Path | None:
         read_intact(path)
         return path
     if not releases_in(path) and any(not child.name.startswith(".") for child in path.iterdir()):
-        raise InputError(f"baseline: {path} holds no release of {name}, or of anything. Name a folder of releases.")
+        raise InputError(
+            f"baseline: {path} holds no release of {name} or of any other model. Name a folder of releases, a bundle, "
+            "or a build's output folder."
+        )
     for found, place in _candidates(path / RELEASES if (path / RELEASES).is_dir() else path, name, version):
         if (release := read_intact(place).release) and (release.name, release.version) == (name, found):
             return place
@@ -107,7 +110,8 @@ def _candidates(folder: Path, name: str, version: str | None) -> list[tuple[str,
     if not all(map(_ordered, places)):
         if len(places) > 1:
             raise InputError(
-                f"baseline: the versions of {name} in {folder} have no order: {', '.join(places)}. Name one bundle."
+                f"baseline: the versions of {name} in {folder} have no order, so none is the latest: "
+                f"{', '.join(places)}. Set baseline to one of those bundles."
             )
         return [*places.items(), *same]
     own = _ordered(version)

@@ -14,7 +14,7 @@ from .gates import Gates
 from .planning import EvaluationSet, Planned, Planner, is_same_file
 from .stored import stored_comparison
 
-_NO_DATA = "The evaluation data is not at hand. Name it with eval.path= and eval.labels=, to compare sample by sample."
+_NO_DATA = "The evaluation data was not found. To compare sample by sample, add eval.path=PATH and eval.labels=PATH."
 _OTHER_FORM = "The baseline has other inputs or outputs, so it cannot be scored on these samples."
 
 
@@ -96,7 +96,7 @@ class Comparer:
         is_same = is_same_data(self._old, self._new, self._changes)
         stored = stored_comparison(old, new, name, is_same)
         if ran and ran.metrics and stored.method != Method.stored:
-            ran.notes.append("The baseline has no float file, so both are held against today's model.")
+            ran.notes.append("The baseline has no float file, so both builds are compared with the new original model.")
             return ran
         stored.likeness = ran.likeness if ran else {}
         return stored

@@ -16,14 +16,13 @@ from ....records.baseline import (
 from ....records.contract import Contract
 from ....records.figures import format_amount, format_limit, format_metric
 from ....records.manifest import Artifact
-from ....records.verdict import AGREEMENT, F1, METRICS, Metric, is_error, is_own_metric
+from ....records.verdict import AGREEMENT, F1, METRICS, MORE_SAMPLES, Metric, is_error, is_own_metric
 from .interface import interface_changes, output_pins
 from .wording import as_metric, describe
 
 INAUDIBLE_DB = 80.0  # above it, a ratio measures only float rounding
 _ROUNDING = 1e-9
 _MOST_NAMED = 5
-_MORE = "More evaluation samples would settle it."
 _WORST_FIRST: tuple[CheckStatus, ...] = ("failed", "not_run", "unverified", "passed")
 Finding = tuple[CheckStatus, str]
 
@@ -56,7 +55,7 @@ class Gates:
         findings = list(self._dropped(old, new, found))
         findings += [own for name, own_set in found.sets.items() for own in self._metrics(name, own_set, is_same_model)]
         if found.by_twin:
-            findings.append(("passed", "The baseline's CPU twin stood in for it."))
+            findings.append(("passed", "The baseline's NPU file cannot run here, so its CPU twin was run."))
         yield _merged(f"{target} accuracy", findings or [("not_run", "There is no metric to compare.")])
         if by_class := [own for name, own_set in found.sets.items() for own in self._classes(name, own_set)]:
             yield _merged(f"{target} classes", by_class)
@@ -65,11 +64,11 @@ class Gates:
         forms, scales = interface_changes(old, new) if new else (["It is no longer built."], [])
         changes = " ".join([*forms, *scales])
         if not changes:
-            return "passed", "It fits the baseline's."
+            return "passed", "Its inputs and outputs fit the baseline's."
         if self.limits.allow_contract_change or (self.limits.allow_new_scales and not forms):
-            return "passed", f"Changed, with permission: {changes}"
+            return "passed", f"These changes are allowed by the recipe: {changes}"
         if forms or not new:
-            return "failed", f"{changes} If that is meant, set release.allow_contract_change=true."
+            return "failed", f"{changes} If you intend that, set release.allow_contract_change=true."
         pins = f" To keep the baseline's output scales, set {pins}." if (pins := output_pins(old, new)) else ""
         if pins and [(t.scale, t.zero_point) for t in old.inputs] != [(t.scale, t.zero_point) for t in new.inputs]:
             pins += " The inputs' scales follow the calibration data and quant.method."
@@ -79,7 +78,7 @@ class Gates:
     def _size(self, old: int, new: int) -> Finding:
         stated, most = f"{old:,} -> {new:,} bytes ({new / max(old, 1) - 1:+.2%})", self.limits.max_size_growth
         if new > old * (1 + most):
-            return "failed", f"{stated}; release.max_size_growth allows {most:g}."
+            return "failed", f"{stated}; release.max_size_growth allows a growth of {format_limit(most)}."
         return "passed", f"{stated}."
 
     def _gated(self, names: list[str]) -> list[str]:
@@ -96,7 +95,11 @@ class Gates:
             measured |= set(found.sets[name].metrics if name in found.sets else ())
             for metric in self._gated(compared_metrics(old.contract.task, before.metrics)):
                 if not (measured if metric.startswith(AGREEMENT) else metric in measured):
-                    yield "failed", f"The baseline has {metric} on {name}, and this build has not. Evaluate it too."
+                    yield (
+                        "failed",
+                        f"The baseline has {metric} on {name}, but this build did not measure it. "
+                        "Give it the same evaluation data and labels.",
+                    )
 
     def _metrics(self, name: str, found: SetComparison, is_same_model: bool) -> Iterator[Finding]:
         notes = " ".join(found.notes)
@@ -117,8 +120,9 @@ class Gates:
             if value < (INAUDIBLE_DB if metric.endswith("_db") else 1) - _ROUNDING:
                 yield (
                     "unverified",
-                    f"Against the baseline's answers, {metric} is {format_metric(metric, value)}. Without labels, that "
-                    "does not say which of two models is better. Name some with eval.labels=.",
+                    f"Measured against the baseline's predictions, {metric} is {format_metric(metric, value)}. "
+                    "Without labels, that "
+                    "does not say which of two models is better. Name labels with eval.labels=PATH.",
                 )
         if notes:
             yield "passed", notes
@@ -135,9 +139,12 @@ class Gates:
             return "passed", f"{stated} The samples are too few to rule out a loss of {hidden}."
         if difference.interval and difference.interval[1] < 0:
             difference.outcome = Outcome.failed
-            return "failed", f"{stated} That is beyond chance, and {allows}."
+            return "failed", f"{stated} The loss is statistically significant, and {allows}."
         difference.outcome = Outcome.undecided
-        return "unverified", f"{stated} {allows}, but the samples are too few to tell this one from chance. {_MORE}"
+        return (
+            "unverified",
+            f"{stated} {allows}. The measured loss is larger, but with so few samples it may be chance. {MORE_SAMPLES}",
+        )
 
     def _classes(self, name: str, found: SetComparison) -> Iterator[Finding]:
         """Training again moves the borders between like classes, so a class's whole interval has to miss its limit."""
@@ -158,16 +165,22 @@ class Gates:
             yield "failed", f"{metric} of {own.name} on {name}: {describe(as_metric(metric), own)}."
         if failed:
             more = f"{len(failed) - _MOST_NAMED} more classes fail. " * (len(failed) > _MOST_NAMED)
-            yield "failed", f"{more}That is beyond chance, and {allows} of a class's figure to be lost."
+            yield (
+                "failed",
+                f"{more}The loss is statistically significant, and {allows} of a class's {metric} to be lost.",
+            )
             return
         large = sum(own.interval is not None for own in found.classes)
         if large:
             yield "passed", f"On {name}, no class is shown to lose more {metric} than allowed ({large} judged)."
         if small := len(found.classes) - large:
-            yield "passed", f"On {name}, {small} {'class has' if small == 1 else 'classes have'} too few samples."
+            yield (
+                "passed",
+                f"On {name}, {small} {'class has' if small == 1 else 'classes have'} too few samples to be judged.",
+            )
         if open_ones := [own.name for own in found.classes if own.outcome == Outcome.undecided]:
             named = ", ".join(open_ones[:_MOST_NAMED]) + " and others" * (len(open_ones) > _MOST_NAMED)
-            yield "passed", f"The loss is larger for {named}, but chance could explain that. {_MORE}"
+            yield "passed", f"The loss is larger for {named}, but chance could explain that. {MORE_SAMPLES}"
 
 
 def _merged(name: str, findings: list[Finding]) -> BaselineCheck:

@@ -27,7 +27,7 @@ def stored_comparison(before: Artifact, now: Artifact, sample_set: str, is_same_
     if not metrics:
         return SetComparison(method=Method.none)
     note = "These are the figures that the two builds stored" + (
-        ", on the same samples. Unpaired, they show only a large loss."
+        ", on the same samples. Without a comparison sample by sample, only a large loss can be detected."
         if is_same
         else ". Their samples may differ, so they do not say which model is better."
     )

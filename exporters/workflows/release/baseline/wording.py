@@ -7,7 +7,19 @@ from ....records.figures import format_amount, format_metric, is_share
 from ...markdown import bullets, escaped, table
 from ...report.figures import format_size, format_time
 
-HEADER = ("Target", "Set", "Of", "Baseline", "New", "Change", "95% interval", "Lost", "Gained", "May lose", "Outcome")
+HEADER = (
+    "Target",
+    "Set",
+    "Measure",
+    "Baseline",
+    "New",
+    "Change",
+    "95% interval",
+    "Lost",
+    "Gained",
+    "Allowed loss",
+    "Outcome",
+)
 _MOST_CHANGES = 40
 _OUTCOMES = {Outcome.passed: "passed", Outcome.undecided: "too few to tell", Outcome.failed: "failed", None: ""}
 
