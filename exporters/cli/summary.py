@@ -143,8 +143,8 @@ def _notes(manifest: Manifest) -> Iterator[str]:
     yield from (f"The board is {description}." for description in board_lines(manifest.artifacts))
     yield from (about_files(manifest, files, text) for text, files in shared.items())
     if releases:
-        needs = "; ".join(f"{release} for {listed(files)}" for release, files in releases.items())
-        yield f"The oldest TFLite that can be used is {needs}."
+        needs = ", ".join(f"{release} for {listed(files)}" for release, files in releases.items())
+        yield f"Oldest TFLite runtime: {needs}."
     in_ending = open_questions(manifest)
     for note in arrangement.notes(manifest):
         if note.files and note not in in_ending:

@@ -59,7 +59,7 @@ def test_every_key_exists(texts):
 
 def test_every_recommended_value_is_accepted(texts):
     overrides = [word.rstrip(".,;") for word in found_in(texts, rf"{KEY}(?:\.\w+)*=[^\s`]+")]
-    literal = {word for word in overrides if not re.search(rf"[A-Z{COMPUTED}]|=$|=\.", word)}
+    literal = {word for word in overrides if not re.search(rf"[A-Z{COMPUTED}]|=$|=[.\\]", word)}
     assert len(literal) > 20
     for word in literal - {"recipe=small,large"}:  # those are the user's own recipes
         source = ["model=torch", "model.factory=net.py:Net"] if "input_shapes" in word else ["recipe=demo"]

@@ -106,11 +106,13 @@ def repeats(artifacts: Mapping[str, Artifact], target: str) -> dict[str, str | N
 
 
 def featured(manifest: Manifest, decision: Decision) -> str | None:
-    """Returns the target whose accuracy opens the page: the one that stands in the way, or else the one to take.
+    """Returns the target whose accuracy comes first: the one to try, one that is in the way, or the one to take.
 
     Without a floor it is the smallest file, since its loss is what the user has to decide on.
     """
     artifacts, refused = manifest.artifacts, refused_targets(manifest)
+    if decision.to_try:
+        return decision.to_try
     if decision.shipping == Shipping.no_floor:
         return min(artifacts, key=lambda target: artifacts[target].size, default=None)
     failed = [target for target, artifact in artifacts.items() if artifact.verification.has_failed]

@@ -142,7 +142,8 @@ def _first_failure(artifact: Artifact) -> str:
         return f"{artifact.path} failed a check."
     title = check.title[0].lower() + check.title[1:] if check.title[1:2].islower() else check.title
     needed = "is allowed" if check.limit.startswith("at most") else f"is needed ({check.miss} short)"
-    return f"{artifact.path} failed on {title}: {check.value}, where {check.limit} {needed}."
+    limit = "none" if check.limit == "at most 0" else check.limit
+    return f"{artifact.path} failed on {title}: {check.value}, where {limit} {needed}."
 
 
 def _baseline_refusal(manifest: Manifest, baseline: BaselineComparison) -> str:

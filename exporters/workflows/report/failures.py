@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...records.contract import HeadForm
+from ...records.contract import HeadForm, Task
 from ...records.figures import format_metric, metric_name
 from ...records.files import plain
 from ...records.manifest import Artifact, Manifest
@@ -181,7 +181,8 @@ def _for_quantization(manifest: Manifest, artifact: Artifact, kinds: set[str]) -
     used, calibration, steps = artifact.quantization, manifest.calibration, []
     assert used
     has_float = not artifact.mapping and not artifact.micro  # an NPU has none, and a microcontroller's is slow
-    if kinds & {"shared_scale", "dead_channels"}:
+    has_one_unit = artifact.contract.task == Task.classify and not artifact.contract.task_is_guess
+    if "shared_scale" in kinds or ("dead_channels" in kinds and not has_one_unit):
         can_cut = manifest.consumer == "generic" and artifact.contract.head != HeadForm.raw
         steps += [Step("End the file before its decoding, so that each output has its own scale", "head=raw")] * can_cut
         steps += [Step("Decode in float, inside the file", "quant.float_tail=true")] * (not used.float_tail)

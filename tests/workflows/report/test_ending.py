@@ -33,7 +33,12 @@ def test_a_passed_build_ends_with_the_verdict_the_accuracy_and_the_file(built, c
 
 
 def test_a_failed_build_says_what_failed_by_how_much_and_what_to_try(built, capsys):
-    print_summary(result := built("failed"))
+    manifest = copy.deepcopy(built("failed").record)
+    verdict = manifest.artifacts["tflite_int8"].verification
+    assert re.search(r"channels that became constant: \d, where none is allowed", decide(manifest).reason)
+    verdict.checks = [check for check in verdict.checks if check.name != "dead_channels"]
+
+    print_summary(result := dataclasses.replace(built("failed"), manifest=plain(manifest)))
     printed = capsys.readouterr()
     found, kept = (
         answers(printed.out),
