@@ -3,7 +3,6 @@
 They give the same answers as the top of the report, and take them from the same functions.
 """
 
-import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from ..records.manifest import REPORT, Manifest
+from ..records.shells import join_command
 from ..workflows.building import StageRun
 from ..workflows.report import arrangement
 from ..workflows.report.accuracy import accuracy
@@ -86,7 +86,7 @@ def _next_step(manifest: Manifest, decision: Decision, featured: str | None, out
     if not steps:
         return Answer("Cause", [cause])
     text, code = steps[0]
-    code = shlex.join(["edgebake", "explain", str(out)]) if code == EXPLAIN else code
+    code = join_command(["edgebake", "explain", str(out)]) if code == EXPLAIN else code
     return Answer("Try next", [f"{cause} {text}:", f"  {code}"] if code else [f"{cause} {text}."])
 
 

@@ -226,7 +226,9 @@ class OutputFolder:
 
     def _require_ours(self, name: str, owned: Owned) -> None:
         if path := self._obstacle(name, owned):
-            raise InputError(f"{path} would be replaced, and edgebake did not write it. Move it, or choose another out=DIR.")
+            raise InputError(
+                f"{path} would be replaced, and edgebake did not write it. Move it, or choose another out=DIR."
+            )
 
     def _obstacle(self, name: str, owned: Owned) -> Path | None:
         path = self.path / name
