@@ -61,9 +61,9 @@ def test_every_recommended_value_is_accepted(texts):
     overrides = [word.rstrip(".,;") for word in found_in(texts, rf"{KEY}(?:\.\w+)*=[^\s`]+")]
     literal = {word for word in overrides if not re.search(rf"[A-Z{COMPUTED}]|=$|=[.\\]", word)}
     assert len(literal) > 20
-    for word in literal - {"recipe=small,large"}:  # those are the user's own recipes
-        source = ["model=torch", "model.factory=net.py:Net"] if "input_shapes" in word else ["recipe=demo"]
-        compose([*(["model=onnx", "model.path=net.onnx"] if word.startswith("model.task") else source), word])
+    for word in literal - {"recipe=small,large", "model=onnx"}:  # one names the user's recipes, and one needs a path
+        model = ["model=torch", "model.factory=net.py:Net"] if word.startswith("model.") else ["recipe=demo"]
+        compose([*model, word])
 
 
 def test_every_command_and_flag_exists(texts):
