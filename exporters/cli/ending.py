@@ -44,6 +44,11 @@ def report_answer(out: Path, stages: Sequence[StageRun]) -> Answer:
     return Answer("Report", [f"{out / REPORT} ({ran} stage{'s' * (ran != 1)} ran, {cached} cached)"])
 
 
+def choice_answer(label: str, notes: Sequence[str]) -> Answer:
+    """Shows a comparison's notes on its winner, without the words that the label repeats."""
+    return Answer(label, [note.removeprefix(f"The {label.lower()} is ") for note in notes])
+
+
 def verdict_answer(decision: Decision) -> Answer:
     return Answer("Verdict", [f"{decision.headline}. {decision.reason}"], f"bold {_STYLES[decision.shipping]}")
 
@@ -94,7 +99,8 @@ def _accuracy(manifest: Manifest, target: str) -> Answer:
     found = accuracy((artifact := manifest.artifacts[target]).verification)
     if not found.basis:
         return Answer("Accuracy", [f"It was not measured for {artifact.path}."])
-    interval = f" (95% interval: {found.interval})" * bool(found.interval)
+    is_exact = found.bounds and min(found.bounds) == max(found.bounds)
+    interval = f" (95% interval: {found.interval})" if found.interval and not is_exact else ""
     lines = [f"{found.figure} for {artifact.path}{interval}", f"Measured: {found.basis.removesuffix('.')}."]
     return Answer("Accuracy" if found.kept is None else "Accuracy kept", lines)
 

@@ -25,7 +25,16 @@ from ..workflows.report.figures import (
     runtime_needed,
 )
 from ..workflows.report.rows import Comparison
-from .ending import Answer, about_files, build_answers, open_questions, print_answers, report_answer, verdict_answer
+from .ending import (
+    Answer,
+    about_files,
+    build_answers,
+    choice_answer,
+    open_questions,
+    print_answers,
+    report_answer,
+    verdict_answer,
+)
 from .terminal import console
 
 if TYPE_CHECKING:
@@ -67,7 +76,7 @@ def print_sweep(result: "SweepResult") -> None:
         answers.append(Answer("Points", [line]))
     if (winner := result.winner) and (manifest := winner.build.record):
         answers += [
-            Answer("Winner", result.comparison.notes),
+            choice_answer("Winner", result.comparison.notes),
             Answer("Build it again", [*filter(None, [result.command])]),
         ]
         answers += build_answers(manifest, winner.build.out)

@@ -140,15 +140,17 @@ def _held_to_limit(key: str, name: str, metric: Metric, limit: float, limits: Li
     elif name.removeprefix(AGREEMENT) in METRICS[Task.classify] and limit < 1:
         low = min(low, value * 0.05 ** (1 / metric.support))  # resampling cannot show an error that never occurred
     spell: Callable[[float], str] = format_share if is_kept else partial(format_metric, name)
-    stated = f"The {describe_metric(name)} is {spell(value)}"
+    unit = " dB" * (name.endswith("_db") and not is_kept)
+    stated = f"The {describe_metric(name)} is {spell(value)}{unit}"
     if is_kept and not name.startswith(AGREEMENT):
         stated = f"The file keeps {spell(value)} of the original's {describe_metric(name)}"
-    asked = f"{key} {'allows' if is_ceiling else 'asks for'} {format_limit(limit, is_kept or is_share(name))}"
+    asked = f"{key} {'allows' if is_ceiling else 'asks for'} {format_limit(limit, is_kept or is_share(name))}{unit}"
     is_missed, is_open = (value > limit, low <= limit < high) if is_ceiling else (value < limit, low < limit <= high)
     checks = [decided(key, f"{stated}; {asked}.", value, limit)] if is_missed else []
     if is_open:
         reason = (
-            f"{stated}, and {asked}, which lies inside the 95% interval of {format_range(spell(low), spell(high))}. "
+            f"{stated}, and {asked}, which lies inside the 95% interval of "
+            f"{format_range(spell(low), spell(high))}{unit}. "
             f"{MORE_SAMPLES}"
         )
         checks.append(undecided(key, reason, value, limit))

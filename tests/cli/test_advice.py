@@ -4,7 +4,9 @@ import argparse
 import ast
 import importlib
 import re
+from collections import defaultdict
 from dataclasses import fields
+from itertools import zip_longest
 from pathlib import Path
 
 import pytest
@@ -61,9 +63,12 @@ def test_every_recommended_value_is_accepted(texts):
     overrides = [word.rstrip(".,;") for word in found_in(texts, rf"{KEY}(?:\.\w+)*=[^\s`]+")]
     literal = {word for word in overrides if not re.search(rf"[A-Z{COMPUTED}]|=$|=[.\\]", word)}
     assert len(literal) > 20
-    for word in literal - {"recipe=small,large", "model=onnx"}:  # one names the user's recipes, and one needs a path
-        model = ["model=torch", "model.factory=net.py:Net"] if word.startswith("model.") else ["recipe=demo"]
-        compose([*model, word])
+    by_key = defaultdict(list)
+    for word in sorted(literal):
+        if not word.startswith(("recipe=", "model=")):  # those would replace the model that the others go with
+            by_key[word.partition("=")[0]].append(word)
+    for words in zip_longest(*by_key.values()):  # composing is slow, so each takes one value of every key
+        compose(["model=torch", "model.factory=net.py:Net", *filter(None, words)])
 
 
 def test_every_command_and_flag_exists(texts):

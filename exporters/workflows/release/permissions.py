@@ -53,7 +53,7 @@ def verdict_gate(name: str, target: str, artifact: Artifact, settings: Release) 
     excused = {DoubtCause.sample_photos} if settings.allow_sample_data else set()
     if {doubt.cause for doubt in verdict.doubts} <= excused or _permits(settings.allow_unverified, target):
         return check
-    remedy = f"To release it anyway, list it in release.allow_unverified=[{target}]."
+    remedy = f"To release it anyway, add {target} to the list release.allow_unverified, or set that key to true."
     return replace(check, status="failed", message=f"It is unverified. {check.message} {remedy}")
 
 
@@ -62,7 +62,7 @@ def require_run(check: Check, settings: Release) -> Check:
     target = check.name.split()[0]
     if check.status != "not_run" or _permits(settings.allow_not_run, target):
         return check
-    remedy = f"To release it anyway, list it in release.allow_not_run=[{target}]."
+    remedy = f"To release it anyway, add {target} to the list release.allow_not_run, or set that key to true."
     return replace(check, status="failed", message=f"It was not run. {check.message} {remedy}")
 
 

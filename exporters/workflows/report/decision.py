@@ -33,7 +33,7 @@ class Decision:
     target: str | None = None  # the best of those that were run and passed
     file: str | None = None  # that target's
     choice: str = "No file has passed its checks."  # why the offered file is the best
-    to_try: str | None = None  # if none passed, the best of those that were run and failed no check
+    to_try: str | None = None  # if none passed, the best of those that failed no check
 
     @property
     def offered(self) -> str | None:
@@ -188,8 +188,11 @@ def _best_file(manifest: Manifest) -> tuple[str | None, str]:
 
 
 def _best_unverified(manifest: Manifest) -> tuple[str, str] | None:
-    """Makes the same choice among the files that were run, and failed no check."""
+    """Makes the same choice among the files that were run and failed no check, or else names one for an NPU."""
     open_ones = {name: a for name, a in manifest.artifacts.items() if standing(a) == VerdictStatus.unverified}
+    if not open_ones:
+        compiled = (name for name, a in manifest.artifacts.items() if a.twin and standing(a) == VerdictStatus.not_run)
+        return next(((name, "Only your device can run it.") for name in compiled), None)
     if len(open_ones) < 2:
         return next(((name, "It is the only file that could be checked.") for name in open_ones), None)
     return _best_of(open_ones, manifest.consumer, " on these samples")

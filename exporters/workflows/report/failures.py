@@ -134,7 +134,7 @@ def _for_conversion(stage: str, artifact: Artifact) -> list[Step]:
     if stage == "onnx":
         return [
             Step(
-                "Look for a TracerWarning in logs/onnx.log. Also check the model for randomness or state, "
+                "Look for a TracerWarning in logs/export.log. Also check the model for randomness or state, "
                 "and your onnx.rewrites"
             )
         ]

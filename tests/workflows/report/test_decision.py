@@ -94,6 +94,7 @@ def test_a_file_that_was_not_compiled_or_not_run_is_never_the_one_to_take(built,
     decision = decide(manifest)
 
     assert (decision.shipping, decision.file) == ("unproven", None)
+    assert decision.to_try == {"vela": "vela", "edgetpu": None}[target]
 
 
 def test_a_command_that_runs_the_twin_says_so(built):
@@ -140,6 +141,9 @@ def test_remedies_suit_the_cause_and_the_device(built):
         return [step.code for step in diagnose(manifest, target).steps]
 
     assert "quant.mixed=true" in codes("tflite_int8") and "quant.mixed=true" not in codes("edgetpu")
+    assert "quant.budget=4" in codes("tflite_int8") and "head=raw" not in codes("tflite_int8")
+    manifest.artifacts["tflite_int8"].quantization.plan.settings["budget"] = 8
+    assert "quant.budget=32" in codes("tflite_int8")
     verdict = manifest.artifacts["tflite_int8"].verification
     verdict.diverged_at = "head patch"
     assert codes("tflite_int8") == ["head=original"]

@@ -66,7 +66,7 @@ def test_when_nothing_meets_the_floor_within_the_limits_it_shows_the_closest(job
     printed, summary = capsys.readouterr(), json.loads((tmp_path / "tuned/tune.json").read_text())
     assert status == 3
     assert "No trial met all of your limits" in printed.err
-    assert "The closest is trial 3" in printed.out  # a fifth too large, where the others lack 7 dB
+    assert "Closest: trial 3" in " ".join(printed.out.split())  # a fifth too large, where the others lack 7 dB
     assert any("tune.max_size" in " ".join(trial["problems"]) for trial in summary["trials"])
     assert [path.name for path in (tmp_path / "tuned/recipe").iterdir()] == ["closest.yaml"]
     assert not (tmp_path / "tuned/manifest.json").exists()
