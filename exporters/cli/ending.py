@@ -80,7 +80,10 @@ def about_files(manifest: Manifest, files: Sequence[str], text: str) -> str:
 
 def _next_step(manifest: Manifest, decision: Decision, featured: str | None, out: Path) -> Answer:
     if decision.shipping == Shipping.unproven:
-        lines = [about_files(manifest, note.files, note.text) for note in open_questions(manifest)]
+        lines = [
+            about_files(manifest, note.files, f"{note.lead}. " * (note.lead != "Unverified") + note.text)
+            for note in open_questions(manifest)
+        ]
         baseline = manifest.baseline
         return Answer("To prove it", lines + [f"{c.name}: {c.message}" for c in (baseline.doubts if baseline else [])])
     if manifest.status == "error":
