@@ -89,7 +89,7 @@ def _encode(array: np.ndarray, tensor: Tensor) -> np.ndarray:
         array, (lowest, highest) = np.asarray(array / np.float32(tensor.scale)), _limits(tensor.dtype)
         np.rint(array, array)
         array += tensor.zero_point
-        array = array.clip(lowest, highest, array).astype(tensor.dtype)
+        array = np.minimum(np.maximum(array, lowest, out=array), highest, out=array).astype(tensor.dtype)
     return np.asarray(array.transpose(tensor.permutation) if tensor.permutation else array, tensor.dtype, order="C")
 
 

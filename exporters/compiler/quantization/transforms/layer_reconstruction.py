@@ -133,7 +133,8 @@ def _targets(
     for op in graph.ops:
         if op.result in places and (clip := ops.CLIPS.get(op.activation)):
             before = linear[op.result] = graph.new_value(op.result.dims, op.result.dtype)
-            unfused += replace(op, outputs=[before], activation=Activation.none), clip([before], outputs=op.outputs)
+            unfused += [replace(op, outputs=[before]), clip([before], outputs=op.outputs)]
+            unfused[-2].activation = Activation.none
         else:
             unfused.append(op)
     graph.ops = unfused
