@@ -1,6 +1,7 @@
 """Cache keys, and the ingredients that explain them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,10 @@ class Keys:
         reasons = [done[parent].record.ingredients.get("single_use") for parent in node.keyed_parents]
         reason = "it runs in every build" if node.afresh else next(filter(None, reasons), None)
         return {**ingredients, "single_use": reason} if reason else ingredients
+
+    def read_ahead(self, node: Node) -> None:
+        """Works out, for `ingredients` to use later, all that depends on no other node."""
+        self.ingredients(replace(node, inputs=dict(node.files)), {})
 
     def completed(self, node: Node, ingredients: Ingredients, dependencies: list[Dependency]) -> Ingredients:
         """Adds what a run of the stage depended on, as it is now."""

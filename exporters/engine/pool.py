@@ -63,7 +63,7 @@ class Worker:
         """`on_reply` is called, in another thread, whenever a reply arrives or the process ends."""
         self.kind = kind
         self.busy = False
-        self.knows: set[str] = set()  # the stages whose imports it has been asked for
+        self.knows: set[str] = set()  # the stages that it has run, or has been asked to import for
         self._forks = kind == "isolated" and CAN_FORK
         # -P keeps the user's folder, with whatever modules it holds, off the import path.
         self._tree = ProcessTree(
@@ -98,6 +98,7 @@ class Worker:
         """The request goes by file: a pipe would block us on a worker that is still importing."""
         Path(request.workspace, REQUEST).write_text(json.dumps(plain(request)))
         self.busy = True
+        self.knows.add(request.function)
         self._tell(f"{request.workspace}/{REQUEST}")
 
     def prepare(self, function: str) -> None:
@@ -151,24 +152,26 @@ class Pool:
             self._add(kind, preload)
 
     def prepare(self, kind: WorkerKind, functions: Iterable[str]) -> None:
-        """While a core is free, the worker that is next in line imports for the stages to come."""
-        idle = next((worker for worker in self._workers if worker.kind == kind and not worker.busy), None)
-        if idle and idle.alive and sum(worker.busy for worker in self._workers) < self._size:
-            for function in set(functions) - idle.knows:
+        """While a core is free, an idle worker imports for these stages to come. One is started if there is none."""
+        same = [worker for worker in self._workers if worker.kind == kind and worker.alive]
+        unknown = [name for name in dict.fromkeys(functions) if not any(name in worker.knows for worker in same)]
+        if unknown and sum(worker.busy for worker in self._workers) < self._size:
+            idle = next((worker for worker in same if not worker.busy), None) or self._add(kind)
+            for function in unknown:
                 idle.prepare(function)
 
-    def take(self, kind: WorkerKind) -> Worker | None:
-        """None if the stage has to wait."""
+    def take(self, kind: WorkerKind, function: str = "") -> Worker | None:
+        """Returns a worker, if possible one that has imported for this stage, or None if the stage has to wait."""
         self._stop([worker for worker in self._workers if not worker.busy and not worker.alive])
         if sum(worker.busy for worker in self._workers) >= self._size:
             return None
         same = [worker for worker in self._workers if worker.kind == kind]
-        if idle := next((worker for worker in same if not worker.busy), None):
-            return idle
+        if idle := [worker for worker in same if not worker.busy]:
+            return max(idle, key=lambda worker: function in worker.knows)
         # Another framework process costs seconds and a gigabyte, which only pays on a larger machine.
         if kind != "plain" and len(same) >= max(1, self._size // 4):
             return None
-        return self._add(kind)
+        return self._add(kind, filter(None, [function]))
 
     def take_alone(self, kind: WorkerKind) -> Worker:
         """A new one that has every core, once the others have given back their memory."""
@@ -184,6 +187,13 @@ class Pool:
     def keep_only(self, kinds: set[WorkerKind]) -> None:
         """Gives back the memory of frameworks that no remaining stage needs."""
         self._stop([worker for worker in self._workers if worker.kind not in kinds and not worker.busy])
+
+    def retire(self, functions: set[str]) -> None:
+        """Stops the idle workers that hold the libraries of these stages. The busy ones count for no other stage."""
+        holding = [worker for worker in self._workers if worker.knows & functions]
+        for worker in holding:
+            worker.knows &= functions
+        self._stop([worker for worker in holding if not worker.busy])
 
     def close(self) -> None:
         self._stop(list(self._workers))

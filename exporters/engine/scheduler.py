@@ -1,11 +1,10 @@
 """Runs a graph: cached nodes are looked up, and the rest go to workers as soon as their inputs exist."""
 
 import contextlib
-import itertools
 import shutil
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from ..records.errors import EdgebakeError, InputError, StageError
 from ..records.files import digest_value, read_record
 from ..records.stage import Ingredients, Request, StageResult, StageStatus
+from .foresight import Foresight
 from .graph import Node, Output, lineage
 from .intactness import large_files_are_intact
 from .keys import Keys
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from .cluster.dispatch import Cluster, Task
 
 _MOST_TRIES = 3
-_PREPARED_AHEAD = 3
 # Converters hold ten copies of a model. One of this size has the machine to itself, in a worker that then ends.
 _LARGE_BYTES = 2 * 10**8
 _Record = TypeVar("_Record")
@@ -73,13 +72,14 @@ class Scheduler:
         self.entries: dict[Node, Entry] = {}
         self._store, self._keys, self._pool = store, Keys(store), Pool(workers)
         self._timeout, self._cluster = timeout, cluster
+        self._starts_early = workers > 1 and not cluster
         self._observer = observer or (lambda node, outcome: None)
         self._running: dict[Worker | Task, _Attempt] = {}
         self._missing: dict[Node, Ingredients] = {}  # their inputs exist, and their results do not
         self._unsettled = defaultdict[tuple[WorkerKind, bool], dict[Node, None]](dict)  # by worker and `alone`
         self._just_settled = deque[Node]()
+        self._early: dict[Node, tuple[Outcome, Entry | None]] = {}  # they finished before the checks that they follow
         self._waiting: set[Node] = set()
-        self._keep_warm = False
         self._called_back: set[Node] = set()
         self._tries = Counter[Node]()
         self._unread: set[Node] = set()  # cached, with large files that have been taken on trust so far
@@ -100,18 +100,20 @@ class Scheduler:
         self._pool.close()
 
     def run(self, goals: Iterable[Node], *, keep_warm: bool = False) -> None:
-        """May be called again with further goals; `keep_warm` keeps idle workers for those, until `with` ends."""
-        self._keep_warm, goals = keep_warm, list(goals)
+        """May be called again with further goals. Plain workers stay for those, and with `keep_warm` all others too."""
+        goals = list(goals)
         try:
             while True:
                 try:
-                    self._run([node for node in lineage(goals) if node not in self.outcomes])
+                    self._run([node for node in lineage(goals) if node not in self.outcomes], keep_warm)
                     return self._require_intact(goals)
                 except _DamagedEntry as damage:
                     goals += self._undo(damage.args[0])
         finally:
-            if not keep_warm:
+            if self._running:  # it was interrupted
                 self._stop_workers()
+            elif not keep_warm:
+                self._pool.keep_only({"plain"})
 
     def _require_intact(self, nodes: Iterable[Node]) -> None:
         """For results that a stage or the caller is about to read."""
@@ -131,15 +133,16 @@ class Scheduler:
             self._unread.discard(node)
         return undone
 
-    def _run(self, pending: list[Node]) -> None:
+    def _run(self, pending: list[Node], keep_warm: bool) -> None:
         """A sweep has thousands of nodes, so a turn of the loop looks only at those that could start."""
         urgency, followers = _longest_paths(pending), defaultdict[Node, list[Node]](list)
-        for leftovers in (self._unsettled, self._missing, self._just_settled):
+        for leftovers in (self._unsettled, self._missing, self._just_settled, self._early):
             leftovers.clear()
         for node in pending:
             self._unsettled[node.stage.worker, node.stage.alone][node] = None
             for earlier in (*node.parents, *node.after):
                 followers[earlier].append(node)
+        foresight, unread = Foresight(self._pool, self._unsettled, self._input_bytes, keep_warm), iter(pending)
         for node in pending:
             self._settle_without_running(node)
         while True:
@@ -148,17 +151,32 @@ class Scheduler:
                     self._settle_without_running(node)
             if not any(self._unsettled.values()):
                 return
-            self._start_some(sorted(self._missing, key=lambda node: -urgency[node]))
-            self._adjust_pool()
+            foresight.stop_needless(self._running_nodes())
+            self._start_some(sorted(self._missing, key=lambda node: (-urgency[node], not node.after)))
+            foresight.stop_needless(self._running_nodes())
+            if self._running and not self._cluster and not any(a.is_large for a in self._running.values()):
+                foresight.import_ahead(self._running_nodes())
             if not self._just_settled:
+                self._read_ahead(unread)
                 self._collect()
 
+    def _running_nodes(self) -> set[Node]:
+        return {attempt.node for attempt in self._running.values()}
+
+    def _read_ahead(self, nodes: Iterator[Node]) -> None:
+        """Until a stage finishes, digests the files, code and tools of later ones, so that they start sooner."""
+        while self._running and not self._cluster and not self._pool.finished(0) and (node := next(nodes, None)):
+            if node not in self.outcomes:
+                with contextlib.suppress(EdgebakeError):  # the node fails with it when its turn comes
+                    self._keys.read_ahead(node)
+
     def _start_some(self, ready: list[Node]) -> None:
-        running, reserved, full = {attempt.node for attempt in self._running.values()}, set(), set()
+        running, reserved, full = self._running_nodes(), set(), set()
         for node in ready:
             if node in running:
                 continue
-            if checks := {other for other in node.after if other not in self.entries}:
+            checks = {other for other in node.after if other not in self.entries}
+            if checks and not self._may_start_early(node, checks):
                 if checks <= running and node.stage.worker != "plain":
                     reserved.add(node.stage.worker)  # it is next in line for a scarce worker
                 continue
@@ -168,6 +186,19 @@ class Scheduler:
                     full.add(lane)
                 elif start == _Start.begun:
                     running.add(node)
+
+    def _may_start_early(self, node: Node, checks: set[Node]) -> bool:
+        """Whether the node may run beside these checks that it follows. Its result then counts once they have passed.
+
+        Only one does so at a time, and never in a check's place, so bad input still stops a build as soon.
+        """
+        others = any(not self._has_passed_checks(other) for other in (*self._running_nodes(), *self._early))
+        if not self._starts_early or others or node.stage.alone or self._input_bytes(node, "model") >= _LARGE_BYTES:
+            return False
+        return all(check in self._missing and check.stage.worker == "plain" for check in checks)
+
+    def _has_passed_checks(self, node: Node) -> bool:
+        return all(check in self.entries for check in node.after)
 
     def path(self, output: Output) -> Path:
         return self.entries[output.node].path(output.name)
@@ -183,7 +214,10 @@ class Scheduler:
         if node in self.outcomes:
             return
         if any(other in self.outcomes and other not in self.entries for other in (*node.parents, *node.after)):
+            self._abandon(node)
             self._finish(node, Outcome(StageStatus.skipped))
+        elif node in self._early:
+            self._finish(node, *self._early.pop(node))
         elif node not in self._missing and all(parent in self.entries for parent in node.parents):
             try:
                 ingredients = self._keys.ingredients(node, self.entries)
@@ -191,6 +225,12 @@ class Scheduler:
                     self._missing[node] = ingredients
             except EdgebakeError as error:
                 self._fail(node, error)
+
+    def _abandon(self, node: Node) -> None:
+        """Stops the node's stage, if it has started beside a check that has now failed."""
+        for worker in [worker for worker, attempt in self._running.items() if attempt.node is node]:
+            with self._running.pop(worker).held:
+                worker.stop()
 
     def _reuse(self, node: Node, ingredients: Ingredients) -> bool:
         if entry := self._keys.find(node, ingredients)[1]:
@@ -217,7 +257,7 @@ class Scheduler:
                     return _Start.no_room
                 held.enter_context(turn)
                 cluster = self._cluster if self._travels(node) else None
-                is_large = not cluster and self._has_large_model(node)
+                is_large = not cluster and self._input_bytes(node, "model") >= _LARGE_BYTES
                 if not (worker := cluster.take(node, ingredients) if cluster else self._local_worker(node, is_large)):
                     return _Start.no_room
                 workspace = self._store.workspace(key)
@@ -233,16 +273,18 @@ class Scheduler:
             self._observer(node, Outcome(StageStatus.running))
         return _Start.begun
 
-    def _has_large_model(self, node: Node) -> bool:
-        if not isinstance(model := node.inputs.get("model"), Output):
-            return False
-        files = [path] if (path := self.path(model)).is_file() else path.rglob("*")
-        return sum(file.stat().st_size for file in files) >= _LARGE_BYTES
+    def _input_bytes(self, node: Node, name: str) -> int:
+        """The size of this input, or 0 unless an earlier stage has made it."""
+        if not isinstance(source := node.inputs.get(name), Output) or source.node not in self.entries:
+            return 0
+        files = [path] if (path := self.path(source)).is_file() else path.rglob("*")
+        return sum(file.stat().st_size for file in files)
 
     def _local_worker(self, node: Node, is_large: bool) -> Worker | None:
         if any(is_large or attempt.is_large for attempt in self._running.values()):
             return None
-        return self._pool.take_alone(node.stage.worker) if is_large else self._pool.take(node.stage.worker)
+        kind = node.stage.worker
+        return self._pool.take_alone(kind) if is_large else self._pool.take(kind, node.stage.function)
 
     def _travels(self, node: Node) -> bool:
         """The user's code, and whatever it opens beside itself, exists only on this machine."""
@@ -257,19 +299,6 @@ class Scheduler:
         if not self._running and node not in self._waiting:
             self._waiting.add(node)
             self._observer(node, Outcome(StageStatus.waiting))
-
-    def _adjust_pool(self) -> None:
-        running = {attempt.node for attempt in self._running.values()}
-        firsts = (next((node for node in nodes if node not in running), None) for nodes in self._unsettled.values())
-        upcoming = [node.stage for node in firsts if node]
-        if not self._keep_warm:
-            self._pool.keep_only({stage.worker for stage in upcoming})
-        is_crowded = any(stage.alone for stage in upcoming) or any(a.is_large for a in self._running.values())
-        if self._running and not self._cluster and not is_crowded:
-            for stage in upcoming:
-                self._pool.warm(stage.worker, [stage.function])
-            waiting = (node.stage.function for node in self._unsettled["plain", False] if node not in running)
-            self._pool.prepare("plain", itertools.islice(waiting, _PREPARED_AHEAD))
 
     def _collect(self) -> None:
         finished: list[Worker | Task] = [*self._pool.finished(0.5 if self._running and not self._cluster else 0.02)]
@@ -346,8 +375,11 @@ class Scheduler:
         self._finish(node, Outcome(StageStatus.failed, False, seconds, error, f"{log}\n{error}\n", evidence))
 
     def _finish(self, node: Node, outcome: Outcome, entry: Entry | None = None) -> None:
-        self.outcomes[node] = outcome
         self._missing.pop(node, None)
+        if self._tries[node] and outcome.status != StageStatus.skipped and not self._has_passed_checks(node):
+            self._early[node] = outcome, entry
+            return
+        self.outcomes[node] = outcome
         del self._unsettled[node.stage.worker, node.stage.alone][node]
         self._just_settled.append(node)
         if entry:
@@ -363,6 +395,8 @@ def _longest_paths(nodes: list[Node]) -> dict[Node, int]:
     """How many stages wait in line behind each. The longest line goes first."""
     length = dict.fromkeys(nodes, 0)
     for node in reversed(nodes):
-        for earlier in (*node.parents, *node.after):
+        for earlier in node.parents:
             length[earlier] = max(length.get(earlier, 0), length[node] + 1)
+        for check in node.after:  # the node may run beside it
+            length[check] = max(length.get(check, 0), length[node])
     return length

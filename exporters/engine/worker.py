@@ -1,6 +1,7 @@
 """A worker process: runs one stage after another, and replies to each request with a line of JSON."""
 
 import contextlib
+import ctypes
 import gc
 import importlib
 import inspect
@@ -47,7 +48,16 @@ def main() -> None:
         if sys.platform == "win32":  # the workspace cannot be moved while any garbage has a file in it open
             gc.collect()
         print(json.dumps(plain(reply)), file=replies)
-        gc.collect(1)
+        _give_back_memory()
+
+
+def _give_back_memory() -> None:
+    """Frees what a stage has left, so that a worker does not stay as large as its largest stage made it."""
+    gc.collect()
+    gc.freeze()
+    if sys.platform == "linux":
+        with contextlib.suppress(AttributeError):  # only glibc has it, and keeps freed memory without it
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 def _print_to(file: str | Path) -> None:
@@ -67,6 +77,7 @@ def _warm_up(function: str) -> None:
         for name in imports_in(inspect.getsource(run), str(sys.modules[run.__module__].__package__)):
             with contextlib.suppress(ModuleNotFoundError):  # it is a name inside a module
                 getattr(importlib.import_module(name), "warm_up", lambda: None)()
+    gc.freeze()  # modules stay, so no collection need look through them
 
 
 def execute(request: Request) -> StageResult:

@@ -51,6 +51,22 @@ def note_times(job, index):
     (job.out / "text").write_text(f"{start} {time.time()}")
 
 
+@stage("", "text")
+def leave_mark(job, mark, seconds):
+    Path(mark).touch()
+    time.sleep(seconds)
+    (job.out / "text").write_text("marked")
+
+
+@stage("", "text")
+def wait_for_mark(job, mark, fails):
+    while not Path(mark).exists():
+        time.sleep(0.02)
+    time.sleep(0.1)  # so that the stage that left it can finish first
+    if not fails:
+        (job.out / "text").write_text("seen")
+
+
 @stage("text", "text")
 def edit_own_input(job):
     join.run(job)

@@ -53,6 +53,32 @@ def test_a_fault_fails_its_stage_skips_only_dependents_and_is_not_cached(run, st
     assert not list(store.cache.glob("*/work/*"))
 
 
+@pytest.mark.parametrize(("seconds", "fails"), [(0, False), (0, True), (600, True)])
+def test_a_stage_runs_beside_its_check_and_counts_only_once_that_has_passed(run, store, tmp_path, seconds, fails):
+    graph, mark = Graph(), str(tmp_path / "mark")
+    check = graph.add("check", stages.wait_for_mark(mark, fails), {})
+    early = graph.add("early", stages.leave_mark(mark, seconds), {}, after=[check])
+    last = graph.add("last", stages.join, {"text": early / "text"})
+
+    outcomes = run(last).outcomes
+
+    assert list(outcomes) == [check, early, last]
+    assert [o.status for o in outcomes.values()] == (["failed", "skipped", "skipped"] if fails else ["done"] * 3)
+    assert "stage_timeout" not in str(outcomes[check].error)
+    assert not list(store.cache.glob("*/work/*"))
+
+
+def test_workers_that_hold_onnx_end_before_the_work_on_many_samples(run, text, monkeypatch):
+    monkeypatch.setattr("edgebake.engine.foresight._MANY_SAMPLE_BYTES", 3)
+    graph, with_onnx = Graph(), replace(stages.note_process(0), reads=(), tools=("onnx",))
+    converted = graph.add("convert", with_onnx, {})
+    last = graph.add("last", replace(stages.note_process(1), reads=("samples",)), {"samples": converted / "text"})
+
+    done = run(last)
+
+    assert len({done.path(node / "text").read_text().split()[2] for node in (converted, last)}) == 2
+
+
 def test_a_hung_stage_is_stopped_with_its_children(run, tmp_path):
     hung = Graph().add("hung", stages.misbehave("hang", str(tmp_path / "pid")), {})
 
