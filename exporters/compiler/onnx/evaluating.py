@@ -1,7 +1,10 @@
 """What ONNX Runtime computes for a graph, and how far another result is from that."""
 
+import contextlib
 import math
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +12,12 @@ import onnx
 import onnxruntime
 
 from ...inference.formats import STAGE_THREADS
-from .weights import to_bytes
+from ...records.machine import usable_cores
+from .weights import for_onnx_runtime
 
 TOLERANCE = 1e-4  # of a tensor's range, as for float artifacts
+# The rest of a build waits for a check, so a check also takes the cores that other stages would have.
+_AT_ONCE = 2 if usable_cores() >= 2 * STAGE_THREADS else 1
 
 
 def evaluate(model: onnx.ModelProto, inputs: Sequence[np.ndarray], also: Iterable[str] = ()) -> dict[str, np.ndarray]:
@@ -26,7 +32,8 @@ def evaluate_each(
     session = open_session(model, also)
     names, results = ([value.name for value in side] for side in (session.get_inputs(), session.get_outputs()))
     feeds = ({name: np.asarray(x, order="C") for name, x in zip(names, inputs, strict=True)} for inputs in samples)
-    return [dict(zip(results, session.run(None, each), strict=True)) for each in feeds]
+    with ThreadPoolExecutor(_AT_ONCE) as threads:
+        return [dict(zip(results, found, strict=True)) for found in threads.map(partial(session.run, None), feeds)]
 
 
 def open_session(
@@ -35,16 +42,17 @@ def open_session(
     """A session with no optimization. One that `is_quiet` does not log the errors that it raises."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = STAGE_THREADS, 4 if is_quiet else 3
+    options.enable_mem_pattern = False  # it pays only over many runs, and takes the memory of another
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    source = str(model) if isinstance(model, Path) else _with_outputs(model, also)
-    return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+    with contextlib.nullcontext(model) if isinstance(model, Path) else _with_outputs(model, also) as source:
+        return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
 
 
-def _with_outputs(model: onnx.ModelProto, names: Iterable[str]) -> bytes:
+def _with_outputs(model: onnx.ModelProto, names: Iterable[str]) -> contextlib.AbstractContextManager[bytes | Path]:
     """Serializes the model with more outputs. Protocol buffers that are joined merge their lists."""
     own = {value.name for value in model.graph.output}
     further = [onnx.ValueInfoProto(name=name) for name in names if name not in own]
-    return to_bytes(model, onnx.ModelProto(graph=onnx.GraphProto(output=further)).SerializeToString())
+    return for_onnx_runtime(model, onnx.ModelProto(graph=onnx.GraphProto(output=further)).SerializeToString())
 
 
 def relative_error(expected: np.ndarray, found: np.ndarray) -> float:

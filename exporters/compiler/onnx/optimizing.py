@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 import onnx
@@ -20,21 +21,21 @@ from .evaluating import TOLERANCE
 from .passes import run_passes
 from .rewriting import rewritten
 from .training_mode import refuse_training_and_randomness
-from .weights import infer_shapes, save
+from .weights import Removed, infer_shapes, save
 
 
-def slim(job: Job, fold: bool, axes: Axes) -> None:
+def slim(
+    job: Job, fold: bool, axes: Axes, slimmed: Callable[[onnx.ModelProto], tuple[onnx.ModelProto, Removed]]
+) -> None:
     """Writes the slimmed model, or an empty file if onnxslim fails or does not apply."""
-    from .slimming import slimmed
-
     model, file = _model(job, _contract(job, fold, axes)), job.out / "model.onnx"
-    result = model
+    result, removed = model, Removed()
     with contextlib.suppress(Exception):  # the check tries again, and finds the part at fault
-        result = slimmed(model)
+        result, removed = slimmed(model)
     if result is model:
         file.touch()
     else:
-        save(result, file)
+        save(result, file, removed)
 
 
 def check_slim(job: Job, fold: bool, axes: Axes) -> None:

@@ -11,7 +11,7 @@ from ...patches.shims.onnxslim_weight_tying import tying_by_value
 from ...records.devices import Change
 from ..passes.checking import compound
 from .passes import ProtoHolder
-from .weights import restore_weights, without_weights
+from .weights import Removed, restore_weights, without_weights
 
 _SHAPES = "shape_inference"
 _OPTIMIZATIONS = ("constant_folding", "dead_node_elimination", "subexpression_elimination", "weight_tying")
@@ -24,19 +24,25 @@ def slimmed(model: onnx.ModelProto, left_out: Sequence[str] = ()) -> onnx.ModelP
     Before: x ─ Conv ─ BatchNormalization ─ Reshape(Concat(Gather(Shape), -1))
     After:  x ─ Conv ─ Reshape([1, -1])
     """
+    result, removed = with_stubs(model, left_out)
+    restore_weights(result, removed)
+    return result
+
+
+def with_stubs(model: onnx.ModelProto, left_out: Sequence[str] = ()) -> tuple[onnx.ModelProto, Removed]:
+    """Returns the slimmed model without a copy of its large weights, and those that its stubs stand for."""
     # It fixes the shape of what a Loop carries, which is wrong where that grows, as Mask R-CNN's masks do.
     if any(node.op_type == "Loop" for node in model.graph.node):
-        return model
+        return model, {}
     options = {"skip_optimizations": list(left_out), "skip_fusion_patterns": list(left_out)}
     light, weights = without_weights(model)  # it holds five copies of what it is given
     try:
         result = onnxslim.slim(light, no_shape_infer=_SHAPES in left_out, **options)
-        restore_weights(result, weights)
     except Exception:  # a fusion has to change the weights. Any other cause comes up again
-        result = onnxslim.slim(copy.deepcopy(model), no_shape_infer=_SHAPES in left_out, **options)
+        result, weights = onnxslim.slim(copy.deepcopy(model), no_shape_infer=_SHAPES in left_out, **options), {}
     del result.graph.input[:]  # it drops those that are unused
     result.graph.input.extend(model.graph.input)
-    return result
+    return result, weights
 
 
 def _slim(holder: ProtoHolder, left_out: Sequence[str]) -> list[Change]:

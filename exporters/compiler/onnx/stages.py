@@ -9,9 +9,9 @@ _Axes = dict[str, dict[str, str]]
 @stage("model contract", "model.onnx", tools=_TOOLS)
 def slim(job: Job, fold_normalization: bool, axes: _Axes) -> None:
     """Runs onnxslim. Its result is not checked yet, and is empty if onnxslim fails or does not apply."""
-    from . import optimizing
+    from . import optimizing, slimming  # a worker imports these ahead, and onnxslim takes long
 
-    optimizing.slim(job, fold_normalization, axes)
+    optimizing.slim(job, fold_normalization, axes, slimming.with_stubs)
 
 
 @stage("model contract slimmed samples", "left_out.json", tools=_TOOLS)

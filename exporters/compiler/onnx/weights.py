@@ -1,22 +1,30 @@
 """Works on a big model without copying its weights, which the onnx package does several times for each call."""
 
+import contextlib
+import copy
 import hashlib
 import io
 import math
+import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 import onnx
+from onnx.external_data_helper import set_external_data
 
 from .cutting import names_read
 
 _Proto = TypeVar("_Proto", onnx.ModelProto, onnx.GraphProto)
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _FEWEST_ELEMENTS = 4096
+_MOST_ELEMENTS_AS_BYTES = 2**20
+_ALIGNMENT = 64
+Removed = dict[bytes, onnx.TensorProto]  # weights by their digests
 
 
-def without_weights(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[bytes, onnx.TensorProto]]:
+def without_weights(model: onnx.ModelProto) -> tuple[onnx.ModelProto, Removed]:
     """A copy in which each layer's large weights keep their shape, and have a digest in place of their data.
 
     Also returns the original tensors by digest. Code that tries to read the values of such a stub gets an error.
@@ -39,7 +47,7 @@ def without_weights(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[bytes
     return light, removed
 
 
-def restore_weights(model: onnx.ModelProto, removed: dict[bytes, onnx.TensorProto]) -> None:
+def restore_weights(model: onnx.ModelProto, removed: Removed) -> None:
     """Gives the stubs that `without_weights` made their data back."""
     for tensor in model.graph.initializer:
         if original := removed.get(tensor.raw_data):
@@ -54,28 +62,59 @@ def infer_shapes(model: onnx.ModelProto, *, data_prop: bool = False) -> None:
         getattr(model.graph, name).extend(getattr(inferred, name))
 
 
-def save(model: onnx.ModelProto, path: Path) -> None:
-    """Writes the model to a file."""
+def save(model: onnx.ModelProto, path: Path, removed: Removed | None = None) -> None:
+    """Writes the model to a file. Stubs that `without_weights` made get the `removed` data there."""
     with path.open("wb") as file:
-        _write(model, file)
+        _write(model, file, removed or {})
+
+
+def save_with_external_weights(model: onnx.ModelProto, path: Path) -> None:
+    """Moves the model's large weights into a file beside this path, and writes the rest."""
+    with path.with_suffix(".data").open("wb") as file:
+        for tensor in model.graph.initializer:
+            if math.prod(tensor.dims) >= _FEWEST_ELEMENTS and tensor.HasField("raw_data"):
+                offset = file.seek(-file.tell() % _ALIGNMENT, os.SEEK_CUR)
+                set_external_data(tensor, path.with_suffix(".data").name, offset, file.write(tensor.raw_data))
+                tensor.ClearField("raw_data")
+    save(model, path)
 
 
 def to_bytes(model: onnx.ModelProto, suffix: bytes = b"") -> bytes:
     """The model, serialized, and followed by `suffix`."""
-    _write(model, buffer := io.BytesIO())
+    _write(model, buffer := io.BytesIO(), {})
     buffer.write(suffix)
     return buffer.getvalue()
 
 
-def _write(model: onnx.ModelProto, stream: BinaryIO) -> None:
+@contextlib.contextmanager
+def for_onnx_runtime(model: onnx.ModelProto, suffix: bytes = b"") -> Iterator[bytes | Path]:
+    """Gives the model and `suffix` to open a session with. A large one is a file, since bytes would be held thrice."""
+    if sum(math.prod(tensor.dims) for tensor in model.graph.initializer) <= _MOST_ELEMENTS_AS_BYTES:
+        yield to_bytes(model, suffix)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        with (path := Path(folder, "model.onnx")).open("wb") as file:
+            _write(model, file, {})
+            file.write(suffix)
+        yield path
+
+
+def _write(model: onnx.ModelProto, stream: BinaryIO, removed: Removed) -> None:
     """Serializes one initializer at a time. In protobuf, a message is its fields in any order, each after a header."""
+
+    def tensors() -> Iterator[onnx.TensorProto]:
+        for tensor in model.graph.initializer:
+            if original := removed and removed.get(tensor.raw_data):
+                (tensor := copy.deepcopy(tensor)).raw_data = original.raw_data
+            yield tensor
+
     rest = _without(model.graph, "initializer").SerializeToString()
-    sizes = [tensor.ByteSize() for tensor in model.graph.initializer]
+    sizes = [tensor.ByteSize() for tensor in tensors()]
     headers = [bytes(_header(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, size)) for size in sizes]
     total = len(rest) + sum(sizes) + sum(map(len, headers))
     stream.write(_without(model, "graph").SerializeToString())
     stream.write(bytes(_header(onnx.ModelProto.GRAPH_FIELD_NUMBER, total)) + rest)
-    for header, tensor in zip(headers, model.graph.initializer, strict=True):
+    for header, tensor in zip(headers, tensors(), strict=True):
         stream.writelines((header, tensor.SerializeToString()))
 
 

@@ -54,6 +54,10 @@ class SessionRunner(Runner):
         feeds = dict(zip(map(file_name, self.contract.inputs), inputs, strict=True))
         return dict(zip(self.output_names, self._session.run(None, feeds), strict=True))
 
+    def close(self) -> None:
+        """Ends the session, and lets go of its files."""
+        del self._session
+
     def describe(self) -> dict[str, str]:
         return {"name": "onnxruntime", "version": onnxruntime.__version__, "provider": self.provider}
 

@@ -1,10 +1,16 @@
 """Stages that read, or run, the user's own ONNX file."""
 
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
 import numpy as np
 import onnx
 
+from ...compiler.onnx.evaluating import evaluate
 from ...compiler.onnx.modules import node_label
-from ...compiler.onnx.weights import save, to_bytes
+from ...compiler.onnx.weights import save, save_with_external_weights
 from ...config.sections import Input
 from ...data.samples import example_inputs
 from ...engine.stage import Job
@@ -28,6 +34,8 @@ from . import OnnxModel
 from .jitter import jittered, with_jittered_weights
 from .reading import read_model, static_inputs
 
+_WITHOUT_POOLED_WEIGHTS = {"session.use_device_allocator_for_initializers": 1}  # its pool rounds their sizes up
+
 
 def describe(job: Job, chosen: OnnxModel, spec: ModelSpec) -> None:
     model = read_model(job, chosen, settings := spec.input)
@@ -36,7 +44,7 @@ def describe(job: Job, chosen: OnnxModel, spec: ModelSpec) -> None:
     )
     example = encode_inputs(example_inputs(contract), contract)
     try:
-        results = OnnxRunner(to_bytes(model), contract, threads=STAGE_THREADS).invoke(example)
+        results = evaluate(model, example)
     except Exception as error:
         reason = " ".join(str(error).split())[:400]
         raise InputError(f"ONNX Runtime cannot run {job.inputs['path']}: {reason} Export the model again.") from error
@@ -65,9 +73,10 @@ def _not_a_tensor(model: onnx.ModelProto, output: str) -> str:
 
 
 def reference(job: Job, chosen: OnnxModel, settings: Input, count: int) -> None:
-    contract, content = Contract.read(job.inputs["contract"]), to_bytes(read_model(job, chosen, settings))
+    contract = Contract.read(job.inputs["contract"])
     try:
-        record_reference(OnnxRunner(content, contract, threads=STAGE_THREADS), job, count)
+        with _runner(read_model(job, chosen, settings), contract) as runner:
+            record_reference(runner, job, count)
     except RUN_ERRORS as error:
         origin, reason = read_record(job.inputs["index"], SampleIndex).origin, " ".join(str(error).split())[:400]
         is_fixed = "other_sizes" in origin and "invalid dimensions" in reason
@@ -80,11 +89,22 @@ def rounding(job: Job, chosen: OnnxModel, settings: Input, count: int) -> None:
     random = np.random.default_rng(0)
 
     def once() -> list[Measurements]:
-        runner = OnnxRunner(to_bytes(with_jittered_weights(model, random)), contract, threads=STAGE_THREADS)
-        return measure_rounding(lambda inputs: runner.run([jittered(x, random) for x in inputs]), contract, job, count)
+        with _runner(with_jittered_weights(model, random), contract) as runner:
+            return measure_rounding(lambda xs: runner.run([jittered(x, random) for x in xs]), contract, job, count)
 
     runs = [run for _ in range(JITTERED_RUNS) for run in once()]
     write_json(job.out / "rounding.json", Rounding(runs, JITTERED_REACH))
+
+
+@contextlib.contextmanager
+def _runner(model: onnx.ModelProto, contract: Contract) -> Iterator[OnnxRunner]:
+    """Uses the model up. ONNX Runtime maps its weights from a file, since it would otherwise hold five copies."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        save_with_external_weights(model, path := Path(folder, "model.onnx"))
+        del model
+        runner = OnnxRunner(path, contract, session_options=_WITHOUT_POOLED_WEIGHTS, threads=STAGE_THREADS)
+        yield runner
+        runner.close()  # Windows cannot delete a file that is mapped
 
 
 def _freeze_shapes(model: onnx.ModelProto, contract: Contract) -> None:

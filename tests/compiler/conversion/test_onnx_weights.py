@@ -8,8 +8,16 @@ import onnx.parser
 import onnxslim
 import pytest
 
+from edgebake.compiler.onnx.evaluating import evaluate, evaluate_each
 from edgebake.compiler.onnx.slimming import slimmed
-from edgebake.compiler.onnx.weights import infer_shapes, restore_weights, save, to_bytes, without_weights
+from edgebake.compiler.onnx.weights import (
+    infer_shapes,
+    restore_weights,
+    save,
+    save_with_external_weights,
+    to_bytes,
+    without_weights,
+)
 
 HEADER = '<ir_version: 8, opset_import: ["" : 17]> net (float[1,64,3,3] x) => (float[?,?,?,?] y)'
 BODIES = {
@@ -39,12 +47,14 @@ def test_slimming_and_shape_inference_give_what_they_give_on_the_whole_model(nam
     assert model == onnx.shape_inference.infer_shapes(before)
 
 
-def test_weights_are_taken_out_and_put_back():
+def test_weights_are_taken_out_and_put_back(tmp_path):
     model = model_of(BODIES["equal but for the weights"])
 
     light, removed = without_weights(model)
 
     assert light.ByteSize() < 1000 < model.ByteSize()
+    save(light, tmp_path / "model.onnx", removed)
+    assert onnx.load(tmp_path / "model.onnx") == model
     restore_weights(light, removed)
     assert light == model
 
@@ -57,6 +67,18 @@ def test_a_model_is_read_back_as_it_was_saved(tmp_path):
     assert onnx.load(file) == model
     assert file.read_bytes() == to_bytes(model)
     assert file.stat().st_size == model.ByteSize()
+
+
+def test_a_large_model_gives_the_same_results_through_files(tmp_path, monkeypatch):
+    model = model_of(BODIES["equal but for the weights"])
+    x = np.random.default_rng(0).random([dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim], "f")
+    expected = evaluate(model, [x], ["a"])
+    monkeypatch.setattr("edgebake.compiler.onnx.weights._MOST_ELEMENTS_AS_BYTES", 0)
+
+    np.testing.assert_equal(evaluate(model, [x], ["a"]), expected)
+    save_with_external_weights(model, file := tmp_path / "model.onnx")
+    assert file.stat().st_size < 1000
+    np.testing.assert_equal(evaluate_each(file, [[x]])[0]["y"], expected["y"])
 
 
 def test_a_description_in_another_encoding_does_no_harm():
