@@ -1,11 +1,14 @@
 """Prepared samples: decoded and resized once, then streamed to every stage that needs them."""
 
 import itertools
+import math
+import os
 from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import IO
 
 import numpy as np
+from numpy.lib import format as npy
 
 from ..records.contract import Contract
 from .audio import rate_input
@@ -47,13 +50,21 @@ def read_each(path: Path, contract: Contract, only: Container[int] | None = None
     """Each sample of the file's index. For a model with a fixed batch, that is one picture. `only` holds positions."""
     with path.open("rb") as stream:
         for position, marker in enumerate(iter(lambda: stream.read(1), b"")):
-            arrays = [np.load(stream) for _ in range(marker[0] or 1)]
             if only is not None and position not in only:
+                for _ in range(marker[0] or 1):
+                    _skip_array(stream)
                 continue
+            arrays = [np.load(stream) for _ in range(marker[0] or 1)]
             if marker[0] == PICTURE:
                 assert contract.preprocessing
                 arrays = [to_input(arrays[0], contract.preprocessing)]
             yield arrays
+
+
+def _skip_array(stream: IO[bytes]) -> None:
+    npy.read_magic(stream)  # plain numbers always have a header of the first version
+    shape, _, dtype = npy.read_array_header_1_0(stream)
+    stream.seek(math.prod(shape) * dtype.itemsize, os.SEEK_CUR)
 
 
 def noise_inputs(contract: Contract, seed: int) -> list[np.ndarray]:

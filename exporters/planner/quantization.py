@@ -36,28 +36,34 @@ def _observed(pipeline: Pipeline, kernels: Kernels, is_searched: bool) -> dict[s
     if not pipeline.recipe.calibration.has_samples:
         bounds = pipeline.from_model(_named("bound", kernels), stages.bound, model)
         return {"statistics/bounds": bounds / "statistics.bin"}
+    is_surveyed = is_searched and (quant.search or quant.plan)
+    if not is_surveyed and quant.rounding != WeightRounding.adaptive:  # all samples are then used alike
+        return {f"statistics/{shard}": part for shard, part in enumerate(_shards(pipeline, kernels, with_first=True))}
     rest = {"statistics/rest": _calibrated(pipeline, kernels)}
-    if is_searched and (quant.search or quant.plan):
+    if is_surveyed:
         first = pipeline.from_model(_named("survey", kernels), stages.survey, model, **_samples(pipeline))
         return {"statistics/first": first / "statistics.bin", "sensitivities": first / "sensitivities.bin?"} | rest
-    rounds = quant.rounding == WeightRounding.adaptive
-    name, granularity = ("round_weights", quant.granularity) if rounds else ("calibrate:first", None)
-    first = pipeline.from_model(_named(name, kernels), stages.calibrate_first(granularity), model, **_samples(pipeline))
-    parts = {"statistics/first": first / "statistics.bin"} | rest
-    return parts | ({"weights": first / "weights.bin"} if rounds else {})
+    stage = stages.calibrate_first(quant.granularity)
+    first = pipeline.from_model(_named("round_weights", kernels), stage, model, **_samples(pipeline))
+    return {"statistics/first": first / "statistics.bin"} | rest | {"weights": first / "weights.bin"}
 
 
 def _calibrated(pipeline: Pipeline, kernels: Kernels) -> Output:
     """On a cluster, shards are observed side by side. They merge to the very bytes of a single pass."""
-    shards = 1 if pipeline.recipe.executor == Executor.local else pipeline.recipe.ray.shards
-    model, parts = float_model(pipeline, kernels), {}
-    for shard in range(shards):
-        name = "calibrate" if shards == 1 else f"calibrate:{shard}"
-        part = pipeline.from_model(_named(name, kernels), stages.calibrate(shard, shards), model, **_samples(pipeline))
-        parts[f"shard/{shard}"] = part / "statistics.bin"
-    if shards > 1:
-        part = pipeline.add(_named("calibrate", kernels), stages.merge_statistics, {"model": model, **parts})
-    return part / "statistics.bin"
+    if len(shards := _shards(pipeline, kernels, with_first=False)) == 1:
+        return shards[0]
+    inputs = {"model": float_model(pipeline, kernels)} | {f"shard/{n}": part for n, part in enumerate(shards)}
+    return pipeline.add(_named("calibrate", kernels), stages.merge_statistics, inputs) / "statistics.bin"
+
+
+def _shards(pipeline: Pipeline, kernels: Kernels, *, with_first: bool) -> list[Output]:
+    """The statistics of each shard of the samples. This machine observes all samples in two halves."""
+    count = 1 + with_first if pipeline.recipe.executor == Executor.local else pipeline.recipe.ray.shards
+    model, parts = float_model(pipeline, kernels), []
+    for shard in range(count):
+        name, stage = "calibrate" if count == 1 else f"calibrate:{shard}", stages.calibrate(shard, count, with_first)
+        parts.append(pipeline.from_model(_named(name, kernels), stage, model, **_samples(pipeline)) / "statistics.bin")
+    return parts
 
 
 def quantized(pipeline: Pipeline, kernels: Kernels, name: str, stage: Stage, **inputs: Output) -> Node:

@@ -15,6 +15,7 @@ from ..ir.graph import Graph
 from ..tflite.running import Session
 from .activations import channel_bounds
 from .gradients import Tensors
+from .parts import run_in_parts
 from .ranges import observed_values
 from .ranking import Sensitivities, measure_sensitivities
 from .samples import Sample
@@ -35,12 +36,14 @@ def observe_and_round(
 def observe(graph: Graph, samples: Iterable[Sample], rounder: WeightRounder | None = None) -> SplitStatistics:
     """Runs the samples and returns their statistics. Raises InputError if an activation is not finite."""
     observer = Observer(graph)
-    session = Session(graph, list(dict.fromkeys([*observer.values, *(rounder.inputs if rounder else ())])))
+    if not rounder:
+        run_in_parts(graph, observer.values, samples, observer.add)
+        return observer.statistics
+    session = Session(graph, list(dict.fromkeys([*observer.values, *rounder.inputs])))
 
     def take_in(position: int, is_held_out: bool, known: Tensors) -> None:
         observer.add(position, is_held_out, known)
-        if rounder:
-            rounder.add(known)
+        rounder.add(known)
 
     for position, inputs, is_held_out in samples:
         session.lend(inputs, partial(take_in, position, is_held_out))
@@ -68,9 +71,11 @@ class Observer:
         self.statistics = SplitStatistics(*({value: TensorStatistics() for value in self.values} for _ in range(2)))
 
     def add(self, position: int, is_held_out: bool, known: Tensors) -> None:
-        """Takes in the run of the sample at this position. Raises InputError if an activation is not finite."""
+        """Takes in what is known of the sample at this position. Raises InputError if an activation is not finite."""
         for value, found in (self.statistics.held_out if is_held_out else self.statistics.fitted).items():
-            array, bounds = known[value], self._bounds.get(value)
+            if (array := known.get(value)) is None:
+                continue
+            bounds = self._bounds.get(value)
             found.add(np.minimum(np.maximum(array, bounds[0]), bounds[1]) if bounds else array)
             if array.size and not math.isfinite(found.high - found.low):
                 raise InputError(

@@ -54,9 +54,10 @@ class CalibrationSet:
         """The samples that weights are rounded on."""
         return [Sample(*pair, False) for pair in zip(self._fitted, self.fitted(FIRST), strict=False)]
 
-    def rest(self, shard: int = 0, shards: int = 1) -> Iterator[Sample]:
-        """The samples that `first` leaves out, or one shard of them."""
-        wanted = sorted(set(range(len(self._is_held_out))) - set(self._fitted[:FIRST]))[shard::shards]
+    def rest(self, shard: int = 0, shards: int = 1, *, with_first: bool = False) -> Iterator[Sample]:
+        """The samples that `first` leaves out, or `with_first` all of them. It can give one shard of those."""
+        taken = () if with_first else self._fitted[:FIRST]
+        wanted = sorted(set(range(len(self._is_held_out))).difference(taken))[shard::shards]
         return (Sample(position, inputs, self._is_held_out[position]) for position, inputs in self._stream(wanted))
 
     def fitted(self, most: int) -> list[Arrays]:

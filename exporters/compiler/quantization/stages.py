@@ -38,8 +38,8 @@ def prepare(job: Job, kernels: Kernels) -> None:
 
 
 @stage("model contract samples index", "statistics.bin weights.bin", tools=LITERT)
-def calibrate_first(job: Job, rounding_for: Granularity | None) -> None:
-    """Observes the first samples, and rounds the weights on them if a granularity is given."""
+def calibrate_first(job: Job, rounding_for: Granularity) -> None:
+    """Observes the first samples, and rounds the weights on them."""
     from . import calibration, preparing, samples, weights
 
     graph = preparing.read_prepared(job.inputs["model"])
@@ -58,11 +58,11 @@ def survey(job: Job) -> None:
 
 
 @stage("model contract samples index", "statistics.bin", tools=LITERT)
-def calibrate(job: Job, shard: int, shards: int) -> None:
-    """Observes one shard of the samples that `calibrate_first` and `survey` leave out."""
+def calibrate(job: Job, shard: int, shards: int, with_first: bool = False) -> None:
+    """Observes one shard of the samples that `calibrate_first` and `survey` leave out, or `with_first` of all."""
     from . import calibration, preparing, samples
 
-    rest = samples.CalibrationSet(job, Contract.read(job.inputs["contract"])).rest(shard, shards)
+    rest = samples.CalibrationSet(job, Contract.read(job.inputs["contract"])).rest(shard, shards, with_first=with_first)
     calibration.observe(preparing.read_prepared(job.inputs["model"]), rest).save(job.out / "statistics.bin")
 
 

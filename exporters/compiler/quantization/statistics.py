@@ -26,8 +26,16 @@ class TensorStatistics:
 
     low: float = math.inf
     high: float = -math.inf
-    counts: np.ndarray = field(default_factory=lambda: np.zeros(_BINS, np.int64))
+    counts: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     lowest_peak: float = math.inf  # of the rows that a softmax reads
+    # The bins that `counts` is of, ascending, since few are in use. While samples are added, it has them all.
+    bins: np.ndarray | None = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    def used(self) -> tuple[np.ndarray, np.ndarray]:
+        """The bins that are in use, ascending, and their counts."""
+        if self.bins is not None:
+            return self.bins, self.counts
+        return (bins := np.flatnonzero(self.counts)), self.counts[bins]
 
     def add_rows(self, scores: np.ndarray) -> None:
         """Notes the highest score of each row that is not masked as a whole."""
@@ -43,6 +51,8 @@ class TensorStatistics:
         step = max(1, flat.size // _COUNTED_PER_SAMPLE)
         while math.gcd(step, flat.size) > 1:  # so that every channel, row and column has its turn
             step += 1
+        if self.bins is not None:
+            self.counts, self.bins = _in_all_bins(self), None
         np.add.at(self.counts, np.right_shift(flat[::step].view(np.uint32), _DROPPED_BITS, dtype=np.intp), 1)
 
     def merge(self, other: "TensorStatistics") -> "TensorStatistics":
@@ -50,14 +60,22 @@ class TensorStatistics:
         if self.low > self.high or other.low > other.high:
             return other if self.low > self.high else self
         low, high = float(np.minimum(self.low, other.low)), float(np.maximum(self.high, other.high))
-        return TensorStatistics(low, high, self.counts + other.counts, min(self.lowest_peak, other.lowest_peak))
+        bins = np.flatnonzero(counts := _in_all_bins(self, other))
+        return TensorStatistics(low, high, counts[bins], min(self.lowest_peak, other.lowest_peak), bins)
 
     def histogram(self) -> tuple[np.ndarray, np.ndarray]:
         """The middle of each bin that is in use, ascending, and its count."""
-        used = np.flatnonzero(self.counts)
+        used, counts = self.used()
         middles = ((used.astype(np.uint32) << _DROPPED_BITS) | (1 << (_DROPPED_BITS - 1))).view(np.float32)
         order = np.argsort(middles)
-        return middles[order].astype(float).clip(self.low, self.high), self.counts[used[order]].astype(float)
+        return middles[order].astype(float).clip(self.low, self.high), counts[order].astype(float)
+
+
+def _in_all_bins(*parts: TensorStatistics) -> np.ndarray:
+    total = np.zeros(_BINS, np.int64)
+    for bins, counts in (part.used() for part in parts):
+        total[bins] += counts
+    return total
 
 
 Statistics = dict[Value, TensorStatistics]
@@ -83,10 +101,9 @@ class SplitStatistics:
         """Writes the bins that are in use, under the ids of their values."""
         with path.open("wb") as stream:
             for part in (self.fitted, self.held_out):
-                used = [np.flatnonzero(found.counts) for found in part.values()]
-                np.save(stream, np.array([[value.id for value in part], list(map(len, used))], np.int64))
+                counted = [np.stack(found.used()) for found in part.values()]
+                np.save(stream, np.array([[value.id for value in part], [each.shape[1] for each in counted]], np.int64))
                 np.save(stream, np.array([[found.low, found.high, found.lowest_peak] for found in part.values()]))
-                counted = [[bins, found.counts[bins]] for bins, found in zip(used, part.values(), strict=True)]
                 np.save(stream, np.concatenate([np.zeros((2, 0), np.int64), *counted], 1))
 
 
@@ -106,6 +123,5 @@ def _load(values: dict[int, Value], path: Path) -> SplitStatistics:
             (ids, lengths), extremes, counted = (np.load(stream) for _ in range(3))
             histograms = np.split(counted, np.cumsum(lengths), 1)
             for number, (low, high, peak), (bins, counts) in zip(ids, extremes.tolist(), histograms, strict=False):
-                found = part[values[number]] = TensorStatistics(low, high, lowest_peak=peak)
-                found.counts[bins] = counts
+                part[values[number]] = TensorStatistics(low, high, counts, peak, bins)
     return SplitStatistics(*parts)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgebake.compiler.ir import ops
-from edgebake.compiler.quantization import running
+from edgebake.compiler.quantization import parts, running
 from edgebake.compiler.quantization.activations import find_responses
 from edgebake.compiler.quantization.calibration import observe, observe_and_round
 from edgebake.compiler.quantization.preparing import read_prepared
@@ -33,8 +33,30 @@ def test_the_two_parts_hold_every_sample_once(values, tmp_path):
     first, rest = calibration.first(), [*calibration.rest(0, 2), *calibration.rest(1, 2)]
 
     assert sorted((each.position, each.inputs[0][0, 0]) for each in first + rest) == list(enumerate(values))
+    halves = [each.position for half in range(2) for each in calibration.rest(half, 2, with_first=True)]
+    assert sorted(halves) == list(range(len(values)))
     assert [each.inputs[0][0, 0] for each in first] == sorted(set(values))[:FIRST]
     assert {each.inputs[0][0, 0] for each in rest if each.is_held_out} == {x[0, 0] for (x,) in calibration.held_out}
+
+
+def test_a_graph_that_is_observed_in_parts_has_the_statistics_of_the_whole(monkeypatch):
+    sketch = Sketch([1, 8, 8, 4], [1, 8, 8, 4])
+    first = sketch.conv(sketch.x, 4)
+    joined = sketch.op(ops.Add, [sketch.conv(sketch.depthwise(sketch.conv(first, 4)), 4), first])
+    sketch.conv(sketch.op(ops.Mul, [joined, "y"]), 6)
+    samples = [(position, sample, position > 29) for position, sample in enumerate(sketch.samples(40))]
+    whole, sessions = observe(sketch.graph, samples), []
+    monkeypatch.setattr(parts, "_MOST_WEIGHTS", 30)
+    monkeypatch.setattr(parts, "_MOST_HANDED_ON", 1)
+    monkeypatch.setattr(parts, "Session", lambda *args: sessions.append(args) or running.Session(*args))
+
+    in_parts = observe(sketch.graph, samples)
+
+    def facts(statistics):
+        return {value: (found.low, found.high, found.counts.tolist()) for value, found in statistics.items()}
+
+    assert len(sessions) == 5 * 3  # a part for each layer, and three batches
+    assert (facts(in_parts.fitted), facts(in_parts.held_out)) == (facts(whole.fitted), facts(whole.held_out))
 
 
 def test_rounding_on_the_way_leaves_the_statistics_as_they_are():
