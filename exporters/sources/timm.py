@@ -3,6 +3,8 @@
 import functools
 from typing import Any
 
+from ..patches.shims import torchvision_import
+from ..patches.shims.registry import shimmed
 from ..records.errors import InputError, suggest
 from .pytorch import torch_source
 from .pytorch.loaded import LoadedModel, Loading
@@ -10,8 +12,9 @@ from .pytorch.zoo import ZooModel, create_model
 
 
 def load(model: ZooModel, loading: Loading) -> LoadedModel:
-    import timm
-    from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_model_data_config
+    with shimmed([torchvision_import]):
+        import timm
+        from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_model_data_config
 
     name, job, settings = model.name, loading.job, loading.input
     _check_name(timm, name)

@@ -3,6 +3,8 @@
 from typing import Any, cast
 
 from ..config.schema import Recipe
+from ..patches.shims import torchvision_import
+from ..patches.shims.registry import shimmed
 from ..records.errors import InputError, suggest
 from .pytorch import torch_source
 from .pytorch.loaded import LoadedModel, Loading
@@ -27,7 +29,8 @@ def check(recipe: Recipe) -> None:
 
 
 def load(model: ZooModel, loading: Loading) -> LoadedModel:
-    from torchvision import models
+    with shimmed([torchvision_import]):
+        from torchvision import models
 
     from .pytorch import detectors
 

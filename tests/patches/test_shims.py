@@ -22,6 +22,23 @@ def trials(tmp_path_factory):
     return json.loads(report.read_text())
 
 
+def test_torchvisions_import_of_the_compiler_waits_until_the_function_is_called(tmp_path):
+    (home := tmp_path / "torch/_dynamo").mkdir(parents=True)
+    (home.parent / "__init__.py").touch()
+    (home / "utils.py").write_text("other = 1\n\ndef is_compile_supported(device):\n    return device == 'cuda'\n")
+    program = """
+import sys
+from edgebake.patches.shims.torchvision_import import applied
+with applied():
+    from torch._dynamo.utils import is_compile_supported
+assert not [name for name in sys.modules if name.startswith("torch")]
+with applied():
+    from torch._dynamo.utils import other
+assert (other, is_compile_supported("cuda"), is_compile_supported("cpu")) == (1, True, False)
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
 def test_converting_needs_no_network(trials):
     assert trials["onnx2tf_sample_download"]["on"] == [1, 8, 6, 3]
     assert "no network" in trials["onnx2tf_sample_download"]["off"]
