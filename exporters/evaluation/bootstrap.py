@@ -16,8 +16,9 @@ def resample(records: Sequence[Record], draws: int, seed: int) -> np.ndarray:
     estimates = []
     for start in range(0, draws + 1, _DRAWS_AT_ONCE):
         weights = np.ones((count, min(_DRAWS_AT_ONCE, draws + 1 - start)), np.int32)
-        for column in range(start == 0, weights.shape[1]):
-            weights[:, column] = np.bincount(random.randint(count, size=count, dtype=np.int32), minlength=count)
+        redrawn = weights.T[int(start == 0) :]
+        places = random.randint(count, size=redrawn.shape, dtype=np.int32) + count * np.arange(len(redrawn))[:, None]
+        redrawn[:] = np.bincount(places.ravel(), minlength=redrawn.size).reshape(redrawn.shape)
         estimates.append(records[0].estimate(records, weights))
     return np.concatenate(estimates)
 

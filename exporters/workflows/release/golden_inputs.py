@@ -22,7 +22,9 @@ Arrays = list[np.ndarray]
 Run = Callable[[Arrays], Arrays]  # from the source model's inputs to its outputs
 _MOST_READ, _MOST_BYTES = 64, 2**25
 _CANDIDATES = 32  # a float file has so tight a tolerance that it needs fewer
+_SHORTLIST = 8  # so many of them are run again, to see how steady their outputs are
 _NUDGES = 4
+_FOR_A_MEDIAN = 2**14  # values of one candidate's output, shared among its channels
 
 
 def choose_inputs(
@@ -63,19 +65,26 @@ def most_telling(
             "or release.golden=0."
         )
     reach = np.hstack([_reach([outputs[position] for _, outputs in tried]) for position in contract.results])
+    shortlist = sorted(_covering(reach, max(_SHORTLIST, 2 * count)))
+    tried, reach = [tried[number] for number in shortlist], reach[shortlist]
     # An input on which rounding alone moves the outputs far would widen the tolerance for all.
     random = np.random.default_rng(seed)
     unrest = np.array(
         [_distance(outputs, run(_nudged(inputs, is_integer, random)), contract) for inputs, outputs in tried]
     )
     reach /= 1 + (unrest / (unrest.mean(0) + 1e-30)).mean(1, keepdims=True) / 2
+    return [tried[number][0] for number in _covering(reach, count)]
+
+
+def _covering(reach: np.ndarray, count: int) -> list[int]:
+    """Picks so many rows, each time the one that adds most to the highest values of the columns so far."""
     covered, chosen = np.zeros(reach.shape[1]), list[int]()
-    for _ in range(min(count, len(tried))):
+    for _ in range(min(count, len(reach))):
         gains = np.maximum(reach, covered).sum(1)
         gains[chosen] = -1
         chosen.append(int(gains.argmax()))
         covered = np.maximum(covered, reach[chosen[-1]])
-    return [tried[number][0] for number in chosen]
+    return chosen
 
 
 def _candidates(
@@ -103,15 +112,21 @@ def _reach(outputs: Arrays) -> np.ndarray:
     """For each candidate, how far each channel of this output rises and falls. Each axis may be that of channels."""
     if len({array.shape for array in outputs}) > 1 or not outputs[0].size:  # a row for each object that was found
         return np.array([[np.log1p(array.size)] for array in outputs])
-    values = np.stack(outputs).astype(np.float32).reshape(len(outputs), 1, *outputs[0].shape)
-    parts = []
-    for axis in [axis for axis in range(1, values.ndim) if values.shape[axis] > 1] or [1]:
-        rows = np.moveaxis(values, axis, 1).reshape(len(values), values.shape[axis], -1)
-        middle = np.median(rows[..., :: 1 + rows.shape[2] // 256], (0, 2))
+    shape, parts = (1, *outputs[0].shape), []
+    for axis in [axis for axis, size in enumerate(shape) if size > 1] or [0]:
+        highs, lows, some = zip(*(_by_channel(array.reshape(shape), axis) for array in outputs), strict=True)
+        middle = np.median(np.hstack(some), 1)
         # By its root, several half moves outweigh a whole one: a saturated score hides what happens before it.
-        moves = np.sqrt(np.maximum(np.hstack([rows.max(2) - middle, middle - rows.min(2)]), 0))
+        moves = np.sqrt(np.maximum(np.hstack([np.stack(highs) - middle, middle - np.stack(lows)]), 0))
         parts.append(moves / (moves.max(0).sum() or 1))
     return np.hstack(parts)
+
+
+def _by_channel(array: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the highest and the lowest value of each channel, and a row with some of its values."""
+    rows = np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1).astype(np.float32, copy=False)
+    step = 1 + max(rows.shape[1] // 256, rows.size // _FOR_A_MEDIAN)
+    return rows.max(1), rows.min(1), rows[:, ::step].copy()
 
 
 def _distance(one: Arrays, other: Arrays, contract: Contract) -> list[float]:
