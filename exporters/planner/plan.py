@@ -58,8 +58,11 @@ class Deliverable:
         self.checkpoints = verification.checkpoints(self.pipeline, self.target, self.built)
 
     def reconsider_checkpoint(self, point: verification.Checkpoint, verdict: Verdict) -> None:
-        again = verification.second_opinion(self.pipeline, point.held_to, point.verdict, verdict)
-        point.verdict = again or point.verdict
+        """The checkpoint failed. Where that may be only rounding, it is excused, or gets a second verdict."""
+        if find_target(self.target).is_integer and verification.is_slight_miss(verdict):
+            point.is_excused = True
+        elif again := verification.second_opinion(self.pipeline, point.held_to, point.verdict, verdict):
+            point.verdict = again
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Checkpoint:
     step: str
     held_to: str  # the target whose limits it has to meet
     verdict: Node
+    is_excused: bool = False  # it misses those limits, but by too little to be why the artifact failed
 
 
 def runtime_options(pipeline: Pipeline, built: Built) -> RuntimeOptions:
@@ -155,6 +156,12 @@ def second_opinion(pipeline: Pipeline, target: str, first: Node, verdict: Verdic
         rounding = originals.with_model(f"rounding:{name}", stage, originals.expected(name))
         inputs[f"set/{name}/rounding"] = rounding / "rounding.json"
     return originals.graph.add(first.name, first.stage, inputs, first.after)
+
+
+def is_slight_miss(verdict: Verdict) -> bool:
+    """Whether a float stage fails by no more than float rounding can, which is less than a step of 8 bits."""
+    failed = [check for check in verdict.checks if check.status == CheckResult.failed]
+    return bool(failed) and all(c.name in _MAY_BE_ROUNDING and 0 < (c.value or 0) <= MOST_ROUNDING for c in failed)
 
 
 def checkpoints(pipeline: Pipeline, target: str, built: Built) -> list[Checkpoint]:

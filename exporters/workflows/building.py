@@ -1,6 +1,7 @@
 """Runs plans, and lands their results in their output folders."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from ..engine.locations import cache_folder
 from ..engine.scheduler import Observer, Scheduler
 from ..engine.store import Store
 from ..planner.plan import Deliverable, Plan
+from ..planner.verification import Checkpoint
 from ..records.contract import TOKENIZER
 from ..records.errors import InputError
 from ..records.files import plain
@@ -144,15 +146,28 @@ def run_plans(plans: Sequence[Plan], run: Scheduler) -> None:
                 item.reconsider(node, verdict)
     run.run(node for plan in plans for node in goals(plan))
     run.run(node for plan in plans for node in plan_handoff(plan, run))  # another, if a file could not be built
-    failed = [item for plan in plans for item in _failed(plan, run)]
+    _trace([item for plan in plans for item in _failed(plan, run)], run)
+
+
+def _trace(failed: list[Deliverable], run: Scheduler) -> None:
+    """Judges the float stages that led to each artifact, from the last backwards, until one of them is right."""
+
+    def verdict_of(point: Checkpoint) -> Verdict | None:
+        return run.read(point.verdict / "verdict.json", Verdict) if point.verdict in run.entries else None
+
     for item in failed:
         item.trace()
-    run.run(node for plan in plans for node in _traces(plan))
-    for item in failed:
-        for point in item.checkpoints:
-            if point.verdict in run.entries:
-                item.reconsider_checkpoint(point, run.read(point.verdict / "verdict.json", Verdict))
-    run.run(node for plan in plans for node in _traces(plan))
+    for back in itertools.count(1):
+        if not (suspects := [(item, item.checkpoints[-back]) for item in failed if len(item.checkpoints) >= back]):
+            return
+        run.run(point.verdict for _, point in suspects)
+        for item, point in suspects:
+            if (verdict := verdict_of(point)) and verdict.has_failed:
+                item.reconsider_checkpoint(point, verdict)
+        run.run(point.verdict for _, point in suspects)
+        for item, point in suspects:
+            if (verdict := verdict_of(point)) and (point.is_excused or not verdict.has_failed):
+                del item.checkpoints[:-back]
 
 
 def _local_goals(plan: Plan) -> list[Node]:

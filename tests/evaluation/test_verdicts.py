@@ -68,8 +68,22 @@ def test_a_checkpoint_that_only_rounds_is_not_blamed(build, cancelling, hook):
     result = build(*cancelling, "targets=[tflite_fp16]", IMPOSSIBLE, hook("w", "w * (1 + 2**-23)"))
     steps = {stage.name for stage in result.stages}
 
-    assert {"trace:onnx", "rounding:eval"} <= steps
+    assert {"trace:tflite_fp32", "rounding:eval"} <= steps
+    assert "trace:onnx" not in steps  # what a right stage was made from needs no look
     assert result.artifacts["tflite_fp16"]["verification"]["diverged_at"] == "tflite_fp16"
+
+
+@pytest.mark.parametrize(("gain", "blamed"), [(1.0005, "tflite_int8"), (1.05, "onnx")])
+def test_a_float_stage_is_blamed_for_an_int8_failure_unless_it_is_only_slightly_off(
+    build, recipe, hook, tmp_path, gain, blamed
+):
+    job = recipe("(float[1,4,6] x) => (float[1,4,6] y) { y = MatMul(x, w) }", noise(8, 4, 6), w=(6, 6))
+    np.save(tmp_path / "calibration.npy", np.float32(noise(8, 4, 6) * 1.1))
+    int8 = ["targets=[tflite_int8]", "quant=fast", f"calibration.path={tmp_path / 'calibration.npy'}"]
+    result = build(*job, *int8, "target.tflite_int8.min_sqnr_db=150", hook("w", f"w * {gain}"))
+
+    assert result.artifacts["tflite_int8"]["verification"]["diverged_at"] == blamed
+    assert "rounding:eval" not in {stage.name for stage in result.stages}
 
 
 def test_a_small_fault_in_an_onnx_model_is_not_rounding(build, recipe, hook):

@@ -173,7 +173,7 @@ def _deliverable(item: Deliverable, run: Scheduler, files: dict[str, Content]) -
         for own in filter(None, (artifact, artifact.twin)):
             own.files[TOKENIZER] = text.tokenizer_sha256
     if artifact.verification.has_failed:
-        traced = {point.step: point.verdict for point in item.checkpoints if point.verdict in run.entries}
+        traced = {p.step: p.verdict for p in item.checkpoints if p.verdict in run.entries and not p.is_excused}
         failed = (step for step, node in traced.items() if run.read(node / "verdict.json", Verdict).has_failed)
         artifact.verification.diverged_at = next(failed, item.target)
     return artifact
