@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -82,6 +82,7 @@ class Scheduler:
         self._waiting: set[Node] = set()
         self._called_back: set[Node] = set()
         self._tries = Counter[Node]()
+        self._alike = Counter[Hashable]()  # how many nodes have this function and these parents
         self._unread: set[Node] = set()  # cached, with large files that have been taken on trust so far
 
     def __enter__(self) -> Self:
@@ -140,6 +141,7 @@ class Scheduler:
             leftovers.clear()
         for node in pending:
             self._unsettled[node.stage.worker, node.stage.alone][node] = None
+            self._alike[node.stage.function, *node.parents] += 1
             for earlier in (*node.parents, *node.after):
                 followers[earlier].append(node)
         foresight, unread = Foresight(self._pool, self._unsettled, self._input_bytes, keep_warm), iter(pending)
@@ -263,7 +265,8 @@ class Scheduler:
                 workspace = self._store.workspace(key)
                 held.callback(shutil.rmtree, workspace, ignore_errors=True)
                 inputs = {name: str(self.path(s) if isinstance(s, Output) else s) for name, s in node.inputs.items()}
-                worker.send(Request(node.stage.function, inputs, node.stage.params, str(workspace), str(Path.cwd())))
+                function, memo = node.stage.function, self._memo_name(node, ingredients)
+                worker.send(Request(function, inputs, node.stage.params, str(workspace), str(Path.cwd()), memo))
                 self._running[worker] = _Attempt(node, ingredients, held.pop_all(), workspace, bool(cluster), is_large)
         except OSError as error:
             self._fail(node, self._store.cannot_write(error))
@@ -285,6 +288,11 @@ class Scheduler:
             return None
         kind = node.stage.worker
         return self._pool.take_alone(kind) if is_large else self._pool.take(kind, node.stage.function)
+
+    def _memo_name(self, node: Node, ingredients: Ingredients) -> str:
+        """Returns the name under which its worker keeps what later stages could share, if there are such stages."""
+        has_like = self._alike[node.stage.function, *node.parents] > 1
+        return digest_value([node.stage.function, list(ingredients["inputs"].items())]) if has_like else ""
 
     def _travels(self, node: Node) -> bool:
         """The user's code, and whatever it opens beside itself, exists only on this machine."""

@@ -15,6 +15,7 @@ from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self
 
 from ..records.dependencies import Trace
 from ..records.files import plain
+from .memo import NO_MEMO, Memo
 
 # Importing TensorFlow and torchvision into one process crashes it, so each has workers of its own.
 # An isolated one has torch, and runs each stage in a fork of itself. Where it cannot fork, it ends after one stage.
@@ -32,6 +33,7 @@ class Job:
     warnings: list[str] = field(default_factory=list)
     shims: list[str] = field(default_factory=list)
     trace: Trace = field(default_factory=Trace)  # what the stage turns out to depend on, which joins its key
+    memo: Memo = NO_MEMO
 
     def group(self, prefix: str) -> dict[str, Path]:
         """The inputs named `<prefix>/<name>`, by name."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import importlib
 import inspect
@@ -22,6 +23,7 @@ from ..records.stage import Request, StageResult
 from .code import imports_in
 from .failed_writes import FailedWrites
 from .isolation import Forks
+from .memo import NO_MEMO, Memo
 from .stage import Job, Stage
 
 
@@ -80,9 +82,16 @@ def _warm_up(function: str) -> None:
     gc.freeze()  # modules stay, so no collection need look through them
 
 
+@functools.lru_cache(1)
+def _memo(name: str) -> Memo:
+    """Only the latest is kept, so that memory does not grow with a sweep."""
+    return Memo(keeps=True)
+
+
 def execute(request: Request) -> StageResult:
     workspace = Path(request.workspace)
     job = Job({name: Path(path) for name, path in request.inputs.items()}, workspace / "files")
+    job.memo = _memo(request.memo) if request.memo else NO_MEMO
     writes, log_file = FailedWrites(), workspace / "log.txt"
     try:
         os.chdir(request.cwd)

@@ -16,6 +16,7 @@ class Request(Struct):
     params: dict[str, Any]
     workspace: str
     cwd: str
+    memo: str = ""  # names its stage and inputs, if other requests have the same
 
 
 class StageResult(Struct):

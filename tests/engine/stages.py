@@ -118,3 +118,9 @@ def leave_a_trace(job, index):
     print("模型 ✅")
     (job.out / "text").write_text(os.environ.get("TRACE", "clean"))
     os.environ["TRACE"] = "left by an earlier stage"
+
+
+@stage("text", "text")
+def repeat(job, times):
+    text = job.memo.once("text", lambda: print("read") or job.inputs["text"].read_text())
+    (job.out / "text").write_text(text * times)

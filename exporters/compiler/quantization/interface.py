@@ -77,9 +77,10 @@ def _partition(graph: Graph, front: set[Value], tail: set[Value]) -> dict[str, l
             from_tail.update(op.outputs)
     for op in reversed(graph.ops):
         if op.result in front or for_front.intersection(op.outputs):
-            first.insert(0, op)
+            first.append(op)
             for_front.update(op.inputs)
-    return {"front": first, "body": [op for op in graph.ops if op not in first and op not in last], "tail": last}
+    outside = {*first, *last}
+    return {"front": first[::-1], "body": [op for op in graph.ops if op not in outside], "tail": last}
 
 
 def _inputs(graph: Graph, part: list[Op]) -> list[Value]:

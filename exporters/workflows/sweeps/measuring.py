@@ -6,7 +6,7 @@ from ...planner.plan import Deliverable, Plan
 from ...planner.verification import latency
 from ...records.files import digest_value
 from ...records.machine import describe_host
-from ...records.manifest import Artifact
+from ...records.manifest import Artifact, Manifest
 from ...records.verdict import Draws, RunTimes
 from ..output.assembly import assemble
 from ..report.rows import Row
@@ -27,8 +27,11 @@ def latency_host(rows: list[Row]) -> str:
     return " and ".join(dict.fromkeys(row.board for row in rows if row.board)) or describe_host()
 
 
-def rows_of(plan: Plan, run: Scheduler, values: dict[str, str], folder: str | None = None) -> list[Row]:
-    artifacts, rows = assemble(plan, run).manifest.artifacts, []
+def rows_of(
+    plan: Plan, run: Scheduler, values: dict[str, str], folder: str | None = None, landed: Manifest | None = None
+) -> list[Row]:
+    """Returns a row for each artifact. `landed` is the plan's manifest, if that has been assembled already."""
+    artifacts, rows = (landed or assemble(plan, run).manifest).artifacts, []
     for item in plan.deliverables:
         rows.append(row := Row(values, "error", item.target, folder, repr(plan.recipe.eval)))
         if artifact := artifacts.get(item.target):

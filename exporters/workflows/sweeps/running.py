@@ -182,7 +182,7 @@ def _land_point(point: Point, plan: Plan | InputError, out: Path, run: Scheduler
         if build.manifest:
             errors = [f"{n.name} failed. {e}" for n in plan_latencies(plan) if (e := run.outcomes[n].error)]
             build = replace(build, status=Status.error, errors=build.errors + errors) if errors else build
-            return PointResult(point, build, rows_of(plan, run, point.values, point.folder))
+            return PointResult(point, build, rows_of(plan, run, point.values, point.folder, build.record))
     except EdgebakeError as error:
         status = Status.invalid if isinstance(error, InputError) else Status.error
         build = BuildResult(status, out / point.folder, errors=[str(error)])

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ....engine.memo import NO_MEMO, Memo
 from ....records.contract import Contract
 from ...ir.graph import Graph
 from ..running import Arrays
@@ -33,9 +34,10 @@ class PairedTest:
     Later rounds are the same samples, slightly shifted or faded. That redraws every rounding error.
     """
 
-    def __init__(self, reference: Graph, contract: Contract, samples: list[Arrays]) -> None:
+    def __init__(self, reference: Graph, contract: Contract, samples: list[Arrays], memo: Memo = NO_MEMO) -> None:
         self._reference, self._contract, self.samples = reference, contract, samples
-        self._rounds = [OutputError.against(reference, contract, samples)]
+        self._memo = memo
+        self._rounds = [self._round(0)]
         self._errors = WeakKeyDictionary[Graph, list[np.ndarray]]()
         self._can_vary = any(map(_is_measurement, samples[0]))
         self.runs = len(samples)  # so far, of any graph
@@ -52,15 +54,21 @@ class PairedTest:
     def errors(self, graph: Graph, rounds: int) -> np.ndarray:
         """The graph's error on each sample of so many rounds."""
         while len(self._rounds) < rounds:
-            random = np.random.default_rng(len(self._rounds))
-            varied = [[_varied(array, random) for array in sample] for sample in self.samples]
-            self._rounds.append(OutputError.against(self._reference, self._contract, varied))
-            self.runs += len(varied)
+            self._rounds.append(self._round(len(self._rounds)))
+            self.runs += len(self.samples)
         known = self._errors.setdefault(graph, [])
         if missing := self._rounds[len(known) : rounds]:
             known += OutputError.each_sample(missing, graph)
             self.runs += len(missing) * len(self.samples)
         return np.concatenate(known[:rounds])
+
+    def _round(self, number: int) -> OutputError:
+        def measure() -> OutputError:
+            random = np.random.default_rng(number)
+            samples = [[_varied(array, random) for array in own] for own in self.samples] if number else self.samples
+            return OutputError.against(self._reference, self._contract, samples)
+
+        return self._memo.once(("round", self._reference, number), measure)
 
     def compare(self, candidate: Graph, incumbent: Graph, price: float, least_gain: float, runs: float) -> Outcome:
         """Whether the candidate's error is lower by `price` and by the share `least_gain`, in about so many runs."""

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ....engine.memo import NO_MEMO, Memo
 from ....engine.stage import Job
 from ....records.contract import Contract, HeadForm
 from ....records.errors import InputError
@@ -37,11 +38,15 @@ from .state import Budget, Context, LazySensitivities, State
 _SENSITIVITIES = "sensitivities.bin"
 
 
-def start(model: CalibratedModel, samples: CalibrationSet, settings: Quant, **options: bool) -> State:
+def start(
+    model: CalibratedModel, samples: CalibrationSet, settings: Quant, memo: Memo = NO_MEMO, **options: bool
+) -> State:
     """The state in which nothing has been chosen yet. `options` are those of `Context`."""
     graph = model.reference
     budget, size = Budget.for_model(graph, settings.budget), sum(constant_bytes(graph).values())
-    context = Context(settings, samples, graph, model.contract, budget, latency_as_written(graph), size, **options)
+    context = Context(
+        settings, samples, graph, model.contract, budget, latency_as_written(graph), size, memo, **options
+    )
     in_float = tail(model.graph) if settings.float_tail else Region()
     return State(context, model, LazySensitivities(model, context), in_float=in_float)
 
@@ -100,12 +105,8 @@ def read_adapted(job: Job, settings: Quant, per_channel_dense: bool) -> tuple[St
     """The state that `adapt` ended in, and its record."""
     folder: Path = job.inputs["adapted"]
     adaptation = read_record(folder / "adaptation.json", Adaptation)
-    if (folder / "model.tflite").exists():
-        contract, original = Contract.read(job.inputs["contract"]), read_prepared(job.inputs["model"])
-        model = CalibratedModel.load(folder, contract, original)
-    else:
-        model = CalibratedModel.read(job)
-    state = start(model, CalibrationSet(job, model.contract), settings, per_channel_dense=per_channel_dense)
+    model = job.memo.once("model", lambda: _adapted_model(job))
+    state = start(model, CalibrationSet(job, model.contract), settings, job.memo, per_channel_dense=per_channel_dense)
     state.context.budget.left, values = adaptation.budget_left, model.graph.values()
     if (folder / _SENSITIVITIES).exists():
         state.sensitivities.known = load_sensitivities(model.graph, folder / _SENSITIVITIES)
@@ -113,6 +114,13 @@ def read_adapted(job: Job, settings: Quant, per_channel_dense: bool) -> tuple[St
         Region(values[number] for number in own) for own in (adaptation.front, adaptation.tail, adaptation.in_float)
     )
     return replace(state, front=first, tail=last, in_float=in_float, steps=tuple(adaptation.plan.steps)), adaptation
+
+
+def _adapted_model(job: Job) -> CalibratedModel:
+    if not (job.inputs["adapted"] / "model.tflite").exists():
+        return CalibratedModel.read(job)
+    contract, original = Contract.read(job.inputs["contract"]), read_prepared(job.inputs["model"])
+    return CalibratedModel.load(job.inputs["adapted"], contract, original)
 
 
 def finish(job: Job, settings: Quant, per_channel_dense: bool, plan: Plan | None = None) -> tuple[State, Quantization]:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from ....engine.memo import NO_MEMO, Memo
 from ....records.contract import Contract
 from ....records.errors import InputError, suggest
 from ....records.quantization import Granularity, Precision, Quant, Step, WeightRounding
@@ -61,6 +62,7 @@ class Context:
     budget: Budget
     float_latency: float
     float_bytes: int
+    memo: Memo = NO_MEMO  # a search is charged for what it finds there, so that its result is the same without
     per_channel_dense: bool = True
     may_fall_back: bool = False  # to float, for ops that would fail the file
     is_bound_by_products: bool = False  # multiply-adds set the latency, as on a microcontroller
@@ -68,7 +70,8 @@ class Context:
     @cached_property
     def test(self) -> PairedTest:
         """The test. If no sample is held out, it uses fitted ones, and is only good for finding faults."""
-        return PairedTest(self.reference, self.contract, self.samples.held_out or self.samples.fitted(_FEWEST_TO_JUDGE))
+        samples = self.samples.held_out or self.samples.fitted(_FEWEST_TO_JUDGE)
+        return PairedTest(self.reference, self.contract, samples, self.memo)
 
     @property
     def can_test(self) -> bool:
@@ -124,7 +127,8 @@ class LazySensitivities:
     def importance(self) -> list[Importance]:
         """Which places matter in each of the samples that weights are fitted on."""
         self._context.budget.spend(RUNS_PER_PROBE * len(samples := self._context.samples.fitted(FIRST)))
-        return measure_importance(self._model.graph, self._model.contract, samples)
+        graph, contract = self._model.graph, self._model.contract
+        return self._context.memo.once(("importance", graph), lambda: measure_importance(graph, contract, samples))
 
 
 @dataclass(frozen=True, eq=False)

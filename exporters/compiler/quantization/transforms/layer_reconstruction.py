@@ -14,6 +14,7 @@ from typing import Literal
 
 import numpy as np
 
+from ....engine.memo import NO_MEMO, Memo
 from ....records.quantization import Step
 from ...ir import ops
 from ...ir.graph import Graph
@@ -37,7 +38,7 @@ _WIDEST = 1200  # inputs. A wider layer has too few windows for each to fit more
 
 
 def reconstruct_layers(
-    graph: Graph, quantized: Graph, samples: list[Arrays], importance: Sequence[Importance] = ()
+    graph: Graph, quantized: Graph, samples: list[Arrays], importance: Sequence[Importance] = (), memo: Memo = NO_MEMO
 ) -> Graph:
     """A copy of `quantized` whose 8-bit layers give, on these samples, the results closest to those in `graph`."""
     consumers = graph.consumers()
@@ -46,7 +47,8 @@ def reconstruct_layers(
     samplers = {result: _sampler(op, len(samples)) for result, op in layers.items()}
     each_sample = importance or [{}] * len(samples)
     places = {result: [own.choose(each.get(result)) for each in each_sample] for result, own in samplers.items()}
-    targets = _targets(graph, shortcuts, samples, places)
+    question = "targets", graph, len(samples), bool(importance)
+    targets = dict(memo.once(question, lambda: _targets(graph, shortcuts, samples, places)))
     stored = (quantized := quantized.copy()).values()
     written = {value: position for position, op in enumerate(quantized.ops) for value in op.outputs}
     # A sum reads a float shortcut, such as the model's input, only after an earlier op has quantized it.
@@ -207,7 +209,8 @@ def _propose(state: State) -> list[Step]:
 
 def _apply(state: State, step: Step) -> State:
     samples, importance = state.context.samples.fitted(FIRST), state.sensitivities.importance if step.setting else ()
-    return replace(state, edited=reconstruct_layers(state.model.graph, state.graph, samples, importance))
+    edited = reconstruct_layers(state.model.graph, state.graph, samples, importance, state.context.memo)
+    return replace(state, edited=edited)
 
 
 TRANSFORM = Transform(
