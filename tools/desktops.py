@@ -5,9 +5,10 @@
     python tools/desktops.py WORK arm [STEP ...]      under qemu-aarch64, from Debian's qemu-user
     python tools/desktops.py WORK 3.13 [STEP ...]     with that Python, from conda-forge
 
-Each installs a wheel of this checkout with the extra `tflite`, into WORK. The step `small` builds, sweeps, releases and
-verifies a tiny model. `real` does that with EfficientNet-Lite0, from the folder that EDGEBAKE_DATA names. `tests` runs
-the engine's tests. wine and qemu are not the real systems, and macOS cannot be run at all.
+Each installs a wheel of this checkout with the extra `tflite`, into WORK. The step `build` builds a tiny model to INT8,
+and again from the cache. `small` also sweeps, releases and verifies it. `real` does all that with EfficientNet-Lite0,
+from the folder that EDGEBAKE_DATA names. `tests` runs the engine's tests. Without steps, `small` and `tests` are run,
+or on Arm only `build`. wine and qemu are not the real systems, and macOS cannot be run at all.
 """
 
 import argparse
@@ -182,21 +183,24 @@ def real_job(system: System) -> list[str]:
     return ["model=onnx", "model.task=classify", *pictures, *files, "eval.count=100"]
 
 
-def try_commands(system: System, project: Path, job: list[str]) -> None:
-    """Builds from an empty cache and again, sweeps, releases, and verifies the archive."""
+def try_commands(system: System, project: Path, job: list[str], only_builds: bool) -> None:
+    """Builds from an empty cache and again. Then it sweeps, releases, and verifies the archive."""
     job = [*job, "targets=[tflite_int8]", "cache=cache"]
 
     def edgebake(*words: str) -> Any:
         start = time.monotonic()
         result = json.loads(system.run("-m", "edgebake", *words, "--json", cwd=project))
         ran = [stage["name"] for stage in result.get("stages", []) if not stage["cached"]]
-        print(f"{words[0]}: {result['status']} after {time.monotonic() - start:.0f} s, with {len(ran)} stages run.")
+        seconds = time.monotonic() - start
+        print(f"{words[0]}: {result['status']} after {seconds:.0f} s, with {len(ran)} stages run.", flush=True)
         if result["status"] != "passed":
             sys.exit(json.dumps(result, indent=2))
         return ran
 
     if not edgebake("build", *job, "out=out") or edgebake("build", *job, "out=out"):
         sys.exit("The first build has to run stages, and the second none.")
+    if only_builds:
+        return
     edgebake("build", "-m", *job, "quant.io=int8,uint8", "out=sweep")
     edgebake("release", *job, "release.name=net", "release.version=1.0", "out=out")
     edgebake("verify", str(next(project.rglob("net-1.0.tar.gz")).relative_to(project)))
@@ -207,10 +211,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("work", type=Path)
     parser.add_argument("system", choices=["wheels", "windows", "arm", *PYTHONS])
-    parser.add_argument("steps", nargs="*", default=["small", "tests"], metavar="STEP")
+    parser.add_argument("steps", nargs="*", metavar="STEP")
     args = parser.parse_args()
-    if unknown := set(args.steps) - {"small", "real", "tests"}:
-        parser.error(f"There is no step {min(unknown)}. Choose from small, real and tests.")
+    if unknown := set(args.steps) - {"build", "small", "real", "tests"}:
+        parser.error(f"There is no step {min(unknown)}. Choose from build, small, real and tests.")
     (folder := (work := args.work.resolve()) / args.system).mkdir(parents=True, exist_ok=True)
     if args.system == "wheels":
         return check_wheels(work)
@@ -218,13 +222,13 @@ def main() -> None:
         linux(folder, args.system) if args.system in PYTHONS else {"windows": windows, "arm": arm}[args.system](folder)
     )
     install(system, work, folder)
-    for step in args.steps:
+    for step in args.steps or (["build"] if args.system == "arm" else ["small", "tests"]):
         if step == "tests":
             print(system.run("-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/engine", cwd=ROOT))
             continue
         shutil.rmtree(project := folder / f"{step} modèle 模型", ignore_errors=True)  # a name that cp1252 cannot spell
         project.mkdir()
-        try_commands(system, project, tiny_job(project) if step == "small" else real_job(system))
+        try_commands(system, project, real_job(system) if step == "real" else tiny_job(project), step == "build")
 
 
 if __name__ == "__main__":

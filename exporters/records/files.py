@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ from typing import Any, TypeVar
 import msgspec
 
 _Record = TypeVar("_Record")
+# Marks with a meaning of their own, the names of devices, and a last dot or space, which Windows drops.
+_NO_FILE_ON_WINDOWS = r'(?i)[\\:*?"<>|]|(^|/)(con|prn|aux|nul|com\d|lpt\d)(\.|/|$)|[^./][. ]+(/|$)'
 
 
 def plain(value: object) -> Any:
@@ -67,9 +70,14 @@ def below_common_folder(files: list[Path]) -> list[str]:
 
 
 def is_inside(name: str) -> bool:
-    """Whether a relative name stays in its folder. On Windows, a backslash or a colon could lead elsewhere."""
-    path, forbidden = PurePath(name), "\0\\:" if sys.platform == "win32" else "\0"
-    return bool(path.parts) and not path.anchor and ".." not in path.parts and set(forbidden).isdisjoint(name)
+    """Whether a relative name is that of a file in its folder, as this system reads it."""
+    path = PurePath(name)
+    return bool(path.parts) and not path.anchor and ".." not in path.parts and not is_forbidden(name)
+
+
+def is_forbidden(name: str) -> bool:
+    """Whether this system refuses the name, or takes it for something other than a file."""
+    return "\0" in name or (sys.platform == "win32" and bool(re.search(_NO_FILE_ON_WINDOWS, name)))
 
 
 def stays_inside(folder: Path, name: str) -> bool:

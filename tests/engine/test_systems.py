@@ -77,9 +77,9 @@ def test_a_file_is_replaced_once_a_reader_lets_go(tmp_path):
     assert (tmp_path / "file").read_text() == "new"
 
 
-@pytest.mark.parametrize("name", ["..\\up", "C:file", "C:\\file", "\\file", "a/b:stream"])
-def test_a_name_that_leaves_its_folder_on_windows_is_refused_there(name):
-    assert (is_inside(name), is_inside("a/b"), is_inside("/a")) == (not IS_WINDOWS, True, False)
+@pytest.mark.parametrize("name", ["..\\up", "C:file", "C:\\file", "\\file", "a/b:stream", "logs/Aux.log", "1.0./a"])
+def test_a_name_that_is_no_file_in_its_folder_on_windows_is_refused_there(name):
+    assert (is_inside(name), is_inside("./auxiliary/b.c"), is_inside("/a")) == (not IS_WINDOWS, True, False)
 
 
 def test_local_folders_are_cut_off_however_a_path_is_spelled(tmp_path):

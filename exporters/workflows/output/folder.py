@@ -147,8 +147,11 @@ class OutputFolder:
                 finally:
                     shutil.rmtree(self._private / "staging", ignore_errors=True)
         except OSError as error:
+            is_held = os.name == "nt" and isinstance(error, PermissionError)
+            file = error.filename2 or error.filename
+            remedy = f"Close any program that has {file} open, make it writable," if is_held else "Make room"
             raise StageError(
-                f"Cannot write to {self.path}: {error.strerror}. Make room or choose another out=DIR; "
+                f"Cannot write to {self.path}: {error.strerror}. {remedy} or choose another out=DIR; "
                 "the build itself is cached."
             ) from error
 

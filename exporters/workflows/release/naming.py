@@ -8,7 +8,7 @@ from pathlib import Path
 from ...config.schema import Recipe
 from ...config.user_configs import Configs, user_configs
 from ...records.errors import InputError
-from ...records.files import plain
+from ...records.files import is_forbidden, plain
 
 _SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,79}")
 
@@ -59,4 +59,6 @@ def release_version(recipe: Recipe) -> str | None:
 def _checked(key: str, value: str) -> str:
     if not _SAFE_NAME.fullmatch(value):
         raise InputError(f"{key} is '{value}', which cannot name a file. Use up to 80 letters, digits and . _ + -")
+    if is_forbidden(value):
+        raise InputError(f"{key} is '{value}', which Windows does not allow as the name of a file. Choose another.")
     return value

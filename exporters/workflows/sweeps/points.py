@@ -147,4 +147,4 @@ def _words(key: str, values: dict[str, str], swept: set[str]) -> dict[str, str]:
 
 
 def _slug(words: list[str]) -> str:
-    return "_".join(words).encode()[:_LONGEST_FOLDER].decode(errors="ignore") or "point"
+    return "_".join(words).encode()[:_LONGEST_FOLDER].decode(errors="ignore").rstrip(".") or "point"

@@ -18,6 +18,7 @@ from ....planner.source import find_source
 from ....planner.target import Built
 from ....records.contract import HeadForm
 from ....records.errors import InputError
+from ....records.files import is_forbidden
 from ....records.quantization import Kernels
 
 DISTRIBUTION = "tflite-micro"
@@ -86,6 +87,8 @@ class TfliteMicro(Consumer):
                 f"micro.name is {name[:80]!r}, which is not a valid identifier in C. Use up to 64 letters, digits and "
                 "underscores, with a letter first, as in wake_word."
             )
+        if name and is_forbidden(name):
+            raise InputError(f"micro.name is '{name}', which Windows does not allow for a file. Use {name}_model.")
         if name and name.lower() in _C_HEADERS.split():
             raise InputError(
                 f"micro.name is '{name}', so the header would hide the C library's {name.lower()}.h. Use another name, "
