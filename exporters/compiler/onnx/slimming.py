@@ -17,7 +17,6 @@ _SHAPES = "shape_inference"
 _OPTIMIZATIONS = ("constant_folding", "dead_node_elimination", "subexpression_elimination", "weight_tying")
 
 
-@tying_by_value()
 def slimmed(model: onnx.ModelProto, left_out: Sequence[str] = ()) -> onnx.ModelProto:
     """Folds constants, and fuses and removes nodes, without these parts of onnxslim. The model itself is not changed.
 
@@ -29,6 +28,7 @@ def slimmed(model: onnx.ModelProto, left_out: Sequence[str] = ()) -> onnx.ModelP
     return result
 
 
+@tying_by_value()
 def with_stubs(model: onnx.ModelProto, left_out: Sequence[str] = ()) -> tuple[onnx.ModelProto, Removed]:
     """Returns the slimmed model without a copy of its large weights, and those that its stubs stand for."""
     # It fixes the shape of what a Loop carries, which is wrong where that grows, as Mask R-CNN's masks do.
