@@ -1,9 +1,10 @@
 """Finds a data set's samples and labels. Every build runs this, so it decodes no sample and imports no NumPy."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct
 
 from ..records.errors import InputError
 from ..records.samples import SampleKind
@@ -31,8 +32,7 @@ _LARGEST_CLASS_LIST_BYTES = 2**22
 _Labels = tuple[str | None, dict[str, Path]]
 
 
-@dataclass(frozen=True, eq=False)
-class Dataset:
+class Dataset(Struct, frozen=True, eq=False):
     kind: SampleKind
     files: list[Path]
     names: list[str]

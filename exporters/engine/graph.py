@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from msgspec import Struct
+
 from ..records.files import digest_value
 from .stage import Stage, is_among, required
 
@@ -16,8 +18,7 @@ KEY = "(key)"
 _Result = TypeVar("_Result")
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(Struct, frozen=True):
     """One file or folder that a node writes."""
 
     node: "Node"

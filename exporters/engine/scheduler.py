@@ -5,10 +5,11 @@ import shutil
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
+
+from msgspec import Struct, field
 
 from ..records.errors import EdgebakeError, InputError, StageError
 from ..records.files import digest_value, read_record
@@ -31,8 +32,7 @@ _Record = TypeVar("_Record")
 _Start = Enum("_Start", "begun claimed no_room")  # a node that has begun is running or settled
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     status: StageStatus
     cached: bool = False
     seconds: float = 0.0
@@ -48,8 +48,7 @@ class _DamagedEntry(Exception):
     """Its argument is the node whose cached files are no longer what was stored."""
 
 
-@dataclass
-class _Attempt:
+class _Attempt(Struct):
     node: Node
     ingredients: Ingredients
     held: contextlib.ExitStack  # its claim and its workspace

@@ -7,11 +7,11 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 import msgspec
+from msgspec import Struct
 
 from ..records.dependencies import Dependency
 from ..records.errors import InputError, StageError
@@ -38,8 +38,7 @@ _SHORT_KEY = 16  # digits of it name a workspace, where converters write long pa
 _BOOKKEEPING_BYTES = 2**13  # allowed for a folder, and for what an entry adds outside its own
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True):
     folder: Path
     record: StoredStage
 
@@ -68,8 +67,7 @@ class Entry:
         return self.folder / "log.txt"
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(Struct, frozen=True):
     folder: Path
     size: int  # a file that several entries hold counts for the one that would go last
     last_used: float

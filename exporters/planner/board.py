@@ -1,6 +1,8 @@
 """Plans the stages that reach the board of `device.python`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from ..engine.graph import Node, Output
 from ..engine.stage import Stage, is_among
@@ -10,8 +12,7 @@ from .pipeline import Pipeline
 from .target import Built
 
 
-@dataclass
-class OnBoard:
+class OnBoard(Struct):
     """The stages whose results say how one file does on the board."""
 
     board: Node

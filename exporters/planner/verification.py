@@ -1,8 +1,10 @@
 """Plans the stages that check an artifact."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
+
+from msgspec import Struct
 
 from ..config.plugins import plugins
 from ..config.sections import EvalPart, Executor, Limits
@@ -29,8 +31,7 @@ _USUAL_LIMIT = 1e-4  # a tighter limit is meant literally
 _MAY_BE_ROUNDING = {"max_error", "channel_error", "every_sample_error"}
 
 
-@dataclass
-class Checkpoint:
+class Checkpoint(Struct):
     step: str
     held_to: str  # the target whose limits it has to meet
     verdict: Node

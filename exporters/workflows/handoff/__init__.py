@@ -1,6 +1,6 @@
 """What takes a build to a device that has no edgebake: infer.py, labels.txt and a golden sample."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from ...engine.graph import Node
 from ...engine.scheduler import Scheduler
@@ -13,8 +13,7 @@ from ...records.manifest import SCRIPT, TWIN_SUFFIX
 SPREADS = "spreads.json"  # of the golden outputs, by label; they go into the manifest
 
 
-@dataclass
-class Shipped:
+class Shipped(Struct):
     file: str
     format: str
     target: str

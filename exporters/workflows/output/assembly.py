@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct, field
 
 from ...config.plans import plan_text
 from ...engine.code import tool_version
@@ -42,8 +42,7 @@ from .recipes import keep_recipe
 from .redaction import map_texts, redact_verdict, redactor, replaced, sample_numbers
 
 
-@dataclass
-class Assembly:
+class Assembly(Struct):
     manifest: Manifest
     files: dict[str, Content] = field(default_factory=dict)
     extras: list[str] = field(default_factory=list)  # of those, the ones that a build can do without

@@ -1,14 +1,13 @@
 """How much of the original model's accuracy a file keeps."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from ...records.figures import describe_metric, format_db, format_metric, format_range, format_share, metric_name
 from ...records.verdict import AGREEMENT, METRICS, CheckResult, Metric, Verdict, VerdictCheck, VerdictStatus
 from .figures import error_figures, main_metric
 
 
-@dataclass(frozen=True)
-class Accuracy:
+class Accuracy(Struct, frozen=True):
     figure: str
     interval: str = ""
     basis: str = ""  # what was measured, and on what

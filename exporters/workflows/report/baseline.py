@@ -1,6 +1,7 @@
 """A comparison with the baseline, as the lines of a table."""
 
-from dataclasses import dataclass, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ...records.baseline import Difference, Method, Outcome, SetComparison
 from ...records.figures import format_amount, format_metric, metric_name
@@ -15,8 +16,7 @@ _METHODS = {
 _MOST_CLASSES, _MOST_FAILED = 8, 30
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(Struct, frozen=True):
     name: str
     old: str
     new: str

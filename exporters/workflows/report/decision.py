@@ -1,8 +1,9 @@
 """Whether to ship a build, and which of its files. The report, the terminal and the model card all say this."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import StrEnum
+
+from msgspec import Struct
 
 from ...planner.consumer import find_consumer
 from ...records.baseline import BaselineComparison, Outcome
@@ -26,8 +27,7 @@ _SLIGHT_LOSS, _SLIGHT_ERROR_DB = 0.01, 40
 _COSTS = ("gate.max.latency_ms",)  # these limits of the user's say nothing about accuracy
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(Struct, frozen=True):
     shipping: Shipping
     reason: str
     target: str | None = None  # the best of those that were run and passed

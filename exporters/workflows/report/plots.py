@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ...records.figures import is_share
 from .rows import Comparison, Row
@@ -12,8 +13,7 @@ WIDTH, HEIGHT = RIGHT + 10, BOTTOM + 42
 _LABEL_WIDTH = 17
 
 
-@dataclass(frozen=True)
-class Dot:
+class Dot(Struct, frozen=True):
     number: int  # of its row in the table
     row: Row
     x: float
@@ -22,8 +22,7 @@ class Dot:
     label_x: float | None  # where its number fits, level with it
 
 
-@dataclass(frozen=True)
-class Plot:
+class Plot(Struct, frozen=True):
     x_label: str
     y_label: str
     x_ticks: list[tuple[float, str]]

@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
+
+from msgspec import Struct
 
 from ...engine.graph import Node
 from ...engine.scheduler import Scheduler
@@ -12,8 +13,7 @@ from ...engine.scheduler import Scheduler
 BOX_WIDTH, BOX_HEIGHT, _ACROSS, _DOWN = 178, 40, 192, 62
 
 
-@dataclass
-class Box:
+class Box(Struct):
     name: str
     count: int
     state: str  # "failed", "skipped", "ran" or "cached"
@@ -22,8 +22,7 @@ class Box:
     y: float = 0
 
 
-@dataclass
-class StageGraph:
+class StageGraph(Struct):
     boxes: list[Box]
     ran: int
     cached: int
