@@ -1,6 +1,8 @@
 """Cache keys, and the ingredients that explain them."""
 
-from collections.abc import Mapping
+import contextlib
+import threading
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 from ..records.dependencies import Dependency, Trace
 from ..records.errors import InputError
 from ..records.files import digest_path, digest_value, files_below
+from ..records.machine import usable_cores
 from ..records.stage import Ingredients
 from .code import stage_code, tool_version
 from .dependencies.answers import Answers
@@ -16,6 +19,8 @@ from .dependencies.observing import stamp
 from .graph import Node, Output, node_order
 from .pool import worker_environment
 from .store import Entry, Store
+
+_FILES_FOR_A_THREAD, _MOST_THREADS = 16, 4
 
 
 class Keys:
@@ -26,6 +31,7 @@ class Keys:
         self._files: dict[Path, tuple[str, tuple[int, ...]]] = {}
 
     def ingredients(self, node: Node, done: Mapping[Node, Entry]) -> Ingredients:
+        self._digest_side_by_side(node.files.values())
         inputs = {
             name: done[source.node].digest(source.name) if isinstance(source, Output) else self._digest(source)
             for name, source in node.inputs.items()
@@ -71,6 +77,23 @@ class Keys:
         ]
         if changed:
             raise InputError(f"{changed[0]} changed during the build. Run the build again.")
+
+    def _digest_side_by_side(self, paths: Iterable[Path]) -> None:
+        """Reads a set of samples on several cores. A file that cannot be read fails when it is asked for."""
+
+        def digest_each(own: list[Path]) -> None:
+            with contextlib.suppress(InputError):
+                for path in own:
+                    self._digest(path)
+
+        unread = list(dict.fromkeys(path for path in paths if path not in self._files))
+        if len(unread) >= 2 * _FILES_FOR_A_THREAD:
+            count = min(usable_cores(), len(unread) // _FILES_FOR_A_THREAD, _MOST_THREADS)
+            threads = [threading.Thread(target=digest_each, args=[unread[n::count]], daemon=True) for n in range(count)]
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
 
     def _digest(self, path: Path) -> str:
         if path not in self._files:

@@ -6,7 +6,6 @@ A sweep asks this for every pair of its rows, so it resamples nothing, and needs
 import math
 import operator
 from functools import cache, cached_property
-from statistics import NormalDist
 
 from ..records.verdict import Draws
 
@@ -59,5 +58,7 @@ class Estimate:
 @cache
 def _student(count: int, rivals: int) -> float:
     """Returns the quantile of Student's t, by the first term of Fisher's expansion."""
+    from statistics import NormalDist  # every build imports this module, and only comparisons get here
+
     normal = NormalDist().inv_cdf(1 - (1 - LEVEL) / 2 / rivals)
     return normal + (normal**3 + normal) / (4 * (count - 1))

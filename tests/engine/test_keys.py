@@ -12,7 +12,8 @@ from edgebake.engine.graph import Graph
 from edgebake.engine.keys import Keys, differences
 from edgebake.engine.store import Store
 from edgebake.evaluation.stages import verify
-from edgebake.records.files import digest_value
+from edgebake.records.errors import InputError
+from edgebake.records.files import digest_file, digest_value
 
 STAGE = replace(verify, reads=("*",), tools=("pillow",))
 NAMES = st.text("ab/é", min_size=1, max_size=2)
@@ -90,3 +91,15 @@ def test_a_key_covers_the_code_that_the_stage_imports_and_no_other(monkeypatch):
 )
 def test_an_import_counts_however_it_is_written(source):
     assert "top.b" in set(code.imports_in(source, "top"))
+
+
+def test_each_of_many_files_counts_and_one_that_is_missing_is_named(tmp_path):
+    files = {f"sample/{number}": tmp_path / str(number) for number in range(70)}
+    for name, path in files.items():
+        path.write_text(name)
+    node = Graph().add("samples", STAGE, files)
+
+    assert Keys(Store(tmp_path)).ingredients(node, {})["inputs"] == {n: digest_file(p) for n, p in files.items()}
+    files["sample/41"].unlink()
+    with pytest.raises(InputError, match=r"Cannot read .*41"):
+        Keys(Store(tmp_path)).ingredients(node, {})

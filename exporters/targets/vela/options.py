@@ -1,6 +1,5 @@
 """Vela's options, and the checks that planning makes without starting it."""
 
-import configparser
 import importlib.metadata
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +48,8 @@ class VelaOptions:
 
     def system(self) -> tuple[str, str]:
         """The system configuration and the memory mode, both checked against the file."""
+        import configparser  # every build imports this module, and few need that one
+
         parser, path = configparser.ConfigParser(), self.config_file()
         try:
             parser.read(path)

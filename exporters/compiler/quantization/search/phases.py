@@ -70,7 +70,7 @@ def adapt(
     """The first stage: decides the cuts and the float model, and saves them in the job's folder."""
     model, may_fall_back = CalibratedModel.read(job), may_fall_back and cutting != Cutting.never
     options = {"may_fall_back": may_fall_back, "is_bound_by_products": is_bound_by_products}
-    uncut = start(model, CalibrationSet(job, model.contract), settings, **options)
+    uncut = start(model, CalibrationSet(job, model.contract), settings, NO_MEMO, **options)
     is_surveyed = "weights" not in job.inputs and uncut.context.samples.has_any and not model.is_quantized_already
     model.awaits_rounding = has_own_weights = is_surveyed and settings.rounding == WeightRounding.adaptive
     if (measured := job.inputs.get("sensitivities")) and measured.exists():
