@@ -1,14 +1,18 @@
-"""Keeps importing torchvision, as timm does too, from importing PyTorch's compiler, which takes as long as PyTorch.
+"""Lets torchvision and timm be imported without PyTorch's compiler, whose import takes as long as PyTorch's own.
 
-torchvision takes one function from the compiler, and calls it only on a GPU. Delete this once it imports that late.
+torchvision takes one function from the compiler, and calls it only on a GPU. timm marks a few methods of one model
+with `torch.compiler.disable`. Both now reach the compiler when they are called. Delete this once they do so themselves.
 """
 
 import contextlib
+import functools
 import importlib
+import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 from .probe import source_of
 
@@ -35,11 +39,26 @@ class _StandIn(ModuleType):
             del sys.modules[_HOME]
 
 
+def _deferred(decorator: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns the decorator in a form that applies it to a function only at that function's first call."""
+
+    def decorate(function: Any = None, *args: Any, **options: Any) -> Any:
+        if not inspect.isfunction(function):
+            return decorator(function, *args, **options)
+        decorated = functools.cache(lambda: decorator(function, *args, **options))
+        return functools.wraps(function)(lambda *given, **named: decorated()(*given, **named))
+
+    return decorate
+
+
 @contextlib.contextmanager
 def applied() -> Iterator[None]:
     """Only the import belongs in here."""
+    import torch.compiler
+
     sys.modules.setdefault(_HOME, stand_in := _StandIn(_HOME))
     try:
-        yield
+        with mock.patch.object(torch.compiler, "disable", _deferred(torch.compiler.disable)):
+            yield
     finally:
         stand_in.withdraw()

@@ -22,16 +22,20 @@ def trials(tmp_path_factory):
     return json.loads(report.read_text())
 
 
-def test_torchvisions_import_of_the_compiler_waits_until_the_function_is_called(tmp_path):
+def test_the_compiler_is_imported_only_once_a_function_that_needs_it_is_called(tmp_path):
     (home := tmp_path / "torch/_dynamo").mkdir(parents=True)
     (home.parent / "__init__.py").touch()
+    disable = "def disable(function):\n    import torch._dynamo\n    return lambda x: -function(x)\n"
+    (home.parent / "compiler.py").write_text(disable)
     (home / "utils.py").write_text("other = 1\n\ndef is_compile_supported(device):\n    return device == 'cuda'\n")
     program = """
-import sys
+import sys, torch.compiler
 from edgebake.patches.shims.torchvision_import import applied
 with applied():
     from torch._dynamo.utils import is_compile_supported
-assert not [name for name in sys.modules if name.startswith("torch")]
+    marked = torch.compiler.disable(lambda x: x + 1)
+assert not [name for name in sys.modules if "_dynamo" in name]
+assert marked(1) == -2
 with applied():
     from torch._dynamo.utils import other
 assert (other, is_compile_supported("cuda"), is_compile_supported("cpu")) == (1, True, False)
