@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -94,18 +95,21 @@ def _candidates(
     random, free, earlier = np.random.default_rng(seed), free_inputs(contract), None
     columns = zip(contract.inputs, zip(*seen, strict=True), strict=True)
     distributions = {tensor.name: Distribution.of(list(column)) for tensor, column in columns if tensor in free}
-    for _ in range(count):
+
+    def draw(_: int) -> Arrays:
         if contract.text:  # the distribution of each position's ids would spell out what all the samples begin with
-            inputs = random_tokens(contract, random)
-        else:
-            inputs = with_state({name: own.draw(random) for name, own in distributions.items()}, contract)
-        inputs = fed_back(inputs, earlier, contract) if earlier else inputs
-        try:
-            outputs = run(inputs)
-        except Exception:  # values that are each valid may not fit together; each runtime has error types of its own
-            continue
-        if all(np.isfinite(array).all() for array in outputs):
-            yield inputs, (earlier := outputs)
+            return random_tokens(contract, random)
+        return with_state({name: own.draw(random) for name, own in distributions.items()}, contract)
+
+    with ThreadPoolExecutor(1) as helper:  # it draws while the model runs. One thread keeps the draws in order
+        for drawn in helper.map(draw, range(count)):
+            inputs = fed_back(drawn, earlier, contract) if earlier else drawn
+            try:
+                outputs = run(inputs)
+            except Exception:  # values that are each valid may not fit together; each runtime has its own error types
+                continue
+            if all(np.isfinite(array).all() for array in outputs):
+                yield inputs, (earlier := outputs)
 
 
 def _reach(outputs: Arrays) -> np.ndarray:
