@@ -11,6 +11,7 @@ import numpy as np
 
 from ..ir.graph import Graph
 from ..ir.op import Op
+from ..ir.ops import Opaque
 from ..ir.values import Value
 from ..tflite.running import Session
 from .running import Arrays
@@ -28,8 +29,7 @@ def run_in_parts(graph: Graph, wanted: list[Value], samples: Iterable[Sample], u
 
     The arrays are only lent. Each value gets the samples in their order.
     """
-    # A quantized graph's weights are the results of ops, which would be handed on with every sample.
-    is_whole = sum(map(_weights, graph.ops)) <= _MOST_WEIGHTS or any(map(_is_constant, graph.ops))
+    is_whole = sum(map(_weights, graph.ops)) <= _MOST_WEIGHTS or any(map(_forbids_parts, graph.ops))
     parts, remaining = [] if is_whole else _split(graph, set(wanted)), iter(samples)
     if len(parts) < 2:
         session = Session(graph, wanted)
@@ -74,8 +74,9 @@ def _split(graph: Graph, wanted: set[Value]) -> list[Graph]:
     return parts
 
 
-def _is_constant(op: Op) -> bool:
-    return all(value.is_constant for value in op.inputs)
+def _forbids_parts(op: Op) -> bool:
+    """An op without a definition may keep a state. One that computes weights would have them handed on every time."""
+    return isinstance(op, Opaque) or all(value.is_constant for value in op.inputs)
 
 
 def _weights(op: Op) -> int:
