@@ -114,3 +114,11 @@ def test_an_output_that_is_stated_to_be_one_logit_ends_where_its_sigmoid_does(wi
     output = Tensor("y", y.shape, role=Role.logits, role_is_stated=is_stated)
 
     assert find_responses(sketch.graph, Contract([], [output], [output]))[y].low == low
+
+
+@pytest.mark.parametrize(("share", "is_sparse"), [(0.005, True), (0.4, False)])
+def test_a_map_of_scores_is_sparse_only_where_few_places_fire(share, is_sparse):
+    random, tensors = np.random.default_rng(0), [Tensor("y", [1, 1, 32, 32], role=Role.probabilities)]
+    maps = [[np.where(random.random((1, 1, 32, 32)) < share, 0.9, 0.001).astype("f")] for _ in range(8)]
+
+    assert OutputError(Contract(tensors, tensors, tensors), maps, maps).is_sparse == is_sparse

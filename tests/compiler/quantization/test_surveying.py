@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from edgebake.compiler.ir.op import Activation
 from edgebake.compiler.quantization import cholesky, weights
 from edgebake.compiler.quantization.calibration import observe, survey
 from edgebake.compiler.quantization.ranking import measure_sensitivities
@@ -16,7 +17,7 @@ from tests.compiler.quantization.sketch import SamplesInMemory, Sketch, calibrat
 
 def two_layers(gains=1):
     sketch = Sketch([1, 8, 8, 4])
-    sketch.conv(sketch.depthwise(sketch.x, gains=gains), 6)
+    sketch.conv(sketch.depthwise(sketch.x, gains=gains, activation=Activation.relu), 6)
     sketch.graph.ops[-1].weights.data = (sketch.graph.ops[-1].weights.constant / gains).astype(np.float32)
     return sketch
 

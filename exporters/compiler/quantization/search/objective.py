@@ -18,6 +18,7 @@ from ..statistics import MASKED
 
 _NUDGE = np.float32(1e-4)  # of an output's largest value: far above float32's rounding, and far below 8 bits'
 _OTHER_CLASS = 1e3  # as a squared distance between rows, in spreads
+_RARE = 1 / 20  # of the rows. A detector fires on a few in a thousand, and a mask on a third of its pixels
 _STEP = 1 / 256  # of an 8-bit score
 
 
@@ -83,7 +84,7 @@ class OutputError:
             self._tables |= {output: values[output.position] for output in outputs}
             strength, floor = table.strength(values), max(output.floor for output in outputs)
             firing = None if strength is None else np.square(strength) * (strength > floor)
-            self.is_sparse |= firing is not None
+            self.is_sparse |= firing is not None and bool(np.mean(firing > 0) < _RARE)
             self._terms += [
                 (output, values[output.position], rows, weights)
                 for output in outputs

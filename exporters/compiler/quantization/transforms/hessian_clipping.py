@@ -21,7 +21,8 @@ from .base import Phase, Transform
 
 _STEPS = 255
 # Clipping errors have one sign and lie side by side, so about this many add up where rounding errors would cancel.
-_COHERENCES = 16.0, 2.0, 256.0, 0.25
+# Few do once layer reconstruction has taken out what they share, and anything from 2 to 16 is then nearly as good.
+_COHERENCES = 4.0, 32.0, 256.0, 0.5
 
 
 def _choose(
