@@ -1,7 +1,6 @@
 """A worker process: runs one stage after another, and replies to each request with a line of JSON."""
 
 import contextlib
-import ctypes
 import functools
 import gc
 import importlib
@@ -19,6 +18,7 @@ import msgspec
 
 from ..records.errors import EdgebakeError, InputError
 from ..records.files import plain, read_record
+from ..records.machine import give_back_memory
 from ..records.stage import Request, StageResult
 from .code import imports_in
 from .failed_writes import FailedWrites
@@ -50,16 +50,8 @@ def main() -> None:
         if sys.platform == "win32":  # the workspace cannot be moved while any garbage has a file in it open
             gc.collect()
         print(json.dumps(plain(reply)), file=replies)
-        _give_back_memory()
-
-
-def _give_back_memory() -> None:
-    """Frees what a stage has left, so that a worker does not stay as large as its largest stage made it."""
-    gc.collect()
-    gc.freeze()
-    if sys.platform == "linux":
-        with contextlib.suppress(AttributeError):  # only glibc has it, and keeps freed memory without it
-            ctypes.CDLL(None).malloc_trim(0)
+        give_back_memory()  # or a worker would stay as large as its largest stage made it
+        gc.freeze()
 
 
 def _print_to(file: str | Path) -> None:

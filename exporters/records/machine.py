@@ -1,9 +1,11 @@
 """How much of this machine the job may use."""
 
 import contextlib
+import gc
 import math
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -16,6 +18,16 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup"), membership: Path = Path(
     """`os.cpu_count` gives the host's, whatever taskset, a batch system or a container allows."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([cores, *_quotas(cgroup, membership)])
+
+
+def give_back_memory() -> None:
+    """Collects garbage, and returns freed memory to the system. Linux's C library would keep much of it."""
+    gc.collect()
+    if sys.platform == "linux":
+        import ctypes
+
+        with contextlib.suppress(AttributeError):  # only glibc has it
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 def describe_system() -> str:

@@ -1,8 +1,10 @@
 """Tries the methods of conversion in turn, and checks each result against ONNX Runtime."""
 
+import contextlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,6 +12,7 @@ import onnx
 from ...engine.stage import Job
 from ...records.contract import Contract
 from ...records.errors import StageError
+from ...records.machine import give_back_memory
 from ..ir.dims import Shape
 from ..onnx.evaluating import TOLERANCE, evaluate
 from ..onnx.faults import Fault
@@ -29,6 +32,18 @@ class Source:
     input_orders: Sequence[Order]
     output_orders: Sequence[Order]
     shapes: Sequence[Shape] | None = None  # of the inputs, in ONNX's axis order, if some sizes are to stay open
+    file: Path | None = None  # if one holds this very model
+
+    @contextlib.contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Frees the model's memory meanwhile, if it can be read again."""
+        if self.file:
+            self.model = onnx.ModelProto()
+            give_back_memory()
+        try:
+            yield
+        finally:
+            self.model = onnx.load(self.file) if self.file else self.model
 
     def fits(self, results: Arrays | None) -> bool:
         """Whether the results have the right shapes, as far as is known."""

@@ -73,9 +73,9 @@ def _prepare(job: Job, skip_rewrites: list[str]) -> tuple[Source, Contract, list
         passes = preparations([*skip_rewrites, *read_json(job.inputs["left_out"])])
         prepared = run_passes(onnx.load(path), passes, reference.error_of_model)
     job.warnings += prepared.warnings
-    model = prepared.model
+    model, file = prepared.model, None if prepared.kept else path
     if not contract.restore and (padded := with_fixed_rows(model, reference.example)):
-        model, reference = padded.model, Reference(padded.model, reference.example)
+        model, reference, file = padded.model, Reference(padded.model, reference.example), None
         outputs = [*contract.outputs, Tensor(model.graph.output[-1].name, [1], "int32")]
         outputs = [replace(tensor, shape=list(y.shape)) for tensor, y in zip(outputs, reference.expected, strict=True)]
         contract = replace(contract, outputs=outputs, restore={"name": "rows", "axes": padded.axes})
@@ -83,7 +83,7 @@ def _prepare(job: Job, skip_rewrites: list[str]) -> tuple[Source, Contract, list
     input_orders, output_orders = (
         [tensor.permutation for tensor in side] for side in (contract.inputs, contract.outputs)
     )
-    return Source(model, reference, input_orders, output_orders, _open_shapes(contract)), contract, prepared.kept
+    return Source(model, reference, input_orders, output_orders, _open_shapes(contract), file), contract, prepared.kept
 
 
 def _open_shapes(contract: Contract) -> list[Shape] | None:

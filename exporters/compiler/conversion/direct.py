@@ -34,7 +34,8 @@ def convert(delegate: Delegate | None, source: Source) -> Converted:
     graph, warnings = lowered.copy(), []
     try:
         optimize(graph)
-        results = _run(source, graph)
+        with source.set_aside():  # the graph and its interpreter hold three more copies of the weights
+            results = _run(source, graph)
     except Exception:  # the pass at fault is found below
         results = []
     error = source.error_of(results)

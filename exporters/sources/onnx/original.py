@@ -23,6 +23,7 @@ from ...planner.source import ModelSpec
 from ...records.contract import Contract
 from ...records.errors import InputError
 from ...records.files import read_record, write_json
+from ...records.machine import give_back_memory
 from ...records.samples import SampleIndex
 from ...records.verdict import JITTERED_REACH, JITTERED_RUNS, Measurements, Rounding
 from ..common.class_names import names_in_metadata
@@ -102,7 +103,9 @@ def _runner(model: onnx.ModelProto, contract: Contract) -> Iterator[OnnxRunner]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         save_with_external_weights(model, path := Path(folder, "model.onnx"))
         del model
+        give_back_memory()
         runner = OnnxRunner(path, contract, session_options=_WITHOUT_POOLED_WEIGHTS, threads=STAGE_THREADS)
+        give_back_memory()
         yield runner
         runner.close()  # Windows cannot delete a file that is mapped
 
