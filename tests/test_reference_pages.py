@@ -42,7 +42,7 @@ def test_the_plugin_page_has_every_name_and_only_fields_that_exist():
 def test_every_quoted_message_is_one_that_the_product_gives():
     nodes = (node for file in (ROOT / "exporters").rglob("*.py") for node in ast.walk(ast.parse(file.read_text())))
     texts = "\n".join(node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
-    tables = re.findall(r"\| Message .*\n.*\n((?:\|.*\n)+)", (ROOT / "docs/does-not-convert.md").read_text())
+    tables = re.findall(r"\| Message .*\n.*\n((?:\|.*\n)+)", (ROOT / "docs/troubleshooting.md").read_text())
     parts = [part.strip() for row in "".join(tables).splitlines() for part in row.split("`")[1].split("…")]
     assert len(parts) > 20 and [part for part in parts if part not in texts] == []
 

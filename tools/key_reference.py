@@ -8,6 +8,8 @@ from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any, Union, get_args, get_origin
 
+import yaml
+
 from edgebake.config import fields
 from edgebake.config.descriptions import descriptions
 from edgebake.config.plugins import plugins
@@ -25,6 +27,7 @@ Where the default is blank, the key is unset or empty. `NAME` stands for a name 
 target such as `tflite_int8`. Under `model`, the names in brackets are the kinds of [model](models.md) that have the
 key. `tools/key_reference.py` generates this page.
 """
+_LIMITS = ("max_error", "min_sqnr_db", "min_agreement")
 _WORDS = {bool: "true or false", int: "integer", float: "number", str: "text"}
 
 
@@ -38,7 +41,19 @@ def page() -> str:
         row = " | ".join((f"`{key}`", _takes(known[key].type, known[key]), _default(known[key]), meaning))
         sections.setdefault(key.partition(".")[0] if "." in key else "General", []).append(f"| {row} |\n")
     head = "| Key | Takes | Default | Meaning |\n|---|---|---|---|\n"
+    sections["target"].append(_target_limits())
     return INTRODUCTION + "".join(f"\n## {name}\n\n{head}{''.join(rows)}" for name, rows in sections.items())
+
+
+def _target_limits() -> str:
+    """A table of the limits that conf/target gives each target."""
+    targets: dict[str, list[str]] = {}
+    for file in sorted((FILE.parent.parent / "conf" / "target").glob("*.yaml")):
+        limits = yaml.safe_load(file.read_text())[file.stem]
+        cells = " | ".join(f"`{limits[name]:g}`" if name in limits else "" for name in _LIMITS)
+        targets.setdefault(cells, []).append(f"`{file.stem}`")
+    head = f"\nThe defaults depend on the target:\n\n| Target | {' | '.join(_LIMITS)} |\n|---|---|---|---|\n"
+    return head + "".join(f"| {', '.join(names)} | {cells} |\n" for cells, names in targets.items())
 
 
 def _takes(kind: Any, item: Field) -> str:

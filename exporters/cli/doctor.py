@@ -91,7 +91,7 @@ def _tested_set() -> tuple[str | None, list[str]]:
     if name or not tool_version("onnx2tf"):  # the sets are those that onnx2tf works with
         return name, []
     here = ", ".join(f"{tool} {version or 'missing'}" for tool, version in zip(_CONVERTERS, versions, strict=True))
-    return None, [f"This set of converters has not been tested: {here}. docs/toolchain.md lists those that have."]
+    return None, [f"This set of converters has not been tested: {here}. docs/internals.md lists those that have."]
 
 
 def _tools() -> list[dict[str, str | None]]:

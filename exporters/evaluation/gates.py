@@ -1,4 +1,4 @@
-"""Holds an artifact's tensors to their limits. docs/verification.md lists the checks."""
+"""Holds an artifact's tensors to their limits. docs/internals.md lists the checks."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""python -m tools.mutation OUT [OUT ...]. Each OUT is a build with a good tflite_int8; see docs/verification.md."""
+"""python -m tools.mutation OUT [OUT ...]. Each OUT is a build with a good tflite_int8; see docs/internals.md."""
 
 import argparse
 import runpy

@@ -34,8 +34,8 @@ class Vela:
     system_config: str | None = None
     """The System_Config section of vela.config to use. By default, it is Arm's reference system for the accelerator."""
     memory_mode: str | None = None
-    """The Memory_Mode section of vela.config to use, such as Shared_Sram. By default, it is the usual one for the
-    accelerator."""
+    """The Memory_Mode section of vela.config to use. By default, it is Shared_Sram for an Ethos-U55, and
+    Dedicated_Sram_384KB for a U65 or U85."""
     arena_cache_size: Count | None = None
     """The number of bytes of SRAM that Vela may use for tensors. By default, vela.memory_mode decides."""
     min_mapped: Share = 0.5
