@@ -19,7 +19,7 @@ _NODES_IN_A_BLOCK, _FEW_NODES, _FEW_SAMPLES = 5, 20, 100
 
 
 def nodes(bench: Bench) -> list[Row]:
-    return compare(bench, {f"{count} nodes": job(bench.work, count, _FEW_SAMPLES) for count in (200, 2000)})
+    return compare(bench, {f"{count} nodes": job(bench.work, count, _FEW_SAMPLES) for count in (100, 1000)})
 
 
 def samples(bench: Bench) -> list[Row]:
