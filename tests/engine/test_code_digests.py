@@ -34,7 +34,8 @@ def package(tmp_path, monkeypatch):
     write(folder / "gains.py", "GAIN = 1")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("EDGEBAKE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(code, "time", type("Clock", (), {"time": lambda: time.time() + 60}))  # ours may be fresh
+    later = time.time() + 60  # since our own files may be fresh. It stands still, however slow the machine is
+    monkeypatch.setattr(code, "time", type("Clock", (), {"time": lambda: later}))
     yield folder
     sys.modules.pop("their_plugin", None)
     forget()

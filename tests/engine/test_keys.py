@@ -1,6 +1,7 @@
 import os
 import tempfile
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgebake.engine import code, keys
+from edgebake.engine.dependencies import answers
 from edgebake.engine.graph import Graph
 from edgebake.engine.keys import Keys, differences
 from edgebake.engine.store import Store
@@ -24,6 +26,14 @@ VALUES = st.recursive(
 )
 JOBS = st.tuples(st.dictionaries(NAMES, st.binary(max_size=2), max_size=3), st.dictionaries(NAMES, VALUES, max_size=3))
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def libraries_read_once():
+    """Each of the hundreds of examples would otherwise look at every file of NumPy."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(answers, "library_digest", cache(answers.library_digest))
+        yield
 
 
 def ingredients(files, params, name="stage", stamp=0):
