@@ -21,8 +21,9 @@ from tests.targets.devices.standin import put_on_path
 from tests.yolo import write_yolo
 from tools.manual import PAGES, ROOT, TUTORIAL, Terminal, examples
 
-# Other programs, and builds that need a download, another interpreter, a real board or a simulator.
-NOT_RUN = re.compile(r"(pip|python3\S*|yolo|edgebake install|EDGEBAKE_DATA\S*|python -m| +\[\S*) ")
+# The other commands install something, or are tools with tests of their own.
+RUN = re.compile(r"edgebake (?!install)|python \S*infer\.py |(cd|cp|echo|ls|mkdir) ")
+# These builds need a download, another interpreter, a real board or a simulator.
 ONLY_COMPOSED = re.compile(r"model=transformers|silero_vad|(rknn|convert)\.python=|ssh |qnn")
 
 COLOURS = {"red": (1, 0, 0), "green": (0, 1, 0), "blue": (0, 0, 1), "yellow": (1, 1, 0), "cyan": (0, 1, 1)}
@@ -86,7 +87,7 @@ def follow(page):
     """Runs a page's examples in the working folder. Returns each command or line of Python with what it printed."""
     steps, terminal, printed = list(examples(text_of(page).replace("224", "32"))), Terminal(), []
     for example, following in zip(steps, [*steps[1:], None], strict=True):
-        if example.kind == "command" and NOT_RUN.match(example.code):
+        if example.kind == "command" and not RUN.match(example.code):
             continue
         if example.file == "network.py":
             example.code = NETWORK
@@ -130,7 +131,7 @@ def is_in_source(words, start=""):
     """Whether the source has these words in one string, or in strings that end and begin where they are joined."""
     return start + " ".join(words) in messages() or any(
         f"{start}{' '.join(words[:cut])}|" in messages() and is_in_source(words[cut:], "|")
-        for cut in range(1, len(words))
+        for cut in range(1 + (len(words[0]) < 4), len(words))  # a short word alone would fit anywhere
     )
 
 

@@ -160,7 +160,7 @@ if __name__ == "__main__":
         if is_chosen and any(example.place for example in examples(page.read_text(encoding="utf-8"))):
             shutil.rmtree(work / page.stem, ignore_errors=True)
             # The README shows a first build, so it does not share the tutorial's cache.
-            os.environ["EDGEBAKE_CACHE"] = str(work / ("README/cache" if page.stem == "README" else "cache"))
+            os.environ["EDGEBAKE_CACHE"] = str(work / ("README/.cache" if page.stem == "README" else ".cache"))
             start = work / ("files" if page == TUTORIAL else TUTORIAL.stem)
             with contextlib.chdir(shutil.copytree(start, work / page.stem)):
                 refresh(page)
