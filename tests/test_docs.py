@@ -131,7 +131,7 @@ def is_in_source(words, start=""):
     """Whether the source has these words in one string, or in strings that end and begin where they are joined."""
     return start + " ".join(words) in messages() or any(
         f"{start}{' '.join(words[:cut])}|" in messages() and is_in_source(words[cut:], "|")
-        for cut in range(1 + (len(words[0]) < 4), len(words))  # a short word alone would fit anywhere
+        for cut in range(1, len(words))
     )
 
 

@@ -108,8 +108,8 @@ def write_project(data: Path, folder: Path) -> None:
 
     shutil.copytree(data / "imagenet/calibration", folder / "images/train")
     classes, described = (data / "imagenet/classes.txt").read_text().split(), ImageNetInfo().label_name_to_description
-    names = [described(name).partition(",")[0] for name in classes]
-    names = {own: f"{name} {own}" if names.count(name) > 1 else name for own, name in zip(classes, names, strict=True)}
+    short = [described(name).partition(",")[0] for name in classes]
+    names = {own: f"{name} {own}" if short.count(name) > 1 else name for own, name in zip(classes, short, strict=True)}
     (folder / "classes.txt").write_text("".join(f"{name}\n" for name in names.values()))
     labelled = sorted((data / "imagenet/val").iterdir())
     for images in labelled[:: len(labelled) // _EVALUATION_IMAGES]:
