@@ -45,8 +45,13 @@ def misbehave(job, fault, note=None):
 
 
 @stage("", "text")
-def note_times(job, index):
+def note_times(job, index, meeting=None):
+    """With a `meeting` folder, it waits until another stage has come there, however slowly that one's worker starts."""
     start = time.time()
+    if meeting:
+        Path(meeting, str(index)).touch()
+        while len(list(Path(meeting).iterdir())) < 2 and time.time() < start + 45:
+            time.sleep(0.02)
     time.sleep(0.3)
     (job.out / "text").write_text(f"{start} {time.time()}")
 

@@ -1,5 +1,7 @@
 import shutil
+import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -79,16 +81,21 @@ def test_workers_that_hold_onnx_end_before_the_work_on_many_samples(run, text, m
     assert len({done.path(node / "text").read_text().split()[2] for node in (converted, last)}) == 2
 
 
-def test_a_hung_stage_is_stopped_with_its_children(run, tmp_path):
-    hung = Graph().add("hung", stages.misbehave("hang", str(tmp_path / "pid")), {})
+def test_a_hung_stage_is_stopped_with_its_children(run, tmp_path, monkeypatch):
+    (pid := tmp_path / "pid").touch()
+    hung = Graph().add("hung", stages.misbehave("hang", str(pid)), {})
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 60 * bool(pid.read_text()))  # it jumps once it hangs
+    monkeypatch.setattr("edgebake.engine.scheduler.time", clock)
 
-    assert "stage_timeout" in str(run(hung, timeout=3).outcomes[hung].error)
-    assert wait_for(lambda: not is_running(int((tmp_path / "pid").read_text())))
+    assert "stage_timeout" in str(run(hung, timeout=60).outcomes[hung].error)
+    assert wait_for(lambda: not is_running(int(pid.read_text())))
 
 
-def test_stages_overlap_unless_one_has_to_run_alone(run):
+def test_stages_overlap_unless_one_has_to_run_alone(run, tmp_path):
     graph = Graph()
-    nodes = [graph.add("n", replace(stages.note_times(index), alone=index in (2, 3)), {}) for index in range(6)]
+    (meeting := tmp_path / "meeting").mkdir()
+    lone = {index: replace(stages.note_times(index), alone=True) for index in (2, 3)}
+    nodes = [graph.add("n", lone.get(index) or stages.note_times(index, str(meeting)), {}) for index in range(6)]
 
     done = run(*nodes)
 
