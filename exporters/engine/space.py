@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+import sys
 from pathlib import Path
 
 from ..records.files import digest_file
@@ -10,6 +11,8 @@ from ..records.files import digest_file
 
 def share(file: Path, copy: Path, spare: Path) -> None:
     """Makes one file of `file` and the store's `copy`, which is named by their digest. `spare` is a free path."""
+    if sys.platform == "win32":  # while one build removes a link there, another cannot open the file by any name
+        return
     with contextlib.suppress(OSError):  # such as a file system without hard links
         if file.is_symlink():
             return

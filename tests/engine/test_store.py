@@ -49,6 +49,7 @@ def test_a_result_that_was_reused_lately_explains_a_rebuild_however_old_it_is(st
     assert list(store.earlier_ingredients("stage", most=2)) == [ingredients("a"), ingredients("c")]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="the store holds copies there")
 def test_equal_files_take_their_room_once_and_outlive_one_another(store):
     content = os.urandom(MB)
     first, _ = put(store, "a", content), put(store, "b", content)
