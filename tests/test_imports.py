@@ -39,8 +39,13 @@ def test_a_package_imports_only_those_listed_after_it():
 
 
 def test_every_import_can_be_followed_in_the_checkout():
-    stems = {ROOT.joinpath("exporters", *module) for _, module in imports("exporters")}
+    stems = {ROOT.joinpath("exporters" * (module[0] != "patches"), *module) for _, module in imports("exporters")}
     assert [stem for stem in stems if not stem.is_dir() and not stem.with_suffix(".py").is_file()] == []
+
+
+def test_the_checkout_has_no_link_since_git_on_windows_makes_a_text_file_of_one():
+    folders = ("conf", "docs", "exporters", "patches", "tests", "tools")
+    assert [path for folder in folders for path in (ROOT / folder).rglob("*") if path.is_symlink()] == []
 
 
 def test_the_planner_knows_no_plugin_by_name():
