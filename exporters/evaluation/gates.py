@@ -199,7 +199,10 @@ def noise_levels(measured: Measurements, limits: Limits) -> Iterator[VerdictChec
                 part.kind == "probability" and (is_quiet or output.name in measured.with_objectness)
             ):
                 continue
-            fault = f"{where} has an SQNR of {part.sqnr_db:.1f} dB; {limits.key}.min_sqnr_db asks for {floor:g} dB."
+            fault = (
+                f"The output {where} has an SQNR of {part.sqnr_db:.1f} dB; "
+                f"{limits.key}.min_sqnr_db asks for {floor:g} dB."
+            )
             yield decided("sqnr", fault if part.sqnr_db < floor else None, part.sqnr_db, floor)
     for finding in measured.findings:
         if finding.measure == Measure.dead:
@@ -235,7 +238,8 @@ def _held_to_rule(finding: Finding, lowered_db: float) -> VerdictCheck:
     limit = rule.limit - lowered_db
     if rule.is_share and lowered_db:
         limit = max(1 - (1 - rule.limit) * 10 ** (min(lowered_db, 100) / 20), 0)
-    fault = f"In {finding.where}, {rule.text.format(value=finding.value, limit=format_limit(limit, rule.is_share))}."
+    said = rule.text.format(value=finding.value, limit=format_limit(limit, rule.is_share))
+    fault = f"In the output {finding.where}, {said}."
     if abs(finding.value - limit) < finding.margin and not rule.depends_on_role:
         reason = (
             f"{fault} With so few samples, that figure may be off by {100 * finding.margin:.0f} points. {MORE_SAMPLES}"

@@ -12,6 +12,8 @@ if sys.platform == "win32":
     import ctypes
     import time
 
+    import win32api
+    import win32con
     import win32job
 
     _SUSPENDED = 4
@@ -25,8 +27,9 @@ if sys.platform == "win32":
         flags = subprocess.CREATE_NEW_PROCESS_GROUP | (subprocess.CREATE_NO_WINDOW if is_detached else 0)
         # It joins the job before it runs, since the python.exe of a virtual environment starts a child at once.
         process = subprocess.Popen(words, creationflags=flags | _SUSPENDED, **options)
-        win32job.AssignProcessToJobObject(job, handle := int(process._handle))
-        ctypes.WinDLL("ntdll").NtResumeProcess(ctypes.c_void_p(handle))
+        handle = win32api.OpenProcess(win32con.PROCESS_ALL_ACCESS, False, process.pid)
+        win32job.AssignProcessToJobObject(job, handle)
+        ctypes.WinDLL("ntdll").NtResumeProcess(ctypes.c_void_p(int(handle)))
         return process, job
 
     def _kill(process: "subprocess.Popen[bytes]", job: Any) -> None:

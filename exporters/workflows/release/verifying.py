@@ -21,7 +21,8 @@ def verify(path: str | os.PathLike[str], *, strict: bool = False) -> Findings:
         return Findings([check for release in releases for check in _one_of_many(release, strict)])
     subject = Path(path).absolute().name
     with opened(Path(path).expanduser()) as found:
-        checks = [judged(subject, "digests", found.problems, f"{found.file_count} files match.")]
+        matching = "1 file matches." if found.file_count == 1 else f"{found.file_count} files match."
+        checks = [judged(subject, "digests", found.problems, matching)]
         if not (manifest := found.manifest):  # a file that is not the released one is not run
             return Findings(checks)
         faults = [f"{target} was not built." for target in manifest.not_built]
