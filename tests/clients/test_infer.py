@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 import edgebake
+import edgebake.patches
 from edgebake.config.plugins import plugins
 from edgebake.data.images import read_image
 from edgebake.inference.decoding.predict import predict_pictures
@@ -167,7 +168,8 @@ def test_bench_times_a_file(built, name, other_pictures):
 def test_load_runs_on_tflite_runtime(built, other_pictures, tmp_path):
     """It gets edgebake and msgspec, and has NumPy 1 and no LiteRT."""
     python, picture, root = client("tflite-runtime"), min(other_pictures.iterdir()), Path(edgebake.__file__).parent
-    (tmp_path / "edgebake").symlink_to(root)
+    shutil.copytree(root, tmp_path / "edgebake")
+    shutil.copytree(edgebake.patches.__path__[0], tmp_path / "edgebake/patches", dirs_exist_ok=True)
     (tmp_path / "msgspec").symlink_to(Path(msgspec.__file__).parent)
     (tmp_path / "run.py").write_text(
         f"import json, sys; sys.path.insert(0, {str(tmp_path)!r}); import edgebake\n"

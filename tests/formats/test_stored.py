@@ -30,7 +30,7 @@ def test_an_output_folder_and_a_bundle_still_open(stored):
     ("change", "message"),
     [
         (lambda manifest: manifest.update(format_version=FORMAT_VERSION + 1), "Upgrade"),
-        (lambda manifest: manifest["artifacts"]["onnx"].update(path="../out/model.onnx"), "outside its folder"),
+        (lambda manifest: manifest["artifacts"]["onnx"].update(path="../out/model.onnx"), "outside the folder"),
         (lambda manifest: manifest["artifacts"]["onnx"].update(sha256="0" * 64), "not the file that was built"),
     ],
 )

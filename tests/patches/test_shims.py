@@ -94,7 +94,7 @@ def test_float8_rounds_to_nearest_even_and_saturates():
 def test_onnxslim_ties_the_same_constants_without_comparing_every_pair(monkeypatch):
     from onnxslim.third_party.onnx_graphsurgeon import Constant
 
-    from edgebake.compiler.onnx.slimming import slimmed
+    from edgebake.compiler.onnx.slimming import slimmed, with_stubs
 
     count, helper, compared, equals = 60, onnx.helper, [], Constant.__eq__
     ends = [[helper.make_tensor_value_info(f"x{n}", onnx.TensorProto.FLOAT, [2])] for n in (0, count)]
@@ -106,5 +106,5 @@ def test_onnxslim_ties_the_same_constants_without_comparing_every_pair(monkeypat
     result, with_shim = slimmed(model), len(compared)
 
     assert len(result.graph.initializer) == 50
-    assert result == slimmed.__wrapped__(model)
+    assert result == with_stubs.__wrapped__(model)[0]
     assert with_shim < (len(compared) - with_shim) / 3

@@ -159,7 +159,7 @@ STATISTICS = torch.zeros(4), torch.ones(4)
         (lambda _, x: x[:, torch.randperm(4)], "random numbers in the module 1 .* with randperm"),
         (lambda _, x: F.dropout(x), "random numbers in the module 1 .*training=self.training"),
         (lambda _, x: F.batch_norm(x, *STATISTICS, training=True), r"training mode.* in the module 1 .*model\.eval"),
-        (lambda _, x: torch.linalg.eigvalsh(x.T @ x), r"failed in the module 1 \(Net\)\. torchscript.* dynamo.*wrap"),
+        (lambda _, x: torch.linalg.eigvalsh(x.T @ x), r"failed in the module 1 \(Net\)\. torchscript.* dynamo.*Write"),
     ],
 )
 def test_a_refusal_names_the_module_and_a_remedy(function, message):

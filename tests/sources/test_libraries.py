@@ -51,7 +51,7 @@ def test_a_model_yaml_builds_and_says_that_its_weights_are_random(build):
         (["model=timm", "model.name=resnet_18"], "Did you mean 'resnet18'"),
         (["model=timm", "model.name=resnet18.a1_in1"], "Did you mean 'resnet18.a1_in1k'"),
         (["model=torchvision", "model.name=mobilenetv2"], "Did you mean 'mobilenet_v2'"),
-        (["model=ultralytics", "model.weights=yolov8n.yaml", "input.size=[100,64]"], r"Try \[96, 64\]"),
+        (["model=ultralytics", "model.weights=yolov8n.yaml", "input.size=[100,64]"], r"Try input.size=\[96,64\]"),
     ],
 )
 def test_mistakes_get_a_suggestion(build, recipe, message):

@@ -38,7 +38,7 @@ def test_statistics_depend_on_neither_order_nor_sharding(batches, random):
     merged = observed(*batches[:cut]).merge(observed(*batches[cut:]))
 
     assert (merged.low, merged.high) == (whole.low, whole.high)
-    np.testing.assert_array_equal(merged.counts, whole.counts)
+    np.testing.assert_array_equal(merged.used(), whole.used())
 
 
 def test_statistics_survive_saving(tmp_path):
@@ -49,7 +49,7 @@ def test_statistics_survive_saving(tmp_path):
     loaded = statistics.load_statistics(graph, tmp_path / "saved").whole[x]
 
     assert (loaded.low, loaded.high) == (original.low, original.high)
-    np.testing.assert_array_equal(loaded.counts, original.counts)
+    np.testing.assert_array_equal(loaded.used(), original.used())
 
 
 def test_a_nan_is_not_masked():

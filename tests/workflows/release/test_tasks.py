@@ -67,7 +67,7 @@ def test_a_loss_within_chance_is_a_doubt(build):
 
     assert 1 < compared(result).metrics["top1"].lost < 6
     assert (result.status, result.exit_status, outcomes(result)) == ("unverified", 0, {"top1": "undecided"})
-    assert "too few to tell" in result.record.baseline.doubts[0].message
+    assert "with so few samples it may be chance" in result.record.baseline.doubts[0].message
 
 
 def test_embeddings_of_another_length_are_compared_by_their_neighbours(build):
