@@ -67,7 +67,7 @@ def imported(*folders):
 def test_everything_that_we_import_is_declared(folders, extras):
     known, ours = declared(*extras), {"edgebake", "tests", "tools", *sys.stdlib_module_names}
     known.add("rknn")  # only the script that runs in rknn.python imports it
-    known.add("win32job")  # of pywin32, which only Windows has
+    known |= {"win32api", "win32con", "win32job"}  # of pywin32, which only Windows has
     undeclared = set()
     for name, file in imported(*folders):
         # A package that is not installed here, as on a platform that has no need of it, goes by its module's name.

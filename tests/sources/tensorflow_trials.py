@@ -228,6 +228,8 @@ def main(root):
     errors = {}
     for name, trial in [pair for pair in globals().items() if pair[0].startswith("trial_")]:
         (folder := root / name.removeprefix("trial_")).mkdir()
+        for library in {library for library, _ in KINDS}:  # or each run would draw other weights
+            library.utils.set_random_seed(0)
         try:
             errors[folder.name] = trial(folder)
         except BaseException:
