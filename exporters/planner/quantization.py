@@ -144,7 +144,7 @@ def _adapted(pipeline: Pipeline, npu: Kernels | None) -> dict[str, Output]:
     quant = replace(_settings(pipeline), **{key: getattr(Quant, key) for key in later})
     kernels = _kernels(pipeline, npu)
     stage = stages.adapt(quant, pipeline.head.cutting, not npu, kernels in (Kernels.micro, Kernels.vela))
-    inputs = _samples(pipeline)
+    inputs = _samples(pipeline) | {"latency": float_model(pipeline, kernels).node / "latency.json"}
     if path := pipeline.recipe.quant.plan:
         check = stages.check_plan(_settings(pipeline), kernels)
         inputs["plan"] = pipeline.add(_named("check:plan", kernels), check, {"plan": Path(path)}) / "plan.json"

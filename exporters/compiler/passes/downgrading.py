@@ -21,6 +21,7 @@ _REWRITES = (
     equivalents.gelu_as_tanh,
     equivalents.clamp_as_bounds,
     equivalents.repeat_as_concatenation.where(_has_fixed_sizes),
+    equivalents.depth_to_space_as_transpose_conv.where(_has_fixed_sizes),
     equivalents.unfuse_activation.only(ops.TransposeConv),
     dense_as_convolution.where(_has_fixed_sizes),
     equivalents.sum_as_mean.where(_has_fixed_sizes),

@@ -11,7 +11,7 @@ from ...patches.graph.erf_polynomial import LIMIT, POLYNOMIAL
 from ..ir import ops
 from ..ir.builder import Builder
 from ..ir.op import Activation, Op
-from ..ir.values import Value
+from ..ir.values import Quantization, Value
 from .base import rewrite
 
 _TANH_GELU = (0.044715 * math.sqrt(2 / math.pi), math.sqrt(2 / math.pi))
@@ -151,6 +151,22 @@ def mirror_pad_as_slices(builder: Builder, op: ops.MirrorPad) -> None:
         edges = [builder.slice(x, axis, row, 1) for row in (*rows[:before], *rows[len(rows) - after :])]
         joined = ops.Concatenation([*edges[:before], x, *edges[before:]], axis=axis)
         x = builder.add(joined, op.result if axis == axes[-1][0] else None)
+
+
+@rewrite(ops.DepthToSpace)
+def depth_to_space_as_transpose_conv(builder: Builder, op: ops.DepthToSpace) -> None:
+    """Makes each value of the result one value of x times a weight of exactly 1.
+
+    Before: x ─ DEPTH_TO_SPACE
+    After:  x ─ TRANSPOSE_CONV, with the block as its kernel and its stride
+    """
+    if op.x.dtype != "int8" or op.x.quantization != op.result.quantization:
+        return
+    block, depth = op.block_size, op.x.shape[-1]
+    selection = np.eye(depth, dtype=np.int8).reshape(block, block, -1, depth).transpose(2, 0, 1, 3)
+    weights = builder.constant(selection, Quantization("int8", np.ones(len(selection))))
+    operands = [builder.constant(op.result.shape), weights, op.x]
+    builder.add(ops.TransposeConv(operands, strides=(block, block)), op.result)
 
 
 @rewrite(ops.Sum, exact=False)

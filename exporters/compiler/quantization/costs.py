@@ -6,7 +6,10 @@ The unit is a nanosecond of one particular CPU, so only ratios mean anything on 
 from ..ir import ops
 from ..ir.graph import Graph
 from ..ir.op import Op
-from .kernel_times import kernel_time
+from ..ir.values import Value
+from ..passes.sizes import fix_sizes
+from .activations import Consumers
+from .kernel_times import kernel_time, lookup_time
 from .quick_forms import speed_up
 
 
@@ -18,14 +21,51 @@ def op_cost(op: Op) -> float:
 
 def latency(graph: Graph) -> float:
     """The time of the whole graph. That can be less than the sum for its ops, since some merge with their readers."""
-    speed_up(graph := graph.copy())
+    return sum(op_times(graph).values())
+
+
+def op_times(graph: Graph) -> dict[Op, float]:
+    """Each op's part of the graph's time. An op that merges with another has none."""
+    speed_up(quick := graph.copy())
+    found, producers, waiting = dict.fromkeys(graph.ops, 0.0), graph.producers(), 0.0
+    for op, time in _times_as_written(quick).items():
+        waiting += time
+        if own := op.outputs and producers.get(op.result):  # a quick form ends in its op's own result
+            found[own], waiting = found[own] + waiting, 0
+    return found
+
+
+def float_latency(graph: Graph) -> float:
+    """The time of a float file, whose open sizes are taken to be those of the example."""
+    fix_sizes(graph := graph.copy())
     return latency_as_written(graph)
 
 
 def latency_as_written(graph: Graph) -> float:
     """The time of the graph with its ops just as they are."""
-    consumers = graph.consumers()
-    return sum(kernel_time(op) for op in graph.ops if not (op.outputs and _is_absorbed(op, consumers[op.result])))
+    return sum(_times_as_written(graph).values())
+
+
+def _times_as_written(graph: Graph) -> dict[Op, float]:
+    consumers, times = graph.consumers(), dict[Op, float]()
+    for op in graph.ops:
+        if op in times:
+            continue
+        if op.outputs and (product := _self_gating(op, consumers, graph.outputs)):
+            times |= {op: 0, product: lookup_time(product.result)}
+        else:
+            times[op] = 0 if op.outputs and _is_absorbed(op, consumers[op.result]) else kernel_time(op)
+    return times
+
+
+def _self_gating(gate: Op, consumers: Consumers, outputs: list[Value]) -> Op | None:
+    """The MUL of an 8-bit x by this function of x. XNNPACK turns the two into one table of 256 results."""
+    is_offset = isinstance(gate, ops.Add) and gate.y.is_constant and gate.y.size == 1
+    if not (is_offset or isinstance(gate, ops.Logistic)) or gate.result.dtype != "int8" or gate.result in outputs:
+        return None
+    product, *others = consumers[gate.result] or [None]
+    is_own = isinstance(product, ops.Mul) and not others and set(product.inputs) == {gate.x, gate.result}
+    return product if is_own else None
 
 
 def _is_absorbed(op: Op, readers: list[Op]) -> bool:

@@ -1,6 +1,8 @@
 """Builds the integer graph that a scheme describes."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,7 +25,7 @@ from .scales import Scales
 # The shares of an accumulator that a channel's products and its bias may fill. The rest is for later corrections.
 _PRODUCTS_SHARE, _BIAS_SHARE = 1 / 2, 1 / 8
 # Kernels take a multiplier below 2^-32 for zero, which loses the bias. Finer weights than this change no result.
-_LEAST_MULTIPLIER = 2**-24
+LEAST_MULTIPLIER = 2**-24
 
 
 def quantize(scheme: Scheme) -> Graph:
@@ -48,7 +50,7 @@ class _Quantizer:
 
     def build(self) -> Graph:
         graph = self._graph
-        for original, op in zip(self._scheme.model.graph.ops, graph.ops, strict=True):
+        for original, op in self._with_copies():
             if (precision := self._scheme.precision(op)) != Precision.float32:
                 self._to_integers(original, op, precision)
             elif isinstance(op, ops.Dequantize) and op.x.dtype in ("int8", "uint8"):
@@ -60,6 +62,24 @@ class _Quantizer:
         unread = self._stored_as.keys() - {*graph.outputs, *(value for op in self._ops for value in op.inputs)}
         graph.ops = [op for op in self._ops if op.result not in unread]
         return graph
+
+    def _with_copies(self) -> Iterator[tuple[Op, Op]]:
+        """Each op of the scheme with its copy, except that a gain and an offset become one depthwise layer.
+
+        That is quicker, rounds once, and keeps both constants exact.
+        """
+        sums, own = _gains_before_offsets(self._scheme), self._graph.values()
+        products = set(sums.values())
+        for original, op in zip(self._scheme.model.graph.ops, self._graph.ops, strict=True):
+            if isinstance(original, ops.Add) and (product := sums.get(original)):
+                width = product.x.shape[-1]
+                gains, offsets = (np.broadcast_to(each.y.constant.ravel(), width) for each in (product, original))
+                constants = [self._graph.new_constant(each, "float32") for each in (gains[None, None, None], offsets)]
+                layer = ops.DepthwiseConv2D([product.x, *constants], outputs=op.outputs, origin=op.origin)
+                layer.activation = op.activation
+                yield layer, replace(layer, inputs=[own[product.x.id], *constants])
+            elif original not in products:
+                yield original, op
 
     def _returned(self, value: Value) -> Value:
         if value in self._written:
@@ -126,6 +146,26 @@ class _Quantizer:
         return self._forms[value, kind]
 
 
+def _gains_before_offsets(scheme: Scheme) -> dict[ops.Add, ops.Mul]:
+    """The 8-bit sums with a constant that alone read a picture times a gain for each channel, each with that MUL."""
+
+    def is_by_channel(op: ops.Binary) -> bool:
+        is_picture = op.x.rank == 4 and not op.x.is_constant and op.x.shape == op.result.shape
+        is_narrow = scheme.precision(op) == Precision.int8
+        return is_picture and is_narrow and op.y.is_constant and op.y.size in (1, *op.y.shape[-1:])
+
+    graph, found = scheme.model.graph, dict[ops.Add, ops.Mul]()
+    if not scheme.per_channel or scheme.model.is_quantized_already:
+        return found
+    consumers = graph.consumers()
+    for op in (op for op in graph.ops if isinstance(op, ops.Mul) and is_by_channel(op) and op.y.size > 1):
+        total, *others = consumers[op.result] or [None]
+        is_private = not (others or op.activation or op.result in graph.outputs)
+        if is_private and isinstance(total, ops.Add) and is_by_channel(total):
+            found[total] = op
+    return found
+
+
 def _is_alike(one: Quantization, other: Quantization) -> bool:
     is_aligned = (one.dtype, one.zero_point) == (other.dtype, other.zero_point)
     return is_aligned and math.isclose(one.scale, other.scale, rel_tol=1e-6)
@@ -139,4 +179,4 @@ def _least_weight_scales(layer: ops.Layer, capacity: int) -> np.ndarray:
     step, sizes = np.float64(layer.x.quantized.scale), channel_sizes(layer.weights.constant, layer.output_axis)
     for_products = sizes * reach(layer.x) / (capacity * _PRODUCTS_SHARE)
     for_bias = np.abs(layer.bias.constant) / step / (capacity * _BIAS_SHARE) if layer.bias else 0
-    return np.maximum(np.maximum(for_products, for_bias), _LEAST_MULTIPLIER * layer.result.quantized.scale / step)
+    return np.maximum(np.maximum(for_products, for_bias), LEAST_MULTIPLIER * layer.result.quantized.scale / step)

@@ -9,7 +9,7 @@ from ..ir.op import Op
 from ..ir.values import Value
 from .kernel_table import TIMES
 
-_LANES = 16  # kernels work on about so many channels at once, however few there are
+LANES = 16  # kernels work on about so many channels at once, however few there are
 _DOT_PRODUCT = 8  # and an 8-bit convolution reads so many
 _DEPTHWISE_TAPS = 25  # XNNPACK computes a larger window as one small convolution for each channel
 _JOINED_OPERANDS = 5  # the most that XNNPACK concatenates
@@ -33,6 +33,12 @@ def kernel_time(op: Op) -> float:
     dtype = (op.result if isinstance(op, ops.Quantize) else op.x).dtype
     times = by_type.get({"uint8": "int8", "int32": "float32"}.get(dtype, dtype), _UNLISTED)
     return sum(time * count for time, count in zip(times, terms(op), strict=True))
+
+
+def lookup_time(result: Value) -> float:
+    """The time for looking up each element in a table, which is how XNNPACK computes an 8-bit LOGISTIC."""
+    call, element, *_ = TIMES[ops.Logistic.builtin]["int8"]
+    return call + element * result.size
 
 
 def kernel_name(op: Op) -> str:
@@ -59,7 +65,7 @@ def terms(op: Op) -> Terms:
         weights, depth = op.weights if isinstance(op, ops.Layer) else op.y, max(op.result.shape[-1], 1)
         if isinstance(op, ops.DepthwiseConv2D) and kernel_name(op) != op.name:
             depth = op.depth_multiplier
-        lanes = _filled(depth, _LANES)
+        lanes = _filled(depth, LANES)
         products = op.multiply_adds() * lanes
         if isinstance(op, ops.Conv2D) and op.x.dtype == "int8":
             products *= _filled(weights.shape[-1], _DOT_PRODUCT)

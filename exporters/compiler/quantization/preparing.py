@@ -13,7 +13,8 @@ from ..ir.op import Activation, Tie
 from ..passes.base import Pass, graph_pass, rewrite, run
 from ..passes.sizes import fix_sizes
 from ..tflite.reader import read
-from .kernels import reals, tie_of
+from .kernel_times import LANES
+from .kernels import has_constant_parameters, reals, tie_of
 
 _MASK = -1e4  # as good as minus infinity to a softmax, and a number that statistics can hold
 _ON_A_MASKS_WAY = ops.Add, ops.Sub, ops.Mul, ops.Select, ops.SelectV2, ops.Extremum, ops.Concatenation
@@ -123,6 +124,26 @@ def hard_swish_as_gate(builder: Builder, op: ops.HardSwish) -> None:
     builder.add(ops.Mul([builder.add(ops.Mul([op.x, gate])), builder.constant(1 / 6, "float32")]), op.result)
 
 
+@rewrite(ops.TransposeConv)
+def sub_pixel_convolution(builder: Builder, op: ops.TransposeConv) -> None:
+    """Computes all places of a narrow upsampling at once, which fills the kernel's lanes and gives each its own scale.
+
+    Before: x ─ TRANSPOSE_CONV 2x2 with strides of 2, to 1 channel
+    After:  x ─ CONV_2D 1x1 to 4 channels ─ DEPTH_TO_SPACE
+    """
+    (channels, side, other_side, depth), (_, height, width, _) = op.weights.shape, op.x.shape
+    is_tiling = (
+        side == other_side > 1 and op.strides == (side, side) and op.result.shape[1:3] == [height * side, width * side]
+    )
+    if not is_tiling or channels >= LANES or op.x.dtype != "float32" or not has_constant_parameters(op):
+        return
+    weights = op.weights.constant.transpose(1, 2, 0, 3).reshape(-1, 1, 1, depth)
+    bias = np.tile(op.bias.constant, side**2) if op.bias else np.zeros(len(weights))
+    constants = [builder.constant(each, "float32") for each in (weights, bias)]
+    places = builder.add(ops.Conv2D([op.x, *constants], activation=op.activation))
+    builder.add(ops.DepthToSpace([places], block_size=side), op.result)
+
+
 @rewrite(ops.Cast)
 def boolean_cast_as_select(builder: Builder, op: ops.Cast) -> None:
     """Turns booleans into numbers with an op that can write quantized ones.
@@ -153,7 +174,7 @@ def soften_masks(graph: Graph) -> bool:
 
 # Kernels that have an op of their own for something keep that op.
 _FORMS: dict[Kernels, list[Pass[Graph]]] = {
-    Kernels.xnnpack: [hard_swish_as_gate],
+    Kernels.xnnpack: [hard_swish_as_gate, sub_pixel_convolution],
     Kernels.edgetpu: [hard_swish_as_gate],
     Kernels.gpu: [],
     Kernels.micro: [],

@@ -20,6 +20,7 @@ from .statistics import MASKED, Statistics, TensorStatistics
 
 Ranges = dict[Value, Range]
 _SQUASHING = ops.Logistic, ops.Softmax, ops.Tanh  # their results fill the range that their kernels dictate
+_HAIR = 2e-4  # of half a step, it is still well above the error with which float32 normalizes a pixel
 _NEGLIGIBLE_SHARE = 1 / 512  # of a softmax's sum: half a step of its result
 
 
@@ -82,6 +83,8 @@ def choose_ranges(
             # Firmware relies on an input's scale, so it depends on the samples alone, and survives a retraining.
             own = stated if value in graph.inputs else chooser
             ranges[value] = choose_range(value, found, responses.get(value, IDENTITY), own)
+        if value in graph.inputs:
+            ranges[value] = _without_ties(ranges[value])
     ranges |= _masks(graph, known, ranges)
     for op in graph.ops:
         if isinstance(op, ops.Gather) and op.result in ranges and op.x.is_constant:
@@ -91,6 +94,16 @@ def choose_ranges(
             if gain and span(scaled) < 1.5 * span(ranges[op.result]):  # with this scale, nothing is rounded again
                 ranges[op.result] = scaled
     return ranges
+
+
+def _without_ties(bounds: Range) -> Range:
+    """Widens an input's range by a hair if zero lies just between two steps, as it does for pixels from -1 to 1.
+
+    Each of the 256 levels would then be a tie. Rounding those to even leaves 129, and each caller rounds differently.
+    """
+    low, high = bounds
+    is_tied = low < 0 < high and abs(255 * low / (low - high) % 1 - 1 / 2) < _HAIR
+    return (low * (1 + _HAIR), high * (1 + _HAIR)) if is_tied else bounds
 
 
 def wide_ranges(graph: Graph, statistics: Statistics, headroom: float) -> Ranges:

@@ -6,7 +6,7 @@ error for any scales, with no further run.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from ..ir.values import Value
 from .costs import latency
 from .gradients import Backpropagation, Tensors
 from .kernels import is_copy, reals, tie_of
+from .rounding import weight_scales
 from .running import Arrays, map_values
 from .search.objective import OutputError
 
@@ -31,6 +32,8 @@ _WIDEST = 8192  # a longer last axis holds places, not channels
 _LONG_ROW = 2048
 # Of the power of errors from rounding weights to the nearest step, adaptive rounding leaves about this much.
 WEIGHT_NOISE = 1 / 3
+# n copies of a channel leave n to this power of its noise: -2 at the first rounding, and -1 at those that follow.
+LEFT_BY_COPIES = -4 / 3
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,13 @@ class Sensitivity:
             np.minimum(*ends), np.maximum(*ends), self.power * factors**2, self.gain / factors**2, self.stake
         )
 
-    def noise(self, scale: float) -> float:
-        """The error's power at the outputs when the tensor is rounded to steps of this size."""
-        return float(np.minimum(self.gain * np.float64(scale) ** 2 / 12, self.stake).sum())
+    def noises(self, scale: float) -> np.ndarray:
+        """For each channel, the error's power at the outputs when the tensor is rounded to steps of this size."""
+        return np.asarray(np.minimum(self.gain * np.float64(scale) ** 2 / 12, self.stake))
 
 
 Sensitivities = dict[Value, Sensitivity]
+Copies = Mapping[Value, np.ndarray]  # for the tensors that have any channel more than once, how often they have each
 Importance = dict[Value, np.ndarray]  # in one sample, the square of the gradient at each place of a layer's result
 
 
@@ -159,7 +163,7 @@ def rounds(op: Op) -> bool:
 
 
 def rank_tensors(
-    graph: Graph, quantized: Graph, sensitivities: Sensitivities, is_adaptive: bool = True
+    graph: Graph, quantized: Graph, sensitivities: Sensitivities, is_adaptive: bool = True, copies: Copies | None = None
 ) -> dict[Value, float]:
     """The error's power at the outputs that each tensor of `graph` causes in `quantized`, the largest first.
 
@@ -178,7 +182,12 @@ def rank_tensors(
         if op and twin and not is_float and tie_of(op) == Tie.joins:  # it rounds only what had to be requantized
             sizes = [(before.size, before != after) for before, after in zip(op.inputs, twin.inputs, strict=False)]
             share = sum(size for size, differs in sizes if differs) / max(sum(size for size, _ in sizes), 1)
-        noises[value] = share * found.noise(kind.scale) * value.size / own.size  # less where channels are doubled
+        if op and twin and twin.activation and not op.activation:  # it has been split, and has the next tensor's steps
+            share = 0
+        left = np.float_power((copies or {}).get(value, 1), LEFT_BY_COPIES)
+        noises[value] = share * float(
+            (found.noises(kind.scale) * (left if left.size == len(found.gain) else left.mean())).sum()
+        )
         if (
             isinstance(op, ops.Layer)
             and isinstance(twin, ops.Layer)
@@ -195,8 +204,9 @@ def rank_tensors(
 
 def weight_steps(layer: ops.Layer, twin: ops.Layer) -> np.ndarray:
     """The steps that a float layer's weights are rounded to in its integer twin, whose channels may be doubled."""
-    scales, copies = twin.weights.quantized.scales, twin.result.size // max(layer.result.size, 1)
-    return scales[:: max(copies, 1)] * (1 if layer.output_axis else twin.weights.shape[-1] / layer.weights.shape[-1])
+    if twin.weights.shape == layer.weights.shape:
+        return twin.weights.quantized.scales
+    return weight_scales(layer.weights.constant, twin.has_per_channel_weights, layer.output_axis).ravel()
 
 
 def _weight_noise(layer: ops.Layer, scales: np.ndarray, power: np.ndarray, gain: np.ndarray) -> float:

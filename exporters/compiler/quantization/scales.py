@@ -17,7 +17,7 @@ from .ranges import extremes, hull, span
 # Rounding twice doubles the noise, so up to here it is better to share a wider range than to convert.
 _WORTH_SHARING = 2**0.5
 # XNNPACK refuses ratios between an op's scales from 256 up, and those of a sum below 1/1024.
-_STEEPEST, _FLATTEST = 250, 1 / 1000
+STEEPEST, FLATTEST = 250, 1 / 1000
 # Kernels scale a sum into 32 bits before they clamp it, so even a result that is clamped away must fit into those.
 _MOST_STEPS = 2**29
 _Form = tuple[Value, Precision]  # a tensor, in one precision
@@ -162,10 +162,10 @@ class Scales:
         scales = [self._scale(op, value) for value in inputs]
         is_sum, group = isinstance(op, ops.Add | ops.Sub), self._group(op.result, precision)
         if not group.is_fixed:
-            least = (max(scales) if is_sum else scales[0] * scales[1]) / _STEEPEST
+            least = (max(scales) if is_sum else scales[0] * scales[1]) / STEEPEST
             fitting = 0 if is_sum else _largest_result(op, scales, precision) / _MOST_STEPS
             self._least_scales[group] = max(self._least_scales[group], least, fitting)
-        finest = self.of(op.result, precision).scale * _FLATTEST
+        finest = self.of(op.result, precision).scale * FLATTEST
         for value in (value for value, scale in zip(inputs, scales, strict=True) if is_sum and scale < finest):
             own = self._over(value, precision) if value.is_constant else self.of(value, precision)
             self._requantized[op, value] = own.with_scale(finest)

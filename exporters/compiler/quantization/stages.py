@@ -11,6 +11,7 @@ from ...records.quantization import Cutting, Granularity, IoType, Kernels, Plan,
 from ...records.survey import grouped
 
 _OBSERVED = "model contract statistics/* weights? sensitivities?"
+_SEARCHED = f"{_OBSERVED} latency samples index plan?"
 
 
 @stage("model contract", "model.tflite contract.json", tools=LITERT)
@@ -26,14 +27,18 @@ def equalize(job: Job) -> None:
     Contract.read(job.inputs["contract"]).write(job.out)
 
 
-@stage("model contract", "model.tflite contract.json", tools=LITERT)
+@stage("model contract", "model.tflite contract.json latency.json", tools=LITERT)
 def prepare(job: Job, kernels: Kernels) -> None:
-    """Writes the float model in the form that suits these kernels. Where forms are equal, later stages are shared."""
-    from ..tflite import float_files, writer
-    from . import preparing
+    """Writes the float model in the form that suits these kernels. Where forms are equal, later stages are shared.
 
-    graph = preparing.prepare(float_files.read_converted(job.inputs["model"]), kernels)
-    (job.out / "model.tflite").write_bytes(writer.to_bytes(graph))
+    It also notes the time that the float file takes, which an integer file has to beat.
+    """
+    from ..tflite import float_files, writer
+    from . import costs, preparing
+
+    graph = float_files.read_converted(job.inputs["model"])
+    write_json(job.out / "latency.json", costs.float_latency(graph))
+    (job.out / "model.tflite").write_bytes(writer.to_bytes(preparing.prepare(graph, kernels)))
     Contract.read(job.inputs["contract"]).write(job.out)
 
 
@@ -99,7 +104,7 @@ def _plan(job: Job) -> Plan | None:
 
 
 @stage(
-    f"{_OBSERVED} samples index plan?",
+    _SEARCHED,
     "adaptation.json model.tflite? statistics.bin? weights.bin? sensitivities.bin?",
     tools=LITERT,
 )
@@ -110,7 +115,7 @@ def adapt(job: Job, quant: Quant, cutting: Cutting, may_widen: bool, is_bound_by
     phases.adapt(job, quant, cutting, may_widen, is_bound_by_products, _plan(job))
 
 
-@stage(f"{_OBSERVED} samples index plan? adapted", TFLITE_FILES, tools=LITERT)
+@stage(f"{_SEARCHED} adapted", TFLITE_FILES, tools=LITERT)
 def int8(job: Job, quant: Quant, per_channel_dense: bool, stem: str) -> None:
     """Writes the INT8 file. The names of the front's and the tail's files begin with `stem`."""
     from . import artifacts
@@ -147,7 +152,7 @@ def int16x8(job: Job, granularity: Granularity, allow_float: bool) -> None:
     artifacts.write_int16x8(job, granularity, allow_float)
 
 
-@stage(f"{_OBSERVED} samples index plan? adapted details", "layers.json", tools=LITERT)
+@stage(f"{_SEARCHED} adapted details", "layers.json", tools=LITERT)
 def rank_layers(job: Job, quant: Quant, per_channel_dense: bool) -> None:
     """Ranks the INT8 model's layers by the accuracy that they cost."""
     from . import sensitivity

@@ -114,22 +114,6 @@ def padv2_as_pad(builder: Builder, op: ops.PadV2) -> None:
     builder.add(kind([builder.add(ops.Pad([op.x, op.paddings]), quantization), mask]), op.result)
 
 
-@rewrite(ops.DepthToSpace)
-def depth_to_space_as_transpose_conv(builder: Builder, op: ops.DepthToSpace) -> None:
-    """Makes each value of the result one value of x times a weight of exactly 1.
-
-    Before: x ─ DEPTH_TO_SPACE
-    After:  x ─ TRANSPOSE_CONV, with the block as its kernel and its stride
-    """
-    if op.x.dtype != "int8" or op.x.quantization != op.result.quantization:
-        return
-    block, depth = op.block_size, op.x.shape[-1]
-    selection = np.eye(depth, dtype=np.int8).reshape(block, block, -1, depth).transpose(2, 0, 1, 3)
-    weights = builder.constant(selection, Quantization("int8", np.ones(len(selection))))
-    operands = [builder.constant(op.result.shape), weights, op.x]
-    builder.add(ops.TransposeConv(operands, strides=(block, block)), op.result)
-
-
 @rewrite(ops.Convolution)
 def equalise_dilation(builder: Builder, op: ops.Convolution) -> None:
     """Gives both axes one dilation. The rest of it becomes zeros between the taps, or nothing along a side of 1.

@@ -4,7 +4,12 @@ from ...compiler.ir import ops
 from ...compiler.ir.graph import Graph
 from ...compiler.ir.op import Op
 from ...compiler.passes.base import Pass
-from ...compiler.passes.equivalents import mirror_pad_as_slices, repeat_as_concatenation, unfuse_activation
+from ...compiler.passes.equivalents import (
+    depth_to_space_as_transpose_conv,
+    mirror_pad_as_slices,
+    repeat_as_concatenation,
+    unfuse_activation,
+)
 from ...compiler.passes.grouped import ungroup
 from ...compiler.tflite.schema import OP_NAMES
 from ..devices.shapes import static_shapes
@@ -31,7 +36,7 @@ _EXACT = (
     rewrites.squeeze_as_reshape,
     rewrites.padv2_as_pad,
     mirror_pad_as_slices,
-    rewrites.depth_to_space_as_transpose_conv,
+    depth_to_space_as_transpose_conv,
     rewrites.equalise_dilation,
 )
 

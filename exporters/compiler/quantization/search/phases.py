@@ -22,7 +22,6 @@ from ....records.quantization import (
 )
 from ...ir.summary import constant_bytes
 from ..calibration import observe, survey
-from ..costs import latency_as_written
 from ..given_scales import adopt_scales
 from ..model import CalibratedModel
 from ..precisions import require_kernels, ruled
@@ -39,16 +38,24 @@ _SENSITIVITIES = "sensitivities.bin"
 
 
 def start(
-    model: CalibratedModel, samples: CalibrationSet, settings: Quant, memo: Memo = NO_MEMO, **options: bool
+    model: CalibratedModel,
+    samples: CalibrationSet,
+    settings: Quant,
+    float_latency: float,
+    memo: Memo = NO_MEMO,
+    **options: bool,
 ) -> State:
     """The state in which nothing has been chosen yet. `options` are those of `Context`."""
     graph = model.reference
     budget, size = Budget.for_model(graph, settings.budget), sum(constant_bytes(graph).values())
-    context = Context(
-        settings, samples, graph, model.contract, budget, latency_as_written(graph), size, memo, **options
-    )
+    context = Context(settings, samples, graph, model.contract, budget, float_latency, size, memo, **options)
     in_float = tail(model.graph) if settings.float_tail else Region()
     return State(context, model, LazySensitivities(model, context), in_float=in_float)
+
+
+def _start_of(job: Job, model: CalibratedModel, settings: Quant, memo: Memo = NO_MEMO, **options: bool) -> State:
+    samples, latency = CalibrationSet(job, model.contract), read_record(job.inputs["latency"], float)
+    return start(model, samples, settings, latency, memo, **options)
 
 
 def survey_model(job: Job) -> None:
@@ -70,7 +77,7 @@ def adapt(
     """The first stage: decides the cuts and the float model, and saves them in the job's folder."""
     model, may_fall_back = CalibratedModel.read(job), may_fall_back and cutting != Cutting.never
     options = {"may_fall_back": may_fall_back, "is_bound_by_products": is_bound_by_products}
-    uncut = start(model, CalibrationSet(job, model.contract), settings, NO_MEMO, **options)
+    uncut = _start_of(job, model, settings, **options)
     is_surveyed = "weights" not in job.inputs and uncut.context.samples.has_any and not model.is_quantized_already
     model.awaits_rounding = has_own_weights = is_surveyed and settings.rounding == WeightRounding.adaptive
     if (measured := job.inputs.get("sensitivities")) and measured.exists():
@@ -106,7 +113,7 @@ def read_adapted(job: Job, settings: Quant, per_channel_dense: bool) -> tuple[St
     folder: Path = job.inputs["adapted"]
     adaptation = read_record(folder / "adaptation.json", Adaptation)
     model = job.memo.once("model", lambda: _adapted_model(job))
-    state = start(model, CalibrationSet(job, model.contract), settings, job.memo, per_channel_dense=per_channel_dense)
+    state = _start_of(job, model, settings, job.memo, per_channel_dense=per_channel_dense)
     state.context.budget.left, values = adaptation.budget_left, model.graph.values()
     if (folder / _SENSITIVITIES).exists():
         state.sensitivities.known = load_sensitivities(model.graph, folder / _SENSITIVITIES)
@@ -140,7 +147,7 @@ def finish(job: Job, settings: Quant, per_channel_dense: bool, plan: Plan | None
         rules=settings.rules,
         equalize="activation_equalization" in taken,
         correct_bias="layer_reconstruction" in taken,
-        doubled_tensors=len(taken["channel_doubling"].tensors) if "channel_doubling" in taken else 0,
+        doubled_tensors=len(set(taken["channel_doubling"].tensors)) if "channel_doubling" in taken else 0,
         mixed=_in_float(state.steps),
         cut=adaptation.cut,
         attempts=search.attempts,

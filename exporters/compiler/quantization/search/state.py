@@ -19,7 +19,15 @@ from ..integer_graph import quantize
 from ..model import CalibratedModel, Scheme
 from ..precisions import Precisions, choose_precisions
 from ..range_methods import RangeChooser
-from ..ranking import Importance, Sensitivities, measure_importance, measure_sensitivities, probe_count, rank_tensors
+from ..ranking import (
+    Copies,
+    Importance,
+    Sensitivities,
+    measure_importance,
+    measure_sensitivities,
+    probe_count,
+    rank_tensors,
+)
 from ..regions import Region
 from ..running import WORKERS
 from ..samples import FIRST, CalibrationSet
@@ -143,6 +151,7 @@ class State:
     in_float: Region = Region()  # inside the file
     choose_range: RangeChooser | None = None  # without one, the recipe's method chooses
     edited: Graph | None = field(default=None, repr=False)  # once a transform has edited the integers
+    copies: Copies = field(default_factory=dict, repr=False)  # of channels, in `edited`
     steps: tuple[Step, ...] = ()
 
     @cached_property
@@ -185,7 +194,7 @@ class State:
     def ranking(self) -> dict[Value, float]:
         """The error's power that each tensor is predicted to cause, the largest first."""
         is_adaptive = self.model.awaits_rounding or bool(self.model.rounded)
-        return rank_tensors(self.model.graph, self.draft.graph, self.sensitivities(), is_adaptive)
+        return rank_tensors(self.model.graph, self.draft.graph, self.sensitivities(), is_adaptive, self.copies)
 
     @cached_property
     def latency(self) -> float:

@@ -11,11 +11,12 @@ from . import (
     mixed_precision,
     range_refinement,
     range_selection,
+    sign_splitting,
 )
 
 _MODULES = (
     *(key_smoothing, activation_equalization, layer_collapsing, float_fallback, mixed_precision),
     *(hessian_clipping, range_selection),
-    *(channel_doubling, layer_reconstruction, range_refinement),
+    *(sign_splitting, channel_doubling, layer_reconstruction, range_refinement),
 )
 TRANSFORMS = {module.TRANSFORM.name: module.TRANSFORM for module in _MODULES}

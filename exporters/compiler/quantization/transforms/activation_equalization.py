@@ -18,6 +18,7 @@ from ...ir.op import Op
 from ...ir.values import Quantization, Value
 from ..activations import self_gate
 from ..costs import op_cost
+from ..kernel_times import lookup_time
 from ..search.state import LazySensitivities, State
 from .base import Phase, Transform
 from .channel_factors import FactorProblem
@@ -57,7 +58,7 @@ def _propose(state: State) -> Iterator[Step]:
         touched = _sharing_a_group(members, [groups.of(value).ravel() for value in problem.owners])
         gates = np.bincount(np.concatenate(touched), minlength=len(problem.owners))
         saved = (best - solved(range(len(members)))) / np.maximum(gates, 1)  # by each gate that touches a rounding
-        offers = zip((saved[own].sum() for own in touched), (_cost_of_gain(op.x) for op in groups.gates), strict=True)
+        offers = zip((saved[own].sum() for own in touched), map(_cost_of_gain, groups.gates), strict=True)
         taken = sorted(state.worth_buying(offers, total - plain.sum() + best.sum()))
         best = solved(taken) if taken else best
     if state.context.settings.equalize or plain.sum() - best.sum() > _WORTH_TRYING * total:
@@ -73,10 +74,12 @@ def _sharing_a_group(numbers: list[np.ndarray], others: list[np.ndarray]) -> lis
     return [np.array(sorted(set().union(*(having[group] for group in set(own.tolist())))), int) for own in numbers]
 
 
-def _cost_of_gain(x: Value) -> float:
-    builder, kind = Builder(Graph()), Quantization("int8", 1)
-    builder.add(ops.Mul([builder.value(x.dims, kind), builder.constant(np.ones(x.shape[-1:]), kind)]))
-    return op_cost(builder.ops[0])
+def _cost_of_gain(gate: Op) -> float:
+    """With a gain, a gate and its product are no longer one table. A hard-swish's gate becomes one op with the gain."""
+    builder, kind, x = Builder(Graph()), Quantization("int8", 1), gate.x
+    scaled = builder.add(ops.Mul([builder.value(x.dims, kind), builder.constant(np.ones(x.shape[-1:]), kind)]))
+    builder.add(ops.Mul([scaled, builder.value(x.dims, kind)]))
+    return sum(map(op_cost, builder.ops)) - lookup_time(x) * (isinstance(gate, ops.Add) and x.rank == 4)
 
 
 def _equalize(state: State, step: Step) -> State:
@@ -88,6 +91,7 @@ def _equalize(state: State, step: Step) -> State:
         numbers = groups.of(op.x)
         unit = 1 / factors[numbers].min() / 255
         factors[numbers] = np.where(numbers == FIXED, 1, 1 / (np.ceil(1 / factors[numbers] / unit - 1e-3) * unit))
+    factors[groups.products[0]] = factors[groups.products[1:]].prod(0)
     sensitivities = {}
     for value, found in state.sensitivities().items():
         own = factors[groups.of(value)].astype(np.float32)

@@ -1,11 +1,12 @@
-"""Gives a few tensors a ninth bit, with nothing but 8-bit ops. It is a relative of outlier channel splitting.
+"""Gives the channels that matter most more than 8 bits, with nothing but 8-bit ops.
 
-A layer writes each channel twice, once a quarter of a step too high and once as much too low, so that the two round
-differently. The next dense layer reads their mean. The ranking says which tensors gain most for the latency
-that it adds.
+A layer writes such a channel two to four times, each copy with an offset of its own, so that they round differently.
+The next dense layer reads their mean. It is a relative of outlier channel splitting (Zhao et al., 2019). The ranking
+says which channels gain most for the latency that they add.
 """
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -14,145 +15,173 @@ import numpy as np
 from ....records.quantization import Step
 from ...ir import ops
 from ...ir.graph import Graph
-from ...ir.op import Channels, Op
+from ...ir.op import Op
 from ...ir.values import Quantization, Value
-from ..costs import op_cost
+from ..costs import op_times
+from ..kernel_times import LANES
+from ..ranking import LEFT_BY_COPIES, Copies
+from ..rounding import LARGEST
 from ..search.state import State
 from .base import Phase, Transform
-from .channel_groups import keeps_channel_axis
+from .channel_segments import Numbers, Segment, find_segments, is_dense, kept_channels, number_channels
 
-# The share of the error's power that a doubling saves: 3/4 of the first rounding's, and half of those that follow.
-_SAVED = 0.6
-_MOST_DOUBLINGS = 2
-_BY_CHANNEL = (
-    *(ops.Add, ops.Sub, ops.Mul, ops.Relu, ops.Relu6, ops.LeakyRelu, ops.Prelu, ops.HardSwish, ops.Logistic),
-    *(ops.Tanh, ops.Gelu, ops.Elu, ops.Quantize, ops.Pad),
-)
+_NAME = "channel_doubling"
+_MOST_COPIES = 4
+_BATCHES = 4  # about so many of them double a wide segment
+_LEAST_SHARE = 0.1  # of a segment's mean: a channel that the few probes hardly moved may yet matter
 
 
-@dataclass
-class Subgraph:
-    """Tensors that lie between dense layers, and whose channels only meet their like."""
-
-    first: Value
-    values: set[Value]
-    cost: float  # the latency that doubling them would add
-    size: int  # and the bytes
-
-
-def find_subgraphs(graph: Graph) -> list[Subgraph]:
-    """The subgraphs of an integer model that can be doubled, in the order of their first layers."""
-    producers, consumers, seen, found = graph.producers(), graph.consumers(), set[Value](), []
-    for start in (op.result for op in graph.ops if _is_dense(op) and op.result not in seen):
-        values, waiting, touched, is_closed = set[Value](), [start], set[Op](), True
-        while waiting:
-            values.add(value := waiting.pop())
-            is_closed &= value in producers and value not in graph.outputs and value.dtype == "int8"
-            for op in (*consumers[value], *([producers[value]] if value in producers else [])):
-                touched.add(op)
-                is_closed &= (tied := _tied(op, value)) is not None
-                waiting += [other for other in tied or [] if other not in values]
-        seen |= values
-        if is_closed:
-            size = sum(op.weights.size for op in touched if isinstance(op, ops.Layer))
-            found.append(Subgraph(start, values, sum(sorted(map(op_cost, touched))), size))
-    return found
-
-
-def _is_dense(op: Op) -> bool:
-    if not isinstance(op, ops.Layer) or isinstance(op, ops.DepthwiseConv2D) or not op.weights.is_constant:
-        return False
-    return op.x.shape[-1] == op.weights.shape[-1] and op.weights.dtype == op.x.dtype == "int8"
-
-
-def _tied(op: Op, value: Value) -> list[Value] | None:
-    """The op's tensors that are doubled if this one is. None if it cannot be."""
-    if isinstance(op, ops.Layer) and _is_dense(op):
-        return [] if value != op.result or op.bias else None
-    data = [each for each in op.inputs if not each.is_constant]
-    has_one_width = len({each.shape[-1] if each.rank else 1 for each in (*data, op.result)}) == 1
-    match op:
-        case ops.DepthwiseConv2D():
-            is_possible = has_one_width and data == [op.x] and bool(op.bias)
-        case ops.Concatenation():
-            is_possible = data == op.inputs
-        case ops.StridedSlice():
-            is_plain = data == [op.x] and not (op.shrink_axis_mask or op.new_axis_mask or op.ellipsis_mask)
-            is_possible = is_plain and op.strides.size == op.x.rank and op.strides.integers[-1] == 1
-        case ops.Mean():
-            is_possible = keeps_channel_axis(op)
-        case _:
-            is_possible = has_one_width and (isinstance(op, _BY_CHANNEL) or op.channels == Channels.pools)
-    return [*data, op.result] if is_possible else None
-
-
-def double_channels(graph: Graph, values: set[Value], spacing: float = 1) -> Graph:
-    """A copy of the graph in which these values, which are those of whole subgraphs, have each channel twice.
-
-    To double them once more, halve the `spacing` of the two roundings.
-    """
+def copy_channels(graph: Graph, copies: Copies) -> Graph:
+    """A copy of the graph in which these tensors have each channel so many times. The counts must suit its segments."""
     graph = graph.copy()
-    for op in graph.ops:
-        writes = op.result in values
-        if isinstance(op, ops.Layer) and (writes or op.x in values):
-            _double_layer(graph, op, op.x in values and not isinstance(op, ops.DepthwiseConv2D), writes, spacing)
-        elif writes and isinstance(op, ops.StridedSlice):
-            ends = (np.append(v.constant[:-1], 2 * v.constant[-1].clip(-(2**29), 2**29)) for v in (op.begin, op.end))
-            op.begin, op.end = (graph.new_constant(each, op.strides.dtype) for each in ends)
-        elif writes:
+    for op in (op for op in graph.ops if op.outputs):
+        written = copies.get(op.result)
+        if isinstance(op, ops.Layer):
+            read = copies.get(op.x) if not isinstance(op, ops.DepthwiseConv2D) else None
+            if read is not None:
+                _read_means(graph, op, read)
+            if written is not None:
+                _write_copies(graph, op, written)
+        elif isinstance(op, ops.StridedSlice) and op.x in copies and (kept := kept_channels(op)):
+            ends = np.cumsum([0, *copies[op.x]])[[kept.start, kept.stop]]
+            op.begin, op.end = (
+                graph.new_constant([*value.constant[:-1], end], value.dtype)
+                for value, end in zip((op.begin, op.end), ends, strict=True)
+            )
+        elif isinstance(op, ops.Pad) and written is not None:
+            *others, (before, after) = op.paddings.constant
+            added = [written[:before].sum(), written[len(written) - after :].sum()]
+            op.paddings = graph.new_constant([*others, added], op.paddings.dtype)
+        elif written is not None:
             for position, value in enumerate(op.inputs):
                 if value.is_constant and value.dtype == "int8" and value.rank and value.shape[-1] > 1:
-                    op.inputs[position] = graph.new_constant(value.constant.repeat(2, -1), value.quantized)
-        if writes:
-            op.result.dims = *op.result.dims[:-1], 2 * op.result.dims[-1]
+                    op.inputs[position] = graph.new_constant(value.constant.repeat(written, -1), value.quantized)
+    for value in (value for op in graph.ops for value in op.outputs if value in copies):
+        value.dims = *value.dims[:-1], int(copies[value].sum())
     return graph
 
 
-def _double_layer(graph: Graph, op: ops.Layer, reads: bool, writes: bool, spacing: float) -> None:
-    steps, scales, axis = op.weights.constant, op.weights.quantized.scales, op.output_axis
-    offsets = op.bias.constant * op.bias.quantized.scales.astype(np.float64) if op.bias else np.zeros(1)
-    if reads:
-        steps, scales = steps.repeat(2, -1), scales / np.float32(2)
-    if writes:
-        steps, scales = steps.repeat(2, axis), scales.repeat(2 if scales.size > 1 else 1)
-        # Half a step apart either way. The wider gap lets a nonlinear op that follows round differently too.
-        gap = (0.25 if op.activation else 0.75) * spacing
-        offsets = (offsets[:, None] + np.array([-gap, gap]) * op.result.quantized.scales).ravel()
-    op.weights = graph.new_constant(steps, Quantization("int8", scales, 0, axis * (scales.size > 1)))
-    if writes and isinstance(op, ops.TransposeConv):
-        op.output_shape = graph.new_constant(op.output_shape.constant * [1, 1, 1, 2], op.output_shape.dtype)
+def _ranks(counts: np.ndarray) -> np.ndarray:
+    """For each copy, how many copies of its channel come before it."""
+    return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+
+
+def _read_means(graph: Graph, op: ops.Layer, counts: np.ndarray) -> None:
+    """Shares each weight out among its channel's copies, in finer steps where 8 bits have room for those."""
+    steps, kind, each = op.weights.constant.astype(np.int16), op.weights.quantized, counts.repeat(counts)
+    peaks = (np.abs(steps).reshape(len(kind.scales), -1, len(counts)).max(1) / counts).max(1)
+    finer = (LARGEST // np.maximum(peaks, 1)).clip(1, counts.max()).astype(np.int16)
+    totals = (steps * finer.reshape(-1, *[1] * (steps.ndim - 1))).repeat(counts, -1)
+    # Sign by sign, so that a layer and its negative twin stay each other's opposite.
+    shares = np.sign(totals) * ((np.abs(totals) + _ranks(counts).astype(np.int16)) // each.astype(np.int16))
+    op.weights = graph.new_constant(shares, Quantization("int8", kind.scales / finer))
     if op.bias:
-        kind = Quantization("int32", op.x.quantized.scales * scales)
-        op.bias = graph.new_constant(np.rint(offsets / kind.scales).clip(1 - 2**31, 2**31 - 1), kind)
+        _set_bias(graph, op, op.bias.constant * op.bias.quantized.scales.astype(np.float64))
+
+
+def _write_copies(graph: Graph, op: ops.Layer, counts: np.ndarray) -> None:
+    """Spreads the copies evenly over a step. Wider gaps let a nonlinear op that follows round differently too."""
+    kind, axis, each = op.weights.quantized, op.output_axis, counts.repeat(counts)
+    scales = kind.scales.repeat(counts) if kind.is_per_channel else kind.scales
+    steps = op.weights.constant.repeat(counts, axis)
+    op.weights = graph.new_constant(steps, Quantization("int8", scales, 0, axis * (scales.size > 1)))
+    gaps = (1 if op.activation else np.where(each % 3, 3, 2)) / each * op.result.quantized.scale
+    if op.bias:
+        real = op.bias.constant * op.bias.quantized.scales.astype(np.float64)
+        _set_bias(graph, op, real.repeat(counts) + (_ranks(counts) - (each - 1) / 2) * gaps)
+    if isinstance(op, ops.TransposeConv):
+        op.output_shape = graph.new_constant([*op.output_shape.constant[:-1], counts.sum()], op.output_shape.dtype)
+
+
+def _set_bias(graph: Graph, op: ops.Layer, real: np.ndarray) -> None:
+    kind = Quantization("int32", op.x.quantized.scales * op.weights.quantized.scales)
+    op.bias = graph.new_constant(np.rint(real / kind.scales).clip(1 - 2**31, 2**31 - 1), kind)
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Some more copies in a segment: as many as fill the kernels' lanes."""
+
+    segment: Segment
+    channels: np.ndarray  # the number of each new copy's channel
+    saved: float  # of the error's power
+
+
+def _batches(state: State, numbers: Numbers) -> dict[Value, list[_Batch]]:
+    """For each segment, its copies in the order of what they save."""
+    powers, found = np.zeros(max((own.max(initial=0) for own in numbers.values()), default=0) + 1), {}
+    stored = state.graph.values()
+    for value, power in state.ranking.items():
+        if value in numbers and power and stored[value.id].quantization:
+            parts = state.sensitivities()[value].noises(stored[value.id].quantized.scale)
+            parts = parts if len(parts) == len(numbers[value]) and parts.any() else np.ones(len(numbers[value]))
+            np.add.at(powers, numbers[value], power * parts / parts.sum())
+    for segment in find_segments(numbers):
+        own, width = powers[segment.channels], len(segment.channels)
+        own = (own + _LEAST_SHARE * own.mean()) / (1 + _LEAST_SHARE)
+        saves = np.outer(-np.diff(np.arange(1.0, _MOST_COPIES + 1) ** LEFT_BY_COPIES), own).ravel()
+        order, size = np.argsort(-saves, kind="stable"), LANES * math.ceil(width / LANES / _BATCHES)
+        parts = np.split(order, range(-width % LANES or size, len(order), size))
+        found[segment.name] = [_Batch(segment, segment.channels[part % width], saves[part].sum()) for part in parts]
+    return found
+
+
+class _Costs:
+    """The latency that a batch adds, with its bytes as the latency that is as bad."""
+
+    def __init__(self, state: State) -> None:
+        self._state, self._times = state, op_times(state.graph)
+        self._producers, self._consumers = state.graph.producers(), state.graph.consumers()
+
+    def in_turn(self, batches: list[_Batch]) -> list[float]:
+        """The cost of each batch once the earlier ones have been added."""
+        added, found = defaultdict[Value, float](float), []
+        for batch in batches:
+            shares = batch.segment.shares
+            readers = (op for value in shares for op in self._consumers[value] if is_dense(op))
+            touched = list(dict.fromkeys([*(self._producers[value] for value in shares), *readers]))
+            before = sum(self._of(op, added) for op in touched)
+            for value, share in shares.items():
+                added[value] += share * len(batch.channels)
+            found.append(sum(self._of(op, added) for op in touched) - before)
+        return found
+
+    def _of(self, op: Op, added: dict[Value, float]) -> float:
+        width, wider = op.result.shape[-1], op.result.shape[-1] + added[op.result]
+        if not isinstance(op, ops.Layer):
+            return self._times[op] * wider / width
+        deeper = 1 + added[op.x] / op.x.shape[-1] if is_dense(op) else 1
+        time = self._times[op] * math.ceil(wider / LANES) / math.ceil(width / LANES)
+        return deeper * (time + self._state.context.as_time(op.weights.size * wider / width))
 
 
 def _propose(state: State) -> Iterator[Step]:
-    """The subgraphs that pay by the ranking, and then only the better half of those."""
-    offers = []
-    for subgraph in find_subgraphs(state.graph):
-        power = sum(sorted(state.ranking.get(value, 0) for value in subgraph.values))
-        cost = subgraph.cost + state.context.as_time(subgraph.size)
-        for earlier in range(_MOST_DOUBLINGS):
-            offers.append((subgraph.first.name, power * _SAVED * (1 - _SAVED) ** earlier, cost * 2**earlier))
-    taken = state.worth_buying(offer[1:] for offer in offers)
+    """The batches that pay by the ranking, and then only the better half of those."""
+    costs, by_segment = _Costs(state), _batches(state, number_channels(state.graph)).values()
+    offers = [pair for own in by_segment for pair in zip(own, costs.in_turn(own), strict=True)]
+    taken = [offers[position][0] for position in state.worth_buying((batch.saved, cost) for batch, cost in offers)]
+    # A layer between two segments costs more if both grow.
+    again = zip((batch.saved for batch in taken), costs.in_turn(taken), strict=True)
+    taken = [taken[position] for position in state.worth_buying(again)]
     if offers and not taken and state.context.settings.double_channels:
-        taken = [max(range(len(offers)), key=lambda position: offers[position][1] / offers[position][2])]
+        taken = [max(offers, key=lambda offer: offer[0].saved / max(offer[1], 1))[0]]
     for count in (count for count in dict.fromkeys([len(taken), len(taken) // 2]) if count):
-        yield Step("channel_doubling", tensors=tuple(offers[position][0] for position in taken[:count]))
+        yield Step(_NAME, tensors=tuple(batch.segment.name.name for batch in taken[:count]))
 
 
 def _apply(state: State, step: Step) -> State:
-    """A subgraph is named by its first tensor, once for each doubling."""
-    subgraphs = find_subgraphs(graph := state.graph)
-    firsts = Counter(state.named(step.tensors, [each.first for each in subgraphs]))
-    for earlier in range(min(max(firsts.values(), default=0), _MOST_DOUBLINGS)):
-        values = {value for each in subgraphs if firsts[each.first] > earlier for value in each.values}
-        graph = double_channels(graph, values, 2**-earlier)
-    return replace(state, edited=graph)
+    """A step names a segment once for each of its batches."""
+    batches = _batches(state, numbers := number_channels(state.graph))
+    counts = np.ones(max((own.max(initial=0) for own in numbers.values()), default=0) + 1, int)
+    for name, times in Counter(state.named(step.tensors, list(batches))).items():
+        for batch in batches[name][:times]:
+            np.add.at(counts, batch.channels, 1)
+    copies = {value: counts[own] for value, own in numbers.items() if (counts[own] > 1).any()}
+    return replace(state, edited=copy_channels(state.graph, copies), copies=copies)
 
 
 TRANSFORM = Transform(
-    "channel_doubling",
+    _NAME,
     Phase.integers,
     lambda settings: settings.double_channels,
     _propose,

@@ -169,11 +169,15 @@ class FactorProblem:
     def solve(self, pinned: np.ndarray) -> np.ndarray:
         """The best factors, with 1 for the `pinned` groups. Each round moves a group to balance its pulls."""
         logs, is_free = np.zeros(self._groups.count), ~(self._is_pinned | pinned)
+        products, operands = self._groups.products[0], self._groups.products[1:]
         for _ in range(_ROUNDS if self.owners else 0):
             pulls = self._evaluate(logs)[1] * (self._times != self._over)
             down, up = (np.bincount(side, pulls, len(logs)) + 1e-200 for side in (self._times, self._over))
+            for side in (down, up):
+                np.add.at(side, operands, side[products][None].repeat(2, 0))
             step = (np.log(up / down) / (_RANGE_NORM + 2)).clip(-0.5, 0.5) * 0.7
             logs = np.minimum(np.maximum(logs + step * is_free, -np.log(_SPREAD)), self._highest)
+            logs[products] = logs[operands].sum(0)
         return np.exp(logs) * np.where(is_free, self.signs, 1)
 
 

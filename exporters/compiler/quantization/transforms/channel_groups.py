@@ -30,13 +30,14 @@ class ChannelGroups:
     def __init__(self, graph: Graph, in_float: Container[Value], gated: Iterable[Value]) -> None:
         self._graph, self._count, self._pairs = graph, 1, [np.zeros((2, 1), np.int64)]
         self._consumers, self._plain = graph.consumers(), set(plain_layers(graph))
-        self._numbers: dict[Value, np.ndarray] = {}
+        self._in_float, self._numbers = in_float, dict[Value, np.ndarray]()
         self.sources: list[ops.Layer] = []  # their constants can scale their result
         self.sinks: dict[ops.Layer, None] = {}  # their weights can undo that
         self.offsets: list[Op] = []  # sums with a constant, which has to be scaled too
         self.gates: list[Op] = []  # they must read their input as it was
         self.entries: dict[Value, None] = {}  # float results that integer ops read
         self.exits: dict[Value, None] = {}  # and the reverse
+        self._products: list[np.ndarray] = []
         gates = {found.gate for x in gated if (found := self_gate(x, self._consumers)) and found.gain is None}
         for op in graph.ops:
             if op.result in in_float:
@@ -58,6 +59,9 @@ class ChannelGroups:
                 self.is_rectified[self.of(op.result)] = True
         for op in self.gates:
             self.is_rectified[self.of(op.x)] = True
+        # The groups of each product, of its signal and of its gate. The first has the factor of both others.
+        self.products = labels[np.concatenate([np.zeros((3, 0), np.int64), *self._products], 1)]
+        self.is_rectified[self.products] = True
 
     def of(self, value: Value) -> np.ndarray:
         """The group of each element, in an array that broadcasts to the value's shape."""
@@ -91,10 +95,7 @@ class ChannelGroups:
                 numbers = self._along_channels(data[0])
                 self.offsets.append(op)
             case ops.Mul() if len(data) == 2:
-                # The larger is taken for the signal. What is left fixed is a gate, such as squeeze-and-excitation's.
-                signal, gate = sorted(data, key=lambda value: (-value.size, not self.of(value).any()))
-                self._join(self.of(gate), _NONE)
-                numbers = self.of(signal)
+                numbers = self._product(op)
             case ops.Pad() if op.paddings.is_constant:
                 before, after = op.paddings.constant[-1]
                 numbers = np.concatenate([self._fresh(before), self._along_channels(op.x), self._fresh(after)])
@@ -104,6 +105,23 @@ class ChannelGroups:
                 return False
         self._numbers[op.result] = numbers
         return True
+
+    def _product(self, op: ops.Mul) -> np.ndarray:
+        """The larger operand is taken for the signal, and the other for a gate, such as squeeze-and-excitation's.
+
+        The gate gets factors too if only layers read the product, since their weights can undo any.
+        """
+        signal, gate = sorted(op.inputs, key=lambda value: (-value.size, not self.of(value).any()))
+        is_free = op.result not in self._graph.outputs and all(
+            reader in self._plain and reader.result not in self._in_float and len(self._consumers[reader.weights]) == 1
+            for reader in self._consumers[op.result]
+        )
+        if not is_free or op.activation or gate.size == signal.size or gate.shape[-1:] != signal.shape[-1:]:
+            self._join(self.of(gate), _NONE)
+            return self.of(signal)
+        numbers = self._fresh(op.result.shape[-1])
+        self._products.append(np.stack([numbers, self._along_channels(signal), self._along_channels(gate)]))
+        return numbers
 
     def _layer(self, op: ops.Layer) -> bool:
         if is_plain := op in self._plain:

@@ -23,13 +23,14 @@ from ...ir.values import Quantization, Value
 from ..cholesky import solve
 from ..gradients import Tensors
 from ..kernels import plain_layers
-from ..ranking import Importance
+from ..ranking import Copies, Importance
 from ..rounding import Moments, weight_scales
 from ..running import Arrays, PartialRun, map_values
 from ..samples import FIRST
 from ..search.state import RUNS_PER_PROBE, State
 from ..weights import WindowSampler
 from .base import Phase, Transform
+from .sign_splitting import mirror, negative_twins
 
 RUNS_PER_SAMPLE = 5
 _WEIGHTED = "weighted"
@@ -38,7 +39,12 @@ _WIDEST = 1200  # inputs. A wider layer has too few windows for each to fit more
 
 
 def reconstruct_layers(
-    graph: Graph, quantized: Graph, samples: list[Arrays], importance: Sequence[Importance] = (), memo: Memo = NO_MEMO
+    graph: Graph,
+    quantized: Graph,
+    samples: list[Arrays],
+    importance: Sequence[Importance] = (),
+    memo: Memo = NO_MEMO,
+    copies: Copies | None = None,
 ) -> Graph:
     """A copy of `quantized` whose 8-bit layers give, on these samples, the results closest to those in `graph`."""
     consumers = graph.consumers()
@@ -53,7 +59,7 @@ def reconstruct_layers(
     written = {value: position for position, op in enumerate(quantized.ops) for value in op.outputs}
     # A sum reads a float shortcut, such as the model's input, only after an earlier op has quantized it.
     read_at = {shortcuts[result]: position for result, position in written.items() if result in shortcuts}
-    partial = PartialRun(quantized, samples, read_at)
+    partial, twins = PartialRun(quantized, samples, read_at), negative_twins(graph, quantized)
     for position, op in enumerate(quantized.ops):
         if not (isinstance(op, ops.Layer) and op.result in layers and op.result.dtype == op.x.dtype == "int8"):
             continue
@@ -67,22 +73,24 @@ def reconstruct_layers(
             if shortcut:
                 rows = _at(given[index], chosen)
                 others.append(shortcut.quantization.dequantize(rows) if shortcut.quantization else rows)
-        exact = layers[op.result]
-        weights, target = _with_copies(op, exact, targets.pop(op.result))
+        exact, before = layers[op.result], replace(op, inputs=list(op.inputs))
+        weights, target = _with_copies(op, exact, targets.pop(op.result), copies or {})
         target = target - np.concatenate(others) if others else target
         _refit(quantized, op, weights, np.concatenate(drawn), target, is_shared=len(consumers[exact.weights]) > 1)
+        if twin := twins.get(op.result):
+            mirror(quantized, twin, before, op)
     return quantized
 
 
-def _with_copies(op: ops.Layer, exact: ops.Layer, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The float weights and the target for an integer layer that may read or write doubled channels."""
-    reads, writes = (ours.size // own.size for ours, own in ((op.x, exact.x), (op.result, exact.result)))
-    weights = exact.weights.constant if writes == 1 else exact.weights.constant.repeat(writes, op.output_axis)
-    if reads > 1 and not op.output_axis:
-        weights = weights.repeat(reads, -1) / reads
-    if writes > 1 and op.bias:  # the copies of a channel lie apart on purpose
-        offsets = op.bias.quantized.dequantize(op.bias.constant).reshape(-1, writes)
-        target = target.repeat(writes, -1) + (offsets - offsets.mean(1, keepdims=True)).ravel()
+def _with_copies(op: ops.Layer, exact: ops.Layer, target: np.ndarray, copies: Copies) -> tuple[np.ndarray, np.ndarray]:
+    """The float weights and the target for an integer layer that may read or write copies of channels."""
+    weights, read, written = exact.weights.constant, copies.get(op.x), copies.get(op.result)
+    if read is not None and not op.output_axis:
+        weights = (weights / read.astype(np.float32)).repeat(read, -1)
+    if written is not None and op.bias:  # the copies of a channel lie apart on purpose
+        offsets, firsts = op.bias.quantized.dequantize(op.bias.constant), written.cumsum() - written
+        means = np.add.reduceat(offsets, firsts) / written.astype(np.float32)
+        weights, target = weights.repeat(written, op.output_axis), (target - means).repeat(written, -1) + offsets
     return weights, target
 
 
@@ -209,7 +217,7 @@ def _propose(state: State) -> list[Step]:
 
 def _apply(state: State, step: Step) -> State:
     samples, importance = state.context.samples.fitted(FIRST), state.sensitivities.importance if step.setting else ()
-    edited = reconstruct_layers(state.model.graph, state.graph, samples, importance, state.context.memo)
+    edited = reconstruct_layers(state.model.graph, state.graph, samples, importance, state.context.memo, state.copies)
     return replace(state, edited=edited)
 
 
