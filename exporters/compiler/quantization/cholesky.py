@@ -17,11 +17,10 @@ def cholesky(matrix: np.ndarray) -> np.ndarray:
     return np.asarray(scipy.linalg.cholesky(matrix.T, lower=True, check_finite=False))
 
 
-def solve(matrices: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """For each of a stack of matrices, the solution for its right-hand sides."""
-    if matrices.shape[-1] <= _WIDE:
-        return np.linalg.solve(matrices, sides)
+def solve(matrix: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """The solution for each of the right-hand sides."""
+    if len(matrix) <= _WIDE:
+        return np.linalg.solve(matrix, sides)
     import scipy.linalg
 
-    pairs = zip(matrices, sides, strict=True)
-    return np.array([scipy.linalg.cho_solve((cholesky(a), True), b, check_finite=False) for a, b in pairs])
+    return np.asarray(scipy.linalg.cho_solve((cholesky(matrix), True), sides, check_finite=False))

@@ -142,7 +142,7 @@ def _extremes(array: np.ndarray) -> np.ndarray:
 
 
 def _moments(array: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    (count, width), x, g = _rows(array).shape, _folded(array), _folded(gradient)
+    (count, width), x, g = _rows(array).shape, _folded(array), _folded(gradient * (array != 0))  # zero is exact
 
     def sums(one: np.ndarray, other: np.ndarray) -> np.ndarray:
         return np.asarray(np.einsum("rc,rc->c", one, other).reshape(-1, width).sum(0))

@@ -17,7 +17,7 @@ from .paired_test import LEAST_GAIN, Outcome
 from .state import Context, State
 
 _FINE = 1 / 128  # of the signal. Rounding an output to 8 bits costs about that by itself
-_SHARE_FOR_A_TEST = 1 / 8  # of the budget that is left
+_SHARE_FOR_A_TEST, _SHARE_FOR_A_SECOND_TRY = 1 / 8, 1 / 2  # of the budget that is left
 
 
 class Search:
@@ -127,6 +127,8 @@ class Search:
         earlier, settings = TRANSFORMS[str(later.completes)], self._context.settings
         is_open = earlier.wish(settings) is None and all(step.transform != earlier.name for step in start.steps)
         if start.model.is_quantized_already or not is_open or later.wish(settings) is False:
+            return best
+        if earlier.runs + later.runs > self._context.budget.left * _SHARE_FOR_A_SECOND_TRY:
             return best
         if not self._may_try(later, best) or not (step := next(iter(earlier.propose(start)), None)):
             return best

@@ -39,8 +39,8 @@ _RUNS, _LEAST_TIME = 900, 6e9
 RUNS_PER_PROBE = 10
 _FEWEST_TO_JUDGE = 8
 # The error, as a share of the signal, that is worth as much as the float file's latency, or an 8-bit file's bytes.
-_PRICE = 0.02
-_SURCHARGE = 8  # on the price of latency beyond the float file's
+_PRICE = 0.01
+_SURCHARGE = 24  # on the price of latency beyond the float file's
 
 
 @dataclass

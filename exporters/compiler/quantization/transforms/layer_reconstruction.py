@@ -7,7 +7,6 @@ block-wise reconstruction, and so mends the shortcut too. Where the budget allow
 fit looks mostly at the places that move the outputs, as Fisher-weighted reconstruction does (Li et al., 2021).
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
@@ -19,23 +18,21 @@ from ....records.quantization import Step
 from ...ir import ops
 from ...ir.graph import Graph
 from ...ir.op import Activation, Op
-from ...ir.values import Quantization, Value
-from ..cholesky import solve
+from ...ir.values import Value
 from ..gradients import Tensors
 from ..kernels import plain_layers
 from ..ranking import Copies, Importance
-from ..rounding import Moments, weight_scales
 from ..running import Arrays, PartialRun, map_values
 from ..samples import FIRST
 from ..search.state import RUNS_PER_PROBE, State
 from ..weights import WindowSampler
 from .base import Phase, Transform
+from .layer_fitting import WIDEST, Rows, passed_on, refit
 from .sign_splitting import mirror, negative_twins
 
 RUNS_PER_SAMPLE = 5
 _WEIGHTED = "weighted"
 _FEWEST_WINDOWS, _MOST_WINDOWS, _WINDOWS_FOR_EACH_INPUT, _VALUES = 384, 4608, 8, 2**19
-_WIDEST = 1200  # inputs. A wider layer has too few windows for each to fit more than its bias
 
 
 def reconstruct_layers(
@@ -71,27 +68,29 @@ def reconstruct_layers(
         for index, (x, chosen) in enumerate(zip(partial.known[op.x], places[op.result], strict=True)):
             drawn.append(sampler.draw(x, chosen, op.x.quantized.zero_point))
             if shortcut:
-                rows = _at(given[index], chosen)
-                others.append(shortcut.quantization.dequantize(rows) if shortcut.quantization else rows)
-        exact, before = layers[op.result], replace(op, inputs=list(op.inputs))
-        weights, target = _with_copies(op, exact, targets.pop(op.result), copies or {})
-        target = target - np.concatenate(others) if others else target
-        _refit(quantized, op, weights, np.concatenate(drawn), target, is_shared=len(consumers[exact.weights]) > 1)
+                term = _at(given[index], chosen)
+                others.append(shortcut.quantization.dequantize(term) if shortcut.quantization else term)
+        exact, before, target = layers[op.result], replace(op, inputs=list(op.inputs)), targets.pop(op.result)
+        passed = passed_on(consumers[op.result][0] if shortcut else exact, target, consumers)
+        weights, rows = _with_copies(op, exact, Rows(np.concatenate(drawn), target, passed), copies or {})
+        rows = rows._replace(target=rows.target - np.concatenate(others)) if others else rows
+        refit(quantized, op, weights, rows, is_shared=len(consumers[exact.weights]) > 1)
         if twin := twins.get(op.result):
             mirror(quantized, twin, before, op)
     return quantized
 
 
-def _with_copies(op: ops.Layer, exact: ops.Layer, target: np.ndarray, copies: Copies) -> tuple[np.ndarray, np.ndarray]:
-    """The float weights and the target for an integer layer that may read or write copies of channels."""
+def _with_copies(op: ops.Layer, exact: ops.Layer, rows: Rows, copies: Copies) -> tuple[np.ndarray, Rows]:
+    """The float weights and the rows for an integer layer that may read or write copies of channels."""
     weights, read, written = exact.weights.constant, copies.get(op.x), copies.get(op.result)
     if read is not None and not op.output_axis:
         weights = (weights / read.astype(np.float32)).repeat(read, -1)
     if written is not None and op.bias:  # the copies of a channel lie apart on purpose
         offsets, firsts = op.bias.quantized.dequantize(op.bias.constant), written.cumsum() - written
         means = np.add.reduceat(offsets, firsts) / written.astype(np.float32)
-        weights, target = weights.repeat(written, op.output_axis), (target - means).repeat(written, -1) + offsets
-    return weights, target
+        rows = Rows(rows.stored, (rows.target - means).repeat(written, -1) + offsets, rows.passed.repeat(written, -1))
+        weights = weights.repeat(written, op.output_axis)
+    return weights, rows
 
 
 def _shortcuts(graph: Graph, layers: dict[Value, ops.Layer]) -> dict[Value, Value]:
@@ -126,13 +125,8 @@ def _sampler(layer: ops.Layer, samples: int) -> WindowSampler:
     # As many values from a narrow layer cost no more than those of a wide one, and its errors weigh more.
     width = layer.weights.size // (1 if layer.output_axis else len(layer.weights.constant))
     wanted = max(_VALUES // width, 0 if layer.output_axis else _WINDOWS_FOR_EACH_INPUT * width)
+    wanted = _MOST_WINDOWS // 2 if width > WIDEST else wanted
     return WindowSampler(layer, max(min(max(wanted, _FEWEST_WINDOWS), _MOST_WINDOWS) // samples, 1))
-
-
-def _results(layer: ops.Layer, weights: np.ndarray, windows: np.ndarray) -> np.ndarray:
-    if layer.output_axis:
-        return np.einsum("ntc,tc->nc", windows, weights.reshape(windows.shape[1:]))
-    return windows.reshape(len(windows), -1) @ weights.reshape(len(weights), -1).T
 
 
 def _targets(
@@ -158,55 +152,6 @@ def _targets(
     rows = map_values(draw, graph, samples, list(dict.fromkeys([*linear.values(), *shortcuts.values()])))
     # Each sample's rows are let go as they are joined, since all of them together can take hundreds of megabytes.
     return {result: np.concatenate([own.pop() for own in rows]) for result in reversed(places)}
-
-
-def _refit(
-    graph: Graph, op: ops.Layer, weights: np.ndarray, stored: np.ndarray, target: np.ndarray, is_shared: bool
-) -> None:
-    """Gives the integer layer a new bias and, if they are its own and have a scale for each channel, new weights.
-
-    `stored` are the integers of its input windows.
-    """
-    kind, step, width = op.weights.quantized, np.float32(op.x.quantized.scale), math.prod(stored.shape[1:])
-    middle, wanted = (stored.sum(0, np.int32) / len(stored)).astype(np.float32), target.mean(0)
-    if kind.is_per_channel and not is_shared and op.output_axis:  # each channel reads only itself, and gets a gain
-        x = _results(op, kind.dequantize(op.weights.constant) * step, stored - middle)
-        gains = (1 + _ridge(x.T[..., None], (target - wanted - x).T[..., None])[0].ravel()).clip(1 / 2, 2)
-        op.weights = graph.new_constant(op.weights.constant, kind := Quantization("int8", kind.scales * gains, 0, 3))
-    elif kind.is_per_channel and not is_shared and width <= min(_WIDEST, len(stored) / 4):
-        x = (stored - middle).reshape(len(stored), -1)
-        x *= step
-        change, products = _ridge(x[None], (target - wanted - _results(op, weights, x))[None])
-        weights = weights + change[0].T.reshape(weights.shape)
-        (moments := Moments(*stored.shape[1:])).add_products(products.reshape(stored.shape[1:] * 2), len(x))
-        scales = weight_scales(weights, True).ravel()
-        if (scales >= kind.scales / 2).all():  # finer ones were ruled out for the kernel's sake
-            op.weights = graph.new_constant(moments.round(weights, True), kind := Quantization("int8", scales))
-    mean = (middle[None] - op.x.quantized.zero_point) * step
-    bias = wanted - _results(op, op.weights.constant.astype(np.float32), mean)[0] * kind.scales
-    steps = Quantization("int32", op.x.quantized.scales * kind.scales)
-    op.bias = graph.new_constant(np.rint(bias / steps.scales).clip(-(2**30), 2**30), steps)
-
-
-def _ridge(x: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each of a stack of problems, the weights that predict r from x, and the sum of x xᵀ.
-
-    Each half of the rows is fitted alone and judged on the other. The weights shrink as far as they fail there.
-    """
-    half, width = x.shape[1] // 2, x.shape[2]
-    parts = [
-        (x[:, rows].swapaxes(1, 2) @ x[:, rows], x[:, rows].swapaxes(1, 2) @ r[:, rows])
-        for rows in (np.s_[:half], np.s_[half:])
-    ]
-    products = parts[0][0] + parts[1][0]
-    power = np.trace(products, axis1=1, axis2=2)[:, None, None] / width
-    damping = (power * (1e-3 + 0.05 * width / max(half, 1)) + 1e-20) * np.eye(width, dtype=np.float32)
-    fits = [solve(moment + damping, cross) for moment, cross in parts]
-    pairs = list(zip(fits, parts[::-1], strict=True))
-    explained = sum((fit * cross).sum((1, 2)) for fit, (_, cross) in pairs)
-    added = sum((fit * (moment @ fit)).sum((1, 2)) for fit, (moment, _) in pairs)
-    trust = np.clip(explained / (added + 1e-30), 0, 1)
-    return (fits[0] + fits[1]) / 2 * (2 * trust / (1 + trust))[:, None, None], products  # the mean has half the noise
 
 
 def _propose(state: State) -> list[Step]:
