@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from edgebake.compiler.ir.graph import Graph
+from edgebake.compiler.quantization.costs import float_latency
 from edgebake.compiler.quantization.integer_graph import quantize
 from edgebake.compiler.quantization.model import CalibratedModel
 from edgebake.compiler.quantization.samples import CalibrationSet
@@ -61,7 +62,7 @@ def first_state(overrides: list[str]) -> State:
             raise SystemExit(str(error))
         job = Job({name: run.path(source) for name, source in sources.items()}, Path())
     model = CalibratedModel.read(job)
-    return start(model, CalibrationSet(job, model.contract), recipe.quant)
+    return start(model, CalibrationSet(job, model.contract), recipe.quant, float_latency(model.graph))
 
 
 def placebo(state: State, random: np.random.Generator) -> State:

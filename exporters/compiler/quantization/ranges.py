@@ -12,7 +12,7 @@ from ...records.quantization import Quant, RangeMethod
 from ..ir import ops
 from ..ir.graph import Graph
 from ..ir.op import Tie
-from ..ir.values import Range, Value
+from ..ir.values import Quantization, Range, Value
 from .activations import IDENTITY, UNCLIPPED, Response, find_responses
 from .kernels import is_copy, operands, reals, tie_of
 from .range_methods import RangeChooser, by_method, choose_range
@@ -97,13 +97,12 @@ def choose_ranges(
 
 
 def _without_ties(bounds: Range) -> Range:
-    """Widens an input's range by a hair if zero lies just between two steps, as it does for pixels from -1 to 1.
+    """Widens an input's range by a hair if it ends just between two steps, as that of (pixel - 127.5) / 128 does.
 
-    Each of the 256 levels would then be a tie. Rounding those to even leaves 129, and each caller rounds differently.
+    Each of the 256 levels would then be a tie, and rounding ties to even leaves only 129 of them.
     """
-    low, high = bounds
-    is_tied = low < 0 < high and abs(255 * low / (low - high) % 1 - 1 / 2) < _HAIR
-    return (low * (1 + _HAIR), high * (1 + _HAIR)) if is_tied else bounds
+    is_tied = np.float32(bounds[0]) / Quantization.over(bounds).scales[0] % 1 == 1 / 2
+    return (bounds[0] * (1 + _HAIR), bounds[1] * (1 + _HAIR)) if is_tied else bounds
 
 
 def wide_ranges(graph: Graph, statistics: Statistics, headroom: float) -> Ranges:

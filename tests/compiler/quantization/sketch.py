@@ -10,6 +10,7 @@ from edgebake.compiler.ir.op import Activation
 from edgebake.compiler.ir.values import Value
 from edgebake.compiler.quantization import integer_graph
 from edgebake.compiler.quantization.calibration import observe
+from edgebake.compiler.quantization.costs import float_latency
 from edgebake.compiler.quantization.model import CalibratedModel
 from edgebake.compiler.quantization.precisions import choose_precisions
 from edgebake.compiler.quantization.preparing import prepare
@@ -76,7 +77,8 @@ class SamplesInMemory(CalibrationSet):
 
 def first_state(graph, samples, **settings):
     """The state with which a search starts."""
-    return start(calibrated(graph, samples), SamplesInMemory(samples), Quant(**settings)).recalibrated()
+    model = calibrated(graph, samples)
+    return start(model, SamplesInMemory(samples), Quant(**settings), float_latency(graph)).recalibrated()
 
 
 def quantize(graph, samples, rules=()):

@@ -1,6 +1,7 @@
 """The points of a sweep share work in a worker's memory, and still come out as they would alone."""
 
 from edgebake.compiler.ir.op import Activation
+from edgebake.compiler.quantization.costs import float_latency
 from edgebake.compiler.quantization.search import state
 from edgebake.compiler.quantization.search.loop import Search
 from edgebake.compiler.quantization.search.phases import start
@@ -18,7 +19,9 @@ def test_a_search_after_another_reuses_its_work_and_ends_as_it_would_alone(monke
     samples, memo = sketch.samples(), Memo(keeps=True)
 
     def search(model, method, memo):
-        first = start(model, SamplesInMemory(samples), Quant(method=method, budget=0.05), memo)
+        first = start(
+            model, SamplesInMemory(samples), Quant(method=method, budget=0.05), float_latency(model.graph), memo
+        )
         last = (search := Search(first.context, warnings := [])).run(first, {Phase.ranges, Phase.integers})
         return to_bytes(last.graph), search.attempts, first.context.budget.left, warnings
 

@@ -6,6 +6,7 @@ import pytest
 from edgebake.compiler.ir.op import Activation
 from edgebake.compiler.quantization import cholesky, weights
 from edgebake.compiler.quantization.calibration import observe, survey
+from edgebake.compiler.quantization.costs import float_latency
 from edgebake.compiler.quantization.ranking import measure_sensitivities
 from edgebake.compiler.quantization.search.loop import Search
 from edgebake.compiler.quantization.search.phases import start
@@ -26,7 +27,7 @@ def unrounded(sketch, **settings):
     # Inputs that move together give adaptive rounding something to work with.
     model = calibrated(sketch.graph, samples := sketch.samples(32, low=0.5))
     model.awaits_rounding = True
-    return start(model, SamplesInMemory(samples), Quant(**settings))
+    return start(model, SamplesInMemory(samples), Quant(**settings), float_latency(model.graph))
 
 
 def test_one_pass_finds_what_two_would():

@@ -104,7 +104,7 @@ class Context:
         """The error that is as bad as so much latency and so many bytes. `quant.mixed` makes those cheaper."""
         share = time / self.float_latency
         cost = share + _SURCHARGE * max(share - 1, 0) + self.as_time(size) / self.float_latency
-        return _PRICE * cost / (4 if self.settings.mixed else 1)
+        return _PRICE * cost / (8 if self.settings.mixed else 1)
 
 
 class LazySensitivities:

@@ -62,5 +62,10 @@ def _apply(state: State, step: Step) -> State:
 
 
 TRANSFORM = Transform(
-    "mixed_precision", Phase.float_model, lambda settings: None if settings.mixed else False, _propose, _apply
+    "mixed_precision",
+    Phase.float_model,
+    lambda settings: None if settings.mixed else False,
+    _propose,
+    _apply,
+    usually_helps=True,
 )
