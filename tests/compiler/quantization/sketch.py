@@ -16,6 +16,8 @@ from edgebake.compiler.quantization.precisions import choose_precisions
 from edgebake.compiler.quantization.preparing import prepare
 from edgebake.compiler.quantization.samples import CalibrationSet
 from edgebake.compiler.quantization.search.phases import start
+from edgebake.compiler.quantization.transforms.channel_doubling import copy_channels
+from edgebake.compiler.quantization.transforms.channel_segments import number_channels
 from edgebake.compiler.tflite.writer import to_bytes
 from edgebake.records.contract import Contract, Tensor
 from edgebake.records.quantization import Quant, RangeMethod
@@ -85,6 +87,12 @@ def quantize(graph, samples, rules=()):
     model = calibrated(graph, samples)
     precisions = choose_precisions(model.graph, list(rules))
     return integer_graph.quantize(model.scheme(precisions, Quant(method=RangeMethod.minmax)))
+
+
+def with_copies(quantized, counts=(2,)):
+    """The integer graph in which the channels that can have copies have these numbers of them, in turn."""
+    numbers = number_channels(quantized).items()
+    return copy_channels(quantized, {v: np.where(n, np.take(counts, n, mode="wrap"), 1) for v, n in numbers if n.any()})
 
 
 def run(graph, samples, kernels="xnnpack"):

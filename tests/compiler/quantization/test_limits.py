@@ -12,11 +12,10 @@ from edgebake.compiler.ir.values import Quantization
 from edgebake.compiler.passes.accumulators import overflows, refuse_overflow
 from edgebake.compiler.quantization.search.faults import find_fault
 from edgebake.compiler.quantization.search.loop import Search
-from edgebake.compiler.quantization.transforms.channel_doubling import double_channels, find_subgraphs
 from edgebake.compiler.quantization.transforms.layer_reconstruction import reconstruct_layers
 from edgebake.records.errors import StageError
 from edgebake.records.quantization import Precision, Rule
-from tests.compiler.quantization.sketch import KERNEL_SETS, Sketch, first_state, quantize, run, sqnr
+from tests.compiler.quantization.sketch import KERNEL_SETS, Sketch, first_state, quantize, run, sqnr, with_copies
 
 SHAPE = [1, 32, 32]
 WIDE = [Rule(precision=Precision.int16)]
@@ -99,7 +98,7 @@ def test_a_faint_channel_keeps_its_bias_through_every_edit(faint, bias, kernels)
     sketch = with_a_faint_channel(faint, bias)
     graph, samples = sketch.graph, sketch.samples()
     single = reconstruct_layers(graph, quantize(graph, samples), samples)
-    double = double_channels(single, find_subgraphs(single)[0].values)
+    double = with_copies(single, [4])
     wide = quantize(graph, samples, WIDE)
 
     for quantized in (single, double, wide):

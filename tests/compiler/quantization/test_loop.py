@@ -120,7 +120,7 @@ def test_a_transform_that_raises_is_left_out_with_a_warning():
     ]
 
 
-def test_a_step_that_fails_alone_is_offered_again_with_the_one_that_completes_it(monkeypatch):
+def test_a_step_that_would_fail_alone_is_tested_with_the_one_that_completes_it(monkeypatch):
     """The first step alone changes nothing. With the second it gives the float model, which has no error."""
     state = network((30,))
 
@@ -128,14 +128,14 @@ def test_a_step_that_fails_alone_is_offered_again_with_the_one_that_completes_it
         return replace(state, edited=state.context.reference if state.steps else state.graph)
 
     first = Transform("first", Phase.integers, lambda _: None, lambda _: [Step("first")], lambda state, _: state)
-    second = Transform("second", Phase.integers, lambda _: None, lambda _: [Step("second")], finish, completes="first")
-    monkeypatch.setattr(loop, "TRANSFORMS", {"first": first, "second": second})
+    second = Transform("second", Phase.integers, lambda _: None, lambda _: [Step("second")], finish)
+    monkeypatch.setattr(loop, "TRANSFORMS", {"first": replace(first, completed_by="second"), "second": second})
     monkeypatch.setattr(state_module, "_PRICE", 0)
 
     after = (search := Search(state.context, [])).run(state, {Phase.integers})
 
     assert [step.transform for step in after.steps] == ["first", "second"]
-    assert [attempt.kept for attempt in search.attempts[1:]] == [False, False, True]
+    assert [attempt.kept for attempt in search.attempts[1:]] == [True]
 
 
 def test_copies_of_one_unlucky_sample_do_not_show_harm():

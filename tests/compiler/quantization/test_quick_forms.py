@@ -7,7 +7,9 @@ from ai_edge_litert.interpreter import Interpreter
 from edgebake.compiler.ir import ops
 from edgebake.compiler.ir.builder import Builder
 from edgebake.compiler.ir.op import Activation
-from edgebake.compiler.quantization.costs import latency, latency_as_written, op_cost
+from edgebake.compiler.passes.downgrading import downgrade, too_new
+from edgebake.compiler.quantization.costs import latency, latency_as_written, op_cost, op_times
+from edgebake.compiler.quantization.kernel_times import lookup_time
 from edgebake.compiler.quantization.preparing import prepare
 from edgebake.compiler.quantization.quick_forms import speed_up
 from edgebake.compiler.tflite.runtimes import needed_release
@@ -168,6 +170,30 @@ def test_a_slope_that_is_the_same_at_every_place_is_stored_once(period, shape):
 
     assert prepared.ops[0].y.shape == shape
     assert np.array_equal(run(prepared, samples), run(sketch.graph, samples))
+
+
+@pytest.mark.parametrize(("channels", "is_rewritten"), [(1, True), (3, True), (16, False)])
+def test_a_narrow_upsampling_becomes_a_sub_pixel_convolution(channels, is_rewritten):
+    sketch = Sketch([1, 6, 5, 8])
+    weights, bias = sketch.random.normal(size=(channels, 2, 2, 8)), sketch.random.normal(size=channels)
+    sketch.op(ops.TransposeConv, [[1, 12, 10, channels], weights, sketch.x, bias], {"strides": (2, 2)})
+    prepared, samples = prepare(sketch.graph.copy()), sketch.samples(4)
+    downgrade(old := quantize(prepared, samples), "2.4")
+
+    assert ("DEPTH_TO_SPACE" in names(prepared)) == is_rewritten
+    assert np.allclose(run(prepared, samples), run(sketch.graph, samples), atol=1e-5)
+    assert too_new(old, "2.4") is None
+    assert sqnr(sketch.graph, old, samples) > 30
+
+
+@pytest.mark.parametrize("gate", [ops.Logistic, ops.HardSwish])
+def test_a_function_times_its_own_input_is_priced_as_one_table(gate):
+    y = (sketch := Sketch(PICTURE)).conv(sketch.x, 32)
+    sketch.conv(sketch.op(gate, [y]) if gate is ops.HardSwish else sketch.op(ops.Mul, [y, sketch.op(gate, [y])]), 4)
+    times = op_times(quantize(sketch.graph, sketch.samples()))
+
+    between = [time for op, time in times.items() if isinstance(op, ops.Binary | ops.Logistic)]
+    assert len(between) > 1 and sum(between) == lookup_time(y)
 
 
 def test_an_op_is_priced_in_its_quick_form_and_stays_as_it_is():

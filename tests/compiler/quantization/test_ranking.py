@@ -12,7 +12,7 @@ from edgebake.compiler.ir.op import Activation, Origin
 from edgebake.compiler.quantization.ranking import load_sensitivities, rank_tensors, save_sensitivities
 from edgebake.compiler.quantization.search.loop import apply
 from edgebake.compiler.quantization.sensitivity import layer_costs, noise_by_module
-from edgebake.compiler.quantization.transforms.channel_doubling import find_subgraphs
+from edgebake.compiler.quantization.transforms.channel_segments import find_segments, number_channels
 from edgebake.compiler.quantization.weights import WindowSampler
 from edgebake.records.quantization import Step
 from tests.compiler.quantization.sketch import Sketch, first_state
@@ -44,7 +44,7 @@ def rounding_only(state, value):
 def test_it_agrees_with_rounding_one_tensor_at_a_time():
     state = network(method="minmax")
     values, stored = list(state.model.graph.producers()), state.graph.values()
-    predicted = [math.sqrt(state.sensitivities()[v].noise(stored[v.id].quantized.scale)) for v in values]
+    predicted = [math.sqrt(state.sensitivities()[v].noises(stored[v.id].quantized.scale).sum()) for v in values]
     measured = [state.context.test.error(rounding_only(state, value)) for value in values]
 
     assert spearmanr(predicted, measured).statistic > 0.95
@@ -81,7 +81,7 @@ def test_weights_count_in_the_ranking_and_in_the_error_by_layer():
 
 def test_doubled_channels_lower_a_layers_error_and_leave_the_others():
     state = network((1, 12))
-    step = Step("channel_doubling", tensors=(find_subgraphs(state.graph)[1].first.name,))
+    step = Step("channel_doubling", tensors=(find_segments(number_channels(state.graph))[1].name.name,))
     before, after = ({cost.module: cost.sqnr_db for cost in layer_costs(s)} for s in (state, apply(state, step)))
 
     assert after.pop("layer1") > before.pop("layer1") + 2

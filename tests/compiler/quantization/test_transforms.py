@@ -5,6 +5,7 @@ import pytest
 
 from edgebake.compiler.ir import ops
 from edgebake.compiler.ir.op import Activation, Origin
+from edgebake.compiler.ir.values import Quantization
 from edgebake.compiler.quantization import regions
 from edgebake.compiler.quantization.activations import self_gate
 from edgebake.compiler.quantization.calibration import observe_and_round
@@ -13,7 +14,6 @@ from edgebake.compiler.quantization.rounding import weight_scales
 from edgebake.compiler.quantization.search.loop import apply
 from edgebake.compiler.quantization.search.objective import OutputError
 from edgebake.compiler.quantization.transforms import TRANSFORMS
-from edgebake.compiler.quantization.transforms.channel_doubling import double_channels, find_subgraphs
 from edgebake.compiler.quantization.transforms.channel_groups import components
 from edgebake.compiler.quantization.transforms.layer_reconstruction import reconstruct_layers
 from edgebake.compiler.quantization.transforms.range_refinement import refine_ranges
@@ -211,16 +211,56 @@ def test_layer_reconstruction_undoes_a_shift(adds_its_input):
     assert shift(reconstruct_layers(graph, quantized, samples)) < shift(quantized) / 5
 
 
-@pytest.mark.parametrize("kernels", KERNEL_SETS)
-def test_doubled_channels_round_half_as_coarsely(kernels):
-    sketch = Sketch([1, 8, 8, 4])
-    reading_evenly(sketch, sketch.conv(sketch.x, 8, UNEVEN, RELU), UNEVEN**9)  # the wide channel only takes up steps
-    graph, samples = sketch.graph, sketch.samples()
+def test_layer_reconstruction_ignores_errors_that_a_relu_removes():
+    sketch = Sketch([1, 8, 8, 2])
+    faint = sketch.op(ops.Conv2D, ["x", np.eye(2).reshape(2, 1, 1, 2), np.zeros(2)])
+    sketch.op(ops.Conv2D, [faint, np.reshape([1.0, -4.0], (1, 1, 1, 2)), [0.0]], {"activation": RELU})
+    graph, samples = sketch.graph, sketch.samples(32, low=0)
+    for (x,) in samples:  # where the second channel is large, the ReLU is flat
+        x[..., 1] = np.where(x[..., 1] > 0.7, 1 + 2 * x[..., 1], 0)
     quantized = quantize(graph, samples)
-    (subgraph,) = find_subgraphs(quantized)
-    doubled = double_channels(quantized, subgraph.values)
+    clipped = quantized.values()[faint.id]
+    clipped.quantization = clipped.quantized.with_scale(1 / 255)
+    first, second = (op for op in quantized.ops if isinstance(op, ops.Conv2D))
+    second.bias.quantization = Quantization("int32", second.weights.quantized.scales / 255)
 
-    assert sqnr(graph, doubled, samples, kernels) > sqnr(graph, quantized, samples) + 3
+    assert first.result is clipped and sqnr(graph, quantized, samples) > 35
+    assert sqnr(graph, reconstruct_layers(graph, quantized, samples), samples) > 20  # by all errors it is below 0
+
+
+def test_equalizing_gives_a_faint_gate_its_own_steps():
+    sketch = Sketch([1, 8, 8, 4])
+    wide, faint = sketch.conv(sketch.x, 8, activation=RELU), np.array([0.02] * 7 + [1])
+    squeezed = sketch.op(ops.Mean, [wide, [1, 2]], {"keep_dims": True})
+    weights = sketch.random.normal(size=(8, 1, 1, 8)) * faint[:, None, None, None] / 4
+    gate = sketch.op(ops.Conv2D, [squeezed, weights, 3 * faint], {"activation": Activation.relu6})
+    reading_evenly(sketch, sketch.op(ops.Mul, [wide, gate]), faint)
+    (before, after), samples = equalized(sketch), sketch.samples()
+    old, new = (state.model.graph.producers()[gate].bias.constant for state in (before, after))
+
+    assert (new / old)[:7].min() > 16 * (new / old)[7]
+    assert sqnr(sketch.graph, after.model.graph, samples) > 90
+    assert sqnr(sketch.graph, after.graph, samples) > sqnr(sketch.graph, before.graph, samples) + 10
+
+
+@pytest.mark.parametrize("kernels", KERNEL_SETS)
+def test_a_gain_and_an_offset_become_one_layer_with_exact_constants(kernels):
+    sketch, gains = Sketch([1, 8, 8, 8]), np.array([0.013] * 7 + [9])
+    scaled = sketch.op(ops.Mul, ["x", gains])
+    sketch.op(ops.Add, [scaled, [0.02] * 7 + [-10.0]], {"activation": RELU})
+    quantized = quantize(sketch.graph, samples := sketch.samples())
+
+    assert [op.name for op in quantized.ops] == ["QUANTIZE", "DEPTHWISE_CONV_2D", "DEQUANTIZE"]
+    assert sqnr(sketch.graph, quantized, samples, kernels) > 40
+
+
+def test_pixels_that_would_all_be_ties_keep_their_levels():
+    (sketch := Sketch([1, 16, 16, 1])).conv(sketch.x, 1)
+    pixels = (np.arange(256, dtype="f").reshape(1, 16, 16, 1) - 127.5) / 128
+    kind = quantize(sketch.graph, [[pixels]]).ops[0].result.quantized
+
+    assert len(np.unique(kind.quantize(pixels))) == 255
+    assert (kind.scale, kind.zero_point) == (pytest.approx(1 / 128, rel=1e-3), 0)
 
 
 @pytest.mark.parametrize("kind", [ops.DepthwiseConv2D, ops.TransposeConv])

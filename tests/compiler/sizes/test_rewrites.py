@@ -8,9 +8,8 @@ from edgebake.compiler.ir.open_sizes import FixedSize, keeps_sizes_open
 from edgebake.compiler.onnx.evaluating import relative_error
 from edgebake.compiler.passes.base import rewrite
 from edgebake.compiler.passes.optimizing import optimize
-from edgebake.compiler.quantization.transforms.channel_doubling import double_channels, find_subgraphs
 from edgebake.compiler.tflite.run_time_sizes import make_resizable
-from tests.compiler.quantization.sketch import quantize
+from tests.compiler.quantization.sketch import quantize, with_copies
 from tests.compiler.sizes.opening import fixed_graph, results_at_other_sizes
 from tests.compiler.sizes.test_ops import PICTURE, model_of
 
@@ -54,8 +53,7 @@ def test_doubled_channels_keep_a_transposed_convolution_open():
     model = model_of("up = ConvTranspose<strides=[2,2]>(x, k2, four) r = Relu(up) y = Conv(r, k1)")
     samples = [[np.random.default_rng(n).uniform(-1, 1, (1, 12, 12, 4)).astype("f")] for n in range(16)]
     graph = quantize(original := fixed_graph(model, PICTURE), samples)
-    (subgraph,) = find_subgraphs(graph)
-    doubled = double_channels(graph, subgraph.values)
+    doubled = with_copies(graph)
     assert keeps_sizes_open(doubled, original)
     for wanted, found in results_at_other_sizes(model, PICTURE, doubled):
         assert np.abs(wanted - found).mean() < 0.01 * np.ptp(wanted)

@@ -2,7 +2,7 @@
 
 import math
 import traceback
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -17,7 +17,7 @@ from .paired_test import LEAST_GAIN, Outcome
 from .state import Context, State
 
 _FINE = 1 / 128  # of the signal. Rounding an output to 8 bits costs about that by itself
-_SHARE_FOR_A_TEST, _SHARE_FOR_A_SECOND_TRY = 1 / 8, 1 / 2  # of the budget that is left
+_SHARE_FOR_A_TEST = 1 / 8  # of the budget that is left
 
 
 class Search:
@@ -30,13 +30,10 @@ class Search:
     def run(self, state: State, phases: Container[Phase]) -> State:
         """The state after those transforms of these phases that the recipe asks for, and those others that help."""
         waiting = [each for each in TRANSFORMS.values() if each.phase in phases]
-        waiting = [each for each in waiting if all(step.transform != each.name for step in state.steps)]
         silent = list[Transform]()
-        while waiting:
+        while waiting := [each for each in waiting if all(step.transform != each.name for step in state.steps)]:
             before, self._has_proposed = state, False
             state = self.run_one(state, transform := waiting.pop(0))
-            if transform.completes:
-                state = self._guarded(partial(self._both_steps, before, state, transform), state, transform)
             if state is not before:  # the error that is gone may have dwarfed what an earlier transform would gain
                 waiting, silent = [each for each in silent if each.phase == transform.phase] + waiting, []
             elif not self._has_proposed and transform.phase == Phase.float_model:
@@ -116,26 +113,21 @@ class Search:
                 self._context.budget.spend(transform.runs)
                 is_usual, candidate = transform.usually_helps and best is start, apply(start, step)
                 least_gain = transform.least_gain(self._context.settings) if best is start else LEAST_GAIN
-                if self.prefers(str(step), candidate, best, 0 if is_usual else least_gain, usually_helps=is_usual):
-                    best = candidate
+                for name, each in self._forms(str(step), candidate, transform):
+                    if self.prefers(name, each, best, 0 if is_usual else least_gain, usually_helps=is_usual):
+                        best = each
+                        break
             if best is not start and transform.usually_helps and self._context.settings.budget <= 1:
                 break  # its other settings seldom do better than the first that works
         return best
 
-    def _both_steps(self, start: State, best: State, later: Transform) -> State:
-        """Offers the step that `later` completes once more, together with it, if that step has failed alone."""
-        earlier, settings = TRANSFORMS[str(later.completes)], self._context.settings
-        is_open = earlier.wish(settings) is None and all(step.transform != earlier.name for step in start.steps)
-        if start.model.is_quantized_already or not is_open or later.wish(settings) is False:
-            return best
-        if earlier.runs + later.runs > self._context.budget.left * _SHARE_FOR_A_SECOND_TRY:
-            return best
-        if not self._may_try(later, best) or not (step := next(iter(earlier.propose(start)), None)):
-            return best
-        self._context.budget.spend(earlier.runs + later.runs)
-        candidate = apply(halfway := apply(start, step), next(iter(later.propose(halfway))))
-        is_kept = self.prefers(f"{step}, then {later.name}", candidate, best, 0, usually_helps=True)
-        return candidate if is_kept else best
+    def _forms(self, name: str, candidate: State, transform: Transform) -> Iterator[tuple[str, State]]:
+        """The candidate together with the transform that completes it, if that may be tried, and then alone."""
+        later, context = TRANSFORMS.get(transform.completed_by or ""), self._context
+        if later and later.wish(context.settings) is not False and later.runs <= context.budget.left:
+            context.budget.spend(later.runs)
+            yield f"{name}, then {later.name}", apply(candidate, next(iter(later.propose(candidate))))
+        yield name, candidate
 
 
 def transform_of(step: Step) -> Transform:

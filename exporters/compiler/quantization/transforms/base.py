@@ -29,7 +29,7 @@ class Transform:
     runs: float = 0  # the work of applying it, in runs of the float model
     usually_helps: bool = False  # so that it stays unless it is shown to harm
     least_gain: Callable[[Quant], float] = lambda _: LEAST_GAIN  # of the error, for any other to be kept
-    completes: str | None = None  # an earlier transform, whose gain may show only after this one
+    completed_by: str | None = None  # a later transform, after which alone the gain of this one may show
     makes_statistics_stale: bool = False
     setting: object = None  # the type of a step's setting, as msgspec checks it in a plan. With None it has none
     takes_tensors: bool = True

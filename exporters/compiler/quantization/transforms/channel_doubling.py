@@ -187,4 +187,5 @@ TRANSFORM = Transform(
     _propose,
     _apply,
     usually_helps=True,  # the ranking has predicted that it is worth its price, which a few samples cannot prove
+    completed_by="layer_reconstruction",  # the copies of a weight are rounded apart only there
 )

@@ -174,7 +174,6 @@ TRANSFORM = Transform(
     _apply,
     runs=RUNS_PER_SAMPLE * FIRST,
     usually_helps=True,
-    completes="channel_doubling",  # the two copies of a weight are rounded apart only here
     setting=Literal["weighted"] | None,
     takes_tensors=False,
 )
