@@ -76,8 +76,8 @@ class Quant:
     """Refit each layer's bias and weights to make up for the quantization error in its inputs (bias correction). By
     default, the search decides."""
     double_channels: bool | None = None
-    """Compute the channels of a few sensitive layers twice, half a quantization step apart. That gives them one more
-    bit of precision, at some cost in speed and size. By default, the search decides."""
+    """Compute the most sensitive channels more than once, so that the copies round differently. That gives them more
+    precision, at some cost in speed and size. By default, the search decides."""
     refine: bool | None = None
     """Try slightly different scales for the activations that cause the most error, and keep the best. By default, the
     search decides."""

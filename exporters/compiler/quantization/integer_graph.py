@@ -25,7 +25,7 @@ from .scales import Scales
 # The shares of an accumulator that a channel's products and its bias may fill. The rest is for later corrections.
 _PRODUCTS_SHARE, _BIAS_SHARE = 1 / 2, 1 / 8
 # Kernels take a multiplier below 2^-32 for zero, which loses the bias. Finer weights than this change no result.
-LEAST_MULTIPLIER = 2**-24
+_LEAST_MULTIPLIER = 2**-24
 
 
 def quantize(scheme: Scheme) -> Graph:
@@ -179,4 +179,4 @@ def _least_weight_scales(layer: ops.Layer, capacity: int) -> np.ndarray:
     step, sizes = np.float64(layer.x.quantized.scale), channel_sizes(layer.weights.constant, layer.output_axis)
     for_products = sizes * reach(layer.x) / (capacity * _PRODUCTS_SHARE)
     for_bias = np.abs(layer.bias.constant) / step / (capacity * _BIAS_SHARE) if layer.bias else 0
-    return np.maximum(np.maximum(for_products, for_bias), LEAST_MULTIPLIER * layer.result.quantized.scale / step)
+    return np.maximum(np.maximum(for_products, for_bias), _LEAST_MULTIPLIER * layer.result.quantized.scale / step)

@@ -69,6 +69,18 @@ def test_both_signs_keep_opposite_weights_through_later_steps(slopes, is_doubled
     assert sqnr(sketch.graph, after, samples) > sqnr(sketch.graph, before.graph, samples) - 0.3
 
 
+@pytest.mark.parametrize("kernels", KERNEL_SETS)
+@pytest.mark.parametrize("bias", [-2, 0, 2])
+def test_a_channel_with_faint_weights_changes_no_slope(bias, kernels):
+    sketch, draw = network("layer", SLOPES["leaky"])
+    layer = sketch.graph.ops[0]
+    layer.weights.data[1] *= 1e-12
+    layer.bias.data[1] = bias
+    before, samples = first_state(sketch.graph, draw(64)), draw(16)
+
+    assert sqnr(sketch.graph, split(before).graph, samples, kernels) > sqnr(sketch.graph, before.graph, samples) + 3
+
+
 def test_an_input_that_another_op_reads_is_left_alone():
     y = mostly_negative(sketch := Sketch([1, 8, 8, 4]))
     sketch.op(ops.Add, [y, sketch.op(ops.LeakyRelu, [y], {"alpha": 0.1})])

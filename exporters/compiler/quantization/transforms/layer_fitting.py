@@ -29,11 +29,11 @@ class Rows(NamedTuple):
 
     stored: np.ndarray  # the input's integers
     target: np.ndarray  # the results that it should give, before its activation function
-    passed: np.ndarray  # the share of each result's error power that counts
+    passed: np.ndarray  # the share of each result's error that counts
 
 
 def passed_on(op: Op, results: np.ndarray, consumers: Consumers) -> np.ndarray:
-    """For each of an op's results, the share of an error's power that its activation function lets through."""
+    """For each of an op's results, the share of an error that its activation function lets through."""
     reader, *others = consumers[op.result] or [None]
     slopes = np.ones(results.shape, np.float32)
     if clip := ops.CLIPS.get(op.activation):
@@ -44,7 +44,7 @@ def passed_on(op: Op, results: np.ndarray, consumers: Consumers) -> np.ndarray:
         slopes[results < 0] = reader.alpha
     elif isinstance(reader, ops.Prelu) and not others and reader.y.is_constant and reader.y.size == results.shape[-1]:
         slopes = np.where(results < 0, reader.y.constant.ravel(), slopes)
-    return np.square(slopes, out=slopes) + _LEAST_PASSED
+    return np.abs(slopes, out=slopes) + _LEAST_PASSED  # their squares would leave too few windows that count
 
 
 def refit(graph: Graph, op: ops.Layer, weights: np.ndarray, rows: Rows, is_shared: bool) -> None:

@@ -17,12 +17,12 @@ from ...ir.graph import Graph
 from ...ir.op import Activation, Op
 from ...ir.values import Quantization, Value
 from ..costs import op_cost
-from ..integer_graph import LEAST_MULTIPLIER
 from ..scales import FLATTEST, STEEPEST
 from ..search.state import State
 from .base import Phase, Transform
 
 _NAME = "sign_splitting"
+_LEAST_MULTIPLIER = 2**-31  # a slope of 0 would give one that kernels refuse
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Rectifier:
         if not isinstance(writer, ops.Layer):  # with its zero point at the top, a sum saturates at zero
             below = builder.add(ops.Add(list(writer.inputs)), Quantization.over((-reach, 0)))
         elif writer.weights.quantized.is_per_channel or slopes.size == 1:
-            gains = np.maximum(np.abs(slopes), LEAST_MULTIPLIER / _multipliers(writer, half).min())
+            gains = np.maximum(np.abs(slopes), _LEAST_MULTIPLIER / _multipliers(writer, half))
             below, slopes = builder.add(_negated(graph, writer, gains), half), -np.sign(slopes)
         else:
             below, slopes = builder.add(_negated(graph, writer, np.ones(1)), Quantization.over((0, reach))), -slopes
