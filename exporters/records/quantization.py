@@ -183,6 +183,7 @@ class Adaptation(Struct):
     cut: str | None
     attempts: list[Attempt]
     budget_left: float
+    is_bound_by_products: bool
 
 
 class LayerNoise(Struct):

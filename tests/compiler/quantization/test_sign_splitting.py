@@ -1,5 +1,7 @@
 """A rectifier's input is computed once for each sign, and so rounded only once."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -95,6 +97,8 @@ def test_it_is_proposed_where_it_pays_and_leaves_the_ranking():
     state = first_state(sketch.graph, draw(64))
     (step,) = TRANSFORMS["sign_splitting"].propose(state)
     x = state.model.graph.ops[0].result
+    on_a_microcontroller = replace(state, context=replace(state.context, is_bound_by_products=True))
 
     assert step.tensors == (x.name,)
+    assert not list(TRANSFORMS["sign_splitting"].propose(on_a_microcontroller))
     assert apply(state, step).ranking[x] < state.ranking[x] / 4

@@ -105,7 +105,8 @@ def adapt(
     first, last, in_float = (sorted(value.id for value in own) for own in (state.front, state.tail, state.in_float))
     chosen, left = Plan(*cuts_of(state, uncut), list(state.steps)), state.context.budget.left
     reason = reason if first or last else None
-    write_json(job.out / "adaptation.json", Adaptation(chosen, first, last, in_float, reason, search.attempts, left))
+    adaptation = Adaptation(chosen, first, last, in_float, reason, search.attempts, left, is_bound_by_products)
+    write_json(job.out / "adaptation.json", adaptation)
 
 
 def read_adapted(job: Job, settings: Quant, per_channel_dense: bool) -> tuple[State, Adaptation]:
@@ -113,7 +114,8 @@ def read_adapted(job: Job, settings: Quant, per_channel_dense: bool) -> tuple[St
     folder: Path = job.inputs["adapted"]
     adaptation = read_record(folder / "adaptation.json", Adaptation)
     model = job.memo.once("model", lambda: _adapted_model(job))
-    state = _start_of(job, model, settings, job.memo, per_channel_dense=per_channel_dense)
+    options = {"per_channel_dense": per_channel_dense, "is_bound_by_products": adaptation.is_bound_by_products}
+    state = _start_of(job, model, settings, job.memo, **options)
     state.context.budget.left, values = adaptation.budget_left, model.graph.values()
     if (folder / _SENSITIVITIES).exists():
         state.sensitivities.known = load_sensitivities(model.graph, folder / _SENSITIVITIES)

@@ -101,10 +101,13 @@ class Context:
         return 4 * size / max(self.float_bytes, 1) * self.float_latency
 
     def price(self, time: float, size: float = 0) -> float:
-        """The error that is as bad as so much latency and so many bytes. `quant.mixed` makes those cheaper."""
+        """The error that is as bad as so much latency and so many bytes.
+
+        `quant.mixed` makes those cheaper. They are dearer on a microcontroller, which is short of both.
+        """
         share = time / self.float_latency
         cost = share + _SURCHARGE * max(share - 1, 0) + self.as_time(size) / self.float_latency
-        return _PRICE * cost / (8 if self.settings.mixed else 1)
+        return _PRICE * cost * (2 if self.is_bound_by_products else 1) / (8 if self.settings.mixed else 1)
 
 
 class LazySensitivities:

@@ -131,6 +131,8 @@ def _suits_kernels(rectifier: Rectifier) -> bool:
 
 def _propose(state: State) -> Iterator[Step]:
     """One step, with the rectifiers that pay for their latency and their bytes."""
+    if state.context.is_bound_by_products:  # a rectifier is next to free there, and a second layer is not
+        return
     rectifiers, scratch, offers = find_rectifiers(state.model.graph, state.graph), state.graph.copy(), []
     for each in rectifiers:
         x, writer = each.op.x, each.writer
