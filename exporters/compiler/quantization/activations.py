@@ -91,6 +91,11 @@ class SelfGate:
     gain: np.ndarray | None
 
 
+def only_reader(value: Value, consumers: Consumers) -> Op | None:
+    """The op that reads the value, if there is just one."""
+    return consumers[value][0] if len(consumers[value]) == 1 else None
+
+
 def self_gate(x: Value, consumers: Consumers) -> SelfGate | None:
     """The SiLU or hard-swish that reads x, if nothing else does."""
     if len(consumers[x]) != 2:

@@ -8,7 +8,7 @@ from ..ir.graph import Graph
 from ..ir.op import Op
 from ..ir.values import Value
 from ..passes.sizes import fix_sizes
-from .activations import Consumers
+from .activations import Consumers, only_reader
 from .kernel_times import kernel_time, lookup_time
 from .quick_forms import speed_up
 
@@ -63,9 +63,8 @@ def _self_gating(gate: Op, consumers: Consumers, outputs: list[Value]) -> Op | N
     is_offset = isinstance(gate, ops.Add) and gate.y.is_constant and gate.y.size == 1
     if not (is_offset or isinstance(gate, ops.Logistic)) or gate.result.dtype != "int8" or gate.result in outputs:
         return None
-    product, *others = consumers[gate.result] or [None]
-    is_own = isinstance(product, ops.Mul) and not others and set(product.inputs) == {gate.x, gate.result}
-    return product if is_own else None
+    product = only_reader(gate.result, consumers)
+    return product if isinstance(product, ops.Mul) and set(product.inputs) == {gate.x, gate.result} else None
 
 
 def _is_absorbed(op: Op, readers: list[Op]) -> bool:

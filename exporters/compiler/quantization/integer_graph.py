@@ -15,6 +15,7 @@ from ..ir.values import Quantization, Value
 from ..passes.accumulators import CAPACITY, channel_sizes, reach
 from ..passes.base import run
 from ..passes.long_sums import SPLIT_INTEGER_SUMS
+from .activations import only_reader
 from .kernels import reals
 from .model import Scheme
 from .ranges import complete
@@ -159,8 +160,7 @@ def _gains_before_offsets(scheme: Scheme) -> dict[ops.Add, ops.Mul]:
         return found
     consumers = graph.consumers()
     for op in (op for op in graph.ops if isinstance(op, ops.Mul) and is_by_channel(op) and op.y.size > 1):
-        total, *others = consumers[op.result] or [None]
-        is_private = not (others or op.activation or op.result in graph.outputs)
+        total, is_private = only_reader(op.result, consumers), not op.activation and op.result not in graph.outputs
         if is_private and isinstance(total, ops.Add) and is_by_channel(total):
             found[total] = op
     return found

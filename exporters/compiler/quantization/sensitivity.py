@@ -80,7 +80,10 @@ def layer_costs(state: State) -> list[LayerCost]:
     """The integer layers, the one that causes most of the error at the outputs first."""
     graph, powers, parts = state.model.graph, dict(state.ranking), _worst_parts(state)
     consumers, total, costs = graph.consumers(), sum(op.multiply_adds() for op in graph.ops), []
+    by_name = dict[str, Layer]()  # a module may hold several, as when its padding reads the model's input
     for layer in integer_layers(state.precisions, graph):
+        by_name.setdefault(layer.name, Layer(layer.name)).ops.extend(layer.ops)
+    for layer in by_name.values():
         # An input is rounded for the first layer that reads it.
         own = [value for op in layer.ops for value in (*(x for x in op.inputs if x in graph.inputs), *op.outputs)]
         power, rules = sum(powers.pop(value, 0) for value in own), _rules_for(graph, layer.with_readers(consumers))

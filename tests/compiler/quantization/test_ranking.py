@@ -88,6 +88,14 @@ def test_doubled_channels_lower_a_layers_error_and_leave_the_others():
     assert after == before
 
 
+def test_a_module_is_listed_once():
+    sketch = Sketch([1, 8, 8, 4])
+    sketch.origin = Origin("stem", "Conv")
+    sketch.conv(sketch.op(ops.Pad, ["x", [[0, 0], [1, 1], [1, 1], [0, 0]]]), 4)
+
+    assert [cost.module for cost in layer_costs(first_state(sketch.graph, sketch.samples(32)))] == ["stem"]
+
+
 def test_saved_sensitivities_give_the_same_ranking(tmp_path):
     state = network((4,))
     save_sensitivities(state.sensitivities(), tmp_path / "saved")

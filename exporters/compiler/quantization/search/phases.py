@@ -53,7 +53,7 @@ def start(
     return State(context, model, LazySensitivities(model, context), in_float=in_float)
 
 
-def _start_of(job: Job, model: CalibratedModel, settings: Quant, memo: Memo = NO_MEMO, **options: bool) -> State:
+def _start_of(job: Job, model: CalibratedModel, settings: Quant, memo: Memo, **options: bool) -> State:
     samples, latency = CalibrationSet(job, model.contract), read_record(job.inputs["latency"], float)
     return start(model, samples, settings, latency, memo, **options)
 
@@ -77,7 +77,7 @@ def adapt(
     """The first stage: decides the cuts and the float model, and saves them in the job's folder."""
     model, may_fall_back = CalibratedModel.read(job), may_fall_back and cutting != Cutting.never
     options = {"may_fall_back": may_fall_back, "is_bound_by_products": is_bound_by_products}
-    uncut = _start_of(job, model, settings, **options)
+    uncut = _start_of(job, model, settings, NO_MEMO, **options)
     is_surveyed = "weights" not in job.inputs and uncut.context.samples.has_any and not model.is_quantized_already
     model.awaits_rounding = has_own_weights = is_surveyed and settings.rounding == WeightRounding.adaptive
     if (measured := job.inputs.get("sensitivities")) and measured.exists():

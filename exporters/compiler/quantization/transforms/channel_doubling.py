@@ -121,8 +121,8 @@ def _batches(state: State, numbers: Numbers) -> dict[Value, list[_Batch]]:
         own = (own + _LEAST_SHARE * own.mean()) / (1 + _LEAST_SHARE)
         saves = np.outer(-np.diff(np.arange(1.0, _MOST_COPIES + 1) ** LEFT_BY_COPIES), own).ravel()
         order, size = np.argsort(-saves, kind="stable"), LANES * math.ceil(width / LANES / _BATCHES)
-        parts = np.split(order, range(-width % LANES or size, len(order), size))
-        found[segment.name] = [_Batch(segment, segment.channels[part % width], saves[part].sum()) for part in parts]
+        picks = np.split(order, range(-width % LANES or size, len(order), size))
+        found[segment.name] = [_Batch(segment, segment.channels[each % width], saves[each].sum()) for each in picks]
     return found
 
 

@@ -14,7 +14,7 @@ from ...ir import ops
 from ...ir.graph import Graph
 from ...ir.op import Op
 from ...ir.values import Quantization
-from ..activations import Consumers, self_gate
+from ..activations import Consumers, only_reader, self_gate
 from ..cholesky import solve
 from ..rounding import Moments, weight_scales
 from ..running import WORKERS
@@ -34,15 +34,14 @@ class Rows(NamedTuple):
 
 def passed_on(op: Op, results: np.ndarray, consumers: Consumers) -> np.ndarray:
     """For each of an op's results, the share of an error that its activation function lets through."""
-    reader, *others = consumers[op.result] or [None]
-    slopes = np.ones(results.shape, np.float32)
+    reader, slopes = only_reader(op.result, consumers), np.ones(results.shape, np.float32)
     if clip := ops.CLIPS.get(op.activation):
         slopes *= (results > clip.bounds[0]) & (results < clip.bounds[1])
     elif gated := self_gate(op.result, consumers):  # the slope of a SiLU or a hard-swish, roughly
         slopes = (results * (np.float32(0.4) * (1 if gated.gain is None else gated.gain)) + np.float32(0.5)).clip(0, 1)
-    elif isinstance(reader, ops.LeakyRelu) and not others:
+    elif isinstance(reader, ops.LeakyRelu):
         slopes[results < 0] = reader.alpha
-    elif isinstance(reader, ops.Prelu) and not others and reader.y.is_constant and reader.y.size == results.shape[-1]:
+    elif isinstance(reader, ops.Prelu) and reader.y.is_constant and reader.y.size == results.shape[-1]:
         slopes = np.where(results < 0, reader.y.constant.ravel(), slopes)
     return np.abs(slopes, out=slopes) + _LEAST_PASSED  # their squares would leave too few windows that count
 

@@ -64,9 +64,8 @@ def _negated(graph: Graph, layer: ops.Layer, gains: np.ndarray) -> ops.Layer:
     kind = Quantization("int8", kind.scales * gains, 0, kind.axis)
     twin.weights, twin.activation = graph.new_constant(-layer.weights.constant, kind), Activation.relu
     if layer.bias:
-        twin.bias = graph.new_constant(
-            -layer.bias.constant, Quantization("int32", layer.x.quantized.scales * kind.scales)
-        )
+        steps = Quantization("int32", layer.x.quantized.scales * kind.scales)
+        twin.bias = graph.new_constant(-layer.bias.constant, steps)
     return twin
 
 
@@ -87,9 +86,8 @@ def mirror(graph: Graph, twin: ops.Layer, before: ops.Layer, after: ops.Layer) -
     if twin.bias and before.bias and changed.bias:  # the copies of a doubled channel keep their own offsets
         real, old = (bias.quantized.dequantize(bias.constant) for bias in (twin.bias, before.bias))
         offsets = np.rint((real + gains * old) / changed.bias.quantized.scales)
-        twin.bias = graph.new_constant(
-            (changed.bias.constant + offsets).clip(1 - 2**31, 2**31 - 1), changed.bias.quantized
-        )
+        steps = (changed.bias.constant + offsets).clip(1 - 2**31, 2**31 - 1)
+        twin.bias = graph.new_constant(steps, changed.bias.quantized)
     twin.weights = changed.weights
 
 
