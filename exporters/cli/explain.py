@@ -20,7 +20,13 @@ _BAR_WIDTH = 20
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", type=Path, metavar="OUT", help="the output folder of a build with an INT8 target")
     parser.add_argument("--target", help="which target to explain; default: the first INT8 one")
-    parser.add_argument("--top", type=int, default=10, metavar="N", help="how many layers and warnings to list")
+    parser.add_argument(
+        "--top",
+        type=int,
+        default=10,
+        metavar="N",
+        help="how many layers and warnings to list, besides the layers that a remedy names",
+    )
     parser.add_argument("--cache", metavar="DIR", help="default: the cache that the build used")
     parser.add_argument("--json", action="store_true", help="print every layer as JSON")
 

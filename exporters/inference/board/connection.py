@@ -120,7 +120,9 @@ class Connection:
         with contextlib.suppress(EOFError, OSError, ValueError):  # it may have ended before we had read anything
             self._pipes.expect_reply(0.1)
             read_header(self._replies, self._passed_over)
-        return f"The board cannot be reached: the command of device.python ended{how}.{self._said()} {_NEEDS}"
+        return (
+            f"The board cannot be reached, or its Python is not ready: device.python ended{how}.{self._said()} {_NEEDS}"
+        )
 
     def _exit_status(self) -> int | None:
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -131,7 +131,8 @@ def notes(manifest: Manifest) -> list[Note]:
         if verdict.status == VerdictStatus.not_run:
             remedy = f"Once you have tried it yourself, release it with release.allow_not_run=[{target}]."
             own.append(("unproven", "Not run", f"{verdict.reason} {remedy}"))
-        own += [("unproven", "Unverified", text) for text in doubts]
+        lead = "Undecided" if verdict.status == VerdictStatus.failed else "Unverified"
+        own += [("unproven", lead, text) for text in doubts]
         for check in (c for c in verdict.skipped if c.reason not in (verdict.reason, *verdict.warnings, *doubts)):
             tone, remedy = ("unproven", _NOT_COMPILED) if check.kind == "compile" else ("plain", "")
             own.append((tone, f"Not checked ({check.name})", f"{check.reason}{remedy}"))

@@ -27,12 +27,15 @@ _SLIGHT_LOSS, _SLIGHT_ERROR_DB = 0.01, 40
 _COSTS = ("gate.max.latency_ms",)  # these limits of the user's say nothing about accuracy
 
 
+_NONE_PASSED = "No file has passed its checks."
+
+
 class Decision(Struct, frozen=True):
     shipping: Shipping
     reason: str
     target: str | None = None  # the best of those that were run and passed
     file: str | None = None  # that target's
-    choice: str = "No file has passed its checks."  # why the offered file is the best
+    choice: str = _NONE_PASSED  # why the offered file is the best
     to_try: str | None = None  # if none passed, the best of those that failed no check
 
     @property
@@ -183,7 +186,7 @@ def _best_file(manifest: Manifest) -> tuple[str | None, str]:
         return next(iter(sound), None), f"{subject} passed and held up against the baseline."
     if len(sound) < 2:
         others = "the only file that passed its checks" if len(manifest.artifacts) > 1 else "the build's only file"
-        return next(iter(sound), None), f"It is {others}." if sound else Decision.choice
+        return next(iter(sound), None), f"It is {others}." if sound else _NONE_PASSED
     return _best_of(sound, manifest.consumer)
 
 

@@ -63,7 +63,7 @@ def _cause_and_steps(manifest: Manifest, target: str, failed: list[VerdictCheck]
         return cause, _for_conversion(str(verdict.diverged_at), artifact)
     steps = _for_device(kinds)
     if kinds and kinds <= set(_NOT_ABOUT_ERROR):
-        return "It does not fit the device.", steps
+        return "It is too slow." if kinds == {"gate.max.latency_ms"} else "It does not fit the device.", steps
     if artifact.quantization:
         cause, steps = "Quantization lost too much accuracy.", _for_quantization(manifest, artifact, kinds) + steps
     else:

@@ -62,8 +62,8 @@ def test_a_loss_of_accuracy(release, labelled, project):
 
 def test_a_growth_in_size(release, bundle, project):
     write_model(project, width=16)
-    assert failed(release(f"baseline={bundle.folder}")) == ["onnx size"]
-    assert release(f"baseline={bundle.folder}", "release.max_size_growth=1").ok
+    assert failed(refused := release(f"baseline={bundle.folder}")) == ["onnx size"]
+    assert release(f"baseline={bundle.folder}", re.search(r"release.max_size_growth=[\d.]*\d", refused.errors[0])[0]).ok
 
 
 def test_a_changed_contract(release, bundle):

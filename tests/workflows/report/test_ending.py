@@ -32,6 +32,15 @@ def test_a_passed_build_ends_with_the_verdict_the_accuracy_and_the_file(built, c
     assert found["File to take"].startswith(str(result.out / decide(result.record).file))
 
 
+def test_a_build_whose_only_file_failed_offers_none(built, capsys):
+    manifest = copy.deepcopy(built("failed").record)
+    manifest.artifacts = {"tflite_int8": manifest.artifacts["tflite_int8"]}
+
+    print_summary(dataclasses.replace(built("failed"), manifest=plain(manifest)))
+
+    assert answers(capsys.readouterr().out)["File to take"] == "None yet. No file has passed its checks."
+
+
 def test_a_failed_build_says_what_failed_by_how_much_and_what_to_try(built, capsys):
     manifest = copy.deepcopy(built("failed").record)
     verdict = manifest.artifacts["tflite_int8"].verification

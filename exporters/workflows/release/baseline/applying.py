@@ -44,7 +44,8 @@ def apply_baseline(plan: Plan, run: Scheduler, assembly: Assembly, notices: list
     if not (path := baseline_of(plan)):
         own = release_name(plan.recipe) + (f" below {version}" if (version := release_version(plan.recipe)) else "")
         notices.append(
-            f"This build was not compared with a baseline, since the baseline folder has no release of {own}."
+            f"This build was not compared with a baseline, since the baseline folder has no release of {own}. "
+            "If you have renamed the recipe, set release.name to its old name."
         )
         return []
     manifest, recipe, originals = assembly.manifest, plan.recipe, plan.deliverables[0].pipeline.originals

@@ -78,7 +78,9 @@ class Gates:
     def _size(self, old: int, new: int) -> Finding:
         stated, most = f"{old:,} -> {new:,} bytes ({new / max(old, 1) - 1:+.2%})", self.limits.max_size_growth
         if new > old * (1 + most):
-            return "failed", f"{stated}; release.max_size_growth allows a growth of {format_limit(most)}."
+            enough = (100 * (new - old) // max(old, 1) + 1) / 100
+            remedy = f"If you intend that, set release.max_size_growth={enough:g}."
+            return "failed", f"{stated}; release.max_size_growth allows a growth of {format_limit(most)}. {remedy}"
         return "passed", f"{stated}."
 
     def _gated(self, names: list[str]) -> list[str]:
