@@ -10,7 +10,10 @@ from ..ir.values import Value
 from ..passes.sizes import fix_sizes
 from .activations import Consumers, only_reader
 from .kernel_times import kernel_time, lookup_time
+from .kernels import reals
 from .quick_forms import speed_up
+
+_PER_ARRAY, _PER_ELEMENT = 3000, 0.6
 
 
 def op_cost(op: Op) -> float:
@@ -22,6 +25,11 @@ def op_cost(op: Op) -> float:
 def latency(graph: Graph) -> float:
     """The time of the whole graph. That can be less than the sum for its ops, since some merge with their readers."""
     return sum(op_times(graph).values())
+
+
+def conversion_time(graph: Graph) -> float:
+    """The time that a caller takes to quantize the real inputs and to dequantize the outputs, as NumPy does it."""
+    return sum(_PER_ARRAY + _PER_ELEMENT * value.size for value in reals([*graph.inputs, *graph.outputs]))
 
 
 def op_times(graph: Graph) -> dict[Op, float]:

@@ -228,6 +228,17 @@ def test_layer_reconstruction_ignores_errors_that_a_relu_removes():
     assert sqnr(graph, reconstruct_layers(graph, quantized, samples), samples) > 20  # by all errors it is below 0
 
 
+@pytest.mark.parametrize(("runs", "setting"), [(300, None), (1000, "weighted"), (3000, "augmented")])
+def test_layer_reconstruction_is_as_thorough_as_the_budget_allows(runs, setting):
+    through_depthwise(sketch := Sketch([1, 16, 16, 4]), sketch.x)
+    state, samples = first_state(sketch.graph, sketch.samples(32, low=0.5), rounding="nearest"), sketch.samples(low=0.5)
+    state.context.budget.left = runs
+    (step,) = TRANSFORMS["layer_reconstruction"].propose(state)
+
+    assert step.setting == setting
+    assert sqnr(sketch.graph, apply(state, step).graph, samples) > sqnr(sketch.graph, state.graph, samples)
+
+
 def test_equalizing_gives_a_faint_gate_its_own_steps():
     sketch = Sketch([1, 8, 8, 4])
     wide, faint = sketch.conv(sketch.x, 8, activation=RELU), np.array([0.02] * 7 + [1])

@@ -10,14 +10,13 @@ import numpy as np
 from ....engine.memo import NO_MEMO, Memo
 from ....records.contract import Contract
 from ...ir.graph import Graph
+from ..augmentation import can_vary, varied
 from ..running import Arrays
 from .objective import OutputError
 
 LEAST_GAIN = 0.04  # of the error. Any change of scales redraws the errors of flat areas, which moves it by about that
 _DECISIVE, _AT_THE_END = 2.5, 1.28  # standard errors. The test looks several times, so only the last look is at 10%
 _MOST_ROUNDS = 16
-_SHORTEST_SHIFTED, _LARGEST_SHIFT, _LARGEST_FADE = 16, 4, 0.03
-_FEWEST_LEVELS = 16  # an input with fewer distinct values is a mask or a code, and not a measurement
 
 
 class Outcome(Enum):
@@ -39,7 +38,7 @@ class PairedTest:
         self._memo = memo
         self._rounds = [self._round(0)]
         self._errors = WeakKeyDictionary[Graph, list[np.ndarray]]()
-        self._can_vary = any(map(_is_measurement, samples[0]))
+        self._can_vary = can_vary(samples[0])
         self.runs = len(samples)  # so far, of any graph
 
     @property
@@ -65,7 +64,7 @@ class PairedTest:
     def _round(self, number: int) -> OutputError:
         def measure() -> OutputError:
             random = np.random.default_rng(number)
-            samples = [[_varied(array, random) for array in own] for own in self.samples] if number else self.samples
+            samples = [varied(own, random) for own in self.samples] if number else self.samples
             return OutputError.against(self._reference, self._contract, samples)
 
         return self._memo.once(("round", self._reference, number), measure)
@@ -101,16 +100,3 @@ def decide(pairs: Iterator[tuple[np.ndarray, np.ndarray]], most: int, price: flo
         if abs(gains.mean()) >= doubt:
             return Outcome.better if gains.mean() > 0 else Outcome.worse
     return Outcome.undecided
-
-
-def _is_measurement(array: np.ndarray) -> bool:
-    return array.dtype.kind == "f" and len(np.unique(array.ravel()[:: array.size // 4096 + 1])) >= _FEWEST_LEVELS
-
-
-def _varied(array: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """A picture is shifted, which keeps its levels and its flat areas. Anything else is made a little weaker."""
-    if not _is_measurement(array):
-        return array
-    if array.ndim == 4 and min(array.shape[1:3]) >= _SHORTEST_SHIFTED:
-        return np.roll(array, random.integers(-_LARGEST_SHIFT, _LARGEST_SHIFT + 1, 2), (1, 2))
-    return array * np.float32(1 - random.uniform(0, _LARGEST_FADE))

@@ -14,7 +14,7 @@ from ...ir.graph import Graph
 from ...ir.values import Value
 from ...tflite.running import Session
 from ..calibration import observe, observe_and_round
-from ..costs import latency
+from ..costs import conversion_time, latency
 from ..integer_graph import quantize
 from ..model import CalibratedModel, Scheme
 from ..precisions import Precisions, choose_precisions
@@ -201,8 +201,8 @@ class State:
 
     @cached_property
     def latency(self) -> float:
-        """The integer graph's time, by the table of costs."""
-        return latency(self.draft.graph)
+        """The integer graph's time by the table of costs, with the time that it takes to feed and to read."""
+        return latency(self.draft.graph) + conversion_time(self.model.graph)
 
     @cached_property
     def price(self) -> float:

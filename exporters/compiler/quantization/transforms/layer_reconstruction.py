@@ -19,6 +19,7 @@ from ...ir import ops
 from ...ir.graph import Graph
 from ...ir.op import Activation, Op
 from ...ir.values import Value
+from ..augmentation import can_vary, varied
 from ..gradients import Tensors
 from ..kernels import plain_layers
 from ..ranking import Copies, Importance
@@ -31,7 +32,9 @@ from .layer_fitting import WIDEST, Rows, passed_on, refit
 from .sign_splitting import mirror, negative_twins
 
 RUNS_PER_SAMPLE = 5
-_WEIGHTED = "weighted"
+_WEIGHTED, _AUGMENTED = "weighted", "augmented"  # the second is weighted too, and adds shifted copies of the samples
+_VARIANTS, _MOST_INPUT_VALUES = 4, 2**26  # of each sample, and in all of those, which are held in memory
+_RUNS_FOR_VARIANTS = RUNS_PER_SAMPLE * FIRST * (_VARIANTS - 1)
 _FEWEST_WINDOWS, _MOST_WINDOWS, _WINDOWS_FOR_EACH_INPUT, _VALUES = 384, 4608, 8, 2**19
 
 
@@ -155,13 +158,22 @@ def _targets(
 
 
 def _propose(state: State) -> list[Step]:
-    runs = (RUNS_PER_SAMPLE + RUNS_PER_PROBE) * FIRST
-    is_affordable = state.context.can_test and runs <= state.context.budget.left
-    return [Step("layer_reconstruction", _WEIGHTED if is_affordable or state.sensitivities.knows_importance else None)]
+    """The most thorough fit that the budget allows."""
+    context, runs = state.context, (RUNS_PER_SAMPLE + RUNS_PER_PROBE) * FIRST
+    spare = context.budget.left - runs if context.can_test else -1
+    is_small = sum(value.size for value in context.reference.inputs) * FIRST * _VARIANTS <= _MOST_INPUT_VALUES
+    if is_small and spare >= 2 * _RUNS_FOR_VARIANTS and can_vary(context.samples.held_out[0]):
+        return [Step("layer_reconstruction", _AUGMENTED)]
+    return [Step("layer_reconstruction", _WEIGHTED if spare >= 0 or state.sensitivities.knows_importance else None)]
 
 
 def _apply(state: State, step: Step) -> State:
-    samples, importance = state.context.samples.fitted(FIRST), state.sensitivities.importance if step.setting else ()
+    samples, importance = state.context.samples.fitted(FIRST), state.sensitivities.importance if step.setting else []
+    if step.setting == _AUGMENTED:  # a sample's variants stay next to it, so that one half of the rows has them all
+        state.context.budget.spend(_RUNS_FOR_VARIANTS)
+        random = np.random.default_rng(0)
+        samples = [varied(own, random) if turn else own for own in samples for turn in range(_VARIANTS)]
+        importance = [own for own in importance for _ in range(_VARIANTS)]
     edited = reconstruct_layers(state.model.graph, state.graph, samples, importance, state.context.memo, state.copies)
     return replace(state, edited=edited)
 
@@ -174,6 +186,6 @@ TRANSFORM = Transform(
     _apply,
     runs=RUNS_PER_SAMPLE * FIRST,
     usually_helps=True,
-    setting=Literal["weighted"] | None,
+    setting=Literal["weighted", "augmented"] | None,
     takes_tensors=False,
 )
