@@ -31,7 +31,8 @@ def test_float_ops_bound_for_an_npu_are_refused(npu, setting):
 
 
 def test_the_prepared_model_has_no_blocker_and_still_verifies(npu, capsys):
-    result = npu("targets=[edgetpu,tflite_int8]", "edgetpu.compile=false")
+    """Without copies of channels, which would add a convolution and take the leaky ReLU's place."""
+    result = npu("targets=[edgetpu,tflite_int8]", "edgetpu.compile=false", "quant.double_channels=false")
     prepared, plain = result.artifacts["edgetpu"], result.artifacts["tflite_int8"]
     graph = read(result.out / prepared["path"])
 

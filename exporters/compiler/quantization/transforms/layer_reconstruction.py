@@ -76,7 +76,7 @@ def reconstruct_layers(
         exact, before, target = layers[op.result], replace(op, inputs=list(op.inputs)), targets.pop(op.result)
         passed = passed_on(consumers[op.result][0] if shortcut else exact, target, consumers)
         weights, rows = _with_copies(op, exact, Rows(np.concatenate(drawn), target, passed), copies or {})
-        rows = rows._replace(target=rows.target - np.concatenate(others)) if others else rows
+        rows = Rows(rows.stored, rows.target - np.concatenate(others), rows.passed) if others else rows
         refit(quantized, op, weights, rows, is_shared=len(consumers[exact.weights]) > 1)
         if twin := twins.get(op.result):
             mirror(quantized, twin, before, op)
