@@ -31,7 +31,7 @@ def test_float_ops_bound_for_an_npu_are_refused(npu, setting):
 
 
 def test_the_prepared_model_has_no_blocker_and_still_verifies(npu, capsys):
-    """Without copies of channels, which would add a convolution and take the leaky ReLU's place."""
+    """Without sign splitting, which could take the place of the leaky ReLU that the plain file is blocked by."""
     result = npu("targets=[edgetpu,tflite_int8]", "edgetpu.compile=false", "quant.double_channels=false")
     prepared, plain = result.artifacts["edgetpu"], result.artifacts["tflite_int8"]
     graph = read(result.out / prepared["path"])
@@ -40,7 +40,9 @@ def test_the_prepared_model_has_no_blocker_and_still_verifies(npu, capsys):
     assert prepared["analysis"]["blockers"] == []
     assert prepared["analysis"]["ops_mapped"] == prepared["analysis"]["ops_total"]
     assert [a["graph"]["ops"]["DEPTHWISE_CONV_2D"] for a in (plain, prepared)] == [1, 1]
-    assert [a["graph"]["ops"]["CONV_2D"] for a in (plain, prepared)] == [2, 3]
+    # Each has one more than the model: the plain file for its upsampling, and the prepared one for a second group.
+    assert [a["graph"]["ops"]["CONV_2D"] for a in (plain, prepared)] == [3, 3]
+    assert ["TRANSPOSE_CONV" in a["graph"]["ops"] for a in (plain, prepared)] == [False, True]
     assert [op.has_per_channel_weights for op in graph.ops if isinstance(op, ops.FullyConnected)] == [False]
     assert main(["inspect", str(result.out / plain["path"]), "--target", "edgetpu", "--json"]) == 0
     blockers = json.loads(capsys.readouterr().out)["blockers"]
