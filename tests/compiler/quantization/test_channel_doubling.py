@@ -107,6 +107,18 @@ def test_the_copies_go_to_the_channels_that_matter(granularity):
         assert sqnr(sketch.graph, better.graph, samples) > sqnr(sketch.graph, state.graph, samples) + 3
 
 
+def test_on_a_microcontroller_the_largest_tensors_get_no_copies_unasked():
+    sketch, _ = with_a_few_channels_that_matter(64)
+    state = first_state(sketch.graph, sketch.samples(32))
+
+    def proposed(**changes):
+        context = replace(state.context, float_latency=10 * state.latency, **changes)
+        return list(TRANSFORMS["channel_doubling"].propose(replace(state, context=context)))
+
+    assert proposed() and not proposed(is_bound_by_products=True)
+    assert proposed(is_bound_by_products=True, settings=replace(state.context.settings, double_channels=True))
+
+
 def test_it_buys_copies_only_with_time_that_8_bits_have_saved():
     sketch, _ = with_a_few_channels_that_matter(64)
     state = first_state(sketch.graph, sketch.samples(32))

@@ -155,10 +155,21 @@ class _Costs:
         return deeper * (time + self._state.context.as_time(op.weights.size * wider / width))
 
 
+def _near_the_peak(graph: Graph) -> set[Value]:
+    """The tensors whose copies could enlarge a microcontroller's arena, which has to hold the largest op's tensors."""
+    tensors = [[value for value in (*op.inputs, *op.outputs) if not value.is_constant] for op in graph.ops]
+    sizes = [sum(value.size for value in own) for own in tensors]
+    peak = max(sizes, default=0)
+    return {value for own, size in zip(tensors, sizes, strict=True) if size * _MOST_COPIES > peak for value in own}
+
+
 def _propose(state: State) -> Iterator[Step]:
     """The batches that pay by the ranking, and then only the better half of those."""
     costs, by_segment = _Costs(state), _batches(state, number_channels(state.graph)).values()
     offers = [pair for own in by_segment for pair in zip(own, costs.in_turn(own), strict=True)]
+    if state.context.is_bound_by_products and not state.context.settings.double_channels:
+        crowded = _near_the_peak(state.graph)
+        offers = [(batch, cost) for batch, cost in offers if crowded.isdisjoint(batch.segment.shares)]
     taken = [offers[position][0] for position in state.worth_buying((batch.saved, cost) for batch, cost in offers)]
     # A layer between two segments costs more if both grow.
     again = zip((batch.saved for batch in taken), costs.in_turn(taken), strict=True)
