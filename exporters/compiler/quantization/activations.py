@@ -1,7 +1,7 @@
 """Finds the activation function that reads each tensor. A range need not hold what that function cannot tell apart."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -91,9 +91,9 @@ class SelfGate:
     gain: np.ndarray | None
 
 
-def only_reader(value: Value, consumers: Consumers) -> Op | None:
-    """The op that reads the value, if there is just one."""
-    return consumers[value][0] if len(consumers[value]) == 1 else None
+def only_reader(value: Value, consumers: Consumers, outputs: Container[Value] = ()) -> Op | None:
+    """The op that reads the value, if there is just one and the value is none of these outputs."""
+    return consumers[value][0] if len(consumers[value]) == 1 and value not in outputs else None
 
 
 def self_gate(x: Value, consumers: Consumers) -> SelfGate | None:

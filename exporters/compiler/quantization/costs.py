@@ -69,9 +69,9 @@ def _times_as_written(graph: Graph) -> dict[Op, float]:
 def _self_gating(gate: Op, consumers: Consumers, outputs: list[Value]) -> Op | None:
     """The MUL of an 8-bit x by this function of x. XNNPACK turns the two into one table of 256 results."""
     is_offset = isinstance(gate, ops.Add) and gate.y.is_constant and gate.y.size == 1
-    if not (is_offset or isinstance(gate, ops.Logistic)) or gate.result.dtype != "int8" or gate.result in outputs:
+    if not (is_offset or isinstance(gate, ops.Logistic)) or gate.result.dtype != "int8":
         return None
-    product = only_reader(gate.result, consumers)
+    product = only_reader(gate.result, consumers, outputs)
     return product if isinstance(product, ops.Mul) and set(product.inputs) == {gate.x, gate.result} else None
 
 

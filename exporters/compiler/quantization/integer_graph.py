@@ -160,8 +160,8 @@ def _gains_before_offsets(scheme: Scheme) -> dict[ops.Add, ops.Mul]:
         return found
     consumers = graph.consumers()
     for op in (op for op in graph.ops if isinstance(op, ops.Mul) and is_by_channel(op) and op.y.size > 1):
-        total, is_private = only_reader(op.result, consumers), not op.activation and op.result not in graph.outputs
-        if is_private and isinstance(total, ops.Add) and is_by_channel(total):
+        total = only_reader(op.result, consumers, graph.outputs)
+        if not op.activation and isinstance(total, ops.Add) and is_by_channel(total):
             found[total] = op
     return found
 

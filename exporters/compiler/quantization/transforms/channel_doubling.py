@@ -23,7 +23,7 @@ from ..ranking import LEFT_BY_COPIES, Copies
 from ..rounding import LARGEST
 from ..search.state import State
 from .base import Phase, Transform
-from .channel_segments import Numbers, Segment, find_segments, is_dense, kept_channels, number_channels
+from .channel_segments import Numbers, Segment, find_segments, is_dense, kept_channels, number_channels, number_count
 
 _NAME = "channel_doubling"
 _MOST_COPIES = 4
@@ -109,7 +109,7 @@ class _Batch:
 
 def _batches(state: State, numbers: Numbers) -> dict[Value, list[_Batch]]:
     """For each segment, its copies in the order of what they save."""
-    powers, found = np.zeros(max((own.max(initial=0) for own in numbers.values()), default=0) + 1), {}
+    powers, found = np.zeros(number_count(numbers)), {}
     stored = state.graph.values()
     for value, power in state.ranking.items():
         if value in numbers and power and stored[value.id].quantization:
@@ -183,7 +183,7 @@ def _propose(state: State) -> Iterator[Step]:
 def _apply(state: State, step: Step) -> State:
     """A step names a segment once for each of its batches."""
     batches = _batches(state, numbers := number_channels(state.graph))
-    counts = np.ones(max((own.max(initial=0) for own in numbers.values()), default=0) + 1, int)
+    counts = np.ones(number_count(numbers), int)
     for name, times in Counter(state.named(step.tensors, list(batches))).items():
         for batch in batches[name][:times]:
             np.add.at(counts, batch.channels, 1)

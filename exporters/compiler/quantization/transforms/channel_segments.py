@@ -49,6 +49,11 @@ def number_channels(graph: Graph) -> Numbers:
     return {value: labels[own] for value, own in numbers.items()}
 
 
+def number_count(numbers: Numbers) -> int:
+    """How many different numbers there are, with FIXED."""
+    return int(max((own.max(initial=FIXED) for own in numbers.values()), default=FIXED)) + 1
+
+
 def _ties(op: Op, numbers: Numbers) -> Iterator[tuple[np.ndarray, np.ndarray | int]]:
     """Pairs of channels that are the same. There are none if the op cannot take copies."""
     data, result = [value for value in op.inputs if not value.is_constant], numbers[op.result]
@@ -96,7 +101,7 @@ def kept_channels(op: ops.StridedSlice) -> range | None:
 def find_segments(numbers: Numbers) -> list[Segment]:
     """The segments of the channels that can have copies, in the order of the tensors that name them."""
     order, values = list(numbers), sorted(numbers, key=lambda value: len(numbers[value]))
-    owners = np.full(max((own.max(initial=FIXED) for own in numbers.values()), default=FIXED) + 1, -1)
+    owners = np.full(number_count(numbers), -1)
     for position, value in reversed(list(enumerate(values))):
         owners[numbers[value]] = position
     owners[FIXED], counts = -1, defaultdict[int, dict[Value, int]](dict)

@@ -15,6 +15,7 @@ from ...ir.graph import Graph
 from ...ir.op import Op
 from ...ir.values import Value
 from ...tflite.running import Session
+from ..activations import only_reader
 from ..kernels import operands
 from ..search.state import LazySensitivities, State
 from .base import Phase, Transform
@@ -48,19 +49,16 @@ def _attentions(graph: Graph) -> Iterator[tuple[ops.BatchMatMul, ops.Layer]]:
     """Each product that only a softmax reads, with the layer that computes its keys and nothing else."""
     producers, consumers = graph.producers(), graph.consumers()
 
-    def only_reader(value: Value) -> Op | None:
-        return consumers[value][0] if len(consumers[value]) == 1 and value not in graph.outputs else None
-
     for product in (op for op in graph.ops if isinstance(op, ops.BatchMatMul) and op.x != op.y):
-        reader = only_reader(product.result)
+        reader = only_reader(product.result, consumers, graph.outputs)
         while reader and _keeps_rows(reader, product.result):
-            reader = only_reader(reader.result)
+            reader = only_reader(reader.result, consumers, graph.outputs)
         moves, source = list[Op](), producers.get(product.y)
         while source and (_is_gain(source) or isinstance(source, ops.Reshape | ops.Transpose)):
             moves, source = [source, *moves], producers.get(source.x)
         if not (isinstance(reader, ops.Softmax) and isinstance(source, ops.Layer) and operands(source) == [source.x]):
             continue
-        is_private = all(only_reader(op.result) for op in (source, *moves))
+        is_private = all(only_reader(op.result, consumers, graph.outputs) for op in (source, *moves))
         if is_private and not source.activation and _keys_share_channels(product, source, moves):
             yield product, source
 

@@ -16,6 +16,7 @@ from ...ir.builder import Builder
 from ...ir.graph import Graph
 from ...ir.op import Op
 from ...ir.values import Quantization, Value
+from ..activations import only_reader
 from ..costs import op_cost
 from ..kernels import plain_layers
 from ..precisions import ruled
@@ -64,17 +65,16 @@ def find_blocks(graph: Graph, allowed: set[Value]) -> list[Block]:
     # Steps of a recurrence share their weights, and would each get a copy.
     layers = [op for op in plain_layers(graph) if op.result in allowed and len(consumers[op.weights]) == 1]
 
-    def only_reader(op: Op) -> Op | None:
-        readers = consumers[op.result]
-        is_linear = not op.activation and op.result not in graph.outputs
-        return readers[0] if is_linear and len(readers) == 1 and readers[0].result in allowed else None
+    def linear_reader(op: Op) -> Op | None:
+        reader = only_reader(op.result, consumers, graph.outputs)
+        return reader if reader and not op.activation and reader.result in allowed else None
 
     for first in (op for op in layers if op not in taken):
-        if not isinstance(second := only_reader(first), ops.Layer) or second not in layers:
+        if not isinstance(second := linear_reader(first), ops.Layer) or second not in layers:
             continue
         if not _can_follow(second, first):
             continue
-        total = only_reader(second)
+        total = linear_reader(second)
         is_shortcut = isinstance(total, ops.Add) and {*total.inputs} == {first.x, second.result}
         shortcut = total if isinstance(total, ops.Add) and is_shortcut and _keeps_places(first, second) else None
         found.append(Block(first, second, shortcut))

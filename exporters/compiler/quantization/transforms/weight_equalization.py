@@ -6,9 +6,10 @@ import numpy as np
 
 from ...ir import ops
 from ...ir.graph import Graph
-from ...ir.op import Activation, Op
+from ...ir.op import Activation
 from ...ir.values import Value
 from ...passes.base import graph_pass
+from ..activations import only_reader
 
 _ROUNDS = 3  # a convolution in two pairs is changed by each
 
@@ -36,15 +37,12 @@ def equalize_weights(graph: Graph) -> bool:
 def _pairs(graph: Graph) -> Iterator[tuple[ops.Convolution, Value, ops.Convolution]]:
     consumers = graph.consumers()
 
-    def only_reader(op: Op) -> Op | None:
-        return consumers[op.result][0] if len(consumers[op.result]) == 1 and op.result not in graph.outputs else None
-
     for first in graph.ops:
         if not isinstance(first, ops.Convolution) or first.activation not in (Activation.none, Activation.relu):
             continue
-        second = only_reader(first)
+        second = only_reader(first.result, consumers, graph.outputs)
         while isinstance(second, ops.Pad | ops.MaxPool2D):
-            second = only_reader(second)
+            second = only_reader(second.result, consumers, graph.outputs)
         if isinstance(second, ops.Convolution) and first.bias:
             is_own = all(v.is_constant and len(consumers[v]) == 1 for v in (first.weights, first.bias, second.weights))
             if is_own and first.result.shape[-1] == second.x.shape[-1] == second.weights.shape[-1]:
