@@ -18,7 +18,8 @@ import edgebake
 from edgebake.compiler.ir import ops
 from edgebake.compiler.tflite.reader import read
 from edgebake.records.contract import Tensor
-from edgebake.sources.pytorch.inference_form import deep_copy
+from edgebake.sources.pytorch import integer_kernels
+from edgebake.sources.pytorch.inference_form import deep_copy, plain_copy, set_inference_mode
 from edgebake.sources.pytorch.programs import is_exported, read_program, write_program
 from edgebake.sources.pytorch.snapshots import private_copy
 from edgebake.sources.pytorch.weights import load_weights, strip_prefix
@@ -184,6 +185,20 @@ def test_a_checkpoint_of_quantization_aware_training_keeps_its_scales(kind):
 def test_a_converted_model_keeps_its_scales():
     source = observed("eager").eval()
     assert_keeps(quantization.convert(source), learned_scales(source))
+
+
+@pytest.mark.parametrize("is_forced", [False, True])
+def test_a_converted_model_does_not_saturate_on_any_processor(is_forced, monkeypatch):
+    if is_forced:
+        monkeypatch.setattr(integer_kernels, "saturates", lambda: True)
+    engine, layer = torch.backends.quantized.engine, torch.ao.nn.quantized.Conv2d(32, 8, 1)
+    layer.set_weight_bias(torch.quantize_per_tensor(torch.ones(8, 32, 1, 1), 1 / 127, 0, torch.qint8), None)
+    brightest = torch.quantize_per_tensor(torch.ones(1, 32, 4, 4), 1 / 255, 0, torch.quint8)
+
+    set_inference_mode(module := nn.Sequential(layer))
+
+    assert [each(brightest).dequantize().unique().tolist() for each in (module, plain_copy(module))] == [[32], [32]]
+    assert torch.backends.quantized.engine == engine
 
 
 def test_a_converted_fx_model_keeps_its_scales():

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as MissingKernel
 
 from ...records.contract import Contract
 from ...records.errors import InputError, suggest
@@ -88,7 +89,8 @@ class OnnxRunner(SessionRunner):
 
 def _open_session(source: str | bytes, settings: Mapping[str, Any], providers: list[str]) -> Any:
     if saturates():
-        with contextlib.suppress(Fail):  # the exact kernels fail where two ops share their weights or a zero point
+        # The exact kernels fail where two ops share their weights or a zero point, and lack signed activations.
+        with contextlib.suppress(Fail, MissingKernel):
             exact = make_session_options({"session.x64quantprecision": 1, "log_severity_level": 4, **settings})
             return onnxruntime.InferenceSession(source, exact, providers)
         settings = {"session.disable_quant_qdq": 1, **settings}

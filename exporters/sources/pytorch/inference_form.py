@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 
 from .fake_quantizers import fix_quantizers, stop_observing
+from .integer_kernels import use_exact_kernels
 from .reparametrizations import fold_weights
 from .wrappers import unwrap_parts
 
@@ -24,6 +25,7 @@ def set_inference_mode(module: torch.nn.Module) -> None:
             program.recompile()
     module.cpu().float().eval()
     stop_observing(module)
+    use_exact_kernels(module)
 
 
 def training_flags(program: torch.fx.GraphModule) -> Iterator[tuple[torch.fx.Node, int, str]]:
@@ -52,4 +54,5 @@ def plain_copy(module: torch.nn.Module) -> torch.nn.Module:
     """A copy that computes the same with plain weights and fixed quantizers. The module is in inference mode."""
     fold_weights(copied := deep_copy(module))
     fix_quantizers(copied)
+    use_exact_kernels(copied)  # copying has packed its weights anew
     return copied
