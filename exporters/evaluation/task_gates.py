@@ -9,7 +9,15 @@ from msgspec.structs import replace
 from ..config.sections import Gate, Limits
 from ..records.contract import Task
 from ..records.errors import InputError, suggest
-from ..records.figures import describe_metric, format_limit, format_metric, format_range, format_share, is_share
+from ..records.figures import (
+    describe_metric,
+    format_limit,
+    format_metric,
+    format_range,
+    format_share,
+    is_share,
+    samples_to_settle,
+)
 from ..records.verdict import (
     AGREEMENT,
     F1,
@@ -67,7 +75,8 @@ def agreement(
             check = decided("agreement", None, kept, floor)
         elif high >= floor:
             spread = format_range(*(format_share(min(max(end, 0), 1)) for end in (low, high)))
-            reason = f"{stated}, but its 95% interval of {spread} includes the limit of {asked}. {MORE_SAMPLES}"
+            reason = f"{stated}, but its 95% interval of {spread} includes the limit of {asked}. "
+            reason += samples_to_settle(kept, low, high, floor)
             check = undecided("agreement", reason, kept, floor)
         elif is_guess and floor <= _USUAL_AGREEMENT and (is_by_ties or high >= _CHANCE_AGREEMENT):
             reason = f"{stated}, which is too low if the outputs are class scores. {_STATE_THE_TASK}"
@@ -151,7 +160,7 @@ def _held_to_limit(key: str, name: str, metric: Metric, limit: float, limits: Li
         reason = (
             f"{stated}, and {asked}, which lies inside the 95% interval of "
             f"{format_range(spell(low), spell(high))}{unit}. "
-            f"{MORE_SAMPLES}"
+            f"{samples_to_settle(value, low, high, limit)}"
         )
         checks.append(undecided(key, reason, value, limit))
     elif not is_missed:
@@ -182,9 +191,8 @@ def each_class(scores: Scores, limits: Limits) -> Iterator[VerdictCheck]:
             f"interval {format_range(*map(format_share, (low, high)))})"
         )
         if low < floor <= high:
-            check = undecided(
-                key, f"{stated}, and {asked}, which lies inside that interval. {MORE_SAMPLES}", own.kept, floor
-            )
+            advice = samples_to_settle(own.kept, low, high, floor)
+            check = undecided(key, f"{stated}, and {asked}, which lies inside that interval. {advice}", own.kept, floor)
         else:
             check = decided(key, f"{stated}; {asked}." if high < floor else None, own.kept, floor)
         yield replace(check, metric=own.metric, interval=own.kept_interval)

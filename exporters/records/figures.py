@@ -1,6 +1,10 @@
 """How figures are spelled, so that a check's message, the terminal and the report show the same text."""
 
-from .verdict import AGREEMENT, is_error, is_own_metric
+import math
+
+from .verdict import AGREEMENT, MORE_SAMPLES, is_error, is_own_metric
+
+_MOST_TIMES = 100  # the samples. Advice to gather more than that is of no use
 
 _METRIC_NAMES = {
     "top1": "top-1 accuracy",
@@ -34,6 +38,21 @@ def describe_metric(name: str) -> str:
     if not name.startswith(AGREEMENT):
         return words
     return f"{words} with the original" if "agreement" in words else f"{words} against the original's outputs"
+
+
+def samples_to_settle(value: float, low: float, high: float, limit: float) -> str:
+    """Says how many more samples would take a limit out of the interval around a value, if that value holds.
+
+    An interval shrinks with the root of their number.
+    """
+    reach, distance = (high - value if limit > value else value - low), abs(value - limit)
+    if reach**2 > _MOST_TIMES * distance**2:
+        return "The figure is so close to the limit that more samples are unlikely to settle it."
+    if reach <= distance:
+        return MORE_SAMPLES
+    return (
+        f"It may take {math.ceil((reach / distance) ** 2)} times as many evaluation samples (eval.path) to settle it."
+    )
 
 
 def format_share(share: float) -> str:

@@ -44,13 +44,15 @@ def explain(
         run.run([node, built.built.node, built.twin_verdict or built.verdict], keep_warm=True)
         if failure := next((outcome.error for outcome in run.outcomes.values() if outcome.error), None):
             raise failure
-        if run.entries[built.built.node].digest(built.built.model_name) != artifact.sha256:
+        if _digest(built, run) != artifact.sha256:
             raise InputError(f"The model, the data or the toolchain changed since {out} was built. Build again.")
         ranking, trials = run.read(node / "layers.json", Sensitivity), []
         for each in _remedies(recipe, artifact, ranking, find_target(target).is_npu):
             with contextlib.suppress(InputError):  # this consumer or this source cannot take it
                 trials.append((each, _deliverable(each.applied_to(recipe), target, graph)))
         run.run(item.twin_verdict or item.verdict for _, item in trials)
+        # A remedy that leaves the file as it was, as head=raw does where there is no decoding, is none for this model.
+        trials = [(each, item) for each, item in trials if _digest(item, run) != artifact.sha256]
         before = _measured(Remedy(""), built, run)
         tried = [found for each, item in trials if before and (found := _measured(each, item, run, before))]
     tried.sort(key=lambda each: (not each.helps, not each.is_integer, -each.gain_db))
@@ -67,6 +69,11 @@ def explain(
 
 def _deliverable(recipe: Recipe, target: str, graph: Graph) -> Deliverable:
     return next(item for item in make_plan(recipe, graph).deliverables if item.target == target)
+
+
+def _digest(item: Deliverable, run: Scheduler) -> str | None:
+    entry = run.entries.get(item.built.node)
+    return entry.digest(item.built.model_name) if entry else None
 
 
 def _remedies(recipe: Recipe, artifact: Artifact, ranking: Sensitivity, is_npu: bool) -> Iterator[Remedy]:

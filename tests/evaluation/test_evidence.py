@@ -108,7 +108,7 @@ def test_an_undecided_check_takes_more_of_the_samples_that_are_left_over(build, 
     words = ["model.task=classify", "calibration.count=100", "gate.keep=0.93", *INT8]
     few, many = (build(*job(DENSE, calibration=rows(count)), *words) for count in (132, 1000))
 
-    assert "More evaluation samples (eval.path) would settle it" in doubts(few)
+    assert "times as many evaluation samples (eval.path) to settle it" in doubts(few)
     assert many.status == "passed" and 32 < verdict(many)["samples"] < 900
 
 

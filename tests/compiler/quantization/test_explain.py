@@ -41,6 +41,14 @@ def test_each_remedy_has_the_gain_that_its_build_gives_and_integers_come_first(b
         assert worst_sqnr(fixed) - worst_sqnr(broken) == pytest.approx(remedy["gain_db"], abs=0.11)
 
 
+def test_a_remedy_that_changes_nothing_is_not_listed(int8):
+    plain = int8("plain", "quant=fast")
+    offered = [override for remedy in edgebake.explain(plain.out)["remedies"] for override in remedy["overrides"]]
+
+    assert "quant.search=true" in offered
+    assert "head=raw" not in offered
+
+
 def test_an_npu_is_offered_remedies_in_integers_alone(uneven):
     report = edgebake.explain(uneven("quant=fast", "targets=[edgetpu]", "edgetpu.compile=false").out)
 

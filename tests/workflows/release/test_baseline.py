@@ -14,6 +14,7 @@ from edgebake.data.preprocessing import noise
 from edgebake.records.manifest import read_manifest
 from edgebake.workflows.release.baseline.builds import find_baseline, open_build
 from edgebake.workflows.release.baseline.gates import Gates
+from edgebake.workflows.release.ci import job_summary
 from tests.compiler.conversion.helpers import onnx_model
 from tests.workflows.release.support import NET, ONNX, read, statuses, write_model
 
@@ -63,6 +64,7 @@ def test_a_loss_of_accuracy(release, labelled, project):
 def test_a_growth_in_size(release, bundle, project):
     write_model(project, width=16)
     assert failed(refused := release(f"baseline={bundle.folder}")) == ["onnx size"]
+    assert re.search(r"\| size \|.*\| failed \|", job_summary("release", refused).decode())
     assert release(f"baseline={bundle.folder}", re.search(r"release.max_size_growth=[\d.]*\d", refused.errors[0])[0]).ok
 
 

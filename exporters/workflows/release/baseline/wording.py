@@ -43,8 +43,9 @@ def as_metric(class_metric: str) -> str:
 
 def table_rows(comparison: BaselineComparison, most_classes: int) -> Iterator[list[str]]:
     """Yields the rows under `HEADER`. Of each set's classes, it shows all that failed and then those that lost most."""
+    statuses = {check.name: check.status for check in comparison.checks}
     for target, artifact in comparison.artifacts.items():
-        yield from _cost_rows(target, artifact)
+        yield from _cost_rows(target, artifact, statuses.get(f"{target} size", ""))
         for name, found in artifact.sets.items():
             where = [target, name + " (stored figures)" * (found.method in (Method.stored, Method.unrelated))]
             for metric, difference in found.metrics.items():
@@ -56,11 +57,11 @@ def table_rows(comparison: BaselineComparison, most_classes: int) -> Iterator[li
                     yield [*where, f"{metric} of {own.name}", *_cells(as_metric(metric), own)]
 
 
-def _cost_rows(target: str, artifact: ArtifactComparison) -> Iterator[list[str]]:
-    costs = [("size", artifact.old_size, artifact.new_size, format_size)]
-    for what, old, new, spell in [*costs, ("latency here", artifact.old_ms, artifact.new_ms, format_time)]:
+def _cost_rows(target: str, artifact: ArtifactComparison, size_status: str) -> Iterator[list[str]]:
+    size = "size", artifact.old_size, artifact.new_size, format_size, size_status
+    for what, old, new, spell, status in (size, ("latency here", artifact.old_ms, artifact.new_ms, format_time, "")):
         if old and new:
-            yield [target, "", what, spell(old), spell(new), f"{new / old - 1:+.1%}", *[""] * 5]
+            yield [target, "", what, spell(old), spell(new), f"{new / old - 1:+.1%}", *[""] * 4, status]
 
 
 def _cells(metric: str, difference: Difference) -> list[str]:
