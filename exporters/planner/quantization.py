@@ -8,7 +8,7 @@ from ..config.sections import Executor
 from ..engine.graph import Node, Output
 from ..engine.stage import Stage
 from ..records.errors import InputError
-from ..records.quantization import Cutting, Granularity, Kernels, Quant, RangeMethod, WeightRounding
+from ..records.quantization import Cutting, Granularity, Kernels, Observed, Quant, RangeMethod, WeightRounding
 from .consumer import find_consumer
 from .pipeline import Pipeline
 from .runtimes import takes_per_channel_dense
@@ -30,39 +30,41 @@ def _kernels(pipeline: Pipeline, npu: Kernels | None) -> Kernels:
     return npu or find_consumer(pipeline.recipe.consumer).kernels
 
 
+def _is_surveyed(pipeline: Pipeline) -> bool:
+    """Whether `adapt` may change the float model. Most samples are then observed only once it has."""
+    quant = pipeline.recipe.quant
+    return pipeline.recipe.calibration.has_samples and bool(quant.search or quant.plan or quant.equalize)
+
+
 def _observed(pipeline: Pipeline, kernels: Kernels, is_searched: bool) -> dict[str, Output]:
-    """The samples are observed in two parts, side by side."""
+    """What is observed of the float model before a search, or without one."""
     model, quant = float_model(pipeline, kernels), pipeline.recipe.quant
     if not pipeline.recipe.calibration.has_samples:
         bounds = pipeline.from_model(_named("bound", kernels), stages.bound, model)
         return {"statistics/bounds": bounds / "statistics.bin"}
-    is_surveyed = is_searched and (quant.search or quant.plan)
-    if not is_surveyed and quant.rounding != WeightRounding.adaptive:  # all samples are then used alike
-        return {f"statistics/{shard}": part for shard, part in enumerate(_shards(pipeline, kernels, with_first=True))}
-    rest = {"statistics/rest": _calibrated(pipeline, kernels)}
-    if is_surveyed:
+    if is_searched and _is_surveyed(pipeline):
         first = pipeline.from_model(_named("survey", kernels), stages.survey, model, **_samples(pipeline))
-        return {"statistics/first": first / "statistics.bin", "sensitivities": first / "sensitivities.bin?"} | rest
+        found = {"sensitivities": first / "sensitivities.bin?", "expected": first / "expected.npz?"}
+        return {"statistics/first": first / "statistics.bin"} | found
+    if quant.rounding != WeightRounding.adaptive:  # all samples are then used alike
+        return _shards(pipeline, kernels, "statistics", Observed.none)
     stage = stages.calibrate_first(quant.granularity)
     first = pipeline.from_model(_named("round_weights", kernels), stage, model, **_samples(pipeline))
-    return {"statistics/first": first / "statistics.bin"} | rest | {"weights": first / "weights.bin"}
+    rest = _shards(pipeline, kernels, "statistics", Observed.first)
+    return {"statistics/first": first / "statistics.bin", **rest, "weights": first / "weights.bin"}
 
 
-def _calibrated(pipeline: Pipeline, kernels: Kernels) -> Output:
-    """On a cluster, shards are observed side by side. They merge to the very bytes of a single pass."""
-    if len(shards := _shards(pipeline, kernels, with_first=False)) == 1:
-        return shards[0]
-    inputs = {"model": float_model(pipeline, kernels)} | {f"shard/{n}": part for n, part in enumerate(shards)}
-    return pipeline.add(_named("calibrate", kernels), stages.merge_statistics, inputs) / "statistics.bin"
-
-
-def _shards(pipeline: Pipeline, kernels: Kernels, *, with_first: bool) -> list[Output]:
-    """The statistics of each shard of the samples. This machine observes all samples in two halves."""
-    count = 1 + with_first if pipeline.recipe.executor == Executor.local else pipeline.recipe.ray.shards
-    model, parts = float_model(pipeline, kernels), []
+def _shards(
+    pipeline: Pipeline, kernels: Kernels, group: str, observed: Observed, **inputs: Output
+) -> dict[str, Output]:
+    """The statistics of the remaining samples, in shards that are observed side by side, as a group of inputs."""
+    here = 1 if observed == Observed.first else 2  # the first samples are observed at the same time
+    count = here if pipeline.recipe.executor == Executor.local else pipeline.recipe.ray.shards
+    model, parts = float_model(pipeline, kernels), {}
     for shard in range(count):
-        name, stage = "calibrate" if count == 1 else f"calibrate:{shard}", stages.calibrate(shard, count, with_first)
-        parts.append(pipeline.from_model(_named(name, kernels), stage, model, **_samples(pipeline)) / "statistics.bin")
+        name, stage = "calibrate" if count == 1 else f"calibrate:{shard}", stages.calibrate(shard, count, observed)
+        node = pipeline.from_model(_named(name, kernels), stage, model, **_samples(pipeline), **inputs)
+        parts[f"{group}/{shard}"] = node / "statistics.bin"
     return parts
 
 
@@ -148,7 +150,10 @@ def _adapted(pipeline: Pipeline, npu: Kernels | None) -> dict[str, Output]:
     if path := pipeline.recipe.quant.plan:
         check = stages.check_plan(_settings(pipeline), kernels)
         inputs["plan"] = pipeline.add(_named("check:plan", kernels), check, {"plan": Path(path)}) / "plan.json"
-    return {"adapted": quantized(pipeline, kernels, _named("adapt", kernels), stage, **inputs) / ".", **inputs}
+    adapted = quantized(pipeline, kernels, _named("adapt", kernels), stage, **inputs)
+    if _is_surveyed(pipeline):
+        inputs |= _shards(pipeline, kernels, "rest", Observed.searched, adapted=adapted / "model.tflite?")
+    return {"adapted": adapted / ".", **inputs}
 
 
 def _samples(pipeline: Pipeline) -> dict[str, Output]:

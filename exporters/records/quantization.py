@@ -14,6 +14,8 @@ IoType = StrEnum("IoType", "int8 uint8 float32")
 Precision = StrEnum("Precision", "float32 int8 int16")
 Kernels = StrEnum("Kernels", "xnnpack gpu micro vela edgetpu")  # what will run an integer file
 Cutting = StrEnum("Cutting", "never auto always")  # whether the decoding goes into a float file of its own
+# The calibration samples that another stage observes: those that weights are rounded on, or the held-out ones too.
+Observed = StrEnum("Observed", "none first searched")
 LARGEST_BUDGET = 1000
 _Scale = Annotated[float, Meta(ge=1e-12, le=1e12)]
 

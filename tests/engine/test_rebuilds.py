@@ -47,7 +47,7 @@ def test_one_changed_calibration_image_reruns_only_what_depends_on_it(job, build
 
     rerun = ran(build(*job))
 
-    assert {"samples:calibration", "calibrate", "tflite_int8", "verify:tflite_int8"} <= rerun <= set(reasons)
+    assert {"samples:calibration", "survey", "tflite_int8", "verify:tflite_int8"} <= rerun <= set(reasons)
     assert not rerun & {"source", "export", "onnx", "convert", "tflite_fp32", "reference:eval", "verify:onnx"}
 
 

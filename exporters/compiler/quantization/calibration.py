@@ -1,9 +1,7 @@
 """Observes the float model's activations, once, for every range method that follows."""
 
-import math
-from collections.abc import Iterable
-from functools import partial
-from threading import Lock
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,58 +10,71 @@ from ...records.errors import InputError
 from ...records.quantization import Granularity
 from ..ir import ops
 from ..ir.graph import Graph
-from ..tflite.running import Session
 from .activations import channel_bounds
 from .gradients import Tensors
 from .parts import run_in_parts
 from .ranges import observed_values
-from .ranking import Sensitivities, measure_sensitivities
+from .ranking import Sensitivities, measure_sensitivities, outputs_in, with_every_value
+from .running import Arrays, Sessions
 from .samples import Sample
 from .statistics import SplitStatistics, TensorStatistics
 from .weights import RoundedWeights, WeightRounder
 
 
-def observe_and_round(
-    graph: Graph, samples: list[Sample], granularity: Granularity | None
-) -> tuple[SplitStatistics, RoundedWeights]:
-    """Collects statistics and, if a granularity is given, rounds the weights adaptively in the same runs."""
-    if not granularity:
-        return observe(graph, samples), {}
-    rounder = WeightRounder(graph, len(samples))
-    return observe(graph, samples, rounder), rounder.finish(granularity == Granularity.channel)
+class Survey(NamedTuple):
+    """What a search starts from."""
+
+    statistics: SplitStatistics
+    sensitivities: Sensitivities
+    expected: list[Arrays]  # the graph's outputs on the held-out samples
 
 
-def observe(graph: Graph, samples: Iterable[Sample], rounder: WeightRounder | None = None) -> SplitStatistics:
+def observe(graph: Graph, samples: Iterable[Sample]) -> SplitStatistics:
     """Runs the samples and returns their statistics. Raises InputError if an activation is not finite."""
     observer = Observer(graph)
-    if not rounder:
-        run_in_parts(graph, observer.values, samples, observer.add)
-        return observer.statistics
-    session = Session(graph, list(dict.fromkeys([*observer.values, *rounder.inputs])))
-
-    def take_in(position: int, is_held_out: bool, known: Tensors) -> None:
-        observer.add(position, is_held_out, known)
-        rounder.add(known)
-
-    for position, inputs, is_held_out in samples:
-        session.lend(inputs, partial(take_in, position, is_held_out))
+    run_in_parts(graph, observer.values, samples, observer.add)
     return observer.statistics
 
 
-def survey(graph: Graph, contract: Contract, samples: list[Sample]) -> tuple[SplitStatistics, Sensitivities]:
-    """Collects statistics, and measures the sensitivities that a search starts from in the same runs."""
-    observer, turn = Observer(graph), Lock()
+def observe_and_round(
+    graph: Graph, samples: Sequence[Sample], granularity: Granularity | None
+) -> tuple[SplitStatistics, RoundedWeights]:
+    """Collects statistics and, if a granularity is given, rounds the weights adaptively in the same runs.
+
+    Held-out samples come last, and play no part in the rounding.
+    """
+    fitted = sum(not sample.is_held_out for sample in samples)
+    observer, rounder = Observer(graph), WeightRounder(graph, fitted, None if granularity else ())
 
     def take_in(index: int, known: Tensors) -> None:
-        with turn:
-            observer.add(samples[index].position, samples[index].is_held_out, known)
+        observer.add(samples[index].position, samples[index].is_held_out, known)
+        if index < fitted:
+            rounder.add(index, known)
 
-    sensitivities = measure_sensitivities(graph, contract, [sample.inputs for sample in samples], take_in)
-    return observer.statistics, sensitivities
+    wanted = list(dict.fromkeys([*observer.values, *rounder.inputs]))
+    Sessions(graph, wanted).map_values(take_in, [sample.inputs for sample in samples])
+    return observer.statistics, rounder.finish(granularity == Granularity.channel)
+
+
+def survey(graph: Graph, contract: Contract, samples: Sequence[Sample]) -> Survey:
+    """Collects statistics and, in the same runs, sensitivities on the fitted samples and outputs on the held-out."""
+    observer, sessions = Observer(graph), with_every_value(graph)
+    fitted, held_out = ([sample for sample in samples if sample.is_held_out == side] for side in (False, True))
+
+    def take_in_fitted(index: int, known: Tensors) -> None:
+        observer.add(fitted[index].position, False, known)
+
+    def take_in_held_out(index: int, known: Tensors) -> Arrays:
+        observer.add(held_out[index].position, True, known)
+        return outputs_in(graph, known)
+
+    expected = sessions.map_values(take_in_held_out, [sample.inputs for sample in held_out])
+    found = measure_sensitivities(graph, contract, [sample.inputs for sample in fitted], sessions, take_in_fitted)
+    return Survey(observer.statistics, found, expected)
 
 
 class Observer:
-    """Adds the `values` of one run after another to its `statistics`."""
+    """Adds the `values` of each run, from any thread, to its `statistics`."""
 
     def __init__(self, graph: Graph) -> None:
         self.values, self._bounds = observed_values(graph), channel_bounds(graph)
@@ -76,8 +87,7 @@ class Observer:
             if (array := known.get(value)) is None:
                 continue
             bounds = self._bounds.get(value)
-            found.add(np.minimum(np.maximum(array, bounds[0]), bounds[1]) if bounds else array)
-            if array.size and not math.isfinite(found.high - found.low):
+            if not found.add(np.minimum(np.maximum(array, bounds[0]), bounds[1]) if bounds else array):
                 raise InputError(
                     f"Calibration sample {position} makes {value.name} NaN or infinite, which no integer range can "
                     "hold. Check that sample, and the model's weights."

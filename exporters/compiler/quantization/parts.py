@@ -7,21 +7,18 @@ import itertools
 from collections.abc import Callable, Iterable
 from functools import partial
 
-import numpy as np
-
 from ..ir.graph import Graph
 from ..ir.op import Op
 from ..ir.ops import Opaque
 from ..ir.values import Value
 from ..tflite.running import Session
-from .running import Arrays
+from .running import Arrays, Known
 from .samples import Sample
 
 _MOST_WEIGHTS = 3 * 2**20  # in one part
 _MOST_HANDED_ON = 2**22  # the values that all samples of a batch take from one part to the next
 _SMALLEST_BATCH = 16  # so that opening each part's interpreter again costs little
-_Known = dict[Value, np.ndarray]
-Use = Callable[[int, bool, _Known], None]
+Use = Callable[[int, bool, Known], None]
 
 
 def run_in_parts(graph: Graph, wanted: list[Value], samples: Iterable[Sample], use: Use) -> None:
@@ -29,8 +26,10 @@ def run_in_parts(graph: Graph, wanted: list[Value], samples: Iterable[Sample], u
 
     The arrays are only lent. Each value gets the samples in their order.
     """
+    if not (first := next(samples := iter(samples), None)):
+        return
     is_whole = sum(map(_weights, graph.ops)) <= _MOST_WEIGHTS or any(map(_forbids_parts, graph.ops))
-    parts, remaining = [] if is_whole else _split(graph, set(wanted)), iter(samples)
+    parts, remaining = [] if is_whole else _split(graph, set(wanted)), itertools.chain([first], samples)
     if len(parts) < 2:
         session = Session(graph, wanted)
         for position, inputs, is_held_out in remaining:
@@ -49,7 +48,7 @@ def _run_part(part: Graph, wanted: list[Value], following: list[Value], batch: l
     """Replaces the inputs of each sample of the batch with the `following` ones, which the next part takes."""
     session = Session(part, list(dict.fromkeys([*wanted, *following])))
 
-    def take_in(position: int, is_held_out: bool, known: _Known) -> Arrays:
+    def take_in(position: int, is_held_out: bool, known: Known) -> Arrays:
         use(position, is_held_out, {value: known[value] for value in wanted})
         return [known[value].copy() for value in following]
 

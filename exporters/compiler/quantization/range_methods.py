@@ -11,6 +11,7 @@ from .statistics import TensorStatistics
 _STEPS = 255
 # Rounding errors cancel in the next layer's sums. Clipping errors all have one sign, and add up.
 _CLIPPING_WEIGHT = 3
+_SHRINK = np.geomspace(1, 1 / 64, 96)  # the factors that are tried on each end of a range
 _NEGLIGIBLE_LOSS = 0.01  # of a tensor's energy
 
 
@@ -55,16 +56,21 @@ def _by_method(statistics: TensorStatistics, widest: Range, response: Response, 
 
 def _least_squared_error(values: np.ndarray, counts: np.ndarray, low: float, high: float, response: Response) -> Range:
     """Clipping error plus rounding noise, both as they come out of the activation that reads the tensor."""
-    function, shrink = response.function, np.geomspace(1, 1 / 64, 96)
-    lows, highs = low * shrink[: 1 if response.keeps_low else None], high * shrink
+    function = response.function
+    lows, highs = low * _SHRINK[: 1 if response.keeps_low else None], high * _SHRINK
     results = function(values)
     slopes = (function(values + 1e-3) - function(values - 1e-3)) / 2e-3
     # Zero is always exact, and after a ReLU that is most of a tensor.
     sensitivity = counts * slopes**2 * (np.abs(values) > 1e-30)
-    under, over = values < lows[:, None], values > highs[:, None]
-    clipped_under = (under * (results - function(lows)[:, None]) ** 2) @ counts
-    clipped_over = (over * (results - function(highs)[:, None]) ** 2) @ counts
-    rounded = sensitivity.sum() - (under @ sensitivity)[:, None] - over @ sensitivity
+    # The values are ascending, so running sums give the totals below each low end and above each high end.
+    terms = np.array([counts, counts * results, counts * results**2, sensitivity])
+    under = np.pad(terms.cumsum(1), ((0, 0), (1, 0)))[:, np.searchsorted(values, lows)]
+    over = np.pad(terms[:, ::-1].cumsum(1), ((0, 0), (1, 0)))[:, len(values) - np.searchsorted(values, highs, "right")]
+    clipped_under, clipped_over = (
+        sums[2] - 2 * ends * sums[1] + ends**2 * sums[0]
+        for sums, ends in ((under, function(lows)), (over, function(highs)))
+    )
+    rounded = sensitivity.sum() - under[3, :, None] - over[3]
     errors = rounded * ((highs - lows[:, None]) / _STEPS) ** 2 / 12
     errors += _CLIPPING_WEIGHT * (clipped_under[:, None] + clipped_over)
     best_low, best_high = np.unravel_index(errors.argmin(), errors.shape)

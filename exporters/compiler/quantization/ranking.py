@@ -21,8 +21,8 @@ from .costs import latency
 from .gradients import Backpropagation, Tensors
 from .kernels import is_copy, reals, tie_of
 from .rounding import weight_scales
-from .running import Arrays, map_values
-from .search.objective import OutputError
+from .running import Arrays, Sessions
+from .search.objective import OutputError, as_source
 
 # A large model averages over many places in one probe, and a small one needs many probes. This is the time for all.
 _PROBING_TIME, _FEWEST_PROBES, _MOST_PROBES = 1e8, 6, 48
@@ -68,37 +68,52 @@ def probe_count(graph: Graph) -> int:
     return int(np.clip(_PROBING_TIME / latency(graph), _FEWEST_PROBES, _MOST_PROBES))
 
 
+def with_every_value(graph: Graph) -> Sessions:
+    """Interpreters that give all of the graph's inputs and activations."""
+    return Sessions(graph, [*graph.inputs, *graph.producers()])
+
+
+def outputs_in(graph: Graph, known: Tensors) -> Arrays:
+    """Copies the graph's outputs from among all its values."""
+    return [value.constant if value.is_constant else known[value].copy() for value in graph.outputs]
+
+
 def measure_sensitivities(
-    graph: Graph, contract: Contract, samples: list[Arrays], watch: Callable[[int, Tensors], None] | None = None
+    graph: Graph,
+    contract: Contract,
+    samples: list[Arrays],
+    sessions: Sessions | None = None,
+    watch: Callable[[int, Tensors], None] = lambda *_: None,
 ) -> Sensitivities:
     """Runs all samples forward for the extremes, and some of them backward too.
 
-    `watch` is shown each sample's index and activations, from any thread, so that it needs no runs of its own.
+    `sessions` are those of `with_every_value`. `watch` is shown each sample's index and activations, from any thread,
+    so that it needs no runs of its own.
     """
-    everything = [*graph.inputs, *graph.producers()]
     copies = {op.result for op in graph.ops if is_copy(op)}
-    values = [value for value in reals(everything) if value.size and value not in copies]
-    count = min(probe_count(graph), len(samples))
-    objective = OutputError.against(graph, contract, samples[: max(count, _SAMPLES_FOR_SIGNAL)])
-    backward = Backpropagation(graph)
+    values = [value for value in reals([*graph.inputs, *graph.producers()]) if value.size and value not in copies]
+    sessions, count = sessions or with_every_value(graph), min(probe_count(graph), len(samples))
+    for_signal, backward = samples[: max(count, _SAMPLES_FOR_SIGNAL)], Backpropagation(graph)
 
-    def observe(index: int, known: Tensors) -> tuple[list[np.ndarray], dict[Value, np.ndarray]]:
-        if watch:
-            watch(index, known)
-        extremes = [_extremes(known[value]) for value in values]
-        if index >= count:
-            return extremes, {}
+    def observe(index: int, known: Tensors) -> tuple[list[np.ndarray], Arrays]:
+        watch(index, known)
+        outputs = as_source(outputs_in(graph, known), contract) if index < len(for_signal) else []
+        return [_extremes(known[value]) for value in values], outputs
+
+    def probe_back(index: int, known: Tensors) -> dict[Value, np.ndarray]:
         seeds = _probe(graph, known, objective, index)
-        return extremes, {v: _moments(known[v], g) for v, g in backward.run(known, seeds) if v.size and v not in copies}
+        return {v: _moments(known[v], g) for v, g in backward.run(known, seeds) if v.size and v not in copies}
 
-    extremes, probes = zip(*map_values(observe, graph, samples, everything), strict=True)
+    extremes, outputs = zip(*sessions.map_values(observe, samples), strict=True)
+    objective = OutputError(contract, for_signal, list(outputs[: len(for_signal)]))
+    probes = sessions.map_values(probe_back, samples[:count])
     # The objective adds up the samples' errors, not their powers, so that no one sample decides.
-    sizes = np.sqrt([sum(float(moments[2].sum()) for moments in probe.values()) for probe in probes[:count]])
+    sizes = np.sqrt([sum(float(moments[2].sum()) for moments in probe.values()) for probe in probes])
     weights = np.divide(sizes.mean(), sizes, out=np.zeros(count), where=sizes > 0) * len(objective.samples) / count
     found = {}
     for position, value in enumerate(values):
         lows, highs = np.stack([each[position] for each in extremes], 1)
-        moments = np.array([probe.get(value, np.zeros((4, lows.shape[1]))) for probe in probes[:count]])
+        moments = np.array([probe.get(value, np.zeros((4, lows.shape[1]))) for probe in probes])
         gain, stake, with_real_errors = np.tensordot(weights, moments[:, 1:], 1)
         coherence = max(with_real_errors.sum() / gain.sum(), 1) if gain.any() else 1
         gain, stake = gain * coherence, stake * coherence
@@ -108,19 +123,19 @@ def measure_sensitivities(
 
 def measure_importance(graph: Graph, contract: Contract, samples: list[Arrays]) -> list[Importance]:
     """Runs each sample forward and backward, and returns how much each place of each layer's result matters."""
-    everything, objective = [*graph.inputs, *graph.producers()], OutputError.against(graph, contract, samples)
+    objective = OutputError.against(graph, contract, samples)
     results, backward = {op.result for op in graph.ops if isinstance(op, ops.Layer)}, Backpropagation(graph)
 
     def observe(index: int, known: Tensors) -> Importance:
         gradients = backward.run(known, _probe(graph, known, objective, index))
         return {value: np.einsum("...c,...c", g, g).ravel() for value, g in gradients if value in results}
 
-    return map_values(observe, graph, samples, everything)
+    return with_every_value(graph).map_values(observe, samples)
 
 
 def _probe(graph: Graph, known: Tensors, objective: OutputError, index: int) -> dict[Value, np.ndarray]:
     """Random signs for the outputs of the objective's sample, each as large as an error there would count."""
-    curvatures = objective.curvature(index, [v.constant if v.is_constant else known[v] for v in graph.outputs])
+    curvatures = objective.curvature(index, outputs_in(graph, known))
     random, signs = np.random.default_rng(index), np.array([-1, 1], "f")
     return {v: np.sqrt(c) * random.choice(signs, c.shape) for v, c in zip(graph.outputs, curvatures, strict=True)}
 

@@ -17,35 +17,36 @@ from ..tflite.running import Session
 # The rest of a build waits for a search, so a search also takes the cores that other stages would have.
 WORKERS = 2 if usable_cores() >= 2 * STAGE_THREADS else 1
 Arrays = list[np.ndarray]
+Known = dict[Value, np.ndarray]
 _Result = TypeVar("_Result")
 
 
-def map_outputs(function: Callable[[int, Arrays], _Result], graph: Graph, samples: Sequence[Arrays]) -> list[_Result]:
-    """Calls the function with each sample's position and outputs, and returns its results in order."""
-    return _map(lambda session, index: function(index, session.run(samples[index])), Session(graph), len(samples))
+class Sessions:
+    """Runs one graph on several threads, and gives its `wanted` values or else its outputs.
 
+    Each thread has its own interpreter, because the threads of one spin, which a busy machine cannot afford.
+    """
 
-def map_values(
-    function: Callable[[int, dict[Value, np.ndarray]], _Result],
-    graph: Graph,
-    samples: Sequence[Arrays],
-    wanted: list[Value],
-) -> list[_Result]:
-    """Calls the function with each sample's position and `wanted` values, which it must not keep."""
-    first = Session(graph, wanted)
-    return _map(lambda session, index: session.lend(samples[index], partial(function, index)), first, len(samples))
+    def __init__(self, graph: Graph, wanted: list[Value] | None = None) -> None:
+        self._sessions = {0: Session(graph, wanted)}
 
+    def map_outputs(self, function: Callable[[int, Arrays], _Result], samples: Sequence[Arrays]) -> list[_Result]:
+        """Calls the function with each sample's position and results, and returns what it returns, in order."""
+        return self._map(lambda session, index: function(index, session.run(samples[index])), len(samples))
 
-def _map(run: Callable[[Session, int], _Result], first: Session, count: int) -> list[_Result]:
-    """Each worker has its own interpreter, because the threads of one spin, which a busy machine cannot afford."""
+    def map_values(self, function: Callable[[int, Known], _Result], samples: Sequence[Arrays]) -> list[_Result]:
+        """The same, but the function gets the interpreter's own arrays by their values, and must not keep them."""
+        return self._map(lambda session, index: session.lend(samples[index], partial(function, index)), len(samples))
 
-    def work(worker: int) -> list[_Result]:
-        session = first.duplicate() if worker else first
-        return [run(session, index) for index in range(worker, count, WORKERS)]
+    def _map(self, run: Callable[[Session, int], _Result], count: int) -> list[_Result]:
+        def work(worker: int) -> list[_Result]:
+            if worker < count and worker not in self._sessions:
+                self._sessions[worker] = self._sessions[0].duplicate()
+            return [run(self._sessions[worker], index) for index in range(worker, count, WORKERS)]
 
-    with ThreadPoolExecutor(WORKERS) as threads:
-        parts = list(threads.map(work, range(WORKERS)))
-    return [parts[index % WORKERS][index // WORKERS] for index in range(count)]
+        with ThreadPoolExecutor(WORKERS) as threads:
+            parts = list(threads.map(work, range(WORKERS)))
+        return [parts[index % WORKERS][index // WORKERS] for index in range(count)]
 
 
 class PartialRun:
@@ -70,7 +71,7 @@ class PartialRun:
         inputs = [value for value in dict.fromkeys(v for op in ops for v in op.inputs) if value in self.known]
         found = {value: arrays for value, arrays in self.known.items() if value in wanted}
         if outputs := [value for op in ops for value in op.outputs if value in wanted]:
-            session = Session(self._graph.excerpt(ops, inputs, outputs))
-            rows = [session.run([self.known[value][sample] for value in inputs]) for sample in range(self._count)]
+            samples = [[self.known[value][sample] for value in inputs] for sample in range(self._count)]
+            rows = Sessions(self._graph.excerpt(ops, inputs, outputs)).map_outputs(lambda _, row: row, samples)
             found |= {value: [row[index] for row in rows] for index, value in enumerate(outputs)}
         return found

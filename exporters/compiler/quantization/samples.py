@@ -12,6 +12,7 @@ from ...inference.runtimes.runner import encode_inputs
 from ...records.contract import Contract
 from ...records.errors import InputError
 from ...records.files import read_record
+from ...records.quantization import Observed
 from ...records.samples import SampleIndex
 from .running import Arrays
 
@@ -54,9 +55,14 @@ class CalibrationSet:
         """The samples that weights are rounded on."""
         return [Sample(*pair, False) for pair in zip(self._fitted, self.fitted(FIRST), strict=False)]
 
-    def rest(self, shard: int = 0, shards: int = 1, *, with_first: bool = False) -> Iterator[Sample]:
-        """The samples that `first` leaves out, or `with_first` all of them. It can give one shard of those."""
-        taken = () if with_first else self._fitted[:FIRST]
+    def searched(self) -> list[Sample]:
+        """The samples that a search observes: the first ones, and then the held-out ones."""
+        return self.first() + [Sample(*pair, True) for pair in zip(self._held_out, self.held_out, strict=True)]
+
+    def rest(self, shard: int, shards: int, observed: Observed) -> Iterator[Sample]:
+        """One shard of the samples that have not been observed yet."""
+        first = self._fitted[:FIRST]
+        taken = {Observed.none: [], Observed.first: first, Observed.searched: first + self._held_out}[observed]
         wanted = sorted(set(range(len(self._is_held_out))).difference(taken))[shard::shards]
         return (Sample(position, inputs, self._is_held_out[position]) for position, inputs in self._stream(wanted))
 

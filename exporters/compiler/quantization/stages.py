@@ -7,11 +7,12 @@ from ...inference.formats import LITERT, TFLITE_FILES
 from ...records.contract import Contract
 from ...records.files import read_record, write_json
 from ...records.manifest import Details
-from ...records.quantization import Cutting, Granularity, IoType, Kernels, Plan, Quant
+from ...records.quantization import Cutting, Granularity, IoType, Kernels, Observed, Plan, Quant
 from ...records.survey import grouped
 
-_OBSERVED = "model contract statistics/* weights? sensitivities?"
+_OBSERVED = "model contract statistics/* weights? sensitivities? expected?"
 _SEARCHED = f"{_OBSERVED} latency samples index plan?"
+_ADAPTED = f"{_SEARCHED} adapted rest/*"
 
 
 @stage("model contract", "model.tflite contract.json", tools=LITERT)
@@ -54,30 +55,24 @@ def calibrate_first(job: Job, rounding_for: Granularity) -> None:
     weights.save_weights(rounded, job.out / "weights.bin")
 
 
-@stage("model contract samples index", "statistics.bin sensitivities.bin?", tools=LITERT)
+@stage("model contract samples index", "statistics.bin sensitivities.bin? expected.npz?", tools=LITERT)
 def survey(job: Job) -> None:
-    """Observes the first samples for a search. It measures sensitivities, and leaves rounding weights to `adapt`."""
+    """Observes the samples that a search uses. It measures sensitivities, and leaves rounding weights to `adapt`."""
     from .search import phases
 
     phases.survey_model(job)
 
 
-@stage("model contract samples index", "statistics.bin", tools=LITERT)
-def calibrate(job: Job, shard: int, shards: int, with_first: bool = False) -> None:
-    """Observes one shard of the samples that `calibrate_first` and `survey` leave out, or `with_first` of all."""
+@stage("model adapted? contract samples index", "statistics.bin", tools=LITERT)
+def calibrate(job: Job, shard: int, shards: int, observed: Observed) -> None:
+    """Observes one shard of the remaining samples, in the adapted float model if there is one."""
+    from ..tflite import reader
     from . import calibration, preparing, samples
 
-    rest = samples.CalibrationSet(job, Contract.read(job.inputs["contract"])).rest(shard, shards, with_first=with_first)
-    calibration.observe(preparing.read_prepared(job.inputs["model"]), rest).save(job.out / "statistics.bin")
-
-
-@stage("model shard/*", "statistics.bin", tools=LITERT)
-def merge_statistics(job: Job) -> None:
-    """Joins the statistics of all shards."""
-    from . import preparing, statistics
-
-    graph = preparing.read_prepared(job.inputs["model"])
-    statistics.load_statistics(graph, *job.group("shard").values()).save(job.out / "statistics.bin")
+    rest = samples.CalibrationSet(job, Contract.read(job.inputs["contract"])).rest(shard, shards, observed)
+    adapted = job.inputs.get("adapted")
+    graph = reader.read(adapted) if adapted and adapted.exists() else preparing.read_prepared(job.inputs["model"])
+    calibration.observe(graph, rest).save(job.out / "statistics.bin")
 
 
 @stage("model contract", "statistics.bin", tools=LITERT)
@@ -115,7 +110,7 @@ def adapt(job: Job, quant: Quant, cutting: Cutting, may_widen: bool, is_bound_by
     phases.adapt(job, quant, cutting, may_widen, is_bound_by_products, _plan(job))
 
 
-@stage(f"{_SEARCHED} adapted", TFLITE_FILES, tools=LITERT)
+@stage(_ADAPTED, TFLITE_FILES, tools=LITERT)
 def int8(job: Job, quant: Quant, per_channel_dense: bool, stem: str) -> None:
     """Writes the INT8 file. The names of the front's and the tail's files begin with `stem`."""
     from . import artifacts
@@ -152,7 +147,7 @@ def int16x8(job: Job, granularity: Granularity, allow_float: bool) -> None:
     artifacts.write_int16x8(job, granularity, allow_float)
 
 
-@stage(f"{_SEARCHED} adapted details", "layers.json", tools=LITERT)
+@stage(f"{_ADAPTED} details", "layers.json", tools=LITERT)
 def rank_layers(job: Job, quant: Quant, per_channel_dense: bool) -> None:
     """Ranks the INT8 model's layers by the accuracy that they cost."""
     from . import sensitivity

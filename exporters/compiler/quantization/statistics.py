@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from ..ir.values import Value
 _DROPPED_BITS = 18
 _BINS = 1 << (32 - _DROPPED_BITS)
 _COUNTED_PER_SAMPLE = 8192
+_UPDATING = Lock()
 MASKED = -1000  # a score below this is one that a mask has ruled out
 
 
@@ -40,20 +42,28 @@ class TensorStatistics:
     def add_rows(self, scores: np.ndarray) -> None:
         """Notes the highest score of each row that is not masked as a whole."""
         peaks = scores.max(-1)
-        self.lowest_peak = float(peaks.min(initial=self.lowest_peak, where=peaks > MASKED))
+        with _UPDATING:
+            self.lowest_peak = float(peaks.min(initial=self.lowest_peak, where=peaks > MASKED))
 
-    def add(self, values: np.ndarray) -> None:
-        """Takes in one sample's values. Of a large tensor, the histogram counts only some."""
+    def add(self, values: np.ndarray) -> bool:
+        """Takes in one sample's values, from any thread, and returns whether they are all finite.
+
+        Of a large tensor, the histogram counts only some.
+        """
         flat = values.ravel()
         if not flat.size:
-            return
-        self.low, self.high = float(np.minimum(self.low, flat.min())), float(np.maximum(self.high, flat.max()))
-        step = max(1, flat.size // _COUNTED_PER_SAMPLE)
+            return True
+        low, high, step = float(flat.min()), float(flat.max()), max(1, flat.size // _COUNTED_PER_SAMPLE)
         while math.gcd(step, flat.size) > 1:  # so that every channel, row and column has its turn
             step += 1
-        if self.bins is not None:
-            self.counts, self.bins = _in_all_bins(self), None
-        np.add.at(self.counts, np.right_shift(flat[::step].view(np.uint32), _DROPPED_BITS, dtype=np.intp), 1)
+        bins = np.right_shift(flat[::step].view(np.uint32), _DROPPED_BITS, dtype=np.intp)
+        with _UPDATING:
+            # Adding zero makes -0 and 0 the same, so that it does not matter which of them came first.
+            self.low, self.high = float(np.minimum(self.low, low + 0.0)), float(np.maximum(self.high, high + 0.0))
+            if self.bins is not None:
+                self.counts, self.bins = _in_all_bins(self), None
+            np.add.at(self.counts, bins, 1)
+        return math.isfinite(high - low)
 
     def merge(self, other: "TensorStatistics") -> "TensorStatistics":
         """The statistics of both sets of samples. If one is empty, they are the other itself, which saves memory."""

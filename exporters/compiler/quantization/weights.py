@@ -1,10 +1,11 @@
 """Rounds a model's weights adaptively. That depends on no range, so every range method shares the result."""
 
 import math
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Container, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from .running import WORKERS
 
 _MOST_DENSE = 2 * 10**7  # weights. More would fit no NPU, and take long to round twice
 _WINDOWS, _DEPTHWISE_WINDOWS = 3072, 768
+_MOST_WAITING = 4  # samples whose windows have yet to be added up
 _ANYWHERE = 0.2  # of the windows, since one probe of the outputs misses some places that matter
 RoundedWeights = dict[tuple[Value, bool], np.ndarray]  # by the float weights, and whether scales are per channel
 
@@ -71,22 +73,32 @@ class WeightRounder:
         layers = [op for op in layers if only is None or op.weights in only]
         self._dense = {op.weights for op in layers if isinstance(op, ops.FullyConnected)}
         self._moments = dict[Value, Moments | DepthwiseMoments]()
-        self._samplers = defaultdict[Value, list[WindowSampler]](list)
+        self._samplers = [
+            (op.x, WindowSampler(op, (_DEPTHWISE_WINDOWS if op.output_axis else _WINDOWS) // samples)) for op in layers
+        ]
+        self._places = [[sampler.choose() for _ in range(samples)] for _, sampler in self._samplers]
         for op in layers:
-            kind, count = (DepthwiseMoments, _DEPTHWISE_WINDOWS) if op.output_axis else (Moments, _WINDOWS)
+            kind = DepthwiseMoments if op.output_axis else Moments
             self._moments[op.weights] = kind(math.prod(op.weights.shape[1:-1]), op.weights.shape[-1])
-            self._samplers[op.x].append(WindowSampler(op, count // samples))
-        self.inputs = list(self._samplers)
+        self.inputs = list(dict.fromkeys(op.x for op in layers))
         self._helper, self._sums = ThreadPoolExecutor(1), deque[Future[None]]()  # one, so that they keep their order
+        self._turn, self._next, self._early = Lock(), 0, dict[int, list[np.ndarray]]()
 
-    def add(self, known: Mapping[Value, np.ndarray]) -> None:
-        """Takes in the `inputs` of one sample. Another thread adds up the moments."""
-        for value, samplers in self._samplers.items():
-            for sampler in samplers:
-                windows = sampler.draw(known[value], sampler.choose())
-                self._sums.append(self._helper.submit(self._moments[sampler.weights].add, windows))
-        while len(self._sums) > len(self._moments):  # that thread stays within a sample of this one
-            self._sums.popleft().result()
+    def add(self, index: int, known: Mapping[Value, np.ndarray]) -> None:
+        """Takes in the `inputs` of the sample with this index, from any thread. Another thread adds up the moments."""
+        pairs = zip(self._samplers, self._places, strict=True)
+        drawn = [sampler.draw(known[x], places[index]) for (x, sampler), places in pairs]
+        with self._turn:
+            self._early[index] = drawn
+            while self._next in self._early:  # sums of floats depend on their order
+                self._sums.append(self._helper.submit(self._add_up, self._early.pop(self._next)))
+                self._next += 1
+            while len(self._sums) > _MOST_WAITING:
+                self._sums.popleft().result()
+
+    def _add_up(self, drawn: list[np.ndarray]) -> None:
+        for (_, sampler), windows in zip(self._samplers, drawn, strict=True):
+            self._moments[sampler.weights].add(windows)
 
     def finish(self, per_channel: bool) -> RoundedWeights:
         """Rounds all weights. It frees each layer's moments on the way, so it can be called only once."""

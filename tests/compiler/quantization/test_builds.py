@@ -36,7 +36,7 @@ def test_every_method_makes_its_own_file_from_the_same_statistics(int8):
 
         assert result.ok
         if method != "minmax":
-            assert not ran(result) & {"export", "convert", "tflite_fp32", "calibrate", "survey"}
+            assert not ran(result) & {"export", "convert", "tflite_fp32", "calibrate", "round_weights"}
             assert steps[method] < steps["minmax"]  # it gives up the tail for finer steps
 
     assert len(digests) == len(set(steps.values())) == 4
@@ -48,7 +48,7 @@ def test_the_order_of_the_samples_changes_no_byte(int8, pictures, tmp_path):
         shutil.copy(file, tmp_path / "reversed" / f"{number:03}.png")
     first, second = int8("plain"), int8("plain", f"calibration.path={tmp_path / 'reversed'}")
 
-    assert "calibrate" in ran(second)
+    assert "survey" in ran(second)
     assert first.artifacts["tflite_int8"]["sha256"] == second.artifacts["tflite_int8"]["sha256"]
 
 
@@ -180,3 +180,16 @@ def test_the_plainest_settings_quantize_as_tensorflows_converter_does(int8, pict
             np.testing.assert_allclose(own / headroom, wanted, rtol=1e-4)
             if public.result in convolved:
                 np.testing.assert_array_equal(mine.weights.constant, public.weights.constant)
+
+
+@pytest.mark.parametrize("setting", ["quant.equalize=true", "quant.equalize=false", "quant=fast"])
+def test_every_sample_sets_the_ranges_though_a_search_uses_only_some(uneven, tmp_path, setting):
+    """A search uses 48 and a quarter of them, so it often misses the lowest or the highest value."""
+    for seed in range(3):
+        np.save(
+            tmp_path / "calibration.npy", samples := np.random.default_rng(seed).normal(size=(300, 4, 8, 8)).astype("f")
+        )
+
+        (entry,) = graph_of(uneven(setting, "quant.method=minmax", "head=original")).inputs
+
+        assert entry.quantized.scale == pytest.approx(np.ptp(samples) / 255, rel=1e-3)

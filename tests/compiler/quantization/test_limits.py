@@ -159,6 +159,6 @@ def test_a_candidate_that_raises_is_passed_over():
 
     assert not search.prefers("raising", bad, good, 0, usually_helps=True)
     assert search.prefers("good", good, bad, 0)
-    assert find_fault(raising, good.context.test.objective) == "runs"
+    assert find_fault(raising, good.context.test) == "runs"
     assert search.error(good) < 0.1
     assert [attempt.kept for attempt in search.attempts] == [False, True]

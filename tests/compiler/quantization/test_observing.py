@@ -1,5 +1,7 @@
 """Which samples are run where, and how a classifier's error is measured."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -10,14 +12,15 @@ from edgebake.compiler.quantization.calibration import observe, observe_and_roun
 from edgebake.compiler.quantization.preparing import read_prepared
 from edgebake.compiler.quantization.samples import FIRST, CalibrationSet
 from edgebake.compiler.quantization.search.objective import OutputError
-from edgebake.compiler.quantization.stages import merge_statistics
+from edgebake.compiler.quantization.statistics import load_statistics
+from edgebake.compiler.quantization.weights import WeightRounder
 from edgebake.compiler.tflite.writer import to_bytes
 from edgebake.data.samples import write_sample
 from edgebake.engine.stage import Job
 from edgebake.records.contract import Contract, Role, Tensor
 from edgebake.records.files import write_json
 from edgebake.records.samples import Sample, SampleIndex
-from tests.compiler.quantization.sketch import Sketch
+from tests.compiler.quantization.sketch import SamplesInMemory, Sketch
 
 
 @pytest.mark.parametrize("values", [[1], [3, 3, 1], [*range(90), 5, 5, 89]])
@@ -30,10 +33,12 @@ def test_the_two_parts_hold_every_sample_once(values, tmp_path):
     calibration = CalibrationSet(
         Job({name: tmp_path / name for name in ("samples", "index")}, tmp_path), Contract(*[tensors] * 3)
     )
-    first, rest = calibration.first(), [*calibration.rest(0, 2), *calibration.rest(1, 2)]
+    first, rest = calibration.first(), [*calibration.rest(0, 2, "first"), *calibration.rest(1, 2, "first")]
 
     assert sorted((each.position, each.inputs[0][0, 0]) for each in first + rest) == list(enumerate(values))
-    halves = [each.position for half in range(2) for each in calibration.rest(half, 2, with_first=True)]
+    halves = [each.position for half in range(2) for each in calibration.rest(half, 2, "none")]
+    searched_and_rest = [*calibration.searched(), *calibration.rest(0, 1, "searched")]
+    assert sorted((each.position, each.inputs[0][0, 0]) for each in searched_and_rest) == list(enumerate(values))
     assert sorted(halves) == list(range(len(values)))
     assert [each.inputs[0][0, 0] for each in first] == sorted(set(values))[:FIRST]
     assert {each.inputs[0][0, 0] for each in rest if each.is_held_out} == {x[0, 0] for (x,) in calibration.held_out}
@@ -62,12 +67,26 @@ def test_a_graph_that_is_observed_in_parts_has_the_statistics_of_the_whole(monke
 def test_rounding_on_the_way_leaves_the_statistics_as_they_are():
     sketch = Sketch([1, 8, 8, 4])
     sketch.conv(sketch.depthwise(sketch.x), 6)
-    samples = [(position, sample, False) for position, sample in enumerate(sketch.samples())]
+    samples = SamplesInMemory(sketch.samples()).searched()
     alone, (beside, steps) = observe(sketch.graph, samples), observe_and_round(sketch.graph, samples, "channel")
 
     assert len(steps) == 2
     assert alone.fitted.keys() == beside.fitted.keys()
     assert all((found.counts == beside.fitted[tensor].counts).all() for tensor, found in alone.fitted.items())
+
+
+def test_weights_are_rounded_alike_in_whatever_order_the_samples_arrive():
+    sketch = Sketch([1, 8, 8, 4])
+    sketch.conv(sketch.depthwise(sketch.x), 6)
+    samples, found = sketch.samples(24, low=0.5), []
+    for order in (range(24), np.random.default_rng(0).permutation(24).tolist()):
+        session = running.Session(sketch.graph, (rounder := WeightRounder(sketch.graph, 24)).inputs)
+        for index in order:
+            session.lend(samples[index], partial(rounder.add, index))
+        found.append({key: steps.tolist() for key, steps in rounder.finish(True).items()})
+
+    assert len(found[0]) == 2
+    assert found[0] == found[1]
 
 
 @pytest.mark.parametrize("count", [0, 1, 7])
@@ -76,7 +95,7 @@ def test_workers_keep_the_order(count, monkeypatch):
     (sketch := Sketch([1])).op(ops.Neg, ["x"])
     samples = [[np.float32([number])] for number in range(count)]
 
-    found = running.map_outputs(lambda position, outputs: (position, outputs[0].item()), sketch.graph, samples)
+    found = running.Sessions(sketch.graph).map_outputs(lambda position, outputs: (position, outputs[0].item()), samples)
 
     assert found == [(number, -number) for number in range(count)]
 
@@ -103,7 +122,7 @@ def test_shards_merge_to_the_bytes_of_a_single_pass(tmp_path):
     for name, part in {"whole": samples, "0": samples[:5], "1": samples[5:]}.items():
         observe(read_prepared(model), part).save(tmp_path / name)
 
-    merge_statistics.run(Job({"model": model, "shard/0": tmp_path / "0", "shard/1": tmp_path / "1"}, tmp_path))
+    load_statistics(read_prepared(model), tmp_path / "0", tmp_path / "1").save(tmp_path / "statistics.bin")
 
     assert (tmp_path / "statistics.bin").read_bytes() == (tmp_path / "whole").read_bytes()
 

@@ -27,7 +27,7 @@ def test_a_search_after_another_reuses_its_work_and_ends_as_it_would_alone(monke
 
     alone = search(calibrated(sketch.graph, samples), RangeMethod.mse, NO_MEMO)
     other = search(model := calibrated(sketch.graph, samples), RangeMethod.percentile, memo)
-    monkeypatch.setattr(layer_reconstruction, "map_values", None)
+    monkeypatch.setattr(layer_reconstruction, "_targets", None)
     monkeypatch.setattr(state, "measure_importance", None)
 
     assert search(model, RangeMethod.mse, memo) == alone != other

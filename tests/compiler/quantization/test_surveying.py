@@ -33,14 +33,17 @@ def unrounded(sketch, **settings):
 def test_one_pass_finds_what_two_would():
     sketch = two_layers()
     model = calibrated(sketch.graph, inputs := sketch.samples())
-    samples = SamplesInMemory(inputs).first()
+    samples = SamplesInMemory(inputs)
 
-    statistics, sensitivities = survey(model.graph, model.contract, samples)
+    statistics, sensitivities, expected = survey(model.graph, model.contract, samples.searched())
 
-    for value, alone in observe(model.graph, samples).fitted.items():
-        found = statistics.fitted[value]
-        assert (found.low, found.high, found.counts.tolist()) == (alone.low, alone.high, alone.counts.tolist())
-    for value, alone in measure_sensitivities(model.graph, model.contract, [s.inputs for s in samples]).items():
+    np.testing.assert_array_equal(expected, [Session(model.graph).run(sample) for sample in samples.held_out])
+    apart = observe(model.graph, samples.searched())
+    for part, other in ((statistics.fitted, apart.fitted), (statistics.held_out, apart.held_out)):
+        for value, alone in other.items():
+            found = part[value]
+            assert (found.low, found.high, found.counts.tolist()) == (alone.low, alone.high, alone.counts.tolist())
+    for value, alone in measure_sensitivities(model.graph, model.contract, samples.fitted(48)).items():
         np.testing.assert_array_equal(sensitivities[value].gain, alone.gain)
 
 

@@ -11,6 +11,7 @@ from edgebake.compiler.quantization.activations import self_gate
 from edgebake.compiler.quantization.calibration import observe_and_round
 from edgebake.compiler.quantization.plans import check_steps
 from edgebake.compiler.quantization.rounding import weight_scales
+from edgebake.compiler.quantization.samples import Sample
 from edgebake.compiler.quantization.search.loop import apply
 from edgebake.compiler.quantization.search.objective import OutputError
 from edgebake.compiler.quantization.transforms import TRANSFORMS
@@ -290,7 +291,7 @@ def test_adaptive_rounding_beats_nearest_on_smooth_inputs(kind):
         (rounded := graph.copy()).ops[0].weights.data = steps * scales
         return sqnr(graph, rounded, samples)
 
-    adaptive = observe_and_round(graph, [(0, sample, False) for sample in samples], "channel")[1][weights, True]
+    adaptive = observe_and_round(graph, [Sample(0, sample, False) for sample in samples], "channel")[1][weights, True]
     assert with_steps(adaptive) > with_steps(np.rint(weights.constant / scales)) + 1.5
 
 

@@ -35,7 +35,7 @@ def test_a_sweep_converts_once_and_compares_its_points(warm_workers, build, cli,
     result = edgebake.sweep([*job, *swept])
 
     counts = Counter(stage.name for stage in result.stages if not stage.cached)
-    assert [counts[name] for name in ("convert", "calibrate", "tflite_int8")] == [1, 2, 4]
+    assert [counts[name] for name in ("convert", "survey", "tflite_int8")] == [1, 2, 4]
     points = json.loads((result.out / "sweep.json").read_text())["points"]
     assert (points[1]["overrides"], result.exit_status) == (["quant.method=minmax", "calibration.count=12"], 0)
     with (result.out / "sweep.csv").open() as file:

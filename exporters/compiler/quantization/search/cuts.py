@@ -39,7 +39,7 @@ def adapted(search: Search, uncut: State, cutting: Cutting) -> tuple[State, str 
     state = search.run(start, {Phase.float_model})
     if not context.can_test or state.model.is_quantized_already:
         return state, reason
-    if (fault := find_fault(state.graph, context.test.objective, doubts=())) and (deeper := _by_ranking(state, uncut)):
+    if (fault := find_fault(state.graph, context.test, doubts=())) and (deeper := _by_ranking(state, uncut)):
         candidate = search.run(deeper, {Phase.float_model})
         if is_beyond_integers(candidate, state) and search.prefers("cut further in", candidate, state, 1 / 2):
             return candidate, reason or f"with every op in 8 bits, the INT8 file would fail the check '{fault}'"
@@ -90,7 +90,7 @@ def _at_the_layers(search: Search, uncut: State, cutting: Cutting) -> tuple[Stat
     context = uncut.context
     start, reason = _required(uncut, cutting)
     candidates = {} if start.model.is_quantized_already else _candidates(start)
-    if not candidates or not (fault := find_fault(start.draft.graph, context.test.objective)):
+    if not candidates or not (fault := find_fault(start.draft.graph, context.test)):
         return start, reason
 
     def is_far_better(state: State) -> bool:
@@ -98,18 +98,18 @@ def _at_the_layers(search: Search, uncut: State, cutting: Cutting) -> tuple[Stat
 
     # Unless the cuts take most of the error away, the draft's plain rounding may be what fails the check.
     is_clear = all(map(is_far_better, candidates.values()))
-    if not is_clear and not (fault := find_fault(start.graph, context.test.objective)):
+    if not is_clear and not (fault := find_fault(start.graph, context.test)):
         return start, reason
     best = start
     for name, candidate in candidates.items():
         # The error can understate a fault: coarse corners cost a small box its overlap, but add little noise.
-        is_remedy = best is start and not find_fault(candidate.draft.graph, context.test.objective)
+        is_remedy = best is start and not find_fault(candidate.draft.graph, context.test)
         best = candidate if search.prefers(name, candidate, best, LEAST_GAIN if is_remedy else _WORTH_A_CUT) else best
     if best is start:
         return start, reason
     if not is_far_better(best):
         equalized = search.run_one(start, activation_equalization.TRANSFORM)
-        if equalized is not start and not find_fault(equalized.graph, context.test.objective):
+        if equalized is not start and not find_fault(equalized.graph, context.test):
             return equalized, reason
     why = f"with every op in 8 bits, the INT8 file would fail the check '{fault}'"
     return best, f"{reason}, and {why}" if reason else why

@@ -10,25 +10,26 @@ from ....evaluation.excerpts import SampleOutputs
 from ....evaluation.judging import what_counts
 from ....records.verdict import CheckResult, DoubtCause
 from ...ir.graph import Graph
-from .objective import OutputError, is_padded, source_outputs
+from .objective import is_padded
+from .paired_test import PairedTest
 
 _USUAL_LIMITS = Limits(Tolerance(min_sqnr_db=gates.USUAL_SQNR_DB), "target.tflite_int8", is_float=False)
 
 
 def find_fault(
-    candidate: Graph, error_of: OutputError, *, doubts: Container[DoubtCause] = (DoubtCause.undecided,)
+    candidate: Graph, test: PairedTest, *, doubts: Container[DoubtCause] = (DoubtCause.undecided,)
 ) -> str | None:
     """The default check that the candidate may fail. A recipe's limits stay out, so changing them costs nothing.
 
     A check counts if it fails, or if it leaves one of these `doubts`.
     """
-    if is_padded(contract := error_of.contract):
+    if is_padded(contract := test.objective.contract):
         return None
     try:
-        results = source_outputs(candidate, contract, error_of.samples)
+        results = test.outputs(candidate)
     except RuntimeError:
         return "runs"
-    pairs = zip(error_of.samples, error_of.expected, strict=True)
+    pairs = zip(test.samples, test.objective.expected, strict=True)
     expected = [SampleOutputs.of(sample, outputs, True) for sample, outputs in pairs]
     found = (SampleOutputs(outputs, True, expected[0].likeness) for outputs in results)
     judged = what_counts(examine(contract.source_outputs, lambda: expected, found), contract, _USUAL_LIMITS)

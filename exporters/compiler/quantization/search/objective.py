@@ -1,7 +1,7 @@
 """One number for how far a model's outputs lie from the float model's, weighted as the outputs are used."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,7 +13,7 @@ from ....inference.decoding.restore import restore
 from ....records.contract import Contract
 from ...ir.graph import Graph
 from ...tflite.running import Session
-from ..running import Arrays, map_outputs
+from ..running import Arrays, Sessions
 from ..statistics import MASKED
 
 _NUDGE = np.float32(1e-4)  # of an output's largest value: far above float32's rounding, and far below 8 bits'
@@ -29,7 +29,7 @@ def decibels(error: float) -> float:
 
 def source_outputs(graph: Graph, contract: Contract, samples: list[Arrays]) -> list[Arrays]:
     """Runs a graph with float inputs and outputs, and returns each sample's outputs as the source model has them."""
-    return map_outputs(lambda _, outputs: as_source(outputs, contract), graph, samples)
+    return Sessions(graph).map_outputs(lambda _, outputs: as_source(outputs, contract), samples)
 
 
 def as_source(outputs: Arrays, contract: Contract) -> Arrays:
@@ -98,18 +98,26 @@ class OutputError:
 
     def __call__(self, graph: Graph) -> float:
         """The graph's error on all samples."""
-        return sum(map_outputs(lambda i, got: self.of_sample(i, as_source(got, self.contract)), graph, self.samples))
+        return float(self.each_sample([self], graph)[0].mean())
 
     @staticmethod
-    def each_sample(objectives: "list[OutputError]", graph: Graph) -> list[np.ndarray]:
-        """For each objective, the graph's error on each of its samples. Their mean is its error on all."""
+    def each_sample(
+        objectives: "list[OutputError]", graph: Graph, keep: Callable[[int, Arrays], None] = lambda *_: None
+    ) -> list[np.ndarray]:
+        """For each objective, the graph's error on each of its samples. Their mean is its error on all.
+
+        `keep` is shown the position and the outputs of each of the first objective's samples.
+        """
         places = [(objective, index) for objective in objectives for index in range(len(objective.samples))]
 
         def error(position: int, outputs: Arrays) -> float:
             objective, index = places[position]
-            return objective.of_sample(index, as_source(outputs, objective.contract)) * len(objective.samples)
+            outputs = as_source(outputs, objective.contract)
+            if objective is objectives[0]:
+                keep(index, outputs)
+            return objective.of_sample(index, outputs) * len(objective.samples)
 
-        errors = map_outputs(error, graph, [objective.samples[index] for objective, index in places])
+        errors = Sessions(graph).map_outputs(error, [objective.samples[index] for objective, index in places])
         return np.split(np.array(errors), len(objectives))
 
     def up_to(self, enough: float, graph: Graph) -> float:

@@ -12,11 +12,12 @@ from ....records.contract import Contract
 from ...ir.graph import Graph
 from ..augmentation import can_vary, varied
 from ..running import Arrays
-from .objective import OutputError
+from .objective import OutputError, source_outputs
 
 LEAST_GAIN = 0.04  # of the error. Any change of scales redraws the errors of flat areas, which moves it by about that
 _DECISIVE, _AT_THE_END = 2.5, 1.28  # standard errors. The test looks several times, so only the last look is at 10%
 _MOST_ROUNDS = 16
+_MOST_KEPT = 2**20  # values in one sample's outputs. Larger ones are computed again, to save memory
 
 
 class Outcome(Enum):
@@ -33,10 +34,20 @@ class PairedTest:
     Later rounds are the same samples, slightly shifted or faded. That redraws every rounding error.
     """
 
-    def __init__(self, reference: Graph, contract: Contract, samples: list[Arrays], memo: Memo = NO_MEMO) -> None:
+    def __init__(
+        self,
+        reference: Graph,
+        contract: Contract,
+        samples: list[Arrays],
+        memo: Memo = NO_MEMO,
+        expected: list[Arrays] | None = None,
+    ) -> None:
+        """`expected` has the reference's outputs on the samples, if those are known already."""
         self._reference, self._contract, self.samples = reference, contract, samples
         self._memo = memo
-        self._rounds = [self._round(0)]
+        self._rounds = [OutputError(contract, samples, expected) if expected else self._round(0)]
+        self._keeps_outputs = sum(array.size for array in self.objective.expected[0]) <= _MOST_KEPT
+        self._outputs = WeakKeyDictionary[Graph, dict[int, Arrays]]()
         self._errors = WeakKeyDictionary[Graph, list[np.ndarray]]()
         self._can_vary = can_vary(samples[0])
         self.runs = len(samples)  # so far, of any graph
@@ -57,9 +68,18 @@ class PairedTest:
             self.runs += len(self.samples)
         known = self._errors.setdefault(graph, [])
         if missing := self._rounds[len(known) : rounds]:
-            known += OutputError.each_sample(missing, graph)
+            outputs = dict[int, Arrays]()
+            is_kept = self._keeps_outputs and not known
+            known += OutputError.each_sample(missing, graph, outputs.__setitem__ if is_kept else lambda *_: None)
+            self._outputs.setdefault(graph, outputs)
             self.runs += len(missing) * len(self.samples)
         return np.concatenate(known[:rounds])
+
+    def outputs(self, graph: Graph) -> list[Arrays]:
+        """The graph's outputs on the samples as they are, as the source model has them."""
+        if kept := self._outputs.get(graph):
+            return [kept[position] for position in sorted(kept)]
+        return source_outputs(graph, self._contract, self.samples)
 
     def _round(self, number: int) -> OutputError:
         def measure() -> OutputError:

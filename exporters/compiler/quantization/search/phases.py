@@ -4,6 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from ....engine.memo import NO_MEMO, Memo
 from ....engine.stage import Job
 from ....records.contract import Contract, HeadForm
@@ -28,10 +30,13 @@ from ..precisions import require_kernels, ruled
 from ..preparing import is_quantized_already, read_prepared
 from ..ranking import load_sensitivities, save_sensitivities
 from ..regions import Region, computes, tail
+from ..running import Arrays
 from ..samples import CalibrationSet
+from ..statistics import load_statistics
 from ..transforms.base import Phase
 from .cuts import adapted, cut_as_planned, cuts_of
 from .loop import Search, apply, transform_of
+from .objective import as_source
 from .state import Budget, Context, LazySensitivities, State
 
 _SENSITIVITIES = "sensitivities.bin"
@@ -43,32 +48,39 @@ def start(
     settings: Quant,
     float_latency: float,
     memo: Memo = NO_MEMO,
+    expected: list[Arrays] | None = None,
     **options: bool,
 ) -> State:
     """The state in which nothing has been chosen yet. `options` are those of `Context`."""
     graph = model.reference
     budget, size = Budget.for_model(graph, settings.budget), sum(constant_bytes(graph).values())
-    context = Context(settings, samples, graph, model.contract, budget, float_latency, size, memo, **options)
+    context = Context(settings, samples, graph, model.contract, budget, float_latency, size, memo, expected, **options)
     in_float = tail(model.graph) if settings.float_tail else Region()
     return State(context, model, LazySensitivities(model, context), in_float=in_float)
 
 
 def _start_of(job: Job, model: CalibratedModel, settings: Quant, memo: Memo, **options: bool) -> State:
     samples, latency = CalibrationSet(job, model.contract), read_record(job.inputs["latency"], float)
-    return start(model, samples, settings, latency, memo, **options)
+    expected = None
+    if (path := job.inputs.get("expected")) and path.exists():
+        with np.load(path) as arrays:
+            rows = zip(*arrays.values(), strict=True)
+        expected = [as_source(list(map(np.asarray, outputs)), model.contract) for outputs in rows]
+    return start(model, samples, settings, latency, memo, expected, **options)
 
 
 def survey_model(job: Job) -> None:
-    """Saves the statistics of the first samples and, where a search can use them, the model's sensitivities."""
+    """Saves the statistics of the samples that a search uses and, where it can use them, the rest of a `Survey`."""
     graph, contract = read_prepared(job.inputs["model"]), Contract.read(job.inputs["contract"])
     samples, statistics = CalibrationSet(job, contract), None
     adopt_scales(ranked := graph.copy())
     # Scales that the model gives take ops out of the graph that a search ranks, so that one has to be run apart.
     if samples.has_held_out and not is_quantized_already(graph) and len(ranked.ops) == len(graph.ops):
         with suppress(RuntimeError, ValueError, LookupError):  # the transform that needs them will say what fails
-            statistics, sensitivities = survey(graph, contract, samples.first())
+            statistics, sensitivities, expected = survey(graph, contract, samples.searched())
             save_sensitivities(sensitivities, job.out / _SENSITIVITIES)
-    (statistics or observe(graph, samples.first())).save(job.out / "statistics.bin")
+            np.savez(job.out / "expected.npz", *map(np.stack, zip(*expected, strict=True)))
+    (statistics or observe(graph, samples.searched())).save(job.out / "statistics.bin")
 
 
 def adapt(
@@ -78,8 +90,8 @@ def adapt(
     model, may_fall_back = CalibratedModel.read(job), may_fall_back and cutting != Cutting.never
     options = {"may_fall_back": may_fall_back, "is_bound_by_products": is_bound_by_products}
     uncut = _start_of(job, model, settings, NO_MEMO, **options)
-    is_surveyed = "weights" not in job.inputs and uncut.context.samples.has_any and not model.is_quantized_already
-    model.awaits_rounding = has_own_weights = is_surveyed and settings.rounding == WeightRounding.adaptive
+    can_round = uncut.context.samples.has_any and not model.is_quantized_already and "weights" not in job.inputs
+    model.awaits_rounding = has_own_weights = can_round and settings.rounding == WeightRounding.adaptive
     if (measured := job.inputs.get("sensitivities")) and measured.exists():
         uncut.sensitivities.adopt(load_sensitivities(model.graph, measured))
     search = Search(uncut.context, job.warnings)
@@ -126,10 +138,15 @@ def read_adapted(job: Job, settings: Quant, per_channel_dense: bool) -> tuple[St
 
 
 def _adapted_model(job: Job) -> CalibratedModel:
-    if not (job.inputs["adapted"] / "model.tflite").exists():
-        return CalibratedModel.read(job)
-    contract, original = Contract.read(job.inputs["contract"]), read_prepared(job.inputs["model"])
-    return CalibratedModel.load(job.inputs["adapted"], contract, original)
+    """The float model that `adapt` chose, with the statistics of all samples."""
+    if (job.inputs["adapted"] / "model.tflite").exists():
+        contract, original = Contract.read(job.inputs["contract"]), read_prepared(job.inputs["model"])
+        model = CalibratedModel.load(job.inputs["adapted"], contract, original)
+    else:
+        model = CalibratedModel.read(job)
+    if rest := job.group("rest").values():
+        model.statistics = model.statistics.merge(load_statistics(model.observed_graph, *rest))
+    return model
 
 
 def finish(job: Job, settings: Quant, per_channel_dense: bool, plan: Plan | None = None) -> tuple[State, Quantization]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Container, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,8 +11,7 @@ from ....records.errors import InputError, suggest
 from ....records.quantization import Granularity, Precision, Quant, Step, WeightRounding
 from ...ir.graph import Graph
 from ...ir.values import Value
-from ...tflite.running import Session
-from ..calibration import observe, observe_and_round
+from ..calibration import observe_and_round
 from ..costs import conversion_time, latency
 from ..integer_graph import quantize
 from ..model import CalibratedModel, Scheme
@@ -29,7 +27,7 @@ from ..ranking import (
     rank_tensors,
 )
 from ..regions import Region
-from ..running import WORKERS
+from ..running import Arrays, Sessions
 from ..samples import FIRST, CalibrationSet
 from ..weights import RoundedWeights, WeightRounder
 from .paired_test import PairedTest
@@ -38,8 +36,8 @@ from .paired_test import PairedTest
 _RUNS, _LEAST_TIME = 900, 6e9
 RUNS_PER_PROBE = 10
 _FEWEST_TO_JUDGE = 8
-# The error, as a share of the signal, that is worth as much as the float file's latency, or an 8-bit file's bytes.
-_PRICE = 0.01
+_PRICE = 0.01  # the error, as a share of the signal, that is worth as much as the float file's latency
+_SIZE_WEIGHT = 2  # a plain 8-bit file's bytes are worth so many times as much
 _SURCHARGE = 24  # on the price of latency beyond the float file's
 
 
@@ -71,6 +69,7 @@ class Context:
     float_latency: float
     float_bytes: int
     memo: Memo = NO_MEMO  # a search is charged for what it finds there, so that its result is the same without
+    expected: list[Arrays] | None = None  # the reference's outputs on the held-out samples, if they are known
     per_channel_dense: bool = True
     may_fall_back: bool = False  # to float, for ops that would fail the file
     is_bound_by_products: bool = False  # multiply-adds set the latency, as on a microcontroller
@@ -79,7 +78,7 @@ class Context:
     def test(self) -> PairedTest:
         """The test. If no sample is held out, it uses fitted ones, and is only good for finding faults."""
         samples = self.samples.held_out or self.samples.fitted(_FEWEST_TO_JUDGE)
-        return PairedTest(self.reference, self.contract, samples, self.memo)
+        return PairedTest(self.reference, self.contract, samples, self.memo, self.expected)
 
     @property
     def can_test(self) -> bool:
@@ -91,14 +90,12 @@ class Context:
         if self.settings.rounding != WeightRounding.adaptive:
             return {}
         rounder = WeightRounder(graph, len(samples := self.samples.fitted(FIRST)), weights)
-        session = Session(graph, rounder.inputs)
-        for sample in samples:
-            session.lend(sample, rounder.add)
+        Sessions(graph, rounder.inputs).map_values(rounder.add, samples)
         return rounder.finish(self.settings.granularity == Granularity.channel)
 
     def as_time(self, size: float) -> float:
         """The latency that is as bad as so many bytes."""
-        return 4 * size / max(self.float_bytes, 1) * self.float_latency
+        return _SIZE_WEIGHT * 4 * size / max(self.float_bytes, 1) * self.float_latency
 
     def price(self, time: float, size: float = 0) -> float:
         """The error that is as bad as so much latency and so many bytes.
@@ -238,9 +235,5 @@ class State:
         """The same state after its float graph has been observed again, and its weights rounded again."""
         graph, samples, settings = self.model.observed_graph, self.context.samples, self.context.settings
         granularity = settings.granularity if settings.rounding == WeightRounding.adaptive else None
-        with ThreadPoolExecutor(WORKERS) as threads:
-            first = threads.submit(observe_and_round, graph, samples.first(), granularity)
-            rest = threads.submit(observe, graph, samples.rest())
-        statistics, rounded = first.result()
-        statistics = statistics.merge(rest.result())
+        statistics, rounded = observe_and_round(graph, samples.searched(), granularity)
         return replace(self, model=replace(self.model, statistics=statistics, rounded=rounded, awaits_rounding=False))

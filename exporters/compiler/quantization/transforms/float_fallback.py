@@ -51,7 +51,7 @@ def _subgraphs(state: State) -> list[list[Op]]:
 def _propose(state: State) -> Iterator[Step]:
     context = state.context
     if not context.settings.mixed and not (
-        context.may_fall_back and find_fault(state.graph, context.test.objective, doubts=_DOUBTS)
+        context.may_fall_back and find_fault(state.graph, context.test, doubts=_DOUBTS)
     ):
         return
     subgraphs, consumers, offers = _subgraphs(state), state.model.graph.consumers(), []

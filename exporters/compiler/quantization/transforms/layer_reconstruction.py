@@ -23,7 +23,7 @@ from ..augmentation import can_vary, varied
 from ..gradients import Tensors
 from ..kernels import plain_layers
 from ..ranking import Copies, Importance
-from ..running import Arrays, PartialRun, map_values
+from ..running import Arrays, PartialRun, Sessions
 from ..samples import FIRST
 from ..search.state import RUNS_PER_PROBE, State
 from ..weights import WindowSampler
@@ -152,7 +152,7 @@ def _targets(
             found[result] += _at(known[shortcut], places[result][index])
         return list(found.values())
 
-    rows = map_values(draw, graph, samples, list(dict.fromkeys([*linear.values(), *shortcuts.values()])))
+    rows = Sessions(graph, list(dict.fromkeys([*linear.values(), *shortcuts.values()]))).map_values(draw, samples)
     # Each sample's rows are let go as they are joined, since all of them together can take hundreds of megabytes.
     return {result: np.concatenate([own.pop() for own in rows]) for result in reversed(places)}
 
