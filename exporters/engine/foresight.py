@@ -47,8 +47,10 @@ class Foresight:
             if stage.worker != "plain":
                 self._pool.warm(stage.worker, [stage.function])
         waiting = (node.stage.function for node in self._unsettled.get(("plain", False), ()) if node not in running)
-        is_slow = any(node.stage.worker != "plain" for node in running)
-        self._pool.prepare("plain", itertools.islice(waiting, _WHOLE_BUILD if is_slow else _NEXT_FEW))
+        if any(node.stage.worker != "plain" for node in running):
+            self._pool.prepare("plain", dict.fromkeys(itertools.islice(waiting, _WHOLE_BUILD)).keys())
+        else:
+            self._pool.prepare("plain", itertools.islice(waiting, _NEXT_FEW))
 
     def _next_of_each_kind(self, running: set[Node]) -> list[Node]:
         firsts = (next((node for node in nodes if node not in running), None) for nodes in self._unsettled.values())

@@ -8,6 +8,7 @@ import queue
 import subprocess
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -152,12 +153,16 @@ class Pool:
             self._add(kind, preload)
 
     def prepare(self, kind: WorkerKind, functions: Iterable[str]) -> None:
-        """While a core is free, an idle worker imports for these stages to come. One is started if there is none."""
+        """While a core is free, an idle worker imports for these stages to come. One is started if there is none.
+
+        A stage that is named twice will run in two workers, so both import for it.
+        """
         same = [worker for worker in self._workers if worker.kind == kind and worker.alive]
-        unknown = [name for name in dict.fromkeys(functions) if not any(name in worker.knows for worker in same)]
+        wanted = Counter(functions).items()
+        unknown = [name for name, count in wanted if sum(name in w.knows for w in same) < min(count, self._size)]
         if unknown and sum(worker.busy for worker in self._workers) < self._size:
             idle = next((worker for worker in same if not worker.busy), None) or self._add(kind)
-            for function in unknown:
+            for function in (name for name in unknown if name not in idle.knows):
                 idle.prepare(function)
 
     def take(self, kind: WorkerKind, function: str = "") -> Worker | None:

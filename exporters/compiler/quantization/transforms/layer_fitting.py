@@ -21,6 +21,7 @@ from ..running import WORKERS
 
 WIDEST = 1200  # inputs. A wider layer has too few windows for each to fit more than its bias
 _LEAST_PASSED = np.float32(0.01)  # so that a channel that no window has made active still has a mean
+_WORTH_A_THREAD = 2 * 10**7  # multiply-adds
 _RAREST = 0.05  # a channel that is active less often is corrected only in part, since its few errors say little
 
 
@@ -75,7 +76,11 @@ def refit(graph: Graph, op: ops.Layer, weights: np.ndarray, rows: Rows, is_share
 def _results(layer: ops.Layer, weights: np.ndarray, windows: np.ndarray) -> np.ndarray:
     if layer.output_axis:
         return np.einsum("ntc,tc->nc", windows, weights.reshape(windows.shape[1:]))
-    return windows.reshape(len(windows), -1) @ weights.reshape(len(weights), -1).T
+    rows, matrix = windows.reshape(len(windows), -1), weights.reshape(len(weights), -1).T
+    if len(rows) * matrix.size < _WORTH_A_THREAD:
+        return rows @ matrix
+    with ThreadPoolExecutor(WORKERS) as threads:
+        return np.concatenate(list(threads.map(lambda half: rows[half] @ matrix, _halves(len(rows)))))
 
 
 def _weighted_sums(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
