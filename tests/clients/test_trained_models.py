@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -47,8 +48,20 @@ def best_classes(folder, picture):
     return best
 
 
+def decoded_here(command, model, picture, folder):
+    """What `predict` finds in the picture if the command's runtime computes the outputs."""
+
+    def run(inputs):
+        np.save(folder / "input.npy", inputs[0])
+        outputs = ask(*command, folder / "input.npy")
+        return [np.array(outputs[f"output_{position}"], np.float32) for position in range(len(outputs))]
+
+    with mock.patch.object(model, "run", run):
+        return {key: each[0] for key, each in model.predict(picture).items()}
+
+
 @pytest.mark.parametrize("name", ["pose", "resnet", "yolox"])
-def test_infer_gives_the_results_of_predict(trained, name):
+def test_infer_gives_the_results_of_predict(trained, name, tmp_path):
     python = client("tflite-runtime")
     result, pictures = trained(name)
 
@@ -65,10 +78,15 @@ def test_infer_gives_the_results_of_predict(trained, name):
             if target == "tflite_fp32":
                 for key, values in wanted.items():
                     np.testing.assert_allclose(np.ravel(found[key])[:20], values.ravel()[:20], atol=0.01)
-            elif name == "resnet":
+                continue
+            for key, values in decoded_here(command, model, picture, tmp_path).items():
+                np.testing.assert_allclose(np.ravel(found[key]), values.ravel(), rtol=1e-6, atol=1e-6)
+            if name == "resnet":
                 assert found["pred_labels"][0] in best_classes(result.out, picture)
             else:
-                overlap = box_iou(wanted["pred_boxes"][wanted["pred_scores"] > 0.5], found["pred_boxes"])
+                # The two runtimes round differently, so suppression may keep another of an object's near-tied boxes.
+                candidates = ask(*command, picture, "--iou=1")["pred_boxes"]
+                overlap = box_iou(wanted["pred_boxes"][wanted["pred_scores"] > 0.5], candidates)
                 assert (overlap.max(1, initial=0) > 0.8).all()
 
 
