@@ -45,7 +45,7 @@ class PairedTest:
         """`expected` has the reference's outputs on the samples, if those are known already."""
         self._reference, self._contract, self.samples = reference, contract, samples
         self._memo = memo
-        self._rounds = [OutputError(contract, samples, expected) if expected else self._round(0)]
+        self._rounds = [self._round(0, expected)]
         self._keeps_outputs = sum(array.size for array in self.objective.expected[0]) <= _MOST_KEPT
         self._outputs = WeakKeyDictionary[Graph, dict[int, Arrays]]()
         self._errors = WeakKeyDictionary[Graph, list[np.ndarray]]()
@@ -81,8 +81,10 @@ class PairedTest:
             return [kept[position] for position in sorted(kept)]
         return source_outputs(graph, self._contract, self.samples)
 
-    def _round(self, number: int) -> OutputError:
+    def _round(self, number: int, expected: list[Arrays] | None = None) -> OutputError:
         def measure() -> OutputError:
+            if expected:
+                return OutputError(self._contract, self.samples, expected)
             random = np.random.default_rng(number)
             samples = [varied(own, random) for own in self.samples] if number else self.samples
             return OutputError.against(self._reference, self._contract, samples)
