@@ -19,6 +19,20 @@ from tests.engine.support import is_running, start, wait_for, write_onnx
 
 pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="the extra `ray` is not installed")
 
+# A sitecustomize module for the nodes. The first worker that is asked to convert names its node and waits to be
+# killed. A tiny model converts so quickly that a kill which raced with it could come too late.
+_HOLDS_THE_FIRST_CONVERSION = """
+import os, pathlib, sys, time
+
+def hold(event, arguments):
+    if event == "os.chdir" and (request := pathlib.Path(arguments[0], "request.json")).exists():
+        if "conversion.stages:convert" in request.read_text() and not os.path.lexists(os.environ["HELD"]):
+            os.symlink(os.environ["EDGEBAKE_CACHE"], os.environ["HELD"])
+            time.sleep(600)
+
+sys.addaudithook(hold)
+"""
+
 
 class Nodes:
     """The head has no CPU, so that every task runs on a node that a test may kill."""
@@ -41,11 +55,6 @@ class Nodes:
 
     def has_worked(self, name):
         return bool(Store(self.folder / name).usage())
-
-    def is_converting(self, name):
-        requests = (self.folder / name).glob("*/work/task*/request.json")
-        with contextlib.suppress(FileNotFoundError):
-            return any("conversion.stages:convert" in request.read_text() for request in requests)
 
 
 @pytest.fixture(autouse=True)
@@ -71,16 +80,17 @@ def test_two_nodes_give_the_local_results_though_one_is_killed(warm_workers, nod
     job = [*write_onnx(tmp_path / "net.onnx", seed=11), f"calibration.path={pictures}", f"eval.path={other_pictures}"]
     job += ["targets=[onnx,tflite_int8]", "quant.method=minmax,mse", "verify.count=7", "latency.runs=0"]
     local = edgebake.sweep([*job, f"out={tmp_path / 'local'}"])
-    nodes.add("a")
-    nodes.add("b")
-    starts, killed = [], []
+    (hooks := tmp_path / "hooks").mkdir()
+    (hooks / "sitecustomize.py").write_text(_HOLDS_THE_FIRST_CONVERSION)
+    held, starts = tmp_path / "held", []
+    for name in "ab":
+        nodes.add(name, PYTHONPATH=str(hooks), HELD=str(held))
 
     def observe(node, outcome):
         starts.extend([node] * (outcome.status == "running"))
-        # Its request stays in place while its worker imports and converts, so it is caught in the middle.
-        if node.name == "convert" and outcome.status == "running" and not killed:
-            killed.append(wait_for(lambda: next(filter(nodes.is_converting, nodes.workers), None)))
-            nodes.kill(killed[0])
+        if node.name == "convert" and outcome.status == "running" and len(nodes.workers) == 2:
+            wait_for(held.is_symlink)
+            nodes.kill(held.readlink().name)
 
     remote = run_sweep(plan_sweep([*job, *nodes.overrides, f"out={tmp_path}/ray", f"cache={tmp_path}/own"]), observe)
 
