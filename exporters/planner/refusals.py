@@ -20,6 +20,7 @@ _REWRITES = ("opset", "gelu", "erf", "channel_shuffle", "group_norm", "masked_fi
 _SIGNS_OF_GRIDS = (
     *(b"uantizeLinear", b"QLinear", b"fake_quant", b"FakeQuant", b"prepare_qat"),
     *(b"quantize_per_", b"convert_pt2e", b"convert_fx", b"_qconfig"),
+    *(b".nn.quantized", b".classes.quantized"),  # converted layers, in a pickle or a TorchScript file
 )
 _SIGNS_OF_ROUNDING = (b"\x22\x05Round", b"torch.round(", b"aten.round")  # the first is an op type in an ONNX file
 

@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import nn
 from torch.ao import quantization
+from torch.ao.nn import quantized
 from torch.ao.quantization import quantize_fx
 from torch.nn import functional as F
 from torch.nn.utils import parametrizations, prune
@@ -187,18 +188,57 @@ def test_a_converted_model_keeps_its_scales():
     assert_keeps(quantization.convert(source), learned_scales(source))
 
 
+def largest_sums():
+    """Each of its outputs is 32 on an input of ones. Kernels that saturate give half of that."""
+    layer = quantized.Conv2d(32, 8, 1)
+    layer.set_weight_bias(torch.quantize_per_tensor(torch.ones(8, 32, 1, 1), 1 / 127, 0, torch.qint8), None)
+    return nn.Sequential(quantized.Quantize(1 / 255, 0, torch.quint8), layer, quantized.DeQuantize()).eval()
+
+
+BRIGHTEST = torch.ones(1, 32, 4, 4)
+SAVED_FORMS = {
+    "eager": None,
+    "scripted": torch.jit.script,
+    "traced": lambda module: torch.jit.trace(module, BRIGHTEST),
+    "frozen": lambda module: torch.jit.freeze(torch.jit.trace(module, BRIGHTEST)),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
 @pytest.mark.parametrize("is_forced", [False, True])
-def test_a_converted_model_does_not_saturate_on_any_processor(is_forced, monkeypatch):
+def test_a_converted_model_does_not_saturate_on_any_processor(is_forced, form, monkeypatch, tmp_path):
     if is_forced:
         monkeypatch.setattr(integer_kernels, "saturates", lambda: True)
-    engine, layer = torch.backends.quantized.engine, torch.ao.nn.quantized.Conv2d(32, 8, 1)
-    layer.set_weight_bias(torch.quantize_per_tensor(torch.ones(8, 32, 1, 1), 1 / 127, 0, torch.qint8), None)
-    brightest = torch.quantize_per_tensor(torch.ones(1, 32, 4, 4), 1 / 255, 0, torch.quint8)
+    engine, module = torch.backends.quantized.engine, largest_sums()
+    if SAVED_FORMS[form]:
+        SAVED_FORMS[form](module).save(tmp_path / "net.pt")
+        module, _ = read_program(tmp_path / "net.pt", allow_pickle=False)
 
-    set_inference_mode(module := nn.Sequential(layer))
+    set_inference_mode(module)
 
-    assert [each(brightest).dequantize().unique().tolist() for each in (module, plain_copy(module))] == [[32], [32]]
+    assert [each(BRIGHTEST).unique().tolist() for each in (module, plain_copy(module))] == [[32], [32]]
     assert torch.backends.quantized.engine == engine
+
+
+def test_a_converted_module_that_is_passed_in_builds_on_any_processor(build):
+    samples = [torch.full((32, 4, 4), level) for level in torch.linspace(0.5, 1, 24)]
+    result = build("targets=[onnx]", "model.input_shapes=[[1,32,4,4]]", model=largest_sums(), eval=samples)
+
+    assert result.errors == []
+    assert edgebake.load(result.out, "onnx").run([BRIGHTEST.numpy()])[0].min() == 32
+
+
+@pytest.mark.parametrize("form", [lambda module: module, lambda module: torch.jit.trace(module, PICTURE)])
+def test_a_converted_network_that_is_passed_in_keeps_its_scales(form, build):
+    torch.manual_seed(0)
+    scales = learned_scales(source := observed("eager").eval())
+    module = form(quantization.convert(source))
+    result = build("targets=[tflite_int8]", model=module, eval=list(torch.randn(24, 3, 6, 6)))
+
+    assert result.errors == []
+    layers = [op for op in read(result.out / "model_int8.tflite").ops if isinstance(op, ops.Layer)]
+    kept = {value.quantized.scale for op in layers for value in (op.x, op.result)}
+    assert sorted(kept) == pytest.approx(scales, rel=1e-6)
 
 
 def test_a_converted_fx_model_keeps_its_scales():

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 
 from .fake_quantizers import fix_quantizers, stop_observing
-from .integer_kernels import use_exact_kernels
+from .integer_kernels import exact_kernels_for, use_exact_kernels
 from .reparametrizations import fold_weights
 from .wrappers import unwrap_parts
 
@@ -47,12 +47,15 @@ def deep_copy(module: torch.nn.Module) -> torch.nn.Module:
     """
     loose = [value for part in module.modules() for value in vars(part).values() if isinstance(value, torch.Tensor)]
     left_out = {id(qconfig): None for part in module.modules() if (qconfig := vars(part).get("qconfig"))}
-    return copy.deepcopy(module, {id(value): value.detach().cpu().clone() for value in loose} | left_out)
+    scripts = (getattr(part, "code", "") for part in module.modules() if isinstance(part, torch.jit.ScriptModule))
+    with exact_kernels_for("".join(scripts)):
+        copied = copy.deepcopy(module, {id(value): value.detach().cpu().clone() for value in loose} | left_out)
+    use_exact_kernels(copied)  # copying has packed its weights anew
+    return copied
 
 
 def plain_copy(module: torch.nn.Module) -> torch.nn.Module:
     """A copy that computes the same with plain weights and fixed quantizers. The module is in inference mode."""
     fold_weights(copied := deep_copy(module))
     fix_quantizers(copied)
-    use_exact_kernels(copied)  # copying has packed its weights anew
     return copied

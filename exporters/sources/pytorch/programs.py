@@ -13,6 +13,7 @@ from ...data.preprocessing import noise
 from ...records.contract import Tensor
 from ...records.errors import InputError
 from .inference_form import plain_copy, training_flags
+from .integer_kernels import exact_kernels_for
 
 # A file loads only once its ops are registered. These modules register those of each namespace.
 _REGISTERING = {b"quantized_decomposed": "torch.ao.quantization.quantize_fx", b"torchvision": "torchvision"}
@@ -37,7 +38,8 @@ def read_program(path: Path, allow_pickle: bool) -> tuple[torch.nn.Module, list[
             importlib.import_module(module)
     try:
         if "constants.pkl" in names:
-            return torch.jit.load(path, map_location="cpu"), None
+            with exact_kernels_for(code.decode()):
+                return torch.jit.load(path, map_location="cpu"), None
         guard = {} if allow_pickle else {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"}
         with path.open("rb") as file, mock.patch.dict(os.environ, guard):
             program = torch.export.load(file)

@@ -1,7 +1,7 @@
 """A live module as a file, from which a worker makes it again. The file holds what it computed, to check that."""
 
 import contextlib
-import copy
+import copyreg
 import inspect
 import io
 import json
@@ -10,9 +10,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 import cloudpickle
 import torch
+from torch.ao.nn import quantized
 
 from ...data.batches import as_array, split_item
 from ...engine.dependencies.callers import Author, Authors
@@ -26,6 +28,10 @@ from .probes import Sample, are_close, choose_samples, fingerprints, outputs_of
 from .reparametrizations import fold_weights, plain_key
 from .wrappers import unwrapped
 
+_INTEGER_CONVOLUTIONS = (
+    *(quantized.Conv1d, quantized.Conv2d, quantized.Conv3d),
+    *(quantized.ConvTranspose1d, quantized.ConvTranspose2d, quantized.ConvTranspose3d),
+)
 _OTHER_WAY = (
     "Instead of passing the module, set model.factory or model.module to the code that builds it, and model.weights to "
     "its checkpoint."
@@ -176,16 +182,18 @@ def write_snapshot(
     path.write_bytes(json.dumps(header).encode() + b"\n" + pickled)
 
 
-def _pickled(content: object) -> bytes:
+def _pickled(content: tuple[torch.nn.Module, object]) -> bytes:
     """The user's classes and functions go in whole, with their globals as they are now. Libraries are imported again.
 
     If one of those globals cannot be pickled, the user's files are imported again too.
     """
 
     def save() -> bytes:
-        torch.save(content, pickled := io.BytesIO(), pickle_module=repeatable_pickles.pickle_module())
+        with mock.patch.dict(copyreg.dispatch_table, reducers):
+            torch.save(content, pickled := io.BytesIO(), pickle_module=repeatable_pickles.pickle_module())
         return pickled.getvalue()
 
+    reducers = {type(part): _reduced for part in content[0].modules() if isinstance(part, _INTEGER_CONVOLUTIONS)}
     authors, registered = Authors(), cloudpickle.list_registry_pickle_by_value()
     with contextlib.suppress(Exception), contextlib.ExitStack() as undo:
         for name, module in sys.modules.copy().items():
@@ -195,6 +203,16 @@ def _pickled(content: object) -> bytes:
                 undo.callback(cloudpickle.unregister_pickle_by_value, module)
         return save()
     return save()
+
+
+def _reduced(layer: torch.nn.Module) -> tuple[object, ...]:
+    """Says how to unpickle an integer convolution. On its own, that comes back without a module's attributes."""
+    return _blank_module, (type(layer),), layer.__getstate__()
+
+
+def _blank_module(kind: type[torch.nn.Module]) -> torch.nn.Module:
+    torch.nn.Module.__init__(module := object.__new__(kind))
+    return module
 
 
 def read_snapshot(path: Path, code: UserCode, check: bool) -> tuple[torch.nn.Module, list[torch.Tensor]]:
@@ -207,7 +225,7 @@ def read_snapshot(path: Path, code: UserCode, check: bool) -> tuple[torch.nn.Mod
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(header["threads"])  # another number would add up in another order
         inputs = [Tensor(*entry) for entry in header["inputs"]]
-        if check and not all(map(are_close, header["outputs"], fingerprints(copy.deepcopy(module), inputs, samples))):
+        if check and not all(map(are_close, header["outputs"], fingerprints(deep_copy(module), inputs, samples))):
             raise InputError(
                 "Rebuilt in a worker process, the module computes other outputs than the one that was passed. The "
                 "likely cause is a global setting or a monkey patch in your process, or a source file that has changed "
