@@ -38,7 +38,7 @@ def read_program(path: Path, allow_pickle: bool) -> tuple[torch.nn.Module, list[
             importlib.import_module(module)
     try:
         if "constants.pkl" in names:
-            with exact_kernels_for(code.decode()):
+            with exact_kernels_for(code.decode(errors="replace")):
                 return torch.jit.load(path, map_location="cpu"), None
         guard = {} if allow_pickle else {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"}
         with path.open("rb") as file, mock.patch.dict(os.environ, guard):
